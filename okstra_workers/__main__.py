@@ -1,0 +1,3 @@
+from okstra_workers.cli import main
+
+main()

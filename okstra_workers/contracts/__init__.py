@@ -1,0 +1,1 @@
+"""The shapes that every other package shares: jobs, settings, receipts, codes and errors."""

@@ -1,0 +1,51 @@
+"""What one call of a model used and returned."""
+
+from collections.abc import Iterable
+
+from okstra_workers.contracts.base import Document
+
+MAX_REPLY_BYTES = 2 * 1024 * 1024
+
+
+class Usage(Document):
+    """The three input counts do not overlap, and output includes reasoning."""
+
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    complete: bool = True
+    """False when some of the use went unreported, so that the figures are a lower bound."""
+
+
+def total_usage(usages: Iterable[Usage | None]) -> Usage:
+    """Add what is known. None stands for a call that reported nothing."""
+    reports = list(usages)
+    known = [usage for usage in reports if usage is not None]
+    costs = [usage.cost_usd for usage in known if usage.cost_usd is not None]
+    return Usage(
+        input_tokens=sum(usage.input_tokens for usage in known),
+        cached_input_tokens=sum(usage.cached_input_tokens for usage in known),
+        cache_write_tokens=sum(usage.cache_write_tokens for usage in known),
+        output_tokens=sum(usage.output_tokens for usage in known),
+        cost_usd=round(sum(costs), 9) if costs else None,
+        complete=len(known) == len(reports) and all(usage.complete for usage in known),
+    )
+
+
+class CallResult(Document):
+    text: str = ""
+    """The reply; after a failure, whatever part of it arrived. Always encodable as UTF-8."""
+    error_class: str | None = None
+    message: str = ""
+    """The CLI's own words for the failure."""
+    retry_at: float | None = None
+    """When a limit resets, in seconds since the epoch."""
+    usage: Usage | None = None
+    model_id: str | None = None
+    files_read: list[str] | None = None
+    """Paths relative to the checkout. None where the runtime cannot show reads."""
+    notices: list[str] = []
+    log: str = ""
+    """The bounded ends of the process's stdout and stderr."""

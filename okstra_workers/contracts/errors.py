@@ -1,0 +1,52 @@
+"""The one family of exceptions that reaches users."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    place: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+class OkstraError(Exception):
+    """Its message names the cause and the fix, and is shown without a traceback."""
+
+    exit_code = 5
+
+
+class InvalidInput(OkstraError):
+    """A wrong job, configuration or argument. Carries every problem, each with its place."""
+
+    exit_code = 2
+
+    def __init__(self, summary: str, problems: Iterable[Problem] = ()) -> None:
+        self.summary = summary
+        self.problems = list(problems)
+        super().__init__("\n".join([summary, *(f"  {problem}" for problem in self.problems)]))
+
+
+class NotFound(InvalidInput):
+    """No run, attempt or worker has that id."""
+
+
+class Conflict(InvalidInput):
+    """The request is well formed, but the run's state does not allow it."""
+
+
+class Unreachable(OkstraError):
+    """Redis or the API does not answer."""
+
+    exit_code = 4
+
+
+class LedgerFull(OkstraError):
+    """Redis is too near its memory limit to take a new job."""
+
+
+class WorkspaceUnavailable(OkstraError):
+    """A worker could not get the workspace."""

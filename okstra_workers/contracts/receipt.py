@@ -1,0 +1,165 @@
+"""What users read about runs and workers."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.verdict import Verdict
+
+
+class Failure(Document):
+    code: str
+    message: str
+    resumable: bool
+
+
+class WorkspaceRecord(Document):
+    digest: str
+    commit: str | None = None
+
+
+class RoleRecord(Document):
+    """One model that gets the task, and in which role."""
+
+    role: str
+    """worker, lead, planner, synthesis, verifier, packet (named by one) or fallback."""
+    model: str
+    runtime: str
+    model_id: str | None = None
+    effort: str | None = None
+    vendor: str
+
+
+class PacketRecord(Document):
+    packet_id: str
+    status: str
+    """pending, running, completed, failed or not_run."""
+    objective: str
+    needs: list[str] = []
+    required: bool = True
+    handoff: str | None = None
+    claimed_status: str | None = None
+    """completed, partial, failed or unstated."""
+    patch: str | None = None
+    escalated: bool = False
+    error: str | None = None
+
+
+class RoundVerdict(Verdict):
+    round: int
+
+
+class AttemptRecord(Document):
+    attempt_id: str
+    stage: str
+    packet_id: str | None = None
+    mode: str
+    round: int
+    role: str
+    model: str
+    runtime: str
+    model_id: str | None = None
+    effort: str | None = None
+    worker_name: str
+    status: str
+    """running, completed, failed, cancelled or superseded."""
+    error_class: str | None = None
+    message: str | None = None
+    """Why it failed or was stopped, or why its reply was refused."""
+    usage: Usage | None = None
+    prompt_digest: str | None = None
+    output_digest: str | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+
+
+class RunningCall(Document):
+    attempt_id: str
+    run_id: str
+    stage: str
+    packet_id: str | None = None
+    mode: str
+    model: str | None = None
+    worker_name: str
+    started_at: datetime
+    last_progress_at: datetime | None = None
+    activity: str | None = None
+    """The stage that the program itself last declared."""
+    usage: Usage | None = None
+
+
+class _RunState(Document):
+    run_id: str
+    epoch: int
+    status: str
+    """queued, running, waiting, passed, unverified, failed or cancelled."""
+    task: str
+    labels: dict[str, str] = {}
+    waiting_for: str | None = None
+    waiting_reason: str | None = None
+    """worker (none that is live can serve it) or account (paused by a limit)."""
+    waiting_until: datetime | None = None
+    failure: Failure | None = None
+    submitted_at: datetime
+    finished_at: datetime | None = None
+    roles: list[RoleRecord] = []
+    """Empty until the run's models are pinned."""
+    usage: Usage
+
+
+class Summary(_RunState):
+    """A run at a glance. Its size does not grow with the run's, and `task` is cut to its opening."""
+
+    packets_total: int = 0
+    packets_completed: int = 0
+    packets_failed: int = 0
+    round: int = 1
+    running: list[RunningCall] = []
+
+
+class Receipt(_RunState):
+    schema_version: Literal["okstra.receipt.v1"] = "okstra.receipt.v1"
+    workspace: WorkspaceRecord | None = None
+    output: str | None = None
+    data: Any = None
+    patch: str | None = None
+    packets: list[PacketRecord] = []
+    verdicts: list[RoundVerdict] = []
+    attempts: list[AttemptRecord] = []
+    notices: list[str] = []
+
+
+class Event(Document):
+    """One change in a run. Ids rise, and a reader can continue after any of them."""
+
+    event_id: str
+    at: datetime
+    type: str
+    message: str
+    """The event as one sentence. It may hold a model's words."""
+    stage: str | None = None
+    packet_id: str | None = None
+    attempt_id: str | None = None
+
+
+class AttemptLog(Document):
+    attempt_id: str
+    prompt: str | None = None
+    output: str | None = None
+    log: str | None = None
+    """The ends of the process's own stdout and stderr."""
+
+
+class WorkerRecord(Document):
+    name: str
+    worker_id: str
+    host: str
+    pid: int
+    slots: int
+    busy: int
+    models: list[str]
+    benched: list[str] = []
+    draining: bool = False
+    started_at: datetime
+    running: list[RunningCall] = []
