@@ -1,0 +1,92 @@
+"""The command line. Only the command that was asked for is imported, so that start-up stays short."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.options import PROGRAM, Config
+from okstra_workers.contracts.errors import OkstraError
+
+COMMANDS = {
+    "run": "Run a job and print its output.",
+    "demo": "Review a folder with a rule-based program. Needs no account.",
+    "init": "Write a configuration from what is installed.",
+    "doctor": "Check the model CLIs, their logins and Redis.",
+    "validate": "Check a job and print its graph.",
+    "submit": "Give a job to a fleet and print the run's id.",
+    "wait": "Follow a run to its end and print its output.",
+    "status": "Show one run at a glance, or list the latest.",
+    "receipt": "Print a run's whole receipt as JSON.",
+    "logs": "Print a run's events and each attempt's output.",
+    "cancel": "Stop a run. Finished calls are kept.",
+    "resume": "Continue a stopped run and follow it.",
+    "worker": "Join the fleet and make calls.",
+    "workers": "List the live workers.",
+}
+"""Each is the function of that name in `commands/NAME.py`."""
+
+
+def main() -> None:
+    terminal.prepare_streams()
+    try:
+        try:
+            _app(_asked_for(sys.argv[1:]))(prog_name=PROGRAM)
+        finally:
+            terminal.flush()
+    except OkstraError as error:
+        terminal.say(f"error: {error}")
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _asked_for(arguments: Sequence[str]) -> str | None:
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        if previous != "--config" and not argument.startswith("-"):
+            return argument
+    return None
+
+
+def _app(asked_for: str | None) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_root)
+    for name, summary in COMMANDS.items():
+        function = _load(name) if name == asked_for else _listed_only
+        app.command(name, short_help=summary, help=function.__doc__ or summary)(function)
+    return app
+
+
+def _load(name: str) -> Callable[..., None]:
+    function: Callable[..., None] = getattr(import_module(f"{__name__}.commands.{name}"), name)
+    return function
+
+
+def _listed_only() -> None:
+    raise AssertionError("a command that was not asked for is never run")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        terminal.show(f"{PROGRAM} {version(PROGRAM)}")
+        raise typer.Exit
+
+
+def _root(
+    config: Config = None,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", is_eager=True, callback=_print_version)
+    ] = False,
+) -> None:
+    """Split a task into packets, run them through model CLIs, and verify the result."""

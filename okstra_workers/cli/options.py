@@ -1,0 +1,47 @@
+"""Options and arguments that several commands share."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PROGRAM = "okstra-workers"
+
+
+def _or_given_earlier(context: typer.Context, path: Path | None) -> Path | None:
+    """`--config` may also stand before the command's name."""
+    chosen = path or context.find_root().params.get("config")
+    return Path(chosen) if chosen else None
+
+
+def _positive(amount: float | None) -> float | None:
+    if amount is not None and not 0 < amount < math.inf:
+        raise typer.BadParameter("give a number above 0.")
+    return amount
+
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        callback=_or_given_earlier,
+        help="The configuration. Default: $OKSTRA_WORKERS_CONFIG, else your own okstra.toml.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ReceiptJson = Annotated[bool, typer.Option("--json", help="Print the receipt instead of the output.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+Out = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="Save the output, the handoffs and the receipt here."),
+]
+BudgetUsd = Annotated[
+    float | None,
+    typer.Option("--budget-usd", metavar="N", callback=_positive, help="The run's budget, at list price."),
+]
+EmbeddedSlots = Annotated[
+    int | None,
+    typer.Option("--slots", metavar="N", min=1, help="Calls at once, without a fleet. Default: 4."),
+]
