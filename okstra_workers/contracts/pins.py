@@ -1,7 +1,10 @@
 """What a run fixes once, so that every worker reads it alike."""
 
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.settings import Price
+from typing import Any
+
+from okstra_workers.contracts.base import Document, digest_of
+from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.settings import Price, Roles
 
 
 class WorkspacePin(Document):
@@ -33,3 +36,42 @@ class ModelPin(Document):
     unproven: dict[str, str] = {}
     """By access: why the runtime cannot prove that a call has only the granted tools."""
     max_attempts: int | None = None
+    limits: dict[str, Any] = {}
+    """The call limits that this model overrides."""
+
+    @property
+    def capability(self) -> str:
+        """What a worker advertises, and a step asks for."""
+        identity = repr((self.name, self.runtime, self.model_id, self.effort))
+        return f"model:{digest_of(identity)[-16:]}"
+
+
+class Staff(Document):
+    """What one party's configuration says about roles, models and limits. Absent means not set."""
+
+    roles: Roles = Roles()
+    models: dict[str, ModelPin] = {}
+    limits: dict[str, Any] = {}
+    require_proven_isolation: bool = False
+
+
+class Request(Document):
+    """A submission."""
+
+    job: Job
+    staff: Staff = Staff()
+    workspace: WorkspacePin | None = None
+
+
+class Setup(Document):
+    """A run's fixed terms. `job` has no packets: each travels with its step."""
+
+    job: Job
+    worker: str
+    lead: str
+    planner: str
+    synthesis: str
+    verifiers: list[str]
+    models: dict[str, ModelPin]
+    limits: dict[str, Any] = {}
+    workspace: WorkspacePin | None = None

@@ -1,0 +1,47 @@
+"""What `resume` reopens. It pays only for what is unfinished, and never for a second escalation."""
+
+from okstra_workers.contracts.steps import Change, Node, Step
+from okstra_workers.pipeline import steps
+from okstra_workers.pipeline.run import Run, accepted_text
+
+
+def reopen(run: Run) -> Change:
+    failed = {name: node for name, node in run.nodes.items() if node.outcome and _worth_retrying(run, node)}
+    # A step that the model never answered is tried again as it stands.
+    revive = [name for name, node in failed.items() if node.outcome and node.outcome.text is None]
+    fresh = [_from_the_start(run, node.step) for name, node in failed.items() if name not in revive]
+    # These were told that an optional packet had failed, and must now wait for it again.
+    waiting = [
+        node.step
+        for name, node in run.nodes.items()
+        if name not in failed and node.step.packet and not failed.keys().isdisjoint(node.step.needs)
+    ]
+    chord = [node.step.node for node in run.votes if not accepted_text(node)]
+    return Change(revive=revive, steps=[*fresh, *waiting], chord=chord)
+
+
+def _worth_retrying(run: Run, node: Node) -> bool:
+    step = node.step
+    if accepted_text(node):
+        return False
+    if step.stage == "verify":
+        return step.round == run.state.round and run.state.phase == "verify"
+    if step.packet is None or step.packet.required:
+        return True
+    # Paid work that was built on an optional packet's failure stands.
+    dependants = [other for other in run.packets.values() if step.node in other.step.needs]
+    return run.state.phase == "packets" and not any(_began(other) for other in dependants)
+
+
+def _began(node: Node) -> bool:
+    return node.started or node.step.mode in ("repair", "escalation")
+
+
+def _from_the_start(run: Run, step: Step) -> Step:
+    mode = "first" if step.round == 1 or step.stage == "verify" else "corrective"
+    fresh = step.model_copy(update={"mode": mode, "refusal": None})
+    if step.packet:
+        return fresh.model_copy(
+            update=steps.staffed(run.setup, "worker", step.packet.model or run.setup.worker)
+        )
+    return fresh

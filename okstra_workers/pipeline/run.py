@@ -1,0 +1,75 @@
+"""A whole run as the rules see it while none of its steps is running."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.pins import Setup
+from okstra_workers.contracts.receipt import Failure
+from okstra_workers.contracts.steps import Change, Node, ReadText, RunState
+from okstra_workers.contracts.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Run:
+    state: RunState
+    setup: Setup
+    nodes: Mapping[str, Node]
+    """In the order in which they were added."""
+    read: ReadText
+    halt: Failure | None = None
+
+    @property
+    def packets(self) -> dict[str, Node]:
+        return {name: node for name, node in self.nodes.items() if node.step.packet}
+
+    @property
+    def votes(self) -> list[Node]:
+        votes = (node for node in self.nodes.values() if node.step.stage == "verify")
+        return [node for node in votes if node.step.round == self.state.round]
+
+    def verdict(self, round_: int) -> Verdict:
+        return Verdict.model_validate_json(self.read(self.state.verdicts[round_ - 1]))
+
+    def text(self, node: str) -> str:
+        digest = accepted_text(self.nodes[node])
+        assert digest, f"{node} has no accepted result"
+        return self.read(digest)
+
+    def moved(self, **state: Any) -> "Run":
+        return replace(self, state=self.state.model_copy(update=state))
+
+    def with_setup(self, setup: Setup) -> "Run":
+        return replace(self, setup=setup).moved(setup=digest_of(setup.model_dump_json()))
+
+    def downstream(self, nodes: Iterable[str]) -> set[str]:
+        """The packets that need any of `nodes`, however indirectly."""
+        dependants: dict[str, list[str]] = {}
+        for name, node in self.packets.items():
+            for need in node.step.needs:
+                dependants.setdefault(need, []).append(name)
+        found: set[str] = set()
+        queue = list(nodes)
+        while queue:
+            fresh = set(dependants.get(queue.pop(), ())) - found
+            found |= fresh
+            queue += fresh
+        return found
+
+
+def accepted_text(node: Node) -> str | None:
+    return node.outcome.text if node.outcome and node.outcome.status == "accepted" else None
+
+
+def final_packets(packets: Iterable[Node]) -> list[Node]:
+    """The completed packets that no completed packet needs. Without a synthesis they are the output."""
+    completed = [node for node in packets if node.step.packet and accepted_text(node)]
+    needed = {need for node in completed for need in node.step.needs}
+    return [node for node in completed if node.step.node not in needed]
+
+
+def extended(change: Change, **more: Iterable[Any]) -> Change:
+    """`change` with items put before those in its lists."""
+    lists: dict[str, Any] = {name: [*items, *getattr(change, name)] for name, items in more.items()}
+    return replace(change, **lists)

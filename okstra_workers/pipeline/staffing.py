@@ -1,0 +1,156 @@
+"""Resolving roles, models and limits, once for each run."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from okstra_workers.contracts.errors import InvalidInput, Problem
+from okstra_workers.contracts.job import Job, access_of
+from okstra_workers.contracts.pins import ModelPin, Request, Setup, Staff
+from okstra_workers.contracts.receipt import RoleRecord
+from okstra_workers.contracts.settings import CallLimits, Limits
+
+DEFAULT_CRITERION = "The output answers the task."
+
+
+class MissingModels(InvalidInput):
+    """Nobody who is here has a model that the run names. A worker that joins later might."""
+
+
+def merged_limits(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**base, **over}
+    if "stall_seconds" in base and "stall_seconds" in over:
+        merged["stall_seconds"] = base["stall_seconds"] | over["stall_seconds"]
+    return merged
+
+
+def call_limits(setup: Setup, model: str | None) -> CallLimits:
+    limits = merged_limits({"stall_seconds": Limits().stall_seconds}, setup.limits)
+    own = setup.models[model].limits if model else {}
+    merged = merged_limits(limits, own)
+    return CallLimits.model_construct(**{k: v for k, v in merged.items() if k in CallLimits.model_fields})
+
+
+def _known_models(submitter: Staff, others: Mapping[str, ModelPin]) -> dict[str, ModelPin]:
+    known = dict(others)
+    for name, pin in submitter.models.items():
+        twin = known.get(name)
+        if twin and twin.capability == pin.capability:
+            filled = {
+                "price": pin.price or twin.price,
+                "fallback": pin.fallback or twin.fallback,
+                "reports_cost": pin.reports_cost or twin.reports_cost,
+                "limits": merged_limits(twin.limits, pin.limits),
+            }
+            known[name] = pin.model_copy(update=filled)
+        else:
+            known[name] = pin
+    return known
+
+
+def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:
+    def first(role: str) -> Any:
+        choices = [getattr(roles, role) for roles in (job.roles, *(staff.roles for staff in staffs))]
+        return next(filter(None, choices), None)
+
+    worker = first("worker")
+    if worker is None:
+        problem = Problem(
+            "roles.worker", "no model is named for this role; set it in the job or the configuration"
+        )
+        raise MissingModels("The run has no worker model.", [problem])
+    lead = first("lead") or worker
+    return {
+        "worker": worker,
+        "lead": lead,
+        "planner": first("planner") or lead,
+        "synthesis": first("synthesis") or lead,
+        "verifiers": first("verifier") or [lead],
+    }
+
+
+def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """Each model that can be called, as (role, name, the place that names it)."""
+    if not job.packets:
+        yield "planner", roles["planner"], "roles.planner"
+    if not job.packets or any(packet.model is None for packet in job.packets):
+        yield "worker", roles["worker"], "roles.worker"
+    for index, packet in enumerate(job.packets):
+        if packet.model:
+            yield "packet", packet.model, f"packets[{index}].model"
+    yield "lead", roles["lead"], "roles.lead"
+    if job.synthesize:
+        yield "synthesis", roles["synthesis"], "roles.synthesis"
+    if job.verify:
+        yield from (("verifier", name, "roles.verifier") for name in roles["verifiers"])
+
+
+def _unknown(name: str, known: Mapping[str, ModelPin]) -> str:
+    near = get_close_matches(name, known, n=1)
+    hint = f"did you mean '{near[0]}'?" if near else f"known: {', '.join(sorted(known)) or 'none'}"
+    return f"no model is named '{name}' ({hint})"
+
+
+def _budgeted(job: Job, limits: Limits) -> tuple[Job, list[Problem]]:
+    usd = job.budget.usd or limits.default_budget_usd or limits.max_budget_usd
+    problems = []
+    if usd and limits.max_budget_usd and usd > limits.max_budget_usd:
+        problems.append(Problem("budget.usd", f"{usd:g} is above max_budget_usd ({limits.max_budget_usd:g})"))
+    return job.model_copy(update={"budget": job.budget.model_copy(update={"usd": usd})}), problems
+
+
+def unmeasurable(models: Mapping[str, ModelPin]) -> list[Problem]:
+    return [
+        Problem(
+            "budget",
+            f"model '{name}' has no known cost, so a dollar budget could not be measured; "
+            "have it report usage and give it a price, or drop the budget",
+        )
+        for name, pin in models.items()
+        if not pin.reports_cost
+    ]
+
+
+def _unproven(job: Job, models: Mapping[str, ModelPin]) -> list[Problem]:
+    accesses = {"none", access_of(job), *(packet.access for packet in job.packets if packet.access)}
+    return [
+        Problem("require_proven_isolation", f"model '{name}' is refused: {reason}")
+        for name, pin in models.items()
+        for reason in sorted({pin.unproven[access] for access in accesses if access in pin.unproven})
+    ]
+
+
+def pin_run(
+    request: Request, starter: Staff, fleet: Mapping[str, ModelPin]
+) -> tuple[Setup, list[RoleRecord]]:
+    """The submitter's choices where it made them, else those of the worker that starts the run."""
+    submitter = request.staff
+    known = _known_models(submitter, {**fleet, **starter.models})
+    roles = _roles(request.job, submitter, starter)
+    uses = list(_uses(request.job, roles))
+    fallbacks = [known[name].fallback for _, name, _ in uses if name in known]
+    uses += [("fallback", name, "fallback") for name in dict.fromkeys(fallbacks) if name]
+    if missing := {name: place for _, name, place in reversed(uses) if name not in known}:
+        problems = [Problem(place, _unknown(name, known)) for name, place in missing.items()]
+        raise MissingModels("The job names a model that is not configured.", problems)
+
+    models = {name: known[name] for _, name, _ in uses}
+    limits = merged_limits(starter.limits, submitter.limits)
+    job, problems = _budgeted(request.job, Limits.model_construct(**limits))
+    if job.budget.usd or job.budget.per_packet_usd:
+        problems += unmeasurable(models)
+    if submitter.require_proven_isolation or starter.require_proven_isolation:
+        problems += _unproven(job, models)
+    if problems:
+        raise InvalidInput("The job cannot run with this configuration.", problems)
+
+    job = job.model_copy(update={"packets": [], "criteria": job.criteria or [DEFAULT_CRITERION]})
+    setup = Setup(job=job, models=models, limits=limits, workspace=request.workspace, **roles)
+    records = [
+        RoleRecord(role=role, model=name, **models[name].model_dump(include=_IDENTITY, by_alias=False))
+        for role, name in dict.fromkeys((role, name) for role, name, _ in uses)
+    ]
+    return setup, records
+
+
+_IDENTITY = {"runtime", "model_id", "effort", "vendor"}
