@@ -1,0 +1,234 @@
+"""Run one program to its end, within bounds, and leave nothing of it behind."""
+
+import errno
+import fcntl
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import IO
+
+from okstra_workers.process import guard
+from okstra_workers.process.keepers import KEEPERS, encode_request, read_reply
+from okstra_workers.process.watch import Ends, Watch
+
+_CHUNK_BYTES = 64 * 1024
+_CHUNKS_A_TURN = 16  # Then timers and stops get their turn, however fast the program writes.
+# A file cannot be waited on, so it is looked at: often while it grows, seldom while it does not.
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.01, 0.1
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    """The whole environment. Its PATH finds `argv[0]`."""
+    cwd: Path
+    stdin: bytes = b""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    timeout_seconds: float
+    launch_seconds: float | None = None
+    """How long the program may print nothing at all."""
+    linger_seconds: float = 1.0
+    """How long it may stay after its watch has finished."""
+    max_output_bytes: int = 1024**3
+    """Of stdout and stderr together. It protects the disk; a watch can set a closer cap."""
+    kept_bytes: int = 8 * 1024
+    """Kept from each end of each stream."""
+
+
+class Ending(StrEnum):
+    EXITED = "exited"
+    LINGERED = "lingered"
+    NOT_STARTED = "not_started"
+    STOPPED = "stopped"
+    TIMED_OUT = "timed_out"
+    NEVER_SPOKE = "never_spoke"
+    STALLED = "stalled"
+    OVERFLOWED = "overflowed"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    exit_code: int | None = None
+    """Negative for a signal. None if the program never ran."""
+    stdout: str = ""
+    stderr: str = ""
+    """Both hold only the stream's ends."""
+    start_error: OSError | None = None
+
+
+def find_executable(name: str, env: Mapping[str, str]) -> str | None:
+    found = shutil.which(name, path=env.get("PATH", os.defpath))
+    return str(Path(found).absolute()) if found else None
+
+
+def supervise(
+    program: Program, bounds: Bounds, watch: Watch | None = None, stop: threading.Event | None = None
+) -> Outcome:
+    """Returns when the program and all its descendants are gone. Safe to call from many threads."""
+    stop = stop or threading.Event()
+    if stop.is_set():
+        return Outcome(Ending.STOPPED)
+    with ExitStack() as files:
+        try:
+            output = _Output(files, bounds, watch or Watch())
+            keeper, pid = _start(program, output)
+        except OSError as error:
+            return Outcome(Ending.NOT_STARTED, start_error=error)
+        return _Supervision(keeper, pid, output, stop).follow()
+
+
+class _Output:
+    """Stdout is a file, because some CLIs lose output on a pipe. It has no name, so no crash leaves it."""
+
+    def __init__(self, files: ExitStack, bounds: Bounds, watch: Watch) -> None:
+        self.bounds, self.watch = bounds, watch
+        self.stdout_file = files.enter_context(tempfile.TemporaryFile(buffering=0)).fileno()  # noqa: SIM115
+        fcntl.fcntl(self.stdout_file, fcntl.F_SETFL, os.O_APPEND)
+        self.stderr_pipe, inlet = os.pipe()
+        files.callback(os.close, self.stderr_pipe)
+        self.stderr_inlet = files.enter_context(os.fdopen(inlet, "wb", buffering=0))
+        os.set_blocking(self.stderr_pipe, False)
+        self.stdout, self.stderr = Ends(bounds.kept_bytes), Ends(bounds.kept_bytes)
+
+    @property
+    def size(self) -> int:
+        return self.stdout.size + self.stderr.size
+
+    @property
+    def overflowed(self) -> bool:
+        return self.watch.overflowed or self.size > self.bounds.max_output_bytes
+
+    def read_stdout(self) -> bool:
+        """Tells whether more is waiting."""
+        for _ in range(_CHUNKS_A_TURN):
+            if self.overflowed or not (chunk := os.pread(self.stdout_file, _CHUNK_BYTES, self.stdout.size)):
+                return False
+            self.stdout.add(chunk)
+            self.watch.on_stdout(chunk)
+        return True
+
+    def read_stderr(self) -> bool:
+        """Tells whether the pipe is still open."""
+        with suppress(BlockingIOError):
+            for _ in range(_CHUNKS_A_TURN):
+                if not (chunk := os.read(self.stderr_pipe, _CHUNK_BYTES)):
+                    return False
+                self.stderr.add(chunk)
+                self.watch.on_stderr(chunk)
+        return True
+
+    def read_rest(self) -> None:
+        self.read_stderr()
+        while self.read_stdout():
+            pass
+        self.watch.on_end()
+
+
+def _input_file() -> IO[bytes]:
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("stdin"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
+    name = program.argv[0] if program.argv else ""
+    executable = name if os.sep in name else find_executable(name, program.env)
+    if executable is None:
+        raise FileNotFoundError(errno.ENOENT, "not found on PATH")
+    request = encode_request(executable, program.argv, program.env, program.cwd.absolute())
+    # Stdin is a file too: a program that never reads it can block nobody.
+    with _input_file() as stdin, output.stderr_inlet as stderr:
+        stdin.write(program.stdin)
+        stdin.flush()
+        stdin.seek(0)
+        return KEEPERS.start(request, [stdin.fileno(), output.stdout_file, stderr.fileno()])
+
+
+class _Supervision:
+    def __init__(self, keeper: socket.socket, pid: int, output: _Output, stop: threading.Event) -> None:
+        self._keeper, self._pid, self._output, self._stop = keeper, pid, output, stop
+        self._bounds, self._watch = output.bounds, output.watch
+        self._started = time.monotonic()
+        self._launched = self._started if self._bounds.launch_seconds is None else None
+        self._finished: float | None = None
+        self._ending: Ending | None = None
+
+    def follow(self) -> Outcome:
+        try:
+            self._watch_until_exit()
+            exit_code = self._collect()
+        except BaseException:
+            KEEPERS.discard(self._keeper)
+            raise
+        output = self._output
+        output.read_rest()
+        unbidden = Ending.OVERFLOWED if output.overflowed and not self._watch.finished else Ending.EXITED
+        return Outcome(self._ending or unbidden, exit_code, output.stdout.text(), output.stderr.text())
+
+    def _watch_until_exit(self) -> None:
+        output, poller, pause = self._output, select.poll(), _SHORTEST_LOOK
+        poller.register(self._keeper, select.POLLIN)
+        poller.register(output.stderr_pipe, select.POLLIN)
+        while True:
+            ready = dict(poller.poll(pause * 1000))
+            if self._keeper.fileno() in ready:
+                return
+            seen = output.size
+            if output.stderr_pipe in ready and not output.read_stderr():
+                poller.unregister(output.stderr_pipe)
+            behind = output.read_stdout()
+            pause = 0 if behind else _SHORTEST_LOOK
+            if output.size == seen:
+                quiet = time.monotonic() - (self._watch.last_progress or self._started)
+                pause = min(max(quiet / 4, _SHORTEST_LOOK), _LONGEST_LOOK)
+            if self._ending is None and (ending := self._reason_to_end()):
+                self._ending = ending
+                with suppress(OSError):
+                    self._keeper.sendall(guard.KILL if output.overflowed else guard.TERMINATE)
+
+    def _reason_to_end(self) -> Ending | None:
+        now, bounds, watch = time.monotonic(), self._bounds, self._watch
+        if watch.finished:
+            self._finished = self._finished or now
+            overdue = now - self._finished > bounds.linger_seconds
+            return Ending.LINGERED if overdue or self._stop.is_set() or self._output.overflowed else None
+        if self._stop.is_set():
+            return Ending.STOPPED
+        if self._output.overflowed:
+            return Ending.OVERFLOWED
+        if now - self._started > bounds.timeout_seconds:
+            return Ending.TIMED_OUT
+        if self._launched is None and not self._output.size:
+            return Ending.NEVER_SPOKE if now - self._started > (bounds.launch_seconds or 0) else None
+        self._launched = self._launched or now
+        silence = now - (watch.last_progress or self._launched)
+        stalled = watch.stall_seconds is not None and silence > watch.stall_seconds + watch.confirm_seconds
+        return Ending.STALLED if stalled else None
+
+    def _collect(self) -> int:
+        try:
+            _, exit_code = read_reply(self._keeper)
+        except OSError:
+            # The keeper was killed. The guard ends its orphans; this covers a guard that is gone too.
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+            KEEPERS.discard(self._keeper)
+            return -signal.SIGKILL
+        KEEPERS.give_back(self._keeper)
+        return exit_code

@@ -1,0 +1,69 @@
+"""What a caller makes of a program's output while it runs."""
+
+import time
+
+
+class Watch:
+    """Gets the output piece by piece, and steers the supervisor through its attributes.
+
+    This one keeps nothing, and takes any output for progress.
+    """
+
+    def __init__(self) -> None:
+        self.last_progress: float | None = None
+        self.stall_seconds: float | None = None
+        """The silence after which a stall is suspected. None turns the timer off."""
+        self.confirm_seconds = 0.0
+        """How much longer the silence must last. Any progress in this window clears the suspicion."""
+        self.finished = False
+        """All that matters has arrived: a program that lingers is stopped."""
+        self.overflowed = False
+        """There is too much output: the program is killed."""
+
+    def on_stdout(self, chunk: bytes) -> None:
+        self.progress()
+
+    def on_stderr(self, chunk: bytes) -> None:
+        self.progress()
+
+    def on_end(self) -> None:
+        """No more output will come."""
+
+    def progress(self) -> None:
+        self.last_progress = time.monotonic()
+
+
+class Capture(Watch):
+    """Keeps stdout whole, and ends a program that prints more than `max_bytes`."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__()
+        self.max_bytes = max_bytes
+        self.stdout = bytearray()
+
+    def on_stdout(self, chunk: bytes) -> None:
+        self.progress()
+        room = self.max_bytes - len(self.stdout)
+        self.stdout += chunk[:room]
+        self.overflowed = self.overflowed or len(chunk) > room
+
+
+class Ends:
+    """The first and last bytes of a stream of any length."""
+
+    def __init__(self, each: int) -> None:
+        self.size = 0
+        self._each = each
+        self._head = b""
+        self._tail = b""
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        room = self._each - len(self._head)
+        self._head += chunk[:room]
+        self._tail = (self._tail + chunk[room:])[-self._each :]
+
+    def text(self) -> str:
+        left_out = self.size - len(self._head) - len(self._tail)
+        gap = f"\n[{left_out:,} bytes left out]\n".encode() if left_out else b""
+        return (self._head + gap + self._tail).decode(errors="replace")

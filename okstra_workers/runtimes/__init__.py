@@ -1,0 +1,17 @@
+"""One adapter for each kind of CLI: build its command line, and read what it prints."""
+
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.catalog import check_model, detect_models, pin_of, tools_sentence
+from okstra_workers.runtimes.runner import run_call
+from okstra_workers.runtimes.runtime import Health
+
+__all__ = [
+    "Call",
+    "CallMonitor",
+    "Health",
+    "check_model",
+    "detect_models",
+    "pin_of",
+    "run_call",
+    "tools_sentence",
+]

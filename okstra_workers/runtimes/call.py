@@ -1,0 +1,49 @@
+"""One call of a model, and the view of it from other threads."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import Access
+from okstra_workers.contracts.settings import CallLimits, ModelSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    model_name: str
+    model: ModelSettings
+    limits: CallLimits
+    """The model's own limits, merged over the general ones."""
+    stall_factor: float = 1
+    prompt: str
+    access: Access
+    cwd: Path
+    """The checkout, or an empty folder."""
+    scratch: Path
+    """An empty private folder, which the caller removes."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of a structured reply."""
+    run_id: str
+    packet_id: str = ""
+    stage: str
+    mode: str
+    round: int
+
+
+class CallMonitor:
+    """Any thread may read it or stop the call. Only the call's thread writes, and only whole values."""
+
+    def __init__(self) -> None:
+        self.last_progress: float | None = None
+        """By `time.monotonic()`."""
+        self.activity: str | None = None
+        """The stage that a `jsonl` command has declared."""
+        self.usage: Usage | None = None
+        """So far."""
+        self.stopping = threading.Event()
+
+    def stop(self) -> None:
+        """End the call as `cancelled`, unless its result has arrived. Returns at once."""
+        self.stopping.set()

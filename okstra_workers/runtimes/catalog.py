@@ -1,0 +1,42 @@
+"""The runtimes by name, and what can be said of a model without calling it."""
+
+from okstra_workers.contracts.codes import Access
+from okstra_workers.contracts.pins import ModelPin
+from okstra_workers.contracts.settings import ModelSettings, Roles, account_of
+from okstra_workers.runtimes.command import Command
+from okstra_workers.runtimes.runtime import Health, Runtime
+
+_RUNTIMES: dict[str, Runtime] = {"command": Command()}
+
+
+def runtime_of(model: ModelSettings) -> Runtime:
+    return _RUNTIMES[model.runtime]
+
+
+def pin_of(name: str, model: ModelSettings) -> ModelPin:
+    runtime = runtime_of(model)
+    return ModelPin(
+        name=name,
+        runtime=model.runtime,
+        model_id=model.model_id,
+        effort=model.effort,
+        vendor=runtime.vendor,
+        account=account_of(name, model),
+        fallback=model.fallback,
+        price=model.price,
+        reports_cost=runtime.reports_cost(model),
+        unproven=runtime.unproven(model),
+        max_attempts=model.max_attempts if "max_attempts" in model.model_fields_set else None,
+    )
+
+
+def tools_sentence(model: ModelSettings, access: Access) -> str:
+    return runtime_of(model).tools_sentence(access)
+
+
+def check_model(name: str, model: ModelSettings) -> Health:
+    return runtime_of(model).check(name, model)
+
+
+def detect_models() -> tuple[dict[str, ModelSettings], Roles]:
+    return {}, Roles()

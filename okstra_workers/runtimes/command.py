@@ -1,0 +1,135 @@
+"""Any program as a model: the prompt on stdin, and the reply on stdout as text or as JSON lines."""
+
+from pydantic.alias_generators import to_camel
+
+from okstra_workers.contracts.calls import MAX_REPLY_BYTES, Usage
+from okstra_workers.contracts.codes import ACCESS_ORDER, Access, ErrorClass
+from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.process import Program, find_executable
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.environment import environment_of, passing_warnings
+from okstra_workers.runtimes.failures import exit_failure, failure_of
+from okstra_workers.runtimes.reader import EventReader, Failure, Reader
+from okstra_workers.runtimes.runtime import Health, Runtime
+from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
+
+_COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
+# Only the fleet can know these, and some of them are retried without using an attempt.
+_FLEETS_OWN = {ErrorClass.WORKER_LOST, ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED}
+_DECLARABLE = {error_class.value: error_class for error_class in ErrorClass if error_class not in _FLEETS_OWN}
+_MAX_STAGE_LENGTH = 100
+
+
+class Command(Runtime):
+    vendor = "a local command"
+
+    def program(self, call: Call) -> Program:
+        env = environment_of(call.model) | {
+            "OKSTRA_CALL_RUN_ID": call.run_id,
+            "OKSTRA_CALL_PACKET_ID": call.packet_id,
+            "OKSTRA_CALL_STAGE": call.stage,
+            "OKSTRA_CALL_MODE": call.mode,
+            "OKSTRA_CALL_ROUND": str(call.round),
+            "OKSTRA_CALL_MODEL": call.model_name,
+        }
+        return Program(call.model.command, env, call.cwd, valid_text(call.prompt).encode())
+
+    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
+        return (_JsonlReader if call.model.output == "jsonl" else _TextReader)(call, monitor)
+
+    def tools_sentence(self, access: Access) -> str:
+        if access == "none":
+            return "You have no tools and no files: work from this prompt alone."
+        return "You may read the files in the working directory, and must not change them. You have no other tools."
+
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        return dict.fromkeys(ACCESS_ORDER, "a command runs with all the rights of the worker's user")
+
+    def reports_cost(self, model: ModelSettings) -> bool:
+        return model.output == "jsonl"
+
+    def check(self, name: str, model: ModelSettings) -> Health:
+        program = model.command[0] if model.command else ""
+        executable = find_executable(program, environment_of(model))
+        missing = (
+            f"The program {program!r} was not found, or is not executable.",
+            f"Install it, or give its absolute path in models.{name}.command.",
+        )
+        problems = [] if executable else [missing]
+        pays_by = "Whatever the command itself uses pays."
+        return Health(executable, None, None, pays_by, problems, passing_warnings(name, model))
+
+
+class _TextReader(Reader):
+    announces_start = False
+    streams_progress = False
+
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__(call, monitor)
+        self.max_stream_bytes = MAX_REPLY_BYTES
+        self._reply = bytearray()
+
+    def on_stdout(self, chunk: bytes) -> None:
+        self.progress()
+        self._reply += chunk
+        self.overflowed = len(self._reply) > MAX_REPLY_BYTES
+
+    def on_end(self) -> None:
+        self.text = self._reply.decode("utf-8-sig", errors="replace")
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
+        return exit_failure(exit_code, stderr) if exit_code else None
+
+
+class _JsonlReader(EventReader):
+    def on_event(self, event: Json) -> None:
+        match event["type"]:
+            case "progress":
+                self._on_progress(event)
+            case "read":
+                self.note_read(as_text(event.get("path")))
+            case "result":
+                self._finish(event, None if isinstance(event.get("text"), str) else _NO_TEXT)
+            case "error":
+                self._finish(event, _declared_failure(event))
+            case _:
+                return
+        self.progress()
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+        return exit_failure(exit_code, stderr)
+
+    def _on_progress(self, event: Json) -> None:
+        if stage := as_text(event.get("stage"))[:_MAX_STAGE_LENGTH].removeprefix("in-stage:"):
+            self.monitor.activity = stage
+            self.allow_silence_of(stage)
+        if usage := _usage_in(event):
+            self.note_usage_so_far(usage)
+
+    def _finish(self, event: Json, failure: Failure | None) -> None:
+        self.text = as_text(event.get("text"))
+        self.usage = _usage_in(event) or self.usage
+        self.failure = failure
+        self.finished = True
+
+
+_NO_TEXT = Failure(ErrorClass.EMPTY_REPLY, 'The result event has no "text", or it is not a string.')
+
+
+def _declared_failure(event: Json) -> Failure:
+    name = as_text(event.get("class"))
+    message = as_text(event.get("message")) or "The command reported an error."
+    if name not in _DECLARABLE:
+        return failure_of(ErrorClass.CRASHED, f"Unknown error class {name[:80]!r}: {message}")
+    return failure_of(_DECLARABLE[name], message, event.get("retryAt"))
+
+
+def _usage_in(event: Json) -> Usage | None:
+    """A figure that makes no sense is left out, and the rest is marked incomplete."""
+    usage = as_object(event.get("usage"))
+    given = {name: usage.get(to_camel(name), usage.get(name)) for name in (*_COUNTS, "cost_usd")}
+    sound = [as_amount(value) is not None for value in given.values() if value is not None]
+    if not any(sound):
+        return None
+    counts = {name: as_count(given[name]) for name in _COUNTS}
+    return Usage(**counts, cost_usd=as_amount(given["cost_usd"]), complete=all(sound))

@@ -1,0 +1,146 @@
+"""Turn a program's output into a reply, usage and a failure, as it arrives."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.contracts.settings import CallLimits
+from okstra_workers.process import Watch
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.values import Json
+
+MIB = 1024 * 1024
+_MAX_LINE_BYTES = 7 * MIB  # The longest reply, with every character escaped as JSON writers do it.
+_MAX_FILES_READ = 20_000
+_MAX_PATH_LENGTH = 4096
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class Failure:
+    error_class: ErrorClass
+    message: str
+    retry_at: float | None = None
+
+
+class Reader(Watch):
+    announces_start = True
+    """Without this the launch timer is off."""
+    streams_progress = True
+    """Without this the stall timer is off, unless the model sets it."""
+
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__()
+        self.call, self.monitor = call, monitor
+        self.max_stream_bytes = (4 if call.access == "none" else 24) * MIB
+        self.text = ""
+        self.failure: Failure | None = None
+        self.usage: Usage | None = None
+        self.model_id: str | None = None
+        self.files_read: dict[str, None] | None = None
+        self.notices: list[str] = []
+        self.allow_silence_of(call.stage)
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
+        """Why a program that exited by itself gave no result."""
+        raise NotImplementedError
+
+    def progress(self) -> None:
+        super().progress()
+        self.monitor.last_progress = self.last_progress
+
+    def allow_silence_of(self, stage: str) -> None:
+        call = self.call
+        if not self.streams_progress and "stall_seconds" not in call.model.model_fields_set:
+            return
+        budgets, confirm = call.limits.stall_seconds, call.limits.stall_confirm_seconds
+        default = budgets.get("default", CallLimits.model_fields["stall_seconds"].default["default"])
+        self.stall_seconds = seconds = (
+            budgets.get(stage, budgets.get(call.stage, default)) * call.stall_factor
+        )
+        self.confirm_seconds = seconds / 2 if confirm is None else confirm
+
+    def note_usage_so_far(self, usage: Usage) -> None:
+        self.usage = self.monitor.usage = usage.model_copy(update={"complete": False})
+
+    def note_read(self, path: str) -> None:
+        """Paths outside the checkout are no evidence of anything in it, and are dropped."""
+        if self.files_read is None:
+            self.files_read = {}
+        if not 0 < len(path) <= _MAX_PATH_LENGTH or "\0" in path or len(self.files_read) >= _MAX_FILES_READ:
+            return
+        for root in (self.call.cwd.absolute(), self.call.cwd.resolve()):
+            if root in (full := Path(os.path.normpath(root / path))).parents:
+                self.files_read[full.relative_to(root).as_posix()] = None
+                return
+
+
+class EventReader(Reader):
+    """For programs that print one JSON object a line. Other lines count toward the cap, and are not kept."""
+
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__(call, monitor)
+        self._line = bytearray()
+        self._skipping = False
+        self._lost_event = False
+        self._counted = 0
+        self._noise = 0
+
+    def on_event(self, event: Json) -> None:
+        raise NotImplementedError
+
+    def weight(self, event: Json, size: int) -> int:
+        """How much of the stream's cap an event uses."""
+        return size
+
+    def on_stderr(self, chunk: bytes) -> None:
+        """Not progress: this is where CLIs report their retries."""
+
+    def on_stdout(self, chunk: bytes) -> None:
+        if self.finished:
+            self._noise += len(chunk)
+        elif not self._line and not self._skipping and b"{" not in chunk:
+            self._counted += len(chunk)
+            self._skipping = bool(chunk.rpartition(b"\n")[2].strip())
+        else:
+            *whole, rest = chunk.split(b"\n")
+            for part in whole:
+                self._extend_line(part)
+                self._end_line()
+            self._extend_line(rest)
+        self.overflowed = max(self._counted, self._noise) > self.max_stream_bytes
+
+    def on_end(self) -> None:
+        self._end_line()
+        self.overflowed = self.overflowed or self._lost_event
+
+    def _extend_line(self, part: bytes) -> None:
+        if not self._skipping:
+            self._line += part if self._line else part.removeprefix(_BOM).lstrip()
+            too_long = len(self._line) > _MAX_LINE_BYTES
+            self._lost_event = self._lost_event or too_long
+            if not too_long and self._line[:1] in (b"", b"{"):
+                return
+            self._skipping, part = True, b""
+            self._counted += len(self._line)
+            self._line = bytearray()
+        self._counted += len(part)
+
+    def _end_line(self) -> None:
+        size, line = len(self._line) + 1, self._line.decode(errors="replace")
+        self._line, self._skipping = bytearray(), False
+        if self.finished or self._counted > self.max_stream_bytes:
+            return
+        try:
+            event = json.loads(line, strict=False) if line else None
+        except (ValueError, RecursionError):
+            event = None
+        if event is None or not isinstance(event.get("type"), str):
+            self._counted += size
+            return
+        self.on_event(event)
+        if not self.finished:  # The result is paid for, and has a cap of its own.
+            self._counted += self.weight(event, size)

@@ -1,0 +1,102 @@
+"""Make one call, and judge how it ended."""
+
+import errno
+
+from okstra_workers.contracts.calls import MAX_REPLY_BYTES, CallResult
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.process import Bounds, Ending, Outcome, supervise
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.catalog import runtime_of
+from okstra_workers.runtimes.pricing import priced
+from okstra_workers.runtimes.reader import MIB, Failure, Reader
+
+_MAX_RAW_BYTES = 256 * MIB  # Stderr, and the framing of text deltas, which the stream's cap leaves out.
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.ETXTBSY)
+
+
+def run_call(call: Call, monitor: CallMonitor) -> CallResult:
+    """Whatever the program does, and also when it is missing, the answer is a result and no exception."""
+    runtime = runtime_of(call.model)
+    if call.access not in runtime.accesses:
+        message = f"The {call.model.runtime} runtime cannot give {call.access} access."
+        return CallResult(error_class=ErrorClass.BAD_INVOCATION.value, message=message)
+    reader = runtime.reader(call, monitor)
+    bounds = Bounds(
+        timeout_seconds=call.limits.timeout_seconds,
+        launch_seconds=call.limits.launch_grace_seconds if reader.announces_start else None,
+        max_output_bytes=_MAX_RAW_BYTES,
+    )
+    try:
+        program = runtime.program(call)
+    except OSError as error:
+        return result_of(reader, Outcome(Ending.NOT_STARTED, start_error=error))
+    return result_of(reader, supervise(program, bounds, reader, monitor.stopping))
+
+
+def result_of(reader: Reader, outcome: Outcome) -> CallResult:
+    model, reply = reader.call.model, reader.text.encode()
+    failure = _process_failure(reader, outcome) or _reply_failure(reader.text, len(reply))
+    model_id = reader.model_id or model.model_id
+    streams = (("stdout", outcome.stdout), ("stderr", outcome.stderr))
+    return CallResult(
+        text=reply[:MAX_REPLY_BYTES].decode(errors="ignore"),
+        error_class=failure.error_class.value if failure else None,
+        message=failure.message if failure else "",
+        retry_at=failure.retry_at if failure else None,
+        usage=priced(reader.usage, model_id, model.price) if reader.usage else None,
+        model_id=model_id,
+        files_read=None if reader.files_read is None else list(reader.files_read),
+        notices=reader.notices,
+        log="".join(f"--- {name} ---\n{text.rstrip()}\n" for name, text in streams if text),
+    )
+
+
+def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
+    limits = reader.call.limits
+    if outcome.start_error:
+        return _start_failure(reader.call, outcome.start_error)
+    match outcome.ending:
+        case Ending.STOPPED:
+            return Failure(ErrorClass.CANCELLED, "The call was stopped.")
+        case Ending.TIMED_OUT:
+            message = f"The call took more than {limits.timeout_seconds:g} s (timeout_seconds)."
+            return Failure(ErrorClass.TIMEOUT, message)
+        case Ending.NEVER_SPOKE:
+            message = (
+                f"The program printed nothing in {limits.launch_grace_seconds:g} s (launch_grace_seconds)."
+            )
+            return Failure(ErrorClass.DID_NOT_LAUNCH, message)
+        case Ending.STALLED:
+            seconds = (reader.stall_seconds or 0) + reader.confirm_seconds
+            return Failure(
+                ErrorClass.STALLED, f"The program made no progress for {seconds:g} s (stall_seconds)."
+            )
+        case Ending.OVERFLOWED:
+            message = f"The program printed too much: a stream may have {reader.max_stream_bytes // MIB} MiB."
+            return Failure(ErrorClass.OUTPUT_LIMIT, message)
+    if reader.finished:
+        return reader.failure
+    return reader.failure_without_final_event(outcome.exit_code or 0, outcome.stderr)
+
+
+def _start_failure(call: Call, error: OSError) -> Failure:
+    model = call.model
+    if model.runtime == "command":
+        program, setting = next(iter(model.command), ""), "command"
+    else:
+        program, setting = model.executable or model.runtime, "executable"
+    cause = f"Could not start {program!r}: {error.strerror or error}."
+    if error.errno in _SHORTAGES:
+        return Failure(ErrorClass.DID_NOT_LAUNCH, cause)
+    if not call.cwd.is_dir():
+        return Failure(
+            ErrorClass.WORKSPACE_UNAVAILABLE, f"The call's folder {str(call.cwd)!r} does not exist."
+        )
+    remedy = f"Install it on the worker, or correct models.{call.model_name}.{setting}."
+    return Failure(ErrorClass.BAD_INVOCATION, f"{cause} {remedy}")
+
+
+def _reply_failure(text: str, size: int) -> Failure | None:
+    if size > MAX_REPLY_BYTES:
+        return Failure(ErrorClass.OUTPUT_LIMIT, f"The reply is longer than {MAX_REPLY_BYTES // MIB} MiB.")
+    return None if text.strip() else Failure(ErrorClass.EMPTY_REPLY, "The reply is empty.")

@@ -1,0 +1,49 @@
+"""What every runtime provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from okstra_workers.contracts.codes import Access
+from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.process import Program
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.reader import Reader
+
+
+@dataclass(frozen=True)
+class Health:
+    executable: str | None
+    version: str | None
+    logged_in: bool | None
+    """None where it cannot be told."""
+    pays_by: str
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """Each is what is wrong, and its remedy. So are the warnings."""
+    warnings: list[tuple[str, str]] = field(default_factory=list)
+
+
+class Runtime(ABC):
+    vendor: str
+    accesses: tuple[Access, ...] = ("none", "read")
+
+    @abstractmethod
+    def program(self, call: Call) -> Program:
+        """The process to start. May write files into the call's scratch folder."""
+
+    @abstractmethod
+    def reader(self, call: Call, monitor: CallMonitor) -> Reader: ...
+
+    @abstractmethod
+    def tools_sentence(self, access: Access) -> str: ...
+
+    @abstractmethod
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        """By access: why a call may have more than the granted tools."""
+
+    @abstractmethod
+    def reports_cost(self, model: ModelSettings) -> bool:
+        """Whether a dollar budget can be measured on its calls."""
+
+    @abstractmethod
+    def check(self, name: str, model: ModelSettings) -> Health:
+        """Makes no model call."""

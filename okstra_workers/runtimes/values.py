@@ -1,0 +1,37 @@
+"""Take typed values out of JSON that anything may have written."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+_LARGEST = 1e12  # Beyond any real count, cost or time; sums of such stay exact in Redis's Lua.
+
+
+def valid_text(text: str) -> str:
+    """JSON escapes can spell half a surrogate pair, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def as_text(value: object) -> str:
+    return valid_text(value) if isinstance(value, str) else ""
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_amount(value: object) -> float | None:
+    """A finite number that is not negative."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value < _LARGEST else None
+
+
+def as_count(value: object) -> int:
+    return int(as_amount(value) or 0)
