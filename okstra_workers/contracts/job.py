@@ -1,11 +1,25 @@
-"""What is asked of the fleet."""
+"""What is asked of the fleet. These models check each field alone; `parse_job` checks the whole."""
 
+import os
+import re
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.codes import Access, Priority
+from okstra_workers.contracts.faults import quoted
+from okstra_workers.contracts.fields import (
+    AS_LIST,
+    AS_NUMBER,
+    AS_TEXT,
+    Amount,
+    Count,
+    Filled,
+    Many,
+    Text,
+    without_empty,
+)
 
 SYNTHESIS_ID = "synthesis"
 MAX_PACKETS = 10_000
@@ -14,64 +28,150 @@ MAX_CRITERIA = 32
 MAX_DONE_WHEN = 16
 PACKET_ID_PATTERN = r"^[A-Za-z0-9._:/@-]{1,128}$"
 
-PacketId = Annotated[str, Field(pattern=PACKET_ID_PATTERN)]
+_PACKET_ID = re.compile(PACKET_ID_PATTERN)
+_GIT_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[^/@\s]+@[^/:\s]+:")
+_CREDENTIALS = re.compile(r"\s*(\w+://[^/@:]*:[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I)
+
+
+def is_packet_id(text: str) -> bool:
+    return _PACKET_ID.fullmatch(text) is not None
+
+
+def _checked_id(text: str) -> str:
+    if not is_packet_id(text):
+        raise ValueError(f"{quoted(text)} is not an id: use 1 to 128 ASCII letters, digits and ._:/@-")
+    return text
+
+
+def _not_an_option(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("must not start with a dash")
+    return text
+
+
+def _checked_repo(url: str) -> str:
+    if _CREDENTIALS.match(url):
+        raise ValueError("must not carry credentials; remove them, and workers fetch with their own")
+    if re.match(r"[\w+.-]+::", url):
+        raise ValueError("must be a git URL, not a remote helper")
+    return _not_an_option(url)
+
+
+def _each_once(ids: list[str]) -> list[str]:
+    return list(dict.fromkeys(ids))
+
+
+def _as_path_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def as_workspace(value: object) -> object:
+    """A string stands for a repository if it is a git URL, else for a folder."""
+    value = _as_path_text(value)
+    if isinstance(value, str):
+        return {"repo" if _GIT_URL.match(value) else "path": value}
+    return value
+
+
+PacketId = Annotated[
+    str, AS_TEXT, AfterValidator(_checked_id), Field(json_schema_extra={"pattern": PACKET_ID_PATTERN})
+]
 
 
 class _JobPart(Document):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, data: object) -> object:
+        return without_empty(cls, data)
 
 
 class Workspace(_JobPart):
-    path: str | None = None
-    repo: str | None = None
-    ref: str | None = None
-    include: list[str] = []
-    exclude: list[str] = []
+    """The files that calls may read: a folder or a git repository."""
+
+    path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A folder on the submitter's machine, relative to the job file."
+    )
+    repo: Annotated[Filled, AfterValidator(_checked_repo)] | None = Field(
+        default=None, description="A git URL without credentials. Workers fetch it with their own."
+    )
+    ref: Annotated[Filled, AfterValidator(_not_an_option)] | None = Field(
+        default=None, description="A branch, tag or commit of `repo`. Absent: its default branch."
+    )
+    include: Many[Filled] = Field(default=[], description="Globs of the files to keep. Absent: all.")
+    exclude: Many[Filled] = Field(default=[], description="Globs of the files to leave out.")
 
 
 class Packet(_JobPart):
-    packet_id: PacketId
-    objective: str
-    done_when: list[str] = Field(default=[], max_length=MAX_DONE_WHEN)
-    expected_output: str | None = None
-    inputs: list[str] = []
-    needs: list[PacketId] = []
-    access: Access | None = None
-    required: bool = True
-    model: str | None = None
+    """One bounded piece of work."""
+
+    packet_id: PacketId = Field(description="Unique in the job. `synthesis` is reserved.")
+    objective: Filled = Field(description="What this packet must do.")
+    done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = Field(
+        default=[], description="Conditions that can be checked from the handoff alone."
+    )
+    expected_output: Text | None = Field(default=None, description="The form that the handoff should take.")
+    inputs: Many[Text] = Field(default=[], description="Texts given to the packet.")
+    needs: Annotated[Many[PacketId], AfterValidator(_each_once)] = Field(
+        default=[], description="The packets that this one waits for, and whose handoffs it receives."
+    )
+    access: Access | None = Field(default=None, description="At most the job's. Absent: the job's.")
+    required: bool = Field(default=True, description="Whether the run fails when this packet does.")
+    model: Filled | None = Field(default=None, description="A configured model. Absent: the worker role's.")
 
 
 class RoleOverrides(_JobPart):
-    worker: str | None = None
-    lead: str | None = None
-    planner: str | None = None
-    synthesis: str | None = None
-    verifier: list[str] = []
+    """Configured model names that replace the configuration's roles for this job."""
+
+    worker: Filled | None = Field(default=None, description="Does the packets.")
+    lead: Filled | None = Field(default=None, description="Plans, synthesises and takes escalations.")
+    planner: Filled | None = Field(default=None, description="Plans in place of the lead.")
+    synthesis: Filled | None = Field(default=None, description="Synthesises in place of the lead.")
+    verifier: Many[Filled] = Field(default=[], description="Judges the result.")
 
 
 class Budget(_JobPart):
-    usd: float | None = Field(default=None, gt=0)
-    tokens: int | None = Field(default=None, gt=0)
-    per_packet_usd: float | None = Field(default=None, gt=0)
+    """What the run may spend."""
+
+    usd: Amount | None = Field(default=None, description="For the whole run, at list price.")
+    tokens: Count | None = Field(default=None, description="Uncached input, cache writes and output.")
+    per_packet_usd: Amount | None = Field(default=None, description="For each packet, at list price.")
 
 
 class Job(_JobPart):
-    task: str
-    workspace: Workspace | None = None
-    access: Access | None = None
-    packets: list[Packet] = Field(default=[], max_length=MAX_PACKETS)
-    max_packets: int = Field(default=8, ge=1, le=MAX_PLANNED_PACKETS)
-    criteria: list[str] = Field(default=[], max_length=MAX_CRITERIA)
-    synthesis_brief: str | None = None
-    verifier_brief: str | None = None
-    synthesize: bool = True
-    verify: bool = True
-    roles: RoleOverrides = RoleOverrides()
-    budget: Budget = Budget()
-    priority: Priority = "normal"
-    max_parallel: int | None = Field(default=None, ge=1)
-    deadline_seconds: float | None = Field(default=None, gt=0)
-    labels: dict[str, str] = {}
+    """A task for the fleet. Only `task` is required."""
+
+    task: Filled = Field(description="What is asked.")
+    workspace: Annotated[Workspace, BeforeValidator(as_workspace)] | None = Field(
+        default=None, description="The files that calls may read."
+    )
+    access: Access | None = Field(
+        default=None, description="Default and ceiling for packets. Absent: read with a workspace, else none."
+    )
+    packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
+        default=[], description="Absent: the lead plans them."
+    )
+    max_packets: Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER] = Field(
+        default=8, description="The most packets that the planner may make."
+    )
+    criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = Field(
+        default=[], description="What the verifier checks. Absent: that the output answers the task."
+    )
+    synthesis_brief: Text | None = Field(default=None, description="Instructions for the synthesis.")
+    verifier_brief: Text | None = Field(default=None, description="Instructions for the verifier.")
+    synthesize: bool = Field(
+        default=True, description="When false, the output is the handoffs that no packet needs."
+    )
+    verify: bool = Field(default=True, description="When false, a finished run is `unverified`.")
+    roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
+    budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
+    priority: Priority = Field(default="normal", description="Which runs get free slots first.")
+    max_parallel: Count | None = Field(default=None, description="The most calls at once. Absent: no limit.")
+    deadline_seconds: Amount | None = Field(default=None, description="Counted from submission.")
+    labels: dict[Filled, Text] = Field(
+        default={}, description="Your own names and values, kept with the run."
+    )
 
 
 def access_of(job: Job) -> Access:

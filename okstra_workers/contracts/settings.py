@@ -1,77 +1,199 @@
-"""The configuration's shape."""
+"""The configuration's shape. These models check each setting alone; `load_settings` checks the whole."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from platformdirs import user_state_path
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from okstra_workers.contracts.fields import (
+    AS_NUMBER,
+    Amount,
+    AmountOrZero,
+    Count,
+    Filled,
+    Many,
+    Text,
+    without_empty,
+)
+
+ENV_PREFIX = "OKSTRA_WORKERS_"
+REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+socket", "sentinel")
+DEFAULT_STALL_SECONDS: dict[str, float] = {"default": 360, "synthesis": 1260}
+
+
+def _checked_url(url: str) -> str:
+    url = url.strip()
+    if not re.match(r"[a-z][a-z0-9+.-]*://", url):
+        raise ValueError("must be a URL, such as redis://127.0.0.1:6379/0")
+    try:
+        for address in url.split(";"):  # a sentinel or broker URL may list several
+            _ = urlsplit(address).port
+    except ValueError:
+        raise ValueError(
+            "has a bad host or port; in a password, write / as %2F, # as %23, ? as %3F"
+        ) from None
+    return url
+
+
+def _checked_redis_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in REDIS_SCHEMES:
+        raise ValueError("must start with one of " + ", ".join(f"{name}://" for name in REDIS_SCHEMES))
+    if parts.scheme in ("redis", "rediss") and not re.fullmatch(r"/?\d*/?", parts.path):
+        raise ValueError("must end in a database number, as in redis://127.0.0.1:6379/0")
+    if parts.scheme in ("unix", "redis+socket") and not parts.path:
+        raise ValueError("must name the socket, as in unix:///run/redis.sock")
+    return url
+
+
+def _checked_variable(name: str) -> str:
+    if not re.fullmatch(r"[^=\s]+", name):
+        raise ValueError("must be one variable's name, without a value")
+    if name.upper().startswith(ENV_PREFIX):
+        raise ValueError(f"must not start with {ENV_PREFIX}: a model never gets the fleet's own settings")
+    return name
+
+
+def _not_a_shell_line(value: object) -> object:
+    if isinstance(value, str) and len(value.split()) > 1:
+        raise ValueError('must be a list, such as ["python3", "model.py"]: no shell splits it')
+    return value
+
+
+def _as_path(value: object) -> object:
+    if isinstance(value, str) and (not value.strip() or "\0" in value):
+        raise ValueError("must be a folder's path")
+    return value
+
+
+def _as_variable_value(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def as_stage_map(value: object) -> object:
+    """One number stands for every stage."""
+    return dict.fromkeys(DEFAULT_STALL_SECONDS, value) if isinstance(value, str | int | float) else value
+
+
+def _over_default_stalls(seconds: dict[str, float]) -> dict[str, float]:
+    return DEFAULT_STALL_SECONDS | seconds
+
+
+_Url = Annotated[Filled, AfterValidator(_checked_url)]
+_Variable = Annotated[Text, AfterValidator(_checked_variable)]
+_StageSeconds = Annotated[dict[Filled, Amount], BeforeValidator(as_stage_map)]
+_STALL_HELP = (
+    "How long a call may make no progress: one number, or a map from stage (or `default`) to seconds."
+)
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, data: object) -> object:
+        return without_empty(cls, data)
 
 
 class Price(_Section):
     """USD a million tokens."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached_input: float | None = Field(default=None, ge=0)
-    cache_write: float | None = Field(default=None, ge=0)
+    input: AmountOrZero = Field(description="Uncached input.")
+    output: AmountOrZero = Field(description="Output, with reasoning.")
+    cached_input: AmountOrZero | None = Field(default=None, description="Input read from the cache.")
+    cache_write: AmountOrZero | None = Field(default=None, description="Input written to the cache.")
 
 
 class CallLimits(_Section):
     """The limits that a model can override. `model_fields_set` tells which ones the user set."""
 
-    max_attempts: int = Field(default=3, ge=1)
-    timeout_seconds: float = Field(default=3600, gt=0)
-    launch_grace_seconds: float = Field(default=60, gt=0)
-    stall_seconds: dict[str, float] = {"default": 360, "synthesis": 1260}
-    stall_confirm_seconds: float | None = Field(default=None, ge=0)
+    max_attempts: Count = Field(default=3, description="Tries of a step after failures that may pass.")
+    timeout_seconds: Amount = Field(default=3600, description="The longest that one call may take.")
+    launch_grace_seconds: Amount = Field(default=60, description="How long a CLI may print nothing at all.")
+    stall_seconds: _StageSeconds = Field(default=DEFAULT_STALL_SECONDS, description=_STALL_HELP)
+    stall_confirm_seconds: AmountOrZero | None = Field(
+        default=None, description="The further wait that confirms a stall. Absent: half of stall_seconds."
+    )
 
 
 class Limits(CallLimits):
-    lease_seconds: float = Field(default=10, ge=1)
-    max_workspace_mb: float = Field(default=256, gt=0)
-    default_budget_usd: float | None = Field(default=None, gt=0)
-    max_budget_usd: float | None = Field(default=None, gt=0)
+    """Bounds on calls and runs."""
+
+    stall_seconds: Annotated[_StageSeconds, AfterValidator(_over_default_stalls)] = Field(
+        default=DEFAULT_STALL_SECONDS, description=_STALL_HELP
+    )
+    lease_seconds: Annotated[float, Field(ge=1, le=10**9, allow_inf_nan=False), AS_NUMBER] = Field(
+        default=10, description="How long a worker may be silent before its calls run elsewhere."
+    )
+    max_workspace_mb: Amount = Field(default=256, description="The largest workspace.")
+    default_budget_usd: Amount | None = Field(default=None, description="For jobs that set no budget.")
+    max_budget_usd: Amount | None = Field(default=None, description="The largest budget of any job.")
 
 
 class ModelSettings(CallLimits):
-    runtime: Literal["claude", "codex", "command"]
-    model_id: str | None = None
-    effort: str | None = None
-    executable: str | None = None
-    command: list[str] = []
-    output: Literal["text", "jsonl"] = "text"
-    pass_env: list[str] = []
-    env: dict[str, str] = {}
-    account: str | None = None
-    fallback: str | None = None
-    price: Price | None = None
+    """A runtime, a model id and an effort, under a name of your choice."""
+
+    runtime: Literal["claude", "codex", "command"] = Field(description="The kind of program to call.")
+    model_id: Filled | None = Field(default=None, description="Absent: the CLI's own default.")
+    effort: Filled | None = Field(default=None, description="Reasoning effort, in the CLI's own words.")
+    executable: Filled | None = Field(default=None, description="The CLI's path. Absent: found on PATH.")
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+        default=[], description="The `command` runtime's program and arguments."
+    )
+    output: Literal["text", "jsonl"] = Field(default="text", description="What `command` prints.")
+    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that a call gets.")
+    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
+        default={}, repr=False, description="Variables set for each call."
+    )
+    account: Filled | None = Field(
+        default=None, description="Who shares rate limits. Absent: the runtime, or a command's own name."
+    )
+    fallback: Filled | None = Field(
+        default=None, description="A model on another account, used while this one's is paused."
+    )
+    price: Price | None = Field(default=None, description="For a model whose list price is not known.")
 
 
 class Roles(_Section):
-    worker: str | None = None
-    lead: str | None = None
-    planner: str | None = None
-    synthesis: str | None = None
-    verifier: list[str] = []
+    """Which model does what."""
+
+    worker: Filled | None = Field(default=None, description="Does the packets. Absent: the only model.")
+    lead: Filled | None = Field(
+        default=None, description="Plans, synthesises and takes escalations. Absent: the worker."
+    )
+    planner: Filled | None = Field(default=None, description="Absent: the lead.")
+    synthesis: Filled | None = Field(default=None, description="Absent: the lead.")
+    verifier: Many[Filled] = Field(default=[], description="Judges the result. Absent: the lead.")
 
 
 class Account(_Section):
-    max_parallel: int | None = Field(default=None, ge=1)
+    """Models that share rate limits."""
+
+    max_parallel: Count | None = Field(default=None, description="The most calls at once, across the fleet.")
 
 
 class Settings(_Section):
-    redis_url: str | None = None
-    broker_url: str | None = None
-    state_dir: Path = Field(default_factory=lambda: user_state_path("okstra-workers"))
-    require_proven_isolation: bool = False
-    roles: Roles = Roles()
-    models: dict[str, ModelSettings] = {}
-    accounts: dict[str, Account] = {}
-    limits: Limits = Limits()
+    """The contents of okstra.toml. Every setting is optional."""
+
+    redis_url: Annotated[_Url, AfterValidator(_checked_redis_url)] | None = Field(
+        default=None, repr=False, description="The fleet's server. Absent: an embedded one in state_dir."
+    )
+    broker_url: _Url | None = Field(default=None, repr=False, description="Celery's. Absent: redis_url.")
+    state_dir: Annotated[Path, BeforeValidator(_as_path)] = Field(
+        default_factory=lambda: user_state_path("okstra-workers"),
+        description="Where this machine keeps its data. Absent: the user's state folder.",
+    )
+    require_proven_isolation: bool = Field(
+        default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
+    )
+    roles: Roles = Field(default_factory=Roles, description="Which model does what.")
+    models: dict[Filled, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
+    accounts: dict[Filled, Account] = Field(default={}, description="Limits by account name.")
+    limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
 
 
 def account_of(name: str, model: ModelSettings) -> str:

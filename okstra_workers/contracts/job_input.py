@@ -1,0 +1,138 @@
+"""The ways in for a job. Each raises InvalidInput with every problem at once."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from pydantic.alias_generators import to_snake
+
+from okstra_workers.contracts.errors import InvalidInput, Problem
+from okstra_workers.contracts.faults import Fault, Location, path_of, validated
+from okstra_workers.contracts.fields import map_in
+from okstra_workers.contracts.job import Job, as_workspace
+from okstra_workers.contracts.job_rules import job_faults
+from okstra_workers.contracts.text_files import absolute, decode, read_bytes
+from okstra_workers.contracts.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
+
+_INVALID = "The job is not valid:"
+_NO_OVERRIDES: Mapping[str, object] = MappingProxyType({})
+
+
+def parse_job(data: object) -> Job:
+    """Check a mapping, or a Job. A workspace path stays as it is given."""
+    return _checked(_fields_of(data, _INVALID), _INVALID, lambda _: None)
+
+
+def parse_job_bytes(content: bytes) -> Job:
+    """Check YAML or JSON that is not in a file, such as a request's body."""
+    tree = _read(content, _INVALID, json_only=False)
+    return _checked(_fields_of(tree.data, _INVALID), _INVALID, tree.line_of, tree.duplicates)
+
+
+def load_job(path: Path, overrides: Mapping[str, object] = _NO_OVERRIDES) -> Job:
+    """Read a job file, or stdin for `-`.
+
+    `overrides` come from flags: None is no override, maps merge, and paths start from the current folder.
+    """
+    if str(path) == "-":
+        summary, content = "The job on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
+    else:
+        summary, content = f"The job {path} is not valid:", read_bytes(path, "job file", MAX_JOB_BYTES)
+    tree = _read(content, summary, json_only=path.suffix.lower() == ".json")
+    # A pipe, such as /dev/stdin, has no folder of its own.
+    folder = path.parent if path.is_file() and path.parts[1:2] != ("dev",) else Path()
+    fields = _anchored(_fields_of(tree.data, summary), folder)
+    flags = _anchored(_given(_fields_of(overrides, summary)), Path())
+
+    def line_of(location: Location) -> int | None:
+        return None if _is_overridden(location, flags) else tree.line_of(location)
+
+    return _checked(_overridden(fields, flags), summary, line_of, tree.duplicates)
+
+
+def _read(content: bytes, summary: str, *, json_only: bool) -> Tree:
+    from okstra_workers.contracts.job_syntax import read_tree
+
+    try:
+        if len(content) > MAX_JOB_BYTES:
+            raise Unreadable(TOO_LARGE)
+        text = decode(content, summary)
+        return read_tree(text, json_only=json_only) if text.strip() else Tree()
+    except Unreadable as error:
+        place = f"line {error.line}" if error.line else ""
+        raise InvalidInput(summary, [Problem(place, error.message)]) from None
+
+
+def _fields_of(data: object, summary: str) -> dict[str, Any]:
+    try:
+        fields = plain({} if data is None else data)
+    except Unreadable as error:
+        raise InvalidInput(summary, [Problem("", error.message)]) from None
+    if not isinstance(fields, dict):
+        raise InvalidInput(
+            summary, [Problem("", 'a job is a map of fields, such as {"task": "Review this"}')]
+        )
+    fields.pop("$schema", None)  # for editors
+    return fields
+
+
+def _checked(
+    fields: dict[str, Any],
+    summary: str,
+    line_of: Callable[[Location], int | None],
+    found: Sequence[Fault] = (),
+) -> Job:
+    job, shape_faults = validated(Job, fields)
+    faults = [*found, *shape_faults, *job_faults(fields)]
+    if job is not None and not faults:
+        return job
+    placed = sorted(((line_of(fault.location) or 0, fault) for fault in faults), key=lambda pair: pair[0])
+    problems = [
+        Problem(path_of(fault.location) + (f" (line {line})" if line else ""), fault.message)
+        for line, fault in placed
+    ]
+    raise InvalidInput(summary, problems)
+
+
+def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    workspace = as_workspace(fields.get("workspace"))
+    if not isinstance(workspace, dict):
+        return fields
+    for key in ("path", "repo"):
+        place = workspace.get(key)
+        if not isinstance(place, str) or not place.strip() or not place.isprintable():
+            continue
+        if key == "path" or place.startswith((".", "~")):
+            workspace[key] = os.path.realpath(absolute(place, folder))
+    return {**fields, "workspace": workspace}
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    nested = {key: _given(value) if isinstance(value, dict) else value for key, value in flags.items()}
+    return {key: value for key, value in nested.items() if value is not None and value != {}}
+
+
+def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(fields)
+    for key, value in flags.items():
+        old = merged.pop(key, None) if key in merged else merged.pop(to_snake(key), None)
+        if not isinstance(value, dict) or not isinstance(old, dict):
+            merged[key] = value
+        elif key == "labels":
+            merged[key] = old | value
+        elif key == "workspace" and value.keys() & {"path", "repo"}:
+            # Another source replaces the file's, and keeps its globs.
+            merged[key] = {name: old[name] for name in old if name not in ("path", "repo", "ref")} | value
+        else:
+            merged[key] = _overridden(old, value)
+    return merged
+
+
+def _is_overridden(location: Location, flags: dict[str, Any]) -> bool:
+    if not location or location[0] not in flags:
+        return False
+    value = flags[str(location[0])]
+    return not isinstance(value, dict) or _is_overridden(location[1:], map_in(value))

@@ -1,0 +1,113 @@
+"""YAML and JSON, read with every value but null kept as the text that was typed.
+
+The job's models then make numbers and booleans where they expect them, so `no` and `1.10` stay ids.
+"""
+
+import json
+import re
+
+import yaml
+
+from okstra_workers.contracts.tree import MERGE_KEY, TOO_DEEP, Tree, Unreadable
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge)")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s{}\[\],:"]+')
+
+
+def read_tree(text: str, *, json_only: bool = False) -> Tree:
+    if json_only or text.lstrip().startswith("{"):
+        try:
+            json.loads(text, parse_int=str, parse_float=str)
+        except RecursionError:
+            raise Unreadable(TOO_DEEP) from None
+        except json.JSONDecodeError as error:
+            if json_only:
+                raise Unreadable(
+                    f"not valid JSON: {error.msg} (column {error.colno})", error.lineno
+                ) from None
+        else:
+            return _json_tree(text)
+    return _yaml_tree(text)
+
+
+def _json_tree(text: str) -> Tree:
+    """A second pass over valid JSON, since the json module gives no lines."""
+    tree, line = Tree(), 1
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token == "\n":
+            line += 1
+        elif token in ("{", "["):
+            tree.open({} if token == "{" else [], line)
+        elif token in ("}", "]"):
+            tree.close()
+        elif token[0] == '"':
+            tree.scalar(json.loads(token) if "\\" in token else token[1:-1], line)
+        else:
+            tree.scalar(None if token == "null" else token, line)
+    return tree
+
+
+def _yaml_tree(text: str) -> Tree:
+    tree = Tree()
+    if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        message = f"holds the control character U+{ord(bad[0]):04X}; remove it"
+        raise Unreadable(message, text.count("\n", 0, bad.start()) + 1)
+    try:
+        for event in yaml.parse(text, Loader=_LOADER):
+            _take(tree, event)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_fault(error, text) from None
+    return tree
+
+
+def _take(tree: Tree, event: yaml.Event) -> None:
+    line = event.start_mark.line + 1 if event.start_mark else 1
+    tag = getattr(event, "tag", None)
+    if tag and not _STANDARD_TAG.fullmatch(tag):
+        raise Unreadable("YAML tags are not supported; text that starts with ! needs quotes", line)
+    if isinstance(event, yaml.ScalarEvent):
+        value = _scalar_of(event)
+        if value is None and tree.data is not None:
+            return  # a closing --- starts an empty document
+        _require_one_document(tree, line)
+        tree.scalar(value, line, event.anchor)
+    elif isinstance(event, yaml.CollectionStartEvent):
+        _require_one_document(tree, line)
+        tree.open({} if isinstance(event, yaml.MappingStartEvent) else [], line, event.anchor)
+    elif isinstance(event, yaml.CollectionEndEvent):
+        tree.close()
+    elif isinstance(event, yaml.AliasEvent):
+        tree.alias(str(event.anchor), line)
+
+
+def _require_one_document(tree: Tree, line: int) -> None:
+    if tree.data is not None:
+        raise Unreadable("a second document starts here; a file holds one job", line)
+
+
+def _scalar_of(event: yaml.ScalarEvent) -> object:
+    if event.style or (event.tag or "").endswith(":str"):
+        return event.value
+    if event.value == "<<":
+        return MERGE_KEY
+    return None if event.value in _NULLS else event.value
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+    """The parser's own message would quote the line, which may hold a secret."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    message = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line + 1 != line:
+        message += f" {error.context} from line {error.context_mark.line + 1}"
+    if re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
+        message += "; indent with spaces, not tabs"
+    elif "mapping values" in message:
+        message += "; check the indentation, and put quotes around text that holds a colon"
+    elif "escape" in message or "hexdecimal" in message:
+        message += "; put single quotes around text that holds a backslash"
+    elif "cannot start any token" in message or "alias" in message:
+        message += "; put quotes around text that starts with a symbol"
+    return Unreadable(message, line)

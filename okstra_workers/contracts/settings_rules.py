@@ -1,0 +1,123 @@
+"""The rules that span settings.
+
+They read the data as it was given, so that they are reported together with faults of shape, and so
+that a default is never blamed.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from okstra_workers.contracts import unbuilt
+from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion
+from okstra_workers.contracts.fields import list_in, map_in
+from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, account_of, as_stage_map
+
+Table = dict[str, Any]
+
+
+def settings_faults(settings: Table) -> list[Fault]:
+    models = {name: map_in(model) for name, model in map_in(settings.get("models")).items()}
+    limits = map_in(settings.get("limits"))
+    faults = [*_role_faults(map_in(settings.get("roles")), models), *_budget_faults(limits)]
+    for name, model in models.items():
+        faults += _runtime_faults(name, model)
+        faults += _fallback_faults(name, models)
+        faults += _timer_faults(limits, model, name)
+    if not models:
+        faults += _timer_faults(limits, {}, "")
+    if settings.get("broker_url") and not settings.get("redis_url"):
+        faults.append(Fault(("broker_url",), "needs redis_url too: an embedded server is its own broker"))
+    return list(dict.fromkeys(faults))
+
+
+def unknown_model(name: str, models: Collection[str]) -> str:
+    return f"unknown model {quoted(name)}{suggestion(name, models)}"
+
+
+def _name_in(value: object) -> str:
+    return str(value) if type(value) in (str, int, float) and str(value).strip() else ""
+
+
+def _role_faults(roles: Table, models: dict[str, Table]) -> Iterator[Fault]:
+    if len(list_in(roles.get("verifier"))) > unbuilt.MAX_VERIFIERS:
+        yield Fault(("roles", "verifier"), unbuilt.PANEL_MESSAGE)
+    if not models:
+        return  # roles alone name the fleet's models
+    for role in Roles.model_fields:
+        for name in map(_name_in, list_in(roles.get(role))):
+            if name and name not in models:
+                yield Fault(("roles", role), unknown_model(name, models))
+
+
+def _runtime_faults(name: str, model: Table) -> Iterator[Fault]:
+    runtime = model.get("runtime")
+    if runtime == "command":
+        if not any(str(part).strip() for part in list_in(model.get("command"))[:1]):
+            yield Fault(("models", name, "command"), 'is required, such as ["python3", "model.py"]')
+        if model.get("executable"):
+            yield Fault(
+                ("models", name, "executable"), "is not for this runtime; name the program in command"
+            )
+    elif runtime in ("claude", "codex"):
+        if model.get("command"):
+            message = f'is for runtime = "command" only; give the path of {runtime} as executable'
+            yield Fault(("models", name, "command"), message)
+        if model.get("output", "text") != "text":
+            yield Fault(("models", name, "output"), 'is for runtime = "command" only; remove it')
+
+
+def _fallback_faults(name: str, models: dict[str, Table]) -> Iterator[Fault]:
+    fallback, location = _name_in(models[name].get("fallback")), ("models", name, "fallback")
+    if not fallback:
+        return
+    if fallback == name:
+        yield Fault(location, "is the model itself; name one on another account")
+    elif fallback not in models:
+        yield Fault(location, unknown_model(fallback, [other for other in models if other != name]))
+    elif (account := _account(name, models[name])) and account == _account(fallback, models[fallback]):
+        message = f"is on the same account, {quoted(account)}, so one limit pauses both; use another account"
+        yield Fault(location, message)
+
+
+def _account(name: str, model: Table) -> str:
+    known: Table = {key: _name_in(model.get(key)) for key in ("runtime", "account")}
+    return account_of(name, ModelSettings.model_construct(**known))
+
+
+def _number_in(value: Any) -> float:
+    """NaN, which fails every comparison, for what is absent or already refused."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if 0 < number < math.inf and not isinstance(value, bool) else math.nan
+
+
+def _timers(table: Table, owner: Location) -> dict[str, tuple[Location, float]]:
+    found: dict[str, tuple[Location, float]] = {}
+    if "launch_grace_seconds" in table:
+        found["launch"] = ((*owner, "launch_grace_seconds"), _number_in(table["launch_grace_seconds"]))
+    stalls = table.get("stall_seconds")
+    for stage, seconds in map_in(as_stage_map(stalls)).items():
+        location = (*owner, "stall_seconds", stage) if isinstance(stalls, dict) else (*owner, "stall_seconds")
+        found[f"stall {stage}"] = (location, _number_in(seconds))
+    return found
+
+
+def _timer_faults(limits: Table, model: Table, name: str) -> Iterator[Fault]:
+    shared = limits.get("timeout_seconds", Limits.model_fields["timeout_seconds"].default)
+    timeout = _number_in(model.get("timeout_seconds", shared))
+    whose = f"the timeout_seconds of {quoted(name)}" if "timeout_seconds" in model else "timeout_seconds"
+    timers = _timers(limits, ("limits",)) | _timers(model, ("models", name))
+    timers["lease"] = (("limits", "lease_seconds"), _number_in(limits.get("lease_seconds")))
+    for location, seconds in timers.values():
+        if seconds > timeout:
+            yield Fault(
+                location, f"{seconds:g} is above {whose}, {timeout:g}; lower it, or raise the timeout"
+            )
+
+
+def _budget_faults(limits: Table) -> Iterator[Fault]:
+    if _number_in(limits.get("default_budget_usd")) > _number_in(limits.get("max_budget_usd")):
+        yield Fault(("limits", "default_budget_usd"), "is above max_budget_usd; lower it")
