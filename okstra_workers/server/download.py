@@ -1,0 +1,64 @@
+"""Installs Valkey into a prefix. A script of its own, because py-rattler can crash as Python exits."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from rattler import (
+    BuildString,
+    Channel,
+    PackageRecord,
+    RepoDataRecord,
+    Subdir,
+    VirtualPackage,
+    install,
+    solve,
+)
+
+CHANNEL = "conda-forge"
+
+
+def pinned_records(pins: Path) -> list[RepoDataRecord]:
+    base = Channel(CHANNEL).base_url.rstrip("/")
+    return [
+        RepoDataRecord(
+            PackageRecord(
+                pin["name"],
+                pin["version"],
+                BuildString(pin["build"]),
+                pin["build_number"],
+                pin["subdir"],
+                sha256=bytes.fromhex(pin["sha256"]),
+                size=pin["size"],
+            ),
+            pin["fn"],
+            f"{base}/{pin['subdir']}/{pin['fn']}",
+            base,
+        )
+        for pin in json.loads(pins.read_text())["packages"]
+    ]
+
+
+async def download(prefix: Path, version: str) -> None:
+    pins = Path(__file__).with_name("pins") / f"{Subdir.current()}.json"
+    if pins.exists():
+        records = pinned_records(pins)
+    else:
+        specs = [f"valkey-server =={version}"]
+        records = await solve([CHANNEL], specs, virtual_packages=VirtualPackage.detect())
+    prefix.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=prefix, prefix=".packages-") as packages:
+        # Declaring nothing installed keeps rattler from removing what else the prefix holds.
+        await install(records, prefix, cache_dir=Path(packages), installed_packages=[], show_progress=False)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(download(Path(sys.argv[1]), sys.argv[2]))
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
