@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
+from okstra_workers.cli.interrupts import interrupt_once
 from okstra_workers.cli.options import PROGRAM, Config
 from okstra_workers.contracts.errors import OkstraError
 
@@ -32,13 +33,14 @@ COMMANDS = {
 
 def main() -> None:
     terminal.prepare_streams()
+    interrupt_once()
     try:
         try:
             _app(_asked_for(sys.argv[1:]))(prog_name=PROGRAM)
         finally:
             terminal.flush()
     except OkstraError as error:
-        terminal.say(f"error: {error}")
+        terminal.say("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)

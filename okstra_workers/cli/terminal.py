@@ -68,6 +68,24 @@ def columns(rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> str:
     return "\n".join("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells)
 
 
+def indented(text: str) -> str:
+    return "\n".join(f"  {line}" if line else "" for line in as_text(text).split("\n"))
+
+
+class ForgivingStderr:
+    """Stderr for the live view, which must outlast a terminal that has hung up."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+
+    def write(self, text: str) -> int:
+        _write(self._stream, text)
+        return len(text)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+
 def prepare_streams() -> None:
     """Let a closed stream, or one whose encoding lacks a character, take any text."""
     for name in ("stdout", "stderr"):
@@ -83,7 +101,7 @@ def flush() -> None:
     _write(sys.stderr, "")
 
 
-def silence(stream: TextIO) -> None:
+def _silence(stream: TextIO) -> None:
     """Send the stream nowhere, so that the flush at exit cannot fail again."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, stream.fileno())
@@ -95,6 +113,6 @@ def _write(stream: TextIO, text: str) -> None:
         stream.write(text)
         stream.flush()
     except OSError as error:
-        silence(stream)
+        _silence(stream)
         if stream is sys.stdout and error.errno not in _READER_GONE:
             raise OkstraError(f"Could not write to standard output: {error.strerror}.") from error

@@ -1,0 +1,162 @@
+"""What `run`, `demo`, `wait` and `resume` share: stay with a run, then close with its result."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from okstra_workers.cli import saving, terminal
+from okstra_workers.cli.connection import Connection
+from okstra_workers.cli.following import Follower, Stop
+from okstra_workers.cli.options import PROGRAM
+from okstra_workers.cli.views.ending import ending
+from okstra_workers.cli.views.progress import waiting_line
+from okstra_workers.client import Run
+from okstra_workers.contracts.codes import ENDED_STATUSES, REJECTIONS
+from okstra_workers.contracts.errors import InvalidInput, OkstraError, Unreachable
+from okstra_workers.contracts.receipt import Receipt
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.fleet.embedded import embedded_worker, is_served
+
+DEFAULT_SLOTS = 4
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How the user asked for the result."""
+
+    config: Path | None
+    as_json: bool
+    out: Path | None = None
+    resumable: bool = True
+
+    def check(self) -> None:
+        if self.out:
+            saving.check_writable(self.out)
+
+
+def command_line(config: Path | None, *words: str) -> str:
+    """A command that the user can paste, in any folder."""
+    return shlex.join([PROGRAM, *words, *(["--config", str(config.absolute())] if config else [])])
+
+
+def ready_to_serve(settings: Settings, slots: int | None) -> Settings:
+    """An embedded run needs models of its own. A fleet's workers bring theirs."""
+    if not settings.redis_url:
+        from okstra_workers.engine.staffing import with_detected_models
+
+        return with_detected_models(settings)
+    if slots is not None:
+        raise InvalidInput(
+            "--slots is for a run without a fleet, and redis_url is set. "
+            "Use `worker --slots N`, or maxParallel in the job."
+        )
+    return settings
+
+
+def serve(connection: Connection, follower: Follower, slots: int | None, delivery: Delivery) -> NoReturn:
+    """Follow a run that this command started or resumed. Without a fleet, be its worker too."""
+    if connection.server is None:
+        watch(connection, follower, None, delivery)
+    run = follower.run
+    follower.outage_seconds = 0
+    try:
+        follower.announce(run.summary(), terminal.say)
+        with embedded_worker(
+            connection.settings, connection.server, run.run_id, slots or DEFAULT_SLOTS
+        ) as worker:
+
+            def has_worker() -> bool:
+                worker.check()
+                return True
+
+            try:
+                stop = follower.follow(is_served=has_worker)
+            except KeyboardInterrupt:
+                stop = _cancel(run)  # While the worker is there to stop its calls and record their usage.
+    except KeyboardInterrupt:
+        stop = _cancel(run)
+    except OkstraError as error:
+        if delivery.resumable and not isinstance(error, InvalidInput):
+            error.add_note(f"Finished calls are kept: {command_line(delivery.config, 'resume', run.run_id)}")
+        raise
+    _close(run.receipt(), stop, delivery, "resume")
+
+
+def watch(connection: Connection, follower: Follower, timeout: float | None, delivery: Delivery) -> NoReturn:
+    """Follow a run that others serve."""
+    run, embedded = follower.run, connection.server is not None
+    again = command_line(delivery.config, "wait", run.run_id)
+    try:
+        stop = follower.follow(timeout, lambda: not embedded or is_served(connection.settings, run.run_id))
+        receipt = run.receipt()
+    except KeyboardInterrupt:
+        terminal.say(f"Stopped following. Run {run.run_id} goes on.\n  To follow it: {again}")
+        terminal.say(f"  To stop it:   {command_line(delivery.config, 'cancel', run.run_id)}")
+        raise
+    except Unreachable as error:
+        error.add_note(f"When it is back: {again}")
+        raise
+    _close(receipt, stop, delivery, "resume" if embedded and stop is not Stop.TIMED_OUT else "wait")
+
+
+def exit_code(receipt: Receipt) -> int:
+    if receipt.status not in ENDED_STATUSES:
+        return 3
+    if receipt.status in ("passed", "unverified"):
+        return 0
+    return 1 if receipt.failure and receipt.failure.code in REJECTIONS else 5
+
+
+def _cancel(run: Run) -> Stop:
+    terminal.say("Interrupted. Cancelling the run; finished calls are kept.")
+    if run.summary().status not in ENDED_STATUSES:
+        run.cancel()
+    return Stop.INTERRUPTED
+
+
+def _close(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: str) -> NoReturn:
+    try:
+        _print_result(receipt, delivery)
+        terminal.say(f"\n{ending(receipt)}")
+        for line in _what_next(receipt, stop, delivery, continue_with):
+            terminal.say(line)
+    finally:
+        if delivery.out:
+            _save(receipt, delivery.out, delivery.config)
+    raise typer.Exit(130 if stop is Stop.INTERRUPTED else exit_code(receipt))
+
+
+def _print_result(receipt: Receipt, delivery: Delivery) -> None:
+    if delivery.as_json:
+        terminal.show_json(receipt.model_dump(mode="json"))
+    elif receipt.output is not None and receipt.status in ENDED_STATUSES:
+        terminal.say("\nThe last output, which did not pass:" if exit_code(receipt) else "")
+        terminal.show(receipt.output.removesuffix("\n"))
+
+
+def _what_next(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: str) -> list[str]:
+    def command(name: str) -> str:
+        return command_line(delivery.config, name, receipt.run_id)
+
+    if receipt.status not in ENDED_STATUSES:
+        reason = "No command is serving it." if stop is Stop.UNSERVED else waiting_line(receipt)
+        return [*filter(None, [reason]), f"To continue: {command(continue_with)}"]
+    failure = receipt.failure
+    if delivery.resumable and (failure.resumable if failure else receipt.status == "cancelled"):
+        more = " --budget-usd N" if failure and failure.code == "budget_exceeded" else ""
+        return [f"To continue: {command('resume')}{more}"]
+    return []
+
+
+def _save(receipt: Receipt, folder: Path, config: Path | None) -> None:
+    try:
+        saving.save(receipt, folder)
+    except OSError as error:
+        retry = command_line(config, "wait", receipt.run_id, "--out", "DIR")
+        raise OkstraError(
+            f"Could not save to {folder}: {error.strerror}. Nothing is lost: {retry}"
+        ) from error
+    terminal.say(f"Saved in {folder}")

@@ -1,0 +1,18 @@
+from okstra_workers.cli import terminal
+from okstra_workers.cli.attending import command_line
+from okstra_workers.cli.connection import open_run
+from okstra_workers.cli.options import Config, RunId
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.settings_input import load_settings
+
+
+def cancel(run_id: RunId, config: Config = None) -> None:
+    with open_run(load_settings(config), run_id) as (_, run):
+        if run.summary().status not in ENDED_STATUSES:
+            run.cancel()
+        status = run.summary().status
+    if status == "cancelled":
+        terminal.say(f"Run {run.run_id} is cancelled. Finished calls are kept.")
+        terminal.say(f"To continue: {command_line(config, 'resume', run.run_id)}")
+    else:
+        terminal.say(f"Run {run.run_id} had already ended: {status}.")

@@ -1,0 +1,58 @@
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.connection import open_run
+from okstra_workers.cli.options import Config, Json, RunId
+from okstra_workers.cli.views import words
+from okstra_workers.cli.views.progress import event_line
+from okstra_workers.client import Run
+from okstra_workers.contracts.receipt import AttemptLog, AttemptRecord, Event
+from okstra_workers.contracts.settings_input import load_settings
+
+Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attempt's exact prompt.")]
+
+
+def logs(run_id: RunId, prompts: Prompts = False, as_json: Json = False, config: Config = None) -> None:
+    with open_run(load_settings(config), run_id) as (_, run):
+        events = _all_events(run)
+        attempts = ((attempt, run.attempt_log(attempt.attempt_id)) for attempt in run.receipt().attempts)
+        if as_json:
+            hidden = set() if prompts else {"prompt"}
+            records = [
+                attempt.model_dump(mode="json") | log.model_dump(mode="json", exclude=hidden)
+                for attempt, log in attempts
+            ]
+            terminal.show_json(
+                {"events": [each.model_dump(mode="json") for each in events], "attempts": records}
+            )
+            return
+        terminal.show("\n".join(map(event_line, events)))
+        for attempt, log in attempts:
+            terminal.show(_attempt(attempt, log, prompts))
+
+
+def _all_events(run: Run) -> list[Event]:
+    events: list[Event] = []
+    while page := run.read_events(after=events[-1].event_id if events else None):
+        events += page
+    return events
+
+
+def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool) -> str:
+    outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
+    heading = f"=== {words.call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
+    facts = (
+        f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
+        f"{words.elapsed(attempt.started_at, attempt.finished_at)}; tokens {words.tokens(attempt.usage)}"
+    )
+    sections = {
+        "prompt": log.prompt if prompts else None,
+        "output": log.output,
+        "message": attempt.message,
+        # After a success the stream only repeats the output. --json always has it.
+        "process log": log.log if attempt.error_class else None,
+    }
+    texts = [f"--- {name}\n{text.removesuffix(chr(10))}" for name, text in sections.items() if text]
+    return "\n".join(["", terminal.one_line(heading), terminal.one_line(facts), *texts])

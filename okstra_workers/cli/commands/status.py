@@ -1,0 +1,84 @@
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.connection import connect, has_ledger, open_run
+from okstra_workers.cli.options import Config, Json
+from okstra_workers.cli.views import words
+from okstra_workers.cli.views.progress import waiting_line
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.receipt import RunningCall, Summary
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.contracts.settings_input import load_settings
+
+OptionalRunId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Absent: list the latest runs.")]
+
+
+def status(run_id: OptionalRunId = None, as_json: Json = False, config: Config = None) -> None:
+    settings = load_settings(config)
+    if run_id is None:
+        _list(settings, as_json)
+        return
+    with open_run(settings, run_id) as (connection, run):
+        summary = run.summary()
+    if as_json:
+        terminal.show_json(summary.model_dump(mode="json"))
+    else:
+        terminal.show(_details(summary))
+    if connection.server and summary.status not in ENDED_STATUSES:
+        from okstra_workers.cli.attending import command_line
+        from okstra_workers.fleet.embedded import is_served
+
+        if not is_served(settings, summary.run_id):
+            resume = command_line(config, "resume", summary.run_id)
+            terminal.say(f"No command is serving this run. To continue: {resume}")
+
+
+def _list(settings: Settings, as_json: bool) -> None:
+    summaries = []
+    if has_ledger(settings):
+        with connect(settings) as connection:
+            summaries = connection.client.runs()
+    if as_json:
+        terminal.show_json([summary.model_dump(mode="json") for summary in summaries])
+    elif summaries:
+        heading = ("Run", "Status", "Submitted", "Packets", "Cost", "Task")
+        terminal.show(terminal.columns([heading, *map(_row, summaries)], right=[3, 4]))
+    else:
+        terminal.say("There are no runs yet.")
+
+
+def _row(summary: Summary) -> tuple[str, ...]:
+    return (
+        summary.run_id,
+        summary.status,
+        words.date_and_time(summary.submitted_at),
+        f"{summary.packets_completed:,}/{summary.packets_total:,}" if summary.packets_total else "-",
+        words.cost(summary.usage.cost_usd, summary.usage.complete),
+        terminal.one_line(summary.task, 40),
+    )
+
+
+def _details(summary: Summary) -> str:
+    packets = f"{summary.packets_completed:,} of {summary.packets_total:,} completed"
+    packets += f", {summary.packets_failed:,} failed" if summary.packets_failed else ""
+    took = words.elapsed(summary.submitted_at, summary.finished_at)
+    rows = [
+        ("Run", summary.run_id),
+        ("Task", summary.task),
+        ("Status", f"{summary.status}, round {summary.round}"),
+        ("", waiting_line(summary)),
+        ("Reason", f"{summary.failure.code}: {summary.failure.message}" if summary.failure else ""),
+        ("Submitted", f"{words.date_and_time(summary.submitted_at)} ({took})"),
+        ("Packets", packets if summary.packets_total else ""),
+        ("Models", ", ".join(f"{role.model} ({role.role})" for role in summary.roles)),
+        ("Tokens", words.tokens(summary.usage)),
+        ("List cost", words.cost(summary.usage.cost_usd, summary.usage.complete)),
+        *(("Running", _call(call)) for call in summary.running),
+    ]
+    return terminal.columns(row for row in rows if row[1])
+
+
+def _call(call: RunningCall) -> str:
+    return f"{words.call_name(call)} on {call.model} at {call.worker_name}, {words.elapsed(call.started_at)}"

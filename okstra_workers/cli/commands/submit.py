@@ -1,0 +1,43 @@
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.connection import connect, fleet_settings
+from okstra_workers.cli.following import Follower
+from okstra_workers.cli.job_arguments import Access, JobFile, Task, WorkspaceFolder, job_from
+from okstra_workers.cli.options import BudgetUsd, Config, Json
+from okstra_workers.cli.views import opening
+from okstra_workers.contracts.errors import Unreachable
+
+IdempotencyKey = Annotated[
+    str | None,
+    typer.Option(
+        "--idempotency-key", metavar="KEY", help="Submitting again with this key gives the same run."
+    ),
+]
+
+
+def submit(
+    job_file: JobFile = None,
+    *,
+    task: Task = None,
+    workspace: WorkspaceFolder = None,
+    access: Access = None,
+    budget_usd: BudgetUsd = None,
+    idempotency_key: IdempotencyKey = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    job = job_from(job_file, task, workspace, access, budget_usd)
+    settings = fleet_settings(config, "submit")
+    opening.warn_without_files(job)
+    with connect(settings) as connection:
+        run = connection.client.submit(job, idempotency_key=idempotency_key)
+        if as_json:
+            terminal.show_json({"runId": run.run_id})
+        else:
+            terminal.show(run.run_id)
+        with suppress(Unreachable):  # The job is in: a failing exit would invite a second one.
+            Follower(run, opening.what_is_shared(job)).announce(run.summary(), terminal.say)

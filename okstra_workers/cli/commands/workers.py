@@ -1,0 +1,32 @@
+from okstra_workers.cli import terminal
+from okstra_workers.cli.connection import connect, has_ledger
+from okstra_workers.cli.options import PROGRAM, Config, Json
+from okstra_workers.cli.views import words
+from okstra_workers.contracts.receipt import WorkerRecord
+from okstra_workers.contracts.settings_input import load_settings
+
+
+def workers(as_json: Json = False, config: Config = None) -> None:
+    settings = load_settings(config)
+    records = []
+    if has_ledger(settings):
+        with connect(settings) as connection:
+            records = sorted(connection.client.workers(), key=lambda record: record.name)
+    if as_json:
+        terminal.show_json([record.model_dump(mode="json") for record in records])
+    elif records:
+        terminal.show(terminal.columns([("Worker", "Host", "Busy", "Up", "Models"), *map(_row, records)]))
+    elif settings.redis_url:
+        terminal.say(f"No worker is live. To start one: {PROGRAM} worker")
+    else:
+        terminal.say("No worker is live. Without redis_url, each run brings its own.")
+
+
+def _row(record: WorkerRecord) -> tuple[str, ...]:
+    return (
+        record.name + (" (draining)" if record.draining else ""),
+        record.host,
+        f"{record.busy}/{record.slots}",
+        words.elapsed(record.started_at),
+        ", ".join(name + (" (benched)" if name in record.benched else "") for name in record.models),
+    )

@@ -1,0 +1,52 @@
+"""The demo's job and settings. `program.py` stands where a model would."""
+
+import sys
+from pathlib import Path
+
+from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, Settings
+
+SAMPLE = Path(__file__).with_name("sample")
+PROGRAM = Path(__file__).with_name("program.py")
+WORKER, LEAD = "careless-rules", "careful-rules"
+LABEL = "rule-based program, not a model"
+
+
+def introduction(reviewed: str) -> str:
+    return (
+        f"Demo: reviewing {reviewed}.\n"
+        f"A {LABEL}, does every step. Nothing leaves this machine.\n"
+        f"Planted fault: the worker ({WORKER}) misreports one packet. The verifier\n"
+        f"should reject it twice, and pass it in round 3, once the lead ({LEAD})\n"
+        "has redone it.\n"
+    )
+
+
+def demo_settings(own: Settings) -> Settings:
+    def program(*arguments: str) -> ModelSettings:
+        # Isolated, so that no file of the reviewed folder can be imported.
+        command = [sys.executable, "-I", "-S", str(PROGRAM), *arguments]
+        return ModelSettings(runtime="command", command=command, output="jsonl", model_id=LABEL)
+
+    return Settings(
+        state_dir=own.state_dir,
+        limits=Limits(max_workspace_mb=own.limits.max_workspace_mb),
+        roles=Roles(worker=WORKER, lead=LEAD),
+        models={WORKER: program("--careless"), LEAD: program()},
+    )
+
+
+def demo_job(folder: Path) -> Job:
+    return parse_job(
+        {
+            "task": "Find risky lines in this folder.",
+            "workspace": {"path": str(folder)},
+            # The program's verifier answers these as c1 and c2.
+            "criteria": [
+                "Every finding and count matches the files",
+                "The report holds the handoffs' findings and no others",
+            ],
+            "labels": {"demo": LABEL},
+        }
+    )

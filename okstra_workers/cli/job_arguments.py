@@ -1,0 +1,39 @@
+"""A job from a file, from flags, or from both. A flag wins over the file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.job_input import load_job, parse_job
+
+JobFile = Annotated[
+    Path | None, typer.Argument(metavar="[JOB]", help="A job file, YAML or JSON; - for stdin.")
+]
+Task = Annotated[str | None, typer.Option("--task", metavar="TEXT", help="What to do.")]
+WorkspaceFolder = Annotated[
+    Path | None, typer.Option("--workspace", metavar="FOLDER", help="The files that the models may read.")
+]
+Access = Annotated[
+    str | None,
+    typer.Option("--access", metavar="LEVEL", help="none or read. Default: read with a workspace."),
+]
+
+
+def job_from(
+    path: Path | None, task: str | None, workspace: Path | None, access: str | None, budget_usd: float | None
+) -> Job:
+    flags: dict[str, object] = {
+        "task": task,
+        "workspace": None if workspace is None else {"path": str(workspace.expanduser().resolve())},
+        "access": access,
+        "budget": None if budget_usd is None else {"usd": budget_usd},
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    if path is not None:
+        return load_job(path, given)
+    if task is None:
+        raise InvalidInput('There is no job. Name a job file, or give --task "what to do".')
+    return parse_job(given)

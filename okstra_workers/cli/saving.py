@@ -1,0 +1,71 @@
+"""`--out DIR`: a run's output, handoffs and receipt as files that hold the exact text."""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.receipt import Receipt
+
+OUTPUT = "output.md"
+RECEIPT = "receipt.json"
+HANDOFFS = "handoffs"
+
+
+def check_writable(folder: Path) -> None:
+    """Find out now, and not after the calls are paid for."""
+    try:
+        for place in (folder, folder / HANDOFFS):
+            place.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=place).close()
+    except OSError as error:
+        reason = f"{error.filename} is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidInput(f"--out {folder} cannot be written: {reason}. Name another folder.") from error
+    for name in (OUTPUT, RECEIPT):
+        if (folder / name).is_dir():
+            raise InvalidInput(f"--out {folder} cannot be written: {name} is a folder. Name another one.")
+
+
+def save(receipt: Receipt, folder: Path) -> None:
+    stale = _saved_before(folder)
+    files = _texts(receipt)
+    (folder / HANDOFFS).mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        _replace(folder / name, text)
+    for name in stale - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    _replace(folder / RECEIPT, receipt.model_dump_json(indent=2) + "\n")
+
+
+def handoff_file_name(packet_id: str) -> str:
+    """The id itself where that is safe, also on a disk that ignores case; else a stem and a digest."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,79}", packet_id):
+        return f"{packet_id}.md"
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", packet_id)[:64]
+    return f"{stem}~{hashlib.sha256(packet_id.encode()).hexdigest()[:12]}.md"
+
+
+def _texts(receipt: Receipt) -> dict[str, str]:
+    texts = {f"{HANDOFFS}/{handoff_file_name(each.packet_id)}": each.handoff for each in receipt.packets}
+    return {name: text for name, text in {**texts, OUTPUT: receipt.output}.items() if text is not None}
+
+
+def _saved_before(folder: Path) -> set[str]:
+    """An earlier run's files, which must not pass for this run's. Nothing else is ever removed."""
+    try:
+        return set(_texts(Receipt.model_validate_json((folder / RECEIPT).read_bytes())))
+    except (OSError, ValidationError):
+        return set()
+
+
+def _replace(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(text.encode())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,107 @@
+"""The live view. It draws from the summary and the latest events, so its cost does not grow with the run.
+
+Rich gets `Text` objects only: a plain string would be read as markup.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, cast
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.views import words
+from okstra_workers.cli.views.progress import event_line, waiting_line
+from okstra_workers.contracts.receipt import Event, RunningCall, Summary
+
+LASTING_EVENTS = {"verdict": "bold", "refused": "yellow", "retry": "yellow"}
+"""Their styles. These stay on the screen, up to MAX_LASTING; the others scroll through the view."""
+MAX_LASTING = 50
+RECENT_EVENTS = 5
+MAX_RUNNING_ROWS = 16
+FRAME_ROWS = 9
+
+
+class LiveView:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._summary: Summary | None = None
+        self._recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
+        self._lasting = 0
+        self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="cyan")
+
+    def update(self, summary: Summary, events: Sequence[Event]) -> None:
+        self._summary = summary
+        for event in events:
+            if event.type in LASTING_EVENTS and self._lasting < MAX_LASTING:
+                self._lasting += 1
+                self._console.print(Text(event_line(event), style=LASTING_EVENTS[event.type]))
+            elif event.type != "attempt_started":
+                self._recent.append(event)
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(terminal.as_text(text)), soft_wrap=True)
+
+    def __rich__(self) -> RenderableType:
+        summary = self._summary
+        if summary is None:
+            return Text()
+        room = min(max(self._console.height - FRAME_ROWS - RECENT_EVENTS, 1), MAX_RUNNING_ROWS)
+        parts = [Text(), self._heading(summary), _line(words.spending(summary.usage), "dim"), Text()]
+        if summary.running:
+            parts.append(_running(summary.running[:room]))
+        if len(summary.running) > room:
+            parts.append(_line(f"and {len(summary.running) - room:,} more running", "dim"))
+        if summary.waiting_for:
+            parts.append(_line(waiting_line(summary), "yellow"))
+        if summary.running or summary.waiting_for:
+            parts.append(Text())
+        return Group(*parts, *(_line(event_line(event), "dim") for event in list(self._recent)))
+
+    def _heading(self, summary: Summary) -> RenderableType:
+        state = f"{summary.status} {words.elapsed(summary.submitted_at, summary.finished_at)}"
+        cells: list[RenderableType] = [self._spinner, _line(state, "bold")]
+        if summary.packets_total:
+            done = summary.packets_completed + summary.packets_failed
+            cells.append(ProgressBar(summary.packets_total, done, width=20, complete_style="cyan"))
+            cells.append(_line(f"{summary.packets_completed:,}/{summary.packets_total:,} packets"))
+        if summary.packets_failed:
+            cells.append(_line(f"{summary.packets_failed:,} failed", "red"))
+        if summary.round > 1:
+            cells.append(_line(f"round {summary.round}", "yellow"))
+        heading = Table.grid(padding=(0, 2))
+        heading.add_row(*cells)
+        return heading
+
+
+def _running(calls: Sequence[RunningCall]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for name in ("Running", "Model", "Time", "Tokens", "Doing"):
+        table.add_column(name, justify="right" if name == "Time" else "left")
+    for call in calls:
+        table.add_row(
+            _line(terminal.one_line(words.call_name(call), 40), "cyan"),
+            _line(call.model or "-"),
+            _line(words.elapsed(call.started_at)),
+            _line(words.tokens(call.usage), "" if call.usage else "dim"),
+            _line(terminal.one_line(call.activity or call.stage, 24), "dim"),
+        )
+    return table
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(terminal.one_line(text), style=style, no_wrap=True, overflow="crop")
+
+
+@contextmanager
+def live_view() -> Iterator[LiveView]:
+    console = Console(file=cast(IO[str], terminal.ForgivingStderr()), highlight=False)
+    view = LiveView(console)
+    with Live(view, console=console, transient=True, refresh_per_second=6, redirect_stdout=False):
+        yield view
