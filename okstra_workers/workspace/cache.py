@@ -1,0 +1,129 @@
+"""A worker's folder of archives and scratch space. Any number of threads and processes may share it."""
+
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from okstra_workers.server.locks import locked
+from okstra_workers.workspace.archive import BadArchive, digest_of_file
+
+
+class Cache:
+    def __init__(self, folder: Path, max_bytes: float) -> None:
+        self._root = folder.resolve() / "v1"
+        self._archives = self._root / "archives"
+        self._scratch = self._root / "scratch"
+        self._locks = self._root / "locks"
+        self._max_bytes = max_bytes
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A new folder, locked while in use: one that nobody locks was left by a dead worker."""
+        self._make_folders()
+        with locked(self._locks / "scratch", fcntl.LOCK_SH):
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            claim = _claim(folder)
+        try:
+            yield folder
+        finally:
+            _remove(folder)
+            os.close(claim)
+
+    def open_archive(self, digest: str, fetch: Callable[[BinaryIO], object]) -> BinaryIO:
+        """The verified archive, fetched once however many ask. It stays readable if it is evicted."""
+        self._make_folders()
+        path = self._path_of(digest)
+        if archive := _open_verified(path, digest):
+            return archive
+        with locked(self._locks / path.name[:2]):
+            if archive := _open_verified(path, digest):
+                return archive
+            with self.scratch() as folder, ExitStack() as on_failure:
+                archive = on_failure.enter_context((folder / "archive").open("w+b"))
+                fetch(archive)
+                if digest_of_file(archive) != digest:
+                    raise BadArchive("what was fetched does not match the pinned digest")
+                self.keep(folder / "archive", digest)
+                on_failure.pop_all()
+                return archive
+
+    def keep(self, archive: Path, digest: str) -> None:
+        archive.replace(self._path_of(digest))
+        self._evict(spare=self._path_of(digest))
+        self.remove_leftovers()
+
+    def remove_leftovers(self) -> None:
+        self._make_folders()
+        with locked(self._locks / "scratch"):
+            folders = list(self._scratch.iterdir())
+        for folder in folders:
+            with suppress(OSError):
+                claim = _claim(folder)
+                _remove(folder)
+                os.close(claim)
+
+    def _evict(self, spare: Path) -> None:
+        archives = []
+        for path in self._archives.iterdir():
+            with suppress(FileNotFoundError):
+                archives.append((path.stat(), path))
+        total = 0
+        for found, path in sorted(archives, key=lambda archive: -archive[0].st_mtime_ns):
+            total += found.st_size
+            if total > self._max_bytes and path != spare:
+                path.unlink(missing_ok=True)
+
+    def _path_of(self, digest: str) -> Path:
+        name = digest.removeprefix("sha256:")
+        if len(name) != 64 or name.strip("0123456789abcdef"):
+            raise BadArchive(f"{digest!r} is not a digest")
+        return self._archives / name
+
+    def _make_folders(self) -> None:
+        """Before each use, since people clear caches under running programs."""
+        for folder in (self._root, self._archives, self._scratch, self._locks):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _open_verified(path: Path, digest: str) -> BinaryIO | None:
+    try:
+        archive = path.open("rb")
+    except FileNotFoundError:
+        return None
+    if digest_of_file(archive) != digest:
+        archive.close()
+        return None
+    os.utime(archive.fileno())
+    return archive
+
+
+def _claim(folder: Path) -> int:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _remove(folder: Path) -> None:
+    """Never raises: what an attempt left must not cost it its result."""
+    with suppress(OSError, RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists() and not folder.is_symlink():
+            _make_writable(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _make_writable(folder: Path) -> None:
+    folder.chmod(stat.S_IRWXU)
+    for child in folder.iterdir():
+        if stat.S_ISDIR(child.lstat().st_mode):
+            _make_writable(child)

@@ -1,0 +1,127 @@
+"""Pins a local folder as a snapshot."""
+
+import os
+import stat
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.job import Workspace
+from okstra_workers.contracts.pins import WorkspacePin
+from okstra_workers.workspace.archive import Kind, pack
+from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
+from okstra_workers.workspace.worktree import Scope, is_repository, scope_of
+
+_VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
+
+
+def snapshot_folder(spec: Workspace, max_mb: float, put: Callable[[bytes], str]) -> WorkspacePin:
+    root = _readable_folder(spec.path)
+    selection = Selection(spec.include, spec.exclude)
+    scope = _scope_or_remark(root, Scope(), selection)
+    _Walk(root, selection).run(scope)
+    selection.check_size(max_mb)
+    chunks: list[str] = []
+    digest = pack(selection.entries(), lambda chunk: chunks.append(put(chunk)))
+    return WorkspacePin(
+        digest=digest,
+        commit=scope.commit,
+        chunks=chunks,
+        include=spec.include,
+        exclude=spec.exclude,
+        notices=selection.notices(),
+    )
+
+
+def _readable_folder(path: str | None) -> Path:
+    if not path:
+        raise InvalidInput("workspace.path is empty. Name a folder, such as `.`.")
+    try:
+        root = Path(path).expanduser().resolve()
+        os.scandir(root).close()
+    except (OSError, RuntimeError, ValueError) as error:
+        problems = {FileNotFoundError: "does not exist", NotADirectoryError: "is not a folder"}
+        problem = next((text for kind, text in problems.items() if isinstance(error, kind)), "cannot be read")
+        raise InvalidInput(
+            f"The workspace {printable(path)} {problem}. Set workspace.path to a folder that you can read."
+        ) from error
+    return root
+
+
+def _scope_or_remark(folder: Path, fallback: Scope, selection: Selection) -> Scope:
+    try:
+        return scope_of(folder)
+    except GitError as error:
+        selection.remarks.append(f"{folder.name} was read as a plain folder, because git failed: {error}")
+        return fallback
+
+
+class _Walk:
+    def __init__(self, root: Path, selection: Selection) -> None:
+        self._root = root
+        self._selection = selection
+        self._pending: list[tuple[str, Scope]] = []
+
+    def run(self, scope: Scope) -> None:
+        self._pending.append(("", scope))
+        while self._pending:
+            self._visit(*self._pending.pop())
+
+    def _visit(self, prefix: str, scope: Scope) -> None:
+        try:
+            with os.scandir(self._root / prefix) as listing:
+                children = [(child, child.is_dir(follow_symlinks=False)) for child in listing]
+        except OSError:
+            self._selection.leave_out(Reason.UNREADABLE, prefix)
+            return
+        scope = scope.with_rules_of(self._root / prefix)
+        for child, is_folder in children:
+            path = prefix + child.name
+            if child.name in _VERSION_CONTROL or scope.ignores(child.name, is_folder):
+                continue
+            try:
+                if is_folder and not self._selection.excludes(path, True):
+                    self._enter(path, child.name, scope)
+                elif not is_folder and self._selection.wants(path):
+                    self._offer(path, child, scope)
+            except OSError:
+                self._selection.leave_out(Reason.UNREADABLE, path)
+
+    def _enter(self, path: str, name: str, scope: Scope) -> None:
+        folder, inner = self._root / path, scope.inside(name)
+        if is_repository(folder):
+            inner = _scope_or_remark(folder, Scope(), self._selection)
+        elif scope.is_submodule(name) and not any(folder.iterdir()):
+            self._selection.leave_out(Reason.SUBMODULE_ABSENT, path)
+        self._pending.append((f"{path}/", inner))
+
+    def _offer(self, path: str, file: os.DirEntry[str], scope: Scope) -> None:
+        found = file.stat(follow_symlinks=False)
+        if stat.S_ISLNK(found.st_mode):
+            target = self._portable_target(path)
+            self._selection.offer(Candidate(path, Kind.LINK, len(target), lambda limit: target[:limit]))
+        elif not stat.S_ISREG(found.st_mode):
+            self._selection.leave_out(Reason.SPECIAL, path)
+        elif scope.is_lfs(file.name):
+            self._selection.leave_out(Reason.LFS, path)
+        else:
+            kind = Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE
+            self._selection.offer(Candidate(path, kind, found.st_size, partial(_read_file, file.path)))
+
+    def _portable_target(self, path: str) -> bytes:
+        """A link that reaches a file of this folder by way of the outside is made to go there directly."""
+        link = self._root / path
+        target = os.readlink(link)  # noqa: PTH115 (a Path would tidy the text)
+        if os.path.normpath(Path(path).parent / target).startswith(("/", "../")):
+            real = Path(os.path.realpath(link))
+            if real.is_relative_to(self._root):
+                target = os.path.relpath(real, link.parent)
+        return os.fsencode(target)
+
+
+def _read_file(path: str, limit: int) -> bytes:
+    # The file may have become a link or a pipe since it was listed.
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return file.read(min(limit, os.fstat(file.fileno()).st_size))

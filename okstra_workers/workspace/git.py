@@ -1,0 +1,82 @@
+"""Runs git so that it never prompts, never hangs, and runs nothing that a repository configures."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+TIMEOUT_SECONDS = 600.0
+_SETTINGS = (
+    "core.fsmonitor=",
+    "core.hooksPath=/dev/null",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=60",
+)
+# Git sets these for its hooks, and they would turn every command to that other repository.
+_DROPPED_VARIABLES = {
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+    "SSH_ASKPASS",
+}
+_VARIABLES = {
+    "GCM_INTERACTIVE": "never",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+    "SSH_ASKPASS_REQUIRE": "never",
+}
+
+
+class GitError(Exception):
+    """Its message is git's own, and may hold a URL's credentials."""
+
+
+def start_git(*args: str | Path, protocols: str = "") -> subprocess.Popen[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
+    try:
+        return subprocess.Popen(
+            ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+            env={**env, **_VARIABLES, "GIT_ALLOW_PROTOCOL": protocols},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # With no terminal, ssh cannot ask either.
+        )
+    except FileNotFoundError:
+        raise GitError("git is not installed") from None
+
+
+def git(*args: str | Path, protocols: str = "") -> str:
+    with start_git(*args, protocols=protocols) as process:
+        try:
+            output, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git did not finish in {TIMEOUT_SECONDS:g} s") from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode != 0:
+        raise GitError(" ".join(errors.decode(errors="replace").split()) or "git failed")
+    return output.decode(errors="surrogateescape")
+
+
+def git_line(*args: str | Path) -> str | None:
+    """The one line that a query prints, or None where it has no answer."""
+    try:
+        return git(*args).removesuffix("\n")
+    except GitError:
+        return None

@@ -1,0 +1,95 @@
+"""What git knows about a local folder, and the ignore rules in force there. Nothing here writes."""
+
+import os
+import stat
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from okstra_workers.workspace.git import git, git_line
+from okstra_workers.workspace.patterns import Patterns, levels, lfs_patterns, matches
+
+_SUBMODULE_MODE = "160000"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The rules at one folder of a walk. Paths start at the top of the repository, or of the walk."""
+
+    prefix: str = ""
+    commit: str | None = None
+    tracked: set[str] = field(default_factory=set)
+    """Files, and the folders above them."""
+    submodules: set[str] = field(default_factory=set)
+    ignore: tuple[Patterns, ...] = ()
+    lfs: tuple[Patterns, ...] = ()
+    only_tracked: bool = False
+    """In an ignored folder, which is entered only for the files that were added by force."""
+
+    def with_rules_of(self, folder: Path) -> "Scope":
+        scope = self
+        if lines := _lines(folder / ".gitignore"):
+            scope = replace(scope, ignore=(*self.ignore, Patterns(lines, self.prefix)))
+        if lines := _lines(folder / ".gitattributes"):
+            scope = replace(scope, lfs=(*self.lfs, lfs_patterns(lines, self.prefix)))
+        return scope
+
+    def inside(self, name: str) -> "Scope":
+        ignored = self.only_tracked or matches(self.ignore, self.prefix + name, True)
+        return replace(self, prefix=f"{self.prefix}{name}/", only_tracked=ignored)
+
+    def ignores(self, name: str, is_folder: bool) -> bool:
+        path = self.prefix + name
+        return path not in self.tracked and (self.only_tracked or matches(self.ignore, path, is_folder))
+
+    def is_lfs(self, name: str) -> bool:
+        return matches(self.lfs, self.prefix + name, False)
+
+    def is_submodule(self, name: str) -> bool:
+        return self.prefix + name in self.submodules
+
+
+def is_repository(folder: Path) -> bool:
+    marker = folder / ".git"
+    return os.path.isfile(marker) or os.path.lexists(marker / "HEAD")  # noqa: PTH113 (this one never raises)
+
+
+def scope_of(folder: Path) -> Scope:
+    """Raises GitError where git cannot read the repository that holds the folder."""
+    top = next(filter(is_repository, (folder, *folder.parents)), None)
+    if top is None:
+        return Scope()
+    scope = _repository_scope(top)
+    for name in folder.relative_to(top).parts:
+        scope = scope.with_rules_of(top / scope.prefix)
+        if scope.ignores(name, True):
+            return Scope()  # The user asked for this folder, and it is no part of the repository around it.
+        scope = scope.inside(name)
+    return scope
+
+
+def _repository_scope(top: Path) -> Scope:
+    local_excludes = git("-C", top, "rev-parse", "--git-path", "info/exclude").removesuffix("\n")
+    user_excludes = git_line("-C", top, "config", "--path", "core.excludesFile") or (
+        Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git" / "ignore"
+    )
+    scope = Scope(
+        commit=git_line("-C", top, "rev-parse", "--verify", "--quiet", "HEAD"),
+        ignore=tuple(Patterns(_lines(top / file)) for file in (user_excludes, local_excludes)),
+    )
+    for record in git("-C", top, "ls-files", "--stage", "-z").split("\0")[:-1]:
+        path = record.partition("\t")[2]
+        scope.tracked.update(level for level, _ in levels(path, False))
+        if record.startswith(_SUBMODULE_MODE):
+            scope.submodules.add(path)
+    return scope
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        content = file.read_bytes() if stat.S_ISREG(file.stat().st_mode) else b""
+    except OSError:
+        return []
+    # PowerShell's `>` writes UTF-16.
+    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    text = content.decode(encoding, "replace" if encoding == "utf-16" else "surrogateescape")
+    return text.split("\n") if text else []
