@@ -3,10 +3,14 @@
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.pins import ModelPin
 from okstra_workers.contracts.settings import ModelSettings, Roles, account_of
+from okstra_workers.runtimes.claude import Claude
+from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
 from okstra_workers.runtimes.runtime import Health, Runtime
+from okstra_workers.runtimes.vendor_cli import VendorCli
 
-_RUNTIMES: dict[str, Runtime] = {"command": Command()}
+_VENDOR_CLIS: dict[str, VendorCli] = {cli.name: cli for cli in (Claude(), Codex())}
+_RUNTIMES: dict[str, Runtime] = {**_VENDOR_CLIS, "command": Command()}
 
 
 def runtime_of(model: ModelSettings) -> Runtime:
@@ -39,4 +43,9 @@ def check_model(name: str, model: ModelSettings) -> Health:
 
 
 def detect_models() -> tuple[dict[str, ModelSettings], Roles]:
+    """The first logged-in CLI on PATH: a cheaper setting as worker, and a stronger one as lead."""
+    for cli in _VENDOR_CLIS.values():
+        fast, strong = cli.default_models()
+        if cli.logged_in(fast):
+            return {"fast": fast, "strong": strong}, Roles(worker="fast", lead="strong")
     return {}, Roles()

@@ -1,5 +1,7 @@
 """Any program as a model: the prompt on stdin, and the reply on stdout as text or as JSON lines."""
 
+import threading
+
 from pydantic.alias_generators import to_camel
 
 from okstra_workers.contracts.calls import MAX_REPLY_BYTES, Usage
@@ -23,7 +25,7 @@ _MAX_STAGE_LENGTH = 100
 class Command(Runtime):
     vendor = "a local command"
 
-    def program(self, call: Call) -> Program:
+    def program(self, call: Call, stop: threading.Event) -> Program:
         env = environment_of(call.model) | {
             "OKSTRA_CALL_RUN_ID": call.run_id,
             "OKSTRA_CALL_PACKET_ID": call.packet_id,

@@ -9,8 +9,10 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import MIB, Failure, Reader
+from okstra_workers.runtimes.runtime import CannotCall
 
 _MAX_RAW_BYTES = 256 * MIB  # Stderr, and the framing of text deltas, which the stream's cap leaves out.
+_CANCELLED = Failure(ErrorClass.CANCELLED, "The call was stopped.")
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.ETXTBSY)
 
 
@@ -19,18 +21,24 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
     runtime = runtime_of(call.model)
     if call.access not in runtime.accesses:
         message = f"The {call.model.runtime} runtime cannot give {call.access} access."
-        return CallResult(error_class=ErrorClass.BAD_INVOCATION.value, message=message)
+        return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
+    try:
+        program = runtime.program(call, monitor.stopping)
+    except CannotCall as refusal:
+        return _refused(_CANCELLED if monitor.stopping.is_set() else refusal.failure)
+    except OSError as error:
+        return _refused(_start_failure(call, error))
     reader = runtime.reader(call, monitor)
     bounds = Bounds(
         timeout_seconds=call.limits.timeout_seconds,
         launch_seconds=call.limits.launch_grace_seconds if reader.announces_start else None,
         max_output_bytes=_MAX_RAW_BYTES,
     )
-    try:
-        program = runtime.program(call)
-    except OSError as error:
-        return result_of(reader, Outcome(Ending.NOT_STARTED, start_error=error))
     return result_of(reader, supervise(program, bounds, reader, monitor.stopping))
+
+
+def _refused(failure: Failure) -> CallResult:
+    return CallResult(error_class=failure.error_class.value, message=failure.message)
 
 
 def result_of(reader: Reader, outcome: Outcome) -> CallResult:
@@ -57,7 +65,7 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
         return _start_failure(reader.call, outcome.start_error)
     match outcome.ending:
         case Ending.STOPPED:
-            return Failure(ErrorClass.CANCELLED, "The call was stopped.")
+            return _CANCELLED
         case Ending.TIMED_OUT:
             message = f"The call took more than {limits.timeout_seconds:g} s (timeout_seconds)."
             return Failure(ErrorClass.TIMEOUT, message)

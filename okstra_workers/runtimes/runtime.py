@@ -1,5 +1,6 @@
 """What every runtime provides."""
 
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
@@ -7,7 +8,7 @@ from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.reader import Failure, Reader
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,20 @@ class Health:
     warnings: list[tuple[str, str]] = field(default_factory=list)
 
 
+class CannotCall(Exception):
+    """A call could not be prepared."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
 class Runtime(ABC):
     vendor: str
     accesses: tuple[Access, ...] = ("none", "read")
 
     @abstractmethod
-    def program(self, call: Call) -> Program:
+    def program(self, call: Call, stop: threading.Event) -> Program:
         """The process to start. May write files into the call's scratch folder."""
 
     @abstractmethod

@@ -1,0 +1,75 @@
+"""Recorded output of the real CLIs, read as a call would read it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from okstra_workers.process import Ending, Outcome
+from okstra_workers.runtimes import CallMonitor
+from okstra_workers.runtimes.catalog import runtime_of
+from okstra_workers.runtimes.runner import result_of
+
+FOLDER = Path(__file__).parent / "captures"
+CAPTURES = {
+    f"{row['cli']}/{row['scenario']}": row
+    for row in json.loads((FOLDER / "manifest.json").read_text())["captures"]
+}
+
+
+def recorded(name):
+    path = FOLDER / name
+    return path.read_bytes() if path.exists() else b""
+
+
+@pytest.fixture
+def replay(make_call, checkout):
+    def read(name, chunk_size=65536):
+        capture = CAPTURES[name]
+        schema = {"type": "object"} if "structured" in name else None
+        call = make_call({"runtime": capture["cli"], "model_id": "x"}, access="read", schema=schema)
+        reader = runtime_of(call.model).reader(call, CallMonitor())
+        stdout = recorded(f"{name}.stdout").replace(b"/workspace", bytes(checkout))
+        for start in range(0, len(stdout), chunk_size):
+            reader.on_stdout(stdout[start : start + chunk_size])
+        reader.on_end()
+        return result_of(
+            reader, Outcome(Ending.EXITED, capture["exit_code"], stderr=recorded(f"{name}.stderr").decode())
+        )
+
+    return read
+
+
+def test_every_capture_is_in_the_manifest():
+    assert {f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*")} == set(CAPTURES)
+
+
+@pytest.mark.parametrize("name", CAPTURES)
+def test_a_capture_reads_as_its_manifest_expects(replay, name):
+    expected, result = CAPTURES[name]["expected"], replay(name)
+
+    assert result == replay(name, chunk_size=7)
+    assert result.error_class == expected["error_class"]
+    assert bool(result.message) == bool(expected["error_class"])
+    if text := expected["text"] or expected.get("partial_text"):
+        assert result.text == text
+    inside = [
+        path.removeprefix("/workspace/") for path in expected["files_read"] if path.startswith("/workspace/")
+    ]
+    assert (result.files_read or []) == inside
+    if (usage := expected["usage"]) is None:
+        assert result.usage is None or not result.usage.complete
+    else:
+        assert result.usage.model_dump(by_alias=False) == {
+            "input_tokens": usage["input_uncached"],
+            "cached_input_tokens": usage["cache_read"],
+            "cache_write_tokens": usage["cache_write"],
+            "output_tokens": usage["output"],
+            "cost_usd": usage.get("cost_usd"),
+            "complete": True,
+        }
+
+
+def test_a_usage_limit_says_when_it_resets(replay):
+    assert replay("claude/usage-limit").retry_at == 1798193221
+    assert replay("codex/usage-limit").retry_at is not None

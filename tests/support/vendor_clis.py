@@ -1,0 +1,132 @@
+"""The real claude and codex binaries, kept away from every real account and aimed at the imitation.
+
+A process that calls them gets `safe_environment(...)` as its whole environment. Then either configure
+`model_config(cli, mock)`, or, for a run without configuration, call `install_logged_in(cli, home, mock)`.
+"""
+
+import base64
+import json
+import os
+import shlex
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tests.support.vendor_mock import Step
+
+CLIS = ("claude", "codex")
+MODEL_IDS = {"claude": "sonnet", "codex": "gpt-6.2-sol"}
+READ_TOOLS = {"claude": ["Glob", "Grep", "Read"], "codex": ["exec_command", "write_stdin"]}
+DUMMY_KEY = "dummy-key"
+
+_BIN = Path(__file__).parents[2] / ".tools/clis/node_modules/.bin"
+_SYSTEM_TOOLS = ("node", "git", "sh", "bash", "env", "cat", "ls", "sed", "head", "touch", "sleep")
+_SYSTEM_PATH = os.environ.get("PATH", os.defpath)
+
+
+def executable(cli):
+    path = _BIN / cli
+    assert path.exists(), f"{path} is missing: `make test` installs it"
+    return path
+
+
+def safe_environment(home, mock):
+    """A throwaway HOME, a PATH without any model CLI, and a proxy that leads nowhere."""
+    folder = home / "bin"
+    folder.mkdir(parents=True, exist_ok=True)
+    for tool in _SYSTEM_TOOLS:
+        found = shutil.which(tool, path=_SYSTEM_PATH)
+        assert found, f"{tool} is not installed"
+        if not (folder / tool).exists():
+            (folder / tool).symlink_to(found)
+    proxy = dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), mock.url) | {"NO_PROXY": "127.0.0.1,localhost"}
+    return {"HOME": str(home), "PATH": str(folder), "LANG": "C.UTF-8", **proxy}
+
+
+def model_config(cli, mock, *, key=True, **settings):
+    """A `[models.NAME]` table, as a user would write it for a gateway."""
+    if cli == "claude":
+        env, key_name = {"ANTHROPIC_BASE_URL": mock.url, "CLAUDE_CODE_MAX_RETRIES": "0"}, "ANTHROPIC_API_KEY"
+    else:
+        env, key_name = {"OPENAI_BASE_URL": f"{mock.url}/v1"}, "CODEX_API_KEY"
+    env |= {key_name: DUMMY_KEY} if key else {}
+    return {
+        "runtime": cli,
+        "executable": str(executable(cli)),
+        "model_id": MODEL_IDS[cli],
+        "env": env,
+        **settings,
+    }
+
+
+def store_login(cli, home):
+    """A dummy subscription login, where the CLI keeps a real one."""
+    if cli == "claude":
+        login = {"accessToken": "dummy-login", "refreshToken": "dummy", "expiresAt": 4_000_000_000_000}
+        login |= {"scopes": ["user:inference", "user:profile"], "subscriptionType": "max"}
+        path, content = home / ".claude/.credentials.json", {"claudeAiOauth": login}
+    else:
+        account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "dummy"}
+        claims = json.dumps({"exp": 4_000_000_000, "https://api.openai.com/auth": account})
+        token = f"e30.{base64.urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.ZHVtbXk"
+        tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "dummy"}
+        path, content = (
+            home / ".codex/auth.json",
+            {"tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()},
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content))
+
+
+def install_logged_in(cli, home, mock):
+    """Put a logged-in CLI on the safe PATH: a wrapper that aims the real binary at the imitation."""
+    store_login(cli, home)
+    real = shlex.quote(str(executable(cli)))
+    if cli == "claude":
+        script = f'ANTHROPIC_BASE_URL={mock.url} exec {real} "$@"'
+    else:
+        aim = f"-c openai_base_url={mock.url}/v1 -c chatgpt_base_url={mock.url}/backend-api"
+        aim += " -c features.enable_request_compression=false"  # The imitation reads plain JSON only.
+        script = f'[ "$1" = exec ] && exec {real} "$@" {aim}\nexec {real} "$@"'
+    wrapper = home / "bin" / cli
+    wrapper.parent.mkdir(parents=True, exist_ok=True)
+    wrapper.write_text(f"#!/bin/sh\n{script}\n")
+    wrapper.chmod(0o755)
+
+
+def tools_offered(body):
+    """The sorted names of the tools in a request's body. Codex may list them inside `input`."""
+
+    def names(tools):
+        for tool in tools:
+            yield from names(tool["tools"]) if "tools" in tool else [tool.get("name", tool.get("type"))]
+
+    return sorted(
+        name for holder in (body, *body.get("input", [])) for name in names(holder.get("tools", []))
+    )
+
+
+def prompt_in(body):
+    """All the text of a request's user messages."""
+    messages = [item for item in body.get("messages", body.get("input", [])) if item.get("role") == "user"]
+    contents = [message["content"] for message in messages]
+    blocks = [
+        block
+        for content in contents
+        for block in ([{"text": content}] if isinstance(content, str) else content)
+    ]
+    return "\n".join(block["text"] for block in blocks if "text" in block)
+
+
+def structured_step(body, value):
+    """The step that answers a request for a structured reply, in that CLI's way."""
+    if "StructuredOutput" in tools_offered(body):
+        return Step(tool="StructuredOutput", args=value)
+    return Step(text=json.dumps(value))
+
+
+def read_step(cli, path):
+    """The step that makes the CLI read a file."""
+    if cli == "claude":
+        return Step(tool="Read", args={"file_path": str(path)})
+    return Step(tool="exec_command", args={"cmd": f"cat {shlex.quote(str(path))}"})
