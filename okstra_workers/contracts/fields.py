@@ -13,14 +13,16 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\+?\d{1,2}")
 
 
+def is_sound_text(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
+
+
 def _as_text(value: object) -> object:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)
-    if isinstance(value, str):
-        if "\0" in value:
-            raise ValueError("holds a NUL character; remove it")
-        if not value.isascii() and _SURROGATE.search(value):
-            raise ValueError("holds half of a Unicode character (a lone surrogate); remove it")
+    if isinstance(value, str) and not is_sound_text(value):
+        culprit = "a NUL character" if "\0" in value else "half of a Unicode character (a lone surrogate)"
+        raise ValueError(f"holds {culprit}; remove it")
     return value
 
 
@@ -60,7 +62,8 @@ AS_NUMBER = BeforeValidator(_as_number)
 AS_LIST = BeforeValidator(as_list)
 
 Text = Annotated[str, AS_TEXT]
-Filled = Annotated[str, AS_TEXT, AfterValidator(_not_blank), Field(json_schema_extra={"pattern": r"\S"})]
+Key = Annotated[Text, AfterValidator(_not_blank)]
+Filled = Annotated[Key, Field(json_schema_extra={"pattern": r"\S"})]
 Many = Annotated[list[T], AS_LIST]
 
 # The upper bounds keep every value exact in Lua and usable as a timeout.

@@ -16,6 +16,7 @@ from okstra_workers.contracts.fields import (
     Amount,
     Count,
     Filled,
+    Key,
     Many,
     Text,
     without_empty,
@@ -30,7 +31,9 @@ PACKET_ID_PATTERN = r"^[A-Za-z0-9._:/@-]{1,128}$"
 
 _PACKET_ID = re.compile(PACKET_ID_PATTERN)
 _GIT_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[^/@\s]+@[^/:\s]+:")
-_CREDENTIALS = re.compile(r"\s*(\w+://[^/@:]*:[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I)
+_CREDENTIALS = re.compile(
+    r"\s*(\w+://[^/@:\[]*:(?!\d+/)[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I
+)
 
 
 def is_packet_id(text: str) -> bool:
@@ -169,9 +172,7 @@ class Job(_JobPart):
     priority: Priority = Field(default="normal", description="Which runs get free slots first.")
     max_parallel: Count | None = Field(default=None, description="The most calls at once. Absent: no limit.")
     deadline_seconds: Amount | None = Field(default=None, description="Counted from submission.")
-    labels: dict[Filled, Text] = Field(
-        default={}, description="Your own names and values, kept with the run."
-    )
+    labels: dict[Key, Text] = Field(default={}, description="Your own names and values, kept with the run.")
 
 
 def access_of(job: Job) -> Access:

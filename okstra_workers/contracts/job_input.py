@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -11,9 +11,10 @@ from pydantic.alias_generators import to_snake
 
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
-from okstra_workers.contracts.fields import map_in
+from okstra_workers.contracts.fields import is_sound_text, map_in
 from okstra_workers.contracts.job import Job, as_workspace
-from okstra_workers.contracts.job_rules import job_faults
+from okstra_workers.contracts.job_rules import job_faults, model_faults
+from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.text_files import absolute, decode, read_bytes
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
 
@@ -32,10 +33,13 @@ def parse_job_bytes(content: bytes) -> Job:
     return _checked(_fields_of(tree.data, _INVALID), _INVALID, tree.line_of, tree.duplicates)
 
 
-def load_job(path: Path, overrides: Mapping[str, object] = _NO_OVERRIDES) -> Job:
+def load_job(
+    path: Path, overrides: Mapping[str, object] = _NO_OVERRIDES, *, settings: Settings | None = None
+) -> Job:
     """Read a job file, or stdin for `-`.
 
     `overrides` come from flags: None is no override, maps merge, and paths start from the current folder.
+    With `settings`, the workspace's folder and the models' names are checked too.
     """
     if str(path) == "-":
         summary, content = "The job on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
@@ -50,7 +54,9 @@ def load_job(path: Path, overrides: Mapping[str, object] = _NO_OVERRIDES) -> Job
     def line_of(location: Location) -> int | None:
         return None if _is_overridden(location, flags) else tree.line_of(location)
 
-    return _checked(_overridden(fields, flags), summary, line_of, tree.duplicates)
+    fields = _overridden(fields, flags)
+    local = [*_folder_faults(fields), *model_faults(fields, settings.models)] if settings else []
+    return _checked(fields, summary, line_of, [*tree.duplicates, *local])
 
 
 def _read(content: bytes, summary: str, *, json_only: bool) -> Tree:
@@ -103,11 +109,18 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         return fields
     for key in ("path", "repo"):
         place = workspace.get(key)
-        if not isinstance(place, str) or not place.strip() or not place.isprintable():
+        if not isinstance(place, str) or not place.strip() or not is_sound_text(place):
             continue
         if key == "path" or place.startswith((".", "~")):
             workspace[key] = os.path.realpath(absolute(place, folder))
     return {**fields, "workspace": workspace}
+
+
+def _folder_faults(fields: dict[str, Any]) -> Iterator[Fault]:
+    folder = map_in(fields.get("workspace")).get("path")
+    if isinstance(folder, str) and folder.startswith("/") and not os.path.isdir(folder):  # noqa: PTH112
+        fault = "is not a folder" if os.path.lexists(folder) else "does not exist"
+        yield Fault(("workspace", "path"), f"{folder} {fault}; name a folder, from the job file's own")
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:

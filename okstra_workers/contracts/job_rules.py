@@ -3,7 +3,7 @@
 They read the data as it was given, so that they are reported together with faults of shape.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from okstra_workers.contracts import unbuilt
@@ -11,7 +11,8 @@ from okstra_workers.contracts.codes import ACCESS_ORDER
 from okstra_workers.contracts.faults import Fault, Location, quoted
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.graph import graph_faults
-from okstra_workers.contracts.job import as_workspace, is_packet_id
+from okstra_workers.contracts.job import RoleOverrides, as_workspace, is_packet_id
+from okstra_workers.contracts.settings_rules import unknown_model
 
 
 def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
@@ -21,6 +22,19 @@ def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     yield from graph_faults([_graph_node(packet) for packet in packets])
     if len(list_in(map_in(job.get("roles")).get("verifier"))) > unbuilt.MAX_VERIFIERS:
         yield Fault(("roles", "verifier"), unbuilt.PANEL_MESSAGE)
+
+
+def model_faults(job: dict[str, Any], models: Collection[str]) -> Iterator[Fault]:
+    """With no models configured, the names are a fleet's, and cannot be checked here."""
+    roles = map_in(job.get("roles"))
+    uses: list[tuple[Location, object]] = [
+        (("roles", role), name) for role in RoleOverrides.model_fields for name in list_in(roles.get(role))
+    ]
+    for index, packet in enumerate(list_in(job.get("packets"))):
+        uses.append((("packets", index, "model"), map_in(packet).get("model")))
+    for location, name in uses:
+        if models and isinstance(name, str) and name.strip() and name not in models:
+            yield Fault(location, unknown_model(name, models))
 
 
 def _graph_node(packet: dict[str, Any]) -> tuple[str, list[str]]:

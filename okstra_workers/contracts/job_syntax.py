@@ -60,6 +60,8 @@ def _yaml_tree(text: str) -> Tree:
             _take(tree, event)
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, text) from None
+    except (ValueError, OverflowError):  # only without libyaml
+        raise Unreadable("not valid YAML: an escape names no character") from None
     return tree
 
 

@@ -14,6 +14,7 @@ from okstra_workers.contracts.fields import (
     AmountOrZero,
     Count,
     Filled,
+    Key,
     Many,
     Text,
     without_empty,
@@ -50,8 +51,8 @@ def _checked_redis_url(url: str) -> str:
 
 
 def _checked_variable(name: str) -> str:
-    if not re.fullmatch(r"[^=\s]+", name):
-        raise ValueError("must be one variable's name, without a value")
+    if not re.fullmatch(r"[^=\s,$\[\]]+", name):
+        raise ValueError('must be one variable\'s name, without a value; list several as ["A", "B"]')
     if name.upper().startswith(ENV_PREFIX):
         raise ValueError(f"must not start with {ENV_PREFIX}: a model never gets the fleet's own settings")
     return name
@@ -84,7 +85,7 @@ def _over_default_stalls(seconds: dict[str, float]) -> dict[str, float]:
 
 _Url = Annotated[Filled, AfterValidator(_checked_url)]
 _Variable = Annotated[Text, AfterValidator(_checked_variable)]
-_StageSeconds = Annotated[dict[Filled, Amount], BeforeValidator(as_stage_map)]
+_StageSeconds = Annotated[dict[Key, Amount], BeforeValidator(as_stage_map)]
 _STALL_HELP = (
     "How long a call may make no progress: one number, or a map from stage (or `default`) to seconds."
 )
@@ -191,8 +192,8 @@ class Settings(_Section):
         default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
     )
     roles: Roles = Field(default_factory=Roles, description="Which model does what.")
-    models: dict[Filled, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
-    accounts: dict[Filled, Account] = Field(default={}, description="Limits by account name.")
+    models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
+    accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
 
 

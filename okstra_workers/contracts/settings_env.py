@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_origin
 
 from pydantic import BaseModel
@@ -33,10 +33,13 @@ def apply_environment(
             continue
         try:
             location = _location_of(variable, data)
-            _put(data, location, _value_of(text, type_at(Settings, location)))
-            sources[location] = variable
+            value = _value_of(text, type_at(Settings, location))
         except ValueError as error:
             problems.append(Problem(variable, str(error)))
+            continue
+        for key in reversed(location[1:]):
+            value = {key: value}
+        sources |= dict.fromkeys(_put(data, location[0], value, location[:1]), variable)
     return sources, problems
 
 
@@ -81,13 +84,14 @@ def _value_of(text: str, kind: Any) -> object:
         raise ValueError('is not valid JSON; write a list as ["a", "b"] and a table as {"a": 1}') from None
 
 
-def _put(table: dict[str, Any], location: tuple[str, ...], value: object) -> None:
-    key, old = location[0], table.get(location[0])
-    if len(location) > 1:
-        table[key] = map_in(as_stage_map(old) if key == "stall_seconds" else old)
-        _put(table[key], location[1:], value)
-    elif isinstance(value, dict) and isinstance(old, dict):
+def _put(table: dict[str, Any], key: str, value: object, location: Location) -> Iterator[Location]:
+    """Tables merge. Yields each place that now holds the variable's value."""
+    old = table.get(key)
+    old = as_stage_map(old) if key == "stall_seconds" else old
+    if isinstance(value, dict) and isinstance(old, dict):
+        table[key] = old
         for name, item in value.items():
-            _put(old, (name,), item)
+            yield from _put(old, name, item, (*location, name))
     else:
         table[key] = value
+        yield location

@@ -10,9 +10,9 @@ from typing import Any
 from platformdirs import user_config_path
 
 from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.faults import Location, path_of, validated
+from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import list_in, map_in
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.contracts.settings import ENV_PREFIX, Settings
 from okstra_workers.contracts.settings_env import CONFIG_VARIABLE, apply_environment
 from okstra_workers.contracts.settings_rules import settings_faults
 from okstra_workers.contracts.text_files import absolute, decode, read_bytes
@@ -53,6 +53,7 @@ def parse_settings(text: str, file: Path | None, environment: Mapping[str, str])
     if settings is not None and not faults and not problems:
         return settings
     lines = _lines_of(text)
+    faults = list(dict.fromkeys(_as_written(fault, data) for fault in faults))
     faults.sort(key=lambda fault: _line_of(fault.location, lines))
     problems += [Problem(_place(fault.location, sources, lines), fault.message) for fault in faults]
     raise InvalidInput(_summary(file), problems)
@@ -128,9 +129,22 @@ def _variable_of(location: Location, sources: dict[Location, str]) -> str | None
 def _place(location: Location, sources: dict[Location, str], lines: dict[Location, int]) -> str:
     path = path_of(location)
     if variable := _variable_of(location, sources):
-        return variable if location in sources else f"{variable} ({path})"
+        return variable if _spells(variable, location) else f"{variable} ({path})"
     line = _line_of(location, lines)
     return f"{path} (line {line})" if line else path
+
+
+def _spells(variable: str, location: Location) -> bool:
+    return variable == ENV_PREFIX + re.sub(r"\W", "_", "__".join(map(str, location))).upper()
+
+
+def _as_written(fault: Fault, data: Any) -> Fault:
+    """One value may stand for a list or a map, whose inner places the user never wrote."""
+    for length, step in enumerate(fault.location):
+        if isinstance(data, str | int | float):
+            return Fault(fault.location[:length], fault.message)
+        data = map_in(data).get(str(step))
+    return fault
 
 
 def _line_of(location: Location, lines: dict[Location, int]) -> int:

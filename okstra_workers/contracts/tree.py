@@ -149,7 +149,7 @@ class Tree:
     def _set(self, parent: _Open, value: object) -> None:
         key, line = parent.key, parent.key_line
         if key is MERGE_KEY:
-            sources = value if isinstance(value, list) else [value]
+            sources: list[Any] = value if isinstance(value, list) else [value]
             if not all(isinstance(source, dict) for source in sources):
                 raise Unreadable("<< merges a map, or a list of maps", line)
             parent.merged += sources

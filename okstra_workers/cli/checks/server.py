@@ -1,0 +1,96 @@
+"""The embedded server's program, or a fleet's server and how it keeps data."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+from platformdirs import user_cache_path
+
+from okstra_workers.cli.checks import Finding, version_of
+from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.server.executable import OLDEST_MAJOR_VERSION, VALKEY_VERSION, is_usable, valkey_in
+
+_UNREACHABLE_REMEDY = "Start the server, or correct the address and password in redis_url."
+
+
+def server_findings(settings: Settings) -> Iterator[Finding]:
+    if settings.redis_url is None:
+        yield _embedded()
+        return
+    yield from _fleet(settings.redis_url)
+    if settings.broker_url not in (None, settings.redis_url):
+        yield _broker(str(settings.broker_url))
+
+
+def _embedded() -> Finding:
+    cached = valkey_in(user_cache_path("okstra-workers") / f"valkey-{VALKEY_VERSION}")
+    for candidate in (shutil.which("valkey-server"), shutil.which("redis-server"), cached):
+        if candidate and is_usable(Path(candidate)):
+            return Finding("server", "ok", f"embedded, {version_of(candidate)} at {candidate}")
+    return Finding(
+        "server",
+        "warning",
+        f"embedded, and not installed yet: the first run downloads Valkey {VALKEY_VERSION} from conda-forge.",
+        f"To work offline, put valkey-server or redis-server {OLDEST_MAJOR_VERSION} or later on PATH.",
+    )
+
+
+def _fleet(url: str) -> Iterator[Finding]:
+    from redis import RedisError, ResponseError
+
+    from okstra_workers.ledger.connection import connect, hide_password
+
+    address = hide_password(url)
+    try:
+        with connect(url) as client:
+            client.ping()
+            try:
+                # INFO answers on managed servers, where CONFIG is often turned off.
+                info = cast(dict[str, Any], client.info())
+            except ResponseError:
+                info = {}
+    except OkstraError as error:
+        yield Finding("server", "unreachable", str(error), _UNREACHABLE_REMEDY)
+    except (RedisError, OSError) as error:
+        yield Finding("server", "unreachable", f"Cannot use {address}: {error}", _UNREACHABLE_REMEDY)
+    else:
+        yield from info_findings(address, info)
+
+
+def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
+    if "redis_version" not in info:
+        message = f"{address} answers, but refuses INFO, so its version and settings are not known."
+        yield Finding("server", "warning", message, "Allow INFO for this user.")
+        return
+    version = str(info.get("valkey_version") or info["redis_version"])
+    found = f"{'Valkey' if 'valkey_version' in info else 'Redis'} {version} at {address}"
+    if int(version.split(".")[0]) < OLDEST_MAJOR_VERSION:
+        yield Finding("server", "problem", f"{found} is too old.", f"Use {OLDEST_MAJOR_VERSION} or later.")
+    elif info.get("cluster_enabled"):
+        yield Finding("server", "problem", f"{found} is part of a cluster.", "Use a single primary.")
+    elif info.get("role") == "slave":
+        yield Finding("server", "problem", f"{found} is a replica.", "Point redis_url at the primary.")
+    else:
+        yield Finding("server", "ok", found)
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        message = f"Its eviction policy is {policy}, so it may drop runs when memory is short."
+        yield Finding("server", "warning", message, "Set `maxmemory-policy noeviction` on the server.")
+    if not info.get("aof_enabled"):
+        message = "Its append-only file is off, so a restart can lose finished calls."
+        yield Finding("server", "warning", message, "Set `appendonly yes` and `appendfsync always` on it.")
+
+
+def _broker(url: str) -> Finding:
+    from kombu import Connection
+
+    from okstra_workers.ledger.connection import hide_password
+
+    try:
+        with Connection(url, connect_timeout=3, transport_options={"socket_connect_timeout": 3}) as broker:
+            broker.ensure_connection(max_retries=0)
+    except Exception as error:  # each transport raises its own kinds
+        message = f"Cannot use {hide_password(url)}: {error}"
+        return Finding("broker", "unreachable", message, "Start the broker, or correct broker_url.")
+    return Finding("broker", "ok", hide_password(url))

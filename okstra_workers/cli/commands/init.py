@@ -1,0 +1,114 @@
+import json
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.options import PROGRAM, Config
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.settings import Limits, ModelSettings, Roles
+from okstra_workers.contracts.settings_input import config_path
+from okstra_workers.runtimes import detect_models
+
+_OPENING = """\
+# The configuration of okstra-workers. Check it with `okstra-workers doctor`.
+# Any setting can also come from the environment, as in OKSTRA_WORKERS_LIMITS__TIMEOUT_SECONDS.
+
+# A fleet's server. Without it, each command brings its own server and worker.
+# redis_url = "redis://127.0.0.1:6379/0"
+
+# The worker does packets. The lead plans, synthesises and takes escalations (absent: the worker).
+# The verifier judges the result (absent: the lead)."""
+
+_NOTHING_FOUND = """\
+# No logged-in CLI was found. While no model is named here, the first one that is logged in is used.
+# [roles]
+# worker = "fast"
+
+# [models.fast]
+# runtime = "claude"  # or "codex"
+# model_id = "sonnet"
+# effort = "low\""""
+
+_CLOSING = """
+# A model pays by its CLI's login. To pay by a key, add to the model's table:
+# pass_env = ["ANTHROPIC_API_KEY"]
+
+# Any program can be a model: it gets the prompt on stdin and prints its reply.
+# [models.mine]
+# runtime = "command"
+# command = ["python3", "/opt/my_model.py"]
+
+# The defaults.
+[limits]"""
+
+
+def init(
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    config: Config = None,
+) -> None:
+    """Write a commented configuration from the model CLIs that are installed and logged in."""
+    file = config_path(config)
+    if os.path.isdir(file):  # noqa: PTH112 (Path's raises where it may not look)
+        raise InvalidInput(f"{file} is a folder. Name a file, such as {file / 'okstra.toml'}.")
+    if os.path.lexists(file) and not force:
+        raise InvalidInput(f"{file} already exists. Pass --force to replace it.")
+    models, roles = detect_models()
+    _write(file, configuration_text(models, roles))
+    terminal.show(f"Wrote {file}")
+    for name, model in models.items():
+        terminal.show(f"  {name}: " + " ".join(filter(None, [model.runtime, model.model_id, model.effort])))
+    if not models:
+        terminal.warn("no logged-in claude or codex was found, so the file names no model.")
+    flag = "" if file == config_path() else f" --config {shlex.quote(str(file))}"
+    terminal.say(f"Next: {PROGRAM} doctor{flag}")
+
+
+def configuration_text(models: Mapping[str, ModelSettings], roles: Roles) -> str:
+    lines = [_OPENING]
+    lines += (
+        ["[roles]", *_assignments(roles.model_dump(exclude_defaults=True))] if models else [_NOTHING_FOUND]
+    )
+    for name, model in models.items():
+        lines += ["", f"[models.{_key(name)}]", *_assignments(model.model_dump(exclude_defaults=True))]
+    lines += [_CLOSING, *(f"# {line}" for line in _assignments(Limits().model_dump(exclude_none=True)))]
+    lines += ["", "# For jobs that set no budget, in USD at list price. Absent: no limit."]
+    return "\n".join([*lines, "# default_budget_usd = 5", ""])
+
+
+def _assignments(table: Mapping[str, object]) -> Iterator[str]:
+    return (f"{_key(key)} = {_value(value)}" for key, value in table.items())
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(_assignments(value)) + " }"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _write(file: Path, text: str) -> None:
+    """Whole or not at all, and private, since a password may be added to it."""
+    target = Path(os.path.realpath(file))
+    if os.path.exists(target) and not target.is_file():  # noqa: PTH110
+        raise InvalidInput(f"{file} is not a regular file. Name another with --config.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.touch(mode=0o600)
+            draft.write_text(text, "utf-8")
+            draft.replace(target)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {file}: {error.strerror}. Name another with --config.") from None

@@ -1,0 +1,96 @@
+from collections.abc import Iterator
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.options import Config, Json
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.job import Job, access_of
+from okstra_workers.contracts.job_input import load_job
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.contracts.settings_input import load_settings
+
+
+def validate(
+    job_file: Annotated[Path, typer.Argument(metavar="JOB", help="A YAML or JSON file, or - for stdin.")],
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Check a job and print its graph. Needs no server, and calls no model."""
+    try:
+        job = _checked(job_file, config)
+    except InvalidInput as error:
+        if as_json:
+            problems = [vars(problem) for problem in error.problems]
+            terminal.show_json(
+                {"valid": False, "problems": problems or [{"place": "", "message": str(error)}]}
+            )
+        raise
+    depths = _depths(job)
+    if as_json:
+        graph = [
+            {"packetId": packet.packet_id, "needs": packet.needs, "depth": depths[packet.packet_id]}
+            for packet in job.packets
+        ]
+        terminal.show_json(
+            {"valid": True, "problems": [], "job": job.model_dump(mode="json"), "graph": graph}
+        )
+    else:
+        terminal.show("\n".join(_description(job, depths)))
+
+
+def _checked(job_file: Path, config: Path | None) -> Job:
+    try:
+        settings = load_settings(config)
+    except InvalidInput as settings_error:
+        try:
+            load_job(job_file, settings=Settings())
+        except InvalidInput as job_error:
+            summary = f"{settings_error.summary.removesuffix(':').removesuffix('.')}. {job_error.summary}"
+            raise InvalidInput(summary, [*settings_error.problems, *job_error.problems]) from None
+        raise
+    return load_job(job_file, settings=settings)
+
+
+def _depths(job: Job) -> dict[str, int]:
+    """For each packet, the length of the longest chain that ends in it."""
+    needs = {packet.packet_id: packet.needs for packet in job.packets}
+    depths: dict[str, int] = {}
+    for packet_id in TopologicalSorter(needs).static_order():
+        depths[packet_id] = 1 + max((depths[need] for need in needs[packet_id]), default=0)
+    return depths
+
+
+def _description(job: Job, depths: dict[str, int]) -> Iterator[str]:
+    workspace = "none"
+    if job.workspace:
+        ref = f" at {job.workspace.ref}" if job.workspace.ref else ""
+        workspace = f"{job.workspace.path or job.workspace.repo}{ref} (access: {access_of(job)})"
+    packets = f"{len(job.packets):,} packet" + ("" if len(job.packets) == 1 else "s")
+    stages = [packets] if job.packets else ["plan", f"packets (at most {job.max_packets})"]
+    stages += ["synthesis"] * job.synthesize + ["verification"] * job.verify
+    yield "The job is valid."
+    yield terminal.columns(
+        [
+            ("Task", terminal.one_line(job.task, 100)),
+            ("Workspace", workspace),
+            ("Stages", " -> ".join(stages)),
+        ]
+    )
+    if job.packets:
+        yield ""
+        yield terminal.columns([("DEPTH", "PACKET", "NEEDS", "OBJECTIVE"), *_packet_rows(job, depths)])
+
+
+def _packet_rows(job: Job, depths: dict[str, int]) -> Iterator[tuple[str, str, str, str]]:
+    for packet in sorted(job.packets, key=lambda packet: depths[packet.packet_id]):
+        notes = [] if packet.required else ["optional"]
+        notes += [f"model {packet.model}"] if packet.model else []
+        notes += [f"access {packet.access}"] if packet.access not in (None, access_of(job)) else []
+        objective = terminal.one_line(packet.objective, 60) + (f" ({', '.join(notes)})" if notes else "")
+        more = f" and {len(packet.needs) - 8:,} more" if len(packet.needs) > 8 else ""
+        needs = ", ".join(packet.needs[:8]) + more
+        yield str(depths[packet.packet_id]), packet.packet_id, needs or "-", objective
