@@ -19,6 +19,8 @@ from rattler import (
 )
 
 CHANNEL = "conda-forge"
+UNPINNED_SPEC = "valkey-server >=7.2,<10"
+"""For a platform without pins, where the pinned version may not have been built."""
 
 
 def pinned_records(pins: Path) -> list[RepoDataRecord]:
@@ -42,13 +44,12 @@ def pinned_records(pins: Path) -> list[RepoDataRecord]:
     ]
 
 
-async def download(prefix: Path, version: str) -> None:
+async def download(prefix: Path) -> None:
     pins = Path(__file__).with_name("pins") / f"{Subdir.current()}.json"
     if pins.exists():
         records = pinned_records(pins)
     else:
-        specs = [f"valkey-server =={version}"]
-        records = await solve([CHANNEL], specs, virtual_packages=VirtualPackage.detect())
+        records = await solve([CHANNEL], [UNPINNED_SPEC], virtual_packages=VirtualPackage.detect())
     prefix.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=prefix, prefix=".packages-") as packages:
         # Declaring nothing installed keeps rattler from removing what else the prefix holds.
@@ -57,7 +58,7 @@ async def download(prefix: Path, version: str) -> None:
 
 if __name__ == "__main__":
     try:
-        asyncio.run(download(Path(sys.argv[1]), sys.argv[2]))
+        asyncio.run(download(Path(sys.argv[1])))
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)

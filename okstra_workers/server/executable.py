@@ -41,11 +41,11 @@ def valkey_in(prefix: Path) -> Path:
 
 
 def install_valkey(prefix: Path, say: Callable[[str], None], lock_fds: tuple[int, ...] = ()) -> None:
-    say(f"Downloading Valkey {VALKEY_VERSION} (about 17 MB) from conda-forge into {prefix}")
+    say(f"Downloading Valkey (about 17 MB) from conda-forge into {prefix}")
     script = Path(__file__).with_name("download.py")
     try:
         done = subprocess.run(
-            [sys.executable, "-P", script, prefix, VALKEY_VERSION],
+            [sys.executable, "-P", script, prefix],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=INSTALL_TIMEOUT_SECONDS,

@@ -46,6 +46,8 @@ def _private_folder(state_dir: Path) -> Path:
     folder = state_dir.resolve() / "server"
     folder.mkdir(mode=0o700, exist_ok=True)
     folder.chmod(0o700)
+    if not (folder / ".gitignore").exists():  # The state folder may lie inside a workspace.
+        (folder / ".gitignore").write_text("*\n")
     return folder
 
 

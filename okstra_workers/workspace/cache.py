@@ -89,6 +89,8 @@ class Cache:
         """Before each use, since people clear caches under running programs."""
         for folder in (self._root, self._archives, self._scratch, self._locks):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (self._root / ".gitignore").exists():  # The cache may lie inside a workspace.
+            (self._root / ".gitignore").write_text("*\n")
 
 
 def _open_verified(path: Path, digest: str) -> BinaryIO | None:

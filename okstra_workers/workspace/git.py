@@ -74,6 +74,10 @@ def git(*args: str | Path, protocols: str = "") -> str:
     return output.decode(errors="surrogateescape")
 
 
+def new_store(folder: str, object_format: str) -> None:
+    git("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", folder)
+
+
 def git_line(*args: str | Path) -> str | None:
     """The one line that a query prints, or None where it has no answer."""
     try:

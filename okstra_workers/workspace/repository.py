@@ -11,7 +11,7 @@ from pathlib import Path
 from subprocess import Popen
 
 from okstra_workers.workspace.archive import Kind
-from okstra_workers.workspace.git import GitError, git, git_line, start_git
+from okstra_workers.workspace.git import GitError, git, git_line, new_store, start_git
 from okstra_workers.workspace.secrets import masked
 from okstra_workers.workspace.selection import Candidate, Reason, Selection
 
@@ -39,10 +39,7 @@ class RepositoryReader(ExitStack):
         return self._read(url, ref, protocols, "", 0)
 
     def _read(self, url: str, ref: str, protocols: str, prefix: str, depth: int) -> str:
-        store = tempfile.mkdtemp(dir=self._scratch)
-        git("init", "--quiet", "--bare", "--template=", store)
-        git_dir = f"--git-dir={store}"
-        commit = _fetch(git_dir, url, ref, protocols)
+        git_dir, commit = self._fetch_into_store(url, ref, protocols)
         listing = git(git_dir, "ls-tree", "-r", "-l", "-z", commit)
         objects = self.enter_context(start_git(git_dir, "cat-file", "--batch"))
         submodules = {}
@@ -58,6 +55,19 @@ class RepositoryReader(ExitStack):
         for name, object_id in submodules.items():
             self._read_submodule(urls.get(name), object_id, protocols, prefix + name, depth + 1)
         return commit
+
+    def _fetch_into_store(self, url: str, ref: str, protocols: str) -> tuple[str, str]:
+        def fetch(object_format: str) -> tuple[str, str]:
+            store = tempfile.mkdtemp(dir=self._scratch)
+            new_store(store, object_format)
+            return f"--git-dir={store}", _fetch(f"--git-dir={store}", url, ref, protocols)
+
+        try:
+            return fetch("sha256" if len(ref) == 64 and _COMMIT_ID.fullmatch(ref) else "sha1")
+        except GitError as error:
+            if "mismatched algorithms" not in str(error):
+                raise
+        return fetch("sha256")
 
     def _read_submodule(self, url: str | None, commit: str, protocols: str, path: str, depth: int) -> None:
         if self._selection.excludes(path, True):

@@ -1,11 +1,14 @@
 """What git knows about a local folder, and the ignore rules in force there. Nothing here writes."""
 
 import os
+import shutil
 import stat
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from okstra_workers.workspace.git import git, git_line
+from okstra_workers.workspace.git import git, git_line, new_store
 from okstra_workers.workspace.patterns import Patterns, levels, lfs_patterns, matches
 
 _SUBMODULE_MODE = "160000"
@@ -76,12 +79,26 @@ def _repository_scope(top: Path) -> Scope:
         commit=git_line("-C", top, "rev-parse", "--verify", "--quiet", "HEAD"),
         ignore=tuple(Patterns(_lines(top / file)) for file in (user_excludes, local_excludes)),
     )
-    for record in git("-C", top, "ls-files", "--stage", "-z").split("\0")[:-1]:
+    for record in _index_listing(top).split("\0")[:-1]:
         path = record.partition("\t")[2]
         scope.tracked.update(level for level, _ in levels(path, False))
         if record.startswith(_SUBMODULE_MODE):
             scope.submodules.add(path)
     return scope
+
+
+def _index_listing(top: Path) -> str:
+    git_dir = Path(git("-C", top, "rev-parse", "--absolute-git-dir").removesuffix("\n"))
+    shared_parts = list(git_dir.glob("sharedindex.*"))
+    if not shared_parts:
+        return git("-C", top, "ls-files", "--stage", "-z")
+    # Merely reading a split index makes git touch it, so git is given a copy.
+    with tempfile.TemporaryDirectory() as copy:
+        new_store(copy, git("-C", top, "rev-parse", "--show-object-format").strip())
+        for part in (git_dir / "index", *shared_parts):
+            with suppress(OSError):
+                shutil.copy(part, copy)
+        return git(f"--git-dir={copy}", "ls-files", "--stage", "-z")
 
 
 def _lines(file: Path) -> list[str]:

@@ -1,0 +1,88 @@
+import os
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.job import Workspace
+from okstra_workers.workspace import Workspaces, snapshot_folder
+
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+NOBODY = 65534
+
+
+def write(root, files):
+    root.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def git(folder, *args):
+    settings = ["user.name=Test", "user.email=test@example.invalid", "protocol.file.allow=always"]
+    command = ["git", "-C", folder, *(word for item in settings for word in ("-c", item)), *args]
+    return os.fsdecode(subprocess.run(command, check=True, capture_output=True).stdout).strip()
+
+
+def commit(folder, files):
+    write(folder, files)
+    if not (folder / ".git").exists():
+        git(folder, "init", "-b", "trunk")
+    git(folder, "add", "--all", "--force")
+    git(folder, "commit", "-m", "Change")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def contents(root):
+    return {
+        str(path.relative_to(root)): (
+            f"-> {path.readlink()}" if path.is_symlink() else path.read_bytes().decode(errors="replace")
+        )
+        for path in root.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+@contextmanager
+def unprivileged_folder():
+    """Permissions do not bind root."""
+    user = os.geteuid()
+    os.seteuid(user or NOBODY)
+    try:
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            yield Path(folder)
+    finally:
+        os.seteuid(user)
+
+
+class Fleet:
+    """A store of chunks, and workers that each have a cache of their own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.chunks = {}
+        self.fetched = []
+
+    def put(self, chunk):
+        self.chunks[digest_of(chunk)] = chunk
+        return digest_of(chunk)
+
+    def get(self, digest):
+        self.fetched.append(digest)
+        return self.chunks[digest]
+
+    def worker(self, name="first", max_mb=256):
+        return Workspaces(self.folder / name, self.get, max_mb)
+
+    def snapshot(self, path, max_mb=256, **globs):
+        return snapshot_folder(Workspace(path=str(path), **globs), max_mb, self.put)
+
+    def pin(self, repo, ref=None, **globs):
+        # Unvalidated, because a worker must not rely on the checks that a submitter made.
+        return self.worker("pinning").pin_ref(Workspace.model_construct(repo=str(repo), ref=ref, **globs))
+
+    def files(self, pin):
+        with self.worker().checkout(pin) as folder:
+            return contents(folder)
