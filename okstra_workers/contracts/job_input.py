@@ -120,7 +120,7 @@ def _folder_faults(fields: dict[str, Any]) -> Iterator[Fault]:
     folder = map_in(fields.get("workspace")).get("path")
     if isinstance(folder, str) and folder.startswith("/") and not os.path.isdir(folder):  # noqa: PTH112
         fault = "is not a folder" if os.path.lexists(folder) else "does not exist"
-        yield Fault(("workspace", "path"), f"{folder} {fault}; name a folder, from the job file's own")
+        yield Fault(("workspace", "path"), f"{folder} {fault}; a relative path starts from the job file")
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import re
 
 import yaml
 
+from okstra_workers.contracts.text_files import pasting_hint
 from okstra_workers.contracts.tree import MERGE_KEY, TOO_DEEP, Tree, Unreadable
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -24,12 +25,20 @@ def read_tree(text: str, *, json_only: bool = False) -> Tree:
             raise Unreadable(TOO_DEEP) from None
         except json.JSONDecodeError as error:
             if json_only:
-                raise Unreadable(
-                    f"not valid JSON: {error.msg} (column {error.colno})", error.lineno
-                ) from None
+                raise _json_fault(error) from None
         else:
             return _json_tree(text)
     return _yaml_tree(text)
+
+
+def _json_fault(error: json.JSONDecodeError) -> Unreadable:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    hint = pasting_hint(error.doc, error.lineno)
+    if after.startswith(("//", "/*", "#")):
+        hint = "remove the comment, or write the job in YAML"
+    elif before.endswith(",") and after.startswith(("}", "]")):
+        hint = "remove the comma before the closing bracket"
+    return Unreadable(f"not valid JSON: {hint or error.msg} (column {error.colno})", error.lineno)
 
 
 def _json_tree(text: str) -> Tree:
@@ -104,7 +113,9 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     message = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         message += f" {error.context} from line {error.context_mark.line + 1}"
-    if re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
+    if hint := pasting_hint(text, line):
+        message += f"; {hint}"
+    elif re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
         message += "; indent with spaces, not tabs"
     elif "mapping values" in message:
         message += "; check the indentation, and put quotes around text that holds a colon"

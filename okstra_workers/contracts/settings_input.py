@@ -15,7 +15,7 @@ from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.settings import ENV_PREFIX, Settings
 from okstra_workers.contracts.settings_env import CONFIG_VARIABLE, apply_environment
 from okstra_workers.contracts.settings_rules import settings_faults
-from okstra_workers.contracts.text_files import absolute, decode, read_bytes
+from okstra_workers.contracts.text_files import absolute, decode, pasting_hint, read_bytes
 
 _MAX_BYTES = 1024 * 1024
 _KEY_PART = r"""[\w-]+|"[^"\n]*"|'[^'\n]*'"""
@@ -70,7 +70,10 @@ def _toml(text: str, file: Path | None) -> dict[str, Any]:
         problem = Problem("", "not valid TOML: it is nested too deeply")
     except ValueError as error:
         reason, _, place = str(error).partition(" (at ")
-        if re.search("overwrite|twice|Duplicate", reason):
+        line = re.match(r"line (\d+)", place)
+        if line and (hint := pasting_hint(text, int(line[1]))):
+            reason = hint
+        elif re.search("overwrite|twice|Duplicate", reason):
             reason = "duplicate key or table; keep one"
         elif reason == "Invalid value":
             reason = "invalid value; text needs straight quotes, and true and false are lower case"

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from okstra_workers.contracts.errors import InvalidInput, Problem
@@ -47,6 +48,18 @@ def _encoding_of(content: bytes) -> str:
     if content[:1] == b"\0":
         return "utf-16-be"
     return "utf-16-le" if content[1:2] == b"\0" else "utf-8"
+
+
+def pasting_hint(text: str, line: int) -> str:
+    """What pasted text brought along that explains a syntax error on this line, if anything."""
+    lines = text.split("\n")[:line]
+    if lines and lines[-1].lstrip().startswith("```"):
+        return "remove the Markdown fence (```)"
+    # YAML notices such a space only on a later line.
+    for number, content in list(enumerate(lines, 1))[-2:]:
+        if re.search(r"(^|[:=,-]) *[\u00a0\u202f\u3000]|[\u00a0\u202f\u3000] *=", content):
+            return f"replace the no-break or wide space on line {number} with a plain one"
+    return ""
 
 
 def absolute(path: str, folder: Path) -> str:

@@ -207,6 +207,8 @@ BOMB = "a0: &a0 [[], []]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
     [
         ("", "task: is required"),
         ("Review this", "a job is a map of fields"),
+        ("```yaml\ntask: t\n```", "remove the Markdown fence"),
+        ("task:\u00a0t\nverify: no", "no-break or wide space on line 1"),
         ("task: a: b", "put quotes around text that holds a colon"),
         ("task: t\nbudget:\n\tusd: 1", "indent with spaces"),
         ("task: t\n---\ntask: u", "line 3: a second document"),
@@ -287,6 +289,15 @@ def test_files_that_cannot_be_read(tmp_path):
         load_job(tmp_path)
     (tmp_path / "job.json").write_text('{"task": "t"\n"verify": false}')
     assert problems(load_job, tmp_path / "job.json")[0].startswith("line 2: not valid JSON")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [('{"task": "t",\n}', "comma"), ('// mine\n{"task": "t"}', "comment"), ("```json\n{}\n```", "fence")],
+)
+def test_near_json_names_the_cause(tmp_path, text, expected):
+    (tmp_path / "job.json").write_text(text)
+    assert expected in problems(load_job, tmp_path / "job.json")[0]
 
 
 NAMES = st.sampled_from([*Job.model_fields, *Packet.model_fields, *Workspace.model_fields, "usd", "verifier"])

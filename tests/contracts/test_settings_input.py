@@ -79,6 +79,8 @@ def test_all_problems_come_at_once_with_their_line_or_variable(load):
         ("redis_url = redis://:hunter2@h", "line 1, column 13: not valid TOML: invalid value; text needs"),
         ("broker_url = 'amqp://me:hunter2@h'", "needs redis_url too"),
         ("[limits]\nmax_attempts = 1\nmax_attempts = 2\n", "duplicate key"),
+        ("limits.max_attempts =\u00a01", "no-break or wide space on line 1"),
+        ("```toml\n[limits]\n```", "remove the Markdown fence"),
         ("limits.max_attempts = true", "must be a number, not true or false"),
         ("limits.timeout_seconds = nan", "must be a finite number"),
         ("limits.stall_seconds = 0", "limits.stall_seconds (line 1): must be more than 0"),

@@ -8,7 +8,7 @@ from typing import Any, cast
 from platformdirs import user_cache_path
 
 from okstra_workers.cli.checks import Finding, version_of
-from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.contracts.errors import InvalidInput, OkstraError
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.server.executable import OLDEST_MAJOR_VERSION, VALKEY_VERSION, is_usable, valkey_in
 
@@ -38,23 +38,23 @@ def _embedded() -> Finding:
 
 
 def _fleet(url: str) -> Iterator[Finding]:
-    from redis import RedisError, ResponseError
+    from redis import ResponseError
 
-    from okstra_workers.ledger.connection import connect, hide_password
+    from okstra_workers.ledger.connection import connect, hide_password, translated_errors
 
     address = hide_password(url)
     try:
-        with connect(url) as client:
+        with translated_errors(url), connect(url) as client:
             client.ping()
             try:
                 # INFO answers on managed servers, where CONFIG is often turned off.
                 info = cast(dict[str, Any], client.info())
             except ResponseError:
                 info = {}
+    except (InvalidInput, TypeError) as error:  # redis-py takes a URL's options as keyword arguments
+        yield Finding("server", "problem", f"redis_url cannot be used: {error}", "Correct its options.")
     except OkstraError as error:
         yield Finding("server", "unreachable", str(error), _UNREACHABLE_REMEDY)
-    except (RedisError, OSError) as error:
-        yield Finding("server", "unreachable", f"Cannot use {address}: {error}", _UNREACHABLE_REMEDY)
     else:
         yield from info_findings(address, info)
 

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import asdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.options import Config, Json
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.job_input import load_job
 from okstra_workers.contracts.settings import Settings
@@ -20,15 +21,7 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Check a job and print its graph. Needs no server, and calls no model."""
-    try:
-        job = _checked(job_file, config)
-    except InvalidInput as error:
-        if as_json:
-            problems = [vars(problem) for problem in error.problems]
-            terminal.show_json(
-                {"valid": False, "problems": problems or [{"place": "", "message": str(error)}]}
-            )
-        raise
+    job = _checked(job_file, config, as_json)
     depths = _depths(job)
     if as_json:
         graph = [
@@ -42,17 +35,23 @@ def validate(
         terminal.show("\n".join(_description(job, depths)))
 
 
-def _checked(job_file: Path, config: Path | None) -> Job:
+def _checked(job_file: Path, config: Path | None, as_json: bool) -> Job:
+    """A wrong configuration does not hide the job's own problems."""
+    settings, errors = Settings(), []
     try:
         settings = load_settings(config)
-    except InvalidInput as settings_error:
-        try:
-            load_job(job_file, settings=Settings())
-        except InvalidInput as job_error:
-            summary = f"{settings_error.summary.removesuffix(':').removesuffix('.')}. {job_error.summary}"
-            raise InvalidInput(summary, [*settings_error.problems, *job_error.problems]) from None
-        raise
-    return load_job(job_file, settings=settings)
+    except InvalidInput as error:
+        errors.append(error)
+    try:
+        job = load_job(job_file, settings=settings)
+    except InvalidInput as error:
+        errors.append(error)
+    if not errors:
+        return job
+    if as_json:
+        problems = [problem for found in errors for problem in found.problems or [Problem("", found.summary)]]
+        terminal.show_json({"valid": False, "problems": [asdict(problem) for problem in problems]})
+    raise InvalidInput("\n".join(map(str, errors)))
 
 
 def _depths(job: Job) -> dict[str, int]:

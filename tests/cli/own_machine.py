@@ -1,0 +1,40 @@
+"""A user's machine for one test: its own HOME and PATH, with no model CLI until one is installed."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.vendor_clis import safe_environment
+from tests.support.vendor_mock import Step, VendorMock
+
+
+class Machine:
+    def __init__(self, home, mock):
+        self.home = home
+        self.mock = mock
+        self.environment = safe_environment(home, mock)
+        self.config = home / "okstra.toml"
+
+    def configure(self, text):
+        self.config.write_text(text)
+        self.environment["OKSTRA_WORKERS_CONFIG"] = str(self.config)
+
+    def run(self, *arguments, stdin=""):
+        done = subprocess.run(
+            [sys.executable, "-m", "okstra_workers", *map(str, arguments)],
+            env=self.environment,
+            cwd=self.home,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with VendorMock([Step(text="unused")]) as mock:
+        yield Machine(tmp_path / "home", mock)
