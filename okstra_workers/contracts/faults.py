@@ -109,7 +109,7 @@ def validated(model: type[M], data: object) -> tuple[M | None, list[Fault]]:
 def _fault(model: type[BaseModel], details: ErrorDetails, *, hints: bool) -> Fault:
     location, kind, context = details["loc"], details["type"], details.get("ctx", {})
     if kind == "extra_forbidden":
-        return Fault(location, _unknown_field(type_at(model, location[:-1]), str(location[-1]), hints))
+        return Fault(location, _unknown_field(model, location, details["input"], hints))
     if kind == "value_error":
         message = str(context["error"])
     elif details["input"] is None:
@@ -125,12 +125,17 @@ def _fault(model: type[BaseModel], details: ErrorDetails, *, hints: bool) -> Fau
     return Fault(location, message)
 
 
-def _unknown_field(owner: type[BaseModel], key: str, hints: bool) -> str:
+def _unknown_field(model: type[BaseModel], location: Location, value: object, hints: bool) -> str:
+    owner, key = type_at(model, location[:-1]), str(location[-1])
     field = owner.model_fields.get(key)
     if field is not None:
         return f"is a duplicate of {field.alias}; keep one of them"
     if {key, to_camel(key)} & unbuilt.FIELDS.get(owner.__name__, set()):
         return "is not supported yet; remove it"
+    if type_at(model, [key]) is not None:
+        return "belongs at the top level; move it to the start of the file"
+    if location[0] == "models" and isinstance(value, dict) and "runtime" in value:
+        return 'unknown field; a name with a dot needs quotes, as in [models."gpt-5.1"]'
     names = [field.alias or name for name, field in owner.model_fields.items()]
     return "unknown field" + (suggestion(key, names) if hints else "")
 

@@ -81,6 +81,8 @@ def test_all_problems_come_at_once_with_their_line_or_variable(load):
         ("[limits]\nmax_attempts = 1\nmax_attempts = 2\n", "duplicate key"),
         ("limits.max_attempts =\u00a01", "no-break or wide space on line 1"),
         ("```toml\n[limits]\n```", "remove the Markdown fence"),
+        ("[limits]\nredis_url = 'redis://h'", "limits.redis_url (line 2): belongs at the top level"),
+        (CLAUDE + "[models.a.1]\nruntime = 'codex'", "a name with a dot needs quotes"),
         ("limits.max_attempts = true", "must be a number, not true or false"),
         ("limits.timeout_seconds = nan", "must be a finite number"),
         ("limits.stall_seconds = 0", "limits.stall_seconds (line 1): must be more than 0"),
