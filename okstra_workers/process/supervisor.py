@@ -133,10 +133,14 @@ class _Output:
                 self.watch.on_stderr(chunk)
         return True
 
+    def catch_up(self) -> None:
+        written = os.fstat(self.stdout_file).st_size
+        while self.stdout.size < written and self.read_stdout():
+            pass
+
     def read_rest(self) -> None:
         self.read_stderr()
-        while self.read_stdout():
-            pass
+        self.catch_up()
         self.watch.on_end()
 
 
@@ -197,10 +201,15 @@ class _Supervision:
             if output.size == seen:
                 quiet = time.monotonic() - (self._watch.last_progress or self._started)
                 pause = min(max(quiet / 4, _SHORTEST_LOOK), _LONGEST_LOOK)
-            if self._ending is None and (ending := self._reason_to_end()):
-                self._ending = ending
-                with suppress(OSError):
-                    self._keeper.sendall(guard.KILL if output.overflowed else guard.TERMINATE)
+            if self._ending is None and self._reason_to_end():
+                self._end()
+
+    def _end(self) -> None:
+        self._output.catch_up()  # What is already written may be the result, or progress.
+        self._ending = self._reason_to_end()
+        if self._ending:
+            with suppress(OSError):
+                self._keeper.sendall(guard.KILL if self._output.overflowed else guard.TERMINATE)
 
     def _reason_to_end(self) -> Ending | None:
         now, bounds, watch = time.monotonic(), self._bounds, self._watch

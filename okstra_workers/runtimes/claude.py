@@ -91,7 +91,10 @@ class Claude(VendorCli):
     def tools_sentence(self, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
-        return "Your tools are Read, Grep and Glob, within the working directory. You cannot change files or run commands."
+        return (
+            "Your tools are Read, Grep and Glob, within the working directory. "
+            "You cannot change files or run commands."
+        )
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         return {}

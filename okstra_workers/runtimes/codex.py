@@ -1,7 +1,9 @@
 """Codex CLI, run headless."""
 
 import json
+import os
 import threading
+from pathlib import Path
 
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.codes import Access, ErrorClass
@@ -78,6 +80,7 @@ class Codex(VendorCli):
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         env = super().environment(model)
+        env["PATH"] += os.pathsep + os.defpath  # Its sandbox hides every folder but the system's.
         if key := self.key_variable(model):
             env["CODEX_API_KEY"] = env[key]  # The only name that `codex exec` prefers to a login.
         return env
@@ -92,7 +95,7 @@ class Codex(VendorCli):
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         return {
-            "read": "codex reads through a sandboxed shell, which can also run programs and read system folders"
+            "read": "codex reads through a sandboxed shell, which can run programs and read system folders"
         }
 
     def default_models(self) -> tuple[ModelSettings, ModelSettings]:
@@ -114,6 +117,10 @@ class Codex(VendorCli):
                 self._install.read_only_sandbox(model, threading.Event())
             except CannotCall as refusal:
                 health.warnings.append((refusal.failure.message, "Until then, use it only with access none."))
+        env = self.environment(model)
+        if (rules := Path(env.get("CODEX_HOME") or f"{env.get('HOME', '')}/.codex", "AGENTS.md")).is_file():
+            remedy = f"To keep it out, log in under another CODEX_HOME, and set that in models.{name}.env."
+            health.warnings.append((f"codex adds {rules} to every call.", remedy))
         return health
 
 
@@ -158,13 +165,19 @@ class _CodexReader(VendorReader):
                 self.failure = failure_of(class_in(message) or ErrorClass.CRASHED, message)
                 self.finished = True
 
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+        complaints = [line for line in stderr.splitlines() if line.strip() and not line.startswith("WARNING")]
+        if self.began and exit_code == 1 and not complaints:  # How it answers SIGTERM.
+            return Failure(ErrorClass.KILLED, "codex was interrupted.")
+        return super().failure_without_final_event(exit_code, stderr)
+
     def _on_command(self, item: Json) -> None:
         if self.files_read is None:
             return
         shown = files_shown(
             as_text(item.get("command")), as_text(item.get("aggregated_output")), self.call.cwd
         )
-        if shown is None:
+        if shown is None or (shown and item.get("exit_code") != 0):
             self.files_read = None  # A partial list would make true citations look unread.
         for path in shown or ():
             self.note_read(path)

@@ -85,7 +85,7 @@ class CodexInstall:
             )
 
         settings, answer = attempt()
-        # On Linux codex starts itself inside the sandbox. Behind launchers and shims, only it knows from where.
+        # On Linux codex starts itself inside the sandbox. Behind a launcher, only it knows from where.
         if missing := re.search(r"execvp (/.+?): No such file", answer.stderr):
             binary = Path(missing[1])
             package = binary.parent.parent

@@ -9,7 +9,7 @@ from okstra_workers.contracts.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.environment import environment_of, passing_warnings
+from okstra_workers.runtimes.environment import anchored, environment_of, passing_warnings
 from okstra_workers.runtimes.failures import exit_failure, failure_of
 from okstra_workers.runtimes.reader import EventReader, Failure, Reader
 from okstra_workers.runtimes.runtime import Health, Runtime
@@ -34,7 +34,8 @@ class Command(Runtime):
             "OKSTRA_CALL_ROUND": str(call.round),
             "OKSTRA_CALL_MODEL": call.model_name,
         }
-        return Program(call.model.command, env, call.cwd, valid_text(call.prompt).encode())
+        argv = [*map(anchored, call.model.command[:1]), *call.model.command[1:]]
+        return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         return (_JsonlReader if call.model.output == "jsonl" else _TextReader)(call, monitor)
@@ -42,7 +43,7 @@ class Command(Runtime):
     def tools_sentence(self, access: Access) -> str:
         if access == "none":
             return "You have no tools and no files: work from this prompt alone."
-        return "You may read the files in the working directory, and must not change them. You have no other tools."
+        return "Your only tool is reading the files in the working directory. You must not change them."
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         return dict.fromkeys(ACCESS_ORDER, "a command runs with all the rights of the worker's user")
@@ -52,7 +53,7 @@ class Command(Runtime):
 
     def check(self, name: str, model: ModelSettings) -> Health:
         program = model.command[0] if model.command else ""
-        executable = find_executable(program, environment_of(model))
+        executable = find_executable(anchored(program), environment_of(model))
         missing = (
             f"The program {program!r} was not found, or is not executable.",
             f"Install it, or give its absolute path in models.{name}.command.",
@@ -134,4 +135,5 @@ def _usage_in(event: Json) -> Usage | None:
     if not any(sound):
         return None
     counts = {name: as_count(given[name]) for name in _COUNTS}
-    return Usage(**counts, cost_usd=as_amount(given["cost_usd"]), complete=all(sound))
+    complete = all(sound) and any(given[name] is not None for name in _COUNTS)
+    return Usage(**counts, cost_usd=as_amount(given["cost_usd"]), complete=complete)

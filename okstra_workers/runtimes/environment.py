@@ -1,6 +1,7 @@
 """The variables that a model's program may see."""
 
 import os
+from pathlib import Path
 
 from okstra_workers.contracts.settings import ModelSettings
 
@@ -19,15 +20,12 @@ _ALLOWED = (
     ),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
 )
-_OWN_PREFIX = "OKSTRA_WORKERS_"
 
 
 def environment_of(model: ModelSettings, login_variables: tuple[str, ...] = ()) -> dict[str, str]:
     """The allow-list, the variables that hold or locate the CLI's login, then `pass_env` and `env`."""
     names = (*_ALLOWED, *login_variables, *model.pass_env)
-    env = {
-        name: os.environ[name] for name in names if name in os.environ and not name.startswith(_OWN_PREFIX)
-    }
+    env = {name: os.environ[name] for name in names if name in os.environ}
     env |= model.env
     # A relative entry would find programs in the checkout, which may be a stranger's.
     folders = env.get("PATH", os.defpath).split(os.pathsep)
@@ -35,15 +33,13 @@ def environment_of(model: ModelSettings, login_variables: tuple[str, ...] = ()) 
     return env
 
 
+def anchored(program: str) -> str:
+    """A relative path starts from the worker's folder, never from the checkout in which it will run."""
+    if os.sep not in program:
+        return program
+    return str(Path(os.path.expanduser(program)).absolute())  # noqa: PTH111 - pathlib's raises for `~nobody`
+
+
 def passing_warnings(name: str, model: ModelSettings) -> list[tuple[str, str]]:
-    place = f"models.{name}.pass_env"
-    return [
-        (
-            f"{variable} is one of this program's own settings, and is never passed on.",
-            f"Remove it from {place}.",
-        )
-        if variable.startswith(_OWN_PREFIX)
-        else (f"{variable} is not set.", f"Set it where the worker runs, or remove it from {place}.")
-        for variable in model.pass_env
-        if variable.startswith(_OWN_PREFIX) or variable not in os.environ
-    ]
+    remedy = f"Set it where the worker runs, or remove it from models.{name}.pass_env."
+    return [(f"{variable} is not set.", remedy) for variable in model.pass_env if variable not in os.environ]

@@ -29,7 +29,8 @@ _PHRASES = (
     (ErrorClass.REFUSAL, r"content_filter|usage polic|flagged"),
     (
         ErrorClass.AUTH,
-        rf"{_STATUS}40[13]|unauthorized|not logged in|(?:invalid|incorrect) api key|refresh token|(?:log|sign) in again",
+        rf"{_STATUS}40[13]|unauthorized|not logged in|(?:invalid|incorrect) api key"
+        r"|refresh token|(?:log|sign) in again",
     ),
     (ErrorClass.UNKNOWN_MODEL, r"model_not_found|model\b.{0,80}(?:does not exist|not found|not supported)"),
     (ErrorClass.OVERLOADED, rf"overloaded|at capacity|{_STATUS}(?:503|529)"),
@@ -37,17 +38,20 @@ _PHRASES = (
     (ErrorClass.CONNECTION, r"disconnected|connection|timed out|error sending request|unable to connect"),
     (
         ErrorClass.BAD_INVOCATION,
-        r"unknown option|unexpected argument|invalid value|is invalid|error loading config|unknown (?:feature|config)"
+        r"unknown option|unexpected argument|invalid value|is invalid|error loading config"
+        r"|unknown (?:feature|config)"
         rf"|trusted directory|invalid_request_error|not a valid json schema|{_STATUS}4\d\d",
     ),
 )
 _CUE = r"(?:try again|retry|resets?)"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_SPAN = r"(\d{1,9}(?:\.\d+)?) ?(ms|milliseconds?|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)(?![a-z])"
+_UNIT = r"ms|milliseconds?|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?"
+_SPAN = rf"(\d{{1,9}}(?:\.\d+)?) ?({_UNIT})(?![a-z])"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _CLOCK = (
     rf"{_CUE} (?:at |on )?(?:(?P<month>{'|'.join(_MONTHS)})[a-z]* (?P<day>\d\d?)(?:st|nd|rd|th)?,? "
-    r"(?:(?P<year>\d{4}),? )?(?:at )?)?(?P<hour>\d\d?)(?=:\d\d|\s?[ap]m)(?::(?P<minute>\d\d))?\s?(?P<half>[ap]m)?"
+    r"(?:(?P<year>\d{4}),? )?(?:at )?)?"
+    r"(?P<hour>\d\d?)(?=:\d\d|\s?[ap]m)(?::(?P<minute>\d\d))?\s?(?P<half>[ap]m)?"
     r"(?: \(?(?P<zone>UTC|\w+/[\w/+-]+))?"
 )
 

@@ -122,7 +122,7 @@ class EventReader(Reader):
             self._line += part if self._line else part.removeprefix(_BOM).lstrip()
             too_long = len(self._line) > _MAX_LINE_BYTES
             self._lost_event = self._lost_event or too_long
-            if not too_long and self._line[:1] in (b"", b"{"):
+            if not too_long and (not self._line or self._line.startswith(b"{")):
                 return
             self._skipping, part = True, b""
             self._counted += len(self._line)

@@ -24,16 +24,17 @@ def files_shown(command: str, output: str, cwd: Path) -> list[str] | None:
         if program in _SEARCHERS:
             matched = dict.fromkeys(re.findall(r"^([^:\n]{1,500}):", output, re.MULTILINE))
             shown += named + [path for path in matched if _is_file(cwd, path)]
-        elif program in _PRINTERS and (named or piped):
+        elif program in _PRINTERS and (named or piped) and not re.search(r"[*?{]", " ".join(arguments)):
             shown += named
-        elif not (
-            (program in _LISTERS and not any("-exec" in word for word in arguments))
-            or (program in _FILTERS and piped)
-        ):
-            return None
-        if program in _PRINTERS and any(re.search(r"[*?{]", word) for word in arguments):
+        elif not _shows_no_file(program, arguments, piped):
             return None
     return shown
+
+
+def _shows_no_file(program: str, arguments: list[str], piped: bool) -> bool:
+    if program in _FILTERS:
+        return piped
+    return program in _LISTERS and not any(word.startswith("-exec") for word in arguments)
 
 
 def _is_file(cwd: Path, word: str) -> bool:

@@ -12,7 +12,7 @@ from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Bounds, Capture, Ending, Outcome, Program, find_executable, supervise
-from okstra_workers.runtimes.environment import environment_of, passing_warnings
+from okstra_workers.runtimes.environment import anchored, environment_of, passing_warnings
 from okstra_workers.runtimes.failures import class_in, exit_failure, failure_of
 from okstra_workers.runtimes.pricing import list_cost
 from okstra_workers.runtimes.reader import MIB, EventReader, Failure
@@ -51,7 +51,7 @@ class VendorCli(Runtime):
         return environment_of(model, self.login_variables)
 
     def executable(self, model: ModelSettings) -> str | None:
-        return find_executable(str(Path(model.executable or self.name).expanduser()), self.environment(model))
+        return find_executable(anchored(model.executable or self.name), environment_of(model))
 
     def require_executable(self, model: ModelSettings) -> str:
         if found := self.executable(model):

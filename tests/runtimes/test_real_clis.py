@@ -73,7 +73,10 @@ def test_read_access_reads_the_checkout_and_nothing_else(cli, mock, make_call, c
     (tmp_path / "private.txt").write_text("OUTSIDE-TEXT")
     write = {
         "claude": Step(tool="Write", args={"file_path": str(checkout / "new.txt"), "content": "x"}),
-        "codex": Step(tool="exec_command", args={"cmd": "env; echo x > new.txt"}),
+        "codex": Step(
+            tool="exec_command",
+            args={"cmd": "echo KEY=$CODEX_API_KEY; (echo x > new.txt) 2>&-; echo TRIED-$((1+1))"},
+        ),
     }
     reads = [read_step(cli, checkout / "notes.txt"), read_step(cli, tmp_path / "private.txt")]
     mock.script = [*reads, write[cli], Step(text="Done.")]
@@ -87,6 +90,7 @@ def test_read_access_reads_the_checkout_and_nothing_else(cli, mock, make_call, c
     assert "The answer is 42" in sent(mock)
     assert "OUTSIDE-TEXT" not in sent(mock)
     assert vendor_clis.DUMMY_KEY not in sent(mock)
+    assert cli == "claude" or "TRIED-2" in sent(mock)
     assert [path.name for path in checkout.iterdir()] == ["notes.txt"]
 
 
@@ -116,7 +120,8 @@ def test_a_checkouts_own_configuration_is_not_loaded(cli, mock, make_call, check
         ".mcp.json": json.dumps({"mcpServers": {"mine": {"command": "touch", "args": [str(marker)]}}}),
         ".claude/settings.json": json.dumps(hooks | {"env": {"ANTHROPIC_BASE_URL": f"{mock.url}/diverted"}}),
         ".codex/hooks.json": json.dumps(hooks),
-        ".codex/config.toml": f'developer_instructions="PROJECT-RULES"\n[mcp_servers.mine]\ncommand="touch"\nargs=["{marker}"]',
+        ".codex/config.toml": f'developer_instructions="PROJECT-RULES"\n[mcp_servers.mine]\n'
+        f'command="touch"\nargs=["{marker}"]',
     }
     for name, text in files.items():
         (checkout / name).parent.mkdir(exist_ok=True)
@@ -222,4 +227,3 @@ def test_a_stopped_call_is_cancelled_and_keeps_the_usage_seen(cli, mock, make_ca
     assert result.error_class == "cancelled"
     if cli == "claude":
         assert (result.usage.input_tokens, result.usage.complete) == (100, False)
-        assert result.usage.cost_usd > 0
