@@ -11,7 +11,7 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex_install import CodexInstall, overrides
-from okstra_workers.runtimes.failures import class_in, failure_of
+from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
 from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health
 from okstra_workers.runtimes.shell_reads import files_shown
@@ -144,12 +144,17 @@ class _CodexReader(VendorReader):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
         self.files_read = {}
+        self._has_worked = False
 
     def on_event(self, event: Json) -> None:
         item = as_object(event.get("item"))
         if event["type"] == "error" or item.get("type") == "error":
-            return  # Retries and warnings, which successful calls have too.
+            self._on_retry(as_text(event.get("message")))  # Or a warning: successful calls have both.
+            return
         self.progress()
+        self.waiting_out = None
+        self.allow_silence_of(self.call.stage)
+        self._has_worked = self._has_worked or bool(item)
         match event["type"], item.get("type"):
             case "turn.started", _:
                 self.began = True
@@ -170,6 +175,17 @@ class _CodexReader(VendorReader):
         if self.began and exit_code == 1 and not complaints:  # How it answers SIGTERM.
             return Failure(ErrorClass.KILLED, "codex was interrupted.")
         return super().failure_without_final_event(exit_code, stderr)
+
+    def _on_retry(self, message: str) -> None:
+        """Codex sleeps for as long as a rate limit says, even an hour. The fleet waits without a slot."""
+        if not message.startswith("Reconnecting"):
+            return
+        error_class = class_in(message)
+        self.waiting_out = failure_of(error_class, message) if error_class in LIMITS else None
+        if self.waiting_out and not self._has_worked:  # Nothing is lost by ending the call now.
+            self.stall_seconds = self.confirm_seconds = 0
+        else:
+            self.allow_silence_of(self.call.stage)
 
     def _on_command(self, item: Json) -> None:
         if self.files_read is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.settings import CallLimits
+from okstra_workers.contracts.settings import DEFAULT_STALL_SECONDS
 from okstra_workers.process import Watch
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.values import Json
@@ -38,6 +38,8 @@ class Reader(Watch):
         self.max_stream_bytes = (4 if call.access == "none" else 24) * MIB
         self.text = ""
         self.failure: Failure | None = None
+        self.waiting_out: Failure | None = None
+        """A limit that the CLI is sleeping through: the true cause, should a timer end the call."""
         self.usage: Usage | None = None
         self.model_id: str | None = None
         self.files_read: dict[str, None] | None = None
@@ -55,9 +57,10 @@ class Reader(Watch):
     def allow_silence_of(self, stage: str) -> None:
         call = self.call
         if not self.streams_progress and "stall_seconds" not in call.model.model_fields_set:
+            self.stall_seconds = None
             return
         budgets, confirm = call.limits.stall_seconds, call.limits.stall_confirm_seconds
-        default = budgets.get("default", CallLimits.model_fields["stall_seconds"].default["default"])
+        default = budgets.get("default", DEFAULT_STALL_SECONDS["default"])
         self.stall_seconds = seconds = (
             budgets.get(stage, budgets.get(call.stage, default)) * call.stall_factor
         )

@@ -64,6 +64,8 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
     if outcome.start_error:
         return _start_failure(reader.call, outcome.start_error)
     match outcome.ending:
+        case Ending.TIMED_OUT | Ending.STALLED if reader.waiting_out:
+            return reader.waiting_out
         case Ending.STOPPED:
             return _CANCELLED
         case Ending.TIMED_OUT:

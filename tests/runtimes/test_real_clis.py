@@ -227,3 +227,43 @@ def test_a_stopped_call_is_cancelled_and_keeps_the_usage_seen(cli, mock, make_ca
     assert result.error_class == "cancelled"
     if cli == "claude":
         assert (result.usage.input_tokens, result.usage.complete) == (100, False)
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"), [("sandbox", "user namespaces"), ("debug", "cannot be limited")]
+)
+def test_a_codex_that_cannot_be_confined_is_not_called(mock, make_call, home, broken, cause):
+    wrapper = home / "bin/codex"
+    real = vendor_clis.executable("codex")
+    wrapper.write_text(f'#!/bin/sh\n[ "$1" = {broken} ] && echo refused >&2 && exit 1\nexec {real} "$@"')
+    wrapper.chmod(0o755)
+
+    result = run_call(
+        make_call(model_config("codex", mock, executable="codex"), access="read"), CallMonitor()
+    )
+
+    assert result.error_class == "bad_invocation"
+    assert "refused" in result.message and cause in result.message
+    assert mock.model_requests == []
+
+
+def test_another_version_is_a_warning(mock, make_call, home):
+    wrapper = home / "bin/claude"
+    wrapper.write_text("#!/bin/sh\necho 9.0.1")
+    wrapper.chmod(0o755)
+
+    health = check_model("fast", make_call(model_config("claude", mock, executable="claude")).model)
+
+    [(warning, remedy)] = health.warnings
+    assert (health.version, health.problems) == ("9.0.1", [])
+    assert "9.0.1" in warning and "npm install" in remedy
+    assert "ANTHROPIC_API_KEY" in health.pays_by
+
+
+@each_cli
+def test_an_hours_rate_limit_is_reported_and_not_slept_through(cli, mock, make_call):
+    mock.script = [Step(error="rate_limit", headers={"retry-after": "3600"})]
+
+    result = run_call(make_call(model_config(cli, mock, timeout_seconds=3000)), CallMonitor())
+
+    assert (result.error_class, len(mock.model_requests)) == ("rate_limit", 1)
