@@ -46,6 +46,7 @@ class ErrorClass(StrEnum):
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
     BUDGET_EXCEEDED = "budget_exceeded"
+    BUDGET_UNMEASURABLE = "budget_unmeasurable"
 
     EMPTY_REPLY = "empty_reply"
     BAD_STRUCTURED_OUTPUT = "bad_structured_output"
@@ -66,6 +67,7 @@ class FailureCode(StrEnum):
     BUDGET_UNMEASURABLE = "budget_unmeasurable"
     DEADLINE_EXCEEDED = "deadline_exceeded"
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
+    INTERNAL_ERROR = "internal_error"
     CANCELLED = "cancelled"
 
 

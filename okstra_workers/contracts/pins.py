@@ -35,7 +35,6 @@ class ModelPin(Document):
     """Whether a dollar budget can be measured on it."""
     unproven: dict[str, str] = {}
     """By access: why the runtime cannot prove that a call has only the granted tools."""
-    max_attempts: int | None = None
     limits: dict[str, Any] = {}
     """The call limits that this model overrides."""
 

@@ -53,6 +53,12 @@ class Step(Document):
     refusal: Refusal | None = None
     review: Review | None = None
 
+    @property
+    def title(self) -> str:
+        if self.packet:
+            return f"Packet '{self.packet.packet_id}'"
+        return "The verifier" if self.stage == "verify" else f"The {self.stage}"
+
 
 class Result(Document):
     """How a step's latest attempt ended, before the rules have read it."""

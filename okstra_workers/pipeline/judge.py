@@ -90,8 +90,8 @@ def _climb(setup: Setup, step: Step, refused: Outcome, refusal: Refusal) -> Chan
 
 
 def failure_code(step: Step, outcome: Outcome) -> FailureCode:
-    if outcome.error_class == ErrorClass.BUDGET_EXCEEDED:
-        return FailureCode.BUDGET_EXCEEDED
+    if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.BUDGET_UNMEASURABLE):
+        return FailureCode(outcome.error_class)
     if step.stage == "plan" and outcome.error_class in failures.ANSWERS:
         return FailureCode.PLAN_INVALID
     return _STAGE_FAILURES[step.stage]
@@ -99,7 +99,7 @@ def failure_code(step: Step, outcome: Outcome) -> FailureCode:
 
 def _fail(step: Step, outcome: Outcome) -> Change:
     change = Change(outcome=outcome)
-    message = f"{steps.title(step)} failed. {outcome.message}"
+    message = f"{step.title} failed. {outcome.message}"
     if step.stage == "verify":
         return change  # a missing vote is for the round to weigh
     if step.packet and not step.packet.required:

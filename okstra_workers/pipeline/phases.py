@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.job import Packet
 from okstra_workers.contracts.pins import Request, Setup, WorkspacePin
 from okstra_workers.contracts.receipt import RoleRecord
@@ -82,7 +81,7 @@ def _after_packets(run: Run) -> Change:
     if not final:
         first = next(iter(run.packets.values()))
         assert first.outcome
-        message = f"No packet completed. {steps.title(first.step)} failed. {first.outcome.message}"
+        message = f"No packet completed. {first.step.title} failed. {first.outcome.message}"
         return Change(end=failure(failure_code(first.step, first.outcome), message))
     if run.setup.job.synthesize:
         # The last synthesis drew on handoffs that are now superseded, so only its verdict carries over.
@@ -102,7 +101,3 @@ def _with_output(run: Run, output: str) -> Change:
     inputs = [*run.packets, *([steps.SYNTHESIS_NODE] if run.setup.job.synthesize else [])]
     votes = steps.vote_steps(run.setup, inputs, run.state.round)
     return Change(state=run.moved(phase="verify").state, steps=votes, chord=[vote.node for vote in votes])
-
-
-def invalid_job(problems: str) -> Change:
-    return Change(end=failure(FailureCode.JOB_INVALID, problems))

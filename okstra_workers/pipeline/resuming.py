@@ -29,8 +29,7 @@ def _worth_retrying(run: Run, node: Node) -> bool:
     if step.packet is None or step.packet.required:
         return True
     # Paid work that was built on an optional packet's failure stands.
-    dependants = [other for other in run.packets.values() if step.node in other.step.needs]
-    return run.state.phase == "packets" and not any(_began(other) for other in dependants)
+    return run.state.phase == "packets" and not any(_began(run.nodes[n]) for n in run.downstream([step.node]))
 
 
 def _began(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from okstra_workers.contracts.base import digest_of
@@ -20,7 +21,7 @@ class Run:
     read: ReadText
     halt: Failure | None = None
 
-    @property
+    @cached_property
     def packets(self) -> dict[str, Node]:
         return {name: node for name, node in self.nodes.items() if node.step.packet}
 
@@ -43,16 +44,20 @@ class Run:
     def with_setup(self, setup: Setup) -> "Run":
         return replace(self, setup=setup).moved(setup=digest_of(setup.model_dump_json()))
 
-    def downstream(self, nodes: Iterable[str]) -> set[str]:
-        """The packets that need any of `nodes`, however indirectly."""
+    @cached_property
+    def _dependants(self) -> dict[str, list[str]]:
         dependants: dict[str, list[str]] = {}
         for name, node in self.packets.items():
             for need in node.step.needs:
                 dependants.setdefault(need, []).append(name)
+        return dependants
+
+    def downstream(self, nodes: Iterable[str]) -> set[str]:
+        """The packets that need any of `nodes`, however indirectly."""
         found: set[str] = set()
         queue = list(nodes)
         while queue:
-            fresh = set(dependants.get(queue.pop(), ())) - found
+            fresh = set(self._dependants.get(queue.pop(), ())) - found
             found |= fresh
             queue += fresh
         return found

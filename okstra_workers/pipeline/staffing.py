@@ -1,5 +1,6 @@
 """Resolving roles, models and limits, once for each run."""
 
+import math
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -11,6 +12,7 @@ from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import CallLimits, Limits
 
 DEFAULT_CRITERION = "The output answers the task."
+_IDENTITY = {"runtime", "model_id", "effort", "vendor"}
 
 
 class MissingModels(InvalidInput):
@@ -91,15 +93,7 @@ def _unknown(name: str, known: Mapping[str, ModelPin]) -> str:
     return f"no model is named '{name}' ({hint})"
 
 
-def _budgeted(job: Job, limits: Limits) -> tuple[Job, list[Problem]]:
-    usd = job.budget.usd or limits.default_budget_usd or limits.max_budget_usd
-    problems = []
-    if usd and limits.max_budget_usd and usd > limits.max_budget_usd:
-        problems.append(Problem("budget.usd", f"{usd:g} is above max_budget_usd ({limits.max_budget_usd:g})"))
-    return job.model_copy(update={"budget": job.budget.model_copy(update={"usd": usd})}), problems
-
-
-def unmeasurable(models: Mapping[str, ModelPin]) -> list[Problem]:
+def _unmeasurable(models: Mapping[str, ModelPin]) -> list[Problem]:
     return [
         Problem(
             "budget",
@@ -109,6 +103,16 @@ def unmeasurable(models: Mapping[str, ModelPin]) -> list[Problem]:
         for name, pin in models.items()
         if not pin.reports_cost
     ]
+
+
+def budget_problems(usd: float, limits: Mapping[str, Any], models: Mapping[str, ModelPin]) -> list[Problem]:
+    problems = _unmeasurable(models)
+    ceiling = limits.get("max_budget_usd")
+    if not 0 < usd < math.inf:
+        problems.append(Problem("budget.usd", "must be a number above 0"))
+    elif ceiling and usd > ceiling:
+        problems.append(Problem("budget.usd", f"{usd:g} is above max_budget_usd ({ceiling:g})"))
+    return problems
 
 
 def _unproven(job: Job, models: Mapping[str, ModelPin]) -> list[Problem]:
@@ -136,21 +140,23 @@ def pin_run(
 
     models = {name: known[name] for _, name, _ in uses}
     limits = merged_limits(starter.limits, submitter.limits)
-    job, problems = _budgeted(request.job, Limits.model_construct(**limits))
-    if job.budget.usd or job.budget.per_packet_usd:
-        problems += unmeasurable(models)
+    job = request.job
+    usd = job.budget.usd or limits.get("default_budget_usd") or limits.get("max_budget_usd")
+    problems = budget_problems(usd, limits, models) if usd else []
+    if job.budget.per_packet_usd and not usd:
+        problems += _unmeasurable(models)
     if submitter.require_proven_isolation or starter.require_proven_isolation:
         problems += _unproven(job, models)
     if problems:
         raise InvalidInput("The job cannot run with this configuration.", problems)
 
-    job = job.model_copy(update={"packets": [], "criteria": job.criteria or [DEFAULT_CRITERION]})
+    budget = job.budget.model_copy(update={"usd": usd})
+    job = job.model_copy(
+        update={"packets": [], "criteria": job.criteria or [DEFAULT_CRITERION], "budget": budget}
+    )
     setup = Setup(job=job, models=models, limits=limits, workspace=request.workspace, **roles)
     records = [
         RoleRecord(role=role, model=name, **models[name].model_dump(include=_IDENTITY, by_alias=False))
         for role, name in dict.fromkeys((role, name) for role, name, _ in uses)
     ]
     return setup, records
-
-
-_IDENTITY = {"runtime", "model_id", "effort", "vendor"}

@@ -17,12 +17,6 @@ def packet_node(packet_id: str) -> str:
     return f"packet:{packet_id}"
 
 
-def title(step: Step) -> str:
-    if step.packet:
-        return f"Packet '{step.packet.packet_id}'"
-    return "The verifier" if step.stage == "verify" else f"The {step.stage}"
-
-
 def staffed(setup: Setup, role: str, model: str) -> dict[str, Any]:
     """The fields of a step that say who does it."""
     pin = setup.models[model]

@@ -2,7 +2,7 @@
 
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.pins import ModelPin
-from okstra_workers.contracts.settings import ModelSettings, Roles, account_of
+from okstra_workers.contracts.settings import CallLimits, ModelSettings, Roles, account_of
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
@@ -30,7 +30,7 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         price=model.price,
         reports_cost=runtime.reports_cost(model),
         unproven=runtime.unproven(model),
-        max_attempts=model.max_attempts if "max_attempts" in model.model_fields_set else None,
+        limits=model.model_dump(include=set(CallLimits.model_fields), exclude_unset=True),
     )
 
 

@@ -254,11 +254,11 @@ def test_a_pin_says_what_cannot_be_proven_or_measured():
     command = pin_of(
         "mine", ModelSettings(runtime="command", command=[sys.executable], price={"input": 1, "output": 1})
     )
-    assert (command.account, command.reports_cost, command.max_attempts) == ("mine", False, None)
+    assert (command.account, command.reports_cost, command.limits) == ("mine", False, {})
     assert {"none", "read"} <= set(command.unproven)
 
     claude = pin_of("strong", ModelSettings(runtime="claude", max_attempts=3))
-    assert (claude.vendor, claude.account, claude.unproven, claude.max_attempts) == (
+    assert (claude.vendor, claude.account, claude.unproven, claude.limits) == (
         "Anthropic",
         "claude",
         {},

@@ -1,0 +1,119 @@
+"""The operations that every front door shares."""
+
+import math
+import time
+from types import TracebackType
+from typing import Self
+
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.errors import InvalidInput, NotFound
+from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.receipt import AttemptLog, Event, Receipt, Summary, WorkerRecord
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.reports.receipts import attempt_log, receipt_of
+from okstra_workers.reports.summaries import summary_of, worker_record
+
+
+class Run:
+    """A handle on one run."""
+
+    def __init__(self, client: "Client", run_id: str) -> None:
+        self.run_id = run_id
+        self._client = client
+        self._ledger = client._ledger
+
+    def summary(self) -> Summary:
+        return summary_of(self._ledger.reads.glance(self.run_id))
+
+    def receipt(self) -> Receipt:
+        return receipt_of(self._ledger, self.run_id)
+
+    def read_events(self, after: str | None = None, wait: float = 0) -> list[Event]:
+        """One page of the events after that id. If there is none, waits up to `wait` seconds for one."""
+        return self._ledger.reads.events(self.run_id, after, wait)
+
+    def attempt_log(self, attempt_id: str) -> AttemptLog:
+        return attempt_log(self._ledger, self.run_id, attempt_id)
+
+    def wait(self, timeout: float | None = None) -> Receipt:
+        """The receipt, once the run has ended. Raises TimeoutError after `timeout` seconds."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        signal = "0"
+        while (status := self._ledger.reads.glance(self.run_id).run.status) not in ENDED_STATUSES:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"Run {self.run_id} is still {status} after {timeout:g} s.")
+            signal = self._ledger.reads.await_signal(self.run_id, signal, left)
+        return self.receipt()
+
+    def cancel(self) -> None:
+        self._ledger.controls.cancel(self.run_id)
+
+    def resume(self, budget_usd: float | None = None) -> None:
+        from okstra_workers.engine.runs import resume
+
+        resume(self._ledger, self.run_id, budget_usd, embedded=self._client._embedded)
+
+
+class Client:
+    def __init__(self, url: str, *, settings: Settings | None = None) -> None:
+        self._ledger = Ledger(url)
+        self._settings = settings or Settings(redis_url=url)
+        self._embedded = self._settings.redis_url is None
+
+    def submit(self, job: Job, *, idempotency_key: str | None = None) -> Run:
+        from okstra_workers.contracts.job_input import parse_job
+        from okstra_workers.engine.submission import submit
+
+        run_id = submit(
+            self._ledger,
+            self._settings,
+            parse_job(job),
+            embedded=self._embedded,
+            idempotency_key=idempotency_key,
+        )
+        return Run(self, run_id)
+
+    def run(self, run_id: str) -> Run:
+        self._ledger.store.check_format()
+        self._ledger.reads.glance(run_id)
+        return Run(self, run_id)
+
+    def runs(self, limit: int = 20) -> list[Summary]:
+        """The newest runs, newest first."""
+        self._ledger.store.check_format()
+        return [Run(self, run_id).summary() for run_id in self._ledger.reads.newest_runs(limit)]
+
+    def workers(self) -> list[WorkerRecord]:
+        records = map(worker_record, self._ledger.reads.workers(calls=True))
+        return sorted(records, key=lambda worker: worker.name)
+
+    def abandon(self, attempt_id: str, reason: str) -> Run:
+        """Stop one running attempt. Its step is retried."""
+        if not reason.strip():
+            raise InvalidInput(
+                "The reason is blank. Say why the attempt is abandoned: it goes on the receipt."
+            )
+        return Run(self, self._ledger.controls.abandon(attempt_id, reason))
+
+    def drain(self, name: str) -> list[WorkerRecord]:
+        """Have the workers with that name or id finish their running calls, take no new ones, and exit."""
+        live = self.workers()
+        named = [worker for worker in live if name in (worker.name, worker.worker_id)]
+        if not named:
+            known = ", ".join(worker.name for worker in live) or "none"
+            raise NotFound(f"No live worker is named '{name}'. Live workers: {known}.")
+        for worker in named:
+            self._ledger.controls.drain(worker.worker_id)
+        return named
+
+    def close(self) -> None:
+        self._ledger.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None
+    ) -> None:
+        self.close()

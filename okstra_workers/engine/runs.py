@@ -1,0 +1,55 @@
+"""Loading a run for the rules, and reopening one."""
+
+from functools import lru_cache
+
+from okstra_workers.contracts.errors import Conflict, InvalidInput
+from okstra_workers.contracts.pins import Setup
+from okstra_workers.contracts.steps import Change, ReadText, RunState
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.records import WholeRun
+from okstra_workers.pipeline.resuming import reopen
+from okstra_workers.pipeline.run import Run
+from okstra_workers.pipeline.staffing import budget_problems
+
+
+@lru_cache(maxsize=64)
+def _parsed_setup(stored: str) -> Setup:
+    return Setup.model_validate_json(stored)
+
+
+def setup_of(state: RunState, read: ReadText) -> Setup:
+    assert state.setup, "the run has not started"
+    return _parsed_setup(read(state.setup))
+
+
+def for_the_rules(whole: WholeRun, read: ReadText) -> Run:
+    return Run(whole.state, setup_of(whole.state, read), whole.nodes, read, whole.run.halt)
+
+
+def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: bool) -> None:
+    """Reopen an ended run. One that is still going is left as it is."""
+    ledger.store.check_format()
+    while True:
+        whole = ledger.reads.whole(run_id, attempts=False)
+        if bool(whole.run.scope) != embedded:
+            where = "embedded mode, without redis_url" if whole.run.scope else "a fleet, with redis_url"
+            raise Conflict(f"Run {run_id} was started in {where}. Resume it the same way.")
+        if whole.run.finished_at is None and budget_usd is None:
+            return
+        if ledger.controls.resume(whole, _reopening(ledger, whole, budget_usd), budget_usd):
+            return
+
+
+def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Change:
+    stored = whole.run
+    if stored.finished_at is not None and not (stored.failure and stored.failure.resumable):
+        ending = stored.failure.code if stored.failure else stored.status
+        raise Conflict(f"Run {stored.id} ended as {ending}, so it cannot be resumed. Submit a new job.")
+    if whole.state.setup is None:
+        return Change()
+    run = for_the_rules(whole, ledger.texts.read)
+    if budget_usd is not None and (
+        problems := budget_problems(budget_usd, run.setup.limits, run.setup.models)
+    ):
+        raise InvalidInput("The run cannot have that budget.", problems)
+    return reopen(run)

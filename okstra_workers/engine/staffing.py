@@ -1,0 +1,34 @@
+"""What this machine's configuration contributes to a run."""
+
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.pins import ModelPin, Staff
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.runtimes import detect_models, pin_of
+
+
+def with_detected_models(settings: Settings) -> Settings:
+    if settings.models:
+        return settings
+    models, roles = detect_models()
+    if not models:
+        raise InvalidInput(
+            "No model is configured, and no logged-in `claude` or `codex` is on PATH. Log one of them in, "
+            "or write a configuration with `okstra-workers init`. `okstra-workers demo` needs no account."
+        )
+    chosen = roles.model_copy(update=settings.roles.model_dump(exclude_defaults=True))
+    return settings.model_copy(update={"models": models, "roles": chosen})
+
+
+def staff_of(settings: Settings) -> Staff:
+    return Staff(
+        roles=settings.roles,
+        models={name: pin_of(name, model) for name, model in settings.models.items()},
+        limits=settings.limits.model_dump(exclude_unset=True),
+        require_proven_isolation=settings.require_proven_isolation,
+    )
+
+
+def fleet_models(ledger: Ledger, scope: str) -> dict[str, ModelPin]:
+    adverts = [worker.advert for worker in ledger.reads.workers() if worker.advert.scope == scope]
+    return {name: pin for advert in adverts for name, pin in advert.models.items()}

@@ -1,0 +1,1 @@
+"""Workers: the Celery app, its thin tasks, dispatch, heartbeat and sweeper."""

@@ -1,0 +1,157 @@
+"""This worker's attempts: claim, perform, spool, commit."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.contracts.errors import Unreachable
+from okstra_workers.engine.coordinator import Coordinator
+from okstra_workers.engine.performer import Performer
+from okstra_workers.fleet.spool import Spool
+from okstra_workers.ledger.moves import Moves
+from okstra_workers.ledger.records import Moved, Progress, Report, Ticket, Work
+from okstra_workers.runtimes import CallMonitor
+
+_RECONNECT_SECONDS = 0.25
+
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
+
+class OutageWaiter:
+    """Repeats an action through an outage of Redis, until the worker is told to stop waiting."""
+
+    def __init__(self) -> None:
+        self.exhausted = threading.Event()
+
+    def __call__(self, action: Callable[[], Value]) -> Value:
+        while True:
+            try:
+                return action()
+            except Unreachable:
+                if self.exhausted.wait(_RECONNECT_SECONDS):
+                    raise
+
+
+@dataclass(frozen=True)
+class Ended:
+    claimed: bool = False
+    error_class: str | None = None
+    final: bool = False
+    """Whether the ledger holds the final outcome of the step's node."""
+
+
+@dataclass
+class _Live:
+    ticket: Ticket | None = None
+    monitor: CallMonitor = field(default_factory=CallMonitor)
+
+
+class Attempts:
+    def __init__(
+        self,
+        worker_id: str,
+        moves: Moves,
+        performer: Performer,
+        coordinator: Coordinator,
+        spool: Spool,
+        patiently: OutageWaiter,
+    ) -> None:
+        self._worker_id = worker_id
+        self._moves = moves
+        self._performer = performer
+        self._coordinator = coordinator
+        self._spool = spool
+        self._patiently = patiently
+        self._live: dict[str, _Live] = {}
+        """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
+        self._handing_back = False
+
+    @property
+    def idle(self) -> bool:
+        return not self._live
+
+    def ids(self) -> set[str]:
+        return {live.ticket.attempt for live in list(self._live.values()) if live.ticket}
+
+    def progress(self) -> list[Progress]:
+        """One report for each attempt that has a live thread."""
+        now = time.monotonic()
+        return [
+            Progress(
+                ticket=live.ticket,
+                progress_ago_ms=None if seen is None else max(0, round((now - seen) * 1000)),
+                activity=live.monitor.activity,
+                usage=live.monitor.usage,
+            )
+            for live in list(self._live.values())
+            if live.ticket
+            for seen in [live.monitor.last_progress]
+        ]
+
+    def stop(self, attempt_ids: set[str]) -> None:
+        for live in list(self._live.values()):
+            if live.ticket and live.ticket.attempt in attempt_ids:
+                live.monitor.stop()
+
+    def hand_back(self) -> None:
+        """Stop every call, now and from now on. Their steps run elsewhere, and lose no attempt."""
+        self._handing_back = True
+        self._patiently.exhausted.set()
+        for live in list(self._live.values()):
+            live.monitor.stop()
+
+    def make(self, run_id: str, attempt_id: str) -> Ended:
+        claimant = secrets.token_hex(8)
+        live = self._live[claimant] = _Live()
+        try:
+            if self._handing_back:
+                return Ended()
+            claimed = self._patiently(
+                lambda: self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
+            )
+            if claimed is None:
+                return Ended()
+            live.ticket, work = claimed
+            report = self._performer.perform(live.ticket, work, live.monitor)
+            return self._deliver(self._with_stop_reason(report), work)
+        except Unreachable:
+            return Ended(claimed=live.ticket is not None, error_class=ErrorClass.HANDED_BACK.value)
+        finally:
+            del self._live[claimant]
+
+    def _with_stop_reason(self, report: Report) -> Report:
+        if not self._handing_back or report.result.error_class != ErrorClass.CANCELLED:
+            return report
+        reason = {"error_class": ErrorClass.HANDED_BACK.value, "message": "Its worker was stopped."}
+        return report.model_copy(update={"result": report.result.model_copy(update=reason)})
+
+    def _deliver(self, report: Report, work: Work) -> Ended:
+        entry = self._spool.add(report)
+
+        def commit() -> Moved | None:
+            return self._coordinator.commit(report, work)
+
+        try:
+            moved = commit()
+        except Unreachable:
+            self._spool.make_durable(entry)
+            moved = self._patiently(commit)
+        if moved is None:
+            return Ended(
+                True, report.result.error_class
+            )  # it stays pending, for a ledger that knows its step
+        self._spool.mark_committed(entry)
+        try:
+            self._coordinator.follow_up(moved)
+            if (work.run_id, work.step_id) in moved.undecided:
+                moved = commit() or moved  # only to learn the outcome: a repeat stores nothing
+                self._coordinator.follow_up(moved)
+        except Unreachable:
+            log.debug("Left the follow-up of attempt %s to the sweeper", report.ticket.attempt)
+        return Ended(True, report.result.error_class, moved.final)

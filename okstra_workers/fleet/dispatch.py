@@ -1,0 +1,60 @@
+"""Sending reserved steps to their workers."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from celery import Celery
+
+from okstra_workers.fleet.app import worker_queue
+from okstra_workers.fleet.celery_internals import publish, set_chord_size
+from okstra_workers.ledger.records import Grant
+
+STEP_TASK = "okstra.step"
+VOTE_TASK = "okstra.verify"
+ADJUDICATE_TASK = "okstra.adjudicate"
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+
+    def send(self, grants: Sequence[Grant]) -> None:
+        for grant in grants:
+            try:
+                self._send(grant)
+            except Exception as error:  # whatever the broker does, the reservation lapses and is made again
+                log.warning("Could not send a step of run %s; it will be sent again: %r", grant.run, error)
+                return
+
+    def _send(self, grant: Grant) -> None:
+        queue = worker_queue(grant.worker)
+        named = {"run": grant.run, "stage": grant.stage, "packet": grant.packet, "attempt": grant.attempt}
+        shown = " ".join(f"{name}={value}" for name, value in named.items() if value)
+        args = (grant.run, grant.attempt)
+        if grant.chord is None:
+            publish(self._app, queue, STEP_TASK, grant.attempt, args, argsrepr=shown, ignore_result=True)
+            return
+        chord = grant.chord
+        if chord.opens:
+            set_chord_size(self._app, chord.id, chord.size)
+        # The last header's worker is alive, so its own queue is the place for the callback.
+        callback: Any = self._app.signature(
+            ADJUDICATE_TASK,
+            args=(grant.run,),
+            immutable=True,
+            options={"task_id": f"{chord.id}.adjudicate", "exchange": "", "routing_key": queue.name},
+        )
+        header = {"group_id": chord.id, "group_index": chord.index, "chord": callback}
+        publish(self._app, queue, VOTE_TASK, f"{chord.id}.{chord.index}", args, argsrepr=shown, **header)
+
+    def remove_queue(self, worker_id: str) -> None:
+        try:
+            with self._app.connection_for_write() as connection:
+                # On AMQP the queue expires. Deleting it would cut off a worker that is about to come back.
+                if connection.transport.driver_type == "redis":
+                    worker_queue(worker_id)(connection.default_channel).purge()
+        except Exception as error:
+            log.warning("Could not remove the queue of worker %s: %r", worker_id, error)

@@ -1,0 +1,192 @@
+"""One worker's part in the fleet, around Celery's pool: joining, heartbeat, sweeping and leaving."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from celery import Celery
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.errors import InvalidInput, Unreachable
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.contracts.steps import ANY_WORKER
+from okstra_workers.engine.coordinator import Coordinator
+from okstra_workers.engine.performer import Performer
+from okstra_workers.engine.staffing import staff_of
+from okstra_workers.fleet.attempts import Attempts, OutageWaiter
+from okstra_workers.fleet.dispatch import Dispatcher
+from okstra_workers.fleet.replay import Replayer
+from okstra_workers.fleet.scratch import Scratch
+from okstra_workers.fleet.spool import Spool
+from okstra_workers.ledger.connection import hide_password
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import Moves
+from okstra_workers.ledger.records import Advert
+from okstra_workers.ledger.store import Store
+
+_LONGEST_BEAT_SECONDS = 1.0
+_SWEEP_SECONDS = 0.5
+_LEAVING_SECONDS = 0.02
+
+log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, app: Celery, settings: Settings, scope: str) -> None:
+        assert settings.redis_url
+        self.id = secrets.token_hex(8)
+        self.refusal: InvalidInput | None = None
+        """Why the worker had to stop, if it had to."""
+        self._settings, self._scope = settings, scope
+        self._staff = staff_of(settings)
+        self._lease_ms = round(settings.limits.lease_seconds * 1000)
+        self._ledger = Ledger(settings.redis_url)
+        self._ledger.store.check_format()
+        self._moves = self._ledger.moves(scope)
+        self._dispatcher = Dispatcher(app)
+        self._scratch = Scratch(settings.state_dir / "scratch")
+        address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
+        spool = Spool(settings.state_dir / "spool" / address)
+        patiently = OutageWaiter()
+        performer = Performer(self._ledger, scope, settings, self._scratch.path, patiently)
+        self.coordinator = Coordinator(self._ledger, scope, self._staff, self._dispatcher.send)
+        self.attempts = Attempts(self.id, self._moves, performer, self.coordinator, spool, patiently)
+        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts)
+        # A connection of its own: nothing queues before a heartbeat, and each reconnect is noticed.
+        self._pulse = Moves(Store(settings.redis_url, on_connect=self._replayer.reconnected.set), scope)
+        self._draining = threading.Event()
+        self._left = threading.Event()
+        self._heart: threading.Thread | None = None
+        self._cut_off = False
+
+    @property
+    def started(self) -> bool:
+        return self._heart is not None
+
+    def start(self, name: str, slots: int, on_left: Callable[[], None]) -> None:
+        """Join the fleet. `on_left` is called once the worker has drained and left it."""
+        if self.started:
+            return
+        advert = self._advert(name, slots)
+        self._heart = threading.Thread(
+            target=self._live, args=(advert, on_left), name="heartbeat", daemon=True
+        )
+        self._heart.start()
+
+    def signalled(self) -> None:
+        """The first signal drains the worker, and a second hands its calls back."""
+        if self._draining.is_set():
+            self.attempts.hand_back()
+        self._draining.set()
+
+    def stop_now(self) -> None:
+        self._draining.set()
+        self.attempts.hand_back()
+
+    def await_leaving(self) -> None:
+        self._draining.set()
+        if self._heart:
+            self._heart.join()
+
+    def _advert(self, name: str, slots: int) -> Advert:
+        pins = self._staff.models.values()
+        accounts = self._settings.accounts.items()
+        return Advert(
+            id=self.id,
+            name=name,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            scope=self._scope,
+            slots=slots,
+            lease_ms=self._lease_ms,
+            started_at=round(time.time() * 1000),
+            offers={ANY_WORKER: ""} | {pin.capability: pin.account for pin in pins},
+            model_names={pin.capability: pin.name for pin in pins},
+            caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
+            pins={pin.name: pin.model_dump_json() for pin in pins},
+        )
+
+    def _live(self, advert: Advert, on_left: Callable[[], None]) -> None:
+        interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
+        self._guarded(lambda: self._beat(advert))
+        self._guarded(self._take_over)
+        for name, action, pause in (
+            ("sweeper", self._sweep, 0),
+            ("replay", self._replayer.replay, _SWEEP_SECONDS),
+        ):
+            threading.Thread(target=self._repeat, args=(action, pause), name=name, daemon=True).start()
+        log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
+        while not self._draining.wait(interval):
+            self._guarded(lambda: self._beat(advert))
+        log.info("Draining: running calls finish, and no new one starts. A second signal hands them back")
+        beaten = 0.0
+        while not (beaten and self.attempts.idle):
+            if time.monotonic() > beaten + interval:
+                beaten = time.monotonic()
+                self._guarded(lambda: self._beat(advert))
+            else:
+                time.sleep(_LEAVING_SECONDS)
+        self._left.set()
+        with suppress(Unreachable):
+            self._moves.leave(self.id)
+            self._dispatcher.remove_queue(self.id)
+        self._scratch.remove()
+        log.info("Worker %s has left the fleet", advert.name)
+        on_left()
+
+    def _beat(self, advert: Advert) -> None:
+        try:
+            pulse = self._pulse.heartbeat(advert, self.attempts.progress(), draining=self._draining.is_set())
+        except Unreachable as error:
+            if not self._cut_off:
+                log.warning("%s Calls go on, and their results wait on disk.", error)
+            self._cut_off = True
+            return
+        except InvalidInput as newer_format:
+            self.refusal = newer_format
+            self.stop_now()
+            return
+        if self._cut_off:
+            log.info("Redis is back")
+        self._cut_off = False
+        self.attempts.stop(set(pulse.stop))
+        if pulse.draining:
+            self._draining.set()
+
+    def _take_over(self) -> None:
+        """Deliver what earlier workers on this machine left, before their steps are run again."""
+        self._replayer.replay()
+        # An embedded run has one worker at a time, so any other is dead.
+        for worker_id in self._ledger.reads.worker_ids(self._scope) if self._scope else ():
+            if worker_id != self.id:
+                self._moves.leave(worker_id)
+                self._dispatcher.remove_queue(worker_id)
+
+    def _sweep(self) -> None:
+        moved = self._moves.sweep(self._lease_ms)
+        self.coordinator.follow_up(moved)
+        for worker_id in moved.dead_workers:
+            self._dispatcher.remove_queue(worker_id)
+        if not (moved.grants or moved.undecided):
+            self._moves.await_wake(min(_SWEEP_SECONDS, self._lease_ms / 4000))
+
+    def _repeat(self, action: Callable[[], None], pause: float) -> None:
+        while not self._left.is_set():
+            self._left.wait(pause if self._guarded(action) else _SWEEP_SECONDS)
+
+    @staticmethod
+    def _guarded(action: Callable[[], None]) -> bool:
+        """No failure may end a background thread."""
+        try:
+            action()
+        except Unreachable:
+            return False
+        except Exception:
+            log.exception("A background job failed, and will be tried again")
+            return False
+        return True

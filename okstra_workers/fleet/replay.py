@@ -1,0 +1,64 @@
+"""Delivering spooled results that the ledger does not have."""
+
+import logging
+import threading
+import time
+
+from okstra_workers.engine.coordinator import Coordinator
+from okstra_workers.fleet.attempts import Attempts
+from okstra_workers.fleet.spool import KEEP_SECONDS, Entry, Spool
+from okstra_workers.ledger.reads import Reads
+
+_TIDY_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+class Replayer:
+    def __init__(self, spool: Spool, reads: Reads, coordinator: Coordinator, attempts: Attempts) -> None:
+        self._spool = spool
+        self._reads = reads
+        self._coordinator = coordinator
+        self._attempts = attempts
+        self._unplaced: dict[Entry, float] = {}
+        """Results whose step the ledger does not know, with when that was first seen."""
+        self._tidied = 0.0
+        self.reconnected = threading.Event()
+        """Redis may have lost writes, so committed results must be checked too."""
+
+    def replay(self) -> None:
+        committed = []
+        if self.reconnected.is_set():
+            self.reconnected.clear()
+            committed = self._spool.committed()
+        own = self._attempts.ids()
+        try:
+            for entry in dict.fromkeys([*committed, *self._unplaced, *self._spool.pending()]):
+                if entry.attempt_id not in own:
+                    self._deliver(entry)
+        except BaseException:
+            if committed:
+                self.reconnected.set()
+            raise
+        if time.monotonic() > self._tidied + _TIDY_SECONDS:
+            self._tidied = time.monotonic()
+            self._spool.drop_old()
+
+    def _deliver(self, entry: Entry) -> None:
+        if not self._reads.has_result(entry.run_id, entry.attempt_id):
+            report = self._spool.read(entry)
+            moved = self._coordinator.commit(report) if report else None
+            if moved:
+                log.info(
+                    "Delivered the spooled result of attempt %s of run %s", entry.attempt_id, entry.run_id
+                )
+                self._coordinator.follow_up(moved)
+            elif report is None:
+                self._unplaced.pop(entry, None)
+                return
+            # After a failover, the step comes back once another worker has replayed the one before it.
+            elif time.monotonic() < self._unplaced.setdefault(entry, time.monotonic()) + KEEP_SECONDS:
+                return
+        self._unplaced.pop(entry, None)
+        if entry.path.parent.name == "pending":
+            self._spool.mark_committed(entry)

@@ -1,0 +1,62 @@
+"""A decision of the rules, in the form that the scripts take."""
+
+from typing import Any
+
+from okstra_workers.contracts.receipt import Failure
+from okstra_workers.contracts.steps import Change, Outcome, Step
+from okstra_workers.ledger.store import Blob, present
+
+_ENDINGS = {"passed": "Passed.", "unverified": "Finished, unverified."}
+
+
+def _step(step: Step) -> dict[str, Any]:
+    return present(
+        {
+            "node": step.node,
+            # The scripts read `needs` from the spec, so it is there even when empty.
+            "spec": step.model_dump_json(exclude_none=True),
+            "lane": ">".join(filter(None, [step.capability, step.fallback])),
+            "paid": step.model is not None,
+            "hold": step.hold,
+            "title": step.title,
+            "stage": step.stage,
+            "mode": step.mode,
+            "packet": step.packet.packet_id if step.packet else None,
+        }
+    )
+
+
+def _outcome(outcome: Outcome) -> dict[str, Any]:
+    read_by_scripts = {"status", "text", "error_class", "message"}
+    fields = outcome.model_dump(include=read_by_scripts, exclude_none=True)
+    return fields | {"stored": outcome.model_dump_json(exclude_none=True)}
+
+
+def _ending(end: str | Failure) -> dict[str, Any]:
+    if isinstance(end, Failure):
+        return {"status": "failed", "failure": end.model_dump(), "message": f"Failed: {end.code}."}
+    return {"status": end, "message": _ENDINGS[end]}
+
+
+def encoded(change: Change) -> dict[str, Any]:
+    retry, terms = change.retry, change.terms
+    return present(
+        {
+            "outcome": change.outcome and _outcome(change.outcome),
+            "retry": retry and {"tries": retry.tries.model_dump_json(), "delayMs": round(retry.delay * 1000)},
+            "steps": [_step(step) for step in change.steps],
+            "revive": change.revive,
+            "chord": change.chord,
+            "state": change.state and change.state.model_dump_json(),
+            "terms": terms
+            and {"budget": terms.budget.model_dump(exclude_none=True), "names": terms.capability_names},
+            "halt": change.halt and change.halt.model_dump(),
+            "ending": change.end and _ending(change.end),
+            "notices": change.notices,
+            "events": change.events,
+        }
+    )
+
+
+def blobs_of(change: Change | None) -> list[Blob]:
+    return [Blob(text.encode()) for text in change.texts] if change else []

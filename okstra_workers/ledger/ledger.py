@@ -1,0 +1,17 @@
+"""One connection's view of the ledger."""
+
+from okstra_workers.ledger.moves import Controls, Moves
+from okstra_workers.ledger.reads import Reads
+from okstra_workers.ledger.store import Store
+from okstra_workers.ledger.texts import Texts
+
+
+class Ledger:
+    def __init__(self, url: str) -> None:
+        self.store = Store(url)
+        self.texts = Texts(self.store)
+        self.reads = Reads(self.store)
+        self.controls = Controls(self.store)
+
+    def moves(self, scope: str) -> Moves:
+        return Moves(self.store, scope)

@@ -1,0 +1,17 @@
+-- Apply a decision on a step, or on a quiet run, if nothing that the rules read has changed since.
+
+local run = get_run(args.run)
+local step = run and args.step and get_step(run, args.step)
+if not run then return reply({}) end
+
+local current
+if args.step then
+  current = step and step.state == 'undecided' and step.version == args.version
+else
+  current = run.version == args.version and is_quiet(run)
+end
+if current and run.epoch == args.epoch then
+  store_blobs(run)
+  apply(run, step, args.change)
+end
+return reply({grants = admit(args.scope), quiet = note_if_quiet(run)})

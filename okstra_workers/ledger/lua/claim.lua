@@ -1,0 +1,34 @@
+-- Turn a reservation into a running attempt. Only one delivery of a message can: its `claimant`.
+
+local run = get_run(args.run)
+local attempt = run and get_attempt(run, args.attempt)
+if not attempt or attempt.worker ~= args.worker then return reply({}) end
+local step, worker = get_step(run, attempt.step), get_worker(args.worker)
+
+if attempt.status == 'reserved' then
+  if not is_open(run) or worker.draining then
+    void(run, attempt)
+    if note_if_quiet(run) then wake_a_worker(run) end
+    return reply({})
+  end
+  attempt.claimant = args.claimant
+  open_attempt(run, step, attempt, NOW)
+  hold(run, attempt, NOW + worker.leaseMs)
+  local limit = attempt.paid and get_limit(attempt.account)
+  if limit and limit.probe == attempt.id then save(limit).probedAt = NOW end
+  if worker.doubted then
+    save(worker).doubted = nil
+    refresh_slots(worker)
+  end
+elseif attempt.claimant ~= args.claimant or attempt.status ~= 'running' then
+  return reply({})
+end
+
+return reply({
+  work = describe(run, step),
+  ticket = {
+    run = run.id, step = step.id, seal = step.seal, attempt = attempt.id, worker = attempt.worker,
+    workerName = attempt.workerName, cap = attempt.cap, model = attempt.model,
+    account = attempt.account, startedAt = attempt.startedAt,
+  },
+})

@@ -1,0 +1,60 @@
+-- Store an attempt's result and usage. The first answer for a live step wins, from whichever attempt.
+-- `args.change` is what the rules make of the result; it is applied here if what they read still holds.
+
+local RULES_GRACE_MS = 1000
+
+local ticket = args.ticket
+local run = get_run(ticket.run)
+local step = run and get_step(run, ticket.step)
+if not step then return reply({unknown = true}) end
+
+local function take(attempt)
+  local wanted = wants_result(step, ticket.seal)
+  local counts = wanted and (not args.errorClass or step.holder == attempt.id)
+  if not args.errorClass then
+    close_attempt(run, step, attempt, counts and 'completed' or 'superseded')
+  elseif attempt.status == 'running' then
+    close_attempt(run, step, attempt, args.stopped and 'cancelled' or 'failed', args.errorClass, args.message)
+  end
+  if not counts then return false end
+  if args.answered then stop_attempts(run, step, 'superseded') end
+  await_decision(run, step, args.result, attempt.id, NOW + (args.change and RULES_GRACE_MS or 0))
+  step.answered = args.answered or nil
+  return true
+end
+
+local function spread(attempt)
+  local worker = get_worker(attempt.worker)
+  if args.effect == 'pause' then
+    local limit = pause(attempt, args.errorClass, args.message, args.resetsAt)
+    local seconds = math.ceil((limit.ends - NOW) / 1000)
+    emit(run, 'paused', string.format("Account '%s' is paused for %d s.", attempt.account, seconds), step)
+  elseif args.effect == 'bench' and worker and not worker.draining then
+    bench(worker, attempt.cap, args.errorClass, args.message)
+  elseif args.answered then
+    note_answer(attempt)
+  end
+end
+
+local attempt = recall(run, step, ticket)
+if not attempt.reported then
+  store_blobs(run)
+  save(attempt).reported, attempt.claimant, attempt.progressAt, attempt.activity = true, nil, nil, nil
+  attempt.output, attempt.log, attempt.modelId = args.output, args.log, args.modelId
+  set_usage(run, attempt, args.usage)
+  local taken = take(attempt)
+  if attempt.paid then
+    sample_call(run, step, attempt, args.answered)
+    spread(attempt)
+  end
+  let_go(run, attempt)
+  add_notices(run, args.notices)
+  if taken and args.change and args.epoch == run.epoch and args.tries == step.tries then
+    apply(run, step, args.change)
+  end
+end
+
+return reply({
+  undecided = step.state == 'undecided', final = has_final_outcome(run, step),
+  grants = args.scope and admit(args.scope), quiet = note_if_quiet(run),
+})

@@ -1,0 +1,65 @@
+-- Renew a worker and its attempts, take back those that were reaped, and say which must stop.
+
+local function join(advert)
+  call('SET', FORMAT_KEY, FORMAT, 'NX')
+  advert.benches = {}
+  local worker = create(PREFIX .. 'workers', advert.id, advert)
+  for cap, account in pairs(worker.offers) do
+    call('HSET', scope_key(worker.scope, 'offers:' .. cap), worker.id, account)
+    call('HINCRBY', scope_key(worker.scope, 'accounts:' .. cap), account, 1)
+  end
+  for account, cap in pairs(worker.caps) do call('ZADD', account_key(account, 'caps'), cap, worker.id) end
+  refresh_slots(worker)
+  return worker
+end
+
+local function take_back(run, step, attempt)
+  save(attempt).status, attempt.errorClass, attempt.message, attempt.finishedAt = 'running', nil, nil, nil
+  save(step).open[attempt.id] = true
+  emit(run, 'attempt_returned', label(step) .. ' is still running on ' .. attempt.workerName .. '.', step, attempt)
+end
+
+-- Whether the attempt should go on.
+local function renew(worker, report)
+  local ticket = report.ticket
+  local run = get_run(ticket.run)
+  local step = run and get_step(run, ticket.step)
+  if not step then return false end
+  local attempt = recall(run, step, ticket)
+  if attempt.reported then return true end
+  local wanted = not run.finishedAt and wants_result(step, ticket.seal)
+  if wanted and attempt.errorClass == 'worker_lost' then take_back(run, step, attempt) end
+  if attempt.status == 'running' and not wanted then close_attempt(run, step, attempt, 'superseded') end
+  if attempt.status == 'running' and step.holder ~= attempt.id then
+    -- It takes the place of a retry that has not begun, so that the call is not made twice.
+    local holder = step.holder and get_attempt(run, step.holder)
+    if holder and holder.status == 'reserved' then void(run, holder) end
+    if not step.holder then
+      move(run, step, 'running')
+      step.holder = attempt.id
+    end
+  end
+  hold(run, attempt, NOW + worker.leaseMs)
+  set_usage(run, attempt, report.usage)
+  if report.progressAgoMs then
+    save(attempt).progressAt, attempt.activity = NOW - report.progressAgoMs, report.activity
+  end
+  return attempt.status == 'running'
+end
+
+local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
+if format > FORMAT then return reply({format = format}) end
+local worker = get_worker(args.worker) or (args.advert and join(args.advert))
+if not worker then return reply({stranger = true}) end
+
+stamp_clock(worker.leaseMs)
+call('ZADD', PREFIX .. 'pulses', NOW + worker.leaseMs, worker.id)
+if args.draining and not worker.draining then withdraw_offers(worker) end
+for cap, benched in pairs(worker.benches) do
+  if NOW >= benched.ends then lift_bench(worker, cap) end
+end
+local stop = {}
+for _, report in ipairs(args.reports) do
+  if not renew(worker, report) then stop[#stop + 1] = report.ticket.attempt end
+end
+return reply({stop = stop, draining = worker.draining})

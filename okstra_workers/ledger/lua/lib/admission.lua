@@ -1,0 +1,114 @@
+-- Admission: by priority, then runs in turn. A grant reserves a worker's slot, the account's, and the budget.
+
+local RESERVATION_MS = 5000
+local GIVE_UP_MS = 24 * 3600 * 1000
+local MOVES_PER_SCRIPT = 1000
+
+local function reserve(run, step, seat, attempt_id)
+  local worker = get_worker(seat.worker)
+  local attempt = create(run_key(run, 'attempts'), attempt_id, {
+    id = attempt_id, step = step.id, worker = worker.id, workerName = worker.name,
+    cap = seat.cap, model = worker.modelNames[seat.cap], account = seat.account, paid = step.paid, status = 'reserved',
+  })
+  move(run, step, 'running')
+  step.holder = attempt.id
+  hold(run, attempt, NOW + RESERVATION_MS)
+  if seat.probe then save(get_limit(seat.account)).probe = attempt.id end
+  run.turn = call('INCR', PREFIX .. 'turn')
+  for lane in pairs(run.lanes) do enter_lane(run, lane) end
+
+  local grant = {run = run.id, attempt = attempt.id, worker = worker.id, stage = step.stage, packet = step.packet}
+  local seat_in_chord = run.chord and run.chord.seats[step.node]
+  if seat_in_chord then
+    grant.chord = {id = run.chord.id, size = run.chord.size, index = seat_in_chord, opens = not run.chord.opened}
+    run.chord.opened = true
+  end
+  return grant
+end
+
+local function refuse(run, step, class, message)
+  await_decision(run, step, cjson.encode({errorClass = class, message = message, final = true}))
+  park(run)
+  wake_a_worker(run)
+end
+
+local function first_in_line(scope, lanes)
+  local best
+  for lane in pairs(lanes) do
+    local head = call('ZRANGE', scope_key(scope, 'lane:' .. lane), 0, 0, 'WITHSCORES')
+    if not head[1] then
+      lanes[lane] = nil
+      call('SREM', scope_key(scope, 'lanes'), lane)
+    elseif not best or tonumber(head[2]) < best.score then
+      best = {lane = lane, run = head[1], score = tonumber(head[2])}
+    end
+  end
+  return best
+end
+
+local function head_step(run, lane) return get_step(run, call('ZRANGE', run_key(run, 'ready:' .. lane), 0, 0)[1]) end
+
+-- Fail the lane's first step if waiting cannot help it.
+local function give_up(run, lane, limit)
+  local cause = bench_on_all(run.scope, (split_lane(lane)))
+  if not cause and limit and NOW - math.max(limit.since, head_step(run, lane).readyAt) > GIVE_UP_MS then
+    cause = {class = limit.errorClass, message = "Account '" .. limit.name .. "' was limited for 24 hours. " .. limit.message}
+  end
+  if cause then refuse(run, head_step(run, lane), cause.class, cause.message) end
+  return cause
+end
+
+local function try_to_seat(run, lane, seat, grants)
+  local at_limit = run.maxParallel and call('SCARD', run_key(run, 'held')) >= run.maxParallel
+  if at_limit then return park(run) end
+  local step = head_step(run, lane)
+  local objection, class = check_budget(run, step)
+  if objection == 'wait' then
+    park(run)
+  elseif objection then
+    refuse(run, step, class, objection)
+  else
+    grants[#grants + 1] = reserve(run, step, seat, string.sub(redis.sha1hex(args.seed .. #grants), 1, 20))
+  end
+end
+
+local function end_run(run, status, failure, message)
+  for _, id in ipairs(call('SMEMBERS', run_key(run, 'held'))) do
+    local attempt = get_attempt(run, id)
+    local step = attempt and get_step(run, attempt.step)
+    if step then
+      stop_attempts(run, step, 'cancelled', 'cancelled', failure and failure.message)
+      if step.state == 'running' then move(run, step, 'ready') end
+    end
+  end
+  park(run)
+  save(run).status, run.failure, run.finishedAt, run.blocked = status, failure, NOW, nil
+  call('ZREM', PREFIX .. 'deadlines', run.id)
+  call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
+  emit(run, 'ended', message)
+  call('XADD', run_key(run, 'signal'), 'MAXLEN', 1, '*', 'status', status)
+end
+
+local function miss_deadline(run)
+  local message = string.format('The run passed its deadline of %g s.', run.deadlineMs / 1000)
+  end_run(run, 'failed', run.halt or {code = 'deadline_exceeded', message = message, resumable = true}, message)
+end
+
+local function admit(scope)
+  local grants, lanes = {}, {}
+  for _, lane in ipairs(call('SMEMBERS', scope_key(scope, 'lanes'))) do lanes[lane] = true end
+  for _ = 1, MOVES_PER_SCRIPT do
+    local first = first_in_line(scope, lanes)
+    if not first then break end
+    local run = get_run(first.run)
+    local seat, limit = seat_in(scope, first.lane)
+    if run.deadline and NOW >= run.deadline then
+      miss_deadline(run)
+    elseif seat then
+      try_to_seat(run, first.lane, seat, grants)
+    elseif not give_up(run, first.lane, limit) then
+      lanes[first.lane] = nil
+    end
+  end
+  return grants
+end

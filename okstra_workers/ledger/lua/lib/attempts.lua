@@ -1,0 +1,153 @@
+-- Attempts. One is on the receipt from its claim, and holds its slot until its process is known to be gone.
+
+local TOKEN_COUNTS = {'inputTokens', 'cachedInputTokens', 'cacheWriteTokens', 'outputTokens'}
+
+local function budget_tokens(usage) return usage.inputTokens + usage.cacheWriteTokens + usage.outputTokens end
+
+local function add_usage(run, node, usage, sign)
+  if not usage then return end
+  local total = run.usage
+  for _, name in ipairs(TOKEN_COUNTS) do total[name] = total[name] + sign * usage[name] end
+  if usage.costUsd then
+    total.costUsd = (total.costUsd or 0) + sign * usage.costUsd
+    node.cost = (node.cost or 0) + sign * usage.costUsd
+  end
+  if usage.complete then run.measured = run.measured + sign end
+end
+
+local function set_usage(run, attempt, usage)
+  if not usage then return end
+  local node = save(get_node(run, get_step(run, attempt.step).node))
+  add_usage(run, node, attempt.usage, -1)
+  add_usage(save(run), node, usage, 1)
+  save(attempt).usage = usage
+end
+
+local function hold(run, attempt, expires)
+  call('ZADD', PREFIX .. 'leases', expires, attempt.id)
+  if attempt.held then return end
+  save(attempt).held = true
+  call('HSET', PREFIX .. 'held', attempt.id, run.id)
+  call('SADD', run_key(run, 'held'), attempt.id)
+  call('SADD', worker_held(attempt.worker), attempt.id)
+  if attempt.paid then
+    call('SADD', run_key(run, 'paying'), attempt.id)
+    call('SADD', account_key(attempt.account, 'held'), attempt.id)
+  end
+  refresh_slots(get_worker(attempt.worker))
+end
+
+local function let_go(run, attempt)
+  if not attempt.held then return end
+  save(attempt).held = nil
+  call('ZREM', PREFIX .. 'leases', attempt.id)
+  call('HDEL', PREFIX .. 'held', attempt.id)
+  call('SREM', run_key(run, 'held'), attempt.id)
+  call('SREM', worker_held(attempt.worker), attempt.id)
+  if attempt.paid then
+    call('SREM', run_key(run, 'paying'), attempt.id)
+    call('SREM', account_key(attempt.account, 'held'), attempt.id)
+    local limit = get_limit(attempt.account)
+    if limit and limit.probe == attempt.id and pause_of(attempt.account) then
+      save(limit).probe, limit.probedAt = nil, nil
+    end
+  end
+  local worker = get_worker(attempt.worker)
+  if worker then refresh_slots(worker) end
+  unpark(run)
+end
+
+local function label(step) return step.mode == 'first' and step.title or step.title .. ' (' .. step.mode .. ')' end
+
+local function open_attempt(run, step, attempt, at)
+  save(run).attempts = run.attempts + 1
+  if attempt.paid then run.calls = run.calls + 1 end
+  save(attempt).status, attempt.startedAt, attempt.rank = 'running', at, run.attempts
+  save(step).started = true
+  step.open[attempt.id] = true
+  local who = attempt.paid and " with '" .. attempt.model .. "'" or ''
+  emit(run, 'attempt_started', label(step) .. ' started on ' .. attempt.workerName .. who .. '.', step, attempt)
+end
+
+local function close_attempt(run, step, attempt, status, class, message)
+  save(attempt).status, attempt.errorClass, attempt.message, attempt.finishedAt = status, class, message, NOW
+  save(step).open[attempt.id] = nil
+  local cause = class and class ~= status and ': ' .. class or ''
+  local words = message and ' ' .. string.gsub(message, '%s+', ' ') or ''
+  local verb = status == 'completed' and 'replied' or status == 'failed' and 'failed' or 'was ' .. status
+  emit(run, 'attempt_finished', label(step) .. ' ' .. verb .. cause .. '.' .. words, step, attempt)
+end
+
+local function void(run, attempt)
+  local step = get_step(run, attempt.step)
+  let_go(run, attempt)
+  delete(attempt)
+  if step.holder == attempt.id then move(run, step, 'ready') end
+end
+
+-- Its worker learns of this from its next heartbeat, and still reports what the call used.
+local function stop_attempts(run, step, status, class, message)
+  local holder = step.holder and get_attempt(run, step.holder)
+  if holder and holder.status == 'reserved' then void(run, holder) end
+  for id in pairs(step.open) do close_attempt(run, step, get_attempt(run, id), status, class, message) end
+end
+
+-- End an attempt from outside, and let the rules retry its step.
+local function interrupt(run, attempt, status, class, message)
+  local step = get_step(run, attempt.step)
+  close_attempt(run, step, attempt, status, class, message)
+  if step.holder == attempt.id then
+    await_decision(run, step, cjson.encode({errorClass = class, message = message}), attempt.id)
+  end
+end
+
+local function reap(attempt_id)
+  local run = get_run(call('HGET', PREFIX .. 'held', attempt_id))
+  local attempt = get_attempt(run, attempt_id)
+  if attempt.status == 'reserved' then
+    local worker = get_worker(attempt.worker)
+    if worker then save(worker).doubted = true end
+    void(run, attempt)
+  else
+    let_go(run, attempt)
+    if attempt.status == 'running' then
+      interrupt(run, attempt, 'failed', 'worker_lost', 'Worker ' .. attempt.workerName .. ' stopped reporting.')
+    end
+  end
+  note_if_quiet(run)
+end
+
+local UNFINISHED = {ready = true, delayed = true, running = true}
+
+local function wants_result(step, seal)
+  return step.seal == seal and (UNFINISHED[step.state] or (step.state == 'undecided' and not step.answered))
+end
+
+-- A failover can lose a claim. The ticket that the worker kept puts the attempt back on the receipt.
+local function recall(run, step, ticket)
+  local attempt = get_attempt(run, ticket.attempt) or create(run_key(run, 'attempts'), ticket.attempt, {
+    id = ticket.attempt, step = step.id, worker = ticket.worker, workerName = ticket.workerName,
+    cap = ticket.cap, model = ticket.model, account = ticket.account, paid = step.paid, status = 'reserved',
+  })
+  if attempt.status == 'reserved' then open_attempt(run, step, attempt, ticket.startedAt) end
+  return attempt
+end
+
+local function remove_worker(worker)
+  withdraw_offers(worker)
+  for _, id in ipairs(call('SMEMBERS', worker_held(worker.id))) do reap(id) end
+  for account in pairs(worker.caps) do call('ZREM', account_key(account, 'caps'), worker.id) end
+  call('ZREM', PREFIX .. 'pulses', worker.id)
+  delete(worker)
+end
+
+-- After a gap the silence may have been Redis's own, so every worker gets a whole lease to speak again.
+local function stamp_clock(lease_ms)
+  local clock = load(PREFIX .. 'clock', 'clock') or create(PREFIX .. 'clock', 'clock', {at = NOW, truce = 0})
+  local gap = NOW - clock.at
+  if gap > lease_ms / 2 then
+    clock.truce, clock.resumed = math.max(clock.truce, NOW + lease_ms), NOW
+  end
+  save(clock).at = NOW
+  return clock
+end

@@ -1,0 +1,57 @@
+-- Whether a run can afford one more call. Each call in flight reserves the mean of those that ended.
+
+local EPSILON = 1e-9
+
+local function dollars(amount) return string.format('$%.4g', amount) end
+local function tokens(amount) return string.format('%d tokens', amount) end
+
+-- nil to go ahead, 'wait' until a call ends, or the reason to refuse.
+local function check_limit(limit, spent, sample, in_flight, held_back, show)
+  if not limit then return nil end
+  local mean = sample.calls > 0 and sample.sum / sample.calls or 0
+  local fits = spent < limit and spent + (in_flight + 1 + held_back) * mean <= limit + EPSILON
+  if in_flight > 0 then return (sample.calls == 0 or not fits) and 'wait' or nil end
+  if fits then return nil end
+  local later = held_back > 0 and ', and ' .. held_back .. ' more must follow this one' or ''
+  return show(spent) .. ' of ' .. show(limit) .. ' is spent. A call has cost ' .. show(mean) .. ' on average' .. later .. '.'
+end
+
+local function check_budget(run, step)
+  local budget = run.budget
+  if not step.paid or not next(budget) then return nil end
+  if run.unmeasured then return run.unmeasured, 'budget_unmeasurable' end
+  local in_flight = call('SCARD', run_key(run, 'paying'))
+  local node = get_node(run, step.node)
+  local own = {sum = node.cost or 0, calls = node.pricedCalls or 0}
+  local verdict = check_limit(budget.usd, run.usage.costUsd or 0, run.costs, in_flight, step.hold, dollars)
+    or check_limit(budget.tokens, budget_tokens(run.usage), run.tokens, in_flight, step.hold, tokens)
+  if verdict then return verdict, 'budget_exceeded' end
+  verdict = step.packet and check_limit(budget.perPacketUsd, own.sum, own, 0, 0, dollars)
+  return verdict and 'For this packet, ' .. verdict, 'budget_exceeded'
+end
+
+-- A failure that used nothing says nothing about what a call costs.
+local function sample_call(run, step, attempt, answered)
+  local usage = attempt.usage
+  local function add(sample, amount)
+    if not amount or not (answered or amount > 0) then return false end
+    sample.sum, sample.calls = sample.sum + amount, sample.calls + 1
+    return true
+  end
+  if usage and usage.complete then
+    add(run.tokens, budget_tokens(usage))
+    if add(run.costs, usage.costUsd) then
+      local node = save(get_node(run, step.node))
+      node.pricedCalls = (node.pricedCalls or 0) + 1
+    end
+  end
+  local budget = run.budget
+  local unpriced = (budget.usd or budget.perPacketUsd) and not (usage and usage.costUsd)
+  if attempt.status == 'completed' and (unpriced or (budget.tokens and not usage)) then
+    run.unmeasured = 'A completed call of ' .. run.names[attempt.cap] .. ' reported no ' ..
+      (unpriced and 'cost' or 'usage') .. ', so the budget cannot be measured. ' ..
+      'Have the model report its usage, give it a price, or submit the job without a budget.'
+    add_notices(run, {run.unmeasured})
+  end
+  save(run)
+end

@@ -1,0 +1,120 @@
+-- Applying what the rules decided.
+
+local function node_for(run, spec)
+  local node = get_node(run, spec.node)
+  if node then return node end
+  run.nodes = run.nodes + 1
+  if spec.packet then run.packets.total = run.packets.total + 1 end
+  return create(run_key(run, 'nodes'), spec.node, {name = spec.node, rank = run.nodes, generation = 0, packet = spec.packet})
+end
+
+local function reopen(run, node)
+  set_settled(run, node, nil)
+  node.digest, node.blocks = nil, nil
+end
+
+local function add_step(run, new)
+  local node = node_for(run, new)
+  local old = node.step and get_step(run, node.step)
+  if old and old.state ~= 'refused' then
+    stop_attempts(run, old, 'superseded')
+    move(run, old, 'superseded')
+  end
+  reopen(run, node)
+  node.generation = node.generation + 1
+  node.step = node.name .. '#' .. node.generation
+  call('HSET', run_key(run, 'specs'), node.step, new.spec)
+  -- A repair keeps its packet's place in the line.
+  return create(run_key(run, 'steps'), node.step, {
+    id = node.step, node = node.name, rank = node.rank, version = 0, open = {}, lane = new.lane, paid = new.paid,
+    hold = new.hold, title = new.title, stage = new.stage, mode = new.mode, packet = new.packet,
+  })
+end
+
+local function revive(run, name)
+  local node = get_node(run, name)
+  local step = get_step(run, node.step)
+  reopen(run, node)
+  call('HDEL', run_key(run, 'outcomes'), step.id)
+  step.tries, step.readyAt, step.answered = nil, nil, nil
+  return step
+end
+
+local function settle(run, step, outcome, blocks)
+  stop_attempts(run, step, 'superseded')
+  call('HSET', run_key(run, 'outcomes'), step.id, outcome.stored)
+  move(run, step, outcome.status)
+  local attempt = step.answered and get_attempt(run, step.resultFrom)
+  if attempt and outcome.status ~= 'accepted' then
+    save(attempt).message = outcome.message
+    if outcome.errorClass then attempt.status, attempt.errorClass = 'failed', outcome.errorClass end
+  end
+  local verb = outcome.status == 'failed' and ' failed.' or ' was ' .. outcome.status .. '.'
+  emit(run, outcome.status, label(step) .. verb .. (outcome.message ~= '' and ' ' .. outcome.message or ''), step)
+  if outcome.status == 'refused' then return end
+  local node = get_node(run, step.node)
+  set_settled(run, node, outcome.status)
+  node.digest, node.blocks = outcome.status == 'accepted' and outcome.text or nil, blocks
+  if has_released(node) then release_waiters(run, node) end
+end
+
+local function retry(run, step, plan)
+  step.tries = plan.tries
+  if plan.delayMs == 0 then return move(run, step, 'ready') end
+  move(run, step, 'delayed', NOW + plan.delayMs)
+  emit(run, 'retry', string.format('%s will be tried again in %.1f s.', label(step), plan.delayMs / 1000), step)
+end
+
+local function open_chord(run, names)
+  run.chord = nil
+  if #names == 0 then return end
+  run.chord = {id = run.id .. '.chord.' .. run.version, size = #names, seats = {}}
+  for index, name in ipairs(names) do run.chord.seats[name] = index - 1 end
+end
+
+-- `step` is the step that was decided, or nil when the whole run was.
+local function apply(run, step, change)
+  save(run).version = run.version + 1
+  if change.terms then
+    run.budget, run.names = change.terms.budget, change.terms.names
+    run.budget.usd = run.resumedUsd or run.budget.usd
+  end
+  if change.state then call('HSET', run_key(run, 'head'), 'state', change.state) end
+  for _, event in ipairs(change.events) do emit(run, event[1], event[2]) end
+  if change.halt and not run.halt then
+    run.halt = change.halt
+    park(run)
+  end
+  if change.outcome then settle(run, step, change.outcome, change.halt and true) end
+  if change.retry then retry(run, step, change.retry) end
+  add_notices(run, change.notices)
+
+  -- Reopen every node first, so that no step is released on a result that this change supersedes.
+  local opened = {}
+  for _, new in ipairs(change.steps) do opened[#opened + 1] = add_step(run, new) end
+  for _, name in ipairs(change.revive) do opened[#opened + 1] = revive(run, name) end
+  for _, new in ipairs(opened) do place(run, new) end
+
+  if not step then
+    call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
+    run.status, run.blocked = 'running', nil
+    open_chord(run, change.chord)
+  end
+  if change.ending then end_run(run, change.ending.status, change.ending.failure, change.ending.message) end
+  unpark(run)
+end
+
+-- All that a worker needs to run or to judge a step.
+local function describe(run, step)
+  local specs, outcomes = run_key(run, 'specs'), run_key(run, 'outcomes')
+  local inputs = {}
+  for index, input in ipairs(cjson.decode(call('HGET', run_key(run, 'inputs'), step.id) or '[]')) do
+    inputs[index] = {input.step, call('HGET', specs, input.step), call('HGET', outcomes, input.step)}
+  end
+  return {
+    run = run.id, epoch = run.epoch, state = call('HGET', run_key(run, 'head'), 'state'),
+    step = step.id, spec = call('HGET', specs, step.id), tries = step.tries, inputs = inputs,
+  }
+end
+
+local function has_final_outcome(run, step) return get_node(run, step.node).settled ~= nil end

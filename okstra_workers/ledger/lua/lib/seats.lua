@@ -1,0 +1,114 @@
+-- Who can take a step: workers' offers and slots, benches, and accounts.
+
+local BENCH_MS = 5 * 60 * 1000
+local PROBE_MS = 30 * 1000
+local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 2000, 10 * 60 * 1000
+
+local function worker_held(id) return PREFIX .. 'worker:' .. id .. ':held' end
+local function account_key(name, part) return PREFIX .. 'account:' .. name .. ':' .. part end
+local function free_key(scope, cap, account) return scope_key(scope, 'free:' .. cap .. ':' .. account) end
+
+local function refresh_slots(worker)
+  local free = worker.draining and 0 or worker.slots - call('SCARD', worker_held(worker.id))
+  -- One that left a message unclaimed is asked last, so that it cannot swallow the backlog.
+  local score = free / worker.slots - (worker.doubted and 1 or 0)
+  for cap, account in pairs(worker.offers) do
+    local key = free_key(worker.scope, cap, account)
+    if free > 0 and not worker.benches[cap] then call('ZADD', key, score, worker.id) else call('ZREM', key, worker.id) end
+  end
+end
+
+local function bench(worker, cap, class, message)
+  save(worker).benches[cap] = {class = class, message = message, ends = NOW + BENCH_MS}
+  call('ZADD', scope_key(worker.scope, 'bench:' .. cap), NOW + BENCH_MS, worker.id)
+  refresh_slots(worker)
+end
+
+local function lift_bench(worker, cap)
+  save(worker).benches[cap] = nil
+  call('ZREM', scope_key(worker.scope, 'bench:' .. cap), worker.id)
+  refresh_slots(worker)
+end
+
+local function withdraw_offers(worker)
+  for cap, account in pairs(worker.offers) do
+    if call('HDEL', scope_key(worker.scope, 'offers:' .. cap), worker.id) == 1 then
+      local accounts = scope_key(worker.scope, 'accounts:' .. cap)
+      if call('HINCRBY', accounts, account, -1) == 0 then call('HDEL', accounts, account) end
+    end
+    call('ZREM', free_key(worker.scope, cap, account), worker.id)
+    call('ZREM', scope_key(worker.scope, 'bench:' .. cap), worker.id)
+  end
+  save(worker).draining, worker.benches = true, {}
+end
+
+local function get_limit(account) return load(PREFIX .. 'accounts', account) end
+
+-- The limit that keeps the account shut now, and whether the next call would be its probe.
+local function pause_of(account)
+  local limit = get_limit(account)
+  if not limit or (limit.probedAt and NOW >= limit.probedAt + PROBE_MS) then return nil, false end
+  if NOW < limit.ends or limit.probe then return limit, false end
+  return nil, true
+end
+
+local function pause(attempt, class, message, resets_at)
+  local limit = get_limit(attempt.account)
+    or create(PREFIX .. 'accounts', attempt.account, {name = attempt.account, since = NOW, at = 0, ends = 0, strikes = 0})
+  -- Calls that were in flight together hit one limit, not one each.
+  if attempt.startedAt >= limit.at then limit.at, limit.strikes = NOW, limit.strikes + 1 end
+  local backoff = math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ^ math.min(limit.strikes - 1, 20))
+  limit.ends = math.max(limit.ends, resets_at and resets_at > NOW and resets_at or NOW + backoff)
+  limit.errorClass, limit.message, limit.probe, limit.probedAt = class, message, nil, nil
+  return save(limit)
+end
+
+-- A call that began before the limit was hit says nothing about its end.
+local function note_answer(attempt)
+  local limit = get_limit(attempt.account)
+  if limit and attempt.startedAt >= limit.ends then delete(limit) end
+end
+
+local function has_room(account)
+  local lowest = call('ZRANGE', account_key(account, 'caps'), 0, 0, 'WITHSCORES')[2]
+  return not lowest or call('SCARD', account_key(account, 'held')) < tonumber(lowest)
+end
+
+-- A seat, or nil and, if every account for the capability is paused, the pause that ends first.
+local function seat_for(scope, cap)
+  local best, soonest, any_open
+  for _, account in ipairs(call('HKEYS', scope_key(scope, 'accounts:' .. cap))) do
+    local limit, probe = pause_of(account)
+    if limit then
+      if not soonest or limit.ends < soonest.ends then soonest = limit end
+    else
+      any_open = true
+      local top = call('ZRANGE', free_key(scope, cap, account), -1, -1, 'WITHSCORES')
+      if top[1] and (not best or tonumber(top[2]) > best.score) and has_room(account) then
+        best = {worker = top[1], score = tonumber(top[2]), cap = cap, account = account, probe = probe}
+      end
+    end
+  end
+  return best, not any_open and soonest or nil
+end
+
+local function split_lane(lane) return string.match(lane, '^([^>]*)>?(.*)$') end
+
+-- The bench that explains it, if every worker with the capability is benched.
+local function bench_on_all(scope, cap)
+  local key = scope_key(scope, 'bench:' .. cap)
+  local benched = call('ZCARD', key)
+  if benched == 0 or benched < call('HLEN', scope_key(scope, 'offers:' .. cap)) then return nil end
+  return get_worker(call('ZRANGE', key, -1, -1)[1]).benches[cap]
+end
+
+-- A seat for the lane, or nil and the pause that shuts it. A fallback serves only during a pause.
+local function seat_in(scope, lane)
+  local cap, fallback = split_lane(lane)
+  local seat, limit = seat_for(scope, cap)
+  if not limit or fallback == '' then return seat, limit end
+  local spare, spare_limit = seat_for(scope, fallback)
+  local offered = call('HLEN', scope_key(scope, 'offers:' .. fallback)) > 0
+  if offered and not spare_limit and not bench_on_all(scope, fallback) then return spare, nil end
+  return nil, spare_limit and spare_limit.ends < limit.ends and spare_limit or limit
+end

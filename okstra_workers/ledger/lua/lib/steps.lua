@@ -1,0 +1,139 @@
+-- Steps and the backlog.
+--
+-- blocked -> ready -> running -> undecided -> accepted | refused | failed
+--              ^--- delayed <------'          any of them -> superseded
+
+local PRIORITY_BAND = 1e13
+local CHORD_GRACE_MS = 2000
+
+local function is_open(run) return not run.finishedAt and not run.halt end
+
+local function is_quiet(run)
+  local count = run.count
+  local queued = run.halt and 0 or (count.ready or 0) + (count.delayed or 0)
+  return not run.finishedAt and queued + (count.running or 0) + (count.undecided or 0) == 0
+end
+
+local function enter_lane(run, lane)
+  call('ZADD', scope_key(run.scope, 'lane:' .. lane), run.priority * PRIORITY_BAND + run.turn, run.id)
+  call('SADD', scope_key(run.scope, 'lanes'), lane)
+end
+
+-- Take the run out of admission until one of its own steps moves.
+local function park(run)
+  if run.parked then return end
+  for lane in pairs(run.lanes) do call('ZREM', scope_key(run.scope, 'lane:' .. lane), run.id) end
+  save(run).parked = true
+end
+
+local function unpark(run)
+  if not run.parked or not is_open(run) then return end
+  save(run).parked = nil
+  for lane in pairs(run.lanes) do enter_lane(run, lane) end
+end
+
+local function leave_state(run, step)
+  run.count[step.state] = run.count[step.state] - 1
+  if step.state == 'ready' then
+    call('ZREM', run_key(run, 'ready:' .. step.lane), step.id)
+    run.lanes[step.lane] = run.lanes[step.lane] - 1
+    if run.lanes[step.lane] == 0 then
+      run.lanes[step.lane] = nil
+      call('ZREM', scope_key(run.scope, 'lane:' .. step.lane), run.id)
+    end
+  elseif step.state == 'delayed' or step.state == 'undecided' then
+    call('ZREM', scope_key(run.scope, step.state), run.id .. ' ' .. step.id)
+  end
+end
+
+local function move(run, step, state, due)
+  save(run)
+  if save(step).state then leave_state(run, step) end
+  step.state, step.holder = state, nil
+  run.count[state] = (run.count[state] or 0) + 1
+  if state == 'ready' then
+    step.readyAt = step.readyAt or NOW
+    call('ZADD', run_key(run, 'ready:' .. step.lane), step.rank, step.id)
+    run.lanes[step.lane] = (run.lanes[step.lane] or 0) + 1
+    if run.lanes[step.lane] == 1 and not run.parked then enter_lane(run, step.lane) end
+  elseif state == 'delayed' or state == 'undecided' then
+    call('ZADD', scope_key(run.scope, state), due or NOW, run.id .. ' ' .. step.id)
+  end
+end
+
+-- Hand a result to the rules. `version` lets `advance` tell a decision on an older result.
+local function await_decision(run, step, result, attempt_id, due)
+  call('HSET', run_key(run, 'results'), step.id, result)
+  move(run, step, 'undecided', due)
+  step.version, step.resultFrom = step.version + 1, attempt_id
+end
+
+-- Whether the caller should now decide the run. After a chord, its callback does.
+local function note_if_quiet(run)
+  if not is_quiet(run) then return false end
+  local by_chord = run.chord and not run.halt
+  call('ZADD', scope_key(run.scope, 'undecided'), 'NX', NOW + (by_chord and CHORD_GRACE_MS or 0), run.id .. ' ')
+  return not by_chord
+end
+
+local function wake_a_worker(run)
+  local key = scope_key(run.scope, 'wake')
+  call('LPUSH', key, run.id)
+  -- Only a short cut: the sweeper finds whatever drops out of it.
+  call('LTRIM', key, 0, 999)
+  call('EXPIRE', key, 60)
+end
+
+local function set_settled(run, node, settled)
+  if node.packet then
+    if node.settled then run.packets[node.settled] = run.packets[node.settled] - 1 end
+    if settled then run.packets[settled] = run.packets[settled] + 1 end
+  end
+  save(run)
+  save(node).settled = settled
+end
+
+local function needs_of(run, step) return cjson.decode(call('HGET', run_key(run, 'specs'), step.id)).needs end
+
+local function release(run, step, needs)
+  local inputs = {}
+  for index, name in ipairs(needs) do
+    local node = get_node(run, name)
+    inputs[index] = {step = node.step, digest = node.digest}
+  end
+  if #inputs > 0 then call('HSET', run_key(run, 'inputs'), step.id, cjson.encode(inputs)) end
+  -- A result that outlived a failover counts only for a step with the very same inputs.
+  local digests = {}
+  for index, input in ipairs(inputs) do digests[index] = input.digest or '' end
+  step.seal = redis.sha1hex(call('HGET', run_key(run, 'specs'), step.id) .. table.concat(digests, ' '))
+  move(run, step, 'ready')
+end
+
+-- A failed node releases its dependants only if it is optional.
+local function has_released(node) return node.settled == 'accepted' or (node.settled and not node.blocks) end
+
+local function place(run, step)
+  local needs = needs_of(run, step)
+  step.waiting = 0
+  for _, name in ipairs(needs) do
+    if not has_released(get_node(run, name)) then
+      step.waiting = step.waiting + 1
+      local key = run_key(run, 'waiters')
+      save(load(key, name) or create(key, name, {}))[step.id] = true
+    end
+  end
+  if step.waiting == 0 then release(run, step, needs) else move(run, step, 'blocked') end
+end
+
+local function release_waiters(run, node)
+  local waiters = load(run_key(run, 'waiters'), node.name)
+  if not waiters then return end
+  for id in pairs(waiters) do
+    local step = get_step(run, id)
+    if step.state == 'blocked' then
+      save(step).waiting = step.waiting - 1
+      if step.waiting == 0 then release(run, step, needs_of(run, step)) end
+    end
+  end
+  delete(waiters)
+end

@@ -1,0 +1,112 @@
+-- Every script starts with this file. PREFIX, which holds the format version, comes before it.
+--
+-- ARGV[1] is the arguments as JSON. ARGV[2..] are compressed texts, described by `args.blobs`.
+-- Records are JSON in hashes. `load` reads each once, `save` marks it, and `reply` writes them all.
+--
+-- Keys of one run, after PREFIX "run:ID:"
+--   head                hash: run (its record), about (task and labels), state (the rules' own)
+--   nodes, steps        records by node and by step id; a step id is NODE#GENERATION
+--   specs, inputs       by step id, never changed: what it is, and the steps that it builds on
+--   results, outcomes   by step id: how its attempt ended, and what the rules made of that
+--   waiters             by node: the steps that are blocked on it
+--   attempts            records by attempt id
+--   held, paying        sets of attempts that hold a slot, and that hold a share of the budget
+--   ready:LANE          sorted set of steps that wait for admission
+--   events, signal      streams: every change; only the last change of status
+--   notices             sorted set, in order of arrival
+--   texts, bulk         digests that the run keeps alive; bulk is snapshots and raw logs
+-- Keys of one scope (empty for a fleet; the run's id for an embedded run), after PREFIX "scope:SCOPE:"
+--   lanes, lane:LANE    lanes with a backlog; their runs, by priority and then turn
+--   undecided, delayed  sorted sets of "RUN STEP" by due time; an empty STEP stands for the run
+--   wake                runs that a worker should look at now
+--   offers:CAP          worker -> account, for those that have the capability
+--   accounts:CAP        account -> how many of them use it
+--   free:CAP:ACCOUNT    those with a free slot, emptiest last
+--   bench:CAP           worker -> when its bench ends
+-- Shared keys
+--   runs, deadlines     sorted sets of runs by time
+--   leases, held        attempt -> expiry; attempt -> run
+--   workers, pulses     records; worker -> expiry
+--   worker:ID:held      its attempts
+--   accounts            records of limits that were hit
+--   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
+--   blob:DIGEST, blobs  a text; digest -> how many references it has
+--   clock, turn         the last stamp and any truce; the admission counter
+--   idempotency:KEY     "RUN DIGEST"
+
+local call = redis.call
+local args = cjson.decode(ARGV[1])
+local time = call('TIME')
+local NOW = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function run_key(run, name) return PREFIX .. 'run:' .. run.id .. ':' .. name end
+local function scope_key(scope, name) return PREFIX .. 'scope:' .. scope .. ':' .. name end
+
+local loaded, homes, dirty = {}, {}, {}
+
+local function remember(key, field, record)
+  loaded[key] = loaded[key] or {}
+  loaded[key][field] = record
+  if record then homes[record] = {key, field} end
+  return record
+end
+
+local function load(key, field)
+  local known = loaded[key] and loaded[key][field]
+  if known == nil then
+    local stored = call('HGET', key, field)
+    known = remember(key, field, stored and cjson.decode(stored))
+  end
+  return known or nil
+end
+
+local function save(record)
+  dirty[record] = true
+  return record
+end
+
+local function create(key, field, record) return save(remember(key, field, record)) end
+
+local function delete(record)
+  local key, field = unpack(homes[record])
+  loaded[key][field], dirty[record] = false, nil
+  call('HDEL', key, field)
+end
+
+local function reply(answer)
+  for record in pairs(dirty) do
+    call('HSET', homes[record][1], homes[record][2], cjson.encode(record))
+  end
+  return cjson.encode(answer)
+end
+
+local function get_run(id) return load(PREFIX .. 'run:' .. id .. ':head', 'run') end
+local function get_step(run, id) return load(run_key(run, 'steps'), id) end
+local function get_node(run, name) return load(run_key(run, 'nodes'), name) end
+local function get_attempt(run, id) return load(run_key(run, 'attempts'), id) end
+local function get_worker(id) return load(PREFIX .. 'workers', id) end
+
+local function emit(run, kind, message, step, attempt)
+  call('XADD', run_key(run, 'events'), '*', 'type', kind, 'message', message,
+    'stage', step and step.stage or '', 'packetId', step and step.packet or '',
+    'attemptId', attempt and attempt.id or '')
+end
+
+local function add_notices(run, notices)
+  local key = run_key(run, 'notices')
+  for _, notice in ipairs(notices or {}) do
+    if call('ZADD', key, 'NX', call('ZCARD', key), notice) == 1 then emit(run, 'notice', notice) end
+  end
+end
+
+local function reference(run, digest, kind)
+  if call('SADD', run_key(run, kind), digest) == 1 then call('HINCRBY', PREFIX .. 'blobs', digest, 1) end
+end
+
+local function store_blobs(run)
+  for index, blob in ipairs(args.blobs or {}) do
+    local key = PREFIX .. 'blob:' .. blob.digest
+    if not call('SET', key, ARGV[index + 1], 'NX') then call('PERSIST', key) end
+    reference(run, blob.digest, blob.kind)
+  end
+end

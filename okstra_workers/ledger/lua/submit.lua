@@ -1,0 +1,41 @@
+-- Create a run. Repeating it, or its idempotency key, gives the first run.
+
+local idempotency = args.idempotencyKey and PREFIX .. 'idempotency:' .. args.idempotencyKey
+local earlier = idempotency and call('GET', idempotency)
+if earlier then
+  local id, digest = string.match(earlier, '^(%S+) (%S+)$')
+  return reply({run = id, conflict = digest ~= args.jobDigest})
+end
+if get_run(args.run) then return reply({run = args.run}) end
+for _, digest in ipairs(args.chunks) do
+  if call('EXISTS', PREFIX .. 'blob:' .. digest) == 0 then return reply({missing = digest}) end
+end
+
+call('SET', FORMAT_KEY, FORMAT, 'NX')
+if idempotency then call('SET', idempotency, args.run .. ' ' .. args.jobDigest) end
+local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
+  id = args.run, scope = args.scope, status = 'queued', epoch = 1, version = 0, submittedAt = NOW,
+  priority = args.priority, maxParallel = args.maxParallel, idempotencyKey = args.idempotencyKey,
+  deadlineMs = args.deadlineMs, deadline = args.deadlineMs and NOW + args.deadlineMs,
+  -- Just ahead of the run that was served last, and behind all that have waited longer.
+  turn = tonumber(call('GET', PREFIX .. 'turn') or 0) - 0.5,
+  count = {}, lanes = {}, names = {}, budget = {}, nodes = 0, attempts = 0, calls = 0, measured = 0,
+  packets = {total = 0, accepted = 0, failed = 0}, costs = {sum = 0, calls = 0}, tokens = {sum = 0, calls = 0},
+  usage = {inputTokens = 0, cachedInputTokens = 0, cacheWriteTokens = 0, outputTokens = 0},
+})
+call('HSET', run_key(run, 'head'), 'about', args.about, 'state', args.state)
+store_blobs(run)
+for _, digest in ipairs(args.chunks) do
+  call('PERSIST', PREFIX .. 'blob:' .. digest)
+  reference(run, digest, 'bulk')
+end
+call('ZADD', PREFIX .. 'runs', NOW, run.id)
+if run.deadline then call('ZADD', PREFIX .. 'deadlines', run.deadline, run.id) end
+emit(run, 'submitted', 'Submitted.')
+if args.change then
+  apply(run, nil, args.change)
+else
+  note_if_quiet(run)
+  wake_a_worker(run)
+end
+return reply({run = run.id})

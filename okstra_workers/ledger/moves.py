@@ -1,0 +1,255 @@
+"""Every change of state. Each is one script, and is safe to repeat after a lost reply."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.codes import ErrorClass, Priority
+from okstra_workers.contracts.errors import Conflict, LedgerFull, NotFound
+from okstra_workers.contracts.pins import Request
+from okstra_workers.contracts.steps import Change, Result, RunState
+from okstra_workers.ledger.changes import blobs_of, encoded
+from okstra_workers.ledger.records import (
+    About,
+    Advert,
+    Grant,
+    Moved,
+    Progress,
+    Report,
+    Ticket,
+    WholeRun,
+    Work,
+)
+from okstra_workers.ledger.store import PREFIX, Blob, Store, newer_format
+from okstra_workers.ledger.texts import MissingText
+
+_FULL_AT = 0.8
+_TASK_OPENING = 200
+_MESSAGE_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the rules say of a report's error class."""
+
+    answered: bool
+    effect: Literal["pause", "bench"] | None
+
+
+@dataclass(frozen=True)
+class Pulse:
+    stop: Sequence[str]
+    draining: bool
+
+
+def unknown_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run '{run_id}'. `okstra-workers status` lists the runs.")
+
+
+def result_of(report: Report) -> Result:
+    call = report.result
+    return Result(
+        text=digest_of(call.text) if call.text or not call.error_class else None,
+        model=report.ticket.model,
+        error_class=call.error_class,
+        message=call.message[:_MESSAGE_CHARACTERS],
+        files_read=call.files_read,
+    )
+
+
+def _moved(answer: dict[str, Any], run_id: str, step_id: str | None = None) -> Moved:
+    undecided: list[tuple[str, str | None]] = [(run_id, step_id)] if answer.get("undecided") else []
+    return Moved(
+        grants=[Grant.model_validate(grant) for grant in answer.get("grants", ())],
+        undecided=undecided + ([(run_id, None)] if answer.get("quiet") else []),
+        final=answer.get("final", False),
+    )
+
+
+class Controls:
+    """What submitters and operators do."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def check_room(self, incoming_bytes: int = 0) -> None:
+        with self._store.redis() as connection:
+            memory = connection.info("memory")
+        limit, used = memory["maxmemory"], memory["used_memory"]
+        if limit and used + incoming_bytes > _FULL_AT * limit:
+            raise LedgerFull(
+                f"Redis is too full to take this job: it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, and the "
+                f"part above {_FULL_AT:.0%} is kept so that running work can finish. Raise its maxmemory."
+            )
+
+    def submit(
+        self,
+        run_id: str,
+        scope: str,
+        request: Request,
+        state: RunState,
+        *,
+        idempotency_key: str | None = None,
+        change: Change | None = None,
+    ) -> str:
+        job = request.job
+        answer = self._store.call(
+            "submit",
+            [Blob(request.model_dump_json().encode()), *blobs_of(change)],
+            run=run_id,
+            scope=scope,
+            about=About(task=job.task[:_TASK_OPENING], labels=job.labels).model_dump_json(),
+            state=state.model_dump_json(),
+            priority=get_args(Priority).index(job.priority),
+            maxParallel=job.max_parallel,
+            deadlineMs=job.deadline_seconds and round(job.deadline_seconds * 1000),
+            chunks=request.workspace.chunks if request.workspace else [],
+            idempotencyKey=idempotency_key,
+            jobDigest=idempotency_key and digest_of(job.model_dump_json(exclude_defaults=True)),
+            change=change and encoded(change),
+        )
+        if "missing" in answer:
+            raise MissingText(answer["missing"])
+        if answer.get("conflict"):
+            raise Conflict(
+                f"That idempotency key belongs to run {answer['run']}, a different job. Use a new key."
+            )
+        return str(answer["run"])
+
+    def cancel(self, run_id: str) -> None:
+        if self._store.call("cancel", run=run_id).get("unknown"):
+            raise unknown_run(run_id)
+
+    def abandon(self, attempt_id: str, reason: str) -> str:
+        answer = self._store.call("abandon", attempt=attempt_id, reason=reason[:_MESSAGE_CHARACTERS])
+        if "run" not in answer:
+            raise NotFound(
+                f"No attempt '{attempt_id}' is running. `okstra-workers workers` lists those that are."
+            )
+        return str(answer["run"])
+
+    def resume(self, whole: WholeRun, change: Change, budget_usd: float | None) -> bool:
+        """False if the run has changed since it was read."""
+        answer = self._store.call(
+            "resume",
+            blobs_of(change),
+            run=whole.run.id,
+            version=whole.run.version,
+            budgetUsd=budget_usd,
+            unfinished=[node.step_id for node in whole.nodes.values() if node.outcome is None],
+            change=encoded(change),
+        )
+        return bool(answer["resumed"])
+
+    def drain(self, worker_id: str) -> None:
+        self._store.call("drain", worker=worker_id)
+
+
+class Moves:
+    """What a worker does. It admits steps of its own scope only."""
+
+    def __init__(self, store: Store, scope: str) -> None:
+        self._store = store
+        self._scope = scope
+
+    def _admitting(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
+        # Scripts cannot draw random numbers, so attempt ids are derived from this seed.
+        return self._store.call(script, blobs, scope=self._scope, seed=secrets.token_hex(16), **arguments)
+
+    def claim(
+        self, run_id: str, attempt_id: str, worker_id: str, claimant: str
+    ) -> tuple[Ticket, Work] | None:
+        answer = self._store.call(
+            "claim", run=run_id, attempt=attempt_id, worker=worker_id, claimant=claimant
+        )
+        return (Ticket.model_validate(answer["ticket"]), Work.parse(answer["work"])) if answer else None
+
+    def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
+        """False if the call is no longer wanted."""
+        blob = Blob(prompt.encode())
+        answer = self._store.call(
+            "prompt", [blob], run=ticket.run, attempt=ticket.attempt, prompt=blob.digest
+        )
+        return bool(answer["wanted"])
+
+    def finish(self, report: Report, reading: Reading, judged: tuple[Work, Change] | None) -> Moved | None:
+        """None if the ledger does not know the step."""
+        call, result = report.result, result_of(report)
+        work, change = judged or (None, None)
+        output = [Blob(call.text.encode())] if result.text else []
+        log = [Blob(call.log.encode(), "bulk")] if call.log else []
+        answer = self._admitting(
+            "finish",
+            [*output, *log, *blobs_of(change)],
+            ticket=report.ticket.model_dump(),
+            result=result.model_dump_json(exclude_none=True),
+            output=result.text,
+            log=log[0].digest if log else None,
+            errorClass=call.error_class,
+            message=result.message,
+            stopped=call.error_class in (ErrorClass.CANCELLED, ErrorClass.HANDED_BACK),
+            answered=reading.answered,
+            effect=reading.effect,
+            resetsAt=call.retry_at and round(call.retry_at * 1000),
+            usage=call.usage and call.usage.model_dump(exclude_none=True),
+            modelId=call.model_id,
+            notices=call.notices,
+            change=change and encoded(change),
+            epoch=work and work.epoch,
+            tries=work and work.stored_tries,
+        )
+        return None if answer.get("unknown") else _moved(answer, report.ticket.run, report.ticket.step)
+
+    def undecided_step(self, run_id: str, step_id: str) -> tuple[Work, Result, int] | None:
+        answer = self._store.call("undecided", scope=self._scope, run=run_id, step=step_id)
+        if not answer:
+            return None
+        return Work.parse(answer["work"]), Result.model_validate_json(answer["result"]), answer["version"]
+
+    def is_quiet(self, run_id: str) -> bool:
+        return bool(self._store.call("undecided", scope=self._scope, run=run_id))
+
+    def advance(self, run_id: str, step_id: str | None, epoch: int, version: int, change: Change) -> Moved:
+        answer = self._admitting(
+            "advance",
+            blobs_of(change),
+            run=run_id,
+            step=step_id,
+            epoch=epoch,
+            version=version,
+            change=encoded(change),
+        )
+        return _moved(answer, run_id)
+
+    def block(self, run_id: str, reason: str) -> None:
+        self._store.call("block", run=run_id, reason=reason)
+
+    def sweep(self, lease_ms: int) -> Moved:
+        answer = self._admitting("sweep", leaseMs=lease_ms)
+        return Moved(
+            grants=[Grant.model_validate(grant) for grant in answer["grants"]],
+            undecided=[(run_id, step_id or None) for run_id, step_id in answer["undecided"]],
+            dead_workers=list(answer["dead"]),
+        )
+
+    def await_wake(self, seconds: float) -> bool:
+        with self._store.redis() as connection:
+            return connection.brpop([f"{PREFIX}scope:{self._scope}:wake"], timeout=seconds) is not None
+
+    def heartbeat(self, advert: Advert, reports: Sequence[Progress], *, draining: bool) -> Pulse:
+        fields = {
+            "worker": advert.id,
+            "draining": draining,
+            "reports": [report.model_dump(exclude_none=True) for report in reports],
+        }
+        answer = self._store.call("heartbeat", **fields)
+        if answer.get("stranger"):
+            answer = self._store.call("heartbeat", advert=advert.model_dump(), **fields)
+        if "format" in answer:
+            raise newer_format(answer["format"])
+        return Pulse(list(answer["stop"]), answer.get("draining", False))
+
+    def leave(self, worker_id: str) -> None:
+        self._store.call("leave", worker=worker_id)

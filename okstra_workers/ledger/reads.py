@@ -1,0 +1,138 @@
+"""Reading the ledger. Nothing here writes."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from okstra_workers.contracts.receipt import Event
+from okstra_workers.contracts.steps import Node, Outcome, RunState, Step
+from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
+from okstra_workers.ledger.moves import unknown_run
+from okstra_workers.ledger.records import (
+    About,
+    Advert,
+    Glance,
+    StoredAttempt,
+    StoredRun,
+    StoredWorker,
+    Wait,
+    WholeRun,
+)
+from okstra_workers.ledger.store import PREFIX, Store, run_key
+
+_EVENTS_A_PAGE = 1000
+_LONGEST_BLOCK_SECONDS = SOCKET_TIMEOUT_SECONDS / 2
+_PARTS = ("head", "nodes", "steps", "specs", "outcomes", "attempts")
+
+
+def moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def _block_ms(seconds: float) -> int | None:
+    return round(min(seconds, _LONGEST_BLOCK_SECONDS) * 1000) or None
+
+
+def _event(event_id: bytes, fields: dict[bytes, bytes]) -> Event:
+    present = {name.decode(): value.decode(errors="replace") for name, value in fields.items() if value}
+    at = moment(int(event_id.partition(b"-")[0]))
+    return Event.model_validate({"eventId": event_id.decode(), "at": at, **present})
+
+
+def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
+    steps = {step_id: Step.model_validate_json(spec) for step_id, spec in parts["specs"].items()}
+    records = {step_id: json.loads(record) for step_id, record in parts["steps"].items()}
+    nodes = {}
+    for record in sorted(map(json.loads, parts["nodes"].values()), key=lambda node: node["rank"]):
+        step_id = record["step"]
+        stored = parts["outcomes"].get(step_id)
+        outcome = Outcome.model_validate_json(stored) if stored else None
+        nodes[record["name"]] = Node(step_id, steps[step_id], outcome, records[step_id].get("started", False))
+    attempts = map(StoredAttempt.model_validate_json, parts["attempts"].values())
+    return WholeRun(
+        run=StoredRun.model_validate_json(parts["head"]["run"]),
+        state=RunState.model_validate_json(parts["head"]["state"]),
+        nodes=nodes,
+        steps=steps,
+        step_states={step_id: record["state"] for step_id, record in records.items()},
+        attempts=sorted(
+            (a for a in attempts if a.status != "reserved"), key=lambda a: (a.started_at, a.rank)
+        ),
+        notices=[notice.decode() for notice in notices],
+    )
+
+
+def _call(attempt: dict[str, Any], spec: str) -> tuple[StoredAttempt, Step]:
+    return StoredAttempt.model_validate(attempt), Step.model_validate_json(spec)
+
+
+class Reads:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def glance(self, run_id: str) -> Glance:
+        answer = self._store.call("glance", run=run_id)
+        if not answer:
+            raise unknown_run(run_id)
+        return Glance(
+            run=StoredRun.model_validate(answer["run"]),
+            about=About.model_validate_json(answer["about"]),
+            state=RunState.model_validate_json(answer["state"]),
+            running=[_call(*pair) for pair in answer["running"]],
+            waits=[Wait.model_validate(wait) for wait in answer["waits"]],
+            moving=answer["moving"],
+        )
+
+    def whole(self, run_id: str, *, attempts: bool = True) -> WholeRun:
+        names = _PARTS if attempts else _PARTS[:-1]
+        with self._store.redis() as connection:
+            transaction = connection.pipeline()
+            for name in names:
+                transaction.hgetall(run_key(run_id, name))
+            *hashes, notices = transaction.zrange(run_key(run_id, "notices"), 0, -1).execute()
+        if not hashes[0]:
+            raise unknown_run(run_id)
+        decoded = ({field.decode(): value for field, value in stored.items()} for stored in hashes)
+        return _whole({"attempts": {}} | dict(zip(names, decoded, strict=True)), notices)
+
+    def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:
+        with self._store.redis() as connection:
+            stored = connection.hget(run_key(run_id, "attempts"), attempt_id)
+        return StoredAttempt.model_validate_json(stored) if stored else None
+
+    def has_result(self, run_id: str, attempt_id: str) -> bool:
+        attempt = self.attempt(run_id, attempt_id)
+        return attempt is not None and attempt.reported
+
+    def newest_runs(self, limit: int) -> list[str]:
+        with self._store.redis() as connection:
+            return [run_id.decode() for run_id in connection.zrange(f"{PREFIX}runs", 0, limit - 1, desc=True)]
+
+    def events(self, run_id: str, after: str | None, wait: float) -> list[Event]:
+        with self._store.redis() as connection:
+            streams = {run_key(run_id, "events"): after or "0"}
+            found = connection.xread(streams, count=_EVENTS_A_PAGE, block=_block_ms(wait))
+        return [_event(*entry) for entry in found[0][1]] if found else []
+
+    def await_signal(self, run_id: str, after: str, wait: float) -> str:
+        """Block until the run ends or resumes, for at most `wait` seconds. Returns the next `after`."""
+        with self._store.redis() as connection:
+            found = connection.xread({run_key(run_id, "signal"): after}, block=_block_ms(wait))
+        return found[0][1][-1][0].decode() if found else after
+
+    def worker_ids(self, scope: str) -> list[str]:
+        """Those that offer to serve the scope, whether or not their leases hold."""
+        with self._store.redis() as connection:
+            records = map(json.loads, connection.hvals(f"{PREFIX}workers"))
+            return [record["id"] for record in records if record["scope"] == scope]
+
+    def workers(self, *, calls: bool = False) -> list[StoredWorker]:
+        return [
+            StoredWorker(
+                advert=Advert.model_validate(entry["worker"]),
+                draining=entry["worker"].get("draining", False),
+                benched=list(entry["worker"]["benches"]),
+                running=[(run_id, *_call(attempt, spec)) for attempt, spec, run_id in entry["running"]],
+            )
+            for entry in self._store.call("workers", calls=calls)["workers"]
+        ]

@@ -1,0 +1,220 @@
+"""What the ledger hands out and takes in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.calls import CallResult, Usage
+from okstra_workers.contracts.pins import ModelPin
+from okstra_workers.contracts.receipt import Failure
+from okstra_workers.contracts.steps import Node, Outcome, RunState, Step, Tries
+
+
+class ChordSeat(Document):
+    id: str
+    size: int
+    index: int
+    opens: bool
+    """True for the first header that is sent, which sets the chord's size."""
+
+
+class Grant(Document):
+    """A reservation, whose message must now be sent to its worker."""
+
+    run: str
+    attempt: str
+    worker: str
+    stage: str
+    packet: str | None = None
+    chord: ChordSeat | None = None
+
+
+class Ticket(Document):
+    """A worker's proof of a claim. It is enough to restore the attempt if Redis loses it."""
+
+    run: str
+    step: str
+    seal: str
+    attempt: str
+    worker: str
+    worker_name: str
+    cap: str
+    model: str | None = None
+    account: str
+    started_at: int
+
+
+class Report(Document):
+    """A finished call, as it waits on a worker's disk."""
+
+    format: Literal[1] = 1
+    ticket: Ticket
+    result: CallResult
+
+
+class Progress(Document):
+    ticket: Ticket
+    progress_ago_ms: int | None = None
+    activity: str | None = None
+    usage: Usage | None = None
+
+
+class Advert(Document):
+    """What a worker offers."""
+
+    id: str
+    name: str
+    host: str
+    pid: int
+    scope: str
+    slots: int
+    lease_ms: int
+    started_at: int
+    offers: dict[str, str]
+    """Capability to account."""
+    model_names: dict[str, str]
+    """Capability to the model's name."""
+    caps: dict[str, int]
+    """Account to the max_parallel that this worker states."""
+    pins: dict[str, str]
+    """Model name to its pin, as JSON that Lua leaves alone."""
+
+    @property
+    def models(self) -> dict[str, ModelPin]:
+        return {name: ModelPin.model_validate_json(pin) for name, pin in self.pins.items()}
+
+
+class About(Document):
+    task: str
+    labels: dict[str, str] = {}
+
+
+class StoredAttempt(Document):
+    id: str
+    step: str
+    worker_name: str
+    cap: str
+    model: str | None = None
+    paid: bool = False
+    status: str
+    reported: bool = False
+    rank: int = 0
+    started_at: int = 0
+    finished_at: int | None = None
+    progress_at: int | None = None
+    activity: str | None = None
+    error_class: str | None = None
+    message: str | None = None
+    usage: Usage | None = None
+    model_id: str | None = None
+    prompt: str | None = None
+    output: str | None = None
+    log: str | None = None
+
+
+class StoredRun(Document):
+    id: str
+    scope: str
+    status: str
+    epoch: int
+    version: int
+    submitted_at: int
+    finished_at: int | None = None
+    failure: Failure | None = None
+    halt: Failure | None = None
+    blocked: str | None = None
+    names: dict[str, str]
+    packets: dict[str, int]
+    usage: Usage
+    calls: int
+    measured: int
+
+
+class Pause(Document):
+    name: str
+    ends: int
+    error_class: str
+    message: str
+
+
+class Wait(Document):
+    """Why ready steps are not admitted: a pause, or else no live worker with the capability."""
+
+    cap: str
+    limit: Pause | None = None
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a worker needs to run or to judge a step."""
+
+    run_id: str
+    epoch: int
+    state: RunState
+    step_id: str
+    step: Step
+    stored_tries: str | None
+    inputs: Sequence[Node]
+
+    @property
+    def tries(self) -> Tries:
+        return Tries.model_validate_json(self.stored_tries or "{}")
+
+    @classmethod
+    def parse(cls, data: dict[str, Any]) -> "Work":
+        inputs = [
+            Node(step_id, Step.model_validate_json(spec), Outcome.model_validate_json(outcome))
+            for step_id, spec, outcome in data["inputs"]
+        ]
+        state, step = RunState.model_validate_json(data["state"]), Step.model_validate_json(data["spec"])
+        return cls(data["run"], data["epoch"], state, data["step"], step, data.get("tries"), inputs)
+
+
+@dataclass(frozen=True)
+class Moved:
+    """What a script left for its caller to do."""
+
+    grants: Sequence[Grant] = ()
+    undecided: Sequence[tuple[str, str | None]] = ()
+    """Pairs of run and step; no step stands for a quiet run."""
+    final: bool = False
+    """Whether the step's node has its final outcome."""
+    dead_workers: Sequence[str] = field(default=())
+
+
+@dataclass(frozen=True)
+class Glance:
+    run: StoredRun
+    about: About
+    state: RunState
+    running: list[tuple[StoredAttempt, Step]]
+    waits: list[Wait]
+    moving: bool
+
+
+@dataclass(frozen=True)
+class StoredWorker:
+    advert: Advert
+    draining: bool
+    benched: list[str]
+    running: list[tuple[str, StoredAttempt, Step]]
+    """Each with its run's id."""
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    """A run at one instant."""
+
+    run: StoredRun
+    state: RunState
+    nodes: dict[str, Node]
+    steps: dict[str, Step]
+    step_states: dict[str, str]
+    attempts: list[StoredAttempt]
+    notices: list[str]
+
+    @property
+    def is_quiet(self) -> bool:
+        busy = {"running", "undecided"} | (set() if self.run.halt else {"ready", "delayed"})
+        return self.run.finished_at is None and busy.isdisjoint(self.step_states.values())

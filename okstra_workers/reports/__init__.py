@@ -1,0 +1,1 @@
+"""What users read, built from the ledger without changing it."""

@@ -1,0 +1,128 @@
+"""The receipt: all that a run did, at one instant."""
+
+from collections.abc import Mapping
+
+from okstra_workers.contracts.calls import total_usage
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.errors import NotFound
+from okstra_workers.contracts.job import Packet
+from okstra_workers.contracts.pins import Request, Setup
+from okstra_workers.contracts.receipt import (
+    AttemptLog,
+    AttemptRecord,
+    PacketRecord,
+    Receipt,
+    RoundVerdict,
+    WorkspaceRecord,
+)
+from okstra_workers.contracts.steps import Node, Step
+from okstra_workers.contracts.verdict import Verdict
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.reads import moment
+from okstra_workers.ledger.records import StoredAttempt, WholeRun
+from okstra_workers.reports.summaries import run_fields, standing
+
+
+def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
+    return PacketRecord(
+        packet_id=packet.packet_id,
+        status="not_run" if whole.run.status in ENDED_STATUSES else "pending",
+        objective=packet.objective,
+        needs=packet.needs,
+        required=packet.required,
+    )
+
+
+def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
+    record, outcome = _unstarted(packet, whole), node.outcome
+    escalated = node.step.escalated and (node.started or node.step.mode != "escalation")
+    if outcome is None:
+        running = record.status == "pending" and whole.step_states[node.step_id] in ("running", "undecided")
+        return record.model_copy(
+            update={"escalated": escalated, "status": "running" if running else record.status}
+        )
+    accepted = outcome.status == "accepted"
+    never_called = not node.started and node.step.mode == "first"
+    return record.model_copy(
+        update={
+            "status": "completed" if accepted else "not_run" if never_called else "failed",
+            "handoff": texts.get(outcome.text) if accepted and outcome.text else None,
+            "claimed_status": outcome.claimed_status,
+            "escalated": escalated,
+            "error": outcome.message or None,
+        }
+    )
+
+
+def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
+    pin = setup.models[attempt.model or ""]
+    return AttemptRecord(
+        attempt_id=attempt.id,
+        stage=step.stage,
+        packet_id=step.packet.packet_id if step.packet else None,
+        mode=step.mode,
+        round=step.round,
+        role=step.role,
+        model=pin.name,
+        runtime=pin.runtime,
+        model_id=attempt.model_id or pin.model_id,
+        effort=pin.effort,
+        worker_name=attempt.worker_name,
+        status=attempt.status,
+        error_class=attempt.error_class,
+        message=attempt.message,
+        usage=attempt.usage,
+        prompt_digest=attempt.prompt,
+        output_digest=attempt.output,
+        started_at=moment(attempt.started_at),
+        finished_at=moment(attempt.finished_at) if attempt.finished_at else None,
+    )
+
+
+def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
+    whole = ledger.reads.whole(run_id)
+    state = whole.state
+    nodes = [(node.step.packet, node) for node in whole.nodes.values() if node.step.packet]
+    handoffs = [node.outcome.text for _, node in nodes if node.outcome]
+    texts = ledger.texts.read_all([state.output, *state.verdicts, *handoffs])
+    setup = Setup.model_validate_json(ledger.texts.read(state.setup)) if state.setup else None
+    packets = [_packet(packet, node, whole, texts) for packet, node in nodes]
+    terms: Setup | Request | None = setup
+    if terms is None or not packets:
+        request = Request.model_validate_json(ledger.texts.read(state.request))
+        terms, packets = setup or request, [_unstarted(packet, whole) for packet in request.job.packets]
+    attempts = [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
+    verdicts = (Verdict.model_validate_json(texts[digest]) for digest in state.verdicts)
+    pin = terms.workspace
+    return Receipt(
+        **run_fields(whole.run) | _waiting(ledger, whole),
+        task=terms.job.task,
+        labels=terms.job.labels,
+        roles=state.roles,
+        workspace=WorkspaceRecord(digest=pin.digest, commit=pin.commit) if pin else None,
+        output=texts.get(state.output) if state.output else None,
+        packets=packets,
+        verdicts=[RoundVerdict(round=number, **dict(verdict)) for number, verdict in enumerate(verdicts, 1)],
+        attempts=attempts,
+        usage=total_usage(attempt.usage for attempt in attempts),
+        notices=whole.notices,
+    )
+
+
+def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
+    if whole.run.finished_at:
+        return {}
+    now = standing(ledger.reads.glance(whole.run.id))
+    # The run may have ended since `whole` was read, and the receipt must not run ahead of its content.
+    return now if "waiting_for" in now else {}
+
+
+def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
+    attempt = ledger.reads.attempt(run_id, attempt_id)
+    if attempt is None:
+        raise NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
+    digests = {"prompt": attempt.prompt, "output": attempt.output, "log": attempt.log}
+    texts = ledger.texts.read_all(digests.values())
+    return AttemptLog(
+        attempt_id=attempt_id, **{name: texts.get(digest or "") for name, digest in digests.items()}
+    )

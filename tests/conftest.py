@@ -1,0 +1,29 @@
+import pytest
+
+from tests.support.fleet import Fleet
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """A server of the test's own, with no worker yet."""
+    fleet = Fleet(tmp_path / "fleet")
+    yield fleet
+    fleet.close()
+    fleet.check_logs()
+
+
+@pytest.fixture(scope="session")
+def _standing_fleet(tmp_path_factory):
+    fleet = Fleet(tmp_path_factory.mktemp("standing"))
+    fleet.start_worker(slots=8)
+    yield fleet
+    fleet.close()
+    fleet.check_logs()
+
+
+@pytest.fixture
+def standing_fleet(_standing_fleet):
+    """A fleet with one worker that tests share, for those that neither harm it nor pause its accounts."""
+    _standing_fleet.model.rules()
+    (_standing_fleet.model.folder / "calls.jsonl").unlink(missing_ok=True)
+    return _standing_fleet

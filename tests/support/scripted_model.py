@@ -1,0 +1,120 @@
+"""A `command` model for tests. Usage: scripted_model.py FOLDER
+
+FOLDER/rules.json is a list of rules, and the first that matches a call decides what it does.
+A rule matches on any of: run, stage, packet, mode, round, model, worker (the WORKER variable) and
+`nth` (a list of call numbers, from 1, among the run's calls with the same stage and packet).
+It acts with, in this order:
+  wait    the name of a file in FOLDER; the call goes on once it exists
+  talk    whether to print progress while it waits
+  shell   a command to run in the working directory
+  events  lines to print
+  exit    exit with this code, with no final event
+  error   an error class; `retryAt` and `message` go with it
+  fail    for a verifier: the packets to reject
+  text    the reply; `usage` goes with it, and null reports none
+Every call appends a start line and, if it gets there, an end line to FOLDER/calls.jsonl.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+
+USAGE = {"inputTokens": 100, "outputTokens": 10, "costUsd": 0.01}
+FOLDER = sys.argv[1]
+
+
+def log(**entry):
+    descriptor = os.open(f"{FOLDER}/calls.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(descriptor, (json.dumps({"at": time.time(), **entry}) + "\n").encode())
+    os.close(descriptor)
+
+
+def emit(kind, **fields):
+    print(json.dumps({"type": kind, **fields}), flush=True)
+
+
+def call_number(call):
+    name = re.sub(r"\W", "_", f"{call['run']}-{call['stage']}-{call['packet']}")
+    descriptor = os.open(f"{FOLDER}/counts/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(descriptor, b".")
+    return os.lseek(descriptor, 0, os.SEEK_CUR)
+
+
+def matches(rule, call):
+    wanted = {
+        key: value if isinstance(value, list) else [value] for key, value in rule.items() if key in call
+    }
+    return all(call[key] in values for key, values in wanted.items())
+
+
+def verdict(prompt, failed):
+    ids = re.search(r"^- Give these checks, and no other id: (.*)$", prompt, re.MULTILINE)[1].split(", ")
+    at_fault = {f"done:{name}" for name in failed} | ({"c1"} if failed else set())
+    checks = [
+        {
+            "checkId": name,
+            "status": "failed" if name in at_fault else "passed",
+            "evidence": f"Evidence on {name}.",
+        }
+        for name in ids
+    ]
+    issues = [f"{name} is wrong." for name in failed]
+    return {
+        "status": "failed" if failed else "passed",
+        "failedPacketIds": failed,
+        "checks": checks,
+        "issues": issues,
+    }
+
+
+def default_reply(call, prompt, rule):
+    if call["stage"] == "plan":
+        first = {"packetId": "one", "objective": "Look.", "doneWhen": ["Looked"]}
+        second = {"packetId": "two", "objective": "Sum up.", "doneWhen": ["Summed up"], "needs": ["one"]}
+        return json.dumps({"packets": [first, second]})
+    if call["stage"] == "verify":
+        return json.dumps(verdict(prompt, rule.get("fail", [])))
+    signature = f"{call['packet'] or call['stage']} by {call['model']} in call {call['nth']}"
+    return (
+        f"Work on {signature}.\nLIMITATIONS: none\nSTATUS: COMPLETED"
+        if call["packet"]
+        else f"The {signature}."
+    )
+
+
+def main():
+    prompt = sys.stdin.buffer.read().decode()
+    names = {"run": "RUN_ID", "stage": "STAGE", "packet": "PACKET_ID", "mode": "MODE", "model": "MODEL"}
+    call = {key: os.environ[f"OKSTRA_CALL_{name}"] for key, name in names.items()}
+    call |= {"round": int(os.environ["OKSTRA_CALL_ROUND"]), "worker": os.environ.get("WORKER")}
+    call["nth"] = call_number(call)
+    with open(f"{FOLDER}/rules.json", encoding="utf-8") as rules:
+        rule = next((rule for rule in json.load(rules) if matches(rule, call)), {})
+    log(event="start", pid=os.getpid(), **call)
+    emit("progress", stage="working")
+    while "wait" in rule and not os.path.exists(f"{FOLDER}/{rule['wait']}"):
+        if rule.get("talk"):
+            emit("progress", usage={"inputTokens": 7, "outputTokens": 0})
+        time.sleep(0.03)
+    if "shell" in rule:
+        os.system(f"( {rule['shell']} ) >&2")
+    for event in rule.get("events", []):
+        print(json.dumps(event), flush=True)
+    if "exit" in rule:
+        sys.exit(rule["exit"])
+    log(event="end", pid=os.getpid(), **call)
+    if "error" in rule:
+        emit(
+            "error",
+            **{"class": rule["error"]},
+            message=rule.get("message", "Scripted."),
+            retryAt=rule.get("retryAt"),
+        )
+    else:
+        text = rule["text"] if "text" in rule else default_reply(call, prompt, rule)
+        emit("result", text=text, usage=rule.get("usage", USAGE))
+
+
+main()
