@@ -1,0 +1,91 @@
+# Each target installs what it needs, into .venv and .tools. Needs Python 3.11+, git and make.
+
+VENDOR_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+
+# Programs from conda-forge. `make .tools/NAME/.installed` puts CONDA_NAME's packages in .tools/NAME/bin,
+# which is on every recipe's PATH. To have the tests install one, add it to CONDA_TOOLS.
+CONDA_node := "nodejs >=20"
+CONDA_TOOLS :=
+HAS_NODE := $(shell npm --version >/dev/null 2>&1 && node -p 'parseInt(process.versions.node) >= 18')
+ifneq ($(HAS_NODE),true)
+CONDA_TOOLS += node
+endif
+
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+# Tests mostly wait for other processes, so more workers than cores pay off.
+JOBS ?= 4
+TESTS ?=
+
+BIN := .venv/bin
+VENV := .venv/.installed
+VALKEY := .tools/valkey/.installed
+CLIS := .tools/clis/.installed
+CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
+
+export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
+
+.PHONY: help demo test lint format install tools constraints always
+
+help:
+	@echo 'make demo         run a whole job, with no account'
+	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
+	@echo 'make lint         check style, types, imports and schemas'
+	@echo 'make format       fix what can be fixed of those'
+	@echo 'make install      install the command as $(BIN)/okstra-workers'
+	@echo 'make tools        install the programs that the tests run'
+	@echo 'make constraints  pin the newest allowed version of each library'
+
+demo: $(VENV) $(VALKEY)
+	$(BIN)/okstra-workers demo
+
+test: $(VENV) tools
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(TESTS)
+
+lint: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+	$(BIN)/python -m okstra_workers.contracts.schemas schemas --check
+
+format: $(VENV)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/python -m okstra_workers.contracts.schemas schemas
+
+install: $(VENV)
+
+tools: $(VALKEY) $(CONDA) $(CLIS)
+
+constraints: | $(BIN)/uv
+	grep '^#' constraints.txt > .venv/constraints.new
+	printf 'hatchling\nuv\n' | $(BIN)/uv pip compile --quiet --python $(BIN)/python --python-version 3.11 \
+		--universal --all-extras --no-header --no-annotate pyproject.toml - >> .venv/constraints.new
+	mv .venv/constraints.new constraints.txt
+
+$(BIN)/uv:
+	@test -n "$(PYTHON)" || { echo 'Python 3.11 or later was not found. Name it: make PYTHON=PATH' >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
+
+# uv is quicker, but only pip reads pip's settings, such as a company's mirror.
+$(VENV): pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -b constraints.txt -e '.[dev]' \
+		|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@
+
+$(VALKEY): | $(VENV)
+	$(BIN)/python -m okstra_workers.server $(@D)
+	@touch $@
+
+# The stamps below hold what was asked for, so that a changed pin installs again.
+$(CLIS): always | $(CONDA)
+	@test "$$(cat $@ 2>/dev/null)" = '$(VENDOR_CLIS)' || { echo 'Installing $(VENDOR_CLIS)' \
+		&& npm install --prefix $(@D) --no-package-lock --no-audit --no-fund $(VENDOR_CLIS) \
+		&& echo '$(VENDOR_CLIS)' > $@; }
+
+.tools/%/.installed: always | $(VENV)
+	@test "$$(cat $@ 2>/dev/null)" = '$(CONDA_$*)' || { echo 'Installing $(CONDA_$*) from conda-forge' \
+		&& $(BIN)/python .ci/conda_install.py $(@D) $(CONDA_$*) \
+		&& echo '$(CONDA_$*)' > $@; }
