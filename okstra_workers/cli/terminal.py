@@ -10,6 +10,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -70,6 +71,22 @@ def columns(rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> str:
 
 def indented(text: str) -> str:
     return "\n".join(f"  {line}" if line else "" for line in as_text(text).split("\n"))
+
+
+def width_of(stream: TextIO) -> int | None:
+    """None where the stream is no terminal, or one of no known size."""
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or None
+    except (OSError, ValueError):
+        return None
+
+
+def bullet(text: str) -> str:
+    """An item of a list on stderr, broken between words on a terminal."""
+    item = one_line(text, 1000)
+    if width := width_of(sys.stderr):
+        item = "\n    ".join(textwrap.wrap(item, max(width - 4, 20), break_on_hyphens=False))
+    return f"  - {item}"
 
 
 class ForgivingStderr:

@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import typer
@@ -44,7 +45,9 @@ def _list(settings: Settings, as_json: bool) -> None:
         terminal.show_json([summary.model_dump(mode="json") for summary in summaries])
     elif summaries:
         heading = ("Run", "Status", "Submitted", "Packets", "Cost", "Task")
-        terminal.show(terminal.columns([heading, *map(_row, summaries)], right=[3, 4]))
+        table = terminal.columns([heading, *map(_row, summaries)], right=[3, 4])
+        width = terminal.width_of(sys.stdout)
+        terminal.show("\n".join(line[:width] for line in table.split("\n")))
     else:
         terminal.say("There are no runs yet.")
 
@@ -56,7 +59,7 @@ def _row(summary: Summary) -> tuple[str, ...]:
         words.date_and_time(summary.submitted_at),
         f"{summary.packets_completed:,}/{summary.packets_total:,}" if summary.packets_total else "-",
         words.cost(summary.usage.cost_usd, summary.usage.complete),
-        terminal.one_line(summary.task, 40),
+        terminal.one_line(summary.task, 60),
     )
 
 

@@ -11,7 +11,7 @@ def workers(as_json: Json = False, config: Config = None) -> None:
     records = []
     if has_ledger(settings):
         with connect(settings) as connection:
-            records = sorted(connection.client.workers(), key=lambda record: record.name)
+            records = connection.client.workers()
     if as_json:
         terminal.show_json([record.model_dump(mode="json") for record in records])
     elif records:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -217,7 +218,7 @@ def main() -> None:
     prompt = sys.stdin.buffer.read().decode(errors="replace")
     stage = os.environ["OKSTRA_CALL_STAGE"]
     emit(type="progress", stage=stage)
-    replies = {
+    replies: dict[str, Callable[[], str]] = {
         "plan": plan,
         "packet": lambda: handoff(os.environ["OKSTRA_CALL_PACKET_ID"], "--careless" in sys.argv),
         "synthesis": lambda: synthesis(prompt),

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from okstra_workers.cli.terminal import columns, indented, one_line
+from okstra_workers.cli.terminal import bullet, columns, indented, one_line
 from okstra_workers.cli.views import words
 from okstra_workers.contracts.calls import total_usage
 from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt
@@ -73,7 +73,7 @@ def _last_verdict(receipt: Receipt) -> str:
 def _listed(heading: str, items: Sequence[str]) -> str:
     if not items:
         return ""
-    lines = [f"  - {one_line(item, 1000)}" for item in items[:MAX_LISTED]]
+    lines = [bullet(item) for item in items[:MAX_LISTED]]
     if len(items) > MAX_LISTED:
         lines.append(f"  and {len(items) - MAX_LISTED:,} more in the receipt")
     return "\n".join([heading, *lines])

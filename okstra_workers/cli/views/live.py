@@ -26,6 +26,7 @@ MAX_LASTING = 50
 RECENT_EVENTS = 5
 MAX_RUNNING_ROWS = 16
 FRAME_ROWS = 9
+FIGURES_WIDTH = 58
 
 
 class LiveView:
@@ -55,7 +56,7 @@ class LiveView:
         room = min(max(self._console.height - FRAME_ROWS - RECENT_EVENTS, 1), MAX_RUNNING_ROWS)
         parts = [Text(), self._heading(summary), _line(words.spending(summary.usage), "dim"), Text()]
         if summary.running:
-            parts.append(_running(summary.running[:room]))
+            parts.append(_running(summary.running[:room], max(self._console.width - FIGURES_WIDTH, 12)))
         if len(summary.running) > room:
             parts.append(_line(f"and {len(summary.running) - room:,} more running", "dim"))
         if summary.waiting_for:
@@ -80,23 +81,29 @@ class LiveView:
         return heading
 
 
-def _running(calls: Sequence[RunningCall]) -> Table:
+def _running(calls: Sequence[RunningCall], name_width: int) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for name in ("Running", "Model", "Time", "Tokens", "Doing"):
+    for name in ("Running", "Model", "Time", "Tokens", ""):
         table.add_column(name, justify="right" if name == "Time" else "left")
     for call in calls:
         table.add_row(
-            _line(terminal.one_line(words.call_name(call), 40), "cyan"),
+            _line(terminal.one_line(call.packet_id or call.stage, name_width), "cyan"),
             _line(call.model or "-"),
             _line(words.elapsed(call.started_at)),
             _line(words.tokens(call.usage), "" if call.usage else "dim"),
-            _line(terminal.one_line(call.activity or call.stage, 24), "dim"),
+            _doing(call),
         )
     return table
 
 
+def _doing(call: RunningCall) -> Text:
+    if call.mode != "first":
+        return _line(call.mode, "yellow")
+    return _line(terminal.one_line(call.activity or "", 24), "dim")
+
+
 def _line(text: str, style: str = "") -> Text:
-    return Text(terminal.one_line(text), style=style, no_wrap=True, overflow="crop")
+    return Text(terminal.as_text(text).replace("\n", " "), style=style, no_wrap=True, overflow="crop")
 
 
 @contextmanager

@@ -1,0 +1,74 @@
+import json
+import signal
+
+import pytest
+
+from tests.cli.commands import HOSTILE, SHOWN, User, run_id_in
+from tests.support.fleet import until
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = User(tmp_path)
+    yield user
+    user.release()
+    until(lambda: not user.leftovers(), "every process to end", timeout=10)
+
+
+def test_a_rejected_run_is_shown_safely_saved_exactly_and_read_back(user):
+    done = user.command("run", user.job("A/b", task="REJECT"), "--out", "out")
+    run_id = run_id_in(done.stderr)
+
+    assert (done.returncode, done.stdout) == (1, SHOWN + "\n")
+    assert done.stderr.index("These models get the task:") < done.stderr.index("A/b")
+    for told in ("no workspace", "the same model", f"  - {SHOWN}", "verification_failed"):
+        assert told in done.stderr
+    assert "resume" not in done.stderr
+    assert (user.folder / "out/output.md").read_bytes().decode() == HOSTILE
+    saved = json.loads((user.folder / "out/receipt.json").read_text())
+    assert saved["output"] == HOSTILE
+
+    ascii_only = user.command("receipt", run_id, PYTHONIOENCODING="ascii")
+    assert json.loads(ascii_only.stdout) == saved
+    logs = user.command("logs", run_id, "--prompts", PYTHONIOENCODING="ascii")
+    assert logs.stdout.count("--- prompt") == len(saved["attempts"]) == len(user.calls())
+    assert not set(logs.stdout + done.stderr) & set("\x1b\x07\x9b\r\u202e")
+
+
+def test_ctrl_c_cancels_and_resume_repeats_no_finished_call(user):
+    job = user.job()
+    packets = [
+        {"packetId": "first", "objective": "x"},
+        {"packetId": "held", "objective": "x", "needs": "first"},
+    ]
+    job.write_text(json.dumps({"task": "Work.", "packets": packets}))
+    with user.started("--config", user.config, "run", job, "--json") as run:
+        until(lambda: "held" in user.calls())
+        run_id = run_id_in(run.stderr)
+        assert user.command("wait", run_id, "--timeout", 0).returncode == 3
+        assert user.command("resume", run_id).returncode == 2
+        run.signal(signal.SIGINT)
+        done = run.finish()
+    assert done.returncode == 130
+    assert json.loads(done.stdout)["status"] == "cancelled"
+    assert f"okstra-workers resume {run_id} --config {user.config}" in done.stderr
+
+    user.release()
+    assert user.json("resume", run_id)["status"] == "passed"
+    assert user.calls() == ["first", "held", "held", "synthesis", "verify"]
+
+
+def test_a_long_pause_exits_3_and_the_run_waits_for_resume(user):
+    done = user.command("run", user.job("limited"))
+    run_id = run_id_in(done.stderr)
+    assert (done.returncode, done.stdout) == (3, "")
+    assert f"resume {run_id}" in done.stderr
+
+    waited = user.command("wait", run_id)
+    assert waited.returncode == 3
+    assert f"No command is serving it.\nTo continue: okstra-workers resume {run_id}" in waited.stderr
+
+    user.config.write_text(user.config.read_text().replace("mine", "renamed"))
+    resumed = user.command("resume", run_id)
+    assert resumed.returncode == 2
+    assert "models.mine" in resumed.stderr
