@@ -44,7 +44,7 @@ def set_chord_size(app: Celery, group_id: str, size: int) -> None:
 
 def count_in_chord(task: "Task[Any, Any]") -> None:
     """Count a header as done although its task will not return."""
-    task.backend.mark_as_done(task.request.id, None, request=task.request)  # type: ignore[arg-type]
+    task.backend.mark_as_done(task.request.id, None, request=task.request)
 
 
 def widen_pool(worker: Any, spare_threads: int) -> int:
@@ -55,4 +55,4 @@ def widen_pool(worker: Any, spare_threads: int) -> int:
 
 
 def consume_from(app: Celery, queue: Queue) -> None:
-    app.amqp.queues.select_add(queue)  # type: ignore[attr-defined]
+    app.amqp.queues.select_add(queue)

@@ -73,8 +73,8 @@ def connect(url: str, on_connect: Callable[[], None] | None = None) -> redis.Red
     except ValueError:
         raise InvalidInput(f"redis_url '{hide_password(url)}' is not valid. Write {_URL_FORMS}.") from None
     asking = options | address.sentinel_credentials | {"socket_timeout": 1, "socket_connect_timeout": 1}
-    sentinel = redis.Sentinel(address.hosts, sentinel_kwargs=asking)  # type: ignore[no-untyped-call]
-    master: redis.Redis = sentinel.master_for(  # type: ignore[no-untyped-call]
+    sentinel: Any = redis.Sentinel(address.hosts, sentinel_kwargs=asking)
+    master: redis.Redis = sentinel.master_for(
         address.master_name, db=address.db, redis_connect_func=greet, **address.credentials, **options
     )
     return master
@@ -97,5 +97,6 @@ def translated_errors(url: str) -> Iterator[None]:
         # Sentinel's message quotes its connections, passwords included.
         cause = "No master was found" if "No master found" in str(error) else str(error).rstrip(".")
         raise Unreachable(
-            f"Cannot use Redis at {hide_password(url)}: {cause}. Check that it is running, and check redis_url."
+            f"Cannot use Redis at {hide_password(url)}: {cause}. "
+            "Check that it is running, and check redis_url."
         ) from error

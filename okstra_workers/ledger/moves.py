@@ -80,8 +80,10 @@ class Controls:
         limit, used = memory["maxmemory"], memory["used_memory"]
         if limit and used + incoming_bytes > _FULL_AT * limit:
             raise LedgerFull(
-                f"Redis is too full to take this job: it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, and the "
-                f"part above {_FULL_AT:.0%} is kept so that running work can finish. Raise its maxmemory."
+                "Redis is too full to take this job: "
+                f"it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, "
+                f"and the part above {_FULL_AT:.0%} is kept so that running work can finish. "
+                "Raise its maxmemory."
             )
 
     def submit(

@@ -38,7 +38,7 @@ _REMEDIES: dict[str | None, str] = {
     ErrorClass.DID_NOT_LAUNCH: "If the program is only slow to start, raise launch_grace_seconds.",
     ErrorClass.OUTPUT_LIMIT: "Split the work, or ask for a shorter reply.",
     ErrorClass.MAX_TOKENS: "Split the work, or ask for a shorter reply.",
-    ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` continues with a larger dollar budget.",
+    ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` raises a dollar budget.",
 }
 
 

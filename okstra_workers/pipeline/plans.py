@@ -67,4 +67,4 @@ def read_plan(reply: str, job: Job) -> Plan:
             raise InvalidReply(*problems)
         return plan
 
-    return read_object(reply, "packets", parse)
+    return read_object(reply, ["packets"], parse)

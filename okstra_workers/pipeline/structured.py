@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -34,8 +34,8 @@ def _refuse_constant(name: str) -> None:
 DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_refuse_constant, strict=False)
 
 
-def _objects(reply: str, key: str) -> Iterator[dict[str, Any] | InvalidReply]:
-    """Each outermost object that has `key`, or the reason why one that seems to is unreadable."""
+def _objects(reply: str, key: str) -> Iterator[dict[str, Any]]:
+    """Each outermost object that has `key`. One that is unreadable spoils the reply: others may be drafts."""
     position = 0
     for _ in range(_MAX_CANDIDATES):
         mark = _LANDMARK.search(reply, position)
@@ -50,35 +50,26 @@ def _objects(reply: str, key: str) -> Iterator[dict[str, Any] | InvalidReply]:
         except (ValueError, RecursionError) as error:
             position = max(getattr(error, "pos", len(reply)), mark.end())
             if f'"{key}"' in reply[mark.start() : position]:
-                yield InvalidReply(f"The JSON is cut short or malformed: {error}.")
+                raise InvalidReply(f"The JSON is cut short or malformed: {error}.") from None
         else:
             if key in found:
                 yield found
-    yield InvalidReply("The reply holds too many JSON objects. Give exactly one.")
+    raise InvalidReply("The reply holds too many JSON objects. Give exactly one.")
 
 
-def read_object(reply: str, key: str, parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
-    """The reply's one valid object with `key`. Nothing is completed or guessed."""
-    valid: list[Parsed] = []
-    invalid: InvalidReply | None = None
-    for found in _objects(reply, key):
-        if isinstance(found, InvalidReply):
-            # What follows may be its insides, and what came before may be a draft of it.
-            raise found
-        try:
-            parsed = parse(found)
-        except InvalidReply as error:
-            invalid = error
-        else:
-            invalid = None
-            valid += [] if parsed in valid else [parsed]
-    if invalid:
-        raise invalid
-    if len(valid) > 1:
-        raise InvalidReply(f'The reply holds {len(valid)} different objects with "{key}". Give exactly one.')
-    if not valid:
-        raise InvalidReply(f'The reply holds no JSON object with "{key}".')
-    return valid[0]
+def read_object(reply: str, keys: Sequence[str], parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
+    """The reply's one object with the first of `keys`. Nothing is completed or guessed.
+
+    The other keys tell the answer from a quoted object that happens to have the first.
+    """
+    found = list(_objects(reply, keys[0]))
+    likely = [candidate for candidate in found if any(key in candidate for key in keys[1:])] or found
+    readings = [parse(candidate) for candidate in likely]
+    if not readings:
+        raise InvalidReply(f'The reply holds no JSON object with "{keys[0]}".')
+    if any(reading != readings[0] for reading in readings):
+        raise InvalidReply(f'The reply holds different objects with "{keys[0]}". Give exactly one.')
+    return readings[0]
 
 
 def _without_nulls(value: Any) -> Any:

@@ -94,4 +94,4 @@ def read_verdict(reply: str, wanted: Checklist) -> Verdict:
             }
         )
 
-    return read_object(reply, "status", parse)
+    return read_object(reply, ["status", "checks", "failedPacketIds", "issues"], parse)

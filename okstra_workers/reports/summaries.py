@@ -32,7 +32,8 @@ def _by_start(calls: list[RunningCall]) -> list[RunningCall]:
 def _awaited(wait: Wait, run: StoredRun) -> str:
     if wait.limit:
         until = f"{moment(wait.limit.ends):%Y-%m-%d %H:%M:%S} UTC"
-        return f"account '{wait.limit.name}', paused until {until} ({wait.limit.error_class}: {wait.limit.message})"
+        cause = f"{wait.limit.error_class}: {wait.limit.message}"
+        return f"account '{wait.limit.name}', paused until {until} ({cause})"
     return "a worker" if wait.cap == ANY_WORKER else f"a worker with {run.names[wait.cap]}"
 
 

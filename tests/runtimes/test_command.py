@@ -262,7 +262,7 @@ def test_a_pin_says_what_cannot_be_proven_or_measured():
         "Anthropic",
         "claude",
         {},
-        3,
+        {"max_attempts": 3},
     )
 
     assert pin_of("a", ModelSettings(runtime="codex", model_id="gpt-6.2-sol")).reports_cost

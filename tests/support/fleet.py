@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 SERVER = ROOT / ".tools/valkey/bin/valkey-server"
 COMMAND = [sys.executable, "-m", "okstra_workers"]
 PATIENCE = 60
+PLAIN_PROGRAMS = "sh bash env git cat sleep ls mkdir rm mv ln chmod touch sed grep head tr true false"
 
 
 def until(condition, what="the condition", timeout=PATIENCE):
@@ -242,7 +243,7 @@ def link_tools(folder):
     """Put the server and a few plain programs in `folder`, by name, to make a PATH with no model CLI."""
     (folder / SERVER.name).symlink_to(SERVER)
     (folder / "python3").symlink_to(os.path.realpath(sys.executable))
-    for name in ["sh", "bash", "env", "git", "cat", "sleep", "ls", "mkdir", "rm", "mv", "ln", "chmod", "touch", "sed", "grep", "head", "tr", "true", "false"]:
+    for name in PLAIN_PROGRAMS.split():
         (folder / name).symlink_to(
             next(p for p in (Path("/usr/bin", name), Path("/bin", name)) if p.exists())
         )

@@ -1,0 +1,94 @@
+"""Drives the pure rules through a whole run, with a dictionary for a ledger."""
+
+from dataclasses import replace
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.pins import ModelPin, Request, Staff
+from okstra_workers.contracts.settings import Roles
+from okstra_workers.contracts.steps import Node, Result, RunState, Tries
+from okstra_workers.engine.runs import setup_of
+from okstra_workers.pipeline import phases, prompts
+from okstra_workers.pipeline.judge import Finished, judge
+from okstra_workers.pipeline.resuming import reopen
+from okstra_workers.pipeline.run import Run
+from okstra_workers.pipeline.staffing import pin_run
+
+STAFF = Staff(
+    roles=Roles(worker="fast", lead="strong"),
+    models={name: ModelPin(name=name, runtime="command", reports_cost=True) for name in ("fast", "strong")},
+)
+
+
+class Simulation:
+    def __init__(self, job, staff=STAFF):
+        self.texts, self.nodes, self.tries = {}, {}, {}
+        self.built_on = {}
+        """By step id: the ids of the steps whose outcomes it was given."""
+        self.steps, self.blocking = [], set()
+        self.halt = self.end = None
+        request = Request(job=job, staff=staff)
+        self.state = RunState(request=self.store(request.model_dump_json()))
+        setup, roles = pin_run(request, Staff(), {})
+        self.apply(phases.start(self.state, request, setup, roles, self.texts.__getitem__))
+
+    @property
+    def run(self):
+        read = self.texts.__getitem__
+        return Run(self.state, setup_of(self.state, read), dict(self.nodes), read, self.halt)
+
+    def store(self, text):
+        self.texts[digest_of(text)] = text
+        return digest_of(text)
+
+    def runnable(self):
+        def released(name):
+            return self.nodes[name].outcome and name not in self.blocking
+
+        waiting = [] if self.halt else [node for node in self.nodes.values() if not node.outcome]
+        return [node for node in waiting if all(map(released, node.step.needs))]
+
+    def inputs(self, node):
+        return [self.nodes[name] for name in node.step.needs]
+
+    def prompt(self, node):
+        return prompts.render(
+            self.run.setup, node.step, self.inputs(node), "No tools.", self.texts.__getitem__
+        )
+
+    def finish(self, node, reply="", error_class=None):
+        name, inputs = node.step.node, self.inputs(node)
+        self.built_on[node.step_id] = {given.step.node: given for given in inputs}
+        self.nodes[name] = replace(node, started=True)
+        result = Result(text=None if error_class else self.store(reply), error_class=error_class)
+        tries = self.tries.get(node.step_id, Tries())
+        change = judge(Finished(self.run.setup, node.step, inputs, tries, result, reply), 0.5)
+        if change.retry:
+            self.tries[node.step_id] = change.retry.tries
+        elif change.outcome.status != "refused":
+            self.nodes[name] = replace(self.nodes[name], outcome=change.outcome)
+        if change.halt:
+            self.blocking.add(name)
+        self.apply(change)
+
+    def advance(self):
+        self.apply(phases.next_phase(self.run))
+
+    def resume(self):
+        change = reopen(self.run)
+        self.halt = self.end = None
+        self.tries.clear()
+        self.apply(change)
+
+    def apply(self, change):
+        for text in change.texts:
+            self.store(text)
+        self.state = change.state or self.state
+        self.halt = self.halt or change.halt
+        self.end = change.end
+        for step in change.steps:
+            self.steps.append(step)
+            self.nodes[step.node] = Node(f"{step.node}#{len(self.steps)}", step)
+            self.blocking.discard(step.node)
+        for name in change.revive:
+            self.nodes[name] = replace(self.nodes[name], outcome=None)
+            self.blocking.discard(name)
