@@ -16,6 +16,7 @@ def demo(tmp_path, *arguments):
     assert sum(packet["escalated"] for packet in receipt["packets"]) == 1
     assert "not a model" in done.stderr
     assert "not a model" in receipt["output"]
+    assert "round 2: review-" in done.stderr
     assert user.calls() == []
     return receipt["output"]
 

@@ -1,10 +1,14 @@
 import json
+import os
+import pty
+import re
 import signal
+import subprocess
 
 import pytest
 
 from tests.cli.commands import HOSTILE, SHOWN, User, run_id_in
-from tests.support.fleet import until
+from tests.support.fleet import COMMAND, until
 
 
 @pytest.fixture
@@ -72,3 +76,19 @@ def test_a_long_pause_exits_3_and_the_run_waits_for_resume(user):
     resumed = user.command("resume", run_id)
     assert resumed.returncode == 2
     assert "models.mine" in resumed.stderr
+
+
+def test_closing_the_terminal_cancels_the_run_and_still_saves_it(user):
+    screen, tty = pty.openpty()
+    command = [*COMMAND, "run", user.job("held"), "--out", "out"]
+    options = {"env": user.env | {"TERM": "xterm"}, "cwd": user.folder}
+    with subprocess.Popen(command, preexec_fn=lambda: os.login_tty(tty), **options) as run:  # noqa: PLW1509
+        os.close(tty)
+        drawn = b""
+        try:
+            while not re.search(rb"Running.*held", drawn, re.DOTALL):
+                drawn += os.read(screen, 65536)
+        finally:
+            os.close(screen)
+        assert run.wait(60) == 130
+    assert json.loads((user.folder / "out/receipt.json").read_text())["status"] == "cancelled"

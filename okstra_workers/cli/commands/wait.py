@@ -1,3 +1,4 @@
+import math
 from typing import Annotated
 
 import typer
@@ -6,6 +7,7 @@ from okstra_workers.cli.attending import Delivery, watch
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.options import Config, Out, ReceiptJson, RunId
+from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.settings_input import load_settings
 
 Timeout = Annotated[
@@ -21,6 +23,8 @@ def wait(
     as_json: ReceiptJson = False,
     config: Config = None,
 ) -> None:
+    if timeout is not None and math.isnan(timeout):
+        raise InvalidInput("--timeout is not a number. Give it in seconds.")
     delivery = Delivery(config, as_json, out)
     with open_run(load_settings(config), run_id) as (connection, run):
         delivery.check()

@@ -17,6 +17,7 @@ SUSPECT_INPUT_RATIO = 100
 def ending(receipt: Receipt) -> str:
     sections = [
         _packets(receipt),
+        _earlier_verdicts(receipt),
         _last_verdict(receipt),
         _listed("Notices:", receipt.notices),
         _tokens(receipt.attempts),
@@ -56,6 +57,11 @@ def _packet_row(packet: PacketRecord, calls: Sequence[AttemptRecord]) -> tuple[s
         words.duration(sum(spans)) if spans else words.UNKNOWN,
         words.tokens(total_usage(call.usage for call in calls)),
     )
+
+
+def _earlier_verdicts(receipt: Receipt) -> str:
+    firsts = [f"round {each.round}: {each.issues[0]}" for each in receipt.verdicts[:-1] if each.issues]
+    return _listed("First issue of each earlier verdict:", firsts)
 
 
 def _last_verdict(receipt: Receipt) -> str:

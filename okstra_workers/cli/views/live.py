@@ -54,16 +54,16 @@ class LiveView:
         if summary is None:
             return Text()
         room = min(max(self._console.height - FRAME_ROWS - RECENT_EVENTS, 1), MAX_RUNNING_ROWS)
-        parts = [Text(), self._heading(summary), _line(words.spending(summary.usage), "dim"), Text()]
+        # What changes height comes last, so that nothing jumps.
+        parts: list[RenderableType] = [_line(event_line(event), "dim") for event in list(self._recent)]
+        parts += [Text(), self._heading(summary), _line(words.spending(summary.usage), "dim"), Text()]
         if summary.running:
             parts.append(_running(summary.running[:room], max(self._console.width - FIGURES_WIDTH, 12)))
         if len(summary.running) > room:
             parts.append(_line(f"and {len(summary.running) - room:,} more running", "dim"))
         if summary.waiting_for:
             parts.append(_line(waiting_line(summary), "yellow"))
-        if summary.running or summary.waiting_for:
-            parts.append(Text())
-        return Group(*parts, *(_line(event_line(event), "dim") for event in list(self._recent)))
+        return Group(*parts)
 
     def _heading(self, summary: Summary) -> RenderableType:
         state = f"{summary.status} {words.elapsed(summary.submitted_at, summary.finished_at)}"

@@ -15,7 +15,7 @@ def what_is_shared(job: Job) -> str:
 
 def warn_without_files(job: Job) -> None:
     if job.workspace is None:
-        terminal.warn("There is no workspace, so the models see no files. To give one: --workspace FOLDER")
+        terminal.warn("With no workspace the models see no files. Add --workspace FOLDER.")
 
 
 def announce(roles: Sequence[RoleRecord], shared: str) -> list[str]:
@@ -29,17 +29,15 @@ def announce(roles: Sequence[RoleRecord], shared: str) -> list[str]:
     ]
     lines = [f"These models get {terminal.one_line(shared)}:", terminal.indented(terminal.columns(rows))]
     if _worker_is_lead(roles):
-        lines.append(
-            "warning: Worker and lead are the same model, so an escalation brings no stronger one. "
-            "Set roles.lead in the configuration."
-        )
+        lines.append("warning: Worker and lead are the same model. Set roles.lead to a stronger one.")
     return lines
 
 
 def _described(record: RoleRecord) -> str:
-    model = " ".join(filter(None, [record.runtime, record.model_id]))
-    effort = f", {record.effort} effort" if record.effort else ""
-    return f"{record.vendor or 'unknown vendor'}: {model}{effort}"
+    runtime = None if record.runtime == "command" else record.runtime
+    model = " ".join(filter(None, [runtime, record.model_id]))
+    effort = record.effort and f"{record.effort} effort"
+    return ", ".join(filter(None, [record.vendor or "unknown vendor", model, effort]))
 
 
 def _worker_is_lead(roles: Sequence[RoleRecord]) -> bool:
