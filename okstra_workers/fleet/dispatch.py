@@ -45,7 +45,7 @@ class Dispatcher:
             ADJUDICATE_TASK,
             args=(grant.run,),
             immutable=True,
-            options={"task_id": f"{chord.id}.adjudicate", "exchange": "", "routing_key": queue.name},
+            options={"task_id": f"{chord.id}.adjudicate", "queue": queue.name},
         )
         header = {"group_id": chord.id, "group_index": chord.index, "chord": callback}
         publish(self._app, queue, VOTE_TASK, f"{chord.id}.{chord.index}", args, argsrepr=shown, **header)
