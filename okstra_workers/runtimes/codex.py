@@ -15,6 +15,7 @@ from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
 from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health
 from okstra_workers.runtimes.shell_reads import files_shown
+from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli, VendorReader
 
@@ -69,8 +70,8 @@ class Codex(VendorCli):
             settings["model_reasoning_effort"] = model.effort
         argv = [self.require_executable(model), *_HEADLESS, *overrides(settings)]
         argv.append(f"--model={model.model_id or entry['slug']}")
-        if call.schema is not None:
-            argv += ["--output-schema", _write(call, "schema.json", json.dumps(call.schema))]
+        if call.schema and (strict := strict_schema(call.schema)):  # The API refuses any other.
+            argv += ["--output-schema", _write(call, "schema.json", json.dumps(strict))]
         return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
@@ -209,8 +210,15 @@ class _CodexReader(VendorReader):
                 cache_write_tokens=written,
                 output_tokens=as_count(usage.get("output_tokens")),
             )
-        if self.call.schema is not None and self.text.strip():
-            try:
-                json.loads(self.text)
-            except (ValueError, RecursionError):
-                self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
+        if self.call.schema and self.text.strip():
+            self._on_structured_reply(self.call.schema)
+
+    def _on_structured_reply(self, schema: Json) -> None:
+        if strict_schema(schema) is None and (schema.get("type") != "object" or "{" in self.text):
+            return  # No schema was sent, so the value may lie among fences and prose.
+        try:
+            reply = json.loads(self.text)
+            if (restored := without_stand_in_nulls(reply, schema)) != reply:
+                self.text = valid_text(json.dumps(restored, ensure_ascii=False))
+        except (ValueError, RecursionError):
+            self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
