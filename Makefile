@@ -80,8 +80,10 @@ $(VALKEY): | $(VENV)
 	@touch $@
 
 # The stamps below hold what was asked for, so that a changed pin installs again.
+# claude's install script puts its binary in place, and npm wants that allowed by name.
 $(CLIS): always | $(CONDA)
 	@test "$$(cat $@ 2>/dev/null)" = '$(VENDOR_CLIS)' || { echo 'Installing $(VENDOR_CLIS)' \
+		&& mkdir -p $(@D) && echo '{"allowScripts": {"@anthropic-ai/claude-code": true}}' > $(@D)/package.json \
 		&& npm install --prefix $(@D) --no-package-lock --no-audit --no-fund $(VENDOR_CLIS) \
 		&& echo '$(VENDOR_CLIS)' > $@; }
 
