@@ -26,7 +26,9 @@ COMMANDS = {
     "cancel": "Stop a run. Finished calls are kept.",
     "resume": "Continue a stopped run and follow it.",
     "worker": "Join the fleet and make calls.",
-    "workers": "List the live workers.",
+    "workers": "List the live workers and their calls.",
+    "drain": "Have a worker finish its calls and exit.",
+    "abandon": "Stop one attempt, and retry its step.",
 }
 """Each is the function of that name in `commands/NAME.py`."""
 

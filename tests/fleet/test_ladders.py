@@ -8,10 +8,9 @@ import pytest
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job import Job
-from tests.support.fleet import PATIENCE, packets, until
+from tests.support.fleet import BARE, PATIENCE, packets, until
 
 FAILED = "I could not.\nSTATUS: FAILED"
-BARE = {"synthesize": False, "verify": False}
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """Recorded output of the real CLIs, read as a call would read it."""
 
 import json
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +25,10 @@ def recorded(name):
 
 
 @pytest.fixture
-def replay(make_call, checkout):
+def replay(make_call, checkout, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr("okstra_workers.runtimes.failures.time", SimpleNamespace(time=lambda: now))
+
     def read(name, chunk_size=65536):
         capture = CAPTURES[name]
         schema = {"type": "object"} if "structured" in name else None

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 SERVER = ROOT / ".tools/valkey/bin/valkey-server"
 COMMAND = [sys.executable, "-m", "okstra_workers"]
 PATIENCE = 60
+BARE = {"synthesize": False, "verify": False}
 PLAIN_PROGRAMS = "sh bash env git cat sleep ls mkdir rm mv ln chmod touch sed grep head tr true false"
 
 
@@ -30,6 +31,10 @@ def until(condition, what="the condition", timeout=PATIENCE):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def await_status(run, status):
+    return until(lambda: (summary := run.summary()).status == status and summary, f"status {status}")
 
 
 def free_port():
@@ -208,8 +213,9 @@ class Fleet:
         """A client with a configuration of its own. `client` has only the address."""
         return Client(self.url, settings=load_settings(self.config(**overrides)))
 
-    def submit(self, *specs, **job):
-        return self.client.submit(parse_job({"task": "Test the fleet.", "packets": packets(*specs), **job}))
+    def submit(self, *specs, client=None, **job):
+        job = parse_job({"task": "Test the fleet.", "packets": packets(*specs), **job})
+        return (client or self.client).submit(job)
 
     def run(self, *specs, **job):
         return self.submit(*specs, **job).wait(PATIENCE)

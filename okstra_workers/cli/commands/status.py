@@ -7,9 +7,10 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, has_ledger, open_run
 from okstra_workers.cli.options import Config, Json
 from okstra_workers.cli.views import words
+from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.cli.views.progress import waiting_line
 from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.receipt import RunningCall, Summary
+from okstra_workers.contracts.receipt import Summary
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import load_settings
 
@@ -78,10 +79,6 @@ def _details(summary: Summary) -> str:
         ("Models", ", ".join(f"{role.model} ({role.role})" for role in summary.roles)),
         ("Tokens", words.tokens(summary.usage)),
         ("List cost", words.cost(summary.usage.cost_usd, summary.usage.complete)),
-        *(("Running", _call(call)) for call in summary.running),
     ]
-    return terminal.columns(row for row in rows if row[1])
-
-
-def _call(call: RunningCall) -> str:
-    return f"{words.call_name(call)} on {call.model} at {call.worker_name}, {words.elapsed(call.started_at)}"
+    details = terminal.columns(row for row in rows if row[1])
+    return "\n\n".join(filter(None, [details, calls_table(summary.running)]))

@@ -2,6 +2,7 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import PROGRAM, Config, Json
 from okstra_workers.cli.views import words
+from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.contracts.receipt import WorkerRecord
 from okstra_workers.contracts.settings_input import load_settings
 
@@ -16,6 +17,8 @@ def workers(as_json: Json = False, config: Config = None) -> None:
         terminal.show_json([record.model_dump(mode="json") for record in records])
     elif records:
         terminal.show(terminal.columns([("Worker", "Host", "Busy", "Up", "Models"), *map(_row, records)]))
+        if running := [call for record in records for call in record.running]:
+            terminal.show("\n" + calls_table(running, with_run=True))
     elif settings.redis_url:
         terminal.say(f"No worker is live. To start one: {PROGRAM} worker")
     else:

@@ -50,6 +50,7 @@ local function settle(run, step, outcome, blocks)
     if outcome.errorClass then attempt.status, attempt.errorClass = 'failed', outcome.errorClass end
   end
   local verb = outcome.status == 'failed' and ' failed.' or ' was ' .. outcome.status .. '.'
+  if outcome.status == 'accepted' and step.stage == 'verify' then verb = ' gave a verdict.' end
   emit(run, outcome.status, label(step) .. verb .. (outcome.message ~= '' and ' ' .. outcome.message or ''), step)
   if outcome.status == 'refused' then return end
   local node = get_node(run, step.node)
