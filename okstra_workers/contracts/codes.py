@@ -45,6 +45,7 @@ class ErrorClass(StrEnum):
     REFUSAL = "refusal"
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
+    PATCH_CONFLICT = "patch_conflict"
     BUDGET_EXCEEDED = "budget_exceeded"
     BUDGET_UNMEASURABLE = "budget_unmeasurable"
 
@@ -67,6 +68,7 @@ class FailureCode(StrEnum):
     BUDGET_UNMEASURABLE = "budget_unmeasurable"
     DEADLINE_EXCEEDED = "deadline_exceeded"
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
+    GATE_UNAVAILABLE = "gate_unavailable"
     INTERNAL_ERROR = "internal_error"
     CANCELLED = "cancelled"
 

@@ -50,3 +50,18 @@ class LedgerFull(OkstraError):
 
 class WorkspaceUnavailable(OkstraError):
     """A worker could not get the workspace."""
+
+
+class GateUnavailable(OkstraError):
+    """A gate could not be set up or started, so it has said nothing about the work."""
+
+
+class PatchConflict(OkstraError):
+    """A patch does not apply on top of those before it. The numbers are places in the list of patches."""
+
+    def __init__(self, later: int, earlier: Iterable[int], paths: Iterable[str]) -> None:
+        self.later = later
+        self.earlier = list(earlier)
+        """Those before it that touch the same paths."""
+        self.paths = list(paths)
+        super().__init__(f"Two patches conflict in {', '.join(self.paths)}.")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -122,6 +122,9 @@ class Packet(_JobPart):
     access: Access | None = Field(default=None, description="At most the job's. Absent: the job's.")
     required: bool = Field(default=True, description="Whether the run fails when this packet does.")
     model: Filled | None = Field(default=None, description="A configured model. Absent: the worker role's.")
+    write_paths: Many[Filled] = Field(default=[], description="Globs that may change, within the job's.")
+    gates: Many[Filled] = Field(default=[], description="Configured gates that its patch must pass.")
+    output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for its handoff.")
 
 
 class RoleOverrides(_JobPart):
@@ -131,7 +134,8 @@ class RoleOverrides(_JobPart):
     lead: Filled | None = Field(default=None, description="Plans, synthesises and takes escalations.")
     planner: Filled | None = Field(default=None, description="Plans in place of the lead.")
     synthesis: Filled | None = Field(default=None, description="Synthesises in place of the lead.")
-    verifier: Many[Filled] = Field(default=[], description="Judges the result.")
+    verifier: Many[Filled] = Field(default=[], description="Judges the result. Several are a panel.")
+    critic: Filled | None = Field(default=None, description="Tells the verifiers what the synthesis left out.")
 
 
 class Budget(_JobPart):
@@ -167,6 +171,21 @@ class Job(_JobPart):
         default=True, description="When false, the output is the handoffs that no packet needs."
     )
     verify: bool = Field(default=True, description="When false, a finished run is `unverified`.")
+    write_paths: Many[Filled] = Field(default=[], description="Globs that may change. Absent: all.")
+    protected_paths: Many[Filled] = Field(default=[], description="Globs that may not change.")
+    gates: Many[Filled] = Field(default=[], description="Configured gates, run on all patches together.")
+    output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the output.")
+    citations: Literal["enforce", "warn", "off"] = Field(
+        default="enforce", description="What a `path:line` that is missing or unread does to a handoff."
+    )
+    quorum: Literal["majority", "all"] = Field(default="majority", description="How a panel passes a result.")
+    approve: Literal["plan"] | None = Field(default=None, description="Wait for a person to approve the plan.")
+    clarifications: Literal["ask", "assume"] | None = Field(
+        default=None, description="For the planner's questions. Absent: ask at a terminal, else assume."
+    )
+    review_plan: bool | None = Field(
+        default=None, description="A verifier reads the plan first. Absent: true with write access."
+    )
     roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
     budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
     priority: Priority = Field(default="normal", description="Which runs get free slots first.")

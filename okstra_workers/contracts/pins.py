@@ -3,7 +3,9 @@
 from typing import Any
 
 from okstra_workers.contracts.base import Document, digest_of
+from okstra_workers.contracts.codes import ACCESS_ORDER, Access
 from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.questions import Decision
 from okstra_workers.contracts.settings import Price, Roles
 
 
@@ -35,6 +37,9 @@ class ModelPin(Document):
     """Whether a dollar budget can be measured on it."""
     unproven: dict[str, str] = {}
     """By access: why the runtime cannot prove that a call has only the granted tools."""
+    accesses: list[Access] = list(ACCESS_ORDER)
+    """What its runtime can give."""
+    shell_commands: list[str] = []
     limits: dict[str, Any] = {}
     """The call limits that this model overrides."""
 
@@ -71,6 +76,10 @@ class Setup(Document):
     planner: str
     synthesis: str
     verifiers: list[str]
+    critic: str | None = None
     models: dict[str, ModelPin]
     limits: dict[str, Any] = {}
+    require_proven_isolation: bool = False
     workspace: WorkspacePin | None = None
+    decisions: list[Decision] = []
+    """The planner's questions as they were settled. Every later prompt has them."""

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.checks import Evidence
+from okstra_workers.contracts.job import Packet
+from okstra_workers.contracts.questions import Clarification, Decision
 from okstra_workers.contracts.verdict import Verdict
 
 
@@ -17,6 +20,9 @@ class Failure(Document):
 class WorkspaceRecord(Document):
     digest: str
     commit: str | None = None
+    path: str | None = None
+    """The folder on the submitter's machine."""
+    repo: str | None = None
 
 
 class RoleRecord(Document):
@@ -41,13 +47,54 @@ class PacketRecord(Document):
     handoff: str | None = None
     claimed_status: str | None = None
     """completed, partial, failed or unstated."""
+    data: Any = None
     patch: str | None = None
     escalated: bool = False
     error: str | None = None
 
 
+class Vote(Document):
+    model: str
+    verdict: Verdict | None
+    """None if this member could not give one."""
+
+
 class RoundVerdict(Verdict):
     round: int
+    """0 for a verdict on the plan."""
+    decided_by: str = "verifiers"
+    """verifiers, or gates: a failed gate calls no verifier."""
+    votes: list[Vote] = []
+    """Those of a panel."""
+    dissent: list[Vote] = []
+    """The votes that lost."""
+
+
+class GateRecord(Document):
+    name: str
+    round: int
+    packet_id: str | None = None
+    """None for a run on all patches together."""
+    packet_ids: list[str] = []
+    """The packets whose patches it ran on."""
+    status: str
+    """passed or failed."""
+    exit_code: int | None = None
+    sandboxed: bool
+    output: str
+
+
+class CitationRecord(Evidence):
+    made_by: str
+    """A packet's id, or synthesis."""
+
+
+class ProposedPlan(Document):
+    """The form in which a plan is shown for approval, and given back edited."""
+
+    packets: list[Packet]
+    criteria: list[str] = []
+    synthesis_brief: str | None = None
 
 
 class AttemptRecord(Document):
@@ -98,7 +145,7 @@ class _RunState(Document):
     labels: dict[str, str] = {}
     waiting_for: str | None = None
     waiting_reason: str | None = None
-    """worker (none that is live can serve it) or account (paused by a limit)."""
+    """worker (none that is live can serve it), account (paused by a limit), answers or approval."""
     waiting_until: datetime | None = None
     failure: Failure | None = None
     submitted_at: datetime
@@ -128,6 +175,17 @@ class Receipt(_RunState):
     verdicts: list[RoundVerdict] = []
     attempts: list[AttemptRecord] = []
     notices: list[str] = []
+    plan_verdicts: list[RoundVerdict] = []
+    gates: list[GateRecord] = []
+    evidence: list[CitationRecord] = []
+    changed_files: list[str] = []
+    changed_tests: list[str] = []
+    critique: str | None = None
+    questions: list[Clarification] = []
+    """Those that the run is waiting on."""
+    proposed_plan: ProposedPlan | None = None
+    """While the run waits for its approval."""
+    decisions: list[Decision] = []
 
 
 class Event(Document):

@@ -156,6 +156,9 @@ class ModelSettings(CallLimits):
     fallback: Filled | None = Field(
         default=None, description="A model on another account, used while this one's is paused."
     )
+    shell_commands: Many[Filled] = Field(
+        default=[], description="Commands that its writing calls may run, with any further arguments."
+    )
     price: Price | None = Field(default=None, description="For a model whose list price is not known.")
 
 
@@ -169,6 +172,25 @@ class Roles(_Section):
     planner: Filled | None = Field(default=None, description="Absent: the lead.")
     synthesis: Filled | None = Field(default=None, description="Absent: the lead.")
     verifier: Many[Filled] = Field(default=[], description="Judges the result. Absent: the lead.")
+    critic: Filled | None = Field(default=None, description="Reads the synthesis for gaps. Absent: nobody.")
+
+
+class Gate(_Section):
+    """A command that must exit 0."""
+
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(description="What to run.")
+    setup: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+        default=[], description="Prepares the checkout. Its result is cached."
+    )
+    cwd: Filled = Field(default=".", description="A folder within the checkout.")
+    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
+        default={}, repr=False, description="Variables set for both commands."
+    )
+    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that they get.")
+    timeout_seconds: Amount = Field(default=1800, description="The longest that each may take.")
+    sandbox: bool | None = Field(
+        default=None, description="true requires a sandbox and false forgoes it. Absent: where there is one."
+    )
 
 
 class Account(_Section):
@@ -194,6 +216,7 @@ class Settings(_Section):
     roles: Roles = Field(default_factory=Roles, description="Which model does what.")
     models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
+    gates: dict[Key, Gate] = Field(default={}, description="Checks that jobs can name.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
 
 

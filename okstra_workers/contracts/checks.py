@@ -1,0 +1,40 @@
+"""What code found out about an attempt's work."""
+
+from typing import Literal
+
+from okstra_workers.contracts.base import Document
+
+
+class Changes(Document):
+    """How a checkout differs from what the attempt was given. Paths are relative, with forward slashes."""
+
+    patch: str = ""
+    """As `git apply` takes it, binary files included. Always encodable as UTF-8."""
+    paths: list[str] = []
+    """Every path that was added, changed or deleted; a rename gives both."""
+    deleted: list[str] = []
+    escaping_links: list[str] = []
+    problems: list[str] = []
+    """Sentences on changes that could not be captured. They refuse the handoff."""
+
+
+class GateRun(Document):
+    passed: bool
+    exit_code: int | None = None
+    """None after a timeout."""
+    sandboxed: bool
+    output: str = ""
+    """The bounded ends of stdout and stderr."""
+
+
+class Citation(Document):
+    path: str
+    """Relative to the workspace, where it names a file there; else as it was written."""
+    line: int
+    end_line: int
+
+
+class Evidence(Citation):
+    state: Literal["read", "written", "read_not_observed", "unread", "missing_file", "missing_line"]
+    text: str | None = None
+    """The cited lines, or their opening."""
