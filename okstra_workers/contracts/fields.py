@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 T = TypeVar("T")
+MAX_VERIFIERS = 16
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\+?\d{1,2}")
@@ -65,6 +66,7 @@ Text = Annotated[str, AS_TEXT]
 Key = Annotated[Text, AfterValidator(_not_blank)]
 Filled = Annotated[Key, Field(json_schema_extra={"pattern": r"\S"})]
 Many = Annotated[list[T], AS_LIST]
+Panel = Annotated[list[Filled], Field(max_length=MAX_VERIFIERS), AS_LIST]
 
 # The upper bounds keep every value exact in Lua and usable as a timeout.
 Count = Annotated[int, Field(ge=1, le=10**15), AS_NUMBER]

@@ -18,6 +18,7 @@ from okstra_workers.contracts.fields import (
     Filled,
     Key,
     Many,
+    Panel,
     Text,
     without_empty,
 )
@@ -134,8 +135,10 @@ class RoleOverrides(_JobPart):
     lead: Filled | None = Field(default=None, description="Plans, synthesises and takes escalations.")
     planner: Filled | None = Field(default=None, description="Plans in place of the lead.")
     synthesis: Filled | None = Field(default=None, description="Synthesises in place of the lead.")
-    verifier: Many[Filled] = Field(default=[], description="Judges the result. Several are a panel.")
-    critic: Filled | None = Field(default=None, description="Tells the verifiers what the synthesis left out.")
+    verifier: Panel = Field(default=[], description="Judges the result. Several are a panel.")
+    critic: Filled | None = Field(
+        default=None, description="Tells the verifiers what the synthesis left out."
+    )
 
 
 class Budget(_JobPart):
@@ -179,7 +182,9 @@ class Job(_JobPart):
         default="enforce", description="What a `path:line` that is missing or unread does to a handoff."
     )
     quorum: Literal["majority", "all"] = Field(default="majority", description="How a panel passes a result.")
-    approve: Literal["plan"] | None = Field(default=None, description="Wait for a person to approve the plan.")
+    approve: Literal["plan"] | None = Field(
+        default=None, description="Wait for a person to approve the plan."
+    )
     clarifications: Literal["ask", "assume"] | None = Field(
         default=None, description="For the planner's questions. Absent: ask at a terminal, else assume."
     )

@@ -13,7 +13,7 @@ from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import is_sound_text, map_in
 from okstra_workers.contracts.job import Job, as_workspace
-from okstra_workers.contracts.job_rules import job_faults, model_faults
+from okstra_workers.contracts.job_rules import gate_faults, job_faults, model_faults
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.text_files import absolute, decode, read_bytes
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
@@ -39,7 +39,7 @@ def load_job(
     """Read a job file, or stdin for `-`.
 
     `overrides` come from flags: None is no override, maps merge, and paths start from the current folder.
-    With `settings`, the workspace's folder and the models' names are checked too.
+    With `settings`, the workspace's folder and the names of models and gates are checked too.
     """
     if str(path) == "-":
         summary, content = "The job on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
@@ -56,6 +56,8 @@ def load_job(
 
     fields = _overridden(fields, flags)
     local = [*_folder_faults(fields), *model_faults(fields, settings.models)] if settings else []
+    if settings and not settings.redis_url:
+        local += gate_faults(fields, settings.gates)
     return _checked(fields, summary, line_of, [*tree.duplicates, *local])
 
 

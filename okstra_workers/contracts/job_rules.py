@@ -3,25 +3,35 @@
 They read the data as it was given, so that they are reported together with faults of shape.
 """
 
+import re
+import warnings
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any
 
-from okstra_workers.contracts import unbuilt
+from pydantic.alias_generators import to_snake
+
 from okstra_workers.contracts.codes import ACCESS_ORDER
-from okstra_workers.contracts.faults import Fault, Location, quoted
+from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.graph import graph_faults
 from okstra_workers.contracts.job import RoleOverrides, as_workspace, is_packet_id
 from okstra_workers.contracts.settings_rules import unknown_model
 
+Part = tuple[Location, dict[str, Any]]
+_FALSE = ("false", "no", "off", "n", "f", "0", "0.0")
+_ON_A_MACHINE = re.compile(r"!?(~/|[A-Za-z]:[\\/]|//|/(home|Users|root|private/(tmp|var))/)")
+_SNAKE = {name: to_snake(name) for name in ("gates", "outputSchema", "protectedPaths", "writePaths")}
+
 
 def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     packets = [map_in(packet) for packet in list_in(job.get("packets"))]
     yield from _workspace_faults(as_workspace(job.get("workspace")))
-    yield from _access_faults(job, packets)
+    yield from _access_faults(job)
+    yield from _change_faults(job)
+    yield from _schema_faults(job)
+    yield from _sole_output_faults(job, packets)
     yield from graph_faults([_graph_node(packet) for packet in packets])
-    if len(list_in(map_in(job.get("roles")).get("verifier"))) > unbuilt.MAX_VERIFIERS:
-        yield Fault(("roles", "verifier"), unbuilt.PANEL_MESSAGE)
 
 
 def model_faults(job: dict[str, Any], models: Collection[str]) -> Iterator[Fault]:
@@ -35,6 +45,25 @@ def model_faults(job: dict[str, Any], models: Collection[str]) -> Iterator[Fault
     for location, name in uses:
         if models and isinstance(name, str) and name.strip() and name not in models:
             yield Fault(location, unknown_model(name, models))
+
+
+def gate_faults(job: dict[str, Any], gates: Collection[str]) -> Iterator[Fault]:
+    """For a job that runs on this configuration alone. A fleet's workers may have other gates."""
+    for owner, part in _parts(job):
+        for name in list_in(part.get("gates")):
+            if isinstance(name, str) and name.strip() and name not in gates:
+                fix = suggestion(name, gates) or "; define it under [gates] in the configuration"
+                yield Fault((*owner, "gates"), f"unknown gate {quoted(name)}{fix}")
+
+
+def _parts(job: dict[str, Any]) -> Iterator[Part]:
+    yield (), job
+    for index, packet in enumerate(list_in(job.get("packets"))):
+        yield ("packets", index), map_in(packet)
+
+
+def _field(part: dict[str, Any], name: str) -> object:
+    return part.get(name, part.get(_SNAKE[name]))
 
 
 def _graph_node(packet: dict[str, Any]) -> tuple[str, list[str]]:
@@ -59,18 +88,71 @@ def _workspace_faults(workspace: object) -> Iterator[Fault]:
         yield Fault(("workspace", "ref"), "goes with repo only; a folder is taken as it is now")
 
 
-def _access_faults(job: dict[str, Any], packets: list[dict[str, Any]]) -> Iterator[Fault]:
+def _access_faults(job: dict[str, Any]) -> Iterator[Fault]:
     has_workspace = job.get("workspace") is not None
     ceiling = job.get("access") or ("read" if has_workspace else "none")
-    parts: list[tuple[Location, dict[str, Any]]] = [((), job)]
-    parts += [(("packets", index), packet) for index, packet in enumerate(packets)]
-    for owner, part in parts:
+    for owner, part in _parts(job):
         access, location = part.get("access"), (*owner, "access")
         if access not in ACCESS_ORDER:
             continue
-        if access in unbuilt.VALUES.get("access", ()):
-            yield Fault(location, f"{quoted(access)} is not supported yet; use read or none")
-        elif access != "none" and not has_workspace:
+        if access != "none" and not has_workspace:
             yield Fault(location, f"{quoted(access)} needs a workspace; add one, or use none")
         elif ceiling in ACCESS_ORDER and ACCESS_ORDER.index(access) > ACCESS_ORDER.index(ceiling):
             yield Fault(location, f"{quoted(access)} is above the job's access, {quoted(ceiling)}")
+
+
+def _change_faults(job: dict[str, Any]) -> Iterator[Fault]:
+    for owner, part in _parts(job):
+        for name in ("gates", "writePaths") if owner else ("gates", "writePaths", "protectedPaths"):
+            values, location = list_in(_field(part, name)), (*owner, name)
+            if values and job.get("workspace") is None:
+                yield Fault(location, "needs a workspace; add one, or remove this")
+            elif values and name == "writePaths" and (part.get("access") or job.get("access")) != "write":
+                yield Fault(location, "needs write access; set access: write, or remove this")
+            for index, glob in enumerate(values if name != "gates" else ()):
+                if isinstance(glob, str) and glob.strip() and (objection := glob_objection(glob)):
+                    yield Fault((*location, index), f"{quoted(glob)} {objection}")
+
+
+@lru_cache(maxsize=1024)
+def glob_objection(glob: str) -> str | None:
+    """As in .gitignore, a leading slash stands for the workspace's top."""
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    if ".." in glob.removeprefix("!").split("/") or _ON_A_MACHINE.match(glob):
+        return "must be relative to the workspace's top and stay inside it, such as src/**"
+    try:
+        expression, _ = GitIgnoreSpecPattern.pattern_to_regex(glob)
+        with warnings.catch_warnings(action="ignore"):
+            if expression and re.compile(expression) and "\n" not in glob:
+                return None
+    except (ValueError, re.error):
+        pass
+    return "is not a pattern; write it as in .gitignore"
+
+
+def _schema_faults(job: dict[str, Any]) -> Iterator[Fault]:
+    checked: dict[str, list[Fault]] = {}  # thousands of packets may share one schema
+    for owner, part in _parts(job):
+        if isinstance(schema := _field(part, "outputSchema"), dict):
+            from okstra_workers.contracts.output_schema import schema_faults
+
+            if (key := repr(schema)) not in checked:
+                checked[key] = schema_faults(schema)
+            for fault in checked[key]:
+                yield Fault((*owner, "outputSchema", *fault.location), fault.message)
+
+
+def _sole_output_faults(job: dict[str, Any], packets: list[dict[str, Any]]) -> Iterator[Fault]:
+    """Without a synthesis, the job's schema applies to the one handoff that is the output."""
+    if _field(job, "outputSchema") is None or str(job.get("synthesize")).lower() not in _FALSE:
+        return
+    nodes = [_graph_node(packet) for packet in packets]
+    needed = {need for _, needs in nodes for need in needs}
+    last = [index for index, (packet_id, _) in enumerate(nodes) if packet_id not in needed]
+    if len(last) != 1:
+        message = f"with synthesize: false, needs exactly one packet that no other needs, not {len(last)}"
+        yield Fault(("outputSchema",), f"{message}; list such packets, or allow the synthesis")
+    elif _field(packets[last[0]], "outputSchema") is not None:
+        message = "this packet's handoff is the output, which the job's outputSchema governs; keep one schema"
+        yield Fault(("packets", last[0], "outputSchema"), message)

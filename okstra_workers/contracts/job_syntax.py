@@ -9,11 +9,14 @@ import re
 import yaml
 
 from okstra_workers.contracts.text_files import pasting_hint
-from okstra_workers.contracts.tree import MERGE_KEY, TOO_DEEP, Tree, Unreadable
+from okstra_workers.contracts.tree import MERGE_KEY, TOO_DEEP, Tree, Unquoted, Unreadable
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge)")
+_NUMBER_OR_BOOLEAN = re.compile(
+    r"true|True|TRUE|false|False|FALSE|[-+]?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
+)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s{}\[\],:"]+')
 
 
@@ -55,7 +58,7 @@ def _json_tree(text: str) -> Tree:
         elif token[0] == '"':
             tree.scalar(json.loads(token) if "\\" in token else token[1:-1], line)
         else:
-            tree.scalar(None if token == "null" else token, line)
+            tree.scalar(_unquoted(token), line)
     return tree
 
 
@@ -104,7 +107,13 @@ def _scalar_of(event: yaml.ScalarEvent) -> object:
         return event.value
     if event.value == "<<":
         return MERGE_KEY
-    return None if event.value in _NULLS else event.value
+    return _unquoted(event.value)
+
+
+def _unquoted(text: str) -> str | None:
+    if text in _NULLS:
+        return None
+    return Unquoted(text) if _NUMBER_OR_BOOLEAN.fullmatch(text) else text
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Unreadable:

@@ -1,5 +1,6 @@
 """The configuration's shape. These models check each setting alone; `load_settings` checks the whole."""
 
+import posixpath
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,6 +17,7 @@ from okstra_workers.contracts.fields import (
     Filled,
     Key,
     Many,
+    Panel,
     Text,
     without_empty,
 )
@@ -62,6 +64,12 @@ def _not_a_shell_line(value: object) -> object:
     if isinstance(value, str) and len(value.split()) > 1:
         raise ValueError('must be a list, such as ["python3", "model.py"]: no shell splits it')
     return value
+
+
+def _within_checkout(folder: str) -> str:
+    if folder.startswith(("/", "~")) or posixpath.normpath(folder).split("/")[0] == "..":
+        raise ValueError('must be a folder inside the checkout, relative to its top, such as "backend"')
+    return folder
 
 
 def _as_path(value: object) -> object:
@@ -171,7 +179,9 @@ class Roles(_Section):
     )
     planner: Filled | None = Field(default=None, description="Absent: the lead.")
     synthesis: Filled | None = Field(default=None, description="Absent: the lead.")
-    verifier: Many[Filled] = Field(default=[], description="Judges the result. Absent: the lead.")
+    verifier: Panel = Field(
+        default=[], description="Judges the result. Several are a panel. Absent: the lead."
+    )
     critic: Filled | None = Field(default=None, description="Reads the synthesis for gaps. Absent: nobody.")
 
 
@@ -182,7 +192,9 @@ class Gate(_Section):
     setup: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
         default=[], description="Prepares the checkout. Its result is cached."
     )
-    cwd: Filled = Field(default=".", description="A folder within the checkout.")
+    cwd: Annotated[Filled, AfterValidator(_within_checkout)] = Field(
+        default=".", description="A folder within the checkout."
+    )
     env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
         default={}, repr=False, description="Variables set for both commands."
     )

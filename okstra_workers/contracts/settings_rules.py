@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from okstra_workers.contracts import unbuilt
 from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, account_of, as_stage_map
@@ -24,6 +23,8 @@ def settings_faults(settings: Table) -> list[Fault]:
         faults += _runtime_faults(name, model)
         faults += _fallback_faults(name, models)
         faults += _timer_faults(limits, model, name)
+    for name, gate in map_in(settings.get("gates")).items():
+        faults += _gate_faults(name, map_in(gate))
     if not models:
         faults += _timer_faults(limits, {}, "")
     if settings.get("broker_url") and not settings.get("redis_url"):
@@ -40,8 +41,6 @@ def _name_in(value: object) -> str:
 
 
 def _role_faults(roles: Table, models: dict[str, Table]) -> Iterator[Fault]:
-    if len(list_in(roles.get("verifier"))) > unbuilt.MAX_VERIFIERS:
-        yield Fault(("roles", "verifier"), unbuilt.PANEL_MESSAGE)
     if not models:
         return  # roles alone name the fleet's models
     for role in Roles.model_fields:
@@ -65,6 +64,14 @@ def _runtime_faults(name: str, model: Table) -> Iterator[Fault]:
             yield Fault(("models", name, "command"), message)
         if model.get("output", "text") != "text":
             yield Fault(("models", name, "output"), 'is for runtime = "command" only; remove it')
+
+
+def _gate_faults(name: str, gate: Table) -> Iterator[Fault]:
+    for key in ("command", "setup"):
+        words = list_in(gate.get(key))
+        is_empty = not words and key == "command" and isinstance(gate.get(key), str | list)
+        if is_empty or (words and not str(words[0]).strip()):
+            yield Fault(("gates", name, key), 'must name a program, such as ["pytest", "-q"]')
 
 
 def _fallback_faults(name: str, models: dict[str, Table]) -> Iterator[Fault]:

@@ -26,6 +26,15 @@ class Unreadable(Exception):
         self.line = line
 
 
+class Unquoted(str):
+    """A number or boolean as it was typed. It stays text, except in a schema."""
+
+    def typed(self) -> object:
+        if self.lower() in ("true", "false"):
+            return self.lower() == "true"
+        return int(self) if self.lstrip("+-").isdigit() and len(self) < 300 else float(self)
+
+
 def _size_of(scalar: object) -> int:
     """One more than its text, so that empty values count."""
     if not isinstance(scalar, str):
@@ -37,11 +46,13 @@ def plain(data: object) -> Any:
     """A copy made of dicts and lists alone. The limits also stop data that contains itself."""
     size = 0
 
-    def copy(value: object, depth: int) -> object:
+    def copy(value: object, depth: int, in_schema: bool = False) -> object:
         nonlocal size
         size += _size_of(value)
         if size > MAX_JOB_BYTES:
             raise Unreadable(TOO_LARGE)
+        if isinstance(value, Unquoted):
+            return value.typed() if in_schema else str(value)
         if value is None or isinstance(value, str | float):
             return value
         if isinstance(value, int):
@@ -53,10 +64,17 @@ def plain(data: object) -> Any:
         if depth > MAX_DEPTH:
             raise Unreadable(TOO_DEEP)
         if isinstance(value, Mapping):
-            return {copy(_key_text(key), depth): copy(item, depth + 1) for key, item in value.items()}
-        return [copy(item, depth + 1) for item in value]
+            return {
+                copy(_key_text(key), depth): copy(item, depth + 1, in_schema or _is_schema(key, item))
+                for key, item in value.items()
+            }
+        return [copy(item, depth + 1, in_schema) for item in value]
 
     return copy(data, 1)
+
+
+def _is_schema(key: object, value: object) -> bool:
+    return key in ("outputSchema", "output_schema") and isinstance(value, Mapping)
 
 
 def _key_text(key: object) -> str:

@@ -18,6 +18,3 @@ FIELDS: dict[str, set[str]] = {
 VALUES: dict[str, set[str]] = {
     "runtime": {"anthropic", "gemini", "openai", "opencode"},
 }
-
-MAX_VERIFIERS = 16
-PANEL_MESSAGE = "a panel of several verifiers is not supported yet; name one model"
