@@ -30,12 +30,14 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         price=model.price,
         reports_cost=runtime.reports_cost(model),
         unproven=runtime.unproven(model),
+        accesses=list(runtime.accesses),
+        shell_commands=list(model.shell_commands),
         limits=model.model_dump(include=set(CallLimits.model_fields), exclude_unset=True),
     )
 
 
 def tools_sentence(model: ModelSettings, access: Access) -> str:
-    return runtime_of(model).tools_sentence(access)
+    return runtime_of(model).tools_sentence(model, access)
 
 
 def check_model(name: str, model: ModelSettings) -> Health:

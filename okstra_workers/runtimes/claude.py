@@ -88,7 +88,7 @@ class Claude(VendorCli):
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return _DEFAULT_ENV | super().environment(model) | _FIXED_ENV
 
-    def tools_sentence(self, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
         return (

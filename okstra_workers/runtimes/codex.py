@@ -86,7 +86,7 @@ class Codex(VendorCli):
             env["CODEX_API_KEY"] = env[key]  # The only name that `codex exec` prefers to a login.
         return env
 
-    def tools_sentence(self, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
         return (

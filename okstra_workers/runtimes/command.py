@@ -12,7 +12,7 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.environment import anchored, environment_of, passing_warnings
 from okstra_workers.runtimes.failures import exit_failure, failure_of
 from okstra_workers.runtimes.reader import EventReader, Failure, Reader
-from okstra_workers.runtimes.runtime import Health, Runtime
+from okstra_workers.runtimes.runtime import Health, Runtime, commands_sentence
 from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
@@ -40,9 +40,14 @@ class Command(Runtime):
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         return (_JsonlReader if call.model.output == "jsonl" else _TextReader)(call, monitor)
 
-    def tools_sentence(self, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return "You have no tools and no files: work from this prompt alone."
+        if access == "write":
+            return (
+                "Your tools are reading and changing the files in the working directory. "
+                + commands_sentence(model)
+            )
         return "Your only tool is reading the files in the working directory. You must not change them."
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:

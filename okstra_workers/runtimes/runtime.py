@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from okstra_workers.contracts.codes import Access
+from okstra_workers.contracts.codes import ACCESS_ORDER, Access
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
@@ -33,7 +33,7 @@ class CannotCall(Exception):
 
 class Runtime(ABC):
     vendor: str
-    accesses: tuple[Access, ...] = ("none", "read")
+    accesses: tuple[Access, ...] = ACCESS_ORDER
 
     @abstractmethod
     def program(self, call: Call, stop: threading.Event) -> Program:
@@ -43,7 +43,7 @@ class Runtime(ABC):
     def reader(self, call: Call, monitor: CallMonitor) -> Reader: ...
 
     @abstractmethod
-    def tools_sentence(self, access: Access) -> str: ...
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str: ...
 
     @abstractmethod
     def unproven(self, model: ModelSettings) -> dict[str, str]:
@@ -56,3 +56,10 @@ class Runtime(ABC):
     @abstractmethod
     def check(self, name: str, model: ModelSettings) -> Health:
         """Makes no model call."""
+
+
+def commands_sentence(model: ModelSettings) -> str:
+    if not model.shell_commands:
+        return "You cannot run commands."
+    named = ", ".join(f"`{command}`" for command in model.shell_commands)
+    return f"You may run only these commands, with any further arguments: {named}."
