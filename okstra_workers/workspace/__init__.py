@@ -1,6 +1,6 @@
 """Workspaces: pinned once, then checked out afresh for each attempt on any machine."""
 
-from okstra_workers.workspace.checkouts import Workspaces
+from okstra_workers.workspace.checkouts import Checkout, Workspaces
 from okstra_workers.workspace.folder import snapshot_folder
 
-__all__ = ["Workspaces", "snapshot_folder"]
+__all__ = ["Checkout", "Workspaces", "snapshot_folder"]

@@ -80,7 +80,7 @@ def unpack(archive: BinaryIO, root: Path) -> None:
     root.mkdir()
     folders = {""}
     links = []
-    for path, kind, size in _headers(archive):
+    for path, kind, size in headers(archive):
         if (folder := path.rpartition("/")[0]) not in folders:
             (root / folder).mkdir(parents=True, exist_ok=True)
             folders.add(folder)
@@ -91,7 +91,9 @@ def unpack(archive: BinaryIO, root: Path) -> None:
     _make_links(root.resolve(), links)
 
 
-def _headers(archive: BinaryIO) -> Iterator[tuple[str, Kind, int]]:
+def headers(archive: BinaryIO) -> Iterator[tuple[str, Kind, int]]:
+    """Each entry's path, kind and size. The caller reads or skips its content."""
+    archive.seek(0)
     if archive.readline(64) != _FORMAT + _VERSION:
         raise BadArchive("its format is not one that this worker knows; upgrade okstra-workers here")
     while header := archive.read(_HEADER.size):

@@ -1,24 +1,45 @@
 """A worker's side of workspaces: pinning a ref, and giving each attempt a folder of its own."""
 
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.checks import Changes
 from okstra_workers.contracts.errors import InvalidInput, NotFound, WorkspaceUnavailable
 from okstra_workers.contracts.job import Workspace
 from okstra_workers.contracts.pins import WorkspacePin
 from okstra_workers.workspace.archive import MB, BadArchive, pack, unpack
 from okstra_workers.workspace.cache import Cache
+from okstra_workers.workspace.capture import WritableCheckout, describe
 from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.merging import merge_patches
+from okstra_workers.workspace.patches import BadPatch
 from okstra_workers.workspace.patterns import literal
+from okstra_workers.workspace.pool import Pool, ReadOnlyCheckout
 from okstra_workers.workspace.repository import RepositoryReader
 from okstra_workers.workspace.secrets import masked
 from okstra_workers.workspace.selection import Selection, printable
+from okstra_workers.workspace.store import Store, make_repository
+from okstra_workers.workspace.trees import Tree, write_edits
 
 CACHED_WORKSPACES = 8
 """The cache has room for this many workspaces of the largest size."""
+POOLED_WORKSPACES = 4
+"""Likewise for the read-only checkouts that wait to be used again."""
+
+
+class Checkout(Protocol):
+    path: Path
+
+    def files(self) -> Collection[str]:
+        """The relative paths of the files there now, without `.git` and new files that are ignored."""
+
+    def changes(self) -> Changes:
+        """The difference from what was handed out. Only a writable checkout gives a patch."""
 
 
 class Workspaces:
@@ -27,6 +48,8 @@ class Workspaces:
         self._cache = Cache(cache_dir, CACHED_WORKSPACES * max_mb * MB)
         self._get = get
         self._max_mb = max_mb
+        self._pool = Pool(POOLED_WORKSPACES * max_mb * MB)
+        weakref.finalize(self, self._pool.clear)
         with suppress(OSError):  # The first use reports it; jobs without a workspace still run.
             self._cache.remove_leftovers()
 
@@ -51,15 +74,65 @@ class Workspaces:
         )
 
     @contextmanager
-    def checkout(self, pin: WorkspacePin) -> Iterator[Path]:
-        """Every file is a copy of its own, and the folder holds no `.git`."""
-        fetch = self._fetch_commit if pin.repo else self._fetch_chunks
-        with ExitStack() as cleanup:
-            with self._explained(pin.repo, pin.commit):
+    def checkout(
+        self, pin: WorkspacePin, patches: Sequence[str] = (), *, writable: bool = False
+    ) -> Iterator[Checkout]:
+        """A folder that nobody else is using, with the patches merged in order. Raises PatchConflict."""
+        with (self._writable if writable else self._read_only)(pin, patches) as checkout:
+            yield checkout
+
+    def combine(self, pin: WorkspacePin, patches: Sequence[str]) -> Changes:
+        """The patches as one, against the workspace as it was pinned. Raises PatchConflict."""
+        if not any(patches):
+            return Changes()
+        with self._open(pin) as archive, self._explained_locally(), self._cache.scratch() as scratch:
+            base, store = Tree(archive), Store(scratch)
+            return describe(base, merge_patches(base.read, patches, store), store)
+
+    @contextmanager
+    def _writable(self, pin: WorkspacePin, patches: Sequence[str]) -> Iterator[Checkout]:
+        with self._open(pin) as archive, ExitStack() as cleanup:
+            with self._explained_locally():
                 folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
-                with self._cache.open_archive(pin.digest, partial(fetch, pin)) as archive:
-                    unpack(archive, folder)
-            yield folder
+                tree = self._fill(folder, archive, patches)
+                make_repository(folder, tree.items())
+                checkout = WritableCheckout(folder, tree, self._late_store)
+            yield checkout
+
+    @contextmanager
+    def _late_store(self) -> Iterator[Store]:
+        """Made only when it is needed, so that an agent has had no chance to prepare it."""
+        with self._explained_locally(), self._cache.scratch() as scratch:
+            yield Store(scratch)
+
+    @contextmanager
+    def _read_only(self, pin: WorkspacePin, patches: Sequence[str]) -> Iterator[Checkout]:
+        key = (pin.digest, *(digest_of(patch) for patch in patches if patch))
+        checkout = self._pool.take(key) or self._new_read_only(pin, patches)
+        try:
+            yield checkout
+        finally:
+            self._pool.give_back(key, checkout)
+
+    def _new_read_only(self, pin: WorkspacePin, patches: Sequence[str]) -> ReadOnlyCheckout:
+        with self._open(pin) as archive, self._explained_locally(), ExitStack() as cleanup:
+            folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
+            self._fill(folder, archive, patches)
+            return ReadOnlyCheckout(folder, cleanup)
+
+    def _fill(self, folder: Path, archive: BinaryIO, patches: Sequence[str]) -> Tree:
+        tree = Tree(archive)
+        if any(patches):
+            with self._cache.scratch() as scratch:
+                tree.edits = merge_patches(tree.read, patches, Store(scratch))
+        unpack(archive, folder)
+        write_edits(folder, tree.edits)
+        return tree
+
+    def _open(self, pin: WorkspacePin) -> BinaryIO:
+        fetch = self._fetch_commit if pin.repo else self._fetch_chunks
+        with self._explained(pin.repo, pin.commit):
+            return self._cache.open_archive(pin.digest, partial(fetch, pin))
 
     def _fetch_chunks(self, pin: WorkspacePin, archive: BinaryIO) -> None:
         for digest in pin.chunks:
@@ -78,6 +151,11 @@ class Workspaces:
 
     @contextmanager
     def _explained(self, url: str | None, ref: str | None) -> Iterator[None]:
+        with self._explained_locally(), self._fetch_explained(url, ref):
+            yield
+
+    @contextmanager
+    def _fetch_explained(self, url: str | None, ref: str | None) -> Iterator[None]:
         try:
             yield
         except GitError as error:
@@ -86,6 +164,18 @@ class Workspaces:
                 f"{cause}. Check workspace.repo and workspace.ref, and that "
                 "`git ls-remote` reads the repository without a prompt as the worker's user."
             ) from None  # The cause may hold credentials.
+
+    @contextmanager
+    def _explained_locally(self) -> Iterator[None]:
+        try:
+            yield
+        except GitError as error:
+            raise WorkspaceUnavailable(
+                f"Git failed on the worker: {printable(str(error))}. "
+                "Jobs that write need git there, and room on its disk."
+            ) from error
+        except BadPatch as error:
+            raise WorkspaceUnavailable(f"A patch cannot be used: {error}. Submit the job again.") from error
         except InvalidInput as error:
             raise WorkspaceUnavailable(str(error)) from error
         except BadArchive as error:

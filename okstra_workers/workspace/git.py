@@ -3,8 +3,10 @@
 import os
 import signal
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 TIMEOUT_SECONDS = 600.0
 _SETTINGS = (
@@ -44,13 +46,27 @@ class GitError(Exception):
     """Its message is git's own, and may hold a URL's credentials."""
 
 
-def start_git(*args: str | Path, protocols: str = "") -> subprocess.Popen[bytes]:
-    env = {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
+def own_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
+
+
+def sealed_environment() -> dict[str, str]:
+    """One in which no setting of the user or the machine reaches git."""
+    path = os.environ.get("PATH", os.defpath)
+    return {"PATH": path, "HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+
+
+def start_git(
+    *args: str | Path,
+    protocols: str = "",
+    env: Mapping[str, str] | None = None,
+    stdin: IO[bytes] | None = None,
+) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
-            env={**env, **_VARIABLES, "GIT_ALLOW_PROTOCOL": protocols},
-            stdin=subprocess.PIPE,
+            env={**(env or own_environment()), **_VARIABLES, "GIT_ALLOW_PROTOCOL": protocols},
+            stdin=stdin or subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,  # With no terminal, ssh cannot ask either.
@@ -60,9 +76,13 @@ def start_git(*args: str | Path, protocols: str = "") -> subprocess.Popen[bytes]
 
 
 def git(*args: str | Path, protocols: str = "") -> str:
-    with start_git(*args, protocols=protocols) as process:
+    return output_of(start_git(*args, protocols=protocols)).decode(errors="surrogateescape")
+
+
+def output_of(process: subprocess.Popen[bytes], given: bytes | None = None) -> bytes:
+    with process:
         try:
-            output, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+            output, errors = process.communicate(given, timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             raise GitError(f"git did not finish in {TIMEOUT_SECONDS:g} s") from None
         finally:
@@ -71,7 +91,7 @@ def git(*args: str | Path, protocols: str = "") -> str:
                     os.killpg(process.pid, signal.SIGKILL)
     if process.returncode != 0:
         raise GitError(" ".join(errors.decode(errors="replace").split()) or "git failed")
-    return output.decode(errors="surrogateescape")
+    return output
 
 
 def new_store(folder: str, object_format: str) -> None:

@@ -86,7 +86,7 @@ class Selection:
     def entries(self) -> Iterator[Entry]:
         """Reads what was kept, one file at a time, in an order that depends on the paths alone."""
         for candidate in sorted(self._kept, key=lambda kept: kept.path.encode(errors="surrogateescape")):
-            if candidate.kind is Kind.LINK and not _stays_inside(candidate.path, self._links):
+            if candidate.kind is Kind.LINK and not stays_inside(candidate.path, self._links):
                 self.leave_out(Reason.LINK, candidate.path)
                 continue
             try:
@@ -127,7 +127,7 @@ def _objection(candidate: Candidate) -> Reason | None:
     return Reason.SECRET if secrets.holds_secret(candidate.path, head) else None
 
 
-def _stays_inside(link: str, links: Mapping[str, str]) -> bool:
+def stays_inside(link: str, links: Mapping[str, str]) -> bool:
     """Follows the link as the kernel will, since `..` after another link is not what it seems."""
     reached: list[str] = []
     ahead = link.split("/")[::-1]

@@ -84,5 +84,6 @@ class Fleet:
         return self.worker("pinning").pin_ref(Workspace.model_construct(repo=str(repo), ref=ref, **globs))
 
     def files(self, pin):
-        with self.worker().checkout(pin) as folder:
+        with self.worker().checkout(pin) as checkout:
+            folder = checkout.path
             return contents(folder)

@@ -17,8 +17,8 @@ HOLDER = """
 import pathlib, sys
 from okstra_workers.contracts.pins import WorkspacePin
 from okstra_workers.workspace import Workspaces
-with Workspaces(pathlib.Path(sys.argv[1]), None, 1).checkout(WorkspacePin(digest=sys.argv[2])) as folder:
-    print(folder, flush=True)
+with Workspaces(pathlib.Path(sys.argv[1]), None, 1).checkout(WorkspacePin(digest=sys.argv[2])) as checkout:
+    print(checkout.path, flush=True)
     sys.stdin.read()
 """
 
@@ -32,7 +32,8 @@ def test_writers_at_once_share_one_fetch_and_no_file(fleet, pin):
     everyone = threading.Barrier(13, timeout=30)
 
     def attempt(number):
-        with fleet.worker().checkout(pin) as folder:
+        with fleet.worker().checkout(pin) as checkout:
+            folder = checkout.path
             write(folder, {"d/a": str(number)})
             everyone.wait()
             seen = contents(folder)
@@ -52,7 +53,8 @@ def test_a_damaged_or_cleared_cache_is_filled_again(fleet, pin):
     archive.write_bytes(archive.read_bytes().replace(b"original", b"tampered"))
     assert fleet.files(pin) == {"d/a": "original"}
     shutil.rmtree(fleet.folder)
-    with worker.checkout(pin) as folder:
+    with worker.checkout(pin) as checkout:
+        folder = checkout.path
         assert contents(folder) == {"d/a": "original"}
 
 
@@ -77,7 +79,8 @@ def test_errors_of_the_store_and_of_the_attempt_pass_through(fleet, pin):
 
     with pytest.raises(Unreachable), Workspaces(fleet.folder, outage, 1).checkout(pin):
         pass
-    with pytest.raises(FileNotFoundError), fleet.worker().checkout(pin) as folder:
+    with pytest.raises(FileNotFoundError), fleet.worker().checkout(pin) as checkout:
+        folder = checkout.path
         (folder / "missing").read_text()
     assert not list(fleet.folder.rglob("scratch/*"))
 
@@ -122,7 +125,8 @@ def test_only_a_dead_workers_checkouts_are_cleared(fleet, pin):
 
 def test_folders_that_an_attempt_closed_are_removed(fleet, pin):
     with unprivileged_folder() as cache:
-        with Workspaces(cache, fleet.get, 1).checkout(pin) as folder:
+        with Workspaces(cache, fleet.get, 1).checkout(pin) as checkout:
+            folder = checkout.path
             (folder / "d").chmod(0)
         assert not folder.exists()
 

@@ -21,7 +21,8 @@ def test_a_plain_folder_arrives_whole_without_git(fleet, project, monkeypatch):
     monkeypatch.setenv("PATH", "")
     pin = fleet.snapshot(project)
     assert (fleet.files(pin), pin.commit, pin.notices) == (files, None, [])
-    with fleet.worker().checkout(pin) as folder:
+    with fleet.worker().checkout(pin) as checkout:
+        folder = checkout.path
         assert [path.name for path in folder.glob("*") if path.stat().st_mode & 0o100 and path.is_file()] == [
             "run.sh"
         ]

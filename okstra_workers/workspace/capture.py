@@ -1,0 +1,127 @@
+"""Turns what an agent left in a writable checkout into a patch. Only the files are read, never `.git`."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from okstra_workers.contracts.checks import Changes
+from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
+from okstra_workers.workspace.selection import printable, stays_inside
+from okstra_workers.workspace.store import Store
+from okstra_workers.workspace.survey import Survey, first_survey, survey, visible_files
+from okstra_workers.workspace.trees import Edits, File, Tree, folders_above, git_accepts, is_git_path
+
+MAX_PATCH_BYTES = 16 * MB
+MAX_CHANGED_BYTES = 256 * MB
+"""Bounds the memory of a capture. Far more than a patch holds, since moving a file costs it little."""
+_MAX_PROBLEMS = 20
+_TOO_LARGE = (
+    f"The changes are too large for a patch of {MAX_PATCH_BYTES // MB} MB. "
+    "Remove generated files, or list them in .gitignore."
+)
+
+
+class CannotCapture(Exception):
+    """Its message follows the file's name in a sentence."""
+
+
+class WritableCheckout:
+    def __init__(
+        self, path: Path, tree: Tree, new_store: Callable[[], AbstractContextManager[Store]]
+    ) -> None:
+        self.path = path
+        self._tree = tree
+        self._new_store = new_store
+        self._given = first_survey(path)
+
+    def files(self) -> Collection[str]:
+        return visible_files(self.path, self._given)
+
+    def changes(self) -> Changes:
+        now = survey(self.path, [*self._given.files, *self._given.folders])
+        edits, failures = self._edits(now)
+        with self._new_store() as store:
+            changes = describe(self._tree, edits, store)
+        problems = [*changes.problems, *now.problems(), *failures.values()]
+        # A chain may also leave by way of an ignored link, which the patch does not hold.
+        leaving = [link for link in self._tree.links(edits) if not self._resolves_inside(link)]
+        return changes.model_copy(
+            update={
+                "paths": shown([*edits, *failures]),
+                "escaping_links": shown([*changes.escaping_links, *leaving]),
+                "problems": list(dict.fromkeys(problems))[:_MAX_PROBLEMS],
+            }
+        )
+
+    def _edits(self, now: Survey) -> tuple[Edits, dict[str, str]]:
+        edits: dict[str, File | None] = dict.fromkeys(self._deleted(now))
+        failures, room = {}, MAX_CHANGED_BYTES
+        for path in sorted(path for path, stamp in now.files.items() if stamp != self._given.files.get(path)):
+            if room < 0:
+                failures[path] = _TOO_LARGE
+                continue
+            try:
+                file = read_file(self.path, path)
+            except CannotCapture as error:
+                failures[path] = f"{printable(path)} {error}."
+                continue
+            if file != self._tree.read(path):
+                edits[path] = file
+                room -= len(file.content)
+        return edits, failures
+
+    def _deleted(self, now: Survey) -> list[str]:
+        unseen = set(now.unreadable)
+        return [
+            path
+            for path in self._given.files.keys() - now.files.keys()
+            if not is_git_path(path) and unseen.isdisjoint([".", *folders_above(path)])
+        ]
+
+    def _resolves_inside(self, link: str) -> bool:
+        return Path(os.path.realpath(self.path / link)).is_relative_to(self.path)
+
+
+def read_file(root: Path, path: str) -> File:
+    place = root / path
+    try:
+        found = place.lstat()
+        if stat.S_ISLNK(found.st_mode) and git_accepts(path, Kind.LINK):
+            return File(Kind.LINK, os.readlink(os.fsencode(place)))  # noqa: PTH115 (a Path would tidy it)
+        if not stat.S_ISREG(found.st_mode):
+            raise CannotCapture("is a pipe, socket, device or link that a patch cannot hold. Remove it")
+        if found.st_size > MAX_FILE_BYTES:
+            raise CannotCapture(f"is over {MAX_FILE_BYTES // MB} MB. Remove it, or list it in .gitignore")
+        with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+            content = stream.read(found.st_size)
+    except OSError as error:
+        raise CannotCapture(f"cannot be read ({error.strerror})") from error
+    return File(Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE, content)
+
+
+def describe(tree: Tree, edits: Edits, store: Store) -> Changes:
+    before = {path: file for path in edits if (file := tree.read(path))}
+    after = {path: file for path, file in edits.items() if file}
+    patch = store.diff(before, after) if edits else ""
+    fits = len(patch.encode()) <= MAX_PATCH_BYTES
+    return Changes(
+        patch=patch if fits else "",
+        paths=shown(edits),
+        deleted=shown(edits.keys() - after.keys()),
+        escaping_links=shown(escaping(tree.links(edits))),
+        problems=[] if fits else [_TOO_LARGE],
+    )
+
+
+def escaping(links: Mapping[str, str]) -> list[str]:
+    """A link into `.git` counts: where the patch is applied, that is somebody's real repository."""
+    into_git = {link: "/" for link, target in links.items() if is_git_path(target)}
+    resolved = {**links, **into_git}
+    return [link for link in links if not stays_inside(link, resolved)]
+
+
+def shown(paths: Iterable[str]) -> list[str]:
+    """Sorted, with escapes for the bytes of a name that are not UTF-8, which JSON cannot carry."""
+    return sorted({os.fsencode(path).decode(errors="backslashreplace") for path in paths})

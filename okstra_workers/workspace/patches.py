@@ -1,0 +1,94 @@
+"""Splits a patch in git's format into its files. The hunks are left to git."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+
+from okstra_workers.workspace.selection import printable
+from okstra_workers.workspace.trees import File, git_accepts
+
+_START = b"diff --git "
+_ESCAPES = {b"a": 7, b"b": 8, b"t": 9, b"n": 10, b"v": 11, b"f": 12, b"r": 13}
+
+
+class BadPatch(Exception):
+    """Damaged or unsafe."""
+
+
+@dataclass(frozen=True)
+class FilePatch:
+    old_path: str
+    new_path: str
+    text: bytes
+    creates: bool
+    deletes: bool
+    old_id: str | None
+    """The blob that it was made against. None where the content does not change."""
+    new_id: str | None
+    old_mode: bytes | None
+
+    @property
+    def paths(self) -> set[str]:
+        return {self.old_path, self.new_path}
+
+    def was_made_against(self, file: File) -> bool:
+        return self.old_id is None or file.blob_id().startswith(self.old_id)
+
+
+def split_patch(patch: bytes) -> list[FilePatch]:
+    before, *sections = re.split(rb"(?m)^(?=diff --git )", patch)
+    if before.strip():
+        raise BadPatch("it is not in git's format")
+    parts: list[FilePatch] = []
+    for part in map(_parse, sections):
+        if parts and parts[-1].deletes and part.creates and parts[-1].old_path == part.new_path:
+            # A file that becomes a link is written as a deletion and a creation.
+            parts[-1] = replace(parts[-1], text=parts[-1].text + part.text, deletes=False, new_id=part.new_id)
+        else:
+            parts.append(part)
+    paths = [path for part in parts for path in part.paths]
+    if len(paths) != len(set(paths)):
+        raise BadPatch("it names a file twice")
+    return parts
+
+
+def quoted(path: str) -> bytes:
+    return b'"%s"' % re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%03o" % odd[0][0], os.fsencode(path))
+
+
+def _parse(text: bytes) -> FilePatch:
+    head = re.split(rb"\n(?:@@ |GIT binary patch)", text, maxsplit=1)[0]
+
+    def field(pattern: bytes) -> bytes | None:
+        found = re.search(rb"(?m)^" + pattern, head)
+        return found[1] if found else None
+
+    names = head.partition(b"\n")[0].removeprefix(_START)
+    same = _unquoted(names[: len(names) // 2]).removeprefix("a/")
+    source, target = field(rb"rename from (.+)"), field(rb"rename to (.+)")
+    old_path, new_path = (_unquoted(source), _unquoted(target)) if source and target else (same, same)
+    for path in (old_path, new_path):
+        if not git_accepts(path):
+            raise BadPatch(f"it names {printable(path)}, which is outside the folder or in .git")
+    old_id, new_id = field(rb"index (\w+)\.\."), field(rb"index \w+\.\.(\w+)")
+    return FilePatch(
+        old_path,
+        new_path,
+        text,
+        creates=bool(field(rb"(new file mode)")),
+        deletes=bool(field(rb"(deleted file mode)")),
+        old_id=old_id.decode() if old_id else None,
+        new_id=new_id.decode() if new_id else None,
+        old_mode=field(rb"(?:old mode|deleted file mode|index \S+) (\d+)"),
+    )
+
+
+def _unquoted(name: bytes) -> str:
+    if name.startswith(b'"'):
+        name = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, name[1:-1])
+    return os.fsdecode(name)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    return bytes([int(code, 8) if len(code) == 3 else _ESCAPES.get(code, code[0])])

@@ -1,0 +1,133 @@
+"""Git's diff, apply and merge as functions of file contents, in a bare repository of our own.
+
+It has no work tree and reads no settings, so no attribute, filter or hook of a workspace has a say.
+"""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from okstra_workers.workspace.archive import Kind
+from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
+from okstra_workers.workspace.patches import BadPatch, quoted, split_patch
+from okstra_workers.workspace.trees import File, git_accepts
+
+MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.LINK: b"120000"}
+KINDS = {mode: kind for kind, mode in MODES.items()}
+NAME, EMAIL = "okstra-workers", "okstra-workers@localhost"
+TOOL_CACHES = """
+    __pycache__/ *.py[co] .pytest_cache/ .mypy_cache/ .ruff_cache/ .hypothesis/ .tox/ .nox/ .coverage
+    *.egg-info/ .venv/ .ipynb_checkpoints/ node_modules/ .eslintcache .gradle/ .DS_Store
+""".split()  # noqa: SIM905 (a list would take a line each)
+
+_AS_IT_IS = "* -text -filter -ident -working-tree-encoding\n"
+_EXACT_NAMES = ("-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=false")
+
+Files = Mapping[str, File]
+
+
+class Store:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+
+    def diff(self, before: Files, after: Files) -> str:
+        parts = split_patch(self._diff(before, after))
+        text = b"".join(part.text for part in parts if _is_text(part.text))
+        if odd := {path for part in parts if not _is_text(part.text) for path in part.paths}:
+            (self._scratch / "binary").write_text("* -diff\n")
+            old, new = ({path: files[path] for path in odd & files.keys()} for files in (before, after))
+            text += self._diff(old, new, "-c", f"core.attributesFile={self._scratch / 'binary'}")
+        return text.decode()
+
+    def apply(self, files: Files, patch: bytes, *options: str) -> dict[str, File] | None:
+        """The files afterwards, or None where the patch does not fit them."""
+        _import(self._folder, {"before": files.items()})
+        _git(self._folder, "read-tree", "before")
+        try:
+            _git(self._folder, "apply", "--cached", "--whitespace=nowarn", *options, given=patch)
+        except GitError as error:
+            if "No space left" in str(error):
+                raise
+            return None
+        listing = _git(self._folder, "ls-files", "--stage", "-z").split(b"\0")[:-1]
+        entries = [(*record.split(b" ", 2)[:2], record.partition(b"\t")[2]) for record in listing]
+        if any(mode not in KINDS for mode, _, _ in entries):
+            raise BadPatch("it holds a submodule")
+        ids = b"".join(blob + b"\n" for _, blob, _ in entries)
+        blobs = io.BytesIO(_git(self._folder, "cat-file", "--batch", given=ids))
+        return {os.fsdecode(path): File(KINDS[mode], _next_blob(blobs)) for mode, _, path in entries}
+
+    def merge(self, ancestor: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+        """None for a conflict, as between any two edits of a binary file."""
+        sides = {
+            self._scratch / "ours": ours,
+            self._scratch / "base": ancestor,
+            self._scratch / "new": theirs,
+        }
+        for place, content in sides.items():
+            place.write_bytes(content)
+        try:
+            return _git(self._folder, "merge-file", "--stdout", "--quiet", *sides)
+        except GitError:
+            return None
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = self._scratch / "store"
+        folder.mkdir()
+        _git(folder, "init", "--quiet", "--bare", "--template=")
+        return folder
+
+    def _diff(self, before: Files, after: Files, *settings: str) -> bytes:
+        _import(self._folder, {"before": before.items(), "after": after.items()})
+        options = ("-r", "--patch", "--binary", "--full-index", "--find-renames")
+        return _git(self._folder, *settings, "diff-tree", *options, "before", "after")
+
+
+def make_repository(folder: Path, files: Iterable[tuple[str, File]]) -> None:
+    """Gives a filled folder a `.git` with one commit. That is for the agent: we never read it again."""
+    git_dir = folder / ".git"
+    output_of(start_git("init", "--quiet", "--template=", folder, env=sealed_environment()))
+    (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
+    (git_dir / "info").mkdir()
+    (git_dir / "info" / "attributes").write_text(_AS_IT_IS)
+    (git_dir / "info" / "exclude").write_text("\n".join([*TOOL_CACHES, ""]))
+    with (git_dir / "config").open("a") as config:
+        config.write(f"[user]\nname = {NAME}\nemail = {EMAIL}\n[commit]\ngpgSign = false\n[gc]\nauto = 0\n")
+    _import(git_dir, {"main": ((path, file) for path, file in files if git_accepts(path, file.kind))})
+    _git(git_dir, f"--work-tree={folder}", "read-tree", "main")
+
+
+def _git(git_dir: Path, *args: str | Path, given: bytes | None = None) -> bytes:
+    return output_of(start_git("-C", git_dir, "--git-dir=.", *args, env=sealed_environment()), given)
+
+
+def _import(git_dir: Path, branches: Mapping[str, Iterable[tuple[str, File]]]) -> None:
+    """Makes each branch one commit that holds just those files."""
+    with tempfile.TemporaryFile(dir=git_dir) as stream:
+        for branch, files in branches.items():
+            stream.write(f"commit refs/heads/{branch}\ncommitter {NAME} <{EMAIL}> now\n".encode())
+            stream.write(b"data 10\nWorkspace\n")
+            for path, (kind, content) in files:
+                stream.write(b"M %s inline %s\ndata %d\n" % (MODES[kind], quoted(path), len(content)))
+                stream.write(content + b"\n")
+        stream.seek(0)
+        settings = (*_EXACT_NAMES, "-c", "core.compression=1", "-c", "fastimport.unpackLimit=0")
+        command = ("fast-import", "--quiet", "--force", "--date-format=now", "--depth=0")
+        output_of(
+            start_git(f"--git-dir={git_dir}", *settings, *command, env=sealed_environment(), stdin=stream)
+        )
+
+
+def _next_blob(batch: io.BytesIO) -> bytes:
+    return batch.read(int(batch.readline().split()[2]) + 1)[:-1]
+
+
+def _is_text(patch: bytes) -> bool:
+    try:
+        return "\0" not in patch.decode()
+    except UnicodeDecodeError:
+        return False
