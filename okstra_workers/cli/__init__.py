@@ -25,6 +25,7 @@ COMMANDS = {
     "logs": "Print a run's events and each attempt's output.",
     "cancel": "Stop a run. Finished calls are kept.",
     "resume": "Continue a stopped run and follow it.",
+    "answer": "Answer a run's questions, or approve its plan.",
     "worker": "Join the fleet and make calls.",
     "workers": "List the live workers and their calls.",
     "drain": "Have a worker finish its calls and exit.",

@@ -1,4 +1,4 @@
-"""What `run`, `demo`, `wait` and `resume` share: stay with a run, then close with its result."""
+"""What `run`, `demo`, `wait`, `resume` and `answer` share: stay with a run, then close with its result."""
 
 import shlex
 from dataclasses import dataclass
@@ -9,14 +9,15 @@ import typer
 
 from okstra_workers.cli import saving, terminal
 from okstra_workers.cli.connection import Connection
-from okstra_workers.cli.following import Follower, Stop
+from okstra_workers.cli.following import Follower, Stop, needs_person
 from okstra_workers.cli.options import PROGRAM
 from okstra_workers.cli.views.ending import ending
 from okstra_workers.cli.views.progress import waiting_line
+from okstra_workers.cli.views.requests import plan_text, question_text, recommended
 from okstra_workers.client import Run
 from okstra_workers.contracts.codes import ENDED_STATUSES, REJECTIONS
-from okstra_workers.contracts.errors import InvalidInput, OkstraError, Unreachable
-from okstra_workers.contracts.receipt import Receipt
+from okstra_workers.contracts.errors import InvalidInput, OkstraError, Problem, Unreachable
+from okstra_workers.contracts.receipt import Receipt, Summary
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.fleet.embedded import embedded_worker, is_served
 
@@ -30,6 +31,7 @@ class Delivery:
     config: Path | None
     as_json: bool
     out: Path | None = None
+    fail_if: str | None = None
     resumable: bool = True
 
     def check(self) -> None:
@@ -54,6 +56,23 @@ def ready_to_serve(settings: Settings, slots: int | None) -> Settings:
             "Use `worker --slots N`, or maxParallel in the job."
         )
     return settings
+
+
+def require_models(summary: Summary, settings: Settings) -> None:
+    """The embedded worker is the only one, so the run would wait for ever for a model that it lacks."""
+    if summary.finished_at and not (summary.failure and summary.failure.resumable):
+        return  # It will not run again, and `resume` says why.
+    served = {(name, model.runtime, model.model_id, model.effort) for name, model in settings.models.items()}
+    missing = {
+        role.model: ", ".join(filter(None, [role.runtime, role.model_id, role.effort]))
+        for role in summary.roles
+        if (role.model, role.runtime, role.model_id, role.effort) not in served
+    }
+    if missing:
+        raise InvalidInput(
+            "This run needs models that are not configured as they were. Restore them, or start a new run.",
+            [Problem(f"models.{name}", f"was {wanted}") for name, wanted in missing.items()],
+        )
 
 
 def serve(connection: Connection, follower: Follower, slots: int | None, delivery: Delivery) -> NoReturn:
@@ -111,8 +130,11 @@ def exit_code(receipt: Receipt) -> int:
 
 
 def _cancel(run: Run) -> Stop:
+    summary = run.summary()
+    if needs_person(summary):
+        return Stop.LEFT_WAITING
     terminal.say("Interrupted. Cancelling the run; finished calls are kept.")
-    if run.summary().status not in ENDED_STATUSES:
+    if summary.status not in ENDED_STATUSES:
         run.cancel()
     return Stop.INTERRUPTED
 
@@ -126,7 +148,14 @@ def _close(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: str)
     finally:
         if delivery.out:
             _save(receipt, delivery.out, delivery.config)
-    raise typer.Exit(130 if stop is Stop.INTERRUPTED else exit_code(receipt))
+    code = 130 if stop is Stop.INTERRUPTED else exit_code(receipt)
+    if code == 0 and delivery.fail_if is not None:
+        from okstra_workers.cli.fail_if import objection
+
+        if reason := objection(delivery.fail_if, receipt.data):
+            terminal.say(reason)
+            code = 1
+    raise typer.Exit(code)
 
 
 def _print_result(receipt: Receipt, delivery: Delivery) -> None:
@@ -141,6 +170,10 @@ def _what_next(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: 
     def command(name: str) -> str:
         return command_line(delivery.config, name, receipt.run_id)
 
+    if needs_person(receipt):
+        return [*([] if stop is Stop.LEFT_WAITING else _request(receipt)), *_how_to_answer(receipt, delivery)]
+    if receipt.patch and exit_code(receipt) == 0:
+        return [f"Your files are unchanged. To apply the patch: {command('apply')}"]
     if receipt.status not in ENDED_STATUSES:
         reason = "No command is serving it." if stop is Stop.UNSERVED else waiting_line(receipt)
         return [*filter(None, [reason]), f"To continue: {command(continue_with)}"]
@@ -149,6 +182,29 @@ def _what_next(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: 
         more = " --budget-usd N" if failure and failure.code == "budget_exceeded" else ""
         return [f"To continue: {command('resume')}{more}"]
     return []
+
+
+def _request(receipt: Receipt) -> list[str]:
+    texts = [question_text(question) for question in receipt.questions]
+    texts += [plan_text(receipt.proposed_plan)] if receipt.proposed_plan else []
+    return [f"\n{text}" for text in texts]
+
+
+def _how_to_answer(receipt: Receipt, delivery: Delivery) -> list[str]:
+    def answer(*words: str) -> str:
+        # Without the flag, a pasted command would pass what this one would have failed.
+        check = [] if delivery.fail_if is None else ["--fail-if", delivery.fail_if]
+        return command_line(delivery.config, "answer", receipt.run_id, *words, *check)
+
+    if receipt.questions:
+        pairs = [f"{question.id}={recommended(question) or 'TEXT'}" for question in receipt.questions]
+        return [f"\nTo answer: {answer(*pairs)}", f"To take the recommendations: {answer('--assume')}"]
+    export = command_line(delivery.config, "receipt", receipt.run_id, "--plan")
+    return [
+        f"\nTo approve it: {answer('--approve')}",
+        f"To edit it:    {export} > plan.yaml",
+        f"    and then:  {answer('--plan', 'plan.yaml')}",
+    ]
 
 
 def _save(receipt: Receipt, folder: Path, config: Path | None) -> None:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 
+from okstra_workers.cli.asking import has_person, settle
 from okstra_workers.cli.views import opening
 from okstra_workers.cli.views.progress import Progress, progress_view
 from okstra_workers.client import Run
 from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import Unreachable
-from okstra_workers.contracts.receipt import Event, Summary
+from okstra_workers.contracts.receipt import Event, Receipt, Summary
 
 TICK_SECONDS = 0.5
 CATCH_UP_SECONDS = 0.2
@@ -23,6 +24,8 @@ class Stop(Enum):
     ENDED = auto()
     TIMED_OUT = auto()
     PAUSED = auto()
+    ASKING = auto()
+    LEFT_WAITING = auto()
     UNSERVED = auto()
     INTERRUPTED = auto()
 
@@ -32,6 +35,8 @@ class Follower:
     run: Run
     shared: str | None = None
     """What the models get, while that is still to be announced."""
+    asks: bool = False
+    """Whether a person at the terminal is asked what the run waits for."""
     outage_seconds: float = OUTAGE_SECONDS
     _cursor: str | None = None
     _lost_at: float | None = None
@@ -46,6 +51,12 @@ class Follower:
             self.shared = None
 
     def follow(self, timeout: float | None = None, is_served: Callable[[], bool] = lambda: True) -> Stop:
+        while (stop := self._until_stop(timeout, is_served)) is Stop.ASKING and self.asks and has_person():
+            if not settle(self.run):
+                return Stop.LEFT_WAITING
+        return stop
+
+    def _until_stop(self, timeout: float | None, is_served: Callable[[], bool]) -> Stop:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         wait = 0.0
         with progress_view() as view:
@@ -71,7 +82,7 @@ class Follower:
             served = is_served()
             summary = self.run.summary()
             ended = summary.status in ENDED_STATUSES
-            while ended and (page := self._next_events(0)):
+            while (ended or needs_person(summary)) and (page := self._next_events(0)):
                 events += page
         except Unreachable:
             self._cursor = start
@@ -83,6 +94,8 @@ class Follower:
         view.update(summary, events)
         if ended:
             return Stop.ENDED
+        if needs_person(summary):
+            return Stop.ASKING
         if not served:
             return Stop.UNSERVED
         return Stop.PAUSED if _is_paused_for_long(summary) else None
@@ -109,6 +122,10 @@ class Follower:
         if self._lost_at is None or time.monotonic() - self._lost_at > self.outage_seconds:
             raise error
         time.sleep(TICK_SECONDS)
+
+
+def needs_person(state: Summary | Receipt) -> bool:
+    return state.status == "waiting" and state.waiting_reason in ("answers", "approval")
 
 
 def _is_paused_for_long(summary: Summary) -> bool:

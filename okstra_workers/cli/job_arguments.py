@@ -18,7 +18,11 @@ WorkspaceFolder = Annotated[
 ]
 Access = Annotated[
     str | None,
-    typer.Option("--access", metavar="LEVEL", help="none or read. Default: read with a workspace."),
+    typer.Option("--access", metavar="LEVEL", help="none, read or write. Default: read with a workspace."),
+]
+Gates = Annotated[
+    list[str] | None,
+    typer.Option("--gate", metavar="NAME", help="A configured gate to pass, besides the job's. Repeatable."),
 ]
 
 
@@ -37,3 +41,10 @@ def job_from(
     if task is None:
         raise InvalidInput('There is no job. Name a job file, or give --task "what to do".')
     return parse_job(given)
+
+
+def with_gates(job: Job, gates: list[str] | None) -> Job:
+    """A flag never takes a check away."""
+    if not gates:
+        return job
+    return parse_job(job.model_copy(update={"gates": list(dict.fromkeys([*job.gates, *gates]))}))

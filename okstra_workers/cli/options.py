@@ -21,6 +21,14 @@ def _positive(amount: float | None) -> float | None:
     return amount
 
 
+def _sound_expression(expression: str | None) -> str | None:
+    if expression is not None:
+        from okstra_workers.cli.fail_if import check
+
+        check(expression)
+    return expression
+
+
 Config = Annotated[
     Path | None,
     typer.Option(
@@ -35,7 +43,16 @@ ReceiptJson = Annotated[bool, typer.Option("--json", help="Print the receipt ins
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Out = Annotated[
     Path | None,
-    typer.Option("--out", metavar="DIR", help="Save the output, the handoffs and the receipt here."),
+    typer.Option("--out", metavar="DIR", help="Save the output, handoffs, patch and receipt here."),
+]
+FailIf = Annotated[
+    str | None,
+    typer.Option(
+        "--fail-if",
+        metavar="EXPR",
+        callback=_sound_expression,
+        help="Exit 1 if this JMESPath finds anything in the data. Needs an outputSchema.",
+    ),
 ]
 BudgetUsd = Annotated[
     float | None,

@@ -1,6 +1,7 @@
-"""`--out DIR`: a run's output, handoffs and receipt as files that hold the exact text."""
+"""`--out DIR`: a run's output, data, patch, handoffs and receipt as files that hold the exact text."""
 
 import hashlib
+import json
 import os
 import re
 import tempfile
@@ -13,6 +14,8 @@ from okstra_workers.contracts.receipt import Receipt
 
 OUTPUT = "output.md"
 RECEIPT = "receipt.json"
+PATCH = "changes.patch"
+DATA = "data.json"
 HANDOFFS = "handoffs"
 
 
@@ -25,7 +28,7 @@ def check_writable(folder: Path) -> None:
     except OSError as error:
         reason = f"{error.filename} is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InvalidInput(f"--out {folder} cannot be written: {reason}. Name another folder.") from error
-    for name in (OUTPUT, RECEIPT):
+    for name in (OUTPUT, RECEIPT, PATCH, DATA):
         if (folder / name).is_dir():
             raise InvalidInput(f"--out {folder} cannot be written: {name} is a folder. Name another one.")
 
@@ -51,7 +54,9 @@ def handoff_file_name(packet_id: str) -> str:
 
 def _texts(receipt: Receipt) -> dict[str, str]:
     texts = {f"{HANDOFFS}/{handoff_file_name(each.packet_id)}": each.handoff for each in receipt.packets}
-    return {name: text for name, text in {**texts, OUTPUT: receipt.output}.items() if text is not None}
+    data = None if receipt.data is None else json.dumps(receipt.data, indent=2, ensure_ascii=False) + "\n"
+    texts |= {OUTPUT: receipt.output, PATCH: receipt.patch or None, DATA: data}
+    return {name: text for name, text in texts.items() if text is not None}
 
 
 def _saved_before(folder: Path) -> set[str]:

@@ -50,6 +50,10 @@ def say(text: str = "") -> None:
     _write(sys.stderr, as_text(text) + "\n")
 
 
+def prompt(text: str) -> None:
+    _write(sys.stderr, as_text(text))
+
+
 def warn(text: str) -> None:
     say(f"warning: {text}")
 

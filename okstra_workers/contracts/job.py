@@ -199,6 +199,14 @@ class Job(_JobPart):
     labels: dict[Key, Text] = Field(default={}, description="Your own names and values, kept with the run.")
 
 
+class EditedPlan(_JobPart):
+    """A plan as a person gives it back."""
+
+    packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST]
+    criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = []
+    synthesis_brief: Text | None = None
+
+
 def access_of(job: Job) -> Access:
     """The default and the ceiling for the job's packets."""
     return job.access or ("read" if job.workspace else "none")

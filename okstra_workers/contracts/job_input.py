@@ -12,8 +12,9 @@ from pydantic.alias_generators import to_snake
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import is_sound_text, map_in
-from okstra_workers.contracts.job import Job, as_workspace
-from okstra_workers.contracts.job_rules import gate_faults, job_faults, model_faults
+from okstra_workers.contracts.job import EditedPlan, Job, as_workspace
+from okstra_workers.contracts.job_rules import gate_faults, job_faults, model_faults, plan_faults
+from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.text_files import absolute, decode, read_bytes
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
@@ -61,6 +62,28 @@ def load_job(
     return _checked(fields, summary, line_of, [*tree.duplicates, *local])
 
 
+def check_gates(job: Job, settings: Settings) -> None:
+    """Without a fleet, a gate that the configuration lacks could never run."""
+    named = {"gates": job.gates, "packets": [{"gates": packet.gates} for packet in job.packets]}
+    if not settings.redis_url and (faults := list(gate_faults(named, settings.gates))):
+        raise _refusal(_INVALID, faults, lambda _: None)
+
+
+def load_plan(path: Path) -> ProposedPlan:
+    """Read an edited plan, or stdin for `-`, in any form that a job may take."""
+    if str(path) == "-":
+        summary, content = "The plan on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
+    else:
+        summary, content = f"The plan {path} is not valid:", read_bytes(path, "plan file", MAX_JOB_BYTES)
+    tree = _read(content, summary, json_only=path.suffix.lower() == ".json")
+    fields = _fields_of(tree.data if isinstance(tree.data, dict) else {"packets": tree.data}, summary)
+    plan, shape_faults = validated(EditedPlan, fields)
+    faults = [*tree.duplicates, *shape_faults, *plan_faults(fields)]
+    if plan is None or faults:
+        raise _refusal(summary, faults, tree.line_of)
+    return ProposedPlan(packets=plan.packets, criteria=plan.criteria, synthesis_brief=plan.synthesis_brief)
+
+
 def _read(content: bytes, summary: str, *, json_only: bool) -> Tree:
     from okstra_workers.contracts.job_syntax import read_tree
 
@@ -97,12 +120,18 @@ def _checked(
     faults = [*found, *shape_faults, *job_faults(fields)]
     if job is not None and not faults:
         return job
+    raise _refusal(summary, faults, line_of)
+
+
+def _refusal(
+    summary: str, faults: Sequence[Fault], line_of: Callable[[Location], int | None]
+) -> InvalidInput:
     placed = sorted(((line_of(fault.location) or 0, fault) for fault in faults), key=lambda pair: pair[0])
     problems = [
         Problem(path_of(fault.location) + (f" (line {line})" if line else ""), fault.message)
         for line, fault in placed
     ]
-    raise InvalidInput(summary, problems)
+    return InvalidInput(summary, problems)
 
 
 def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -34,6 +34,14 @@ def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     yield from graph_faults([_graph_node(packet) for packet in packets])
 
 
+def plan_faults(plan: dict[str, Any]) -> Iterator[Fault]:
+    """What can be told without the plan's job."""
+    if plan.get("packets") in ([], ""):
+        yield Fault(("packets",), "is empty; keep at least one, or cancel the run")
+    yield from graph_faults([_graph_node(map_in(packet)) for packet in list_in(plan.get("packets"))])
+    yield from _schema_faults(plan)
+
+
 def model_faults(job: dict[str, Any], models: Collection[str]) -> Iterator[Fault]:
     """With no models configured, the names are a fleet's, and cannot be checked here."""
     roles = map_in(job.get("roles"))

@@ -1,4 +1,4 @@
-"""Whether a user's JSON Schema can be applied, with nothing fetched. Import it only for a job that has one."""
+"""Whether a user's JSON Schema can be applied, with nothing fetched. Slow to import."""
 
 import json
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ def _specification_of(dialect: object) -> Specification[Any] | None:
 
 
 def _invalid(error: SchemaError) -> Fault:
-    cause = best_match([error])
+    cause = best_match(error.context) or error
     message = cause.message if len(cause.message) <= 200 else f"its value breaks the rule {cause.validator}"
     if "type" in list(error.absolute_path)[-2:] and None in (error.instance, *list_in(error.instance)):
         message = 'write the type "null" in quotes'

@@ -1,10 +1,20 @@
 from okstra_workers.cli import terminal
+from okstra_workers.cli.asking import has_person
 from okstra_workers.cli.attending import Delivery, ready_to_serve, serve
 from okstra_workers.cli.connection import connect
 from okstra_workers.cli.following import Follower
-from okstra_workers.cli.job_arguments import Access, JobFile, Task, WorkspaceFolder, job_from
-from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, Out, ReceiptJson
+from okstra_workers.cli.job_arguments import (
+    Access,
+    Gates,
+    JobFile,
+    Task,
+    WorkspaceFolder,
+    job_from,
+    with_gates,
+)
+from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, FailIf, Out, ReceiptJson
 from okstra_workers.cli.views import opening
+from okstra_workers.contracts.job_input import check_gates
 from okstra_workers.contracts.settings_input import load_settings
 
 
@@ -14,19 +24,28 @@ def run(
     task: Task = None,
     workspace: WorkspaceFolder = None,
     access: Access = None,
+    gates: Gates = None,
     budget_usd: BudgetUsd = None,
     slots: EmbeddedSlots = None,
+    fail_if: FailIf = None,
     out: Out = None,
     as_json: ReceiptJson = False,
     config: Config = None,
 ) -> None:
     """Run a job and print its output. Without redis_url, this brings its own server and worker."""
-    job = job_from(job_file, task, workspace, access, budget_usd)
+    job = with_gates(job_from(job_file, task, workspace, access, budget_usd), gates)
+    if job.clarifications is None and has_person():
+        job = job.model_copy(update={"clarifications": "ask"})
+    if fail_if is not None:
+        from okstra_workers.cli.fail_if import check_against
+
+        check_against(fail_if, job.output_schema)
     settings = ready_to_serve(load_settings(config), slots)
-    delivery = Delivery(config, as_json, out)
+    check_gates(job, settings)
+    delivery = Delivery(config, as_json, out, fail_if)
     delivery.check()
     opening.warn_without_files(job)
     with connect(settings) as connection:
         started = connection.client.submit(job)
         terminal.say(f"Run {started.run_id}")
-        serve(connection, Follower(started, opening.what_is_shared(job)), slots, delivery)
+        serve(connection, Follower(started, opening.what_is_shared(job), asks=True), slots, delivery)

@@ -28,7 +28,11 @@ def status(run_id: OptionalRunId = None, as_json: Json = False, config: Config =
         terminal.show_json(summary.model_dump(mode="json"))
     else:
         terminal.show(_details(summary))
-    if connection.server and summary.status not in ENDED_STATUSES:
+    if summary.waiting_reason in ("answers", "approval"):
+        from okstra_workers.cli.attending import command_line
+
+        terminal.say(f"To see what it asks: {command_line(config, 'answer', summary.run_id)}")
+    elif connection.server and summary.status not in ENDED_STATUSES:
         from okstra_workers.cli.attending import command_line
         from okstra_workers.fleet.embedded import is_served
 

@@ -6,7 +6,15 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, fleet_settings
 from okstra_workers.cli.following import Follower
-from okstra_workers.cli.job_arguments import Access, JobFile, Task, WorkspaceFolder, job_from
+from okstra_workers.cli.job_arguments import (
+    Access,
+    Gates,
+    JobFile,
+    Task,
+    WorkspaceFolder,
+    job_from,
+    with_gates,
+)
 from okstra_workers.cli.options import BudgetUsd, Config, Json
 from okstra_workers.cli.views import opening
 from okstra_workers.contracts.errors import Unreachable
@@ -25,12 +33,13 @@ def submit(
     task: Task = None,
     workspace: WorkspaceFolder = None,
     access: Access = None,
+    gates: Gates = None,
     budget_usd: BudgetUsd = None,
     idempotency_key: IdempotencyKey = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    job = job_from(job_file, task, workspace, access, budget_usd)
+    job = with_gates(job_from(job_file, task, workspace, access, budget_usd), gates)
     settings = fleet_settings(config, "submit")
     opening.warn_without_files(job)
     with connect(settings) as connection:

@@ -70,15 +70,19 @@ def _description(job: Job, depths: dict[str, int]) -> Iterator[str]:
         workspace = f"{job.workspace.path or job.workspace.repo}{ref} (access: {access_of(job)})"
     packets = f"{len(job.packets):,} packet" + ("" if len(job.packets) == 1 else "s")
     stages = [packets] if job.packets else ["plan", f"packets (at most {job.max_packets})"]
+    if job.approve:
+        stages.insert(len(stages) - 1, "approval")
     stages += ["synthesis"] * job.synthesize + ["verification"] * job.verify
     yield "The job is valid."
-    yield terminal.columns(
-        [
-            ("Task", terminal.one_line(job.task, 100)),
-            ("Workspace", workspace),
-            ("Stages", " -> ".join(stages)),
-        ]
-    )
+    rows = [
+        ("Task", terminal.one_line(job.task, 100)),
+        ("Workspace", workspace),
+        ("May change", ", ".join(job.write_paths)),
+        ("Protected", ", ".join(job.protected_paths)),
+        ("Gates", ", ".join(job.gates)),
+        ("Stages", " -> ".join(stages)),
+    ]
+    yield terminal.columns(row for row in rows if row[1])
     if job.packets:
         yield ""
         yield terminal.columns([("DEPTH", "PACKET", "NEEDS", "OBJECTIVE"), *_packet_rows(job, depths)])
@@ -89,6 +93,7 @@ def _packet_rows(job: Job, depths: dict[str, int]) -> Iterator[tuple[str, str, s
         notes = [] if packet.required else ["optional"]
         notes += [f"model {packet.model}"] if packet.model else []
         notes += [f"access {packet.access}"] if packet.access not in (None, access_of(job)) else []
+        notes += [f"gate {name}" for name in packet.gates]
         objective = terminal.one_line(packet.objective, 60) + (f" ({', '.join(notes)})" if notes else "")
         more = f" and {len(packet.needs) - 8:,} more" if len(packet.needs) > 8 else ""
         needs = ", ".join(packet.needs[:8]) + more

@@ -6,7 +6,7 @@ import typer
 from okstra_workers.cli.attending import Delivery, watch
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower
-from okstra_workers.cli.options import Config, Out, ReceiptJson, RunId
+from okstra_workers.cli.options import Config, FailIf, Out, ReceiptJson, RunId
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.settings_input import load_settings
 
@@ -19,13 +19,14 @@ Timeout = Annotated[
 def wait(
     run_id: RunId,
     timeout: Timeout = None,
+    fail_if: FailIf = None,
     out: Out = None,
     as_json: ReceiptJson = False,
     config: Config = None,
 ) -> None:
     if timeout is not None and math.isnan(timeout):
         raise InvalidInput("--timeout is not a number. Give it in seconds.")
-    delivery = Delivery(config, as_json, out)
+    delivery = Delivery(config, as_json, out, fail_if)
     with open_run(load_settings(config), run_id) as (connection, run):
         delivery.check()
         watch(connection, Follower(run), timeout, delivery)

@@ -32,6 +32,7 @@ REACH = f"Rules see the first {QUOTE_LENGTH} characters of one line at a time."
 
 _PATTERNS = {name: re.compile(pattern) for name, pattern in RULES.items()}
 _FINDING = re.compile(r"^- `([^`\n]+):(\d+)` ([^`\n]+): `([^`\n]*)`$", re.MULTILINE)
+_LIKE_A_CITATION = re.compile(r"(?<=[\w*])(:|#)(?=L?[1-9])")
 _TALLY = re.compile(r"^Files read: (\d+)\. Lines: (\d+)\. Findings: (\d+)\.$", re.MULTILINE)
 _UNREAD = re.compile(r"^LIMITATIONS: .* Files not read [^:]*: (\d+)\.", re.MULTILINE)
 _DATA = re.compile(r"^<(data-\w+) ([^\n]*)>\n(.*?)\n?^</\1>$", re.MULTILINE | re.DOTALL)
@@ -96,6 +97,7 @@ def read_lines(path: str) -> list[str] | None:
 
 def quotable(line: str) -> str:
     quote = line.strip()[:QUOTE_LENGTH].replace("`", "'")
+    quote = _LIKE_A_CITATION.sub(r"\g<0> ", quote)  # What a quoted line cites is not this program's claim.
     return quote if quote.isprintable() else "".join(each if each.isprintable() else " " for each in quote)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from okstra_workers.cli.terminal import bullet, columns, indented, one_line
-from okstra_workers.cli.views import words
+from okstra_workers.cli.views import checks, words
 from okstra_workers.contracts.calls import total_usage
 from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt
 
@@ -19,6 +19,11 @@ def ending(receipt: Receipt) -> str:
         _packets(receipt),
         _earlier_verdicts(receipt),
         _last_verdict(receipt),
+        _listed("Dissent:", checks.dissent(receipt)),
+        _gates(receipt),
+        _listed("Changed files:", checks.changed_files(receipt)),
+        _listed("Not settled by a person:", checks.assumptions(receipt)),
+        checks.citation_counts(receipt),
         _listed("Notices:", receipt.notices),
         _tokens(receipt.attempts),
         _heavy_inputs(receipt.attempts),
@@ -65,15 +70,24 @@ def _earlier_verdicts(receipt: Receipt) -> str:
 
 
 def _last_verdict(receipt: Receipt) -> str:
-    if not receipt.verdicts:
+    if not receipt.verdicts and not receipt.plan_verdicts:
         return ""
-    verdict = receipt.verdicts[-1]
+    verdict = (receipt.verdicts or receipt.plan_verdicts)[-1]
     failed = [f"{check.check_id}: {check.evidence}" for check in verdict.checks if check.status == "failed"]
     at_fault = (
         f" ({one_line(', '.join(verdict.failed_packet_ids), 200)})" if verdict.failed_packet_ids else ""
     )
-    heading = f"Last verdict: {verdict.status} in round {verdict.round}{at_fault}"
+    when = f"in round {verdict.round}" if receipt.verdicts else "on the plan"
+    heading = f"Last verdict: {verdict.status} {when}{at_fault}"
     return _listed(f"{heading}. Issues:", [*verdict.issues, *failed]) or f"{heading}, with no issues."
+
+
+def _gates(receipt: Receipt) -> str:
+    gates = checks.last_gates(receipt)
+    listed = _listed("Gates:", [checks.gate_line(gate) for gate in gates])
+    if gates and gates[0].status != "passed" and (tail := checks.gate_tail(gates[0])):
+        listed += f"\nThe output of {one_line(gates[0].name)} ends:\n{indented(tail)}"
+    return listed
 
 
 def _listed(heading: str, items: Sequence[str]) -> str:

@@ -1,0 +1,136 @@
+"""Putting a run's questions and plan to the person at the terminal."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.views.requests import plan_text, question_text, recommended
+from okstra_workers.client import Run
+from okstra_workers.contracts.errors import Conflict, InvalidInput
+from okstra_workers.contracts.questions import Clarification
+from okstra_workers.contracts.receipt import ProposedPlan
+
+
+def has_person() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def settle(run: Run) -> bool:
+    """Whether the run goes on. Ctrl-C, Ctrl-D and a closed terminal leave it waiting."""
+    receipt = run.receipt()
+    try:
+        if receipt.questions:
+            _ask_questions(run, receipt.questions)
+        elif receipt.proposed_plan:
+            return _ask_approval(run, receipt.proposed_plan)
+    except Conflict as error:
+        terminal.say(str(error))  # Someone else was quicker.
+    except (KeyboardInterrupt, EOFError):
+        terminal.say()
+        return False
+    return True
+
+
+def _read(prompt: str) -> str:
+    terminal.prompt(prompt)
+    try:
+        line = sys.stdin.buffer.readline()
+    except OSError:
+        raise EOFError from None
+    if not line:
+        raise EOFError
+    return line.decode(sys.stdin.encoding, "replace").strip()
+
+
+def _ask_questions(run: Run, questions: list[Clarification]) -> None:
+    terminal.say("\nThe planner asks. Ctrl-C leaves the run waiting.")
+    while True:
+        replies = {question.id: _reply_to(question) for question in questions}
+        answers = {name: reply for name, reply in replies.items() if reply}
+        try:
+            run.answer(answers, assume=len(answers) < len(questions))
+        except Conflict:
+            raise
+        except InvalidInput as error:
+            terminal.say(f"error: {error}")
+        else:
+            return
+
+
+def _reply_to(question: Clarification) -> str:
+    """Empty only for a fact that the person does not know."""
+    terminal.say(f"\n{question_text(question)}")
+    if not question.options:
+        return _read("Your answer (Enter leaves it unanswered): ")
+    numbers = [str(number) for number in range(1, len(question.options) + 1)]
+    advised = recommended(question)
+    while True:
+        reply = _read(f"A number, or your own answer [{advised}]: ") or advised
+        if reply in numbers or not reply.isdecimal():
+            return reply
+        terminal.say(f"There is no option {reply}. Choose from 1 to {numbers[-1]}.")
+
+
+def _ask_approval(run: Run, proposed: ProposedPlan) -> bool:
+    draft = _Draft(proposed)
+    terminal.say(f"\n{plan_text(proposed)}")
+    try:
+        while True:
+            choice = _read("[a]pprove, [e]dit, or [l]eave it waiting? ").lower()
+            try:
+                if choice in ("l", "leave", "n", "no", "q"):
+                    return False
+                if choice in ("e", "edit"):
+                    draft.edit()
+                    terminal.say(f"\n{plan_text(draft.plan() or proposed)}")
+                elif choice in ("a", "approve", "y", "yes"):
+                    run.approve(draft.plan())
+                    draft.discard()
+                    return True
+            except Conflict:
+                raise
+            except InvalidInput as error:
+                terminal.say(f"error: {error}")
+    finally:
+        if draft.path:
+            terminal.say(f"Your edits are kept in {draft.path}; give that file to `answer --plan`.")
+
+
+class _Draft:
+    """The plan's file, from the first edit until it is approved."""
+
+    def __init__(self, proposed: ProposedPlan) -> None:
+        self._proposed = proposed
+        self.path: Path | None = None
+
+    def edit(self) -> None:
+        from okstra_workers.cli.plan_files import plan_yaml
+
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        try:
+            if self.path is None:
+                self.path = Path(tempfile.mkdtemp(prefix="okstra-plan-"), "plan.yaml")
+                self.path.write_text(plan_yaml(self._proposed), "utf-8")
+            # Stdout may be a pipe that waits for the run's output.
+            done = subprocess.run([*shlex.split(editor), self.path], stdout=sys.stderr, check=False)
+        except (OSError, ValueError) as error:
+            raise InvalidInput(f"The editor {editor} did not start: {error}. Set EDITOR.") from None
+        if done.returncode:
+            raise InvalidInput(f"The editor {editor} exited with code {done.returncode}.")
+
+    def plan(self) -> ProposedPlan | None:
+        """None while it is as proposed."""
+        from okstra_workers.contracts.job_input import load_plan
+
+        edited = load_plan(self.path) if self.path else None
+        return None if edited and edited.model_dump() == self._proposed.model_dump() else edited
+
+    def discard(self) -> None:
+        if self.path:
+            shutil.rmtree(self.path.parent, ignore_errors=True)
+        self.path = None
