@@ -26,6 +26,7 @@ COMMANDS = {
     "cancel": "Stop a run. Finished calls are kept.",
     "resume": "Continue a stopped run and follow it.",
     "answer": "Answer a run's questions, or approve its plan.",
+    "apply": "Apply a run's patch to your files, or to a new branch.",
     "worker": "Join the fleet and make calls.",
     "workers": "List the live workers and their calls.",
     "drain": "Have a worker finish its calls and exit.",

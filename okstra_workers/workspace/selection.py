@@ -101,7 +101,7 @@ class Selection:
 
     def notices(self) -> list[str]:
         notices = [
-            f"Left out of the workspace, {reason.value}: {_some(self._left_out[reason])}."
+            f"Left out of the workspace, {reason.value}: {some(self._left_out[reason])}."
             for reason in Reason
             if reason in self._left_out
         ]
@@ -170,7 +170,7 @@ def _check_globs(fields: Mapping[str, list[str]]) -> None:
         raise InvalidInput("The workspace has a wrong glob.", problems)
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     shown = ", ".join(printable(name, 300) for name in sorted(names)[:_NAMES_IN_A_NOTICE])
     more = len(names) - _NAMES_IN_A_NOTICE
     return f"{shown} and {more} more" if more > 0 else shown

@@ -101,6 +101,16 @@ def make_repository(folder: Path, files: Iterable[tuple[str, File]]) -> None:
     _git(git_dir, f"--work-tree={folder}", "read-tree", "main")
 
 
+def file_command(path: str, file: File) -> bytes:
+    """For `git fast-import`."""
+    return b"M %s inline %s\ndata %d\n%s\n" % (
+        MODES[file.kind],
+        quoted(path),
+        len(file.content),
+        file.content,
+    )
+
+
 def _git(git_dir: Path, *args: str | Path, given: bytes | None = None) -> bytes:
     return output_of(start_git("-C", git_dir, "--git-dir=.", *args, env=sealed_environment()), given)
 
@@ -111,9 +121,7 @@ def _import(git_dir: Path, branches: Mapping[str, Iterable[tuple[str, File]]]) -
         for branch, files in branches.items():
             stream.write(f"commit refs/heads/{branch}\ncommitter {NAME} <{EMAIL}> now\n".encode())
             stream.write(b"data 10\nWorkspace\n")
-            for path, (kind, content) in files:
-                stream.write(b"M %s inline %s\ndata %d\n" % (MODES[kind], quoted(path), len(content)))
-                stream.write(content + b"\n")
+            stream.writelines(file_command(path, file) for path, file in files)
         stream.seek(0)
         settings = (*_EXACT_NAMES, "-c", "core.compression=1", "-c", "fastimport.unpackLimit=0")
         command = ("fast-import", "--quiet", "--force", "--date-format=now", "--depth=0")

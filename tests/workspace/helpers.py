@@ -87,3 +87,39 @@ class Fleet:
         with self.worker().checkout(pin) as checkout:
             folder = checkout.path
             return contents(folder)
+
+    def changes(self, pin, work, patches=()):
+        """What an agent's work gives. `work` is files to write, or a shell script."""
+        with self.worker().checkout(pin, patches, writable=True) as checkout:
+            act(checkout.path, work)
+            return checkout.changes()
+
+    def patch(self, pin, work, patches=()):
+        return self.changes(pin, work, patches).patch
+
+    def merged(self, pin, patches):
+        with self.worker().checkout(pin, patches) as checkout:
+            return exactly(checkout.path)
+
+
+def act(folder, work):
+    if isinstance(work, str):
+        subprocess.run(["sh", "-ec", work], cwd=folder, check=True, capture_output=True)
+    else:
+        write(folder, work)
+
+
+def exactly(root):
+    """Each file's bytes and executable bit, and each link's target, outside `.git`."""
+    return {
+        str(path.relative_to(root)): (
+            str(path.readlink()) if path.is_symlink() else (path.read_bytes(), path.stat().st_mode & 0o100)
+        )
+        for path in root.rglob("*")
+        if (path.is_symlink() or path.is_file()) and ".git" not in path.relative_to(root).parts
+    }
+
+
+def lines(**changed):
+    """Forty numbered lines. `l3="x"` replaces the third."""
+    return "".join(f"{changed.get(f'l{number}', f'line {number}')}\n" for number in range(1, 41))
