@@ -2,17 +2,21 @@
 
 import math
 import time
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
 
 from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import InvalidInput, NotFound
+from okstra_workers.contracts.errors import InvalidInput, NotFound, Unreachable
 from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.receipt import AttemptLog, Event, Receipt, Summary, WorkerRecord
+from okstra_workers.contracts.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.reports.receipts import attempt_log, receipt_of
 from okstra_workers.reports.summaries import summary_of, worker_record
+
+_OUTAGE_SECONDS = 120
+_RECONNECT_SECONDS = 0.25
 
 
 class Run:
@@ -37,14 +41,25 @@ class Run:
         return attempt_log(self._ledger, self.run_id, attempt_id)
 
     def wait(self, timeout: float | None = None) -> Receipt:
-        """The receipt, once the run has ended. Raises TimeoutError after `timeout` seconds."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        """The receipt, once the run has ended. Raises TimeoutError after `timeout` seconds.
+
+        It waits through an outage of up to two minutes, and then raises Unreachable.
+        """
+        answered = time.monotonic()
+        deadline = answered + (math.inf if timeout is None else timeout)
         signal = "0"
-        while (status := self._ledger.reads.glance(self.run_id).run.status) not in ENDED_STATUSES:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"Run {self.run_id} is still {status} after {timeout:g} s.")
-            signal = self._ledger.reads.await_signal(self.run_id, signal, left)
-        return self.receipt()
+        while True:
+            try:
+                if (status := self._ledger.reads.glance(self.run_id).run.status) in ENDED_STATUSES:
+                    return self.receipt()
+                answered = time.monotonic()
+                if answered >= deadline:
+                    raise TimeoutError(f"Run {self.run_id} is still {status} after {timeout:g} s.")
+                signal = self._ledger.reads.await_signal(self.run_id, signal, deadline - answered)
+            except Unreachable:
+                if time.monotonic() >= min(deadline, answered + _OUTAGE_SECONDS):
+                    raise
+                time.sleep(_RECONNECT_SECONDS)
 
     def cancel(self) -> None:
         self._ledger.controls.cancel(self.run_id)
@@ -53,6 +68,18 @@ class Run:
         from okstra_workers.engine.runs import resume
 
         resume(self._ledger, self.run_id, budget_usd, embedded=self._client._embedded)
+
+    def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
+        """Answer the planner's questions by id, with an option's number or in words."""
+        from okstra_workers.engine.runs import answer
+
+        answer(self._ledger, self.run_id, answers, assume=assume)
+
+    def approve(self, plan: ProposedPlan | None = None) -> None:
+        """Approve the proposed plan, or an edited one in its place."""
+        from okstra_workers.engine.runs import approve
+
+        approve(self._ledger, self.run_id, plan)
 
 
 class Client:

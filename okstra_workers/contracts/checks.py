@@ -38,3 +38,33 @@ class Evidence(Citation):
     state: Literal["read", "written", "read_not_observed", "unread", "missing_file", "missing_line"]
     text: str | None = None
     """The cited lines, or their opening."""
+
+
+class Cited(Citation):
+    """A citation, looked up in the attempt's checkout."""
+
+    file_exists: bool
+    matches: list[str]
+    """The files that it may mean, and that have those lines."""
+    text: str | None = None
+
+
+class Collision(Document):
+    """A conflict between patches, by the ids of their packets."""
+
+    later: str
+    touching: list[str]
+    """Those before it that touch the same paths."""
+    before: list[str]
+    paths: list[str]
+
+
+class Findings(Document):
+    """What a worker saw besides the reply. It holds facts, and leaves their meaning to the rules."""
+
+    files_read: list[str] | None = None
+    """None where the runtime cannot show reads."""
+    changes: Changes | None = None
+    cited: list[Cited] = []
+    gate: GateRun | None = None
+    collision: Collision | None = None

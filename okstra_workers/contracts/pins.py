@@ -55,6 +55,7 @@ class Staff(Document):
 
     roles: Roles = Roles()
     models: dict[str, ModelPin] = {}
+    gates: list[str] = []
     limits: dict[str, Any] = {}
     require_proven_isolation: bool = False
 

@@ -217,6 +217,7 @@ class WorkerRecord(Document):
     slots: int
     busy: int
     models: list[str]
+    gates: list[str] = []
     benched: list[str] = []
     draining: bool = False
     started_at: datetime

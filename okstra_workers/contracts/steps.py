@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.base import Document, digest_of
+from okstra_workers.contracts.checks import Collision, GateRun
 from okstra_workers.contracts.codes import Access, Mode
 from okstra_workers.contracts.job import Budget, Packet
 from okstra_workers.contracts.receipt import Failure, RoleRecord
@@ -15,7 +16,43 @@ ReadText = Callable[[str], str]
 ANY_WORKER = "any"
 """The capability that every worker has."""
 
-Stage = Literal["workspace", "plan", "packet", "synthesis", "verify"]
+Stage = Literal["workspace", "setup", "plan", "packet", "combine", "gate", "synthesis", "critic", "verify"]
+_MODEL_STAGES = frozenset({"plan", "packet", "synthesis", "critic", "verify"})
+_TITLES = {"combine": "Combining the patches", "verify": "The verifier"}
+
+
+def gate_capability(name: str) -> str:
+    return f"gate:{digest_of(name)[-16:]}"
+
+
+class PatchRef(Document):
+    packet_id: str
+    digest: str
+    paths: list[str]
+
+
+class Outcome(Document):
+    """What the rules made of a step. Only `accepted` and `failed` settle its node.
+
+    A `gated` handoff goes on to a gate, and a `deferred` step waits for a conflict to be resolved.
+    """
+
+    status: Literal["accepted", "refused", "failed", "gated", "deferred"]
+    text: str | None = None
+    claimed_status: str | None = None
+    error_class: str | None = None
+    message: str = ""
+    data: str | None = None
+    patch: str | None = None
+    changed: list[str] = []
+    deleted: list[str] = []
+    patches: list[PatchRef] = []
+    """What a checkout needs to hold this result: the patches upstream, in order, and then its own."""
+    seen: str | None = None
+    """The files that this packet and those upstream have read or written."""
+    evidence: str | None = None
+    gate: GateRun | None = None
+    collision: Collision | None = None
 
 
 class Refusal(Document):
@@ -23,13 +60,16 @@ class Refusal(Document):
 
     reply: str | None
     problems: list[str]
+    patch: str | None = None
 
 
 class Review(Document):
-    """The verdict that a step answers, and the text that it rejected."""
+    """Why a step is done again: a verdict, or a conflict with other packets' patches."""
 
-    verdict: str
+    verdict: str | None = None
+    conflicts_with: list[str] = []
     rejected: str | None = None
+    patch: str | None = None
 
 
 class Step(Document):
@@ -48,38 +88,47 @@ class Step(Document):
     hold: int = 0
     """How many later calls the budget must still cover."""
     access: Access = "none"
+    shell_commands: list[str] = []
     packet: Packet | None = None
     escalated: bool = False
     refusal: Refusal | None = None
     review: Review | None = None
+    seen: str | None = None
+    """The files that this packet's earlier steps have read or written."""
+    gate: str | None = None
+    candidate: Outcome | None = None
+    """For a packet's gate: what the packet's outcome will be if its gates pass."""
+    plan: str | None = None
+    """For a verifier that reads the plan, and not the output."""
+
+    @property
+    def calls_a_model(self) -> bool:
+        return self.stage in _MODEL_STAGES
 
     @property
     def title(self) -> str:
+        if self.gate:
+            subject = f" on packet '{self.packet.packet_id}'" if self.packet else ""
+            return (
+                f"The set-up of gate '{self.gate}'"
+                if self.stage == "setup"
+                else f"Gate '{self.gate}'{subject}"
+            )
         if self.packet:
             return f"Packet '{self.packet.packet_id}'"
-        return "The verifier" if self.stage == "verify" else f"The {self.stage}"
+        return "The plan's verifier" if self.plan else _TITLES.get(self.stage, f"The {self.stage}")
 
 
 class Result(Document):
     """How a step's latest attempt ended, before the rules have read it."""
 
     text: str | None = None
+    findings: str | None = None
     model: str | None = None
     error_class: str | None = None
     message: str = ""
     final: bool = False
     """The ledger would not admit the step, so there is no point in a retry."""
-    files_read: list[str] | None = None
-
-
-class Outcome(Document):
-    """What the rules made of a step."""
-
-    status: Literal["accepted", "refused", "failed"]
-    text: str | None = None
-    claimed_status: str | None = None
-    error_class: str | None = None
-    message: str = ""
 
 
 class Tries(Document):
@@ -88,16 +137,43 @@ class Tries(Document):
     failed: int = 0
     lost: int = 0
     stalled: int = 0
+    seen: str | None = None
+    """The files that those attempts read."""
+
+
+Phase = Literal[
+    "new",
+    "prepare",
+    "preflight",
+    "plan",
+    "questions",
+    "review",
+    "approval",
+    "packets",
+    "combine",
+    "gates",
+    "synthesis",
+    "critic",
+    "verify",
+]
 
 
 class RunState(Document):
-    phase: Literal["new", "prepare", "plan", "packets", "synthesis", "verify"] = "new"
+    phase: Phase = "new"
     round: int = 1
     request: str
     setup: str | None = None
     roles: list[RoleRecord] = []
+    plan: str | None = None
+    plan_by_user: bool = False
+    plan_passed: bool = False
+    plan_approved: bool = False
+    plan_verdicts: list[str] = []
     verdicts: list[str] = []
     output: str | None = None
+    data: str | None = None
+    combined: str | None = None
+    """The outcome of the last combining of patches."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +185,11 @@ class Node:
     outcome: Outcome | None = None
     started: bool = False
     """Whether any attempt of the current step began."""
+
+    @property
+    def called(self) -> bool:
+        """Whether the current step, or the one whose handoff it gates, has called its model."""
+        return self.started or self.step.candidate is not None
 
 
 @dataclass(frozen=True)
@@ -142,6 +223,8 @@ class Change:
     halt: Failure | None = None
     """Start nothing more; end with this failure once running steps have finished."""
     end: Literal["passed", "unverified"] | Failure | None = None
+    wait: Literal["answers", "approval"] | None = None
+    """Do nothing until a person has given this."""
     texts: Sequence[str] = ()
     notices: Sequence[str] = ()
     events: Sequence[tuple[str, str]] = ()

@@ -5,6 +5,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from okstra_workers.contracts.checks import Findings
 from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.errors import InvalidInput, Unreachable
 from okstra_workers.contracts.pins import Request, Staff
@@ -15,7 +16,8 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import Reading, result_of
 from okstra_workers.ledger.records import Grant, Moved, Report, WholeRun, Work
 from okstra_workers.pipeline import failures, phases
-from okstra_workers.pipeline.judge import Finished, judge
+from okstra_workers.pipeline.judge import judge
+from okstra_workers.pipeline.replies import Finished
 from okstra_workers.pipeline.staffing import MissingModels, pin_run
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ class Coordinator:
         reading = Reading(
             not error_class or error_class in failures.ANSWERS, failures.side_effect(error_class)
         )
-        judged = (work, self._judge(work, result_of(report), report.result.text)) if work else None
+        judged = (work, self._judge(work, result_of(report), report)) if work else None
         return self._moves.finish(report, reading, judged)
 
     def follow_up(self, moved: Moved) -> None:
@@ -66,17 +68,26 @@ class Coordinator:
         if found is None:
             return Moved()
         work, result, version = found
-        return self._moves.advance(run_id, step_id, work.epoch, version, self._judge(work, result, None))
+        return self._moves.advance_step(work, version, self._judge(work, result, None))
 
-    def _judge(self, work: Work, result: Result, reply: str | None) -> Change:
+    def _judge(self, work: Work, result: Result, report: Report | None) -> Change:
+        """Without the `report`, its texts are read from the ledger."""
         texts = self._ledger.texts
         try:
-            if reply is None:
+            if report:
+                reply, findings = report.result.text, report.findings or Findings()
+                if result.text:
+                    texts.remember(result.text, reply)
+            else:
                 reply = texts.read(result.text) if result.text else ""
-            elif result.text:
-                texts.remember(result.text, reply)
+                findings = Findings.model_validate_json(
+                    texts.read(result.findings) if result.findings else "{}"
+                )
             setup = setup_of(work.state, texts.read)
-            return judge(Finished(setup, work.step, work.inputs, work.tries, result, reply), random.random())
+            finished = Finished(
+                setup, work.step, work.inputs, work.tries, result, reply, findings, texts.read
+            )
+            return judge(finished, random.random())
         except Unreachable:
             raise
         except Exception as error:  # a run must end, and not be swept for ever
@@ -103,7 +114,7 @@ class Coordinator:
             change = Change(end=failures.failure(FailureCode.INTERNAL_ERROR, _defect(error)))
         if change is None:
             return Moved()
-        return self._moves.advance(run_id, None, whole.run.epoch, whole.run.version, change)
+        return self._moves.advance_run(whole.run, change)
 
     def _next_phase(self, whole: WholeRun) -> Change | None:
         read = self._ledger.texts.read

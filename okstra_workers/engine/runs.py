@@ -1,12 +1,15 @@
-"""Loading a run for the rules, and reopening one."""
+"""Loading a run for the rules, and what a person can do to one: resume, answer and approve."""
 
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from okstra_workers.contracts.errors import Conflict, InvalidInput
 from okstra_workers.contracts.pins import Setup
+from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.steps import Change, ReadText, RunState
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import WholeRun
+from okstra_workers.pipeline import planning
 from okstra_workers.pipeline.resuming import reopen
 from okstra_workers.pipeline.run import Run
 from okstra_workers.pipeline.staffing import budget_problems
@@ -53,3 +56,20 @@ def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Cha
     ):
         raise InvalidInput("The run cannot have that budget.", problems)
     return reopen(run)
+
+
+def answer(ledger: Ledger, run_id: str, answers: Mapping[str, str], *, assume: bool) -> None:
+    _give(ledger, run_id, "answers", lambda run: planning.answered(run, answers, assume=assume))
+
+
+def approve(ledger: Ledger, run_id: str, edited: ProposedPlan | None) -> None:
+    _give(ledger, run_id, "approval", lambda run: planning.approved(run, edited))
+
+
+def _give(ledger: Ledger, run_id: str, what: str, decide: Callable[[Run], Change]) -> None:
+    whole = ledger.reads.whole(run_id, attempts=False)
+    if whole.run.person != what:
+        actual = f"it waits for {whole.run.person}" if whole.run.person else f"it is {whole.run.status}"
+        raise Conflict(f"Run {run_id} is not waiting for {what}: {actual}.")
+    if not ledger.controls.answer(whole.run, decide(for_the_rules(whole, ledger.texts.read))):
+        raise Conflict(f"Run {run_id} was answered or stopped by somebody else just now.")

@@ -24,6 +24,7 @@ def staff_of(settings: Settings) -> Staff:
     return Staff(
         roles=settings.roles,
         models={name: pin_of(name, model) for name, model in settings.models.items()},
+        gates=list(settings.gates),
         limits=settings.limits.model_dump(exclude_unset=True),
         require_proven_isolation=settings.require_proven_isolation,
     )

@@ -4,6 +4,7 @@ import secrets
 from datetime import UTC, datetime
 
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.pins import Request, WorkspacePin
 from okstra_workers.contracts.receipt import RoleRecord
@@ -11,7 +12,7 @@ from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.steps import RunState
 from okstra_workers.engine.staffing import fleet_models, staff_of
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.pipeline.staffing import pin_run
+from okstra_workers.pipeline.staffing import gates_of, pin_run
 
 FLEET_SCOPE = ""
 
@@ -40,6 +41,12 @@ def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[R
     """Find now what the worker would refuse. Returns the roles, if no worker's settings can change them."""
     staff = request.staff
     if embedded:
+        known = ", ".join(staff.gates) or "none"
+        if unknown := [name for name in gates_of(request.job) if name not in staff.gates]:
+            problems = [
+                Problem("gates", f"no gate is named '{name}' (configured: {known})") for name in unknown
+            ]
+            raise InvalidInput("The job names a gate that is not configured.", problems)
         return pin_run(request, staff, {})[1]
     if staff.models and (staff.roles.worker or request.job.roles.worker):
         pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))

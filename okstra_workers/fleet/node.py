@@ -14,7 +14,7 @@ from celery import Celery
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput, Unreachable
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.steps import ANY_WORKER
+from okstra_workers.contracts.steps import ANY_WORKER, gate_capability
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.performer import Performer
 from okstra_workers.engine.staffing import staff_of
@@ -105,7 +105,9 @@ class Node:
             slots=slots,
             lease_ms=self._lease_ms,
             started_at=round(time.time() * 1000),
-            offers={ANY_WORKER: ""} | {pin.capability: pin.account for pin in pins},
+            offers=dict.fromkeys([ANY_WORKER, *map(gate_capability, self._settings.gates)], "")
+            | {pin.capability: pin.account for pin in pins},
+            gates=list(self._settings.gates),
             model_names={pin.capability: pin.name for pin in pins},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},

@@ -16,7 +16,7 @@ def _step(step: Step) -> dict[str, Any]:
             # The scripts read `needs` from the spec, so it is there even when empty.
             "spec": step.model_dump_json(exclude_none=True),
             "lane": ">".join(filter(None, [step.capability, step.fallback])),
-            "paid": step.model is not None,
+            "paid": step.calls_a_model,
             "hold": step.hold,
             "title": step.title,
             "stage": step.stage,
@@ -26,10 +26,18 @@ def _step(step: Step) -> dict[str, Any]:
     )
 
 
-def _outcome(outcome: Outcome) -> dict[str, Any]:
-    read_by_scripts = {"status", "text", "error_class", "message"}
-    fields = outcome.model_dump(include=read_by_scripts, exclude_none=True)
-    return fields | {"stored": outcome.model_dump_json(exclude_none=True)}
+def _outcome(outcome: Outcome, step: Step | None) -> dict[str, Any]:
+    fields = outcome.model_dump(include={"status", "text", "error_class", "message"}, exclude_none=True)
+    told = f" {_verb(outcome, step)}. {outcome.message}".rstrip()
+    return fields | {"stored": outcome.model_dump_json(exclude_defaults=True), "told": told}
+
+
+def _verb(outcome: Outcome, step: Step | None) -> str:
+    if outcome.gate:
+        return "passed" if outcome.gate.passed else "failed"
+    if step and outcome.status == "accepted" and step.stage not in ("plan", "packet", "synthesis"):
+        return "gave a verdict" if step.stage == "verify" else "is done"
+    return {"failed": "failed", "gated": "goes to its gates"}.get(outcome.status, f"was {outcome.status}")
 
 
 def _ending(end: str | Failure) -> dict[str, Any]:
@@ -38,11 +46,11 @@ def _ending(end: str | Failure) -> dict[str, Any]:
     return {"status": end, "message": _ENDINGS[end]}
 
 
-def encoded(change: Change) -> dict[str, Any]:
+def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
     retry, terms = change.retry, change.terms
     return present(
         {
-            "outcome": change.outcome and _outcome(change.outcome),
+            "outcome": change.outcome and _outcome(change.outcome, decided),
             "retry": retry and {"tries": retry.tries.model_dump_json(), "delayMs": round(retry.delay * 1000)},
             "steps": [_step(step) for step in change.steps],
             "revive": change.revive,
@@ -52,6 +60,7 @@ def encoded(change: Change) -> dict[str, Any]:
             and {"budget": terms.budget.model_dump(exclude_none=True), "names": terms.capability_names},
             "halt": change.halt and change.halt.model_dump(),
             "ending": change.end and _ending(change.end),
+            "wait": change.wait,
             "notices": change.notices,
             "events": change.events,
         }

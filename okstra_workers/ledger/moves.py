@@ -18,6 +18,7 @@ from okstra_workers.ledger.records import (
     Moved,
     Progress,
     Report,
+    StoredRun,
     Ticket,
     WholeRun,
     Work,
@@ -55,7 +56,7 @@ def result_of(report: Report) -> Result:
         model=report.ticket.model,
         error_class=call.error_class,
         message=call.message[:_MESSAGE_CHARACTERS],
-        files_read=call.files_read,
+        findings=digest_of(report.findings.model_dump_json()) if report.findings else None,
     )
 
 
@@ -145,6 +146,11 @@ class Controls:
         )
         return bool(answer["resumed"])
 
+    def answer(self, run: StoredRun, change: Change) -> bool:
+        """False if the run has changed since it was read."""
+        fields = {"run": run.id, "version": run.version, "change": encoded(change)}
+        return bool(self._store.call("answer", blobs_of(change), **fields)["taken"])
+
     def drain(self, worker_id: str) -> None:
         self._store.call("drain", worker=worker_id)
 
@@ -182,9 +188,10 @@ class Moves:
         work, change = judged or (None, None)
         output = [Blob(call.text.encode())] if result.text else []
         log = [Blob(call.log.encode(), "bulk")] if call.log else []
+        findings = [Blob(report.findings.model_dump_json().encode())] if report.findings else []
         answer = self._admitting(
             "finish",
-            [*output, *log, *blobs_of(change)],
+            [*output, *log, *findings, *blobs_of(change)],
             ticket=report.ticket.model_dump(),
             result=result.model_dump_json(exclude_none=True),
             output=result.text,
@@ -192,13 +199,14 @@ class Moves:
             errorClass=call.error_class,
             message=result.message,
             stopped=call.error_class in (ErrorClass.CANCELLED, ErrorClass.HANDED_BACK),
+            uncalled=call.error_class == ErrorClass.PATCH_CONFLICT,
             answered=reading.answered,
             effect=reading.effect,
             resetsAt=call.retry_at and round(call.retry_at * 1000),
             usage=call.usage and call.usage.model_dump(exclude_none=True),
             modelId=call.model_id,
             notices=call.notices,
-            change=change and encoded(change),
+            change=change and encoded(change, work.step if work else None),
             epoch=work and work.epoch,
             tries=work and work.stored_tries,
         )
@@ -213,17 +221,14 @@ class Moves:
     def is_quiet(self, run_id: str) -> bool:
         return bool(self._store.call("undecided", scope=self._scope, run=run_id))
 
-    def advance(self, run_id: str, step_id: str | None, epoch: int, version: int, change: Change) -> Moved:
-        answer = self._admitting(
-            "advance",
-            blobs_of(change),
-            run=run_id,
-            step=step_id,
-            epoch=epoch,
-            version=version,
-            change=encoded(change),
-        )
-        return _moved(answer, run_id)
+    def advance_step(self, work: Work, version: int, change: Change) -> Moved:
+        where = {"run": work.run_id, "step": work.step_id, "epoch": work.epoch, "version": version}
+        answer = self._admitting("advance", blobs_of(change), change=encoded(change, work.step), **where)
+        return _moved(answer, work.run_id)
+
+    def advance_run(self, run: StoredRun, change: Change) -> Moved:
+        where = {"run": run.id, "epoch": run.epoch, "version": run.version}
+        return _moved(self._admitting("advance", blobs_of(change), change=encoded(change), **where), run.id)
 
     def block(self, run_id: str, reason: str) -> None:
         self._store.call("block", run=run_id, reason=reason)

@@ -42,18 +42,19 @@ def _event(event_id: bytes, fields: dict[bytes, bytes]) -> Event:
 def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
     steps = {step_id: Step.model_validate_json(spec) for step_id, spec in parts["specs"].items()}
     records = {step_id: json.loads(record) for step_id, record in parts["steps"].items()}
+    outcomes = {step_id: Outcome.model_validate_json(stored) for step_id, stored in parts["outcomes"].items()}
     nodes = {}
     for record in sorted(map(json.loads, parts["nodes"].values()), key=lambda node: node["rank"]):
         step_id = record["step"]
-        stored = parts["outcomes"].get(step_id)
-        outcome = Outcome.model_validate_json(stored) if stored else None
-        nodes[record["name"]] = Node(step_id, steps[step_id], outcome, records[step_id].get("started", False))
+        started = records[step_id].get("started", False)
+        nodes[record["name"]] = Node(step_id, steps[step_id], outcomes.get(step_id), started)
     attempts = map(StoredAttempt.model_validate_json, parts["attempts"].values())
     return WholeRun(
         run=StoredRun.model_validate_json(parts["head"]["run"]),
         state=RunState.model_validate_json(parts["head"]["state"]),
         nodes=nodes,
         steps=steps,
+        outcomes=outcomes,
         step_states={step_id: record["state"] for step_id, record in records.items()},
         attempts=sorted(
             (a for a in attempts if a.status != "reserved"), key=lambda a: (a.started_at, a.rank)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.calls import CallResult, Usage
+from okstra_workers.contracts.checks import Findings
 from okstra_workers.contracts.pins import ModelPin
 from okstra_workers.contracts.receipt import Failure
 from okstra_workers.contracts.steps import Node, Outcome, RunState, Step, Tries
@@ -51,6 +52,7 @@ class Report(Document):
     format: Literal[1] = 1
     ticket: Ticket
     result: CallResult
+    findings: Findings | None = None
 
 
 class Progress(Document):
@@ -75,6 +77,7 @@ class Advert(Document):
     """Capability to account."""
     model_names: dict[str, str]
     """Capability to the model's name."""
+    gates: list[str] = []
     caps: dict[str, int]
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]
@@ -124,6 +127,8 @@ class StoredRun(Document):
     failure: Failure | None = None
     halt: Failure | None = None
     blocked: str | None = None
+    person: str | None = None
+    """What it waits for from a person."""
     names: dict[str, str]
     packets: dict[str, int]
     usage: Usage
@@ -210,6 +215,7 @@ class WholeRun:
     state: RunState
     nodes: dict[str, Node]
     steps: dict[str, Step]
+    outcomes: dict[str, Outcome]
     step_states: dict[str, str]
     attempts: list[StoredAttempt]
     notices: list[str]
@@ -217,4 +223,4 @@ class WholeRun:
     @property
     def is_quiet(self) -> bool:
         busy = {"running", "undecided"} | (set() if self.run.halt else {"ready", "delayed"})
-        return self.run.finished_at is None and busy.isdisjoint(self.step_states.values())
+        return not (self.run.finished_at or self.run.person) and busy.isdisjoint(self.step_states.values())

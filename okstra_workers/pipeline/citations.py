@@ -17,7 +17,8 @@ _LONGEST_PATH = 1024
 _LONGEST_GLUED_PROSE = 64
 
 _NUMBER = r"[1-9][0-9]{0,17}+"
-_SPAN = rf"{_NUMBER}(?:C[0-9]++)?(?:(?::[0-9]++)?(?:[-\u2013\u2014]|\.\.)L?{_NUMBER}(?:C[0-9]++)?)?"
+_TO = rf"(?:[-\u2013\u2014]|\.\.)L?{_NUMBER}"
+_SPAN = rf"{_NUMBER}(?::[0-9]++{_TO}:[0-9]++|(?:C[0-9]++)?(?:{_TO}(?:C[0-9]++)?)?)"
 _END = r"(?![A-Za-z0-9%]|\.[0-9]|_[A-Za-z0-9])"
 # After a comma and a space, a number that words follow is prose: "a.py:12, 300 times".
 _FURTHER = rf",L?{_SPAN}{_END}|, L?{_SPAN}{_END}(?! ?\w)"
@@ -32,6 +33,8 @@ _URL = re.compile(r"""://[^\s"`<>)\]|\\]*+""")
 _ESCAPE = re.compile(r"\\(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|([/_]))")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_ANY_EXTENSION = re.compile(r"\w\.[a-z]+\Z")
+_ATTRIBUTE = re.compile(r"(self|this)\.(?!py\Z).*")
 _NEVER_A_FILE = re.compile(r"[\W\d_]*|[\d-]+T\d+|localhost")
 
 
@@ -90,6 +93,10 @@ class _Files:
         return frozenset(self._listing())
 
     @cached_property
+    def folders(self) -> frozenset[str]:
+        return frozenset(posixpath.dirname(path) for path in self.paths) - {""}
+
+    @cached_property
     def extensions(self) -> frozenset[str]:
         own = {_extension(path) for path in self.paths}
         return _EXTENSIONS | ({ending for ending in own if ending.isalpha()} - _ONLY_DOMAINS)
@@ -122,7 +129,8 @@ class _Files:
 
     def longer_names(self, before: str, word: str) -> Iterator[str]:
         for length in self._longer_names.get(word, ()):
-            if _last_word(before[:-length]) in ("", "./"):
+            lead = _ESCAPED_SPACE.split(_last_word(before[:-length]))[-1]
+            if lead.strip("_~") in ("", "./"):
                 yield before[-length:]
 
 
@@ -149,11 +157,11 @@ def _cited(before: str, lines: str, after: str, workspace: _Files) -> str | None
     if _is_code(before[: -len(word)], after):
         return None
     name = _ESCAPED_SPACE.split(word)[-1].lstrip("-")
-    name = name.lstrip("_") if after == "_" else name
+    name = name.lstrip(after) if after in ("_", "~") else name
     is_address = after == "/" or (lines[1:] in _PORTS and "/" not in name)
     if is_address and _extension(name) in _ALSO_DOMAINS and "_" not in name:
         return None
-    return name if _is_a_file_name(name, workspace.extensions) else None
+    return name if _is_a_file_name(name, workspace) else None
 
 
 def _readings(word: str) -> Iterator[str]:
@@ -185,15 +193,17 @@ def _extension(path: str) -> str:
     return ending.lower() if stem else ""
 
 
-def _is_a_file_name(name: str, extensions: Collection[str]) -> bool:
+def _is_a_file_name(name: str, workspace: _Files) -> bool:
     *folders, base = name.split("/")
     if name.startswith(("/", "\\", "~", "$", "%")) or _NOT_THE_PROJECT.intersection(folders):
         return False
     if folders and _extension(folders[0]) in _ONLY_DOMAINS:
         return False  # a URL without its scheme, or an image
-    if not folders and (base.lower() in _PRODUCTS or "@" in base or base.startswith(("self.", "this."))):
+    if not folders and (base.lower() in _PRODUCTS or "@" in base or _ATTRIBUTE.fullmatch(base)):
         return False
-    return base in _FILE_NAMES or _extension(base) in extensions
+    if "/".join(folders) in workspace.folders and _ANY_EXTENSION.search(base):
+        return True
+    return base in _FILE_NAMES or _extension(base) in workspace.extensions
 
 
 def _spans(lines: str) -> Iterator[tuple[int, int]]:

@@ -38,6 +38,7 @@ _REMEDIES: dict[str | None, str] = {
     ErrorClass.DID_NOT_LAUNCH: "If the program is only slow to start, raise launch_grace_seconds.",
     ErrorClass.OUTPUT_LIMIT: "Split the work, or ask for a shorter reply.",
     ErrorClass.MAX_TOKENS: "Split the work, or ask for a shorter reply.",
+    ErrorClass.GATE_UNAVAILABLE: "`okstra-workers doctor` on the worker checks its gates.",
     ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` raises a dollar budget.",
 }
 
@@ -70,5 +71,6 @@ def explain(result: Result) -> str:
     return " ".join(filter(None, [cause, _REMEDIES.get(result.error_class)]))
 
 
-def failure(code: FailureCode, message: str) -> Failure:
-    return Failure(code=code, message=message, resumable=code not in {*REJECTIONS, FailureCode.JOB_INVALID})
+def failure(code: FailureCode, message: str, *, final: bool = False) -> Failure:
+    resumable = not final and code not in {*REJECTIONS, FailureCode.JOB_INVALID}
+    return Failure(code=code, message=message, resumable=resumable)

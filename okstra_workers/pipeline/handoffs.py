@@ -81,11 +81,12 @@ def _text_flaws(text: str) -> list[Flaw]:
     return []
 
 
+def self_declared_failure(handoff: str) -> list[Flaw]:
+    return [Flaw("The handoff declares itself FAILED.")] if claimed_status(handoff) == "failed" else []
+
+
 def handoff_flaws(handoff: str) -> list[Flaw]:
-    flaws = _text_flaws(handoff)
-    if claimed_status(handoff) == "failed":
-        flaws.append(Flaw("The handoff declares itself FAILED."))
-    return flaws
+    return _text_flaws(handoff) + self_declared_failure(handoff)
 
 
 def synthesis_flaws(synthesis: str) -> list[Flaw]:

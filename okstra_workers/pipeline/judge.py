@@ -1,21 +1,23 @@
-"""What becomes of one finished step: accept, retry, repair, escalate or fail."""
+"""What becomes of one finished step: accept, retry, gate, repair, escalate or fail."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.checks import GateRun
 from okstra_workers.contracts.codes import ErrorClass, FailureCode
-from okstra_workers.contracts.pins import Setup
-from okstra_workers.contracts.steps import Change, Node, Outcome, Refusal, Result, Step, Tries
-from okstra_workers.pipeline import failures, handoffs, steps
-from okstra_workers.pipeline.handoffs import Flaw
-from okstra_workers.pipeline.plans import read_plan
+from okstra_workers.contracts.steps import Change, Outcome, Refusal, Step
+from okstra_workers.pipeline import failures, steps
+from okstra_workers.pipeline.audit import listed
+from okstra_workers.pipeline.evidence import Seen, seen_in
+from okstra_workers.pipeline.replies import Finished, checks_citations, read_reply, seen_so_far
+from okstra_workers.pipeline.run import extended, patches_of
 from okstra_workers.pipeline.staffing import call_limits
-from okstra_workers.pipeline.structured import InvalidReply
-from okstra_workers.pipeline.verdicts import checklist, read_verdict
 
 _STAGE_FAILURES = {
     "workspace": FailureCode.WORKSPACE_UNAVAILABLE,
+    "combine": FailureCode.WORKSPACE_UNAVAILABLE,
+    "setup": FailureCode.GATE_UNAVAILABLE,
+    "gate": FailureCode.GATE_UNAVAILABLE,
     "plan": FailureCode.PLAN_FAILED,
     "packet": FailureCode.PACKET_FAILED,
     "synthesis": FailureCode.SYNTHESIS_FAILED,
@@ -24,84 +26,113 @@ _STAGE_FAILURES = {
 _PROBLEMS_IN_A_MESSAGE = 10
 
 
-@dataclass(frozen=True)
-class Finished:
-    """A step with its result, and all that the rules may read to judge it."""
-
-    setup: Setup
-    step: Step
-    inputs: Sequence[Node]
-    tries: Tries
-    result: Result
-    reply: str
-
-
 def judge(finished: Finished, jitter: float) -> Change:
-    step, result = finished.step, finished.result
-    if result.error_class and result.error_class not in failures.ANSWERS:
-        max_attempts = call_limits(finished.setup, step.model).max_attempts
-        if retry := failures.retry_after(result, finished.tries, max_attempts, jitter):
-            return Change(retry=retry)
+    error_class, findings = finished.result.error_class, finished.findings
+    if findings.collision and finished.step.stage in ("packet", "combine"):
+        message = f"Patches conflict in {listed(findings.collision.paths)}."
+        return Change(outcome=Outcome(status="deferred", collision=findings.collision, message=message))
+    if error_class and error_class not in failures.ANSWERS:
+        return _after_error(finished, jitter)
+    return _after_gate(finished, findings.gate) if findings.gate else _after_reply(finished)
+
+
+def _after_error(finished: Finished, jitter: float) -> Change:
+    setup, step, result = finished.setup, finished.step, finished.result
+    retry = failures.retry_after(result, finished.tries, call_limits(setup, step.model).max_attempts, jitter)
+    if retry is None:
         failed = Outcome(status="failed", error_class=result.error_class, message=failures.explain(result))
-        return _fail(step, failed)
-    kept, flaws = _read(finished)
-    claimed = handoffs.claimed_status(finished.reply) if step.packet else None
-    if not flaws:
-        accepted = Outcome(status="accepted", text=digest_of(kept), claimed_status=claimed)
-        return Change(outcome=accepted, texts=[] if accepted.text == result.text else [kept])
-    refused = Outcome(
-        status="refused",
-        text=result.text,
-        claimed_status=claimed,
-        error_class=flaws[0].error_class,
-        message=" ".join(flaw.message for flaw in flaws[:_PROBLEMS_IN_A_MESSAGE]),
-    )
-    refusal = Refusal(reply=result.text, problems=[flaw.message for flaw in flaws])
-    return _climb(finished.setup, step, refused, refusal)
+        return _fail(finished, failed)
+    if not (finished.findings.files_read and checks_citations(setup, step)):
+        return Change(retry=retry)
+    seen = seen_so_far(finished).model_dump_json()
+    tries = retry.tries.model_copy(update={"seen": digest_of(seen)})
+    return Change(retry=replace(retry, tries=tries), texts=[seen])
 
 
-def _read(finished: Finished) -> tuple[str, list[Flaw]]:
-    """The text to keep from the reply, or its flaws."""
-    reply, job = finished.reply, finished.setup.job
-    try:
-        match finished.step.stage:
-            case "packet":
-                return reply, handoffs.handoff_flaws(reply)
-            case "synthesis":
-                return reply, handoffs.synthesis_flaws(reply)
-            case "plan":
-                return read_plan(reply, job).model_dump_json(), []
-            case "verify":
-                return read_verdict(reply, checklist(job, finished.inputs)).model_dump_json(), []
-            case "workspace":
-                return reply, []
-    except InvalidReply as invalid:
-        kind = ErrorClass.BAD_STRUCTURED_OUTPUT if reply.strip() else ErrorClass.EMPTY_REPLY
-        return reply, [Flaw(problem, kind) for problem in invalid.problems]
+def _after_reply(finished: Finished) -> Change:
+    step, reading = finished.step, read_reply(finished)
+    outcome = Outcome(status="accepted", **reading.fields)
+    if reading.flaws:
+        problems = [flaw.message for flaw in reading.flaws]
+        refused = {
+            "status": "refused",
+            "text": finished.result.text,
+            "error_class": reading.flaws[0].error_class,
+            "message": " ".join(problems[:_PROBLEMS_IN_A_MESSAGE]),
+        }
+        change = _climb(finished, step, outcome.model_copy(update=refused), problems)
+    elif step.packet and step.packet.gates:
+        gate = steps.gated(step, step.packet.gates[0], outcome)
+        change = Change(outcome=outcome.model_copy(update={"status": "gated"}), steps=[gate])
+    else:
+        change = Change(outcome=outcome)
+    return extended(change, texts=reading.texts, notices=reading.notices)
 
 
-def _climb(setup: Setup, step: Step, refused: Outcome, refusal: Refusal) -> Change:
+def gate_verdict(name: str, ran: GateRun) -> str:
+    how = "timed out" if ran.exit_code is None else f"exited {ran.exit_code}"
+    return f"Gate '{name}' passed." if ran.passed else f"Gate '{name}' failed: it {how}."
+
+
+def _after_gate(finished: Finished, ran: GateRun) -> Change:
+    step = finished.step
+    if not (step.packet and step.candidate and step.gate):
+        return Change(outcome=Outcome(status="accepted", gate=ran, patches=patches_of(finished.inputs)))
+    outcome = step.candidate.model_copy(update={"gate": ran})
+    if not ran.passed:
+        message = gate_verdict(step.gate, ran)
+        refused = outcome.model_copy(update={"status": "refused", "message": message})
+        own = steps.ungated(finished.setup, step)
+        return _climb(finished, own, refused, [f"{message} Its output:\n{ran.output}"])
+    gates = list(dict.fromkeys(step.packet.gates))
+    if later := gates[gates.index(step.gate) + 1 :]:
+        following = steps.gated(step, later[0], step.candidate)
+        return Change(outcome=outcome.model_copy(update={"status": "gated"}), steps=[following])
+    return Change(outcome=outcome)
+
+
+def _climb(finished: Finished, step: Step, refused: Outcome, problems: list[str]) -> Change:
     """The handoff ladder: one repair, then one escalation for a packet."""
+    setup = finished.setup
+    refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch)
+    again = step.model_copy(update={"refusal": refusal, "seen": refused.seen})
     if step.mode in ("first", "corrective"):
-        return Change(outcome=refused, steps=[step.model_copy(update={"mode": "repair", "refusal": refusal})])
-    if step.packet and not step.escalated:
-        return Change(outcome=refused, steps=[steps.escalation(setup, step, refusal=refusal)])
-    return _fail(step, refused.model_copy(update={"status": "failed"}))
+        return Change(outcome=refused, steps=[again.model_copy(update={"mode": "repair"})])
+    failed = _fail(finished, refused.model_copy(update={"status": "failed"}))
+    if not step.packet or step.escalated:
+        return failed
+    if not steps.can_take(setup, setup.lead, step):
+        return extended(failed, notices=[steps.cannot_escalate(setup, step)])
+    return Change(outcome=refused, steps=[steps.escalation(setup, again)])
 
 
 def failure_code(step: Step, outcome: Outcome) -> FailureCode:
     if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.BUDGET_UNMEASURABLE):
         return FailureCode(outcome.error_class)
-    if step.stage == "plan" and outcome.error_class in failures.ANSWERS:
+    if step.stage == "plan" and (outcome.text or outcome.error_class in failures.ANSWERS):
         return FailureCode.PLAN_INVALID
-    return _STAGE_FAILURES[step.stage]
+    return FailureCode.PACKET_FAILED if outcome.gate else _STAGE_FAILURES[step.stage]
 
 
-def _fail(step: Step, outcome: Outcome) -> Change:
-    change = Change(outcome=outcome)
-    message = f"{step.title} failed. {outcome.message}"
-    if step.stage == "verify":
+def _fail(finished: Finished, outcome: Outcome) -> Change:
+    step = finished.step
+    # Its own changes are dropped, but its dependants still build on what came before it.
+    dropped: dict[str, object] = {"patch": None, "changed": [], "deleted": [], "data": None}
+    change = Change(outcome=outcome.model_copy(update=dropped | {"patches": patches_of(finished.inputs)}))
+    title = steps.ungated(finished.setup, step).title if outcome.gate else step.title
+    message = f"{title} failed. {outcome.message}"
+    if step.stage == "verify" and not step.plan:
         return change  # a missing vote is for the round to weigh
-    if step.packet and not step.packet.required:
-        return replace(change, notices=[f"{message} It is optional, so the run went on."])
+    if step.stage == "critic" or (step.packet and not step.packet.required):
+        return _with_upstream_seen(
+            finished, replace(change, notices=[f"{message} It is optional, so the run went on."])
+        )
     return replace(change, halt=failures.failure(failure_code(step, outcome), message))
+
+
+def _with_upstream_seen(finished: Finished, change: Change) -> Change:
+    if not (change.outcome and finished.step.packet and finished.setup.workspace):
+        return change
+    upstream = [node.outcome.seen for node in finished.inputs if node.outcome]
+    seen = seen_in(upstream, Seen(), finished.read).model_dump_json()
+    return replace(change, outcome=change.outcome.model_copy(update={"seen": digest_of(seen)}), texts=[seen])

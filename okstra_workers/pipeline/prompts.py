@@ -1,5 +1,6 @@
 """The text that each step's model is given. What the calls of a run share comes first, for prompt caches."""
 
+import json
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,12 @@ from okstra_workers.contracts.calls import MAX_REPLY_BYTES
 from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.steps import Node, ReadText, Step
 from okstra_workers.contracts.verdict import Verdict
-from okstra_workers.pipeline.plans import PLAN_SCHEMA
+from okstra_workers.pipeline import steps
+from okstra_workers.pipeline.audit import test_files
+from okstra_workers.pipeline.plans import MAX_CLARIFICATIONS, PLAN_SCHEMA, Plan, planned_job
+from okstra_workers.pipeline.replies import checklist_for, checks_citations, output_schema
 from okstra_workers.pipeline.run import accepted_text, final_packets
-from okstra_workers.pipeline.steps import SYNTHESIS_NODE
-from okstra_workers.pipeline.verdicts import VERDICT_SCHEMA, checklist, criteria_of
+from okstra_workers.pipeline.verdicts import VERDICT_SCHEMA, criteria_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -47,34 +50,52 @@ def _templates() -> "Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    templates.filters.update(data=delimited, opening=_opening)
+    templates.filters.update(data=delimited, opening=_opening, test_files=test_files)
     templates.globals.update(
-        limits=job_limits, reply_mib=MAX_REPLY_BYTES // 2**20, accepted_text=accepted_text
+        limits=job_limits,
+        max_questions=MAX_CLARIFICATIONS,
+        reply_mib=MAX_REPLY_BYTES // 2**20,
+        accepted_text=accepted_text,
     )
     return templates
 
 
-def reply_schema(step: Step) -> dict[str, Any] | None:
-    return {"plan": PLAN_SCHEMA, "verify": VERDICT_SCHEMA}.get(step.stage)
+def reply_schema(setup: Setup, step: Step) -> dict[str, Any] | None:
+    """For the runtime's schema option, which takes only objects."""
+    schema = {"plan": PLAN_SCHEMA, "verify": VERDICT_SCHEMA}.get(step.stage) or output_schema(setup, step)
+    return schema if schema and schema.get("type") == "object" else None
 
 
 def render(setup: Setup, step: Step, inputs: Sequence[Node], tools: str, read: ReadText) -> str:
     packets = [node for node in inputs if node.step.packet]
+    others = {node.step.node: node.outcome for node in inputs if not node.step.packet and node.outcome}
+    plan = Plan.model_validate_json(read(step.plan)) if step.plan else None
+    verdict = step.review.verdict if step.review else None
+    schema = output_schema(setup, step)
     return (
         _templates()
-        .get_template(f"{step.stage}.j2")
+        .get_template("review.j2" if plan else f"{step.stage}.j2")
         .render(
             job=setup.job,
+            decisions=setup.decisions,
             step=step,
             tools=tools,
             read=read,
-            criteria=criteria_of(setup.job),
+            criteria=criteria_of(planned_job(setup.job, plan) if plan else setup.job),
+            plan=plan and plan.model_dump_json(indent=1, exclude_defaults=True),
             packets=packets,
             final=[node.step.packet.packet_id for node in final_packets(packets) if node.step.packet],
-            synthesis=next(
-                (accepted_text(node) for node in inputs if node.step.node == SYNTHESIS_NODE), None
-            ),
-            checks=checklist(setup.job, inputs).required,
-            verdict=Verdict.model_validate_json(read(step.review.verdict)) if step.review else None,
+            combined=others.get(steps.COMBINE_NODE),
+            gates={
+                node.step.gate: others[node.step.node].gate
+                for node in inputs
+                if node.step.node in others and node.step.gate
+            },
+            synthesis=others.get(steps.SYNTHESIS_NODE),
+            critique=others.get(steps.CRITIC_NODE),
+            checks=checklist_for(setup, step, inputs, read).required,
+            verdict=Verdict.model_validate_json(read(verdict)) if verdict else None,
+            schema=None if schema is None else json.dumps(schema, ensure_ascii=False),
+            cites=checks_citations(setup, step) and setup.job.citations == "enforce",
         )
     )

@@ -6,7 +6,7 @@ from okstra_workers.pipeline.run import Run, accepted_text
 
 
 def reopen(run: Run) -> Change:
-    failed = {name: node for name, node in run.nodes.items() if node.outcome and _worth_retrying(run, node)}
+    failed = {name: node for name, node in run.nodes.items() if _worth_retrying(run, node)}
     # A step that the model never answered is tried again as it stands.
     revive = [name for name, node in failed.items() if node.outcome and node.outcome.text is None]
     fresh = [_from_the_start(run, node.step) for name, node in failed.items() if name not in revive]
@@ -22,9 +22,9 @@ def reopen(run: Run) -> Change:
 
 def _worth_retrying(run: Run, node: Node) -> bool:
     step = node.step
-    if accepted_text(node):
+    if not node.outcome or node.outcome.status != "failed" or step.stage == "critic":
         return False
-    if step.stage == "verify":
+    if step.stage == "verify" and not step.plan:
         return step.round == run.state.round and run.state.phase == "verify"
     if step.packet is None or step.packet.required:
         return True
@@ -33,14 +33,14 @@ def _worth_retrying(run: Run, node: Node) -> bool:
 
 
 def _began(node: Node) -> bool:
-    return node.started or node.step.mode in ("repair", "escalation")
+    return node.called or node.step.mode in ("repair", "escalation")
 
 
 def _from_the_start(run: Run, step: Step) -> Step:
     mode = "first" if step.round == 1 or step.stage == "verify" else "corrective"
-    fresh = step.model_copy(update={"mode": mode, "refusal": None})
-    if step.packet:
-        return fresh.model_copy(
-            update=steps.staffed(run.setup, "worker", step.packet.model or run.setup.worker)
-        )
-    return fresh
+    fresh = steps.ungated(run.setup, step).model_copy(update={"mode": mode, "refusal": None})
+    return (
+        steps.staffed(run.setup, fresh, "worker", step.packet.model or run.setup.worker)
+        if step.packet
+        else fresh
+    )

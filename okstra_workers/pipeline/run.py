@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.pins import Setup
-from okstra_workers.contracts.receipt import Failure
-from okstra_workers.contracts.steps import Change, Node, ReadText, RunState
-from okstra_workers.contracts.verdict import Verdict
+from okstra_workers.contracts.pins import Request, Setup
+from okstra_workers.contracts.receipt import Failure, RoundVerdict
+from okstra_workers.contracts.steps import Change, Node, PatchRef, ReadText, RunState, Step
+from okstra_workers.pipeline import steps
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Run:
     """In the order in which they were added."""
     read: ReadText
     halt: Failure | None = None
+    known_request: Request | None = None
+    """Saves parsing a large job twice."""
 
     @cached_property
     def packets(self) -> dict[str, Node]:
@@ -27,11 +29,26 @@ class Run:
 
     @property
     def votes(self) -> list[Node]:
-        votes = (node for node in self.nodes.values() if node.step.stage == "verify")
+        votes = (node for node in self.nodes.values() if node.step.stage == "verify" and not node.step.plan)
         return [node for node in votes if node.step.round == self.state.round]
 
-    def verdict(self, round_: int) -> Verdict:
-        return Verdict.model_validate_json(self.read(self.state.verdicts[round_ - 1]))
+    @property
+    def patched_work(self) -> list[str]:
+        """The nodes whose results the gates run on."""
+        return [*self.packets, *([steps.COMBINE_NODE] if self.state.combined else [])]
+
+    @property
+    def checked_work(self) -> list[str]:
+        return [*self.patched_work, *map(steps.gate_node, dict.fromkeys(self.setup.job.gates))]
+
+    def again(self, node: Node, round_: int) -> Step:
+        """A packet's step afresh, on the model that last did it."""
+        fresh = {"mode": "corrective", "round": round_, "refusal": None, "review": None}
+        seen = {"seen": node.outcome.seen} if node.outcome else {}
+        return steps.ungated(self.setup, node.step).model_copy(update=fresh | seen)
+
+    def verdict(self, round_: int) -> RoundVerdict:
+        return RoundVerdict.model_validate_json(self.read(self.state.verdicts[round_ - 1]))
 
     def text(self, node: str) -> str:
         digest = accepted_text(self.nodes[node])
@@ -40,6 +57,10 @@ class Run:
 
     def moved(self, **state: Any) -> "Run":
         return replace(self, state=self.state.model_copy(update=state))
+
+    @cached_property
+    def request(self) -> Request:
+        return self.known_request or Request.model_validate_json(self.read(self.state.request))
 
     def with_setup(self, setup: Setup) -> "Run":
         return replace(self, setup=setup).moved(setup=digest_of(setup.model_dump_json()))
@@ -65,6 +86,12 @@ class Run:
 
 def accepted_text(node: Node) -> str | None:
     return node.outcome.text if node.outcome and node.outcome.status == "accepted" else None
+
+
+def patches_of(inputs: Iterable[Node]) -> list[PatchRef]:
+    """The patches of these packets and of those upstream, each after all that it was made on."""
+    packets = (node.outcome for node in inputs if node.step.packet and node.outcome)
+    return list({patch.packet_id: patch for outcome in packets for patch in outcome.patches}.values())
 
 
 def final_packets(packets: Iterable[Node]) -> list[Node]:

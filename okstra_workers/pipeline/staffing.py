@@ -50,6 +50,14 @@ def _known_models(submitter: Staff, others: Mapping[str, ModelPin]) -> dict[str,
     return known
 
 
+def reviews_plan(job: Job) -> bool:
+    return access_of(job) == "write" if job.review_plan is None else job.review_plan
+
+
+def gates_of(job: Job) -> list[str]:
+    return list(dict.fromkeys([*job.gates, *(name for packet in job.packets for name in packet.gates)]))
+
+
 def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:
     def first(role: str) -> Any:
         choices = [getattr(roles, role) for roles in (job.roles, *(staff.roles for staff in staffs))]
@@ -68,6 +76,7 @@ def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:
         "planner": first("planner") or lead,
         "synthesis": first("synthesis") or lead,
         "verifiers": first("verifier") or [lead],
+        "critic": first("critic") if job.verify else None,
     }
 
 
@@ -83,7 +92,9 @@ def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     yield "lead", roles["lead"], "roles.lead"
     if job.synthesize:
         yield "synthesis", roles["synthesis"], "roles.synthesis"
-    if job.verify:
+    if roles["critic"]:
+        yield "critic", roles["critic"], "roles.critic"
+    if job.verify or reviews_plan(job):
         yield from (("verifier", name, "roles.verifier") for name in roles["verifiers"])
 
 
@@ -124,6 +135,17 @@ def _unproven(job: Job, models: Mapping[str, ModelPin]) -> list[Problem]:
     ]
 
 
+def _lacking_access(job: Job, worker: str, models: Mapping[str, ModelPin]) -> list[Problem]:
+    wanted = {(packet.model or worker, packet.access or access_of(job)) for packet in job.packets}
+    return [
+        Problem(
+            "access", f"model '{name}' cannot give {access} access; use another model, or lower the access"
+        )
+        for name, access in sorted(wanted or {(worker, access_of(job))})
+        if access not in models[name].accesses
+    ]
+
+
 def pin_run(
     request: Request, starter: Staff, fleet: Mapping[str, ModelPin]
 ) -> tuple[Setup, list[RoleRecord]]:
@@ -145,7 +167,8 @@ def pin_run(
     problems = budget_problems(usd, limits, models) if usd else []
     if job.budget.per_packet_usd and not usd:
         problems += _unmeasurable(models)
-    if submitter.require_proven_isolation or starter.require_proven_isolation:
+    problems += _lacking_access(job, roles["worker"], models)
+    if proven := submitter.require_proven_isolation or starter.require_proven_isolation:
         problems += _unproven(job, models)
     if problems:
         raise InvalidInput("The job cannot run with this configuration.", problems)
@@ -154,7 +177,14 @@ def pin_run(
     job = job.model_copy(
         update={"packets": [], "criteria": job.criteria or [DEFAULT_CRITERION], "budget": budget}
     )
-    setup = Setup(job=job, models=models, limits=limits, workspace=request.workspace, **roles)
+    setup = Setup(
+        job=job,
+        models=models,
+        limits=limits,
+        require_proven_isolation=proven,
+        workspace=request.workspace,
+        **roles,
+    )
     records = [
         RoleRecord(role=role, model=name, **models[name].model_dump(include=_IDENTITY, by_alias=False))
         for role, name in dict.fromkeys((role, name) for role, name, _ in uses)

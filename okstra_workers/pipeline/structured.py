@@ -10,7 +10,9 @@ from pydantic import BaseModel, ValidationError
 Parsed = TypeVar("Parsed")
 Model = TypeVar("Model", bound=BaseModel)
 
-_LANDMARK = re.compile(r'\{\s*"|<(think|thinking|reasoning|thought|scratchpad)>', re.IGNORECASE)
+_REASONING = "<(think|thinking|reasoning|thought|scratchpad)>"
+_OBJECTS = re.compile(rf'{_REASONING}|\{{\s*"', re.IGNORECASE)
+_OBJECTS_AND_ARRAYS = re.compile(rf'{_REASONING}|\{{\s*["}}]|\[\s*[\]\["{{\d-]', re.IGNORECASE)
 _MAX_CANDIDATES = 200
 
 
@@ -34,11 +36,14 @@ def _refuse_constant(name: str) -> None:
 DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_refuse_constant, strict=False)
 
 
-def _objects(reply: str, key: str) -> Iterator[dict[str, Any]]:
-    """Each outermost object that has `key`. One that is unreadable spoils the reply: others may be drafts."""
+def json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> Iterator[Any]:
+    """Each outermost object, and array if asked, outside reasoning tags.
+
+    One that is unreadable and holds `telltale` spoils the reply: the others may be its drafts or its insides.
+    """
     position = 0
     for _ in range(_MAX_CANDIDATES):
-        mark = _LANDMARK.search(reply, position)
+        mark = (_OBJECTS_AND_ARRAYS if arrays else _OBJECTS).search(reply, position)
         if mark is None:
             return
         if mark[1]:
@@ -49,12 +54,11 @@ def _objects(reply: str, key: str) -> Iterator[dict[str, Any]]:
             found, position = DECODER.raw_decode(reply, mark.start())
         except (ValueError, RecursionError) as error:
             position = max(getattr(error, "pos", len(reply)), mark.end())
-            if f'"{key}"' in reply[mark.start() : position]:
+            if telltale in reply[mark.start() : position]:
                 raise InvalidReply(f"The JSON is cut short or malformed: {error}.") from None
         else:
-            if key in found:
-                yield found
-    raise InvalidReply("The reply holds too many JSON objects. Give exactly one.")
+            yield found
+    raise InvalidReply("The reply holds too many JSON values. Give exactly one.")
 
 
 def read_object(reply: str, keys: Sequence[str], parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
@@ -62,7 +66,7 @@ def read_object(reply: str, keys: Sequence[str], parse: Callable[[dict[str, Any]
 
     The other keys tell the answer from a quoted object that happens to have the first.
     """
-    found = list(_objects(reply, keys[0]))
+    found = [value for value in json_values(reply, telltale=f'"{keys[0]}"') if keys[0] in value]
     likely = [candidate for candidate in found if any(key in candidate for key in keys[1:])] or found
     readings = [parse(candidate) for candidate in likely]
     if not readings:

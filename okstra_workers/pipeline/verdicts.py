@@ -7,6 +7,7 @@ from typing import Any
 from okstra_workers.contracts.job import SYNTHESIS_ID, Job
 from okstra_workers.contracts.steps import Node
 from okstra_workers.contracts.verdict import Verdict
+from okstra_workers.pipeline.plans import Plan, planned_job
 from okstra_workers.pipeline.structured import (
     TEXT,
     TEXTS,
@@ -38,6 +39,8 @@ class Checklist:
     required: list[str]
     """The checks that a pass must hold."""
     packet_ids: list[str]
+    must_name: bool = True
+    """Whether a failure must name what is at fault."""
 
 
 def checklist(job: Job, inputs: Sequence[Node]) -> Checklist:
@@ -48,6 +51,11 @@ def checklist(job: Job, inputs: Sequence[Node]) -> Checklist:
         if packet.done_when and outcome and outcome.status == "accepted"
     ]
     return Checklist([*criteria_of(job), *done], [packet.packet_id for packet, _ in packets])
+
+
+def plan_checklist(job: Job, plan: Plan) -> Checklist:
+    packet_ids = [packet.packet_id for packet in plan.packets]
+    return Checklist(list(criteria_of(planned_job(job, plan))), packet_ids, must_name=False)
 
 
 def _unknown_ids(verdict: Verdict, wanted: Checklist) -> list[str]:
@@ -69,7 +77,8 @@ def _unknown_ids(verdict: Verdict, wanted: Checklist) -> list[str]:
 
 def _contradictions(verdict: Verdict, wanted: Checklist) -> list[str]:
     if verdict.status == "failed":
-        return [] if verdict.failed_packet_ids else [f"A failure must name a packet, or '{SYNTHESIS_ID}'."]
+        named = verdict.failed_packet_ids or not wanted.must_name
+        return [] if named else [f"A failure must name a packet, or '{SYNTHESIS_ID}'."]
     given = {check.check_id for check in verdict.checks}
     failed = [check.check_id for check in verdict.checks if check.status == "failed"]
     return [

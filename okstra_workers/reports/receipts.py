@@ -1,6 +1,9 @@
 """The receipt: all that a run did, at one instant."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from okstra_workers.contracts.calls import total_usage
 from okstra_workers.contracts.codes import ENDED_STATUSES
@@ -12,14 +15,13 @@ from okstra_workers.contracts.receipt import (
     AttemptRecord,
     PacketRecord,
     Receipt,
-    RoundVerdict,
     WorkspaceRecord,
 )
 from okstra_workers.contracts.steps import Node, Step
-from okstra_workers.contracts.verdict import Verdict
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
+from okstra_workers.reports.checks import checks_of
 from okstra_workers.reports.summaries import run_fields, standing
 
 
@@ -33,20 +35,27 @@ def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
     )
 
 
+def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
+    return json.loads(texts[digest]) if digest else None
+
+
 def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
     record, outcome = _unstarted(packet, whole), node.outcome
-    escalated = node.step.escalated and (node.started or node.step.mode != "escalation")
-    if outcome is None:
-        running = record.status == "pending" and whole.step_states[node.step_id] in ("running", "undecided")
+    escalated = node.step.escalated and (node.called or node.step.mode != "escalation")
+    if outcome is None or outcome.status == "deferred":
+        at_work = node.step.candidate or whole.step_states[node.step_id] in ("running", "undecided")
+        running = record.status == "pending" and at_work
         return record.model_copy(
             update={"escalated": escalated, "status": "running" if running else record.status}
         )
     accepted = outcome.status == "accepted"
-    never_called = not node.started and node.step.mode == "first"
+    never_called = not node.called and node.step.mode == "first"
     return record.model_copy(
         update={
             "status": "completed" if accepted else "not_run" if never_called else "failed",
             "handoff": texts.get(outcome.text) if accepted and outcome.text else None,
+            "data": _parsed(outcome.data, texts),
+            "patch": texts.get(outcome.patch or ""),
             "claimed_status": outcome.claimed_status,
             "escalated": escalated,
             "error": outcome.message or None,
@@ -83,8 +92,10 @@ def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
     whole = ledger.reads.whole(run_id)
     state = whole.state
     nodes = [(node.step.packet, node) for node in whole.nodes.values() if node.step.packet]
-    handoffs = [node.outcome.text for _, node in nodes if node.outcome]
-    texts = ledger.texts.read_all([state.output, *state.verdicts, *handoffs])
+    outcomes = [node.outcome for node in whole.nodes.values() if node.outcome]
+    results = [digest for o in outcomes for digest in (o.text, o.data, o.patch, o.evidence)]
+    own = [state.output, state.data, state.plan, state.combined, *state.verdicts, *state.plan_verdicts]
+    texts = ledger.texts.read_all([*own, *results])
     setup = Setup.model_validate_json(ledger.texts.read(state.setup)) if state.setup else None
     packets = [_packet(packet, node, whole, texts) for packet, node in nodes]
     terms: Setup | Request | None = setup
@@ -92,17 +103,19 @@ def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
         request = Request.model_validate_json(ledger.texts.read(state.request))
         terms, packets = setup or request, [_unstarted(packet, whole) for packet in request.job.packets]
     attempts = [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
-    verdicts = (Verdict.model_validate_json(texts[digest]) for digest in state.verdicts)
-    pin = terms.workspace
+    pin, spec = terms.workspace, terms.job.workspace
+    source = {"path": spec.path, "repo": spec.repo} if spec else {}
     return Receipt(
         **run_fields(whole.run) | _waiting(ledger, whole),
         task=terms.job.task,
         labels=terms.job.labels,
         roles=state.roles,
-        workspace=WorkspaceRecord(digest=pin.digest, commit=pin.commit) if pin else None,
+        workspace=WorkspaceRecord(digest=pin.digest, commit=pin.commit, **source) if pin else None,
         output=texts.get(state.output) if state.output else None,
         packets=packets,
-        verdicts=[RoundVerdict(round=number, **dict(verdict)) for number, verdict in enumerate(verdicts, 1)],
+        data=_parsed(state.data, texts),
+        decisions=setup.decisions if setup else [],
+        **checks_of(whole, texts, ledger.texts.read),
         attempts=attempts,
         usage=total_usage(attempt.usage for attempt in attempts),
         notices=whole.notices,
@@ -112,9 +125,9 @@ def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
 def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
     if whole.run.finished_at:
         return {}
-    now = standing(ledger.reads.glance(whole.run.id))
-    # The run may have ended since `whole` was read, and the receipt must not run ahead of its content.
-    return now if "waiting_for" in now else {}
+    glance = ledger.reads.glance(whole.run.id)
+    # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
+    return standing(replace(glance, run=whole.run)) if glance.run.names == whole.run.names else {}
 
 
 def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:

@@ -8,6 +8,8 @@ from okstra_workers.contracts.steps import ANY_WORKER, Step
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import Glance, StoredAttempt, StoredRun, StoredWorker, Wait
 
+_FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "approval of the plan"}
+
 
 def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCall:
     return RunningCall(
@@ -40,6 +42,8 @@ def _awaited(wait: Wait, run: StoredRun) -> str:
 def standing(glance: Glance) -> dict[str, Any]:
     """The run's status, and what it waits for. Waiting is worked out on reading, so it is never stale."""
     run, waits = glance.run, glance.waits
+    if run.person:
+        return {"status": "waiting", "waiting_for": _FROM_A_PERSON[run.person], "waiting_reason": run.person}
     reasons = sorted({_awaited(wait, run) for wait in waits}) or ([run.blocked] if run.blocked else [])
     if not reasons:
         return {"status": run.status}
@@ -95,6 +99,7 @@ def worker_record(worker: StoredWorker) -> WorkerRecord:
         slots=advert.slots,
         busy=len(worker.running),
         models=sorted(advert.pins),
+        gates=sorted(advert.gates),
         benched=sorted(name for name, pin in advert.models.items() if pin.capability in worker.benched),
         draining=worker.draining,
         started_at=moment(advert.started_at),

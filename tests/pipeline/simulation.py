@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.pins import ModelPin, Request, Staff
+from okstra_workers.contracts.checks import Findings
+from okstra_workers.contracts.pins import ModelPin, Request, Staff, WorkspacePin
 from okstra_workers.contracts.settings import Roles
 from okstra_workers.contracts.steps import Node, Result, RunState, Tries
 from okstra_workers.engine.runs import setup_of
 from okstra_workers.pipeline import phases, prompts
-from okstra_workers.pipeline.judge import Finished, judge
+from okstra_workers.pipeline.judge import judge
+from okstra_workers.pipeline.replies import Finished
 from okstra_workers.pipeline.resuming import reopen
 from okstra_workers.pipeline.run import Run
 from okstra_workers.pipeline.staffing import pin_run
@@ -24,9 +26,9 @@ class Simulation:
         self.texts, self.nodes, self.tries = {}, {}, {}
         self.built_on = {}
         """By step id: the ids of the steps whose outcomes it was given."""
-        self.steps, self.blocking = [], set()
+        self.steps, self.notices, self.blocking = [], [], set()
         self.halt = self.end = None
-        request = Request(job=job, staff=staff)
+        request = Request(job=job, staff=staff, workspace=WorkspacePin(digest="d") if job.workspace else None)
         self.state = RunState(request=self.store(request.model_dump_json()))
         setup, roles = pin_run(request, Staff(), {})
         self.apply(phases.start(self.state, request, setup, roles, self.texts.__getitem__))
@@ -55,18 +57,30 @@ class Simulation:
             self.run.setup, node.step, self.inputs(node), "No tools.", self.texts.__getitem__
         )
 
-    def finish(self, node, reply="", error_class=None):
+    def finish(self, node, reply="", error_class=None, findings=None):
         name, inputs = node.step.node, self.inputs(node)
         self.built_on[node.step_id] = {given.step.node: given for given in inputs}
         self.nodes[name] = replace(node, started=True)
         result = Result(text=None if error_class else self.store(reply), error_class=error_class)
         tries = self.tries.get(node.step_id, Tries())
-        change = judge(Finished(self.run.setup, node.step, inputs, tries, result, reply), 0.5)
+        change = judge(
+            Finished(
+                self.run.setup,
+                node.step,
+                inputs,
+                tries,
+                result,
+                reply,
+                findings or Findings(),
+                self.texts.get,
+            ),
+            0.5,
+        )
         if change.retry:
             self.tries[node.step_id] = change.retry.tries
-        elif change.outcome.status != "refused":
+        elif change.outcome.status not in ("refused", "gated"):
             self.nodes[name] = replace(self.nodes[name], outcome=change.outcome)
-        if change.halt:
+        if change.halt or (change.outcome and change.outcome.status == "deferred"):
             self.blocking.add(name)
         self.apply(change)
 
@@ -85,6 +99,7 @@ class Simulation:
         self.state = change.state or self.state
         self.halt = self.halt or change.halt
         self.end = change.end
+        self.notices += change.notices
         for step in change.steps:
             self.steps.append(step)
             self.nodes[step.node] = Node(f"{step.node}#{len(self.steps)}", step)

@@ -1,7 +1,8 @@
 """A `command` model for tests. Usage: scripted_model.py FOLDER
 
 FOLDER/rules.json is a list of rules, and the first that matches a call decides what it does.
-A rule matches on any of: run, stage, packet, mode, round, model, worker (the WORKER variable) and
+A rule matches on any of: run, stage, packet, mode, round, model, worker (the WORKER variable),
+subject ("plan" for a verifier that reads the plan, else "work") and
 `nth` (a list of call numbers, from 1, among the run's calls with the same stage and packet).
 It acts with, in this order:
   wait    the name of a file in FOLDER; the call goes on once it exists
@@ -89,6 +90,7 @@ def main():
     names = {"run": "RUN_ID", "stage": "STAGE", "packet": "PACKET_ID", "mode": "MODE", "model": "MODEL"}
     call = {key: os.environ[f"OKSTRA_CALL_{name}"] for key, name in names.items()}
     call |= {"round": int(os.environ["OKSTRA_CALL_ROUND"]), "worker": os.environ.get("WORKER")}
+    call["subject"] = "plan" if "# Your part: the verdict on the plan" in prompt else "work"
     call["nth"] = call_number(call)
     with open(f"{FOLDER}/rules.json", encoding="utf-8") as rules:
         rule = next((rule for rule in json.load(rules) if matches(rule, call)), {})

@@ -43,11 +43,12 @@ if not attempt.reported then
   attempt.output, attempt.log, attempt.modelId = args.output, args.log, args.modelId
   set_usage(run, attempt, args.usage)
   local taken = take(attempt)
-  if attempt.paid then
+  if attempt.paid and not args.uncalled then
     sample_call(run, step, attempt, args.answered)
     spread(attempt)
   end
   let_go(run, attempt)
+  if attempt.paid and args.uncalled then attempt.paid, run.calls = false, run.calls - 1 end
   add_notices(run, args.notices)
   if taken and args.change and args.epoch == run.epoch and args.tries == step.tries then
     apply(run, step, args.change)

@@ -82,7 +82,7 @@ local function end_run(run, status, failure, message)
     end
   end
   park(run)
-  save(run).status, run.failure, run.finishedAt, run.blocked = status, failure, NOW, nil
+  save(run).status, run.failure, run.finishedAt, run.blocked, run.person = status, failure, NOW, nil, nil
   call('ZREM', PREFIX .. 'deadlines', run.id)
   call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
   emit(run, 'ended', message)

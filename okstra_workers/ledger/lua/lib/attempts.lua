@@ -74,7 +74,7 @@ local function close_attempt(run, step, attempt, status, class, message)
   save(step).open[attempt.id] = nil
   local cause = class and class ~= status and ': ' .. class or ''
   local words = message and ' ' .. string.gsub(message, '%s+', ' ') or ''
-  local verb = status == 'completed' and 'replied' or status == 'failed' and 'failed' or 'was ' .. status
+  local verb = status == 'completed' and (attempt.paid and 'replied' or 'ran') or status == 'failed' and 'failed' or 'was ' .. status
   emit(run, 'attempt_finished', label(step) .. ' ' .. verb .. cause .. '.' .. words, step, attempt)
 end
 

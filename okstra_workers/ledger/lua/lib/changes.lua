@@ -1,5 +1,9 @@
 -- Applying what the rules decided.
 
+-- The other outcomes pass the node on to another step.
+local SETTLES = {accepted = true, failed = true}
+local PASSED_ON = {refused = true, gated = true, deferred = true}
+
 local function node_for(run, spec)
   local node = get_node(run, spec.node)
   if node then return node end
@@ -16,7 +20,7 @@ end
 local function add_step(run, new)
   local node = node_for(run, new)
   local old = node.step and get_step(run, node.step)
-  if old and old.state ~= 'refused' then
+  if old and not PASSED_ON[old.state] then
     stop_attempts(run, old, 'superseded')
     move(run, old, 'superseded')
   end
@@ -45,14 +49,12 @@ local function settle(run, step, outcome, blocks)
   call('HSET', run_key(run, 'outcomes'), step.id, outcome.stored)
   move(run, step, outcome.status)
   local attempt = step.answered and get_attempt(run, step.resultFrom)
-  if attempt and outcome.status ~= 'accepted' then
+  if attempt and (outcome.status == 'refused' or outcome.status == 'failed') then
     save(attempt).message = outcome.message
     if outcome.errorClass then attempt.status, attempt.errorClass = 'failed', outcome.errorClass end
   end
-  local verb = outcome.status == 'failed' and ' failed.' or ' was ' .. outcome.status .. '.'
-  if outcome.status == 'accepted' and step.stage == 'verify' then verb = ' gave a verdict.' end
-  emit(run, outcome.status, label(step) .. verb .. (outcome.message ~= '' and ' ' .. outcome.message or ''), step)
-  if outcome.status == 'refused' then return end
+  emit(run, outcome.status, label(step) .. outcome.told, step)
+  if not SETTLES[outcome.status] then return end
   local node = get_node(run, step.node)
   set_settled(run, node, outcome.status)
   node.digest, node.blocks = outcome.status == 'accepted' and outcome.text or nil, blocks
@@ -98,7 +100,7 @@ local function apply(run, step, change)
 
   if not step then
     call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
-    run.status, run.blocked = 'running', nil
+    run.status, run.blocked, run.person = change.wait and 'waiting' or 'running', nil, change.wait
     open_chord(run, change.chord)
   end
   if change.ending then end_run(run, change.ending.status, change.ending.failure, change.ending.message) end

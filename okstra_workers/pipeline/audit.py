@@ -1,0 +1,64 @@
+"""The mutation audit: whether an attempt changed only what it was allowed to."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from okstra_workers.contracts.checks import Changes
+from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.steps import Step
+
+_SHOWN_PATHS = 20
+_TEST_FILE = re.compile(
+    r"(^|/)(tests?|specs?|__tests__|testdata|__snapshots__)/"
+    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|pytest\.ini)$"
+    r"|[._-](tests?|spec)\.\w+$"
+    r"|[a-z0-9](Tests?|Spec)\.\w+$"
+)
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _SHOWN_PATHS} more" if len(paths) > _SHOWN_PATHS else ""
+    return ", ".join(paths[:_SHOWN_PATHS]) + more
+
+
+def test_files(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if _TEST_FILE.search(path)]
+
+
+def _matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
+    if not globs:
+        return set()
+    from pathspec import GitIgnoreSpec
+
+    spec = GitIgnoreSpec.from_lines(
+        glob.removeprefix(".") if glob.startswith("./") else glob for glob in globs
+    )
+    return set(filter(spec.match_file, paths))
+
+
+def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
+    problems = []
+    for globs in (job.write_paths, step.packet.write_paths if step.packet else []):
+        if globs and (outside := sorted(set(paths) - _matching(globs, paths))):
+            problems.append(f"It changed {listed(outside)}, outside writePaths ({', '.join(globs)}).")
+    if protected := sorted(_matching(job.protected_paths, paths)):
+        problems.append(
+            f"It changed {listed(protected)}, inside protectedPaths ({', '.join(job.protected_paths)})."
+        )
+    return problems
+
+
+def audit(job: Job, step: Step, changes: Changes | None, *, claims_completion: bool) -> list[str]:
+    if changes is None:
+        return []
+    if step.access != "write":
+        changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
+        return changed + changes.problems
+    problems = [*_forbidden(job, step, changes.paths), *changes.problems]
+    if changes.escaping_links:
+        problems.append(f"It made links that leave the checkout: {listed(changes.escaping_links)}.")
+    if claims_completion and not changes.paths and not problems:
+        problems.append(
+            "It reports COMPLETED but changed nothing. Make the change, or report PARTIAL and say why."
+        )
+    return problems
