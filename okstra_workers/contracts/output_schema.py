@@ -33,7 +33,7 @@ def schema_faults(schema: dict[str, Any]) -> list[Fault]:
         return list(dict.fromkeys(_reference_faults(schema, specification, validator)))
     except SchemaError as error:
         return [_invalid(error)]
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, AttributeError, TypeError):  # as where a part names another draft
         return [Fault((), "is not a valid JSON Schema: an $id or a pattern cannot be read")]
 
 

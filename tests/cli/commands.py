@@ -17,7 +17,8 @@ from tests.support.fleet import link_tools
 HOSTILE = "[bold red]markup[/] \x1b]0;title\x07\x1b[2J \x9b31m over\rwritten \u202eé한"
 SHOWN = r"[bold red]markup[/] \x1b]0;title\x07\x1b[2J \x9b31m over\rwritten \u202eé한"
 
-# A packet named "held" waits for the file "go". A task that says REJECT fails every round.
+# A packet named "held" waits for the file "go". A task that says REJECT fails every round,
+# and one that says ASK gets two questions from the planner.
 _MODEL = f"""
 import json, os, pathlib, sys, time
 prompt, stage, packet = sys.stdin.read(), os.environ["OKSTRA_CALL_STAGE"], os.environ["OKSTRA_CALL_PACKET_ID"]
@@ -34,6 +35,15 @@ if packet == "limited":
 if packet == "refused":
     print(json.dumps({{"type": "error", "class": "refusal", "message": text}}))
     sys.exit()
+if stage == "plan":
+    plan = {{"packets": [{{"packetId": "planned", "objective": text, "doneWhen": ["Done"]}}]}}
+    option = {{"rationale": "Why so", "scopeEffect": "Wider", "addedWork": "A day", "changesDirection": True}}
+    options = [{{**option, "answer": "Old"}}, {{**option, "answer": "New", "recommended": True}}]
+    asked = [{{"id": "api", "question": text, "options": options}}, {{"id": "port", "question": "Which port?"}}]
+    is_first = (folder / "calls").read_text().split().count("plan") == 1
+    text = json.dumps({{**plan, "clarifications": asked if "ASK" in prompt and is_first else []}})
+if packet == "typed":
+    text = json.dumps({{"findings": ["one"]}})
 if stage == "verify":
     status, at_fault = ("failed", ["synthesis"]) if "REJECT" in prompt else ("passed", [])
     checks = [{{"checkId": "c1", "status": status, "evidence": "seen"}}]

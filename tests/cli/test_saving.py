@@ -18,7 +18,11 @@ def test_every_id_gets_its_own_file_inside_the_folder(tmp_path):
 
 
 def test_a_second_save_removes_the_first_runs_files_and_no_others(tmp_path):
-    saving.save(receipt(output="old", packets=[packet("old", handoff="old")]), tmp_path)
+    saving.save(
+        receipt(output="old", data=[], patch="+a\r\n", packets=[packet("old", handoff="old")]), tmp_path
+    )
+    assert (tmp_path / "changes.patch").read_bytes() == b"+a\r\n"
+    assert (tmp_path / "data.json").read_text() == "[]\n"
     (tmp_path / "handoffs/mine.md").write_text("mine")
     saving.save(receipt(packets=[packet("new", handoff="new")]), tmp_path)
 

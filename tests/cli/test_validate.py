@@ -50,3 +50,16 @@ def test_a_wrong_configuration_does_not_hide_the_jobs_problems(machine):
     report = json.loads(done.stdout)
     assert (done.returncode, report["valid"]) == (2, False)
     assert [problem["place"] for problem in report["problems"]] == ["redis (line 1)", "task"]
+
+
+def test_gates_are_shown_and_checked_unless_a_fleet_has_them(machine):
+    job = "task: t\nworkspace: .\ngates: tests\npackets: {packetId: a, objective: o, gates: tets}"
+    machine.configure("[gates.tests]\ncommand = 'true'")
+    assert (
+        "(line 4): unknown gate 'tets'; did you mean 'tests'?"
+        in machine.run("validate", "-", stdin=job).stderr
+    )
+    machine.configure("redis_url = 'unix:///nowhere.sock'")
+    shown = " ".join(machine.run("validate", "-", stdin=job).stdout.split())
+    assert "Gates tests" in shown
+    assert "(gate tets)" in shown

@@ -89,3 +89,26 @@ def test_the_live_view_fits_the_screen_and_shows_hostile_text_as_text():
     assert "490 more running" in drawn
     assert drawn.count(r"[red]x[/nope]\x1b[2J") == 15
     assert "\x1b" not in drawn
+
+
+def test_the_ending_tells_what_was_checked_and_assumed():
+    gate = {"name": "tests", "round": 1, "sandboxed": True, "status": "failed", "output": "1 failed\x1b[2J"}
+    against = {"status": "failed", "failedPacketIds": ["p"], "checks": [], "issues": ["Too thin."]}
+    verdict = {**against, "status": "passed", "round": 1, "dissent": [{"model": "b", "verdict": against}]}
+    place = {"path": "a.py", "line": 1, "endLine": 1, "madeBy": "p"}
+    text = ending(
+        receipt(
+            gates=[gate, {**gate, "round": 2, "status": "passed"}, {**gate, "packetId": "p", "exitCode": 1}],
+            changed_files=["a.py", "test_a.py"],
+            changed_tests=["test_a.py"],
+            verdicts=[verdict],
+            decisions=[{"id": "q", "question": "Which?", "answer": "New", "how": "assumed"}],
+            evidence=[{**place, "state": state} for state in ("read", "read", "read_not_observed")],
+        )
+    )
+    assert "Gates:\n  - tests failed on p (exit 1)\n  - tests passed on all patches\n" in text
+    assert "  1 failed\\x1b[2J" in text
+    assert "Changed files:\n  - test_a.py (a test)\n  - a.py\n\n" in text
+    assert "b voted failed: Too thin." in text
+    assert "Which? Assumed: New" in text
+    assert "Citations: 2 read, 1 read not observed." in text

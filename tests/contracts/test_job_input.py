@@ -13,6 +13,8 @@ from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job import Job, Packet, Workspace
 from okstra_workers.contracts.job_input import load_job, parse_job, parse_job_bytes
 
+WRITING = {"workspace": ".", "access": "write"}
+
 
 def problems(read, *arguments):
     with pytest.raises(InvalidInput) as caught:
@@ -86,12 +88,19 @@ packets:
         ({"packets": [packet("a", objective="")]}, "packets[0].objective: must not be blank"),
         ({"packets": [packet("a", doneWhen=["x"] * 17)]}, "has 17 entries; the limit is 16"),
         ({"packets": [packet("a", agent="x")]}, "packets[0].agent: is not supported yet"),
-        ({"write_paths": []}, "write_paths: is not supported yet"),
-        (
-            {"roles": {"verifier": ["a", "b"]}},
-            "roles.verifier: a panel of several verifiers is not supported",
-        ),
-        ({"access": "write", "workspace": "."}, "access: 'write' is not supported yet"),
+        ({"for_each": []}, "for_each: is not supported yet"),
+        ({"roles": {"verifier": ["a"] * 17}}, "roles.verifier: has 17 entries; the limit is 16"),
+        ({"access": "write"}, "access: 'write' needs a workspace"),
+        ({"gates": "t"}, "gates: needs a workspace"),
+        ({"protected_paths": "a"}, "protectedPaths: needs a workspace"),
+        ({"packets": packet("a", gates="t")}, "packets[0].gates: needs a workspace"),
+        ({"workspace": ".", "writePaths": "a"}, "writePaths: needs write access"),
+        ({**WRITING, "packets": packet("a", access="read", writePaths="a")}, "needs write access"),
+        ({**WRITING, "writePaths": ["a", "../b"]}, "writePaths[1]: '../b' must be relative"),
+        ({**WRITING, "protectedPaths": "/home/me/a"}, "must be relative"),
+        ({**WRITING, "protectedPaths": "#a"}, "is not a pattern"),
+        ({**WRITING, "writePaths": "a\\"}, "is not a pattern"),
+        ({**WRITING, "writePaths": "[z-a]"}, "is not a pattern"),
         ({"access": "read"}, "access: 'read' needs a workspace"),
         ({"packets": [packet("a", access="read")]}, "packets[0].access: 'read' needs a workspace"),
         ({"workspace": ".", "access": "none", "packets": [packet("a", access="read")]}, "above the job's"),

@@ -13,7 +13,7 @@ from okstra_workers.contracts import schemas, unbuilt
 from okstra_workers.contracts.job import Budget, Job, Packet, Workspace
 from okstra_workers.contracts.job_input import parse_job_bytes
 from okstra_workers.contracts.receipt import Receipt
-from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, Settings
+from okstra_workers.contracts.settings import Gate, Limits, ModelSettings, Roles, Settings
 from okstra_workers.contracts.settings_input import parse_settings
 
 ROOT = Path(__file__).parents[2]
@@ -50,7 +50,7 @@ def test_the_documented_job_loads_and_fits_the_schema():
     [
         {"task": " "},
         {"tsak": 1},
-        {"access": "write"},
+        {"access": "admin"},
         {"maxPackets": 65},
         {"budget": {"usd": 0}},
         {"criteria": ["c"] * 33},
@@ -80,7 +80,7 @@ def test_a_receipt_fits_its_schema():
     ("page", "models"),
     [
         ("jobs.md", [Job, Packet, Workspace, Budget]),
-        ("configuration.md", [Settings, ModelSettings, Limits, Roles]),
+        ("configuration.md", [Settings, Gate, ModelSettings, Limits, Roles]),
     ],
 )
 def test_every_field_is_documented(page, models):

@@ -65,13 +65,19 @@ def test_all_problems_come_at_once_with_their_line_or_variable(load):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("[gates.t]\ncommand = ['x']", "gates (line 1): is not supported yet"),
+        ("[gates.t]", "gates.t.command (line 1): is required"),
+        ("[gates.t]\ncommand = []", "gates.t.command (line 2): must name a program"),
+        ("[gates.t]\ncommand = 'x'\nsetup = ['']", "gates.t.setup (line 3): must name a program"),
+        ("[gates.t]\ncommand = 'pytest -q'", "must be a list"),
+        ("[gates.t]\ncommand = 'x'\ncwd = 'a/../..'", "inside the checkout"),
+        ("[gates.t]\ncommand = 'x'\ncwd = '/srv'", "inside the checkout"),
+        ("roles.critic = 'z'\n" + CLAUDE, "roles.critic (line 1): unknown model 'z'"),
         ("[api.tokens.ci]\ntoken_sha256 = 'hunter2'", "api (line 1): is not supported yet"),
         (
             "[models.g]\nruntime = 'gemini'",
             "'gemini' is not supported yet; choose from claude, codex, command",
         ),
-        ("roles.verifier = ['a', 'b']", "several verifiers is not supported yet"),
+        (f"roles.verifier = {['a'] * 17}", "the limit is 16"),
         ("redis_url = 'http://:hunter2@h'", "redis_url (line 1): must start with one of redis://"),
         ("redis_url = 'hunter2@h:6379'", "must be a URL"),
         ("redis_url = 'redis://:hunter2/x@h:1/0'", "write / as %2F"),
@@ -176,7 +182,7 @@ def test_variables_reach_any_setting(load):
         ("MODELS__Z__EFFORT", "low", "(models.z.runtime): is required"),
         ("MODELS__A__PASS_ENV", "[hunter2", "is not valid JSON"),
         ("MODELS__A__PASS_ENV", "A,B", "must be one variable's name"),
-        ("GATES__T__COMMAND", "x", "is not supported yet"),
+        ("API__TOKENS", "x", "is not supported yet"),
         ("LIMITS", '{"max_attempts": 0}', "(limits.max_attempts): must be at least 1"),
     ],
 )
@@ -206,3 +212,9 @@ def test_paths_start_from_the_file(load, tmp_path, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_encodings(load, encoding):
     assert load('[roles]\r\nworker = "빠른"\r\n', encoding).roles.worker == "빠른"
+
+
+def test_a_gates_paths_are_left_for_the_checkout(load, tmp_path):
+    (tmp_path / "check.py").touch()
+    settings = load("[gates.t]\ncommand = ['./run', 'check.py']", GATES__T__ENV__CI="1")
+    assert (settings.gates["t"].command, settings.gates["t"].env) == (["./run", "check.py"], {"CI": "1"})

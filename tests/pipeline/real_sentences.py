@@ -13,9 +13,11 @@ from pathlib import Path
 from okstra_workers.pipeline.citations import citations_in
 
 _LEFT_OUT = {"__pycache__", "site-packages", "test"}
-_DOCS = (".md", ".rst", ".txt", "METADATA")
+_DOCS = (".md", ".rst", ".txt", "METADATA", "LICENSE", "README")
 _COLON_DIGIT = re.compile(r":[0-9]")
-_PROSE = re.compile(r'"""(.*?)"""|(?:^|\s)# ([^\n]*(?:\n[ \t]*#[^\n]*)*)', re.DOTALL)
+_PROSE = re.compile(r"""(\"{3}|'{3})(.*?)\1|(?:^|\s)#([^\n]*(?:\n[ \t]*#[^\n]*)*)""", re.DOTALL)
+_C_LIKE = (".c", ".h", ".js", ".css")
+_C_COMMENT = re.compile(r"(?m)^\s*(?:/\*((?s:.*?))\*/|//(.*))")
 _BREAK = re.compile(r"\n\s*\n|(?<=[a-z)][.!?])\s+(?=[A-Z])|\n\s*(?=[-*] |>>> )")
 # Independent of the code under test: a word, outside a URL, that ends in a source file's name and a line.
 _FILE_AND_LINE = re.compile(r"(?<!\S)(?!\S*://)\S*\w\.(py|pyi|c|h|cpp|rs|js|rst|txt):[1-9]")
@@ -33,13 +35,15 @@ def installed_files():
 
 
 def _prose_in(name, path):
-    if not name.endswith((".py", ".pyi", *_DOCS)) or not _COLON_DIGIT.search(
+    if not name.endswith((".py", ".pyi", *_DOCS, *_C_LIKE)) or not _COLON_DIGIT.search(
         text := path.read_text("utf-8", "replace")
     ):
         return []
     if name.endswith(_DOCS):
         return [text]
-    return [docstring or re.sub(r"\n\s*#", "\n", comment) for docstring, comment in _PROSE.findall(text)]
+    if name.endswith(_C_LIKE):
+        return [block or line for block, line in _C_COMMENT.findall(text)]
+    return [docstring or re.sub(r"\n\s*#", "\n", comment) for _, docstring, comment in _PROSE.findall(text)]
 
 
 @cache

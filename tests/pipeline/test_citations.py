@@ -150,8 +150,7 @@ def test_any_text_gives_sound_citations(pieces):
         assert 1 <= each.line <= each.end_line
 
 
-@pytest.mark.parametrize("part", ["tuning", "held out"])
-def test_no_real_sentence_is_refused(part):
-    drawn = real_sentences.half(part)
+def test_no_real_sentence_is_refused():
+    drawn = real_sentences.sentences()
     assert sum(not real_sentences.cites_a_file(each) for each in drawn) >= 200
     assert real_sentences.false_refusals(drawn) == []
