@@ -96,6 +96,7 @@ class Node:
     def _advert(self, name: str, slots: int) -> Advert:
         pins = self._staff.models.values()
         accounts = self._settings.accounts.items()
+        gates = {name: gate_capability(name) for name in self._settings.gates}
         return Advert(
             id=self.id,
             name=name,
@@ -105,9 +106,9 @@ class Node:
             slots=slots,
             lease_ms=self._lease_ms,
             started_at=round(time.time() * 1000),
-            offers=dict.fromkeys([ANY_WORKER, *map(gate_capability, self._settings.gates)], "")
+            offers=dict.fromkeys([ANY_WORKER, *gates.values()], "")
             | {pin.capability: pin.account for pin in pins},
-            gates=list(self._settings.gates),
+            gates=gates,
             model_names={pin.capability: pin.name for pin in pins},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},

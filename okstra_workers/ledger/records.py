@@ -77,7 +77,8 @@ class Advert(Document):
     """Capability to account."""
     model_names: dict[str, str]
     """Capability to the model's name."""
-    gates: list[str] = []
+    gates: dict[str, str] = {}
+    """Name to capability."""
     caps: dict[str, int]
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]

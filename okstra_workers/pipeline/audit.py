@@ -49,7 +49,7 @@ def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
 
 
 def audit(job: Job, step: Step, changes: Changes | None, *, claims_completion: bool) -> list[str]:
-    if changes is None:
+    if changes is None or not step.calls_a_model:
         return []
     if step.access != "write":
         changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
