@@ -5,7 +5,11 @@ VENDOR_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 # Programs from conda-forge. `make .tools/NAME/.installed` puts CONDA_NAME's packages in .tools/NAME/bin,
 # which is on every recipe's PATH. To have the tests install one, add it to CONDA_TOOLS.
 CONDA_node := "nodejs >=20"
+CONDA_bubblewrap := "bubblewrap >=0.8"
 CONDA_TOOLS :=
+ifeq ($(shell uname -s),Linux)
+CONDA_TOOLS += bubblewrap
+endif
 HAS_NODE := $(shell npm --version >/dev/null 2>&1 && node -p 'parseInt(process.versions.node) >= 18')
 ifneq ($(HAS_NODE),true)
 CONDA_TOOLS += node

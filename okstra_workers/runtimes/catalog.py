@@ -6,7 +6,7 @@ from okstra_workers.contracts.settings import CallLimits, ModelSettings, Roles, 
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
-from okstra_workers.runtimes.runtime import Health, Runtime
+from okstra_workers.runtimes.runtime import Health, Runtime, grant_problems
 from okstra_workers.runtimes.vendor_cli import VendorCli
 
 _VENDOR_CLIS: dict[str, VendorCli] = {cli.name: cli for cli in (Claude(), Codex())}
@@ -41,7 +41,9 @@ def tools_sentence(model: ModelSettings, access: Access) -> str:
 
 
 def check_model(name: str, model: ModelSettings) -> Health:
-    return runtime_of(model).check(name, model)
+    health = runtime_of(model).check(name, model)
+    health.problems.extend(grant_problems(name, model))
+    return health
 
 
 def detect_models() -> tuple[dict[str, ModelSettings], Roles]:

@@ -1,7 +1,6 @@
 """Claude Code, run headless."""
 
 import json
-import re
 import threading
 from contextlib import suppress
 
@@ -10,8 +9,10 @@ from okstra_workers.contracts.codes import Access, ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.claude_tools import files_shown_by, shell_environment, tool_arguments, tools_of
 from okstra_workers.runtimes.failures import class_in, failure_of
 from okstra_workers.runtimes.reader import Failure, Reader
+from okstra_workers.runtimes.runtime import commands_sentence
 from okstra_workers.runtimes.values import (
     Json,
     as_amount,
@@ -28,7 +29,6 @@ _ISOLATED = (
     *("--safe-mode", "--restricted", "--strict-mcp-config", "--disable-slash-commands"),
     *("--no-session-persistence", "--permission-prompts", "none", "--permission-mode", "dontAsk"),
 )
-_TOOLS: dict[Access, tuple[str, ...]] = {"none": (), "read": ("Read", "Grep", "Glob")}
 _DEFAULT_ENV = {
     "CLAUDE_CODE_MAX_RETRIES": "2",  # Its own ten take three minutes, even for a wrong key.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -70,7 +70,7 @@ class Claude(VendorCli):
     def program(self, call: Call, stop: threading.Event) -> Program:
         model = call.model
         argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, "--system-prompt", SYSTEM_PROMPT]
-        argv += ["--tools", ",".join(_TOOLS[call.access])]
+        argv += tool_arguments(call)
         schema = None if call.schema is None else json.dumps(call.schema)
         for flag, value in (
             ("--model", model.model_id),
@@ -78,9 +78,8 @@ class Claude(VendorCli):
             ("--json-schema", schema),
         ):
             argv += [f"{flag}={value}"] if value else []
-        return Program(
-            argv, self.environment(model), call.cwd, valid_text(_FIRST_LINE + call.prompt).encode()
-        )
+        env = self.environment(model) | shell_environment(call)
+        return Program(argv, env, call.cwd, valid_text(_FIRST_LINE + call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         return _ClaudeReader(call, monitor)
@@ -91,13 +90,19 @@ class Claude(VendorCli):
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
+        if access == "write":
+            *tools, last = tools_of(model, access)
+            named = f"Your tools are {', '.join(tools)} and {last}, within the working directory."
+            manner = " Use no `cd`, redirection or substitution." if model.shell_commands else ""
+            return f"{named} {commands_sentence(model)}{manner}"
         return (
             "Your tools are Read, Grep and Glob, within the working directory. "
             "You cannot change files or run commands."
         )
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
-        return {}
+        reason = "the granted shell commands run with all the rights of the worker's user"
+        return {"write": reason} if model.shell_commands else {}
 
     def reports_cost(self, model: ModelSettings) -> bool:
         return True
@@ -121,7 +126,7 @@ class _ClaudeReader(VendorReader):
         self._continued = ""  # Earlier pieces of a reply that was cut at the token limit and resumed.
         self._message_id = ""
         self._usage_by_message: dict[str, Usage] = {}
-        self._pending_reads: dict[str, Json] = {}
+        self._pending_uses: dict[str, Json] = {}
         self._api_error: Json = {}
         self._reset: object = None
 
@@ -138,6 +143,8 @@ class _ClaudeReader(VendorReader):
             case "system" if event.get("subtype") == "init":
                 self._on_init(event)
             case "system" if event.get("subtype") == "thinking_tokens":
+                self.progress()
+            case "tool_progress":
                 self.progress()
             case "rate_limit_event":
                 limit = as_object(event.get("rate_limit_info"))
@@ -156,7 +163,7 @@ class _ClaudeReader(VendorReader):
         self.progress()
         self.model_id = as_text(event.get("model")) or None
         offered = event["tools"] if isinstance(event.get("tools"), list) else []
-        granted = (*_TOOLS[self.call.access], "StructuredOutput")
+        granted = (*tools_of(self.call.model, self.call.access), "StructuredOutput")
         if extra := [as_text(tool) for tool in offered if tool not in granted]:
             self.notices.append(f"claude offered tools that were not granted: {', '.join(extra)[:500]}.")
 
@@ -200,8 +207,7 @@ class _ClaudeReader(VendorReader):
                 self.text += as_text(block.get("text"))
             elif block.get("type") == "tool_use":
                 self.text = self._continued = ""
-                if block.get("name") in ("Read", "Grep"):
-                    self._pending_reads[as_text(block.get("id"))] = block
+                self._pending_uses[as_text(block.get("id"))] = block
 
     def _on_user(self, event: Json) -> None:
         self.progress()
@@ -210,18 +216,9 @@ class _ClaudeReader(VendorReader):
             resumed = any(as_text(block.get("text")).startswith("Output token limit hit") for block in blocks)
             self.text = self._continued = self.text if resumed else ""
         for block in blocks:
-            use = self._pending_reads.pop(as_text(block.get("tool_use_id")), None)
-            if use and not block.get("is_error"):
-                self._note_reads(use, as_text(block.get("content")))
-
-    def _note_reads(self, use: Json, shown: str) -> None:
-        arguments = as_object(use.get("input"))
-        if use["name"] == "Read":
-            self.note_read(as_text(arguments.get("file_path")))
-        elif arguments.get("output_mode") == "content":
-            # A search shows lines as `path:12:text`, or as `12:text` when it was given one file.
-            for path in dict.fromkeys(re.findall(r"^(?:(.{1,500}?):)??\d+:", shown, re.MULTILINE)):
-                self.note_read(path or as_text(arguments.get("path")))
+            use = self._pending_uses.pop(as_text(block.get("tool_use_id")), None)
+            if use:
+                self.note_shown(files_shown_by(use, block, self.call.cwd))
 
     def _on_result(self, event: Json) -> None:
         self.finished = True

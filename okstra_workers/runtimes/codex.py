@@ -16,7 +16,7 @@ from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health
 from okstra_workers.runtimes.shell_reads import files_shown
 from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
-from okstra_workers.runtimes.values import Json, as_count, as_object, as_text, valid_text
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli, VendorReader
 
 _HEADLESS = (
@@ -63,7 +63,9 @@ class Codex(VendorCli):
         model, env = call.model, self.environment(call.model)
         entry = self._install.catalog_entry(model, stop)
         settings = _ISOLATED | _provider(env.get("OPENAI_BASE_URL"))
-        settings |= _NO_SHELL if call.access == "none" else self._install.read_only_sandbox(model, stop)
+        settings |= self._sandbox(call, stop)
+        if call.access == "write":
+            entry["apply_patch_tool_type"] = "freeform"
         settings["model_catalog_json"] = _write(call, "models.json", json.dumps({"models": [entry]}))
         settings["model_instructions_file"] = _write(call, "instructions.md", SYSTEM_PROMPT)
         if model.effort:
@@ -73,6 +75,14 @@ class Codex(VendorCli):
         if call.schema and (strict := strict_schema(call.schema)):  # The API refuses any other.
             argv += ["--output-schema", _write(call, "schema.json", json.dumps(strict))]
         return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
+
+    def _sandbox(self, call: Call, stop: threading.Event) -> Json:
+        if call.access == "none":
+            return _NO_SHELL
+        if call.access == "read":
+            return self._install.read_only_sandbox(call.model, stop)
+        (tmp := call.scratch.resolve() / "tmp").mkdir(exist_ok=True)
+        return self._install.writing_sandbox(call.model, stop, tmp)
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         reader = _CodexReader(call, monitor)
@@ -89,6 +99,12 @@ class Codex(VendorCli):
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
+        if access == "write":
+            named = ", ".join(f"`{command}`" for command in model.shell_commands)
+            return (
+                "Your tools are apply_patch and a shell (exec_command, write_stdin). They read and change "
+                "the working directory, but not its .git, and cannot reach the network."
+            ) + (f" These commands are provided: {named}." if named else "")
         return (
             "Your only tool is a shell (exec_command, write_stdin) that can read the working directory. "
             "It cannot change files or reach the network."
@@ -96,7 +112,8 @@ class Codex(VendorCli):
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         return {
-            "read": "codex reads through a sandboxed shell, which can run programs and read system folders"
+            "read": "codex reads through a sandboxed shell, which can run programs and read system folders",
+            "write": "codex has a sandboxed shell, which can run programs and read system folders",
         }
 
     def default_models(self) -> tuple[ModelSettings, ModelSettings]:
@@ -164,6 +181,10 @@ class _CodexReader(VendorReader):
             case "item.completed", "command_execution":
                 self.text = ""  # What it said before a command is not the answer.
                 self._on_command(item)
+            case "item.completed", "file_change":
+                self.text = ""
+                changes = as_objects(item.get("changes")) if item.get("status") == "completed" else []
+                self.note_shown([as_text(change.get("path")) for change in changes])
             case "turn.completed", _:
                 self._on_completed(as_object(event.get("usage")))
             case "turn.failed", _:
@@ -194,10 +215,7 @@ class _CodexReader(VendorReader):
         shown = files_shown(
             as_text(item.get("command")), as_text(item.get("aggregated_output")), self.call.cwd
         )
-        if shown is None or (shown and item.get("exit_code") != 0):
-            self.files_read = None  # A partial list would make true citations look unread.
-        for path in shown or ():
-            self.note_read(path)
+        self.note_shown(None if shown and item.get("exit_code") != 0 else shown)
 
     def _on_completed(self, usage: Json) -> None:
         self.finished = True

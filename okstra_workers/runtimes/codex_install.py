@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import tempfile
 import threading
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Ending, Outcome
+from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
@@ -22,6 +24,8 @@ _WITHOUT_TOOLS: Json = {
     "experimental_supported_tools": [],
     "supports_search_tool": False,
 }
+
+_FILESYSTEM = "permissions.okstra.filesystem"
 
 _Identity = tuple[Path, int]
 
@@ -54,6 +58,20 @@ class CodexInstall:
             self._sandboxes[identity] = self._find_sandbox(model, stop)
         return self._sandboxes[identity]
 
+    def writing_sandbox(self, model: ModelSettings, stop: threading.Event, tmp: Path) -> Json:
+        """Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains."""
+        settings = self.read_only_sandbox(model, stop)
+        tools: list[Path] = []
+        if programs := [shlex.split(command)[0] for command in model.shell_commands]:
+            tools = toolchain_paths(programs, self._cli.environment(model)["PATH"])
+        readable = {str(path.resolve()): "read" for path in tools}
+        writable = {":workspace_roots": "write", str(tmp): "write"}
+        return settings | {
+            _FILESYSTEM: readable | as_object(settings[_FILESYSTEM]) | writable,
+            # Bytecode is no part of a patch.
+            "shell_environment_policy.set": {"TMPDIR": str(tmp), "PYTHONDONTWRITEBYTECODE": "1"},
+        }
+
     def _identity(self, model: ModelSettings) -> _Identity:
         path = Path(self._cli.require_executable(model)).resolve()
         return path, path.stat().st_ctime_ns
@@ -79,7 +97,7 @@ class CodexInstall:
     def _find_sandbox(self, model: ModelSettings, stop: threading.Event) -> Json:
         def attempt(*own_files: str) -> tuple[Json, Outcome]:
             readable = dict.fromkeys((":minimal", ":workspace_roots", *own_files), "read")
-            settings = {"default_permissions": "okstra", "permissions.okstra.filesystem": readable}
+            settings = {"default_permissions": "okstra", _FILESYSTEM: readable}
             return settings, self._ask(
                 model, ["sandbox", *overrides(settings), "--", "/bin/sh", "-c", ":"], stop
             )

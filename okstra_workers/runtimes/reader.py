@@ -69,6 +69,14 @@ class Reader(Watch):
     def note_usage_so_far(self, usage: Usage) -> None:
         self.usage = self.monitor.usage = usage.model_copy(update={"complete": False})
 
+    def note_shown(self, paths: list[str] | None) -> None:
+        """None, for unknown files, is final: a partial list would make true citations look unread."""
+        if paths is None or self.files_read is None or len(self.files_read) + len(paths) > _MAX_FILES_READ:
+            self.files_read = None
+            return
+        for path in paths:
+            self.note_read(path)
+
     def note_read(self, path: str) -> None:
         """Paths outside the checkout are no evidence of anything in it, and are dropped."""
         if self.files_read is None:
@@ -78,7 +86,10 @@ class Reader(Watch):
         for root in (self.call.cwd.absolute(), self.call.cwd.resolve()):
             if root in (full := Path(os.path.normpath(root / path))).parents:
                 self.files_read[full.relative_to(root).as_posix()] = None
-                return
+                break
+        # What was read through a link may be cited by its own name.
+        if (root := self.call.cwd.resolve()) in (real := Path(os.path.realpath(root / path))).parents:
+            self.files_read[real.relative_to(root).as_posix()] = None
 
 
 class EventReader(Reader):

@@ -9,7 +9,7 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import MIB, Failure, Reader
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.runtime import CannotCall, grant_problems
 
 _MAX_RAW_BYTES = 256 * MIB  # Stderr, and the framing of text deltas, which the stream's cap leaves out.
 _CANCELLED = Failure(ErrorClass.CANCELLED, "The call was stopped.")
@@ -22,6 +22,8 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
     if call.access not in runtime.accesses:
         message = f"The {call.model.runtime} runtime cannot give {call.access} access."
         return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
+    if call.access == "write" and (problems := grant_problems(call.model_name, call.model)):
+        return _refused(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
     try:
         program = runtime.program(call, monitor.stopping)
     except CannotCall as refusal:

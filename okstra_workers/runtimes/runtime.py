@@ -9,6 +9,7 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.reader import Failure, Reader
+from okstra_workers.runtimes.shell_grants import is_grantable
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,12 @@ def commands_sentence(model: ModelSettings) -> str:
         return "You cannot run commands."
     named = ", ".join(f"`{command}`" for command in model.shell_commands)
     return f"You may run only these commands, with any further arguments: {named}."
+
+
+def grant_problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
+    remedy = f'In models.{name}.shell_commands, list each command by itself, as in ["pytest", "git status"].'
+    return [
+        (f"{grant!r} is not one plain command.", remedy)
+        for grant in model.shell_commands
+        if not is_grantable(grant)
+    ]

@@ -9,6 +9,7 @@ _PRINTERS = {"cat", "nl", "head", "tail", "sed"}
 _SEARCHERS = {"rg", "grep"}
 _LISTERS = {"ls", "pwd", "echo", "printf", "wc", "true", "find"}
 _FILTERS = {"sort", "uniq", "cut", "tr"}
+_ONLY_NAMES = {"--files", "-l", "--files-with-matches"}
 _SEPARATORS = {"|", ";", "&&", "||"}
 _MAX_COMMAND_LENGTH = 20_000
 
@@ -23,7 +24,10 @@ def files_shown(command: str, output: str, cwd: Path) -> list[str] | None:
         named = [word for word in arguments if _is_file(cwd, word)]
         if program in _SEARCHERS:
             matched = dict.fromkeys(re.findall(r"^([^:\n]{1,500}):", output, re.MULTILINE))
-            shown += named + [path for path in matched if _is_file(cwd, path)]
+            found = named + [path for path in matched if _is_file(cwd, path)]
+            if output.strip() and not (found or piped or _ONLY_NAMES.intersection(arguments)):
+                return None  # It ran in another folder, which no event tells, or left the names out.
+            shown += found
         elif program in _PRINTERS and (named or piped) and not re.search(r"[*?{]", " ".join(arguments)):
             shown += named
         elif not _shows_no_file(program, arguments, piped):

@@ -1,5 +1,6 @@
 """Runs a gate's commands in its work folder, in the sandbox if it has one."""
 
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from okstra_workers.contracts.checks import GateRun
 from okstra_workers.contracts.settings import Gate
 from okstra_workers.process import Bounds, Ending, Program, supervise
+from okstra_workers.workspace.gate_editables import shadowing_folders
 from okstra_workers.workspace.gate_files import Stopped
 from okstra_workers.workspace.gate_tools import environment_of, readable_paths, uses
 from okstra_workers.workspace.sandbox import MOUNT_POINT, Sandbox
@@ -47,6 +49,9 @@ class Room:
         gate, seen = self.gate, MOUNT_POINT if self.sandbox else self.work
         env = defaults | environment_of(gate, seen, Path("/tmp") if self.sandbox else self.tmp)
         argv, cwd = [*_ONE_STREAM, *command], seen / "workspace" / gate.cwd
+        if folders := shadowing_folders(self.checkout, gate.command[:1], env["PATH"]):
+            first = [str(seen / "workspace" / folder) for folder in folders]
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*first, env.get("PYTHONPATH")]))
         if self.sandbox:
             argv[:0] = self.sandbox.around(
                 self.work, self.tmp, cwd, readable_paths(gate, env), network=network

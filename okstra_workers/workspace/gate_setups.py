@@ -63,7 +63,7 @@ class Observation:
     def _is_waste(self, path: str) -> bool:
         """Bytecode of the checkout's own files could outlive a patch of the same size and second."""
         folder, cache, _ = path.partition("/__pycache__")
-        return bool(cache and folder in self._before)
+        return path.startswith(f"{_CHECKOUT}.git/") or bool(cache and folder in self._before)
 
 
 def _parent(path: str) -> str:

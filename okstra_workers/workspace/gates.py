@@ -16,6 +16,7 @@ from okstra_workers.workspace.gate_files import Stopped, copy_tree
 from okstra_workers.workspace.gate_inputs import ABSENT, Inputs, fingerprints
 from okstra_workers.workspace.gate_room import Room
 from okstra_workers.workspace.gate_setups import Observation, Setups
+from okstra_workers.workspace.gate_tools import installs_outside
 from okstra_workers.workspace.sandbox import NoSandbox, Sandbox, find_sandbox
 
 
@@ -103,7 +104,7 @@ class Gates:
 
     @contextmanager
     def _fixed_folder(self, gate: Gate, stop: threading.Event) -> Iterator[Path]:
-        """Stands in for the sandbox's mount point: the paths that a set-up stored lead to this run's files."""
+        """Stands in for the sandbox's mount point: paths that a set-up stored lead to this run's files."""
         with self._setups.turn(_key_of(gate.setup, gate.cwd), stop) as folder:
             self._setups.discard(folder / "work")
             try:
@@ -122,7 +123,7 @@ class Gates:
             self._sandbox = self._sandbox or find_sandbox(self._hidden)
         except NoSandbox as lack:
             if required or gate.sandbox:
-                raise GateUnavailable(f"Gate {name!r} must run in a sandbox. {lack}") from None
+                raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack}") from None
         return self._sandbox
 
     def _make_ready(self, name: str, room: Room, digest: str, patched: dict[str, str]) -> None:
@@ -159,7 +160,8 @@ class Gates:
             result = room.set_up()
             inputs = observed.finish(patched)
             if result.passed:
-                setups.keep(key, observed, inputs, stop)
+                if room.sandbox or not installs_outside(gate, observed.outputs):
+                    setups.keep(key, observed, inputs, stop)
                 return inputs
         ending = "did not finish" if result.exit_code is None else f"exited with {result.exit_code}"
         blameless = (
@@ -167,7 +169,8 @@ class Gates:
         )
         raise _Unready(
             f"its set-up `{shlex.join(gate.setup)}` {ending}",
-            f"Correct gates.{name}.setup, or give it the variables that it needs in gates.{name}.pass_env.",
+            f"Correct gates.{name}.setup: it must install into the checkout, has an empty HOME, "
+            f"and gets a mirror's or a registry's variables only through gates.{name}.pass_env.",
             result,
             by_patch=bool(patched) and not blameless,
         )

@@ -13,12 +13,17 @@ MOUNT_POINT = Path("/okstra-gate")
 
 _ISOLATED = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc", "opt", "sys", "nix", "gnu", "snap")
-_LOGIN_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR")
+_PRIVATE_VARIABLES = (
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OKSTRA_WORKERS_CONFIG"),
+    *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"),
+)
 _TRIAL_SECONDS = 30
 
 
 class NoSandbox(Exception):
-    """Its message is the cause and the fix."""
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}. {fix}")
+        self.cause, self.fix = cause, fix
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Sandbox:
             *(self.executable, *_ISOLATED, *(["--share-net"] if network else [])),
             *("--proc", "/proc", "--dev", "/dev", "--bind", str(tmp), "/tmp"),
             *("--bind", str(tmp), "/var/tmp"),
-            *_view([*readable, Path("/etc/resolv.conf").resolve()], [*self.hidden, *_logins()]),
+            *_view([*readable, Path("/etc/resolv.conf").resolve()], [*self.hidden, *_private()]),
             *("--bind", str(work), str(MOUNT_POINT), "--remount-ro", "/", "--chdir", str(cwd), "--"),
         ]
 
@@ -42,20 +47,22 @@ class Sandbox:
 def find_sandbox(hidden: Sequence[Path] = ()) -> Sandbox:
     """Tried once: many containers have the program, but may not make namespaces."""
     if sys.platform != "linux":
-        raise NoSandbox("Gates have a sandbox only on Linux. Run them on a Linux worker.")
+        raise NoSandbox("only Linux has one", "Run it on a Linux worker.")
     env = allowed_environment((), {})
     if not (executable := find_executable("bwrap", env)):
-        raise NoSandbox("bwrap was not found on PATH. Install the bubblewrap package.")
+        raise NoSandbox("bwrap was not found on PATH", "Install the bubblewrap package.")
     argv = [executable, *_ISOLATED, "--proc", "/proc", "--dev", "/dev", *_view([], []), "/bin/sh", "-c", ":"]
     trial = supervise(Program(argv, env, Path("/")), Bounds(_TRIAL_SECONDS))
     if trial.exit_code != 0:
         cause = (trial.stderr.strip()[-300:] or str(trial.start_error or trial.ending)).rstrip(".")
-        raise NoSandbox(f"bwrap does not start: {cause}. Allow unprivileged user namespaces on this worker.")
+        raise NoSandbox(
+            f"bwrap does not start: {cause}", "Allow unprivileged user namespaces on this worker."
+        )
     return Sandbox(executable, hidden)
 
 
-def _logins() -> list[Path]:
-    return [Path.home(), *(Path(os.environ[name]) for name in _LOGIN_VARIABLES if os.environ.get(name))]
+def _private() -> list[Path]:
+    return [Path.home(), *(Path(os.environ[name]) for name in _PRIVATE_VARIABLES if os.environ.get(name))]
 
 
 def _view(readable: Iterable[Path], hidden: Iterable[Path]) -> list[str]:

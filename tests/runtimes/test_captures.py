@@ -61,7 +61,8 @@ def test_a_capture_reads_as_its_manifest_expects(replay, name):
     inside = [
         path.removeprefix("/workspace/") for path in expected["files_read"] if path.startswith("/workspace/")
     ]
-    assert (result.files_read or []) == inside
+    edited = ["notes.txt"] if name == "codex/edit-file" else []
+    assert (result.files_read or []) == inside + edited
     if (usage := expected["usage"]) is None:
         assert result.usage is None or not result.usage.complete
     else:

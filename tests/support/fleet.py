@@ -18,6 +18,7 @@ from okstra_workers.contracts.settings_input import load_settings
 
 ROOT = Path(__file__).parents[2]
 SERVER = ROOT / ".tools/valkey/bin/valkey-server"
+BWRAP = ROOT / ".tools/bubblewrap/bin/bwrap"
 COMMAND = [sys.executable, "-m", "okstra_workers"]
 PATIENCE = 60
 BARE = {"synthesize": False, "verify": False}
@@ -253,3 +254,9 @@ def link_tools(folder):
         (folder / name).symlink_to(
             next(p for p in (Path("/usr/bin", name), Path("/bin", name)) if p.exists())
         )
+
+
+def link_sandbox(folder):
+    """Put bwrap in `folder`, such as a fleet's `bin`. Without it, gates run there with no sandbox."""
+    assert BWRAP.exists(), "bwrap is missing: run `make tools`"
+    (folder / BWRAP.name).symlink_to(BWRAP)

@@ -17,6 +17,10 @@ from tests.support.vendor_mock import Step
 CLIS = ("claude", "codex")
 MODEL_IDS = {"claude": "sonnet", "codex": "gpt-6.2-sol"}
 READ_TOOLS = {"claude": ["Glob", "Grep", "Read"], "codex": ["exec_command", "write_stdin"]}
+WRITE_TOOLS = {
+    "claude": ["Edit", "Glob", "Grep", "Read", "Write"],
+    "codex": ["apply_patch", "exec_command", "write_stdin"],
+}
 DUMMY_KEY = "dummy-key"
 
 _BIN = Path(__file__).parents[2] / ".tools/clis/node_modules/.bin"
@@ -130,3 +134,24 @@ def read_step(cli, path):
     if cli == "claude":
         return Step(tool="Read", args={"file_path": str(path)})
     return Step(tool="exec_command", args={"cmd": f"cat {shlex.quote(str(path))}"})
+
+
+def write_step(cli, path, line):
+    """The step that makes the CLI create a file of one line."""
+    if cli == "claude":
+        return Step(tool="Write", args={"file_path": str(path), "content": f"{line}\n"})
+    return Step(tool="apply_patch", args=f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch")
+
+
+def edit_step(cli, path, old, new):
+    """The step that makes the CLI replace one whole line."""
+    if cli == "claude":
+        return Step(tool="Edit", args={"file_path": str(path), "old_string": old, "new_string": new})
+    change = f"*** Update File: {path}\n@@\n-{old}\n+{new}"
+    return Step(tool="apply_patch", args=f"*** Begin Patch\n{change}\n*** End Patch")
+
+
+def shell_step(cli, line):
+    if cli == "claude":
+        return Step(tool="Bash", args={"command": line})
+    return Step(tool="exec_command", args={"cmd": line})

@@ -1,0 +1,75 @@
+"""The tools that claude is granted, and the files that their use has shown it."""
+
+import json
+import re
+import shlex
+import sys
+from os.path import isfile
+from pathlib import Path
+
+from okstra_workers.contracts.codes import Access
+from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.runtimes import shell_grants
+from okstra_workers.runtimes.call import Call
+from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
+
+_READING = ("Read", "Grep", "Glob")
+_TOOLS: dict[Access, tuple[str, ...]] = {"none": (), "read": _READING, "write": (*_READING, "Edit", "Write")}
+_SHELL_ENV = {
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS": "1",  # They would pass by the check of grants.
+    "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
+}
+_NEVER_RAN = ("Permission to use Bash has been denied", f"Exit code 1\n{shell_grants.REFUSAL}")
+
+
+def tools_of(model: ModelSettings, access: Access) -> tuple[str, ...]:
+    return (*_TOOLS[access], *(["Bash"] if access == "write" and model.shell_commands else []))
+
+
+def tool_arguments(call: Call) -> list[str]:
+    arguments = ["--tools", ",".join(tools_of(call.model, call.access))]
+    if call.access != "write":
+        return arguments
+    rules = ["Edit(./**)", *(f"Bash({command.strip()} *)" for command in call.model.shell_commands)]
+    return [*arguments, "--settings", json.dumps({"permissions": {"allow": rules}})]
+
+
+def shell_environment(call: Call) -> dict[str, str]:
+    if "Bash" not in tools_of(call.model, call.access):
+        return {}
+    check = [sys.executable, "-I", "-S", shell_grants.__file__, json.dumps(call.model.shell_commands)]
+    wrapper = call.scratch.absolute() / "shell"
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(check)} "$1"\n', encoding="utf-8")
+    wrapper.chmod(0o700)
+    return _SHELL_ENV | {"CLAUDE_CODE_SHELL_PREFIX": str(wrapper)}
+
+
+def files_shown_by(use: Json, result: Json, cwd: Path) -> list[str] | None:
+    """None where the tool may have shown any file."""
+    arguments, content = as_object(use.get("input")), result.get("content")
+    shown = as_text(content) or "\n".join(as_text(block.get("text")) for block in as_objects(content))
+    path = as_text(arguments.get("file_path"))
+    match use.get("name"):
+        case "Bash":
+            return [] if shown.startswith(_NEVER_RAN) else None
+        case _ if result.get("is_error"):
+            return []
+        case "Read" if "/tool-results/" in path and not Path(path).is_relative_to(cwd):
+            return None  # The rest of a search that was too long to show.
+        case "Read" | "Edit" | "Write":
+            return [path]
+        case "Grep" if arguments.get("output_mode") == "content":
+            return _files_in_search(shown, as_text(arguments.get("path")), cwd)
+    return []
+
+
+def _files_in_search(shown: str, searched: str, cwd: Path) -> list[str]:
+    """Lines are `path:12:text`, or `path-12-text` for context. The path or the number may be left out."""
+    numbered = re.findall(r"^(?:(.{1,500}?):)??\d+:", shown, re.MULTILINE)
+    if isfile(cwd / searched):  # noqa: PTH113 - unlike pathlib's, it takes any text, however long
+        return [] if shown.startswith("No matches found") else [searched]
+    others = re.findall(r"^([^:\n]{1,500}):", shown, re.MULTILINE)
+    others += re.findall(r"^(.{1,500}?)-\d+-", shown, re.MULTILINE)
+    found = [path for path in dict.fromkeys(others) if isfile(cwd / path)]  # noqa: PTH113
+    return [*(path or searched for path in dict.fromkeys(numbered)), *found]

@@ -1,0 +1,60 @@
+"""Holds claude's shell to the granted commands. By itself, claude also allows all that it deems read-only.
+
+It is a script too, which claude calls in place of its shell: `python -I -S shell_grants.py GRANTS LINE`.
+"""
+
+import json
+import os
+import re
+import shlex
+import sys
+
+REFUSAL = "This command is not granted."
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+
+_WORD = r"""(?:'[^']*'|"(?:[^"$`\\]|\\.)*+"|\\[^\n]|[^\s;&|<>()$`'"\\#])++"""
+_COMMAND = re.compile(rf"\s*+((?:(?:2>&1(?![^\s;&|])|{_WORD})[ \t]*+)++)(&&|\|\||[;|\n]|\Z)", re.DOTALL)
+
+
+def commands_in(line: str) -> list[list[str]] | None:
+    """The words of each command of a chain. None with a substitution, a redirection or a subshell."""
+    line, commands, position = line.strip(), [], 0
+    while position < len(line):
+        if not (found := _COMMAND.match(line, position)):
+            return None
+        commands.append(shlex.split(found[1]))
+        position = found.end()
+    return commands
+
+
+def is_grantable(grant: str) -> bool:
+    return len(commands_in(grant) or ()) == 1 and not grant.strip().endswith((";", "|", "&"))
+
+
+def is_granted(line: str, grants: list[str]) -> bool:
+    openings = [shlex.split(grant) for grant in grants]
+    commands = commands_in(line) or [[]]
+    return all(any(words[: len(opening)] == opening for opening in openings) for words in commands)
+
+
+def _models_line(wrapped: str) -> str:
+    """Claude wraps it as `... && eval LINE < /dev/null && pwd -P >| FILE`."""
+    try:
+        words = shlex.split(wrapped)
+    except ValueError:
+        return ""
+    starts = [place + 2 for place in range(len(words) - 2) if words[place : place + 2] == ["&&", "eval"]]
+    return words[starts[-1]] if starts else ""
+
+
+def main(grants: list[str], wrapped: str) -> None:
+    line = _models_line(wrapped)
+    if not is_granted(line, grants):
+        sys.exit(f"{REFUSAL} Run only these, with plain arguments and no redirection: {', '.join(grants)}.")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    env = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
+    os.execve("/bin/sh", ["sh", "-c", line], env)  # Only the text that was checked.
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]), sys.argv[2])

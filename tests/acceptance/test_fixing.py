@@ -1,0 +1,63 @@
+"""The real claude and codex binaries fix a failing test in a git repository, against the imitation."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.acceptance.newcomer import verdict
+from tests.support.fleet import link_sandbox, toml
+from tests.support.vendor_clis import CLIS, edit_step, model_config, prompt_in, read_step, structured_step
+from tests.support.vendor_mock import Step
+
+BROKEN, STILL_BROKEN, FIXED = "    return a - b", "    return a * b", "    return a + b"
+TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
+PLAN = {"packets": [{"packetId": "fix", "objective": "Fix add.", "doneWhen": ["The test passes"]}]}
+HANDOFF = "calc.py:2 now adds.\nLIMITATIONS: none\nSTATUS: COMPLETED"
+GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com")
+
+
+def fixer(cli):
+    """Its first fix is wrong. It finds the right one only once it is shown the gate's output."""
+
+    def script(body):
+        prompt = prompt_in(body)
+        part = re.search(r"^# Your (?:part: the|packet:) (\w+)", prompt, re.MULTILINE)[1]
+        if part in ("plan", "verdict"):
+            return structured_step(body, PLAN if part == "plan" else verdict(body))
+        if part == "synthesis":
+            return Step(text="calc.py:2 now adds.")
+        new = FIXED if "assert 6 == 5" in prompt else STILL_BROKEN
+        turn = len(re.findall(r'"(?:tool_result|\w+_call_output)"', json.dumps(body)))
+        steps = [read_step(cli, "calc.py"), edit_step(cli, "calc.py", BROKEN, new)]
+        return steps[turn] if turn < len(steps) else Step(text=HANDOFF)
+
+    return script
+
+
+@pytest.mark.parametrize("cli", CLIS)
+def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, newcomer, tmp_path):
+    project, config = newcomer.project, tmp_path / "okstra.toml"
+    (project / "calc.py").write_text(f"def add(a, b):\n{BROKEN}\n")
+    (project / "test_calc.py").write_text(TEST)
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        newcomer.call(*GIT, *step)
+    link_sandbox(newcomer.bin)
+    gate = {"command": [sys.executable, "-m", "pytest", "-q"], "env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}
+    settings = {"models": {"mine": model_config(cli, newcomer.mock)}, "gates": {"tests": gate}}
+    config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
+    newcomer.environment["OKSTRA_WORKERS_CONFIG"] = str(config)
+    newcomer.mock.script = fixer(cli)
+    job = ["--task", "Fix the failing test", "--workspace", ".", "--access", "write", "--gate", "tests"]
+
+    receipt = json.loads(newcomer.call("okstra-workers", "run", *job, "--json").stdout)
+
+    assert receipt["status"] == "passed"
+    assert [(run["passed"], run["sandboxed"]) for run in receipt["gates"]] == [(False, True), (True, True)]
+    assert newcomer.call("git", "status", "--porcelain").stdout == ""
+
+    newcomer.call("okstra-workers", "apply", receipt["runId"], "--branch", "fixed")
+
+    assert newcomer.call("git", "show", "fixed:calc.py").stdout == f"def add(a, b):\n{FIXED}\n"
+    assert newcomer.call("git", "diff", "--name-only", "fixed^", "fixed").stdout == "calc.py\n"

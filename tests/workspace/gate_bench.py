@@ -1,0 +1,66 @@
+"""A worker's machine in small, for the tests of gates."""
+
+import shutil
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from okstra_workers.contracts.settings import Gate
+from okstra_workers.workspace.gates import Gates
+from tests.support.fleet import link_sandbox, link_tools
+
+each_manner = pytest.mark.parametrize("sandbox", [True, False], ids=["sandboxed", "bare"])
+
+
+def sh(script):
+    return ["sh", "-c", script]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            path.unlink()
+        else:
+            path.write_text(text)
+            path.chmod(0o755 if text.startswith("#!") else 0o644)
+
+
+class Bench:
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.home, self.bin = folder, folder / "home", folder / "tools/bin"
+        self.original, self.state = folder / "original", folder / "state"
+        for made in (self.home, self.bin, self.original, self.state):
+            made.mkdir(parents=True)
+        link_tools(self.bin)
+        link_sandbox(self.bin)
+        for name in ("cp", "yes", "od", "setsid"):
+            (self.bin / name).symlink_to(shutil.which(name))
+        (self.bin / "uv").symlink_to(Path(sys.executable).with_name("uv"))
+        monkeypatch.setenv("HOME", str(self.home))
+        monkeypatch.setenv("PATH", str(self.bin))
+        monkeypatch.delenv("PYENV_ROOT", raising=False)
+        self.gates = Gates(self.state / "gates", hidden=[self.state])
+        self.stop = threading.Event()
+
+    def checkout(self, patch):
+        folder = Path(tempfile.mkdtemp(dir=self.state)) / "checkout"
+        shutil.copytree(self.original, folder)
+        write(folder, patch)
+        return folder
+
+    def prepare(self, gate, digest="one", required=False):
+        self.gates.prepare(
+            "unit", Gate(**gate), self.checkout({}), digest, self.stop, require_sandbox=required
+        )
+
+    def run(self, gate, patch=None, digest="one"):
+        patch = patch or {}
+        checkout = self.checkout(patch)
+        return self.gates.run(
+            "unit", Gate(**gate), checkout, digest, [*patch], self.stop, require_sandbox=False
+        )

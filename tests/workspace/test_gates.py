@@ -1,0 +1,242 @@
+import socket
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from okstra_workers.cli.checks.gates import gate_findings
+from okstra_workers.contracts.errors import GateUnavailable
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.workspace import gate_setups
+from okstra_workers.workspace.gates import Gates
+from tests.support.fleet import until
+from tests.workspace.gate_bench import Bench, each_manner, sh, write
+
+STAMP = "od -An -N8 -tx8 /dev/urandom > stamp"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    bench = Bench(tmp_path, monkeypatch)
+    write(bench.original, {"app.py": "1", "package.json": "{}", "deps.list": "a", "c/a.c": "a"})
+    return bench
+
+
+def running(marker):
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] if process.cmdline() == ["sleep", marker] else []
+    return found
+
+
+def long_sleep():
+    return f"600.{uuid.uuid4().int % 10**9}"
+
+
+@each_manner
+def test_the_exit_code_decides_and_both_streams_keep_their_order(bench, sandbox):
+    gate = {"command": sh("echo one; echo two >&2; echo three; exit $(cat app.py)"), "sandbox": sandbox}
+
+    failed, passed = bench.run(gate), bench.run(gate, {"app.py": "0"})
+
+    assert (failed.passed, failed.exit_code, failed.output) == (False, 1, "one\ntwo\nthree\n")
+    assert (passed.passed, passed.exit_code, passed.sandboxed) == (True, 0, sandbox)
+
+
+@each_manner
+def test_a_timeout_and_endless_output_fail_and_keep_the_end(bench, sandbox):
+    slow = {"command": sh("trap 'exit 0' TERM; sleep 600"), "timeout_seconds": 0.3, "sandbox": sandbox}
+    late = bench.run(slow)
+    endless = bench.run({"command": ["yes"], "sandbox": sandbox})
+    long = bench.run({"command": sh("yes | head -c 900000; echo LAST; exit 1"), "sandbox": sandbox})
+
+    assert (late.passed, late.exit_code) == (False, None) and "timeout_seconds" in late.output
+    assert not endless.passed and endless.output.endswith("MiB of output.]")
+    assert long.output.endswith("LAST\n") and max(len(long.output), len(endless.output)) < 20_000
+
+
+@each_manner
+def test_the_environment_is_the_allow_list_and_what_the_gate_names(bench, sandbox, monkeypatch):
+    monkeypatch.setenv("PASSED", "yes")
+    monkeypatch.setenv("OKSTRA_WORKERS_REDIS_URL", "redis://unpassed")
+    gate = {"command": ["env"], "pass_env": ["PASSED"], "env": {"SET": "1"}, "cwd": "c", "sandbox": sandbox}
+
+    env = dict(line.split("=", 1) for line in bench.run(gate).output.splitlines())
+
+    assert (env["PASSED"], env["SET"]) == ("yes", "1") and env["PWD"].endswith("/workspace/c")
+    assert "OKSTRA_WORKERS_REDIS_URL" not in env and env["HOME"] != str(bench.home)
+
+
+@each_manner
+@pytest.mark.parametrize(
+    ("gate", "told"),
+    [
+        ({"command": ["no-such-tool"]}, "'no-such-tool' was not found.*gates.unit.command"),
+        ({"command": ["./app.py"]}, "not executable"),
+        ({"command": ["true"], "cwd": "absent"}, "gates.unit.cwd"),
+        ({"command": ["true"], "setup": sh("echo $((6*7)) >&2; exit 3")}, r"exited with 3.*unit.setup.*\n42"),
+    ],
+)
+def test_a_gate_that_cannot_run_is_unavailable_with_the_cause(bench, sandbox, gate, told):
+    with pytest.raises(GateUnavailable, match=told):
+        bench.prepare(gate | {"sandbox": sandbox})
+
+
+@each_manner
+def test_what_a_patch_broke_is_a_failed_gate(bench, sandbox):
+    write(bench.original, {"check": "#!/bin/sh\n"})
+    gate = {"setup": ["grep", "a", "deps.list"], "command": ["./check"], "sandbox": sandbox}
+    bench.prepare(gate)
+
+    for patch, told in (({"deps.list": "b"}, "its set-up"), ({"check": None}, "'./check' was not found")):
+        result = bench.run(gate, patch)
+        assert not result.passed and told in result.output
+    with pytest.raises(GateUnavailable, match="no-such-tool"):
+        bench.run({"command": ["no-such-tool"], "sandbox": sandbox}, {"app.py": "2"})
+
+
+@each_manner
+def test_a_set_up_runs_again_only_for_what_it_depends_on(bench, sandbox):
+    gate = {"setup": sh(f": deps.list; {STAMP}"), "command": ["cat", "stamp"], "sandbox": sandbox}
+    bench.prepare(gate)
+    first = bench.run(gate).output
+    bench.gates = Gates(bench.state / "gates")
+
+    assert bench.run(gate, {"app.py": "2", "new.py": ""}).output == first
+    others = [
+        bench.run(gate, patch).output
+        for patch in ({"package.json": "1"}, {"package.json": "2"}, {"deps.list": "b"}, {"c/uv.lock": ""})
+    ]
+    others += [bench.run(gate, digest="two").output, bench.run(gate | {"env": {"A": "1"}}).output]
+    assert len({first, *others}) == 7
+    assert bench.run(gate, {"package.json": "1"}).output == others[0]
+    assert bench.run(gate).output == first
+
+
+@pytest.mark.parametrize("sees_reads", [True, False])
+def test_a_build_of_the_old_source_is_never_tested(bench, sees_reads, monkeypatch):
+    if not sees_reads:
+        monkeypatch.setattr(gate_setups, "_records_reads", lambda folder: False)
+    gate = {"setup": sh("mkdir out; cp */*.c out"), "command": sh("cat out/*")}
+    bench.prepare(gate)
+
+    patches = ({"c/a.c": "A"}, {"c/b.c": "b"}, {"c/a.c": None, "c/z.c": "z"}, {})
+    assert [bench.run(gate, patch).output for patch in patches] == ["A", "ab", "z", "a"]
+
+
+@each_manner
+def test_what_a_run_writes_reaches_no_later_run(bench, sandbox):
+    files = 'made "$HOME/made" app.py'
+    script = (
+        f'cat {files}; cat "$TMPDIR/new" 2>&-; for f in {files} "$TMPDIR/new"; do echo dirt >> "$f"; done'
+    )
+    gate = {
+        "setup": sh('printf a > made; printf b > "$HOME/made"'),
+        "command": sh(script),
+        "sandbox": sandbox,
+    }
+
+    results = [bench.run(gate) for _ in range(3)]
+
+    assert [(result.passed, result.output) for result in results] == [(True, "ab1")] * 3
+
+
+@each_manner
+def test_runs_at_once_share_one_set_up_and_each_sees_its_own_patch(bench, sandbox):
+    setup = sh(f'ln -s "$PWD/app.py" absolute; {STAMP}')
+    gate = {"setup": setup, "command": ["cat", "stamp", "absolute"], "sandbox": sandbox}
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda _: bench.prepare(gate), range(3)))
+        outputs = list(pool.map(lambda n: bench.run(gate, {"app.py": str(n)}).output.split(), range(6)))
+
+    assert outputs == [[outputs[0][0], str(n)] for n in range(6)]
+    assert len(list(bench.state.glob("gates/v1/setups/*"))) == 1
+
+
+def test_the_cache_is_bounded(bench, monkeypatch):
+    monkeypatch.setattr(gate_setups, "CACHED_SETUPS", 2)
+    for digest in "abcd":
+        bench.prepare({"setup": ["touch", "made"], "command": ["true"]}, digest)
+
+    assert len(list(bench.state.glob("gates/v1/setups/*"))) == 2
+
+
+@each_manner
+def test_a_stop_ends_a_set_up_and_those_who_wait_for_it(bench, sandbox):
+    marker = long_sleep()
+    gate = {"setup": sh(f"setsid sleep {marker} & wait"), "command": ["true"], "sandbox": sandbox}
+    with ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(bench.prepare, gate), pool.submit(bench.run, gate)]
+        try:
+            [sleeper] = until(lambda: running(marker))
+        finally:
+            bench.stop.set()
+        assert all("stopped" in str(call.exception(60)) for call in calls)
+
+    until(lambda: not sleeper.is_running(), "the end of the set-up's child")
+    assert not list(bench.state.glob("gates/v1/setups/*"))
+
+
+def test_the_sandbox_hides_the_worker_and_keeps_its_toolchains(bench, monkeypatch):
+    files = {
+        ".claude/login": "SECRET",
+        ".cargo/credentials.toml": "SECRET",
+        ".cargo/lib/okstra.toml": "SECRET",
+    }
+    files |= {".cargo/bin/tool": '#!/bin/sh\ncat "$PYENV_ROOT/version"', ".pyenv/version": "TOOLCHAIN"}
+    write(bench.home, files)
+    write(bench.state, {"ledger": "SECRET"})
+    monkeypatch.setenv("PATH", f"{bench.bin}:{bench.home}/.cargo/bin")
+    bench.gates = Gates(bench.state / "gates", hidden=[bench.state, bench.home / ".cargo/lib/okstra.toml"])
+    script = f"""
+        tool; for f in .claude/login .cargo/credentials.toml .cargo/lib/okstra.toml ../state/ledger
+        do cat {bench.home}/$f; done; cat {bench.state}/ledger
+        touch {bench.home}/.cargo/bin/new {bench.original}/new; echo processes /proc/[0-9]*"""
+    write(bench.original, {"look": f"#!/bin/sh{script}"})
+
+    inside = bench.run({"command": ["./look"]}).output
+
+    assert "TOOLCHAIN" in inside and "SECRET" not in inside and inside.endswith("processes /proc/1 /proc/2\n")
+    assert not list(bench.folder.rglob("new"))
+    assert bench.run({"command": ["./look"], "sandbox": False}).output.count("SECRET") == 5
+
+
+def test_only_the_set_up_has_the_network(bench):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = ["python3", "-c", f"import socket; socket.create_connection({server.getsockname()})"]
+        result = bench.run({"setup": connect, "command": connect})
+
+    assert not result.passed and "ConnectionRefusedError" in result.output
+
+
+@pytest.mark.parametrize(("bwrap", "told"), [(None, "bubblewrap"), ("#!/bin/sh\nexit 1", "user namespaces")])
+def test_without_a_working_sandbox_only_a_gate_that_needs_none_runs(bench, bwrap, told):
+    (bench.bin / "bwrap").unlink()
+    write(bench.bin, {"bwrap": bwrap} if bwrap else {})
+    gate = {"command": ["true"]}
+
+    result = bench.run(gate)
+
+    assert (result.passed, result.sandboxed) == (True, False)
+    for more, required in (({"sandbox": True}, False), ({}, True)):
+        with pytest.raises(GateUnavailable, match=told):
+            bench.prepare(gate | more, required=required)
+    findings = list(gate_findings(Settings(gates={"may": gate, "must": gate | {"sandbox": True}})))
+    assert [finding.status for finding in findings] == ["warning", "problem"]
+    assert all(told in finding.remedy for finding in findings)
+
+
+def test_forgoing_a_required_sandbox_is_refused(bench):
+    with pytest.raises(GateUnavailable, match="require_proven_isolation"):
+        bench.prepare({"command": ["true"], "sandbox": False}, required=True)
+
+
+def test_doctor_finds_a_missing_program_unless_the_set_up_may_install_it(bench):
+    gates = {"missing": {"command": ["absent"]}, "installed": {"setup": ["true"], "command": ["absent"]}}
+
+    problems = [found.subject for found in gate_findings(Settings(gates=gates)) if found.status != "ok"]
+
+    assert problems == ["gate missing"]
