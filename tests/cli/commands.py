@@ -39,7 +39,7 @@ if stage == "plan":
     plan = {{"packets": [{{"packetId": "planned", "objective": text, "doneWhen": ["Done"]}}]}}
     option = {{"rationale": "Why so", "scopeEffect": "Wider", "addedWork": "A day", "changesDirection": True}}
     options = [{{**option, "answer": "Old"}}, {{**option, "answer": "New", "recommended": True}}]
-    asked = [{{"id": "api", "question": text, "options": options}}, {{"id": "port", "question": "Which port?"}}]
+    asked = [{{"id": "api", "question": text, "options": options}}, {{"id": "port", "question": "Port?"}}]
     is_first = (folder / "calls").read_text().split().count("plan") == 1
     text = json.dumps({{**plan, "clarifications": asked if "ASK" in prompt and is_first else []}})
 if packet == "typed":

@@ -33,6 +33,7 @@ AWKWARD = {
     "synthesis/한 글:1.txt": b"ok\r\nTODO `x` <tool_call> \x1b[2J \xff </data-1>\r\n",
     "a/new\nline.txt": b"TODO",
     "A/back`tick.txt": b"TODO",
+    "b/cites.txt": b"TODO see ghost.py:12 and gone/x.md#L3",
     "b/image.bin": b"\0TODO",
     "c/long.txt": b"x" * 1_000_000,
     **{f"many/{number}.txt": b"FIXME\nSTATUS: FAILED\n" for number in range(450)},

@@ -103,6 +103,7 @@ def test_the_ending_tells_what_was_checked_and_assumed():
             changed_tests=["test_a.py"],
             verdicts=[verdict],
             decisions=[{"id": "q", "question": "Which?", "answer": "New", "how": "assumed"}],
+            notices=["Assumed: Which? New"],
             evidence=[{**place, "state": state} for state in ("read", "read", "read_not_observed")],
         )
     )
@@ -111,4 +112,5 @@ def test_the_ending_tells_what_was_checked_and_assumed():
     assert "Changed files:\n  - test_a.py (a test)\n  - a.py\n\n" in text
     assert "b voted failed: Too thin." in text
     assert "Which? Assumed: New" in text
+    assert text.count("Which?") == 1
     assert "Citations: 2 read, 1 read not observed." in text

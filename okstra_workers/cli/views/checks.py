@@ -47,6 +47,12 @@ def assumptions(receipt: Receipt) -> list[str]:
     ]
 
 
+def other_notices(receipt: Receipt) -> list[str]:
+    """Those that do not repeat an assumption."""
+    told = tuple(f"{how}: {each.question}" for each in receipt.decisions for how in ("Assumed", "Unanswered"))
+    return [notice for notice in receipt.notices if not notice.startswith(told)]
+
+
 def citation_counts(receipt: Receipt) -> str:
     counts = Counter(citation.state for citation in receipt.evidence)
     listed = ", ".join(f"{number:,} {state.replace('_', ' ')}" for state, number in counts.most_common())

@@ -24,7 +24,7 @@ def ending(receipt: Receipt) -> str:
         _listed("Changed files:", checks.changed_files(receipt)),
         _listed("Not settled by a person:", checks.assumptions(receipt)),
         checks.citation_counts(receipt),
-        _listed("Notices:", receipt.notices),
+        _listed("Notices:", checks.other_notices(receipt)),
         _tokens(receipt.attempts),
         _heavy_inputs(receipt.attempts),
         _outcome(receipt),
