@@ -90,6 +90,10 @@ class _TextReader(Reader):
 
 
 class _JsonlReader(EventReader):
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__(call, monitor)
+        self.files_read = {}  # It can show its reads, so with no such event it has read nothing.
+
     def on_event(self, event: Json) -> None:
         match event["type"]:
             case "progress":

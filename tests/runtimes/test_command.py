@@ -173,7 +173,7 @@ def test_reads_are_relative_to_the_checkout(run, checkout):
     script = "; ".join([*(say(type="read", path=path) for path in paths), RESULT])
 
     assert run(script).files_read == ["a.py", "src/b.py"]
-    assert run(RESULT).files_read is None
+    assert run(RESULT).files_read == []
 
 
 def test_a_program_that_lingers_is_stopped_and_its_result_kept(run, checkout):
