@@ -136,7 +136,7 @@ def test_candidates():
 @pytest.mark.parametrize(
     "unit", ["a", "a/", ":1", ",1", "9", "[a]/", "]", "字" * 500 + ":1", "\\n", "a.py:1 "]
 )
-def test_two_megabytes_of_anything_end(unit):
+def test_a_huge_text_of_any_shape_ends(unit):
     """Quadratic time would not end within the suite's timeout."""
     text = "x:1" + unit * (2_000_000 // len(unit.encode()) // (8 if "1" in unit else 1)) + ":1 run.sh:7"
     assert cited(text)[-1] == "run.sh:7"
