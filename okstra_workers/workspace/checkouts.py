@@ -53,6 +53,10 @@ class Workspaces:
         with suppress(OSError):  # The first use reports it; jobs without a workspace still run.
             self._cache.remove_leftovers()
 
+    def close(self) -> None:
+        """Removes the idle checkouts. Needed only before `os._exit`, which runs no finalizer."""
+        self._pool.clear()
+
     def pin_ref(self, spec: Workspace) -> WorkspacePin:
         url, ref = spec.repo or "", spec.ref or "HEAD"
         with self._explained(url, ref), self._cache.scratch() as scratch:

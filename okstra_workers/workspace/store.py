@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from okstra_workers.workspace.archive import Kind
+from okstra_workers.workspace.archive import MB, Kind
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
 from okstra_workers.workspace.patches import BadPatch, quoted, split_patch
 from okstra_workers.workspace.trees import File, git_accepts
@@ -125,9 +125,9 @@ def _import(git_dir: Path, branches: Mapping[str, Iterable[tuple[str, File]]]) -
         stream.seek(0)
         settings = (*_EXACT_NAMES, "-c", "core.compression=1", "-c", "fastimport.unpackLimit=0")
         command = ("fast-import", "--quiet", "--force", "--date-format=now", "--depth=0")
-        output_of(
-            start_git(f"--git-dir={git_dir}", *settings, *command, env=sealed_environment(), stdin=stream)
-        )
+        # Without the pad, glibc grows and shrinks the heap for each file that git compresses.
+        env = {**sealed_environment(), "MALLOC_TOP_PAD_": str(4 * MB)}
+        output_of(start_git(f"--git-dir={git_dir}", *settings, *command, env=env, stdin=stream))
 
 
 def _next_blob(batch: io.BytesIO) -> bytes:

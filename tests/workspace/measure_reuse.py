@@ -12,6 +12,8 @@ FILES, ROUNDS = 20_000, 5
 
 def measure(folder):
     project, fleet = folder / "project", Fleet(folder / "caches")
+    git(folder, "init", project)
+    git(project, "config", "gc.auto", "0")
     commit(project, {f"d{n // 1000}/e{n // 20}/f{n}.py": lines(l1=n) for n in range(FILES)})
     git(project, "gc", "--quiet")
     pin, worker = fleet.snapshot(project), fleet.worker()

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from okstra_workers.contracts.errors import Conflict, InvalidInput, OkstraError
-from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder
+from okstra_workers.contracts.receipt import Receipt, WorkspaceRecord
+from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder, choose_folder, patch_of
 from tests.workspace.helpers import act, commit, exactly, git, lines, write
 
 WORK = {"a": lines(l10="run"), "new/file": "new\n"}
@@ -167,3 +168,25 @@ def test_without_the_pinned_commit_a_branch_starts_at_head(project):
     applied = attempt()
     assert applied.base == head
     assert "HEAD was used" in applied.notices[0]
+
+
+def receipt(**fields):
+    known = {"run_id": "r", "status": "unverified", "finished_at": "then", "patch": None, "workspace": None}
+    return Receipt.model_construct(**known | fields)
+
+
+def test_a_run_without_a_patch_is_explained_even_with_force():
+    assert patch_of(receipt(patch="text"), force=False) == "text"
+    for fields, reason in [({}, "changed no file"), ({"status": "running", "finished_at": None}, "still")]:
+        with pytest.raises(Conflict, match=reason):
+            patch_of(receipt(**fields), force=True)
+
+
+def test_the_current_folder_stands_in_for_a_workspace_that_is_not_here(project, monkeypatch):
+    commit(project, {"a": ""})
+    monkeypatch.chdir(project)
+    run = receipt(workspace=WorkspaceRecord(digest="", path=str(project / "missing")))
+    assert choose_folder(run, None) == (project, "the current folder")
+    for wrong in ("missing", "a", ".git"):
+        with pytest.raises(InvalidInput, match="--to"):
+            choose_folder(run, Path(wrong))

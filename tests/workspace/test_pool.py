@@ -67,3 +67,5 @@ def test_the_pool_is_bounded(fleet, project, size, kept):
     worker = fleet.worker(max_mb=0.1)
     folders = [used(worker, fleet.snapshot(write(project, {"a": bytes([n]) * size}))) for n in range(20)]
     assert [folder for folder in folders if folder.exists()] == folders[-kept:]
+    worker.close()
+    assert not any(folder.exists() for folder in folders)
