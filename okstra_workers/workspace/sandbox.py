@@ -1,12 +1,14 @@
 """Bubblewrap: a command sees the system read-only, its own work folder, and no user's files."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from okstra_workers.process import Bounds, Program, allowed_environment, find_executable, supervise
+from okstra_workers.process.toolchains import manager_variables
 
 MOUNT_POINT = Path("/okstra-gate")
 """Where the work folder appears, so that paths which a set-up stored hold for every run."""
@@ -40,6 +42,7 @@ class Sandbox:
             *("--proc", "/proc", "--dev", "/dev", "--bind", str(tmp), "/tmp"),
             *("--bind", str(tmp), "/var/tmp"),
             *_view([*readable, Path("/etc/resolv.conf").resolve()], [*self.hidden, *_private()]),
+            *(_own_shims(tmp) if network else []),
             *("--bind", str(work), str(MOUNT_POINT), "--remount-ro", "/", "--chdir", str(cwd), "--"),
         ]
 
@@ -59,6 +62,15 @@ def find_sandbox(hidden: Sequence[Path] = ()) -> Sandbox:
             f"bwrap does not start: {cause}", "Allow unprivileged user namespaces on this worker."
         )
     return Sandbox(executable, hidden)
+
+
+def _own_shims(tmp: Path) -> list[str]:
+    """pyenv fails a `pip install` after which it cannot rewrite its shims, so a set-up gets a copy."""
+    root = manager_variables().get("PYENV_ROOT")
+    if not root or not (shims := Path(root, "shims")).is_dir():
+        return []
+    copy = shutil.copytree(shims, tmp / "pyenv-shims", symlinks=True, ignore=shutil.ignore_patterns(".*"))
+    return ["--bind", str(copy), str(shims)]
 
 
 def _private() -> list[Path]:

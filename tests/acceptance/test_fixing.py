@@ -54,7 +54,10 @@ def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, newcomer, tm
     receipt = json.loads(newcomer.call("okstra-workers", "run", *job, "--json").stdout)
 
     assert receipt["status"] == "passed"
-    assert [(run["passed"], run["sandboxed"]) for run in receipt["gates"]] == [(False, True), (True, True)]
+    assert [(run["status"], run["sandboxed"]) for run in receipt["gates"]] == [
+        ("failed", True),
+        ("passed", True),
+    ]
     assert newcomer.call("git", "status", "--porcelain").stdout == ""
 
     newcomer.call("okstra-workers", "apply", receipt["runId"], "--branch", "fixed")

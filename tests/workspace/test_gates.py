@@ -204,6 +204,15 @@ def test_the_sandbox_hides_the_worker_and_keeps_its_toolchains(bench, monkeypatc
     assert bench.run({"command": ["./look"], "sandbox": False}).output.count("SECRET") == 5
 
 
+def test_a_set_up_may_rewrite_the_shims_of_pyenv_but_not_the_workers(bench):
+    write(bench.home, {".pyenv/shims/pip": "old"})
+    script = 'grep old "$PYENV_ROOT/shims/pip" && echo new > "$PYENV_ROOT/shims/pip"'
+
+    bench.prepare({"setup": sh(script), "command": ["true"]})
+
+    assert (bench.home / ".pyenv/shims/pip").read_text() == "old"
+
+
 def test_only_the_set_up_has_the_network(bench):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = ["python3", "-c", f"import socket; socket.create_connection({server.getsockname()})"]
