@@ -215,7 +215,7 @@ class Change:
     steps: Sequence[Step] = ()
     """Each supersedes its node's current step."""
     revive: Sequence[str] = ()
-    """Nodes whose failed step gets fresh attempts."""
+    """Nodes whose step stays, but waits for its needs again and gets fresh attempts."""
     chord: Sequence[str] = ()
     """The nodes that are the headers of a new chord."""
     state: RunState | None = None

@@ -32,13 +32,11 @@ def resolve(run: Run, collision: Collision) -> Change:
         )
     }
     downstream = run.downstream(redone)
-    for name, node in run.packets.items():
-        deferred = node.outcome and node.outcome.status == "deferred"
-        if deferred:
-            redone[name] = node.step
-        elif node.outcome and name in downstream:
-            redone[name] = run.again(node, run.state.round)
+    ended = {name: node for name, node in run.packets.items() if node.outcome}
+    # These made no call, so they are tried again as they stand.
+    deferred = [name for name, node in ended.items() if node.outcome and node.outcome.status == "deferred"]
+    redone |= {name: run.again(ended[name], run.state.round) for name in ended if name in downstream and name not in deferred}
     notice = (
         f"Packet '{collision.later}' conflicted with {listed(earlier)} in {where}, and was redone on top."
     )
-    return Change(state=run.moved(phase="packets").state, steps=list(redone.values()), notices=[notice])
+    return Change(state=run.moved(phase="packets").state, steps=list(redone.values()), revive=deferred, notices=[notice])

@@ -12,12 +12,12 @@ def reopen(run: Run) -> Change:
     fresh = [_from_the_start(run, node.step) for name, node in failed.items() if name not in revive]
     # These were told that an optional packet had failed, and must now wait for it again.
     waiting = [
-        node.step
+        name
         for name, node in run.nodes.items()
         if name not in failed and node.step.packet and not failed.keys().isdisjoint(node.step.needs)
     ]
     chord = [node.step.node for node in run.votes if not accepted_text(node)]
-    return Change(revive=revive, steps=[*fresh, *waiting], chord=chord)
+    return Change(revive=[*revive, *waiting], steps=fresh, chord=chord)
 
 
 def _worth_retrying(run: Run, node: Node) -> bool:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from hypothesis import event, given, seed, settings
+from hypothesis import Phase, event, given, seed, settings
 from hypothesis import strategies as st
 
 from okstra_workers.contracts.checks import Changes, Collision, Findings, GateRun
@@ -128,7 +128,7 @@ def check(simulation):
 
 
 @seed(20261225)
-@settings(max_examples=600, deadline=None, database=None)
+@settings(max_examples=600, deadline=None, database=None, phases=[Phase.generate])
 @given(
     graph=graphs(),
     planned=st.booleans(),
