@@ -5,7 +5,9 @@ VENDOR_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 # Programs from conda-forge. `make .tools/NAME/.installed` puts CONDA_NAME's packages in .tools/NAME/bin,
 # which is on every recipe's PATH. To have the tests install one, add it to CONDA_TOOLS.
 CONDA_node := "nodejs >=20"
-CONDA_TOOLS :=
+CONDA_compose := "docker-compose >=2.24"
+CONDA_rabbitmq := "rabbitmq-server 4.2.*"
+CONDA_TOOLS := compose rabbitmq
 HAS_NODE := $(shell npm --version >/dev/null 2>&1 && node -p 'parseInt(process.versions.node) >= 18')
 ifneq ($(HAS_NODE),true)
 CONDA_TOOLS += node
@@ -25,11 +27,12 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test lint format install tools constraints always
+.PHONY: help demo test chaos lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
+	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
 	@echo 'make lint         check style, types, imports and schemas'
 	@echo 'make format       fix what can be fixed of those'
 	@echo 'make install      install the command as $(BIN)/okstra-workers'
@@ -41,6 +44,9 @@ demo: $(VENV) $(VALKEY)
 
 test: $(VENV) tools
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(TESTS)
+
+chaos: $(VENV) $(VALKEY)
+	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
 lint: $(VENV)
 	$(BIN)/ruff check .

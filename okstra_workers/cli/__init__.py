@@ -29,6 +29,7 @@ COMMANDS = {
     "workers": "List the live workers and their calls.",
     "drain": "Have a worker finish its calls and exit.",
     "abandon": "Stop one attempt, and retry its step.",
+    "flower": "Start Flower, Celery's monitor, for the fleet.",
 }
 """Each is the function of that name in `commands/NAME.py`."""
 

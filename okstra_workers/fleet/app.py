@@ -1,53 +1,89 @@
 """The Celery app and its settings."""
 
+import os
 import re
-import ssl
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu import Exchange, Queue
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
+from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.celery_internals import guard_reconnects
-from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, parse_sentinel
+from okstra_workers.fleet.celery_internals import guard_reconnects, reconnect_eagerly
+from okstra_workers.ledger.connection import (
+    SOCKET_TIMEOUT_SECONDS,
+    cause_of,
+    hide_password,
+    parse_sentinel,
+    remedy_for,
+    tls_options,
+    without_tls_options,
+)
 
 CONTROL_QUEUE = "okstra.control"
+# Celery prefers these to its settings. Set for another application, they would split the fleet.
+_OVERRIDING_VARIABLES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+)
+_NO_RETRY = Retry(NoBackoff(), 0)
 _DAY = 24 * 3600
 _ORPHANED_QUEUE_SECONDS = 600
 
 
 def worker_queue(worker_id: str) -> Queue:
     name = f"okstra.worker.{worker_id}"
-    # The nameless exchange needs no binding, which would outlive the worker. AMQP brokers apply `expires`.
+    # Senders use the nameless exchange, which needs no binding. `expires` clears up after a dead worker.
     return Queue(name, Exchange(""), routing_key=name, expires=_ORPHANED_QUEUE_SECONDS)
 
 
 def _celery_url(url: str) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
     """The URL as Celery spells it, with its transport options and TLS settings."""
+    tls = tls_options(url)  # Celery would not check a certificate unless told to
     if url.startswith("sentinel://"):
         address = parse_sentinel(url)
-        login = re.match(r"sentinel://([^;]*@)?", url)
+        login = re.match(r"sentinel://([^;?]*@)?", url)
         prefix = login[0] if login else "sentinel://"
-        options = {"master_name": address.master_name, "sentinel_kwargs": address.sentinel_credentials}
-        return ";".join(f"{prefix}{host}:{port}/{address.db}" for host, port in address.hosts), options, None
+        # Given any settings for the sentinels, redis-py gives them no timeout of its own.
+        asking = address.sentinel_options | {
+            "socket_timeout": 1,
+            "socket_connect_timeout": 1,
+            "retry": _NO_RETRY,
+        }
+        options = {"master_name": address.master_name, "sentinel_kwargs": asking}
+        return ";".join(f"{prefix}{host}:{port}/{address.db}" for host, port in address.hosts), options, tls
     if url.startswith("unix://"):
         return re.sub(r"\bdb=", "virtual_host=", "redis+socket" + url.removeprefix("unix")), {}, None
-    if url.startswith("rediss://"):
-        tls: dict[str, Any] = {
-            key: value for key, value in parse_qsl(urlsplit(url).query) if key.startswith("ssl_")
-        }
-        # Celery would not check the certificate unless told to.
-        wanted = tls.get("ssl_cert_reqs", "required").upper().removeprefix("CERT_")
-        tls["ssl_cert_reqs"] = ssl.VerifyMode[f"CERT_{wanted}"]
-        tls["ssl_check_hostname"] = wanted != "NONE" and tls.get("ssl_check_hostname", "").lower() != "false"
-        return url.partition("?")[0], {}, tls
-    return url, {}, None
+    if tls and url.startswith("amqps://"):
+        tls = {name.removeprefix("ssl_"): value for name, value in tls.items()}
+        if tls.pop("check_hostname"):
+            # For a list, kombu fills in the host that it connects to.
+            tls["server_hostname"] = None if ";" in url else urlsplit(url).hostname
+    return without_tls_options(url), {}, tls
+
+
+def check_broker(app: Celery, url: str) -> None:
+    """Celery would wait for ever, and in silence, for a broker that it cannot use."""
+    try:
+        with app.connection_for_write(connect_timeout=3) as connection:
+            connection.ensure_connection(max_retries=len(connection.alt), interval_start=0, interval_step=0)
+    except Exception as error:  # each transport raises its own kinds
+        cause = cause_of(error)
+        raise Unreachable(
+            f"Cannot use the broker at {hide_password(url)}: {cause}. {remedy_for(cause, 'broker_url')}"
+        ) from None
 
 
 def create_app(settings: Settings) -> Celery:
     assert settings.redis_url, "an embedded worker is given its server's address"
     guard_reconnects()
+    for variable in _OVERRIDING_VARIABLES:
+        os.environ.pop(variable, None)
     backend, backend_options, backend_tls = _celery_url(settings.redis_url)
     broker, broker_options, broker_tls = _celery_url(settings.broker_url or settings.redis_url)
     if broker.startswith(("redis", "sentinel")):
@@ -67,7 +103,8 @@ def create_app(settings: Settings) -> Celery:
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,
-        result_backend=backend,
+        # The backend reads a login from the first address alone, and Celery masks only that one.
+        result_backend=re.sub(r"(;sentinel://)[^;]*@", r"\1", backend),
         redis_backend_use_ssl=backend_tls,
         result_backend_transport_options=backend_options,
         result_backend_thread_safe=True,
@@ -83,8 +120,10 @@ def create_app(settings: Settings) -> Celery:
         task_acks_late=False,
         task_default_queue=CONTROL_QUEUE,
         worker_pool="threads",
+        worker_consumer="okstra_workers.fleet.consumer:PatientConsumer",
         worker_send_task_events=True,
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_prefetch_count_reduction=False,
     )
+    reconnect_eagerly(app)
     return app

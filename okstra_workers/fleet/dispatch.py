@@ -4,10 +4,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import redis
 from celery import Celery
 
 from okstra_workers.fleet.app import worker_queue
-from okstra_workers.fleet.celery_internals import publish, set_chord_size
+from okstra_workers.fleet.celery_internals import publish, scan_keys, set_chord_size
+from okstra_workers.ledger.connection import cause_of
 from okstra_workers.ledger.records import Grant
 
 STEP_TASK = "okstra.step"
@@ -20,13 +22,16 @@ log = logging.getLogger(__name__)
 class Dispatcher:
     def __init__(self, app: Celery) -> None:
         self._app = app
+        self._cursor = 0
 
     def send(self, grants: Sequence[Grant]) -> None:
         for grant in grants:
             try:
                 self._send(grant)
             except Exception as error:  # whatever the broker does, the reservation lapses and is made again
-                log.warning("Could not send a step of run %s; it will be sent again: %r", grant.run, error)
+                log.warning(
+                    "Could not send a step of run %s; it will be sent again: %s", grant.run, cause_of(error)
+                )
                 return
 
     def _send(self, grant: Grant) -> None:
@@ -50,6 +55,15 @@ class Dispatcher:
         header = {"group_id": chord.id, "group_index": chord.index, "chord": callback}
         publish(self._app, queue, VOTE_TASK, f"{chord.id}.{chord.index}", args, argsrepr=shown, **header)
 
+    def some_queue_owners(self) -> list[str]:
+        """Workers with messages waiting in Redis. Each call looks at one more page of its keys."""
+        prefix = worker_queue("").name
+        try:
+            self._cursor, names = scan_keys(self._app, self._cursor, f"{prefix}*")
+        except redis.RedisError:
+            return []
+        return [name.removeprefix(prefix) for name in names]
+
     def remove_queue(self, worker_id: str) -> None:
         try:
             with self._app.connection_for_write() as connection:
@@ -57,4 +71,4 @@ class Dispatcher:
                 if connection.transport.driver_type == "redis":
                     worker_queue(worker_id)(connection.default_channel).purge()
         except Exception as error:
-            log.warning("Could not remove the queue of worker %s: %r", worker_id, error)
+            log.warning("Could not remove the queue of worker %s: %s", worker_id, cause_of(error))

@@ -1,20 +1,44 @@
 """The Celery tasks. They carry ids only, and hand over to the node at once."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, Task
 from celery.exceptions import Ignore
+from redis.exceptions import ResponseError
 
+from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.fleet.celery_internals import count_in_chord
 from okstra_workers.fleet.dispatch import ADJUDICATE_TASK, STEP_TASK, VOTE_TASK
 from okstra_workers.fleet.node import Node
+
+log = logging.getLogger(__name__)
 
 
 class AttemptFailed(Exception):
     """Shows a failed call as a failure in Flower. It holds the error class alone, never a model's words."""
 
 
+class _ChordBackend:
+    """Celery's backend, for headers. A vote that is in the ledger does not fail for a full Redis."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def mark_as_done(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            self._backend.mark_as_done(*args, **kwargs)
+        except ResponseError as refusal:
+            log.warning("Redis refused to count a vote, so the sweeper will adjudicate: %s", refusal)
+
+
 def register_tasks(app: Celery, node: Node) -> None:
+    counting: Any = _ChordBackend(app.backend)
+
     @app.task(name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,))
     def step(run_id: str, attempt_id: str) -> str:
         ended = node.attempts.make(run_id, attempt_id)
@@ -22,7 +46,7 @@ def register_tasks(app: Celery, node: Node) -> None:
             raise AttemptFailed(ended.error_class)
         return "completed" if ended.claimed else "not claimed"
 
-    @app.task(name=VOTE_TASK, shared=False, bind=True)
+    @app.task(name=VOTE_TASK, shared=False, bind=True, backend=counting)
     def vote(task: "Task[Any, Any]", run_id: str, attempt_id: str) -> str:
         """A chord's header. It counts only once the ledger holds the vote's final outcome."""
         ended = node.attempts.make(run_id, attempt_id)
@@ -32,9 +56,11 @@ def register_tasks(app: Celery, node: Node) -> None:
             count_in_chord(task)
         if ended.claimed:
             failure = AttemptFailed(ended.error_class or "bad_structured_output")
-            task.send_event("task-failed", exception=repr(failure), traceback="", retry=False)
+            with suppress(Exception):  # the event is for Flower alone, and the broker may be away
+                task.send_event("task-failed", exception=repr(failure), traceback="", retry=False)
         raise Ignore
 
     @app.task(name=ADJUDICATE_TASK, shared=False, ignore_result=True)
     def adjudicate(run_id: str) -> None:
-        node.coordinator.adjudicate(run_id)
+        with suppress(Unreachable):  # the sweeper will do it
+            node.coordinator.adjudicate(run_id)

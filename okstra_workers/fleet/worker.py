@@ -19,8 +19,9 @@ from okstra_workers.contracts.errors import InvalidInput, OkstraError
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.engine.staffing import with_detected_models
 from okstra_workers.engine.submission import FLEET_SCOPE
-from okstra_workers.fleet.app import CONTROL_QUEUE, create_app, worker_queue
-from okstra_workers.fleet.celery_internals import consume_from, widen_pool
+from okstra_workers.fleet.app import CONTROL_QUEUE, check_broker, create_app, worker_queue
+from okstra_workers.fleet.celery_internals import consume_from, quiet_failed_acks, widen_pool
+from okstra_workers.fleet.inspection import hide_secrets_from_inspection
 from okstra_workers.fleet.node import Node
 from okstra_workers.fleet.tasks import register_tasks
 
@@ -55,6 +56,9 @@ def _allow_many_files() -> None:
 
 def _attach(app: Celery, settings: Settings, scope: str) -> Node:
     _allow_many_files()
+    if settings.broker_url:
+        check_broker(app, settings.broker_url)
+    hide_secrets_from_inspection()
     node = Node(app, settings, scope)
     register_tasks(app, node)
     consume_from(app, worker_queue(node.id))
@@ -86,6 +90,7 @@ def configure_logging(level: int) -> None:
     logging.getLogger("okstra_workers").setLevel(level)
     # It logs a traceback for each reconnect. The node reports an outage once.
     logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.CRITICAL)
+    quiet_failed_acks()
 
 
 def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
@@ -147,9 +152,15 @@ def stock_app(settings: Settings) -> Celery:
             if not signalled:
                 os.kill(os.getpid(), signal.SIGTERM)
 
+        def on_shutdown(**_: Any) -> None:
+            node.await_leaving()
+            if node.refusal:
+                print(node.refusal, file=sys.__stderr__)
+                sender.exitcode = node.refusal.exit_code
+
         signals.worker_ready.connect(lambda **_: node.start(name, slots, on_left), weak=False)
         signals.worker_shutting_down.connect(on_signal, weak=False)
-        signals.worker_shutdown.connect(lambda **_: node.await_leaving(), weak=False)
+        signals.worker_shutdown.connect(on_shutdown, weak=False)
 
     signals.worker_init.connect(on_init, weak=False)
     return app

@@ -25,7 +25,7 @@ from okstra_workers.ledger.records import (
 from okstra_workers.ledger.store import PREFIX, Blob, Store, newer_format
 from okstra_workers.ledger.texts import MissingText
 
-_FULL_AT = 0.8
+FULL_AT = 0.8
 _TASK_OPENING = 200
 _MESSAGE_CHARACTERS = 2000
 
@@ -78,11 +78,11 @@ class Controls:
         with self._store.redis() as connection:
             memory = connection.info("memory")
         limit, used = memory["maxmemory"], memory["used_memory"]
-        if limit and used + incoming_bytes > _FULL_AT * limit:
+        if limit and used + incoming_bytes > FULL_AT * limit:
             raise LedgerFull(
                 "Redis is too full to take this job: "
                 f"it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, "
-                f"and the part above {_FULL_AT:.0%} is kept so that running work can finish. "
+                f"and the part above {FULL_AT:.0%} is kept so that running work can finish. "
                 "Raise its maxmemory."
             )
 

@@ -2,13 +2,15 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
 
 from platformdirs import user_cache_path
 
 from okstra_workers.cli.checks import Finding, version_of
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
+from okstra_workers.cli.options import PROGRAM
+from okstra_workers.contracts.errors import InvalidInput, OkstraError, Unreachable
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.server.executable import OLDEST_MAJOR_VERSION, VALKEY_VERSION, is_usable, valkey_in
 
@@ -19,9 +21,12 @@ def server_findings(settings: Settings) -> Iterator[Finding]:
     if settings.redis_url is None:
         yield _embedded()
         return
-    yield from _fleet(settings.redis_url)
+    findings = list(_fleet(settings.redis_url))
+    yield from findings
+    if all(finding.status in ("ok", "warning") for finding in findings):
+        yield _workers(settings.redis_url)
     if settings.broker_url not in (None, settings.redis_url):
-        yield _broker(str(settings.broker_url))
+        yield _broker(settings, str(settings.broker_url))
 
 
 def _embedded() -> Finding:
@@ -60,9 +65,11 @@ def _fleet(url: str) -> Iterator[Finding]:
 
 
 def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
+    from okstra_workers.ledger.moves import FULL_AT
+
     if "redis_version" not in info:
-        message = f"{address} answers, but refuses INFO, so its version and settings are not known."
-        yield Finding("server", "warning", message, "Allow INFO for this user.")
+        message = f"{address} answers, but refuses INFO, which submitting a job needs."
+        yield Finding("server", "problem", message, "Allow INFO for this user.")
         return
     version = str(info.get("valkey_version") or info["redis_version"])
     found = f"{'Valkey' if 'valkey_version' in info else 'Redis'} {version} at {address}"
@@ -80,17 +87,35 @@ def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
     if not info.get("aof_enabled"):
         message = "Its append-only file is off, so a restart can lose finished calls."
         yield Finding("server", "warning", message, "Set `appendonly yes` and `appendfsync always` on it.")
+    if (limit := info.get("maxmemory")) and (share := info["used_memory"] / limit) > FULL_AT:
+        message = f"It uses {share:.0%} of its maxmemory, and refuses new jobs above {FULL_AT:.0%}."
+        yield Finding("server", "warning", message, "Raise its maxmemory.")
 
 
-def _broker(url: str) -> Finding:
-    from kombu import Connection
+def _workers(url: str) -> Finding:
+    from okstra_workers.client import Client
+    from okstra_workers.ledger.store import Store
 
+    try:
+        with closing(Store(url)) as store, Client(url) as client:
+            store.check_format()
+            workers = client.workers()
+    except OkstraError as error:
+        return Finding("ledger", "problem", str(error), "Runs cannot work until that is done.")
+    if not workers:
+        return Finding("workers", "ok", f"None is live, so jobs wait for a `{PROGRAM} worker`.")
+    listed = (f"{worker.name} ({worker.slots} slots: {', '.join(worker.models)})" for worker in workers)
+    return Finding("workers", "ok", ", ".join(listed))
+
+
+def _broker(settings: Settings, url: str) -> Finding:
+    from okstra_workers.fleet.app import check_broker, create_app
     from okstra_workers.ledger.connection import hide_password
 
     try:
-        with Connection(url, connect_timeout=3, transport_options={"socket_connect_timeout": 3}) as broker:
-            broker.ensure_connection(max_retries=0)
-    except Exception as error:  # each transport raises its own kinds
-        message = f"Cannot use {hide_password(url)}: {error}"
-        return Finding("broker", "unreachable", message, "Start the broker, or correct broker_url.")
+        check_broker(create_app(settings), url)
+    except Unreachable as error:
+        return Finding("broker", "unreachable", str(error), "Start the broker, or correct broker_url.")
+    except InvalidInput as error:
+        return Finding("broker", "problem", str(error), "Correct its options.")
     return Finding("broker", "ok", hide_password(url))

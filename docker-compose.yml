@@ -1,0 +1,79 @@
+# A fleet on one machine. docs/operating.md says how to start it.
+name: okstra
+
+x-redis-url: &redis-url
+  OKSTRA_WORKERS_REDIS_URL: redis://:${REDIS_PASSWORD:?put the output of openssl rand -hex 24 in .env}@server:6379/0
+
+x-okstra: &okstra
+  build: .
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  depends_on:
+    server: {condition: service_healthy}
+
+services:
+  server:
+    image: valkey/valkey:9.1.0
+    user: valkey
+    restart: unless-stopped
+    # The password goes in on stdin, to stay out of the list of processes.
+    command:
+      - sh
+      - -c
+      - |
+        case "$$REDISCLI_AUTH" in *[!A-Za-z0-9._~-]*)
+          echo "REDIS_PASSWORD goes into a URL: use only letters, digits and ._~-" >&2; exit 2
+        esac
+        exec valkey-server /etc/okstra/valkey.conf --dir /data --bind 0.0.0.0 --port 6379 - <<END
+        requirepass $$REDISCLI_AUTH
+        END
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?put the output of openssl rand -hex 24 in .env}
+    ports: ["127.0.0.1:6379:6379"]
+    volumes:
+      - ./config/valkey.conf:/etc/okstra/valkey.conf:ro
+      - ledger:/data
+    healthcheck:
+      test: [CMD-SHELL, "valkey-cli -p 6379 ping | grep -q PONG"]
+      interval: 5s
+      start_period: 5m
+
+  worker:
+    <<: *okstra
+    command: [okstra-workers, worker, --slots, "${WORKER_SLOTS:-4}"]
+    environment:
+      <<: *redis-url
+      OKSTRA_WORKERS_CONFIG: /etc/okstra/okstra.toml
+    # API keys, for models that name them in pass_env.
+    env_file:
+      - {path: keys.env, required: false}
+    volumes:
+      - ${WORKER_CONFIG:-./config/okstra.toml}:/etc/okstra/okstra.toml:ro
+      # The workers share the spool, so any of them delivers what a dead one left.
+      - state:/var/lib/okstra-workers
+      - logins:/home/okstra
+    # Longer than the longest timeout_seconds of any model, so that a drain can finish.
+    stop_grace_period: 125m
+    healthcheck:
+      test: [CMD-SHELL, 'okstra-workers workers --json | grep -q "\"host\": *\"$$HOSTNAME\""']
+      interval: 30s
+      start_period: 30s
+
+  flower:
+    <<: *okstra
+    command: [okstra-workers, flower, --host, 0.0.0.0, --port, "5555"]
+    environment:
+      <<: *redis-url
+      FLOWER_BASIC_AUTH: admin:${FLOWER_PASSWORD:?put the output of openssl rand -hex 24 in .env}
+    ports: ["127.0.0.1:5555:5555"]
+    healthcheck:
+      test: [CMD, python3, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 5555); c.request('GET', '/healthcheck'); assert c.getresponse().status == 200"]
+      interval: 30s
+      start_period: 30s
+
+volumes:
+  ledger:
+  state:
+  logins:
