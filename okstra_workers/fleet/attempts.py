@@ -12,6 +12,7 @@ from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.performer import Performer
+from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.spool import Spool
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Moved, Progress, Report, Ticket, Work
@@ -61,6 +62,7 @@ class Attempts:
         coordinator: Coordinator,
         spool: Spool,
         patiently: OutageWaiter,
+        reconnects: Reconnects,
     ) -> None:
         self._worker_id = worker_id
         self._moves = moves
@@ -68,6 +70,7 @@ class Attempts:
         self._coordinator = coordinator
         self._spool = spool
         self._patiently = patiently
+        self._reconnects = reconnects
         self._live: dict[str, _Live] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
         self._handing_back = False
@@ -110,11 +113,7 @@ class Attempts:
         claimant = secrets.token_hex(8)
         live = self._live[claimant] = _Live()
         try:
-            if self._handing_back:
-                return Ended()
-            claimed = self._patiently(
-                lambda: self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
-            )
+            claimed = self._patiently(lambda: self._claim(run_id, attempt_id, claimant))
             if claimed is None:
                 return Ended()
             live.ticket, work = claimed
@@ -124,6 +123,12 @@ class Attempts:
             return Ended(claimed=live.ticket is not None, error_class=ErrorClass.HANDED_BACK.value)
         finally:
             del self._live[claimant]
+
+    def _claim(self, run_id: str, attempt_id: str, claimant: str) -> tuple[Ticket, Work] | None:
+        self._reconnects.await_settled(self._patiently.exhausted)
+        if self._handing_back:
+            return None
+        return self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
 
     def _with_stop_reason(self, report: Report) -> Report:
         if not self._handing_back or report.result.error_class != ErrorClass.CANCELLED:
@@ -142,10 +147,8 @@ class Attempts:
         except Unreachable:
             self._spool.make_durable(entry)
             moved = self._patiently(commit)
-        if moved is None:
-            return Ended(
-                True, report.result.error_class
-            )  # it stays pending, for a ledger that knows its step
+        if moved is None:  # it stays pending, for a ledger that knows its step
+            return Ended(True, report.result.error_class)
         self._spool.mark_committed(entry)
         try:
             self._coordinator.follow_up(moved)

@@ -1,11 +1,15 @@
 """All code that relies on parts of Celery or kombu that they do not promise to keep."""
 
+import logging
 from typing import Any
 
 import redis
 from celery import Celery, Task
-from kombu import Queue
+from kombu import Connection, Queue
 from kombu.transport.redis import Channel
+
+_RECONNECT_INTERVALS: dict[str, Any] = {"interval_start": 1, "interval_step": 0, "interval_max": 1}
+_KEYS_A_PAGE = 1000
 
 _connection_parameters = Channel._connparams  # type: ignore[attr-defined]
 
@@ -25,6 +29,31 @@ def guard_reconnects() -> None:
     Channel._connparams = _guarded_parameters  # type: ignore[attr-defined]
 
 
+class _EagerConnection(Connection):
+    def ensure_connection(self, *args: Any, **kwargs: Any) -> Any:
+        return super().ensure_connection(*args, **_RECONNECT_INTERVALS | kwargs)
+
+
+def reconnect_eagerly(app: Celery) -> None:
+    """Celery backs off for up to 30 s, with no setting for it, and would idle that long after an outage."""
+    app.amqp.Connection = _EagerConnection
+
+
+def quiet_failed_acks() -> None:
+    """Celery logs each as critical, with a traceback. It is harmless: a second delivery cannot claim."""
+    logging.getLogger("celery.worker.request").addFilter(_is_no_failed_ack)
+
+
+def _is_no_failed_ack(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith("Couldn't ack")
+
+
+def scan_keys(app: Celery, cursor: int, pattern: str) -> tuple[int, list[str]]:
+    backend: Any = app.backend
+    cursor, keys = backend.client.scan(cursor, match=pattern, count=_KEYS_A_PAGE)
+    return cursor, [key.decode(errors="replace") for key in keys]
+
+
 def publish(
     app: Celery, queue: Queue, name: str, task_id: str, args: tuple[Any, ...], **options: Any
 ) -> None:
@@ -39,12 +68,12 @@ def publish(
 
 
 def set_chord_size(app: Celery, group_id: str, size: int) -> None:
-    app.backend.set_chord_size(group_id, size)  # type: ignore[attr-defined]
+    app.backend.set_chord_size(group_id, size)
 
 
 def count_in_chord(task: "Task[Any, Any]") -> None:
     """Count a header as done although its task will not return."""
-    task.backend.mark_as_done(task.request.id, None, request=task.request)
+    task.backend.mark_as_done(str(task.request.id), None, request=task.request)
 
 
 def widen_pool(worker: Any, spare_threads: int) -> int:

@@ -20,10 +20,11 @@ from okstra_workers.engine.performer import Performer
 from okstra_workers.engine.staffing import staff_of
 from okstra_workers.fleet.attempts import Attempts, OutageWaiter
 from okstra_workers.fleet.dispatch import Dispatcher
+from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.replay import Replayer
 from okstra_workers.fleet.scratch import Scratch
 from okstra_workers.fleet.spool import Spool
-from okstra_workers.ledger.connection import hide_password
+from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Advert
@@ -31,6 +32,8 @@ from okstra_workers.ledger.store import Store
 
 _LONGEST_BEAT_SECONDS = 1.0
 _SWEEP_SECONDS = 0.5
+_HURRIED_SECONDS = 0.1
+_QUEUE_CHECK_SECONDS = 2.0
 _LEAVING_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
@@ -55,10 +58,16 @@ class Node:
         patiently = OutageWaiter()
         performer = Performer(self._ledger, scope, settings, self._scratch.path, patiently)
         self.coordinator = Coordinator(self._ledger, scope, self._staff, self._dispatcher.send)
-        self.attempts = Attempts(self.id, self._moves, performer, self.coordinator, spool, patiently)
-        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts)
-        # A connection of its own: nothing queues before a heartbeat, and each reconnect is noticed.
-        self._pulse = Moves(Store(settings.redis_url, on_connect=self._replayer.reconnected.set), scope)
+        reconnects = self._reconnects = Reconnects()
+        self.attempts = Attempts(
+            self.id, self._moves, performer, self.coordinator, spool, patiently, reconnects
+        )
+        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, reconnects)
+        # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
+        # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
+        timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
+        self._pulse = Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope)
+        self._sweeper = Moves(Store(settings.redis_url, reconnects.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()
         self._heart: threading.Thread | None = None
@@ -115,13 +124,14 @@ class Node:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
         self._guarded(self._take_over)
-        for name, action, pause in (
-            ("sweeper", self._sweep, 0),
-            ("replay", self._replayer.replay, _SWEEP_SECONDS),
+        for name, action in (
+            ("sweeper", self._sweep),
+            ("replay", self._replay),
+            ("queues", self._tidy_queues),
         ):
-            threading.Thread(target=self._repeat, args=(action, pause), name=name, daemon=True).start()
+            threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
-        while not self._draining.wait(interval):
+        while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
             self._guarded(lambda: self._beat(advert))
         log.info("Draining: running calls finish, and no new one starts. A second signal hands them back")
         beaten = 0.0
@@ -146,6 +156,7 @@ class Node:
             if not self._cut_off:
                 log.warning("%s Calls go on, and their results wait on disk.", error)
             self._cut_off = True
+            self._reconnects.unsettle()
             return
         except InvalidInput as newer_format:
             self.refusal = newer_format
@@ -168,16 +179,28 @@ class Node:
                 self._dispatcher.remove_queue(worker_id)
 
     def _sweep(self) -> None:
-        moved = self._moves.sweep(self._lease_ms)
+        moved = self._sweeper.sweep(self._lease_ms)
         self.coordinator.follow_up(moved)
         for worker_id in moved.dead_workers:
             self._dispatcher.remove_queue(worker_id)
         if not (moved.grants or moved.undecided):
-            self._moves.await_wake(min(_SWEEP_SECONDS, self._lease_ms / 4000))
+            self._sweeper.await_wake(min(_SWEEP_SECONDS, self._lease_ms / 4000))
 
-    def _repeat(self, action: Callable[[], None], pause: float) -> None:
+    def _replay(self) -> None:
+        self._left.wait(_HURRIED_SECONDS if self._reconnects.settling else _SWEEP_SECONDS)
+        self._replayer.replay()
+
+    def _tidy_queues(self) -> None:
+        """A late message, or a sweep whose reply was lost, leaves a dead worker's queue behind."""
+        self._left.wait(_QUEUE_CHECK_SECONDS)
+        for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
+            if not self._ledger.reads.knows_worker(worker_id):
+                self._dispatcher.remove_queue(worker_id)
+
+    def _repeat(self, action: Callable[[], None]) -> None:
         while not self._left.is_set():
-            self._left.wait(pause if self._guarded(action) else _SWEEP_SECONDS)
+            if not self._guarded(action):
+                self._left.wait(_SWEEP_SECONDS)
 
     @staticmethod
     def _guarded(action: Callable[[], None]) -> bool:

@@ -1,11 +1,11 @@
 """Delivering spooled results that the ledger does not have."""
 
 import logging
-import threading
 import time
 
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.fleet.attempts import Attempts
+from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.spool import KEEP_SECONDS, Entry, Spool
 from okstra_workers.ledger.reads import Reads
 
@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 
 class Replayer:
-    def __init__(self, spool: Spool, reads: Reads, coordinator: Coordinator, attempts: Attempts) -> None:
+    def __init__(
+        self, spool: Spool, reads: Reads, coordinator: Coordinator, attempts: Attempts, reconnects: Reconnects
+    ) -> None:
         self._spool = spool
         self._reads = reads
         self._coordinator = coordinator
@@ -23,26 +25,31 @@ class Replayer:
         self._unplaced: dict[Entry, float] = {}
         """Results whose step the ledger does not know, with when that was first seen."""
         self._tidied = 0.0
-        self.reconnected = threading.Event()
-        """Redis may have lost writes, so committed results must be checked too."""
+        self._reconnects = reconnects
 
     def replay(self) -> None:
-        committed = []
-        if self.reconnected.is_set():
-            self.reconnected.clear()
-            committed = self._spool.committed()
-        own = self._attempts.ids()
-        try:
-            for entry in dict.fromkeys([*committed, *self._unplaced, *self._spool.pending()]):
-                if entry.attempt_id not in own:
-                    self._deliver(entry)
-        except BaseException:
-            if committed:
-                self.reconnected.set()
-            raise
+        if self._reconnects.unchecked.is_set():
+            self._check_committed()
+        # In this order: a result that is pending and not ours by then has no thread to deliver it.
+        pending, own = self._spool.pending(), self._attempts.ids()
+        for entry in dict.fromkeys([*self._unplaced, *pending]):
+            if entry.attempt_id not in own:
+                self._deliver(entry)
         if time.monotonic() > self._tidied + _TIDY_SECONDS:
             self._tidied = time.monotonic()
             self._spool.drop_old()
+
+    def _check_committed(self) -> None:
+        """Redis may have lost writes."""
+        self._reconnects.unchecked.clear()
+        try:
+            for entry in self._spool.committed():
+                self._deliver(entry)
+                if self._reconnects.settling:
+                    self._reconnects.unsettle()
+        except BaseException:
+            self._reconnects.unchecked.set()
+            raise
 
     def _deliver(self, entry: Entry) -> None:
         if not self._reads.has_result(entry.run_id, entry.attempt_id):

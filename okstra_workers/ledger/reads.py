@@ -120,6 +120,10 @@ class Reads:
             found = connection.xread({run_key(run_id, "signal"): after}, block=_block_ms(wait))
         return found[0][1][-1][0].decode() if found else after
 
+    def knows_worker(self, worker_id: str) -> bool:
+        with self._store.redis() as connection:
+            return bool(connection.hexists(f"{PREFIX}workers", worker_id))
+
     def worker_ids(self, scope: str) -> list[str]:
         """Those that offer to serve the scope, whether or not their leases hold."""
         with self._store.redis() as connection:

@@ -14,7 +14,7 @@ import redis
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.ledger.connection import connect, translated_errors
+from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
 
 FORMAT = 1
 FORMAT_KEY = "okstra:format"
@@ -68,9 +68,11 @@ def present(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Store:
-    def __init__(self, url: str, on_connect: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, url: str, on_connect: Callable[[], None] | None = None, timeout: float = SOCKET_TIMEOUT_SECONDS
+    ) -> None:
         self.url = url
-        self._redis = connect(url, on_connect)
+        self._redis = connect(url, on_connect, timeout)
 
     @contextmanager
     def redis(self) -> Iterator[Any]:

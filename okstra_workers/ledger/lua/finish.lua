@@ -6,7 +6,8 @@ local RULES_GRACE_MS = 1000
 local ticket = args.ticket
 local run = get_run(ticket.run)
 local step = run and get_step(run, ticket.step)
-if not step then return reply({unknown = true}) end
+-- After a failover, a step can be missing or not yet released. Its worker tries again later.
+if not (step and step.seal) then return reply({unknown = true}) end
 
 local function take(attempt)
   local wanted = wants_result(step, ticket.seal)

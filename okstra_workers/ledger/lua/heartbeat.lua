@@ -24,7 +24,8 @@ local function renew(worker, report)
   local ticket = report.ticket
   local run = get_run(ticket.run)
   local step = run and get_step(run, ticket.step)
-  if not step then return false end
+  -- After a failover, the step comes back once the results before it have been replayed.
+  if not (step and step.seal) then return run and not run.finishedAt end
   local attempt = recall(run, step, ticket)
   if attempt.reported then return true end
   local wanted = not run.finishedAt and wants_result(step, ticket.seal)

@@ -5,4 +5,5 @@ local attempt = run and get_attempt(run, args.attempt)
 if not attempt then return reply({wanted = false}) end
 store_blobs(run)
 save(attempt).prompt = args.prompt
-return reply({wanted = attempt.status == 'running'})
+-- One that was reaped and came back must not begin its call beside the retry's.
+return reply({wanted = attempt.status == 'running' and get_step(run, attempt.step).holder == attempt.id})
