@@ -1,0 +1,48 @@
+"""`make chaos`: a full-size storm, then the recovery times."""
+
+import argparse
+import secrets
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.chaos.storm import Plan, run_storm
+from tests.chaos.timings import measure
+
+
+def show(title, rows):
+    print(title)
+    for name, value in rows:
+        print(f"  {name:<58}{value:>8}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--only", choices=("storm", "timings"))
+    options = parser.parse_args()
+    folder, problems = Path(tempfile.mkdtemp(prefix="okstra-chaos-")), []
+    print(
+        f"Seed {options.seed}, in {folder}. The seed fixes the jobs and faults, not their timing.", flush=True
+    )
+    if options.only != "timings":
+        began = time.monotonic()
+        findings, faults = run_storm(folder / "storm", Plan(options.seed, options.steps, options.faults))
+        show("Faults", [*sorted(faults.items()), ("all", faults.total())])
+        show("Work", [*sorted(findings.counts.items()), ("seconds", round(time.monotonic() - began))])
+        problems += findings.problems
+    if options.only != "storm":
+        rows, more = measure(folder / "timings")
+        show("Recovery, in seconds", [(name, f"{seconds:.1f}") for name, seconds in rows])
+        problems += more
+    if problems:
+        sys.exit("\n".join([*problems, f"FAILED with seed {options.seed}. The logs are in {folder}."]))
+    shutil.rmtree(folder)
+    print("Every run ended as scripted, every call is on a receipt, and only cut-off calls were repeated.")
+
+
+main()

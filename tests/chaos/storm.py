@@ -1,0 +1,120 @@
+"""Running jobs on a real fleet under faults, and judging what happened."""
+
+import shutil
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from random import Random
+
+from okstra_workers.contracts.job_input import parse_job
+from tests.chaos import jobs, judge
+from tests.chaos.faults import WEIGHTS, Faults
+from tests.chaos.proxy import Proxy
+from tests.support.fleet import ROOT, Fleet
+
+_TICK_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    steps: int
+    faults: int
+    workers: int = 4
+    runs_at_once: int = 12
+    lease: float = 4
+    mean_gap: float = 0.6
+    """Seconds between faults."""
+    patience: float = 60
+    """Seconds without a new call after which the fleet counts as stuck."""
+    weights: dict = field(default_factory=lambda: WEIGHTS)
+
+
+def copy_of_package(folder, *mutations):
+    """The prefix that runs a worker from a copy, in which each (file, old, new) is replaced."""
+    copy = shutil.copytree(ROOT / "okstra_workers", folder / "package" / "okstra_workers")
+    for name, old, new in mutations:
+        source = (copy / name).read_text()
+        assert source.count(old) == 1, f"{name} no longer holds {old!r} once"
+        (copy / name).write_text(source.replace(old, new))
+    return ("env", f"PYTHONPATH={copy.parent}")
+
+
+def _schedule(plan):
+    """Decks in which each kind has its weight, every kind coming once before any comes twice."""
+    random = Random(f"faults {plan.seed}")
+    while True:
+        rest = [kind for kind, weight in plan.weights.items() for _ in range(weight - 1)]
+        for kind in [*random.sample(list(plan.weights), len(plan.weights)), *random.sample(rest, len(rest))]:
+            yield kind, random.random(), random.uniform(0, 2 * plan.mean_gap)
+
+
+class _Storm:
+    def __init__(self, plan, fleet, proxy, prefix):
+        self.plan, self.fleet, self.proxy = plan, fleet, proxy
+        self.faults = Faults(fleet, proxy, plan.lease, prefix)
+        self.findings = judge.Findings()
+        self.runs, self.open = [], []
+        self._random = Random(f"jobs {plan.seed}")
+        self._log_size, self._grew_at = 0, time.monotonic()
+
+    def rage(self):
+        self.fleet.model.rules(*jobs.rules(long_seconds=self.plan.lease * 1.2))
+        for worker in [self.faults.start_worker(f"w{number}") for number in range(self.plan.workers)]:
+            self.fleet.await_worker(worker)
+        self._grew_at = time.monotonic()
+        schedule = _schedule(self.plan)
+        (kind, draw, _), due = next(schedule), 0
+        while self._wants_more() and self._tick():
+            while len(self.open) < self.plan.runs_at_once:
+                self._submit()
+            if time.monotonic() >= due and self.faults.inject(kind, draw):
+                kind, draw, gap = next(schedule)
+                due = time.monotonic() + gap
+        while (self.open or not self.faults.all_awake) and self._tick():
+            pass
+        self.proxy.disarm()
+        while judge.leftovers(self.fleet) and self._tick():
+            pass
+
+    def verdict(self):
+        calls = judge.calls_by_run(self.fleet.model)
+        for script, run in self.runs:
+            judge.judge_run(script, run.receipt(), calls[run.run_id], self.faults.cuts, self.findings)
+        self.findings.problems += judge.leftovers(self.fleet)
+        self.findings.problems += [
+            f"worker {worker.name} logged a traceback"
+            for worker in self.fleet.workers
+            if "Traceback" in worker.log
+        ]
+        return self.findings
+
+    def _wants_more(self):
+        steps = sum(len(script.steps) for script, _ in self.runs)
+        return steps < self.plan.steps or self.faults.landed.total() < self.plan.faults
+
+    def _submit(self):
+        script = jobs.random_script(self._random)
+        run = self.fleet.client.submit(parse_job(script.job))
+        self.runs.append((script, run))
+        self.open.append(run)
+
+    def _tick(self):
+        """False once the fleet is stuck."""
+        time.sleep(_TICK_SECONDS)
+        self.findings.problems += [f"worker {worker.name} exited" for worker in self.faults.tend()]
+        log = self.fleet.model.folder / "calls.jsonl"
+        if log.exists() and (size := log.stat().st_size) != self._log_size:
+            self._log_size, self._grew_at = size, time.monotonic()
+        # One a tick, in turn, so that watching costs the server little.
+        if self.open and not (run := self.open.pop(0)).summary().finished_at:
+            self.open.append(run)
+        return time.monotonic() < self._grew_at + self.plan.patience
+
+
+def run_storm(folder, plan, *mutations):
+    """Returns the judge's findings, and how many faults of each kind landed."""
+    with closing(Fleet(folder)) as fleet, closing(Proxy(fleet.server)) as proxy:
+        storm = _Storm(plan, fleet, proxy, copy_of_package(folder, *mutations))
+        storm.rage()
+        return storm.verdict(), storm.faults.landed
