@@ -9,7 +9,7 @@ from typing import Any
 
 from celery.worker import state
 from celery.worker.consumer import Consumer
-from redis.exceptions import OutOfMemoryError, ResponseError
+from redis.exceptions import ResponseError
 
 _PAUSE_SECONDS = 1
 
@@ -53,8 +53,8 @@ class PatientConsumer(Consumer):
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """While Redis is full, kombu logs the same tracebacks every second."""
-    return not (record.exc_info and isinstance(record.exc_info[1], OutOfMemoryError))
+    """While Redis refuses writes, kombu logs the same tracebacks every second."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ResponseError))
 
 
 logging.getLogger("kombu.transport.redis").addFilter(_is_news)

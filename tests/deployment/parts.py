@@ -51,7 +51,7 @@ class Valkey:
         (folder / "valkey.conf").write_text("\n".join(lines))
         command = [SERVER, folder / "valkey.conf", *(["--sentinel"] if sentinel else [])]
         self.process = stack.enter_context(running(command, folder / "log", cwd=folder))
-        secure = {"ssl": True, "ssl_ca_certs": str(tls[0])}
+        secure = {"ssl": True, "ssl_ca_certs": str(tls[0]), "ssl_certfile": tls[0], "ssl_keyfile": tls[1]}
         self.redis = redis.Redis("localhost", self.port, password=password, retry=None, protocol=2, **secure)
         until(lambda: answers(self.redis), "the server")
 

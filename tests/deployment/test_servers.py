@@ -38,9 +38,10 @@ def completed(run):
 
 def test_the_documented_acl_user_does_everything_over_tls(tmp_path, stack, tls):
     (acl,) = re.findall(r"(?m)^user okstra .*$", (ROOT / "docs/operating.md").read_text())
-    settings = acl.replace("PASSWORD", PASSWORD), "maxmemory-policy allkeys-lru"
+    settings = acl.replace("PASSWORD", PASSWORD), "maxmemory-policy allkeys-lru", "tls-auth-clients yes"
     server = Valkey(stack, tmp_path / "server", tls, *settings, password="another")
-    url = f"rediss://okstra:{PASSWORD}@localhost:{server.port}/0?ssl_ca_certs={tls[0]}"
+    files = f"ssl_ca_certs={tls[0]}&ssl_certfile={tls[0]}&ssl_keyfile={tls[1]}"
+    url = f"rediss://okstra:{PASSWORD}@localhost:{server.port}/0?{files}"
     fleet = stack.enter_context(fleet_at(tmp_path, url))
     worker = fleet.start_worker(command=[*CELERY, "worker", "-c", "2", "-n", "celery@w1"])
     flower = stack.enter_context(flower_of(fleet))
