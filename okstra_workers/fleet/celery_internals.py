@@ -6,6 +6,7 @@ from typing import Any
 import redis
 from celery import Celery, Task
 from kombu import Connection, Queue
+from kombu.exceptions import OperationalError
 from kombu.transport.redis import Channel
 
 _RECONNECT_INTERVALS: dict[str, Any] = {"interval_start": 1, "interval_step": 0, "interval_max": 1}
@@ -39,13 +40,15 @@ def reconnect_eagerly(app: Celery) -> None:
     app.amqp.Connection = _EagerConnection
 
 
-def quiet_failed_acks() -> None:
-    """Celery logs each as critical, with a traceback. It is harmless: a second delivery cannot claim."""
-    logging.getLogger("celery.worker.request").addFilter(_is_no_failed_ack)
+def quiet_outages() -> None:
+    """Celery logs a traceback for each ack or chord count that an outage fails. The ledger needs neither."""
+    for name in ("celery.worker.request", "celery.backends.base", "celery.backends.redis"):
+        logging.getLogger(name).addFilter(_is_no_outage)
 
 
-def _is_no_failed_ack(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith("Couldn't ack")
+def _is_no_outage(record: logging.LogRecord) -> bool:
+    outages = (redis.ConnectionError, redis.TimeoutError, OperationalError)
+    return not (record.exc_info and isinstance(record.exc_info[1], outages))
 
 
 def scan_keys(app: Celery, cursor: int, pattern: str) -> tuple[int, list[str]]:

@@ -123,13 +123,7 @@ class Node:
     def _live(self, advert: Advert, on_left: Callable[[], None]) -> None:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
-        self._guarded(self._take_over)
-        for name, action in (
-            ("sweeper", self._sweep),
-            ("replay", self._replay),
-            ("queues", self._tidy_queues),
-        ):
-            threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
+        threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
         while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
             self._guarded(lambda: self._beat(advert))
@@ -168,6 +162,13 @@ class Node:
         self.attempts.stop(set(pulse.stop))
         if pulse.draining:
             self._draining.set()
+
+    def _keep_house(self) -> None:
+        """All that may take long, so that none of it delays a heartbeat."""
+        self._guarded(self._take_over)
+        for name, action in (("replay", self._replay), ("queues", self._tidy_queues)):
+            threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
+        self._repeat(self._sweep)
 
     def _take_over(self) -> None:
         """Deliver what earlier workers on this machine left, before their steps are run again."""

@@ -28,13 +28,13 @@ class Replayer:
         self._reconnects = reconnects
 
     def replay(self) -> None:
-        if self._reconnects.unchecked.is_set():
-            self._check_committed()
         # In this order: a result that is pending and not ours by then has no thread to deliver it.
         pending, own = self._spool.pending(), self._attempts.ids()
         for entry in dict.fromkeys([*self._unplaced, *pending]):
             if entry.attempt_id not in own:
                 self._deliver(entry)
+        if self._reconnects.unchecked.is_set():
+            self._check_committed()
         if time.monotonic() > self._tidied + _TIDY_SECONDS:
             self._tidied = time.monotonic()
             self._spool.drop_old()
@@ -43,7 +43,9 @@ class Replayer:
         """Redis may have lost writes."""
         self._reconnects.unchecked.clear()
         try:
-            for entry in self._spool.committed():
+            entries = self._spool.committed()
+            stored = self._reads.have_results([(entry.run_id, entry.attempt_id) for entry in entries])
+            for entry in (entry for entry, kept in zip(entries, stored, strict=True) if not kept):
                 self._deliver(entry)
                 if self._reconnects.settling:
                     self._reconnects.unsettle()

@@ -20,7 +20,7 @@ from okstra_workers.contracts.settings import Settings
 from okstra_workers.engine.staffing import with_detected_models
 from okstra_workers.engine.submission import FLEET_SCOPE
 from okstra_workers.fleet.app import CONTROL_QUEUE, check_broker, create_app, worker_queue
-from okstra_workers.fleet.celery_internals import consume_from, quiet_failed_acks, widen_pool
+from okstra_workers.fleet.celery_internals import consume_from, quiet_outages, widen_pool
 from okstra_workers.fleet.inspection import hide_secrets_from_inspection
 from okstra_workers.fleet.node import Node
 from okstra_workers.fleet.tasks import register_tasks
@@ -90,7 +90,7 @@ def configure_logging(level: int) -> None:
     logging.getLogger("okstra_workers").setLevel(level)
     # It logs a traceback for each reconnect. The node reports an outage once.
     logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.CRITICAL)
-    quiet_failed_acks()
+    quiet_outages()
 
 
 def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:

@@ -1,6 +1,7 @@
 """Reading the ledger. Nothing here writes."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -103,6 +104,14 @@ class Reads:
     def has_result(self, run_id: str, attempt_id: str) -> bool:
         attempt = self.attempt(run_id, attempt_id)
         return attempt is not None and attempt.reported
+
+    def have_results(self, attempts: Sequence[tuple[str, str]]) -> list[bool]:
+        """For each pair of run and attempt, in one round trip."""
+        with self._store.redis() as connection:
+            batch = connection.pipeline(transaction=False)
+            for run_id, attempt_id in attempts:
+                batch.hget(run_key(run_id, "attempts"), attempt_id)
+            return [bool(stored and json.loads(stored).get("reported")) for stored in batch.execute()]
 
     def newest_runs(self, limit: int) -> list[str]:
         with self._store.redis() as connection:

@@ -1,5 +1,6 @@
 """One fault at a time, at a chosen moment, on real processes."""
 
+import os
 import shutil
 import signal
 import time
@@ -8,6 +9,7 @@ import pytest
 from celery import Celery
 from kombu.exceptions import OperationalError
 
+from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.fleet.app import create_app
 from okstra_workers.fleet.dispatch import ADJUDICATE_TASK
@@ -134,6 +136,15 @@ def test_a_heartbeat_that_gets_no_reply_does_not_cost_the_lease(fleet, proxy):
     fleet.model.release("go")
     assert_each_call_was_made_once(fleet, run, 1)
     assert [event.type for event in run.read_events()].count("attempt_finished") == 1
+
+
+def test_a_new_worker_keeps_its_lease_however_long_its_spool_takes_to_read(fleet, proxy):
+    pending = fleet.folder / "state-w1" / "spool" / digest_of(proxy.url)[-16:] / "pending"
+    pending.mkdir(parents=True)
+    os.mkfifo(pending / "attempt.run.json")
+    fleet.start_worker("w1", redis_url=proxy.url, limits=SHORT)
+    with (pending / "attempt.run.json").open("w"):  # opens once the worker is reading it
+        assert proxy.trap("watch", SCRIPTS["heartbeat"]).sprung.wait(PATIENCE)
 
 
 @pytest.mark.parametrize("outage", ["restart", "freeze"])
