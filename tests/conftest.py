@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from tests.support.fleet import Fleet
@@ -14,10 +16,9 @@ def fleet(tmp_path):
 
 @pytest.fixture(scope="session")
 def _standing_fleet(tmp_path_factory):
-    fleet = Fleet(tmp_path_factory.mktemp("standing"))
-    fleet.start_worker(slots=8)
-    yield fleet
-    fleet.close()
+    with closing(Fleet(tmp_path_factory.mktemp("standing"))) as fleet:
+        fleet.start_worker(slots=8)
+        yield fleet
     fleet.check_logs()
 
 

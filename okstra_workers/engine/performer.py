@@ -95,6 +95,9 @@ class Performer:
             result = _failed(ErrorClass.CRASHED, f"The worker failed: {error!r}")
         return Report(ticket=ticket, result=result, findings=findings)
 
+    def close(self) -> None:
+        self._workspaces.close()
+
     def _do(self, task: _Task) -> _Done:
         try:
             if task.ticket.model:

@@ -1,6 +1,7 @@
 """Reading the ledger. Nothing here writes."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -105,6 +106,14 @@ class Reads:
         attempt = self.attempt(run_id, attempt_id)
         return attempt is not None and attempt.reported
 
+    def have_results(self, attempts: Sequence[tuple[str, str]]) -> list[bool]:
+        """For each pair of run and attempt, in one round trip."""
+        with self._store.redis() as connection:
+            batch = connection.pipeline(transaction=False)
+            for run_id, attempt_id in attempts:
+                batch.hget(run_key(run_id, "attempts"), attempt_id)
+            return [bool(stored and json.loads(stored).get("reported")) for stored in batch.execute()]
+
     def newest_runs(self, limit: int) -> list[str]:
         with self._store.redis() as connection:
             return [run_id.decode() for run_id in connection.zrange(f"{PREFIX}runs", 0, limit - 1, desc=True)]
@@ -120,6 +129,10 @@ class Reads:
         with self._store.redis() as connection:
             found = connection.xread({run_key(run_id, "signal"): after}, block=_block_ms(wait))
         return found[0][1][-1][0].decode() if found else after
+
+    def knows_worker(self, worker_id: str) -> bool:
+        with self._store.redis() as connection:
+            return bool(connection.hexists(f"{PREFIX}workers", worker_id))
 
     def worker_ids(self, scope: str) -> list[str]:
         """Those that offer to serve the scope, whether or not their leases hold."""

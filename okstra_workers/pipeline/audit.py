@@ -48,15 +48,20 @@ def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
     return problems
 
 
+def _unsafe(changes: Changes) -> list[str]:
+    links = listed(changes.escaping_links)
+    return [*changes.problems, *([f"It made links that leave the checkout: {links}."] if links else [])]
+
+
 def audit(job: Job, step: Step, changes: Changes | None, *, claims_completion: bool) -> list[str]:
-    if changes is None or not step.calls_a_model:
+    if changes is None:
         return []
+    if step.stage == "combine":  # two sound patches can be unsound together
+        return _unsafe(changes)
     if step.access != "write":
         changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
         return changed + changes.problems
-    problems = [*_forbidden(job, step, changes.paths), *changes.problems]
-    if changes.escaping_links:
-        problems.append(f"It made links that leave the checkout: {listed(changes.escaping_links)}.")
+    problems = _forbidden(job, step, changes.paths) + _unsafe(changes)
     if claims_completion and not changes.paths and not problems:
         problems.append(
             "It reports COMPLETED but changed nothing. Make the change, or report PARTIAL and say why."

@@ -96,7 +96,7 @@ def _climb(finished: Finished, step: Step, refused: Outcome, problems: list[str]
     setup = finished.setup
     refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch)
     again = step.model_copy(update={"refusal": refusal, "seen": refused.seen})
-    if step.mode in ("first", "corrective"):
+    if step.calls_a_model and step.mode in ("first", "corrective"):
         return Change(outcome=refused, steps=[again.model_copy(update={"mode": "repair"})])
     failed = _fail(finished, refused.model_copy(update={"status": "failed"}))
     if not step.packet or step.escalated:

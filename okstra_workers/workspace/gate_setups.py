@@ -8,7 +8,7 @@ import stat
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from okstra_workers.workspace.cache import Cache
@@ -116,8 +116,12 @@ class Setups:
         self, key: str, fits: Callable[[Inputs], bool], work: Path, stop: threading.Event
     ) -> Inputs | None:
         for entry in self._entries.glob(f"{key}-*"):
-            with suppress(FileNotFoundError, ValueError), holding(entry, fcntl.LOCK_SH, stop):
-                inputs = Inputs.model_validate(json.loads((entry / "inputs.json").read_text()))
+            with ExitStack() as held:
+                try:
+                    held.enter_context(holding(entry, fcntl.LOCK_SH, stop))
+                    inputs = Inputs.model_validate(json.loads((entry / "inputs.json").read_text()))
+                except (FileNotFoundError, ValueError):
+                    continue  # Evicted meanwhile, or damaged.
                 if fits(inputs):
                     os.utime(entry)
                     for path in inputs.removed:

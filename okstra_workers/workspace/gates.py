@@ -153,7 +153,7 @@ class Gates:
 
         if cached := restore():
             return cached
-        with setups.turn(_key_of(gate.setup, gate.cwd, "set-up"), stop):
+        with setups.turn(f"set-up-{key[:2]}", stop):
             if cached := restore():
                 return cached
             observed = Observation(room.work, stop)

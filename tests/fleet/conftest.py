@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from tests.support.fleet import Fleet
@@ -14,11 +16,13 @@ GATES = {
 
 @pytest.fixture(scope="session")
 def _gated_fleet(tmp_path_factory):
-    fleet = Fleet(tmp_path_factory.mktemp("gated"))
-    more = {"third": fleet.model.settings(), "plain": {"runtime": "command", "command": ["cat", "claim.txt"]}}
-    fleet.start_worker(slots=16, gates=GATES, models=more)
-    yield fleet
-    fleet.close()
+    with closing(Fleet(tmp_path_factory.mktemp("gated"))) as fleet:
+        more = {
+            "third": fleet.model.settings(),
+            "plain": {"runtime": "command", "command": ["cat", "claim.txt"]},
+        }
+        fleet.start_worker(slots=16, gates=GATES, models=more)
+        yield fleet
     fleet.check_logs()
 
 

@@ -84,6 +84,7 @@ def test_an_install_into_the_workers_own_environment_is_made_for_each_run(bench)
     subprocess.run(["uv", "--offline", "--quiet", "venv", venv], check=True, cwd=bench.home)
     setup = ["uv", "--offline", "pip", "install", "--reinstall", "-p", venv, "."]
 
-    gate = {"setup": setup, "command": [f"{venv}/bin/python", *SHOW], "sandbox": False}
+    gate = {"setup": setup, "command": [f"{venv}/bin/python", "-B", *SHOW], "sandbox": False}
 
     assert prices(bench, gate) == ["2", "3", "1"]
+    assert not list(bench.state.glob("gates/v1/setups/*"))

@@ -156,6 +156,15 @@ def test_runs_at_once_share_one_set_up_and_each_sees_its_own_patch(bench, sandbo
     assert len(list(bench.state.glob("gates/v1/setups/*"))) == 1
 
 
+def test_a_file_name_that_is_not_utf8_is_cached(bench):
+    write(bench.original, {"caf\udce9.txt": "1"})
+    gate = {"setup": sh(f"cp caf* \"$(printf 'made\\351')\"; {STAMP}"), "command": sh("cat made* stamp")}
+
+    first, second = bench.run(gate), bench.run(gate)
+
+    assert first.passed and first == second
+
+
 def test_the_cache_is_bounded(bench, monkeypatch):
     monkeypatch.setattr(gate_setups, "CACHED_SETUPS", 2)
     for digest in "abcd":
