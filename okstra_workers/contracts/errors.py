@@ -38,6 +38,14 @@ class Conflict(InvalidInput):
     """The request is well formed, but the run's state does not allow it."""
 
 
+class Forbidden(InvalidInput):
+    """The caller's token is missing, wrong, or does not allow this."""
+
+
+class OverLimit(OkstraError):
+    """The caller has used up its rate, or its spend for the day."""
+
+
 class Unreachable(OkstraError):
     """Redis or the API does not answer."""
 

@@ -82,6 +82,9 @@ PacketId = Annotated[
 ]
 
 
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+
+
 class _JobPart(Document):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
@@ -103,8 +106,19 @@ class Workspace(_JobPart):
     ref: Annotated[Filled, AfterValidator(_not_an_option)] | None = Field(
         default=None, description="A branch, tag or commit of `repo`. Absent: its default branch."
     )
+    digest: Digest | None = Field(default=None, description="An uploaded archive: tar, tar.gz or zip.")
     include: Many[Filled] = Field(default=[], description="Globs of the files to keep. Absent: all.")
     exclude: Many[Filled] = Field(default=[], description="Globs of the files to leave out.")
+
+
+class Attachment(_JobPart):
+    """A file that every call is given."""
+
+    name: Filled | None = Field(default=None, description="Its file name. Absent: that of `path`.")
+    digest: Digest | None = Field(default=None, description="As its upload gave it.")
+    path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A file on the submitter's machine, relative to the job file."
+    )
 
 
 class Packet(_JobPart):
@@ -191,6 +205,8 @@ class Job(_JobPart):
     review_plan: bool | None = Field(
         default=None, description="A verifier reads the plan first. Absent: true with write access."
     )
+    attachments: Many[Attachment] = Field(default=[], description="Files that every call is given.")
+    callback_url: Filled | None = Field(default=None, description="Gets a signed webhook when the run ends.")
     roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
     budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
     priority: Priority = Field(default="normal", description="Which runs get free slots first.")

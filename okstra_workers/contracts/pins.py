@@ -3,6 +3,7 @@
 from typing import Any
 
 from okstra_workers.contracts.base import Document, digest_of
+from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.codes import ACCESS_ORDER, Access
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.questions import Decision
@@ -64,6 +65,8 @@ class Request(Document):
     """A submission."""
 
     job: Job
+    caller: Caller = Caller()
+    traceparent: str | None = None
     staff: Staff = Staff()
     workspace: WorkspacePin | None = None
 
@@ -72,6 +75,8 @@ class Setup(Document):
     """A run's fixed terms. `job` has no packets: each travels with its step."""
 
     job: Job
+    caller: Caller = Caller()
+    traceparent: str | None = None
     worker: str
     lead: str
     planner: str

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.callers import LOCAL_TENANT
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.checks import Evidence
 from okstra_workers.contracts.job import Packet
@@ -142,6 +143,7 @@ class _RunState(Document):
     status: str
     """queued, running, waiting, passed, unverified, failed or cancelled."""
     task: str
+    tenant: str = LOCAL_TENANT
     labels: dict[str, str] = {}
     waiting_for: str | None = None
     waiting_reason: str | None = None

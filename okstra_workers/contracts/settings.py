@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_state_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.fields import (
     AS_NUMBER,
     Amount,
@@ -211,6 +212,35 @@ class Account(_Section):
     max_parallel: Count | None = Field(default=None, description="The most calls at once, across the fleet.")
 
 
+class Token(_Section):
+    """A bearer token for the HTTP API."""
+
+    token_env: Filled | None = Field(default=None, description="The variable that holds it.")
+    token_sha256: Filled | None = Field(default=None, description="Or its SHA-256, in hexadecimal.")
+    scopes: Many[Literal["submit", "read", "control", "admin"]] = Field(
+        default=["submit", "read"], description="What it may do."
+    )
+    tenant: Filled | None = Field(
+        default=None, description="Whose runs it sees. Absent: the token's name. `*`, with admin: all."
+    )
+    requests_per_minute: Count = Field(default=60_000, description="Across all API servers.")
+    max_budget_usd: Amount | None = Field(default=None, description="The largest budget of one of its runs.")
+    daily_usd: Amount | None = Field(default=None, description="What its runs may spend in a day, in UTC.")
+    models: Many[Filled] = Field(default=[], description="The models that its runs may call. Absent: all.")
+    max_access: Access = Field(default="write", description="The most access that its jobs may have.")
+
+
+class Api(_Section):
+    """What remote callers may do."""
+
+    tokens: dict[Key, Token] = Field(default={}, description="Absent: one is made on the first start.")
+    allowed_repos: Many[Filled] = Field(default=[], description="URL prefixes for `workspace.repo`.")
+    allowed_callbacks: Many[Filled] = Field(default=[], description="URL prefixes for `callbackUrl`.")
+    allow_unsandboxed_gates: bool = Field(
+        default=False, description="Run remote jobs' gates with no sandbox."
+    )
+
+
 class Settings(_Section):
     """The contents of okstra.toml. Every setting is optional."""
 
@@ -229,6 +259,7 @@ class Settings(_Section):
     models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
     gates: dict[Key, Gate] = Field(default={}, description="Checks that jobs can name.")
+    api: Api = Field(default_factory=Api, description="What remote callers may do.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
 
 

@@ -3,15 +3,12 @@
 # By model class, in the spelling that users write.
 FIELDS: dict[str, set[str]] = {
     "Job": {
-        "attachments",
-        "callbackUrl",
         "edges",
         "forEach",
         "inputsFrom",
         "roleSlots",
     },
     "Packet": {"agent"},
-    "Settings": {"api"},
 }
 
 # By field name.
