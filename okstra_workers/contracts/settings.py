@@ -255,6 +255,7 @@ class Settings(_Section):
     require_proven_isolation: bool = Field(
         default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
     )
+    log_format: Literal["text", "json"] = Field(default="text", description="For workers and the API.")
     roles: Roles = Field(default_factory=Roles, description="Which model does what.")
     models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
