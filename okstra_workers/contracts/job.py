@@ -3,6 +3,7 @@
 import os
 import re
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -28,8 +29,10 @@ MAX_PACKETS = 10_000
 MAX_PLANNED_PACKETS = 64
 MAX_CRITERIA = 32
 MAX_DONE_WHEN = 16
+MAX_ATTACHMENTS = 100
 PACKET_ID_PATTERN = r"^[A-Za-z0-9._:/@-]{1,128}$"
 
+_DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 _PACKET_ID = re.compile(PACKET_ID_PATTERN)
 _GIT_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[^/@\s]+@[^/:\s]+:")
 _CREDENTIALS = re.compile(
@@ -61,6 +64,19 @@ def _checked_repo(url: str) -> str:
     return _not_an_option(url)
 
 
+def _checked_callback(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not url.isprintable() or " " in url or "\\" in url:
+        raise ValueError("must be an http or https URL, such as https://example.com/hooks/okstra")
+    if "@" in parts.netloc:
+        raise ValueError("must not carry credentials; remove them, and check each delivery's signature")
+    return url
+
+
 def _each_once(ids: list[str]) -> list[str]:
     return list(dict.fromkeys(ids))
 
@@ -77,12 +93,26 @@ def as_workspace(value: object) -> object:
     return value
 
 
+def as_attachment(value: object) -> object:
+    """A string stands for a path."""
+    value = _as_path_text(value)
+    return {"path": value} if isinstance(value, str) else value
+
+
 PacketId = Annotated[
     str, AS_TEXT, AfterValidator(_checked_id), Field(json_schema_extra={"pattern": PACKET_ID_PATTERN})
 ]
 
 
-Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+def _checked_digest(text: str) -> str:
+    if not re.fullmatch(_DIGEST_PATTERN, text):
+        raise ValueError("is not a digest; give sha256: and 64 hex digits, as the upload's reply has them")
+    return text
+
+
+Digest = Annotated[
+    str, AfterValidator(_checked_digest), Field(json_schema_extra={"pattern": _DIGEST_PATTERN})
+]
 
 
 class _JobPart(Document):
@@ -95,7 +125,7 @@ class _JobPart(Document):
 
 
 class Workspace(_JobPart):
-    """The files that calls may read: a folder or a git repository."""
+    """The files that calls may read: a folder, a git repository or an uploaded archive."""
 
     path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
         default=None, description="A folder on the submitter's machine, relative to the job file."
@@ -171,7 +201,8 @@ class Job(_JobPart):
         default=None, description="The files that calls may read."
     )
     access: Access | None = Field(
-        default=None, description="Default and ceiling for packets. Absent: read with a workspace, else none."
+        default=None,
+        description="Default and ceiling for packets. Absent: read with a workspace or attachments, else none.",
     )
     packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
         default=[], description="Absent: the lead plans them."
@@ -205,8 +236,14 @@ class Job(_JobPart):
     review_plan: bool | None = Field(
         default=None, description="A verifier reads the plan first. Absent: true with write access."
     )
-    attachments: Many[Attachment] = Field(default=[], description="Files that every call is given.")
-    callback_url: Filled | None = Field(default=None, description="Gets a signed webhook when the run ends.")
+    attachments: Annotated[
+        list[Annotated[Attachment, BeforeValidator(as_attachment)]],
+        Field(max_length=MAX_ATTACHMENTS),
+        AS_LIST,
+    ] = Field(default=[], description="Files that every call is given.")
+    callback_url: Annotated[Filled, AfterValidator(_checked_callback)] | None = Field(
+        default=None, description="Gets a signed webhook when the run ends."
+    )
     roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
     budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
     priority: Priority = Field(default="normal", description="Which runs get free slots first.")
@@ -225,4 +262,4 @@ class EditedPlan(_JobPart):
 
 def access_of(job: Job) -> Access:
     """The default and the ceiling for the job's packets."""
-    return job.access or ("read" if job.workspace else "none")
+    return job.access or ("read" if job.workspace or job.attachments else "none")

@@ -11,8 +11,8 @@ from pydantic.alias_generators import to_snake
 
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
-from okstra_workers.contracts.fields import is_sound_text, map_in
-from okstra_workers.contracts.job import EditedPlan, Job, as_workspace
+from okstra_workers.contracts.fields import is_sound_text, list_in, map_in
+from okstra_workers.contracts.job import EditedPlan, Job, as_attachment, as_workspace
 from okstra_workers.contracts.job_rules import gate_faults, job_faults, model_faults, plan_faults
 from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.settings import Settings
@@ -20,6 +20,7 @@ from okstra_workers.contracts.text_files import absolute, decode, read_bytes
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
 
 _INVALID = "The job is not valid:"
+_SOURCES = {"path", "repo", "digest"}
 _NO_OVERRIDES: Mapping[str, object] = MappingProxyType({})
 
 
@@ -40,7 +41,7 @@ def load_job(
     """Read a job file, or stdin for `-`.
 
     `overrides` come from flags: None is no override, maps merge, and paths start from the current folder.
-    With `settings`, the workspace's folder and the names of models and gates are checked too.
+    With `settings`, local paths and the names of models and gates are checked too.
     """
     if str(path) == "-":
         summary, content = "The job on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
@@ -56,7 +57,9 @@ def load_job(
         return None if _is_overridden(location, flags) else tree.line_of(location)
 
     fields = _overridden(fields, flags)
-    local = [*_folder_faults(fields), *model_faults(fields, settings.models)] if settings else []
+    local = []
+    if settings:
+        local += [*_folder_faults(fields), *_file_faults(fields), *model_faults(fields, settings.models)]
     if settings and not settings.redis_url:
         local += gate_faults(fields, settings.gates)
     return _checked(fields, summary, line_of, [*tree.duplicates, *local])
@@ -135,6 +138,8 @@ def _refusal(
 
 
 def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if attachments := list_in(fields.get("attachments")):
+        fields = {**fields, "attachments": [_anchored_attachment(item, folder) for item in attachments]}
     workspace = as_workspace(fields.get("workspace"))
     if not isinstance(workspace, dict):
         return fields
@@ -145,6 +150,26 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         if key == "path" or place.startswith((".", "~")):
             workspace[key] = os.path.realpath(absolute(place, folder))
     return {**fields, "workspace": workspace}
+
+
+def _anchored_attachment(given: object, folder: Path) -> object:
+    attachment = map_in(as_attachment(given))
+    path = attachment.get("path")
+    if not isinstance(path, str) or not path.strip() or not is_sound_text(path):
+        return given
+    return {**attachment, "path": absolute(path, folder)}
+
+
+def _file_faults(fields: dict[str, Any]) -> Iterator[Fault]:
+    for index, attachment in enumerate(list_in(fields.get("attachments"))):
+        path = map_in(attachment).get("path")
+        if not isinstance(path, str) or not path.startswith("/"):
+            continue
+        if os.path.isdir(path):  # noqa: PTH112
+            yield Fault(("attachments", index), f"{path} is a folder; name a file, or make it the workspace")
+        elif not os.path.exists(path):  # noqa: PTH110
+            message = f"{path} does not exist; a relative path starts from the job file"
+            yield Fault(("attachments", index), message)
 
 
 def _folder_faults(fields: dict[str, Any]) -> Iterator[Fault]:
@@ -167,9 +192,9 @@ def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]
             merged[key] = value
         elif key == "labels":
             merged[key] = old | value
-        elif key == "workspace" and value.keys() & {"path", "repo"}:
+        elif key == "workspace" and value.keys() & _SOURCES:
             # Another source replaces the file's, and keeps its globs.
-            merged[key] = {name: old[name] for name in old if name not in ("path", "repo", "ref")} | value
+            merged[key] = {name: old[name] for name in old if name not in (*_SOURCES, "ref")} | value
         else:
             merged[key] = _overridden(old, value)
     return merged

@@ -4,9 +4,11 @@ They read the data as it was given, so that they are reported together with faul
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -15,18 +17,21 @@ from okstra_workers.contracts.codes import ACCESS_ORDER
 from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.graph import graph_faults
-from okstra_workers.contracts.job import RoleOverrides, as_workspace, is_packet_id
+from okstra_workers.contracts.job import RoleOverrides, as_attachment, as_workspace, is_packet_id
 from okstra_workers.contracts.settings_rules import unknown_model
 
 Part = tuple[Location, dict[str, Any]]
 _FALSE = ("false", "no", "off", "n", "f", "0", "0.0")
 _ON_A_MACHINE = re.compile(r"!?(~/|[A-Za-z]:[\\/]|//|/(home|Users|root|private/(tmp|var))/)")
+_UNSAFE_NAME = re.compile(r'[/\\"<>\x00-\x1f\x7f-\x9f\u2028\u2029]|\A(\.{0,2}|\.git)\Z')
+_MAX_NAME_BYTES = 255
 _SNAKE = {name: to_snake(name) for name in ("gates", "outputSchema", "protectedPaths", "writePaths")}
 
 
 def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     packets = [map_in(packet) for packet in list_in(job.get("packets"))]
     yield from _workspace_faults(as_workspace(job.get("workspace")))
+    yield from _attachment_faults(list_in(job.get("attachments")))
     yield from _access_faults(job)
     yield from _change_faults(job)
     yield from _schema_faults(job)
@@ -88,22 +93,52 @@ def _workspace_faults(workspace: object) -> Iterator[Fault]:
     if not isinstance(workspace, dict):
         return
     given = {key for key, value in workspace.items() if value is not None}
-    if {"path", "repo"} <= given:
-        yield Fault(("workspace",), "has both path and repo; keep one of them")
-    elif not {"path", "repo"} & given:
-        yield Fault(("workspace",), "needs a path (a folder) or a repo (a git URL)")
+    sources = [key for key in ("path", "repo", "digest") if key in given]
+    if len(sources) > 1:
+        yield Fault(("workspace",), f"has both {' and '.join(sources)}; keep one of them")
+    elif not sources:
+        yield Fault(("workspace",), "needs a path (a folder) or a repo (a git URL), or an upload's digest")
+    elif {"digest", "ref"} <= given:
+        yield Fault(("workspace", "ref"), "goes with repo only; an archive is taken as it is")
     elif {"path", "ref"} <= given:
         yield Fault(("workspace", "ref"), "goes with repo only; a folder is taken as it is now")
 
 
+def _attachment_faults(attachments: list[Any]) -> Iterator[Fault]:
+    taken: set[str] = set()
+    for index, attachment in enumerate(map(as_attachment, attachments)):
+        if not isinstance(attachment, dict):
+            continue
+        name, path, digest = (attachment.get(key) for key in ("name", "path", "digest"))
+        location = ("attachments", index)
+        if path is not None and digest is not None:
+            yield Fault(location, "has both path and digest; keep one of them")
+        elif path is None and digest is None:
+            yield Fault(location, "needs a path, or an upload's digest with a name")
+        elif path is None and name is None:
+            yield Fault(location, "needs a name beside its digest, such as notes.md")
+        if name is None and isinstance(path, str) and path.strip():
+            name = PurePath(path).name
+        if not isinstance(name, str | int | float):
+            continue
+        # Some disks tell neither case nor Unicode's forms apart.
+        key = unicodedata.normalize("NFC", name := str(name)).casefold()
+        if _UNSAFE_NAME.search(key) or len(name.encode(errors="replace")) > _MAX_NAME_BYTES:
+            yield Fault(location, f"{quoted(name)} cannot be its name; set name to one such as notes.md")
+        elif key in taken:
+            yield Fault(location, f"another attachment is named {quoted(name)}; set name to tell them apart")
+        taken.add(key)
+
+
 def _access_faults(job: dict[str, Any]) -> Iterator[Fault]:
     has_workspace = job.get("workspace") is not None
-    ceiling = job.get("access") or ("read" if has_workspace else "none")
+    has_files = has_workspace or bool(job.get("attachments"))
+    ceiling = job.get("access") or ("read" if has_files else "none")
     for owner, part in _parts(job):
         access, location = part.get("access"), (*owner, "access")
         if access not in ACCESS_ORDER:
             continue
-        if access != "none" and not has_workspace:
+        if (access == "read" and not has_files) or (access == "write" and not has_workspace):
             yield Fault(location, f"{quoted(access)} needs a workspace; add one, or use none")
         elif ceiling in ACCESS_ORDER and ACCESS_ORDER.index(access) > ACCESS_ORDER.index(ceiling):
             yield Fault(location, f"{quoted(access)} is above the job's access, {quoted(ceiling)}")

@@ -9,6 +9,13 @@ from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.questions import Decision
 from okstra_workers.contracts.settings import Price, Roles
 
+ATTACHMENTS_FOLDER = ".okstra-attachments"
+"""At the top of a call's checkout, since some CLIs may read nothing outside it."""
+
+
+def is_attachment_path(path: str) -> bool:
+    return path.partition("/")[0].lower() == ATTACHMENTS_FOLDER
+
 
 class WorkspacePin(Document):
     """A folder's snapshot (`chunks`), or a repository at one commit (`repo`)."""
@@ -21,6 +28,21 @@ class WorkspacePin(Document):
     include: list[str] = []
     exclude: list[str] = []
     notices: list[str] = []
+    allowed_repos: list[str] | None = None
+    """A remote caller's allow-list, which binds every fetch of `repo`."""
+
+
+class AttachmentPin(Document):
+    name: str
+    digest: str
+    size: int
+    chunks: list[str]
+    text: str | None = None
+    """The digest of what prompts hold of it. None if it is binary or too large."""
+
+    @property
+    def path(self) -> str:
+        return f"{ATTACHMENTS_FOLDER}/{self.name}"
 
 
 class ModelPin(Document):
@@ -69,6 +91,13 @@ class Request(Document):
     traceparent: str | None = None
     staff: Staff = Staff()
     workspace: WorkspacePin | None = None
+    attachments: list[AttachmentPin] = []
+
+    @property
+    def chunks(self) -> list[str]:
+        """All that was stored ahead of the run, and that it must keep."""
+        attached = [digest for pin in self.attachments for digest in (*pin.chunks, pin.text) if digest]
+        return list(dict.fromkeys([*(self.workspace.chunks if self.workspace else []), *attached]))
 
 
 class Setup(Document):
@@ -87,5 +116,6 @@ class Setup(Document):
     limits: dict[str, Any] = {}
     require_proven_isolation: bool = False
     workspace: WorkspacePin | None = None
+    attachments: list[AttachmentPin] = []
     decisions: list[Decision] = []
     """The planner's questions as they were settled. Every later prompt has them."""

@@ -14,20 +14,36 @@ from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
 from okstra_workers.workspace.worktree import Scope, is_repository, scope_of
 
-_VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
+VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
 
 
 def snapshot_folder(spec: Workspace, max_mb: float, put: Callable[[bytes], str]) -> WorkspacePin:
+    selection, commit = select_folder(spec, max_mb)
+    return snapshot_of(selection, spec, commit, put)
+
+
+def empty_snapshot(put: Callable[[bytes], str]) -> WorkspacePin:
+    return snapshot_of(Selection([], []), Workspace(), None, put).model_copy(update={"notices": []})
+
+
+def select_folder(spec: Workspace, max_mb: float) -> tuple[Selection, str | None]:
+    """The folder's files, and its commit."""
     root = _readable_folder(spec.path)
     selection = Selection(spec.include, spec.exclude)
     scope = _scope_or_remark(root, Scope(), selection)
     _Walk(root, selection).run(scope)
     selection.check_size(max_mb)
+    return selection, scope.commit
+
+
+def snapshot_of(
+    selection: Selection, spec: Workspace, commit: str | None, put: Callable[[bytes], str]
+) -> WorkspacePin:
     chunks: list[str] = []
     digest = pack(selection.entries(), lambda chunk: chunks.append(put(chunk)))
     return WorkspacePin(
         digest=digest,
-        commit=scope.commit,
+        commit=commit,
         chunks=chunks,
         include=spec.include,
         exclude=spec.exclude,
@@ -79,7 +95,7 @@ class _Walk:
         scope = scope.with_rules_of(self._root / prefix)
         for child, is_folder in children:
             path = prefix + child.name
-            if child.name in _VERSION_CONTROL or scope.ignores(child.name, is_folder):
+            if child.name in VERSION_CONTROL or scope.ignores(child.name, is_folder):
                 continue
             try:
                 if is_folder and not self._selection.excludes(path, True):

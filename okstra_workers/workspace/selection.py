@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from okstra_workers.contracts.errors import InvalidInput, Problem
+from okstra_workers.contracts.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.workspace import secrets
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
 from okstra_workers.workspace.patterns import Patterns, expression_of, levels
@@ -25,6 +26,9 @@ class Reason(Enum):
     UNSAFE_NAME = "paths that are unsafe to create"
     SUBMODULE_ABSENT = "submodules that are not checked out (run `git submodule update --init`)"
     SUBMODULE_UNFETCHED = "submodules that could not be fetched"
+    SUBMODULE_FORBIDDEN = "submodules whose URL is not in api.allowed_repos"
+    IGNORED = "files that the archive's .gitignore lists"
+    RESERVED = f"files in {ATTACHMENTS_FOLDER}, which is kept for attachments"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +83,12 @@ class Selection:
         if total > max_mb * MB:
             raise InvalidInput(
                 f"The workspace holds {_size(total)}, over the limit of {max_mb:g} MB. Its largest parts are "
-                f"{_largest_parts(self._kept)}. Narrow it with workspace.exclude or workspace.include, "
+                f"{self.largest_parts()}. Narrow it with workspace.exclude or workspace.include, "
                 "or raise limits.max_workspace_mb."
             )
+
+    def largest_parts(self) -> str:
+        return _largest_parts(self._kept)
 
     def entries(self) -> Iterator[Entry]:
         """Reads what was kept, one file at a time, in an order that depends on the paths alone."""
@@ -117,6 +124,8 @@ def printable(text: str, limit: int = 400) -> str:
 def _objection(candidate: Candidate) -> Reason | None:
     if not is_safe_path(candidate.path):
         return Reason.UNSAFE_NAME
+    if is_attachment_path(candidate.path):
+        return Reason.RESERVED
     if secrets.is_secret_name(candidate.path):
         return Reason.SECRET
     if candidate.size > MAX_FILE_BYTES:

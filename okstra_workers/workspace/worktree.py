@@ -29,11 +29,14 @@ class Scope:
     """In an ignored folder, which is entered only for the files that were added by force."""
 
     def with_rules_of(self, folder: Path) -> "Scope":
+        return self.with_rules(_lines(folder / ".gitignore"), _lines(folder / ".gitattributes"))
+
+    def with_rules(self, ignore: list[str], attributes: list[str]) -> "Scope":
         scope = self
-        if lines := _lines(folder / ".gitignore"):
-            scope = replace(scope, ignore=(*self.ignore, Patterns(lines, self.prefix)))
-        if lines := _lines(folder / ".gitattributes"):
-            scope = replace(scope, lfs=(*self.lfs, lfs_patterns(lines, self.prefix)))
+        if ignore:
+            scope = replace(scope, ignore=(*self.ignore, Patterns(ignore, self.prefix)))
+        if attributes:
+            scope = replace(scope, lfs=(*self.lfs, lfs_patterns(attributes, self.prefix)))
         return scope
 
     def inside(self, name: str) -> "Scope":
@@ -103,9 +106,12 @@ def _index_listing(top: Path) -> str:
 
 def _lines(file: Path) -> list[str]:
     try:
-        content = file.read_bytes() if stat.S_ISREG(file.stat().st_mode) else b""
+        return lines_in(file.read_bytes()) if stat.S_ISREG(file.stat().st_mode) else []
     except OSError:
         return []
+
+
+def lines_in(content: bytes) -> list[str]:
     # PowerShell's `>` writes UTF-16.
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     text = content.decode(encoding, "replace" if encoding == "utf-16" else "surrogateescape")

@@ -1,0 +1,55 @@
+"""A local folder as a tar.gz to upload. It holds no times or owners, so the same files give the same bytes."""
+
+import gzip
+import io
+import os
+import tarfile
+from typing import Literal
+
+from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.job import Workspace
+from okstra_workers.contracts.listings import MAX_FILE_BYTES
+from okstra_workers.workspace.archive import MB, Entry, Kind
+from okstra_workers.workspace.folder import select_folder
+
+ORIGIN_HEADER = "OKSTRA.origin"
+
+
+class Origin(Document):
+    """What only the folder's machine knows. It travels in a global header at the archive's end."""
+
+    version: Literal[1] = 1
+    commit: str | None = None
+    notices: list[str] = []
+
+
+def bundle_folder(spec: Workspace, max_mb: float) -> bytes:
+    selection, commit = select_folder(spec, max_mb)
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as stream:
+        for entry in selection.entries():
+            stream.write(_member(entry))
+            if packed.tell() > MAX_FILE_BYTES:
+                break
+        # Some notices arise only as the files are read. A header must be followed by an entry.
+        origin = Origin(commit=commit, notices=selection.notices()).model_dump_json()
+        stream.write(tarfile.TarInfo.create_pax_global_header({ORIGIN_HEADER: origin}))
+        top = tarfile.TarInfo(".")
+        top.type, top.mode = tarfile.DIRTYPE, 0o755
+        stream.write(top.tobuf() + bytes(2 * tarfile.BLOCKSIZE))
+    if packed.tell() > MAX_FILE_BYTES:
+        raise InvalidInput(
+            f"Compressed, the workspace is over the {MAX_FILE_BYTES // MB} MB that an upload may hold. "
+            f"Its largest parts are {selection.largest_parts()}. Narrow it with workspace.exclude or "
+            "workspace.include, or name its repository in workspace.repo."
+        )
+    return packed.getvalue()
+
+
+def _member(entry: Entry) -> bytes:
+    header, content = tarfile.TarInfo(entry.path), entry.content
+    if entry.kind is Kind.LINK:
+        header.type, header.linkname, content = tarfile.SYMTYPE, os.fsdecode(content), b""
+    header.size, header.mode = len(content), 0o644 if entry.kind is Kind.FILE else 0o755
+    return header.tobuf(tarfile.PAX_FORMAT, "utf-8") + content + bytes(-len(content) % tarfile.BLOCKSIZE)
