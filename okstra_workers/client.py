@@ -9,9 +9,10 @@ from typing import Self
 from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import InvalidInput, NotFound, Unreachable
 from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.listings import MAX_PAGE, RunQuery
 from okstra_workers.contracts.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.operations.direct import DirectOperations
 from okstra_workers.reports.receipts import attempt_log, receipt_of
 from okstra_workers.reports.summaries import summary_of, worker_record
 
@@ -35,7 +36,7 @@ class Run:
 
     def read_events(self, after: str | None = None, wait: float = 0) -> list[Event]:
         """One page of the events after that id. If there is none, waits up to `wait` seconds for one."""
-        return self._ledger.reads.events(self.run_id, after, wait)
+        return self._client._operations.events(self.run_id, after, wait)
 
     def attempt_log(self, attempt_id: str) -> AttemptLog:
         return attempt_log(self._ledger, self.run_id, attempt_id)
@@ -84,22 +85,13 @@ class Run:
 
 class Client:
     def __init__(self, url: str, *, settings: Settings | None = None) -> None:
-        self._ledger = Ledger(url)
+        self._operations = DirectOperations(url, settings)
+        self._ledger = self._operations.ledger
         self._settings = settings or Settings(redis_url=url)
         self._embedded = self._settings.redis_url is None
 
     def submit(self, job: Job, *, idempotency_key: str | None = None) -> Run:
-        from okstra_workers.contracts.job_input import parse_job
-        from okstra_workers.engine.submission import submit
-
-        run_id = submit(
-            self._ledger,
-            self._settings,
-            parse_job(job),
-            embedded=self._embedded,
-            idempotency_key=idempotency_key,
-        )
-        return Run(self, run_id)
+        return Run(self, self._operations.submit(job, idempotency_key=idempotency_key))
 
     def run(self, run_id: str) -> Run:
         self._ledger.store.check_format()
@@ -108,8 +100,7 @@ class Client:
 
     def runs(self, limit: int = 20) -> list[Summary]:
         """The newest runs, newest first."""
-        self._ledger.store.check_format()
-        return [Run(self, run_id).summary() for run_id in self._ledger.reads.newest_runs(limit)]
+        return self._operations.runs(RunQuery(limit=min(limit, MAX_PAGE))).items
 
     def workers(self) -> list[WorkerRecord]:
         records = map(worker_record, self._ledger.reads.workers(calls=True))

@@ -45,6 +45,10 @@ class Forbidden(InvalidInput):
 class OverLimit(OkstraError):
     """The caller has used up its rate, or its spend for the day."""
 
+    def __init__(self, message: str, retry_after: int = 60) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
 
 class Unreachable(OkstraError):
     """Redis or the API does not answer."""

@@ -1,40 +1,87 @@
 """Submitting a job. Nothing is enqueued unless all of it is in order."""
 
+import json
 import secrets
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.callers import Caller
+from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.pins import Request, WorkspacePin
+from okstra_workers.contracts.pins import Request
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.steps import RunState
+from okstra_workers.contracts.steps import Change, RunState
+from okstra_workers.engine.intake import pin_files
 from okstra_workers.engine.staffing import fleet_models, staff_of
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import Idempotency
+from okstra_workers.ledger.store import is_run_id
+from okstra_workers.pipeline.failures import failure
 from okstra_workers.pipeline.staffing import gates_of, pin_run
 
 FLEET_SCOPE = ""
+_KEPT_CHARACTERS = 20_000
 
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(5)}"
 
 
-def submit(
-    ledger: Ledger, settings: Settings, job: Job, *, embedded: bool, idempotency_key: str | None = None
-) -> str:
+@dataclass(frozen=True)
+class Origin:
+    """Who submits, and how."""
+
+    caller: Caller
+    embedded: bool = False
+    run_id: str | None = None
+    idempotency_key: str | None = None
+    traceparent: str | None = None
+
+
+def _idempotency(job: Job, origin: Origin) -> Idempotency | None:
+    if origin.idempotency_key is None:
+        return None
+    body = json.dumps(job.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    return Idempotency(digest_of(json.dumps([origin.caller.owner, origin.idempotency_key])), digest_of(body))
+
+
+def earlier_run(ledger: Ledger, job: Job, origin: Origin) -> str | None:
+    idempotency = _idempotency(job, origin)
+    return ledger.controls.earlier_run(idempotency) if idempotency else None
+
+
+def _checked_id(run_id: str) -> str:
+    if not is_run_id(run_id):
+        raise InvalidInput("A run's id must be 1 to 128 letters, digits and _.- and not start with . or -")
+    return run_id
+
+
+def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     ledger.store.check_format()
-    run_id = new_run_id()
-    scope = run_id if embedded else FLEET_SCOPE
-    request = Request(job=job, staff=staff_of(settings))
-    roles = _try_staffing(ledger, request, embedded=embedded)
-    ledger.controls.check_room()
-    request = request.model_copy(update={"workspace": _snapshot(ledger, settings, job)})
+    run_id = _checked_id(origin.run_id or new_run_id())
+    request = Request(job=job, caller=origin.caller, traceparent=origin.traceparent, staff=staff_of(settings))
+    roles = _try_staffing(ledger, request, embedded=origin.embedded)
+    if job.workspace or job.attachments:
+        files = pin_files(ledger, job, origin.caller.owner, settings.limits.max_workspace_mb)
+        request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
     stored = request.model_dump_json()
     ledger.controls.check_room(len(stored))
     state = RunState(request=digest_of(stored), roles=roles)
-    return ledger.controls.submit(run_id, scope, request, state, idempotency_key=idempotency_key)
+    scope = run_id if origin.embedded else FLEET_SCOPE
+    return ledger.controls.submit(run_id, scope, request, state, idempotency=_idempotency(job, origin))
+
+
+def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:
+    """Record a job that cannot run, for a submitter who can be told in no other way."""
+    readable = task.encode(errors="replace").decode().replace("\0", "").strip()
+    request = Request(job=Job(task=readable[:_KEPT_CHARACTERS] or "(no task)"))
+    state = RunState(request=digest_of(request.model_dump_json()))
+    reasons = problems[:_KEPT_CHARACTERS].encode(errors="replace").decode()
+    change = Change(end=failure(FailureCode.JOB_INVALID, reasons))
+    ledger.controls.submit(_checked_id(run_id), FLEET_SCOPE, request, state, change=change)
 
 
 def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[RoleRecord]:
@@ -51,15 +98,3 @@ def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[R
     if staff.models and (staff.roles.worker or request.job.roles.worker):
         pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))
     return []
-
-
-def _snapshot(ledger: Ledger, settings: Settings, job: Job) -> WorkspacePin | None:
-    if job.workspace is None or job.workspace.path is None:
-        return None
-    from okstra_workers.workspace import snapshot_folder
-
-    def upload(chunk: bytes) -> str:
-        ledger.controls.check_room(len(chunk))
-        return ledger.texts.upload(chunk)
-
-    return snapshot_folder(job.workspace, settings.limits.max_workspace_mb, upload)

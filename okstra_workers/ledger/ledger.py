@@ -1,9 +1,11 @@
 """One connection's view of the ledger."""
 
+from okstra_workers.ledger.files import Files
 from okstra_workers.ledger.moves import Controls, Moves
 from okstra_workers.ledger.reads import Reads
 from okstra_workers.ledger.store import Store
 from okstra_workers.ledger.texts import Texts
+from okstra_workers.ledger.totals import Totals
 
 
 class Ledger:
@@ -11,6 +13,8 @@ class Ledger:
         self.store = Store(url)
         self.texts = Texts(self.store)
         self.reads = Reads(self.store)
+        self.files = Files(self.store, self.texts)
+        self.totals = Totals(self.store)
         self.controls = Controls(self.store)
 
     def moves(self, scope: str) -> Moves:

@@ -25,6 +25,7 @@ from okstra_workers.ledger.records import (
 )
 from okstra_workers.ledger.store import PREFIX, Blob, Store, newer_format
 from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.totals import label_index
 
 FULL_AT = 0.8
 _TASK_OPENING = 200
@@ -40,6 +41,12 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Idempotency:
+    key: str
+    job_digest: str
+
+
+@dataclass(frozen=True)
 class Pulse:
     stop: Sequence[str]
     draining: bool
@@ -47,6 +54,14 @@ class Pulse:
 
 def unknown_run(run_id: str) -> NotFound:
     return NotFound(f"There is no run '{run_id}'. `okstra-workers status` lists the runs.")
+
+
+def no_such_attempt(attempt_id: str) -> NotFound:
+    return NotFound(f"No attempt '{attempt_id}' is running. `okstra-workers workers` lists those that are.")
+
+
+def _key_conflict(run_id: str) -> Conflict:
+    return Conflict(f"That idempotency key belongs to run {run_id}, a different job. Use a new key.")
 
 
 def result_of(report: Report) -> Result:
@@ -94,10 +109,10 @@ class Controls:
         request: Request,
         state: RunState,
         *,
-        idempotency_key: str | None = None,
+        idempotency: Idempotency | None = None,
         change: Change | None = None,
     ) -> str:
-        job = request.job
+        job, caller = request.job, request.caller
         answer = self._store.call(
             "submit",
             [Blob(request.model_dump_json().encode()), *blobs_of(change)],
@@ -108,18 +123,29 @@ class Controls:
             priority=get_args(Priority).index(job.priority),
             maxParallel=job.max_parallel,
             deadlineMs=job.deadline_seconds and round(job.deadline_seconds * 1000),
-            chunks=request.workspace.chunks if request.workspace else [],
-            idempotencyKey=idempotency_key,
-            jobDigest=idempotency_key and digest_of(job.model_dump_json(exclude_defaults=True)),
+            chunks=request.chunks,
+            tenant=caller.owner,
+            token=caller.token,
+            dailyUsd=caller.token and caller.daily_usd,
+            callback=job.callback_url,
+            indexes=[f"tenant:{caller.owner}", *(label_index(*label) for label in job.labels.items())],
+            idempotencyKey=idempotency and idempotency.key,
+            jobDigest=idempotency and idempotency.job_digest,
             change=change and encoded(change),
         )
         if "missing" in answer:
             raise MissingText(answer["missing"])
         if answer.get("conflict"):
-            raise Conflict(
-                f"That idempotency key belongs to run {answer['run']}, a different job. Use a new key."
-            )
+            raise _key_conflict(answer["run"])
         return str(answer["run"])
+
+    def earlier_run(self, idempotency: Idempotency) -> str | None:
+        with self._store.redis() as connection:
+            stored = connection.get(f"{PREFIX}idempotency:{idempotency.key}")
+        run_id, _, job_digest = (stored or b"").decode().partition(" ")
+        if run_id and job_digest != idempotency.job_digest:
+            raise _key_conflict(run_id)
+        return run_id or None
 
     def cancel(self, run_id: str) -> None:
         if self._store.call("cancel", run=run_id).get("unknown"):
@@ -128,9 +154,7 @@ class Controls:
     def abandon(self, attempt_id: str, reason: str) -> str:
         answer = self._store.call("abandon", attempt=attempt_id, reason=reason[:_MESSAGE_CHARACTERS])
         if "run" not in answer:
-            raise NotFound(
-                f"No attempt '{attempt_id}' is running. `okstra-workers workers` lists those that are."
-            )
+            raise no_such_attempt(attempt_id)
         return str(answer["run"])
 
     def resume(self, whole: WholeRun, change: Change, budget_usd: float | None) -> bool:

@@ -1,7 +1,7 @@
 """Reading the ledger. Nothing here writes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,7 +19,7 @@ from okstra_workers.ledger.records import (
     Wait,
     WholeRun,
 )
-from okstra_workers.ledger.store import PREFIX, Store, run_key
+from okstra_workers.ledger.store import PREFIX, Store, is_run_id, run_key
 
 _EVENTS_A_PAGE = 1000
 _LONGEST_BLOCK_SECONDS = SOCKET_TIMEOUT_SECONDS / 2
@@ -31,7 +31,7 @@ def moment(milliseconds: int) -> datetime:
 
 
 def _block_ms(seconds: float) -> int | None:
-    return round(min(seconds, _LONGEST_BLOCK_SECONDS) * 1000) or None
+    return round(min(seconds, _LONGEST_BLOCK_SECONDS) * 1000) or None if seconds > 0 else None
 
 
 def _event(event_id: bytes, fields: dict[bytes, bytes]) -> Event:
@@ -97,6 +97,14 @@ class Reads:
         decoded = ({field.decode(): value for field, value in stored.items()} for stored in hashes)
         return _whole({"attempts": {}} | dict(zip(names, decoded, strict=True)), notices)
 
+    def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
+        """A run with only those nodes and attempts that lie in `window` of the two lists that are named."""
+        where = {"nodes": nodes, "attempts": attempts, "first": window.start, "last": window.stop - 1}
+        answer = self._store.call("part", run=run_id, **where)
+        if not answer:
+            raise unknown_run(run_id)
+        return _whole(answer["parts"], [notice.encode() for notice in answer["notices"]])
+
     def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:
         with self._store.redis() as connection:
             stored = connection.hget(run_key(run_id, "attempts"), attempt_id)
@@ -114,15 +122,27 @@ class Reads:
                 batch.hget(run_key(run_id, "attempts"), attempt_id)
             return [bool(stored and json.loads(stored).get("reported")) for stored in batch.execute()]
 
-    def newest_runs(self, limit: int) -> list[str]:
+    def tenant_of(self, run_id: str) -> str:
         with self._store.redis() as connection:
-            return [run_id.decode() for run_id in connection.zrange(f"{PREFIX}runs", 0, limit - 1, desc=True)]
+            stored = connection.hget(run_key(run_id, "head"), "run") if is_run_id(run_id) else None
+        if stored is None:
+            self._store.check_format()
+            raise unknown_run(run_id)
+        return str(json.loads(stored)["tenant"])
 
-    def events(self, run_id: str, after: str | None, wait: float) -> list[Event]:
+    def run_of_attempt(self, attempt_id: str) -> str | None:
+        """For an attempt that still holds its slot."""
         with self._store.redis() as connection:
-            streams = {run_key(run_id, "events"): after or "0"}
-            found = connection.xread(streams, count=_EVENTS_A_PAGE, block=_block_ms(wait))
-        return [_event(*entry) for entry in found[0][1]] if found else []
+            run_id = connection.hget(f"{PREFIX}held", attempt_id.encode(errors="replace"))
+        return run_id.decode() if run_id else None
+
+    def events(self, cursors: Mapping[str, str | None], wait: float) -> dict[str, list[Event]]:
+        """One page for each run that has events after its cursor."""
+        runs = {run_key(run_id, "events"): run_id for run_id in cursors}
+        streams = {key: cursors[run_id] or "0" for key, run_id in runs.items()}
+        with self._store.redis() as connection:
+            found = connection.xread(streams, count=_EVENTS_A_PAGE, block=_block_ms(wait)) if streams else []
+        return {runs[key.decode()]: [_event(*entry) for entry in entries] for key, entries in found}
 
     def await_signal(self, run_id: str, after: str, wait: float) -> str:
         """Block until the run ends or resumes, for at most `wait` seconds. Returns the next `after`."""

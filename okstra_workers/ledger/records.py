@@ -120,6 +120,7 @@ class StoredAttempt(Document):
 class StoredRun(Document):
     id: str
     scope: str
+    tenant: str
     status: str
     epoch: int
     version: int

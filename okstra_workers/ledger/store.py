@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,9 +22,9 @@ FORMAT_KEY = "okstra:format"
 PREFIX = f"okstra:{FORMAT}:"
 
 _LUA = Path(__file__).with_name("lua")
-_LIBRARY = ("store", "steps", "seats", "attempts", "budget", "admission", "changes")
-# Work that is already paid for must be able to finish in a full Redis. Only new work is refused.
-_FLAGS = {"submit": "", "glance": "no-writes", "workers": "no-writes"}
+_LIBRARY = ("store", "totals", "steps", "seats", "attempts", "budget", "admission", "changes")
+# Work that is already paid for must be able to finish in a full Redis. New work is refused before any script.
+_READ_ONLY = frozenset({"backlog", "glance", "part", "workers"})
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ def compress(data: bytes) -> bytes:
     return zlib.compress(data, 3)
 
 
+def is_run_id(text: str) -> bool:
+    """Ids go into keys and file names."""
+    return re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", text) is not None
+
+
 def run_key(run_id: str, name: str) -> str:
     return f"{PREFIX}run:{run_id}:{name}"
 
@@ -52,9 +58,9 @@ def newer_format(found: int) -> InvalidInput:
 
 @cache
 def _script(name: str) -> tuple[str, str]:
-    flags = _FLAGS.get(name, "allow-oom")
+    flags = "no-writes" if name in _READ_ONLY else "allow-oom"
     header = [
-        f"#!lua flags={flags}" if flags else "#!lua",
+        f"#!lua flags={flags}",
         f"local PREFIX, FORMAT, FORMAT_KEY = '{PREFIX}', {FORMAT}, '{FORMAT_KEY}'",
     ]
     files = [*(_LUA / "lib" / f"{part}.lua" for part in _LIBRARY), _LUA / f"{name}.lua"]

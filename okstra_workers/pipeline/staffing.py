@@ -163,10 +163,20 @@ def pin_run(
     models = {name: known[name] for _, name, _ in uses}
     limits = merged_limits(starter.limits, submitter.limits)
     job = request.job
-    usd = job.budget.usd or limits.get("default_budget_usd") or limits.get("max_budget_usd")
+    caller = request.caller
+    if caller.max_budget_usd:
+        limits["max_budget_usd"] = min(caller.max_budget_usd, limits.get("max_budget_usd") or math.inf)
+    # A limit on a token's day can be kept only on runs that are measured.
+    defaults = [limits.get("default_budget_usd"), limits.get("max_budget_usd"), caller.daily_usd]
+    usd = job.budget.usd or min(filter(None, defaults), default=None)
     problems = budget_problems(usd, limits, models) if usd else []
     if job.budget.per_packet_usd and not usd:
         problems += _unmeasurable(models)
+    problems += [
+        Problem(place, f"this token may not use model '{name}'; name one of: {', '.join(caller.models)}")
+        for name, place in dict.fromkeys((name, place) for _, name, place in uses)
+        if caller.models is not None and name not in caller.models
+    ]
     problems += _lacking_access(job, roles["worker"], models)
     if proven := submitter.require_proven_isolation or starter.require_proven_isolation:
         problems += _unproven(job, models)
@@ -179,10 +189,13 @@ def pin_run(
     )
     setup = Setup(
         job=job,
+        caller=caller,
+        traceparent=request.traceparent,
         models=models,
         limits=limits,
         require_proven_isolation=proven,
         workspace=request.workspace,
+        attachments=request.attachments,
         **roles,
     )
     records = [

@@ -9,6 +9,7 @@ from okstra_workers.contracts.calls import total_usage
 from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import NotFound
 from okstra_workers.contracts.job import Packet
+from okstra_workers.contracts.listings import Page
 from okstra_workers.contracts.pins import Request, Setup
 from okstra_workers.contracts.receipt import (
     AttemptLog,
@@ -22,7 +23,10 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
 from okstra_workers.reports.checks import checks_of
-from okstra_workers.reports.summaries import run_fields, standing
+from okstra_workers.reports.summaries import run_fields, running_total, standing
+
+_MOST_CHORES = 500
+"""Runs of gates and the like that an overview shows."""
 
 
 def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
@@ -88,21 +92,62 @@ def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
     )
 
 
-def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
-    whole = ledger.reads.whole(run_id)
-    state = whole.state
-    nodes = [(node.step.packet, node) for node in whole.nodes.values() if node.step.packet]
+def _texts(ledger: Ledger, whole: WholeRun, *more: str | None) -> dict[str, str]:
     outcomes = [node.outcome for node in whole.nodes.values() if node.outcome]
-    results = [digest for o in outcomes for digest in (o.text, o.data, o.patch, o.evidence)]
+    return ledger.texts.read_all(
+        [*more, *(d for o in outcomes for d in (o.text, o.data, o.patch, o.evidence))]
+    )
+
+
+def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
+    return Setup.model_validate_json(ledger.texts.read(whole.state.setup)) if whole.state.setup else None
+
+
+def _request(ledger: Ledger, whole: WholeRun) -> Request:
+    return Request.model_validate_json(ledger.texts.read(whole.state.request))
+
+
+def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: slice) -> list[PacketRecord]:
+    if not whole.run.packets["total"]:
+        return [_unstarted(packet, whole) for packet in _request(ledger, whole).job.packets[window]]
+    return [
+        _packet(node.step.packet, node, whole, texts) for node in whole.nodes.values() if node.step.packet
+    ]
+
+
+def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
+    return [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
+
+
+def packets_of(ledger: Ledger, run_id: str, window: range) -> Page[PacketRecord]:
+    # One more than was asked for tells whether there is a next page.
+    part = ledger.reads.part(run_id, "packets", "", range(window.start, window.stop + 1))
+    items = _packets(ledger, part, _texts(ledger, part), slice(window.start, window.stop + 1))
+    following = str(window.stop) if len(items) > len(window) else None
+    return Page[PacketRecord](items=items[: len(window)], next_cursor=following)
+
+
+def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
+    part = ledger.reads.part(run_id, "", "calls", window)
+    following = str(window.stop) if window.stop < part.run.calls else None
+    return Page[AttemptRecord](items=_attempts(part, _setup(ledger, part)), next_cursor=following)
+
+
+def overview_of(ledger: Ledger, run_id: str) -> Receipt:
+    part = ledger.reads.part(run_id, "others", "chores", range(_MOST_CHORES))
+    return _receipt(ledger, part, slice(0)).model_copy(update={"usage": running_total(part.run)})
+
+
+def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
+    return _receipt(ledger, ledger.reads.whole(run_id), slice(None))
+
+
+def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
+    state, setup = whole.state, _setup(ledger, whole)
     own = [state.output, state.data, state.plan, state.combined, *state.verdicts, *state.plan_verdicts]
-    texts = ledger.texts.read_all([*own, *results])
-    setup = Setup.model_validate_json(ledger.texts.read(state.setup)) if state.setup else None
-    packets = [_packet(packet, node, whole, texts) for packet, node in nodes]
-    terms: Setup | Request | None = setup
-    if terms is None or not packets:
-        request = Request.model_validate_json(ledger.texts.read(state.request))
-        terms, packets = setup or request, [_unstarted(packet, whole) for packet in request.job.packets]
-    attempts = [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
+    texts = _texts(ledger, whole, *own)
+    terms = setup or _request(ledger, whole)
+    packets, attempts = _packets(ledger, whole, texts, window), _attempts(whole, setup)
     pin, spec = terms.workspace, terms.job.workspace
     source = {"path": spec.path, "repo": spec.repo} if spec else {}
     return Receipt(

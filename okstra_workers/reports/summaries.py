@@ -1,12 +1,15 @@
 """Runs and workers at a glance."""
 
+import re
 from typing import Any
 
 from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.listings import Backlog, FleetStatus, PausedAccount
 from okstra_workers.contracts.receipt import RunningCall, Summary, WorkerRecord
 from okstra_workers.contracts.steps import ANY_WORKER, Step
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import Glance, StoredAttempt, StoredRun, StoredWorker, Wait
+from okstra_workers.ledger.totals import Pressure, Waiting
 
 _FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "approval of the plan"}
 
@@ -60,6 +63,7 @@ def standing(glance: Glance) -> dict[str, Any]:
 def run_fields(run: StoredRun) -> dict[str, Any]:
     return {
         "run_id": run.id,
+        "tenant": run.tenant,
         "epoch": run.epoch,
         "status": run.status,
         "failure": run.failure,
@@ -104,4 +108,41 @@ def worker_record(worker: StoredWorker) -> WorkerRecord:
         draining=worker.draining,
         started_at=moment(advert.started_at),
         running=_by_start([_running_call(*call) for call in worker.running]),
+    )
+
+
+def _backlog_name(description: str) -> str:
+    """From the words that a run has for a capability, such as "model 'fast' (claude)"."""
+    named = re.fullmatch(r"(model|gate) '(.*)'(?: \(.*\))?", description, re.DOTALL)
+    if named is None:
+        return description
+    return named[2] if named[1] == "model" else f"gate:{named[2]}"
+
+
+def fleet_status(workers: list[StoredWorker], pressure: Pressure) -> FleetStatus:
+    by_name: dict[str, list[Waiting]] = {}
+    for waiting in pressure.backlog:
+        by_name.setdefault(_backlog_name(waiting.name), []).append(waiting)
+    return FleetStatus(
+        workers=len(workers),
+        slots=sum(worker.advert.slots for worker in workers),
+        busy=sum(len(worker.running) for worker in workers),
+        open_runs=pressure.open_runs,
+        backlog=[
+            Backlog(
+                model=name,
+                steps=sum(waiting.steps for waiting in lanes),
+                oldest_wait_seconds=max(waiting.wait_ms for waiting in lanes) / 1000,
+            )
+            for name, lanes in sorted(by_name.items())
+        ],
+        paused_accounts=[
+            PausedAccount(
+                name=limit.name,
+                until=moment(limit.ends),
+                error_class=limit.error_class,
+                message=limit.message,
+            )
+            for limit in pressure.paused
+        ],
     )

@@ -46,10 +46,14 @@ if not attempt.reported then
   local taken = take(attempt)
   if attempt.paid and not args.uncalled then
     sample_call(run, step, attempt, args.answered)
+    count_usage(run, attempt)
     spread(attempt)
   end
   let_go(run, attempt)
-  if attempt.paid and args.uncalled then attempt.paid, run.calls = false, run.calls - 1 end
+  if attempt.paid and args.uncalled then
+    attempt.paid, run.calls = false, run.calls - 1
+    call('LREM', run_key(run, 'calls'), -1, attempt.id)
+  end
   add_notices(run, args.notices)
   if taken and args.change and args.epoch == run.epoch and args.tries == step.tries then
     apply(run, step, args.change)

@@ -22,6 +22,7 @@ for _, id in ipairs(args.unfinished) do
   local step = save(get_step(run, id))
   step.tries, step.readyAt = nil, step.readyAt and NOW
 end
+list_under(run, 'open')
 emit(run, 'resumed', 'Resumed.')
 store_blobs(run)
 apply(run, nil, args.change)

@@ -15,6 +15,7 @@ call('SET', FORMAT_KEY, FORMAT, 'NX')
 if idempotency then call('SET', idempotency, args.run .. ' ' .. args.jobDigest) end
 local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
   id = args.run, scope = args.scope, status = 'queued', epoch = 1, version = 0, submittedAt = NOW,
+  tenant = args.tenant, token = args.token, dailyUsd = args.dailyUsd, callback = args.callback,
   priority = args.priority, maxParallel = args.maxParallel, idempotencyKey = args.idempotencyKey,
   deadlineMs = args.deadlineMs, deadline = args.deadlineMs and NOW + args.deadlineMs,
   -- Just ahead of the run that was served last, and behind all that have waited longer.
@@ -30,6 +31,8 @@ for _, digest in ipairs(args.chunks) do
   reference(run, digest, 'bulk')
 end
 call('ZADD', PREFIX .. 'runs', NOW, run.id)
+for _, name in ipairs(args.indexes) do call('ZADD', index_key(name), NOW, run.id) end
+list_under(run, 'open')
 if run.deadline then call('ZADD', PREFIX .. 'deadlines', run.deadline, run.id) end
 emit(run, 'submitted', 'Submitted.')
 if args.change then

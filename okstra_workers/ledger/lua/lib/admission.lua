@@ -83,6 +83,7 @@ local function end_run(run, status, failure, message)
   end
   park(run)
   save(run).status, run.failure, run.finishedAt, run.blocked, run.person = status, failure, NOW, nil, nil
+  list_under(run, status)
   call('ZREM', PREFIX .. 'deadlines', run.id)
   call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
   emit(run, 'ended', message)

@@ -63,6 +63,7 @@ local function open_attempt(run, step, attempt, at)
   save(run).attempts = run.attempts + 1
   if attempt.paid then run.calls = run.calls + 1 end
   save(attempt).status, attempt.startedAt, attempt.rank = 'running', at, run.attempts
+  call('RPUSH', run_key(run, attempt.paid and 'calls' or 'chores'), attempt.id)
   save(step).started = true
   step.open[attempt.id] = true
   local who = attempt.paid and " with '" .. attempt.model .. "'" or ''
@@ -72,6 +73,10 @@ end
 local function close_attempt(run, step, attempt, status, class, message)
   save(attempt).status, attempt.errorClass, attempt.message, attempt.finishedAt = status, class, message, NOW
   save(step).open[attempt.id] = nil
+  if attempt.paid and class ~= 'patch_conflict' then
+    count_attempt(attempt)
+    if not attempt.reported then count_usage(run, attempt) end
+  end
   local cause = class and class ~= status and ': ' .. class or ''
   local words = message and ' ' .. string.gsub(message, '%s+', ' ') or ''
   local verb = status == 'completed' and (attempt.paid and 'replied' or 'ran') or status == 'failed' and 'failed' or 'was ' .. status

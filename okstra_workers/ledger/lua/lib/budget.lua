@@ -20,6 +20,9 @@ local function check_budget(run, step)
   local budget = run.budget
   if not step.paid or not next(budget) then return nil end
   if run.unmeasured then return run.unmeasured, 'budget_unmeasurable' end
+  if run.dailyUsd and spent_today(run.token) >= run.dailyUsd then
+    return "Token '" .. run.token .. "' has spent its " .. dollars(run.dailyUsd) .. ' for today.', 'budget_exceeded'
+  end
   local in_flight = call('SCARD', run_key(run, 'paying'))
   local node = get_node(run, step.node)
   local own = {sum = node.cost or 0, calls = node.pricedCalls or 0}

@@ -8,6 +8,7 @@ local function node_for(run, spec)
   local node = get_node(run, spec.node)
   if node then return node end
   run.nodes = run.nodes + 1
+  call('RPUSH', run_key(run, spec.packet and 'packets' or 'others'), spec.node)
   if spec.packet then run.packets.total = run.packets.total + 1 end
   return create(run_key(run, 'nodes'), spec.node, {name = spec.node, rank = run.nodes, generation = 0, packet = spec.packet})
 end

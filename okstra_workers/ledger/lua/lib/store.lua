@@ -10,6 +10,8 @@
 --   results, outcomes   by step id: how its attempt ended, and what the rules made of that
 --   waiters             by node: the steps that are blocked on it
 --   attempts            records by attempt id
+--   packets, calls      lists for paging: packets' nodes, and models' attempts
+--   others, chores      the same for all other nodes and attempts
 --   held, paying        sets of attempts that hold a slot, and that hold a share of the budget
 --   ready:LANE          sorted set of steps that wait for admission
 --   events, signal      streams: every change; only the last change of status
@@ -25,6 +27,8 @@
 --   bench:CAP           worker -> when its bench ends
 -- Shared keys
 --   runs, deadlines     sorted sets of runs by time
+--   runs:status:STATUS, runs:tenant:NAME, runs:label:DIGEST    the same, for filters
+--   spend:DAY, counters, token-spend:DAY, rate:TOKEN           totals, and what tokens have used
 --   leases, held        attempt -> expiry; attempt -> run
 --   workers, pulses     records; worker -> expiry
 --   worker:ID:held      its attempts

@@ -1,0 +1,23 @@
+-- The ready steps of one page of the open runs, by capability, and the accounts that are paused. Reads only.
+
+local PAGE = 500
+
+local backlog = {}
+local ids = call('ZRANGE', index_key('status:open'), args.skip, args.skip + PAGE - 1)
+for _, id in ipairs(ids) do
+  local run = get_run(id)
+  for lane, steps in pairs(is_open(run) and (not args.tenant or run.tenant == args.tenant) and run.lanes or {}) do
+    local cap = split_lane(lane)
+    local entry = backlog[cap] or {name = run.names[cap] or cap, steps = 0, waitMs = 0}
+    entry.steps, entry.waitMs = entry.steps + steps, math.max(entry.waitMs, NOW - head_step(run, lane).readyAt)
+    backlog[cap] = entry
+  end
+end
+
+local paused = {}
+for _, account in ipairs(call('HKEYS', PREFIX .. 'accounts')) do paused[#paused + 1] = (pause_of(account)) end
+local open = args.tenant and call('ZINTERCARD', 2, index_key('status:open'), index_key('tenant:' .. args.tenant))
+return reply({
+  backlog = backlog, paused = paused, open = open or call('ZCARD', index_key('status:open')),
+  skip = #ids == PAGE and args.skip + PAGE or nil,
+})

@@ -1,0 +1,47 @@
+-- What is kept across runs: the lists of runs, spend by day, and counters for metrics.
+
+local DAY_MS = 24 * 3600 * 1000
+local TODAY = math.floor(NOW / DAY_MS)
+local USAGE_SUMS = {'inputTokens', 'cachedInputTokens', 'cacheWriteTokens', 'outputTokens', 'costUsd'}
+
+local function index_key(name) return PREFIX .. 'runs:' .. name end
+
+-- A run is listed as open, or under the status that it ended with.
+local function list_under(run, shelf)
+  if run.shelf then call('ZREM', index_key('status:' .. run.shelf), run.id) end
+  call('ZADD', index_key('status:' .. shelf), run.submittedAt, run.id)
+  save(run).shelf = shelf
+end
+
+local function spend_key(kind) return PREFIX .. kind .. ':' .. TODAY end
+
+local function counters_of(model)
+  local key = PREFIX .. 'counters'
+  return save(load(key, model) or create(key, model, {model = model, usage = {}, attempts = {}}))
+end
+
+local function count_attempt(attempt)
+  local counts, class = counters_of(attempt.model).attempts, attempt.errorClass or 'none'
+  counts[class] = (counts[class] or 0) + 1
+end
+
+-- An attempt's usage can arrive after it was reaped. `attempt.counted` is what the totals already hold.
+local function count_usage(run, attempt)
+  local key, field = spend_key('spend'), run.tenant .. ' ' .. attempt.model
+  local day = save(load(key, field) or create(key, field, {tenant = run.tenant, model = attempt.model, calls = 0, measured = 0, usage = {}}))
+  local usage, before = attempt.usage or {}, attempt.counted or {}
+  if not attempt.counted then day.calls = day.calls + 1 end
+  if usage.complete and not before.complete then day.measured = day.measured + 1 end
+  for _, total in ipairs({day.usage, counters_of(attempt.model).usage}) do
+    for _, name in ipairs(USAGE_SUMS) do
+      if usage[name] then total[name] = (total[name] or 0) + math.max(0, usage[name] - (before[name] or 0)) end
+    end
+  end
+  if run.token and usage.costUsd then
+    call('HINCRBYFLOAT', spend_key('token-spend'), run.token, math.max(0, usage.costUsd - (before.costUsd or 0)))
+    call('EXPIRE', spend_key('token-spend'), 2 * DAY_MS / 1000)
+  end
+  save(attempt).counted = not attempt.reported and usage or nil
+end
+
+local function spent_today(token) return tonumber(call('HGET', spend_key('token-spend'), token) or 0) end

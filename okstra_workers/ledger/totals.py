@@ -1,0 +1,148 @@
+"""What the ledger keeps across runs: their lists, the backlog, spend and counters."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.listings import ModelCounters, RunQuery, SpendRow
+from okstra_workers.ledger.records import Pause
+from okstra_workers.ledger.store import PREFIX, Store
+
+_FIRST_DAY = date(1970, 1, 1)
+_SCAN_PAGE = 200
+
+
+def label_index(name: str, value: str) -> str:
+    return f"label:{digest_of(json.dumps([name, value]))[-32:]}"
+
+
+def _usage(sums: dict[str, float], *, complete: bool) -> Usage:
+    return Usage.model_validate(
+        {name: round(total, 9) for name, total in sums.items()} | {"complete": complete}
+    )
+
+
+@cache
+def _rate_script() -> str:
+    return "#!lua flags=allow-oom\n" + (Path(__file__).with_name("lua") / "rate.lua").read_text(
+        encoding="utf-8"
+    )
+
+
+@dataclass(frozen=True)
+class Waiting:
+    name: str
+    steps: int
+    wait_ms: int
+
+
+@dataclass(frozen=True)
+class Pressure:
+    backlog: list[Waiting]
+    paused: list[Pause]
+    open_runs: int
+
+
+class Totals:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def candidates(self, query: RunQuery) -> Iterator[tuple[str, str]]:
+        """Runs that may match, newest first, each with the cursor that follows it.
+
+        They come from the shortest list that holds every match, so the caller must still filter them.
+        """
+        names = [label_index(*label) for label in query.labels.items()]
+        names += [f"tenant:{query.tenant}"] if query.tenant else []
+        names += (
+            [f"status:{query.status if query.status in ENDED_STATUSES else 'open'}"] if query.status else []
+        )
+        keys = [f"{PREFIX}runs:{name}" for name in names] or [f"{PREFIX}runs"]
+        with self._store.redis() as connection:
+            key = min(keys, key=connection.zcard) if len(keys) > 1 else keys[0]
+        after = _position(query.cursor)
+        since = query.since and query.since.replace(tzinfo=query.since.tzinfo or UTC)
+        oldest = (since - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1) if since else "-inf"
+        skip = 0
+        while True:
+            with self._store.redis() as connection:
+                page = connection.zrevrangebyscore(key, after[0], oldest, skip, _SCAN_PAGE, withscores=True)
+            fresh = [place for member, score in page if (place := (score, member.decode())) < after]
+            yield from ((run_id, f"{score:.0f}:{run_id}") for score, run_id in fresh)
+            if len(page) < _SCAN_PAGE:
+                return
+            # A whole page can share one millisecond.
+            after, skip = (fresh[-1], 0) if fresh else (after, skip + _SCAN_PAGE)
+
+    def pressure(self, tenant: str | None) -> Pressure:
+        backlog: dict[str, Waiting] = {}
+        answer: dict[str, Any] = {"skip": 0}
+        while "skip" in answer:
+            answer = self._store.call("backlog", skip=answer["skip"], tenant=tenant)
+            for cap, entry in answer["backlog"].items():
+                known = backlog.get(cap, Waiting("", 0, 0))
+                steps, wait_ms = known.steps + entry["steps"], max(known.wait_ms, entry["waitMs"])
+                backlog[cap] = Waiting(entry["name"], steps, wait_ms)
+        paused = [Pause.model_validate(limit) for limit in answer["paused"]]
+        return Pressure(list(backlog.values()), paused, answer["open"])
+
+    def _today(self) -> int:
+        with self._store.redis() as connection:
+            return int(connection.time()[0] // 86_400)
+
+    def spend(self, days: int) -> list[SpendRow]:
+        today = self._today()
+        numbers = range(today - days + 1, today + 1)
+        with self._store.redis() as connection:
+            reads = connection.pipeline(transaction=False)
+            for number in numbers:
+                reads.hvals(f"{PREFIX}spend:{number}")
+            stored = reads.execute()
+        return [
+            SpendRow(
+                day=_FIRST_DAY + timedelta(days=number),
+                tenant=row["tenant"],
+                model=row["model"],
+                calls=row["calls"],
+                usage=_usage(row["usage"], complete=row["measured"] == row["calls"]),
+            )
+            for number, rows in zip(numbers, stored, strict=True)
+            for row in sorted(map(json.loads, rows), key=lambda row: (row["tenant"], row["model"]))
+        ]
+
+    def spent_today(self, token: str) -> float:
+        key = f"{PREFIX}token-spend:{self._today()}"
+        with self._store.redis() as connection:
+            return float(connection.hget(key, token) or 0)
+
+    def counters(self) -> list[ModelCounters]:
+        with self._store.redis() as connection:
+            rows = map(json.loads, connection.hvals(f"{PREFIX}counters"))
+        return [
+            ModelCounters(
+                model=row["model"], usage=_usage(row["usage"], complete=False), attempts=row["attempts"]
+            )
+            for row in sorted(rows, key=lambda row: row["model"])
+        ]
+
+    def take_request(self, token: str, per_minute: int) -> int:
+        """0, or the seconds to wait."""
+        with self._store.redis() as connection:
+            return int(connection.eval(_rate_script(), 1, f"{PREFIX}rate:{token}", per_minute))
+
+
+def _position(cursor: str | None) -> tuple[float, str]:
+    if not cursor:
+        return float("inf"), ""
+    score, _, run_id = cursor.partition(":")
+    if not (score.isascii() and score.isdecimal() and len(score) < 16 and run_id):
+        raise InvalidInput("That cursor is not one that a page gave. Start again without it.")
+    return float(score), run_id

@@ -1,0 +1,105 @@
+"""Webhooks in the ledger: their queue, their tries, and each tenant's secret."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from okstra_workers.contracts.steps import RunState
+from okstra_workers.contracts.webhooks import WebhookDelivery, WebhookTry, new_secret, origin_of
+from okstra_workers.ledger.reads import moment
+from okstra_workers.ledger.records import About, Glance, StoredRun
+from okstra_workers.ledger.store import PREFIX, Store, run_key
+
+_SECRETS = f"{PREFIX}webhook-secrets"
+
+
+@dataclass(frozen=True)
+class Leased:
+    """One try of a webhook, which a worker must now make."""
+
+    run_id: str
+    id: str
+    number: int
+    """Of the try, from 1."""
+    type: str
+    url: str
+    created_at: int
+    snapshot: Mapping[str, str]
+
+    def glance(self) -> Glance:
+        """The run as it was when the webhook was queued."""
+        return Glance(
+            run=StoredRun.model_validate_json(self.snapshot["run"]),
+            about=About.model_validate_json(self.snapshot["about"]),
+            state=RunState.model_validate_json(self.snapshot["state"]),
+            running=[],
+            waits=[],
+            moving=False,
+        )
+
+
+def _leased(entry: dict[str, Any]) -> Leased:
+    hook = entry["hook"]
+    snapshot = {"run": hook["run"], "state": hook["state"], "about": entry["about"]}
+    number = len(hook["tries"])
+    return Leased(entry["run"], hook["id"], number, hook["type"], hook["url"], hook["createdAt"], snapshot)
+
+
+def _delivery(hook: dict[str, Any]) -> WebhookDelivery:
+    return WebhookDelivery(
+        webhook_id=hook["id"],
+        type=hook["type"],
+        url=origin_of(hook["url"]),
+        status=hook["status"],
+        created_at=moment(hook["createdAt"]),
+        next_try_at=moment(hook["nextTryAt"]) if "nextTryAt" in hook else None,
+        tries=[WebhookTry.model_validate(one | {"at": moment(one["at"])}) for one in hook.get("tries", [])],
+    )
+
+
+class Webhooks:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def of_run(self, run_id: str) -> list[WebhookDelivery]:
+        """Oldest first."""
+        with self._store.redis() as connection:
+            hooks = map(json.loads, connection.hvals(run_key(run_id, "webhooks")))
+        return [_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]
+
+    def any_pending(self, scope: str) -> bool:
+        with self._store.redis() as connection:
+            return bool(connection.exists(f"{PREFIX}scope:{scope}:webhooks"))
+
+    def claim(
+        self, scope: str, name: str, held: Iterable[Leased], *, room: int, per_receiver: int, lease_ms: int
+    ) -> list[Leased]:
+        """Renew `held`, and take up to `room` more for the worker of that name."""
+        answer = self._store.call(
+            "webhook_claim",
+            scope=scope,
+            workerName=name,
+            held=[{"run": hook.run_id, "id": hook.id, "number": hook.number} for hook in held],
+            room=room,
+            perReceiver=per_receiver,
+            leaseMs=lease_ms,
+        )
+        return [_leased(entry) for entry in answer["claimed"]]
+
+    def settle(self, hook: Leased, status_code: int | None, error: str | None, retry_ms: int | None) -> None:
+        outcome = {"statusCode": status_code, "error": error, "retryMs": retry_ms}
+        self._store.call("webhook_settle", run=hook.run_id, id=hook.id, number=hook.number, **outcome)
+
+    def secret(self, tenant: str) -> str:
+        """Made on first use."""
+        with self._store.redis() as connection:
+            if (stored := connection.hget(_SECRETS, tenant)) is None:
+                connection.hsetnx(_SECRETS, tenant, new_secret())
+                stored = connection.hget(_SECRETS, tenant)
+        return str(stored.decode())
+
+    def set_secrets(self, by_tenant: Mapping[str, str]) -> None:
+        if by_tenant:
+            with self._store.redis() as connection:
+                connection.hset(_SECRETS, mapping=by_tenant)
