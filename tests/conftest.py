@@ -1,8 +1,12 @@
+import signal
 from contextlib import closing
 
 import pytest
 
 from tests.support.fleet import Fleet
+
+# A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

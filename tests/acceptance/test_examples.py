@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
-from tests.acceptance.newcomer import ANSWER
+from tests.acceptance.newcomer import ANSWER, sound_model
 from tests.support.fleet import ROOT
 from tests.support.vendor_mock import REASONING, VISIBLE, Step
 
@@ -25,9 +26,14 @@ def run_example(newcomer):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.yaml")))
 def test_an_example_job_passes(name, run_example, newcomer):
+    def citing_nothing(body):  # this model has no tools, so it has read no file
+        step = sound_model(body)
+        return replace(step, text=step.text.replace(ANSWER, "Errors are swallowed."))
+
+    newcomer.mock.script = citing_nothing
     receipt = run_example(name)
 
-    assert (receipt["status"], receipt["output"]) == ("passed", ANSWER)
+    assert (receipt["status"], receipt["output"]) == ("passed", "Errors are swallowed.")
     assert receipt["usage"]["outputTokens"] == len(newcomer.mock.model_requests) * (VISIBLE + REASONING)
 
 

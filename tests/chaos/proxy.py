@@ -16,7 +16,7 @@ SCRIPTS = {
     "claim": rb'"claimant": ',
     "prompt": rb'"prompt": "',
     "finish": rb'"answered": ',
-    "advance": rb'"version": \d+, "change": ',
+    "advance": rb'"epoch": \d+, "version": \d+',
     "sweep": rb'"seed": "\w+", "leaseMs": ',
     "heartbeat": rb'"reports": ',
 }

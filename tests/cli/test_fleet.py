@@ -40,7 +40,7 @@ def test_a_signal_only_stops_following_and_cancel_stops_the_run(user):
     run_id = run_id_in(done.stderr)
     assert done.returncode == 130
     assert "Stopped following" in done.stderr
-    assert "held on mine at w1" in user.command("status", run_id).stdout
+    assert "packet held mine w1" in " ".join(user.command("status", run_id).stdout.split())
 
     assert user.command("cancel", run_id).returncode == 0
     done = user.command("wait", run_id, "--json")
