@@ -202,7 +202,7 @@ class Job(_JobPart):
     )
     access: Access | None = Field(
         default=None,
-        description="Default and ceiling for packets. Absent: read with a workspace or attachments, else none.",
+        description="Default and ceiling for packets. Absent: read if the job has files, else none.",
     )
     packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
         default=[], description="Absent: the lead plans them."

@@ -14,12 +14,13 @@ from pydantic_core import core_schema
 
 from okstra_workers.contracts import unbuilt
 from okstra_workers.contracts.fields import as_list
-from okstra_workers.contracts.job import Job, as_workspace
+from okstra_workers.contracts.job import Job, as_attachment, as_workspace
 from okstra_workers.contracts.receipt import Event, Receipt, Summary
 from okstra_workers.contracts.settings import Settings, as_stage_map
 
 # For each validator that takes a short form: that form's schema, given the long form's.
 _SHORT_FORMS: dict[object, Callable[[JsonSchemaValue], Any]] = {
+    as_attachment: lambda _: {"type": "string"},
     as_list: lambda long: long["items"],
     as_stage_map: lambda long: long["additionalProperties"],
     as_workspace: lambda _: {"type": "string"},

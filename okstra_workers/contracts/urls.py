@@ -16,18 +16,17 @@ def _parts(url: str) -> tuple[tuple[str, str, str, int | None], list[str]] | Non
         url = f"ssh://{scp[1]}/{scp[2]}"
     try:
         parts = urlsplit(url)
-        port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+        port = _DEFAULT_PORTS.get(parts.scheme) if parts.port is None else parts.port
     except ValueError:
         return None
     path = unquote(unquote(parts.path))
     segments = [segment for segment in path.split("/") if segment]
     climbs = any(segment.partition(";")[0] in (".", "..") for segment in segments)
-    if not parts.scheme or parts.password or climbs or _AMBIGUOUS.search(url) or "\\" in path:
+    if not parts.scheme or parts.password or climbs or _AMBIGUOUS.search(url + path.replace(" ", "")):
         return None
-    if parts.scheme not in ("http", "https") and ("?" in url or "#" in url):
-        return None  # git takes them for part of the path
-    if segments:
-        segments[-1] = segments[-1].removesuffix(".git")
+    # Git takes ? and # for part of the path, and @[name] anywhere in it for the host.
+    if parts.scheme not in ("http", "https") and ("?" in url or "#" in url or "[" in path):
+        return None
     return (parts.scheme, parts.username or "", parts.hostname or "", port), segments
 
 
@@ -36,5 +35,11 @@ def is_allowed(url: str, prefixes: Iterable[str]) -> bool:
     found = _parts(url)
     allowed = filter(None, map(_parts, prefixes))
     return found is not None and any(
-        found[0] == origin and found[1][: len(segments)] == segments for origin, segments in allowed
+        found[0] == origin and _lies_in(found[1], segments) for origin, segments in allowed
     )
+
+
+def _lies_in(path: list[str], prefix: list[str]) -> bool:
+    """A repository has one name with and without `.git`."""
+    same = "/".join(path).removesuffix(".git") == "/".join(prefix).removesuffix(".git")
+    return same or path[: len(prefix)] == prefix

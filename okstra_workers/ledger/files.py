@@ -1,4 +1,4 @@
-"""Uploaded files. Each is a tenant's own list of chunks, so knowing a digest gives no other tenant the file."""
+"""Uploaded files. Each is one tenant's list of chunks, so a digest is of no use to another tenant."""
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput

@@ -78,6 +78,8 @@ def render(setup: Setup, step: Step, inputs: Sequence[Node], tools: str, read: R
         .render(
             job=setup.job,
             decisions=setup.decisions,
+            attachments=setup.attachments,
+            has_files=bool(setup.workspace),
             step=step,
             tools=tools,
             read=read,

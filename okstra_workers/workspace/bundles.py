@@ -1,4 +1,4 @@
-"""A local folder as a tar.gz to upload. It holds no times or owners, so the same files give the same bytes."""
+"""A local folder as a tar.gz to upload. It holds no times or owners, so equal files give equal bytes."""
 
 import gzip
 import io

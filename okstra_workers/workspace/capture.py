@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from okstra_workers.contracts.checks import Changes
+from okstra_workers.contracts.pins import is_attachment_path
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.selection import printable, stays_inside
 from okstra_workers.workspace.store import Store
@@ -41,6 +42,7 @@ class WritableCheckout:
 
     def changes(self) -> Changes:
         now = survey(self.path, [*self._given.files, *self._given.folders])
+        now.files = {path: stamp for path, stamp in now.files.items() if not is_attachment_path(path)}
         edits, failures = self._edits(now)
         with self._new_store() as store:
             changes = describe(self._tree, edits, store)
@@ -77,7 +79,8 @@ class WritableCheckout:
         return [
             path
             for path in self._given.files.keys() - now.files.keys()
-            if not is_git_path(path) and unseen.isdisjoint([".", *folders_above(path)])
+            if not (is_git_path(path) or is_attachment_path(path))
+            and unseen.isdisjoint([".", *folders_above(path)])
         ]
 
     def _resolves_inside(self, link: str) -> bool:

@@ -1,5 +1,6 @@
 """A worker's side of workspaces: pinning a ref, and giving each attempt a folder of its own."""
 
+import shutil
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +12,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import Changes
 from okstra_workers.contracts.errors import InvalidInput, NotFound, WorkspaceUnavailable
 from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.pins import WorkspacePin
+from okstra_workers.contracts.pins import AttachmentPin, WorkspacePin
 from okstra_workers.workspace.archive import MB, BadArchive, pack, unpack
 from okstra_workers.workspace.cache import Cache
 from okstra_workers.workspace.capture import WritableCheckout, describe
@@ -30,6 +31,8 @@ CACHED_WORKSPACES = 8
 """The cache has room for this many workspaces of the largest size."""
 POOLED_WORKSPACES = 4
 """Likewise for the read-only checkouts that wait to be used again."""
+
+Attachments = Sequence[AttachmentPin]
 
 
 class Checkout(Protocol):
@@ -57,11 +60,12 @@ class Workspaces:
         """Removes the idle checkouts. Needed only before `os._exit`, which runs no finalizer."""
         self._pool.clear()
 
-    def pin_ref(self, spec: Workspace) -> WorkspacePin:
+    def pin_ref(self, spec: Workspace, allowed_repos: list[str] | None = None) -> WorkspacePin:
         url, ref = spec.repo or "", spec.ref or "HEAD"
         with self._explained(url, ref), self._cache.scratch() as scratch:
             selection = Selection(spec.include, spec.exclude)
-            with RepositoryReader(scratch, selection) as reader, (scratch / "archive").open("wb") as archive:
+            reader = RepositoryReader(scratch, selection, allowed_repos)
+            with reader, (scratch / "archive").open("wb") as archive:
                 commit = reader.read(url, ref)
                 selection.check_size(self._max_mb)
                 digest = pack(selection.entries(), archive.write)
@@ -75,14 +79,20 @@ class Workspaces:
             # A worker that can fetch more submodules than this one must still get the same files.
             exclude=[*spec.exclude, *map(literal, reader.unfetched_submodules)],
             notices=selection.notices(),
+            allowed_repos=allowed_repos,
         )
 
     @contextmanager
     def checkout(
-        self, pin: WorkspacePin, patches: Sequence[str] = (), *, writable: bool = False
+        self,
+        pin: WorkspacePin,
+        patches: Sequence[str] = (),
+        *,
+        writable: bool = False,
+        attachments: Attachments = (),
     ) -> Iterator[Checkout]:
         """A folder that nobody else is using, with the patches merged in order. Raises PatchConflict."""
-        with (self._writable if writable else self._read_only)(pin, patches) as checkout:
+        with (self._writable if writable else self._read_only)(pin, patches, attachments) as checkout:
             yield checkout
 
     def combine(self, pin: WorkspacePin, patches: Sequence[str]) -> Changes:
@@ -94,12 +104,15 @@ class Workspaces:
             return describe(base, merge_patches(base.read, patches, store), store)
 
     @contextmanager
-    def _writable(self, pin: WorkspacePin, patches: Sequence[str]) -> Iterator[Checkout]:
+    def _writable(
+        self, pin: WorkspacePin, patches: Sequence[str], attachments: Attachments
+    ) -> Iterator[Checkout]:
         with self._open(pin) as archive, ExitStack() as cleanup:
             with self._explained_locally():
                 folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
                 tree = self._fill(folder, archive, patches)
                 make_repository(folder, tree.items())
+                self._attach(folder, attachments)
                 checkout = WritableCheckout(folder, tree, self._late_store)
             yield checkout
 
@@ -110,18 +123,24 @@ class Workspaces:
             yield Store(scratch)
 
     @contextmanager
-    def _read_only(self, pin: WorkspacePin, patches: Sequence[str]) -> Iterator[Checkout]:
-        key = (pin.digest, *(digest_of(patch) for patch in patches if patch))
-        checkout = self._pool.take(key) or self._new_read_only(pin, patches)
+    def _read_only(
+        self, pin: WorkspacePin, patches: Sequence[str], attachments: Attachments
+    ) -> Iterator[Checkout]:
+        attached = [(attachment.name, attachment.digest) for attachment in attachments]
+        key = (pin.digest, *attached, *(digest_of(patch) for patch in patches if patch))
+        checkout = self._pool.take(key) or self._new_read_only(pin, patches, attachments)
         try:
             yield checkout
         finally:
             self._pool.give_back(key, checkout)
 
-    def _new_read_only(self, pin: WorkspacePin, patches: Sequence[str]) -> ReadOnlyCheckout:
+    def _new_read_only(
+        self, pin: WorkspacePin, patches: Sequence[str], attachments: Attachments
+    ) -> ReadOnlyCheckout:
         with self._open(pin) as archive, self._explained_locally(), ExitStack() as cleanup:
             folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
             self._fill(folder, archive, patches)
+            self._attach(folder, attachments)
             return ReadOnlyCheckout(folder, cleanup)
 
     def _fill(self, folder: Path, archive: BinaryIO, patches: Sequence[str]) -> Tree:
@@ -133,12 +152,20 @@ class Workspaces:
         write_edits(folder, tree.edits)
         return tree
 
+    def _attach(self, folder: Path, attachments: Attachments) -> None:
+        for attachment in attachments:
+            place = folder / attachment.path
+            place.parent.mkdir(exist_ok=True)
+            fetch = partial(self._fetch_chunks, attachment)
+            with self._cache.open_archive(attachment.digest, fetch) as cached, place.open("xb") as file:
+                shutil.copyfileobj(cached, file)
+
     def _open(self, pin: WorkspacePin) -> BinaryIO:
         fetch = self._fetch_commit if pin.repo else self._fetch_chunks
         with self._explained(pin.repo, pin.commit):
             return self._cache.open_archive(pin.digest, partial(fetch, pin))
 
-    def _fetch_chunks(self, pin: WorkspacePin, archive: BinaryIO) -> None:
+    def _fetch_chunks(self, pin: WorkspacePin | AttachmentPin, archive: BinaryIO) -> None:
         for digest in pin.chunks:
             try:
                 archive.write(self._get(digest))
@@ -147,7 +174,10 @@ class Workspaces:
 
     def _fetch_commit(self, pin: WorkspacePin, archive: BinaryIO) -> None:
         selection = Selection(pin.include, pin.exclude)
-        with self._cache.scratch() as scratch, RepositoryReader(scratch, selection) as reader:
+        with (
+            self._cache.scratch() as scratch,
+            RepositoryReader(scratch, selection, pin.allowed_repos) as reader,
+        ):
             reader.read(pin.repo or "", pin.commit or "")
             if pack(selection.entries(), archive.write) != pin.digest:
                 notices = " ".join(selection.notices())

@@ -27,6 +27,9 @@ class _Unready(Exception):
         self.cause, self.fix, self.run, self.by_patch = cause, fix, run, by_patch
 
 
+_WHY = "require_proven_isolation asks for one, and so does a remote job without api.allow_unsandboxed_gates."
+
+
 class Gates:
     """For any number of threads; processes may share the cache. A gate runs on a copy of its checkout."""
 
@@ -116,14 +119,15 @@ class Gates:
         if gate.sandbox is False:
             if required:
                 raise GateUnavailable(
-                    f"Gate {name!r} has sandbox = false, which require_proven_isolation forbids. Remove one."
+                    f"Gate {name!r} has sandbox = false, but this run needs a sandbox. Remove that line. {_WHY}"
                 )
             return None
         try:
             self._sandbox = self._sandbox or find_sandbox(self._hidden)
         except NoSandbox as lack:
             if required or gate.sandbox:
-                raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack}") from None
+                why = f" {_WHY}" if required else ""
+                raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack}{why}") from None
         return self._sandbox
 
     def _make_ready(self, name: str, room: Room, digest: str, patched: dict[str, str]) -> None:

@@ -7,14 +7,20 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 # pathspec lets a pattern match all that is below a folder, which makes `!folder` bring back too much.
 _OR_ANYTHING_BELOW = "(?:(?P<ps_d>/)|$)"
+# Between two stars of one name, the first place that fits is as good as any. Trying them all takes ages.
+_STAR_BEFORE_A_STAR = re.compile(r"\[\^/\]\*((?:\\.|\[\^/\](?!\*)|\[[^\]/\\]+\]|[^\\/(\[])*)(?=\[\^/\]\*)")
+_MAX_DOUBLE_STARS = 4
 
 
 def expression_of(glob: str) -> str | None:
     """A regular expression for the paths that `glob` itself names. Raises ValueError for a broken glob."""
+    if glob.split("/").count("**") > _MAX_DOUBLE_STARS:
+        raise ValueError("too many **")
     translated, _ = GitIgnoreSpecPattern.pattern_to_regex(glob.rstrip("\r").removesuffix("/"))
     if translated is None:
         return None
     expression: str = translated.replace(_OR_ANYTHING_BELOW, r"\Z")
+    expression = _STAR_BEFORE_A_STAR.sub(r"(?>[^/]*?\1)", expression)
     try:
         re.compile(expression)
     except re.error as error:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from subprocess import Popen
 
+from okstra_workers.contracts.urls import is_allowed
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.git import GitError, git, git_line, new_store, start_git
 from okstra_workers.workspace.secrets import masked
@@ -20,23 +21,31 @@ _KINDS = {"100755": Kind.EXECUTABLE, "120000": Kind.LINK}
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 _REF = re.compile(r"(?![-+])[^\x00-\x20\x7f~^:?*\[\\]+")
 _NOT_SERVED_BY_NAME = re.compile(r"couldn't find remote ref|unadvertised object|not our ref")
+_REDIRECT = re.compile(r"returned error: 30\d")
 _MAX_SUBMODULE_DEPTH = 8
 
 
 class RepositoryReader(ExitStack):
     """Offers a commit's files to a selection, which can read them until this is closed."""
 
-    def __init__(self, scratch: Path, selection: Selection) -> None:
+    def __init__(self, scratch: Path, selection: Selection, allowed: list[str] | None = None) -> None:
+        """With `allowed`, git is sent to no URL outside those prefixes, and follows no redirect."""
         super().__init__()
+        self._allowed = allowed
         self._scratch = scratch
         self._selection = selection
         self.unfetched_submodules: list[str] = []
 
     def read(self, url: str, ref: str) -> str:
         """Returns the commit that `ref` names. Raises GitError."""
+        if self._forbids(url):
+            raise GitError("its URL is not in api.allowed_repos")
         # A repository on another machine may not name this machine's folders as submodules.
         protocols = f"{_NETWORK_PROTOCOLS}:file" if _is_local(url) else _NETWORK_PROTOCOLS
         return self._read(url, ref, protocols, "", 0)
+
+    def _forbids(self, url: str) -> bool:
+        return self._allowed is not None and not is_allowed(url, self._allowed)
 
     def _read(self, url: str, ref: str, protocols: str, prefix: str, depth: int) -> str:
         git_dir, commit = self._fetch_into_store(url, ref, protocols)
@@ -57,20 +66,30 @@ class RepositoryReader(ExitStack):
         return commit
 
     def _fetch_into_store(self, url: str, ref: str, protocols: str) -> tuple[str, str]:
+        settings = () if self._allowed is None else ("-c", "http.followRedirects=false")
+
         def fetch(object_format: str) -> tuple[str, str]:
             store = tempfile.mkdtemp(dir=self._scratch)
             new_store(store, object_format)
-            return f"--git-dir={store}", _fetch(f"--git-dir={store}", url, ref, protocols)
+            return f"--git-dir={store}", _fetch(f"--git-dir={store}", url, ref, protocols, settings)
 
         try:
             return fetch("sha256" if len(ref) == 64 and _COMMIT_ID.fullmatch(ref) else "sha1")
         except GitError as error:
+            if settings and _REDIRECT.search(str(error)):
+                raise GitError(
+                    "it redirects, and a remote job follows no redirect; give the final URL"
+                ) from None
             if "mismatched algorithms" not in str(error):
                 raise
         return fetch("sha256")
 
     def _read_submodule(self, url: str | None, commit: str, protocols: str, path: str, depth: int) -> None:
         if self._selection.excludes(path, True):
+            return
+        if url and self._forbids(url):
+            self._selection.leave_out(Reason.SUBMODULE_FORBIDDEN, f"{path} ({masked(url, url)})")
+            self.unfetched_submodules.append(path)
             return
         try:
             if url is None:
@@ -83,7 +102,7 @@ class RepositoryReader(ExitStack):
             self.unfetched_submodules.append(path)
 
 
-def _fetch(git_dir: str, url: str, ref: str, protocols: str) -> str:
+def _fetch(git_dir: str, url: str, ref: str, protocols: str, settings: tuple[str, ...]) -> str:
     if not url or url.startswith("-") or "\0" in url:
         raise GitError("that is not a git URL")
     if not _REF.fullmatch(ref):
@@ -91,7 +110,7 @@ def _fetch(git_dir: str, url: str, ref: str, protocols: str) -> str:
 
     def fetch(*refspecs: str, depth: tuple[str, ...] = ()) -> None:
         options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", *depth)
-        git(git_dir, "fetch", *options, "--", url, *refspecs, protocols=protocols)
+        git(*settings, git_dir, "fetch", *options, "--", url, *refspecs, protocols=protocols)
 
     wanted = "FETCH_HEAD"
     try:

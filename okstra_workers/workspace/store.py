@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from okstra_workers.contracts.pins import ATTACHMENTS_FOLDER
 from okstra_workers.workspace.archive import MB, Kind
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
 from okstra_workers.workspace.patches import BadPatch, quoted, split_patch
@@ -94,7 +95,7 @@ def make_repository(folder: Path, files: Iterable[tuple[str, File]]) -> None:
     (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
     (git_dir / "info").mkdir()
     (git_dir / "info" / "attributes").write_text(_AS_IT_IS)
-    (git_dir / "info" / "exclude").write_text("\n".join([*TOOL_CACHES, ""]))
+    (git_dir / "info" / "exclude").write_text("\n".join([*TOOL_CACHES, f"/{ATTACHMENTS_FOLDER}/", ""]))
     with (git_dir / "config").open("a") as config:
         config.write(f"[user]\nname = {NAME}\nemail = {EMAIL}\n[commit]\ngpgSign = false\n[gc]\nauto = 0\n")
     _import(git_dir, {"main": ((path, file) for path, file in files if git_accepts(path, file.kind))})

@@ -1,0 +1,119 @@
+"""One model call: its folder, its prompt, and what the worker finds afterwards."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from okstra_workers.contracts.calls import CallResult
+from okstra_workers.contracts.checks import Changes, Findings
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.contracts.errors import PatchConflict, WorkspaceUnavailable
+from okstra_workers.contracts.pins import ModelPin
+from okstra_workers.contracts.settings import ModelSettings, Settings
+from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
+from okstra_workers.engine.inspection import cited_in
+from okstra_workers.ledger.moves import Moves
+from okstra_workers.pipeline import prompts
+from okstra_workers.pipeline.failures import ANSWERS
+from okstra_workers.pipeline.replies import checks_citations
+from okstra_workers.pipeline.staffing import call_limits
+from okstra_workers.runtimes import Call, pin_of, run_call, tools_sentence
+from okstra_workers.workspace import Checkout, Workspaces
+
+
+class ModelCalls:
+    def __init__(
+        self, moves: Moves, settings: Settings, workspaces: Workspaces, scratch: Path, patiently: Patience
+    ) -> None:
+        self._moves = moves
+        self._settings = settings
+        self._workspaces = workspaces
+        self._scratch = scratch
+        self._patiently = patiently
+
+    def call(self, task: Assignment, pin: ModelPin) -> Done:
+        setup, step = task.setup, task.step
+        # A grant travels with its step, to the lead or a fallback too.
+        pinned = {**pin.limits, "shell_commands": step.shell_commands}
+        own = self._settings.models[pin.name]
+        model = own.model_copy(update=pinned | {"price": pin.price or own.price})
+        unproven = (
+            pin_of(pin.name, model).unproven.get(step.access)
+            if step.shell_commands
+            else pin.unproven.get(step.access)
+        )
+        if unproven and (self._settings.require_proven_isolation or setup.require_proven_isolation):
+            return failed(
+                ErrorClass.BAD_INVOCATION, f"require_proven_isolation is set, and {unproven}."
+            ), None
+        with ExitStack() as cleanup:
+            private = Path(
+                cleanup.enter_context(TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True))
+            )
+
+            @cache
+            def checkout() -> Checkout:
+                folder = self._workspaces.checkout(
+                    task.workspace,
+                    task.patch_texts(),
+                    writable=step.access == "write",
+                    attachments=setup.attachments,
+                )
+                return cleanup.enter_context(folder)
+
+            cwd = checkout().path if step.access != "none" else private / "empty"
+            cwd.mkdir(exist_ok=True)
+            result = self._run(task, pin.name, model, cwd, private)
+            findings = _inspect(task, result, checkout) if setup.workspace else None
+        notices = [*result.notices, *([f"Model '{pin.name}': {unproven}."] if unproven else [])]
+        return result.model_copy(update={"notices": notices}), findings
+
+    def _run(self, task: Assignment, name: str, model: ModelSettings, cwd: Path, private: Path) -> CallResult:
+        setup, step, work = task.setup, task.step, task.work
+        prompt = prompts.render(setup, step, work.inputs, tools_sentence(model, step.access), task.read)
+        if not self._patiently(lambda: self._moves.record_prompt(task.ticket, prompt)):
+            task.monitor.stop()
+        call = Call(
+            model_name=name,
+            model=model,
+            limits=call_limits(setup, name),
+            stall_factor=2**work.tries.stalled,
+            prompt=prompt,
+            access=step.access,
+            cwd=cwd,
+            scratch=private,
+            schema=prompts.reply_schema(setup, step),
+            run_id=work.run_id,
+            packet_id=step.packet.packet_id if step.packet else "",
+            stage=step.stage,
+            mode=step.mode,
+            round=step.round,
+        )
+        result = run_call(call, task.monitor)
+        # A reply that ignored the schema option may still hold the object. The rules will look.
+        if result.error_class == ErrorClass.BAD_STRUCTURED_OUTPUT and result.text.strip():
+            return result.model_copy(update={"error_class": None, "message": ""})
+        return result
+
+
+def _inspect(task: Assignment, result: CallResult, checkout: Callable[[], Checkout]) -> Findings:
+    step, files_read = task.step, result.files_read
+    shown = [pin.path for pin in task.setup.attachments if pin.text]  # What the prompt held has been read.
+    if shown and (files_read is not None or step.access == "none"):
+        files_read = [*(files_read or []), *shown]
+    if result.error_class and result.error_class not in ANSWERS:
+        return Findings(files_read=files_read)
+    try:
+        root = checkout().path if step.access != "none" else None
+        changes = checkout().changes() if root else None
+        cited = cited_in(result.text, checkout, root) if checks_citations(task.setup, step) else []
+    except (WorkspaceUnavailable, PatchConflict, OSError) as error:
+        # The call is paid for, so its reply and usage are kept. Unchecked, it is refused.
+        return Findings(
+            files_read=files_read, changes=Changes(problems=[f"It could not be checked: {error}"])
+        )
+    if not task.setup.job.workspace:  # An attached log or diff names files that are not here.
+        cited = [citation for citation in cited if citation.file_exists]
+    return Findings(files_read=files_read, changes=changes, cited=cited)
