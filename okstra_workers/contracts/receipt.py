@@ -10,6 +10,7 @@ from okstra_workers.contracts.checks import Evidence
 from okstra_workers.contracts.job import Packet
 from okstra_workers.contracts.questions import Clarification, Decision
 from okstra_workers.contracts.verdict import Verdict
+from okstra_workers.contracts.webhooks import WebhookDelivery
 
 
 class Failure(Document):
@@ -188,6 +189,7 @@ class Receipt(_RunState):
     proposed_plan: ProposedPlan | None = None
     """While the run waits for its approval."""
     decisions: list[Decision] = []
+    webhooks: list[WebhookDelivery] = []
 
 
 class Event(Document):

@@ -256,6 +256,9 @@ class Settings(_Section):
         default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
     )
     log_format: Literal["text", "json"] = Field(default="text", description="For workers and the API.")
+    webhook_secret_env: dict[Key, Filled] = Field(
+        default={}, description="By tenant, the variable that holds its webhook secret. Absent: one is made."
+    )
     roles: Roles = Field(default_factory=Roles, description="Which model does what.")
     models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")

@@ -10,10 +10,12 @@ from typing import TypeVar
 
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.errors import Unreachable
+from okstra_workers.contracts.logs import log_fields
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.performer import Performer
 from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.spool import Spool
+from okstra_workers.fleet.telemetry import Telemetry
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Moved, Progress, Report, Ticket, Work
 from okstra_workers.runtimes import CallMonitor
@@ -63,6 +65,7 @@ class Attempts:
         spool: Spool,
         patiently: OutageWaiter,
         reconnects: Reconnects,
+        telemetry: Telemetry,
     ) -> None:
         self._worker_id = worker_id
         self._moves = moves
@@ -71,6 +74,7 @@ class Attempts:
         self._spool = spool
         self._patiently = patiently
         self._reconnects = reconnects
+        self._telemetry = telemetry
         self._live: dict[str, _Live] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
         self._handing_back = False
@@ -117,8 +121,8 @@ class Attempts:
             if claimed is None:
                 return Ended()
             live.ticket, work = claimed
-            report = self._performer.perform(live.ticket, work, live.monitor)
-            return self._deliver(self._with_stop_reason(report), work)
+            with log_fields(runId=run_id, attemptId=attempt_id):
+                return self._deliver(self._perform(live.ticket, work, live.monitor), work)
         except Unreachable:
             return Ended(claimed=live.ticket is not None, error_class=ErrorClass.HANDED_BACK.value)
         finally:
@@ -129,6 +133,11 @@ class Attempts:
         if self._handing_back:
             return None
         return self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
+
+    def _perform(self, ticket: Ticket, work: Work, monitor: CallMonitor) -> Report:
+        return self._telemetry.observe(
+            ticket, work, lambda: self._with_stop_reason(self._performer.perform(ticket, work, monitor))
+        )
 
     def _with_stop_reason(self, report: Report) -> Report:
         if not self._handing_back or report.result.error_class != ErrorClass.CANCELLED:

@@ -5,6 +5,7 @@ from typing import Any
 
 import redis
 from celery import Celery, Task
+from celery.worker.request import Request
 from kombu import Connection, Queue
 from kombu.exceptions import OperationalError
 from kombu.transport.redis import Channel
@@ -68,6 +69,17 @@ def publish(
     message = amqp.create_task_message(task_id, name, args, {}, **options)
     with app.producer_or_acquire() as producer:
         amqp.send_task_message(producer, name, message, queue=queue, declare=[], retry=False)
+
+
+class DiscreetRequest(Request):
+    """Keeps a task's arguments from events and from `inspect`, and so from Flower."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._argsrepr, self._kwargsrepr = f"run={self.id}", "{}"
+
+    def info(self, safe: bool = False) -> Any:
+        return super().info(safe=True)
 
 
 def set_chord_size(app: Celery, group_id: str, size: int) -> None:

@@ -13,7 +13,7 @@ from okstra_workers.contracts.errors import Conflict, OkstraError
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.server import Server
 
-_STOP_SECONDS = 15
+_STOP_SECONDS = 30
 _LOG_TAIL_BYTES = 2000
 
 

@@ -7,13 +7,13 @@ import sys
 import threading
 
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.worker import configure_logging, serve
+from okstra_workers.fleet.worker import configure_worker_logging, serve
 
 
 def main() -> None:
     orders = json.loads(sys.stdin.buffer.readline())
-    configure_logging(logging.WARNING)
     settings = Settings.model_validate(orders["settings"])
+    configure_worker_logging(settings, logging.WARNING)
     # Once the node has left there is nothing to hand over, and Celery's own shutdown takes a second.
     node, controller = serve(settings, orders["run"], orders["slots"], "embedded", lambda: os._exit(0))
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.logs import configure_logging
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.fleet.app import check_broker, create_app
 from okstra_workers.ledger.store import Store
@@ -53,6 +54,8 @@ def run_flower(settings: Settings, host: str, port: int, announce: Callable[[str
     """Serve until a signal says to stop."""
     assert settings.redis_url
     command = _configure(host, port)
+    if settings.log_format == "json":
+        configure_logging(settings)
     with closing(Store(settings.redis_url)) as store:
         store.check_format()
     app = create_app(settings)

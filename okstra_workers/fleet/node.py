@@ -13,22 +13,26 @@ from celery import Celery
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput, Unreachable
+from okstra_workers.contracts.logs import name_process
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.steps import ANY_WORKER, gate_capability
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.performer import Performer
+from okstra_workers.engine.runs import setup_of
 from okstra_workers.engine.staffing import staff_of
 from okstra_workers.fleet.attempts import Attempts, OutageWaiter
+from okstra_workers.fleet.courier import Courier
 from okstra_workers.fleet.dispatch import Dispatcher
 from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.replay import Replayer
 from okstra_workers.fleet.scratch import Scratch
 from okstra_workers.fleet.spool import Spool
+from okstra_workers.fleet.telemetry import Telemetry
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
-from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Advert
 from okstra_workers.ledger.store import Store
+from okstra_workers.operations.direct import DirectOperations
 
 _LONGEST_BEAT_SECONDS = 1.0
 _SWEEP_SECONDS = 0.5
@@ -48,19 +52,25 @@ class Node:
         self._settings, self._scope = settings, scope
         self._staff = staff_of(settings)
         self._lease_ms = round(settings.limits.lease_seconds * 1000)
-        self._ledger = Ledger(settings.redis_url)
+        # Without this worker's settings: a producer's job is pinned like that of any bare submitter.
+        self.operations = DirectOperations(settings.redis_url)
+        self._ledger = self.operations.ledger
         self._ledger.store.check_format()
         self._moves = self._ledger.moves(scope)
         self._dispatcher = Dispatcher(app)
+        self._courier = Courier(self._ledger.store, scope, settings)
         self._scratch = Scratch(settings.state_dir / "scratch")
         address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
         spool = Spool(settings.state_dir / "spool" / address)
-        patiently = OutageWaiter()
+        patiently = self.patiently = OutageWaiter()
         performer = self._performer = Performer(self._ledger, scope, settings, self._scratch.path, patiently)
         self.coordinator = Coordinator(self._ledger, scope, self._staff, self._dispatcher.send)
         reconnects = self._reconnects = Reconnects()
+        self._telemetry = Telemetry(
+            self.id, lambda state: patiently(lambda: setup_of(state, self._ledger.texts.read))
+        )
         self.attempts = Attempts(
-            self.id, self._moves, performer, self.coordinator, spool, patiently, reconnects
+            self.id, self._moves, performer, self.coordinator, spool, patiently, reconnects, self._telemetry
         )
         self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, reconnects)
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
@@ -81,6 +91,7 @@ class Node:
         """Join the fleet. `on_left` is called once the worker has drained and left it."""
         if self.started:
             return
+        name_process(workerId=self.id, workerName=name)
         advert = self._advert(name, slots)
         self._heart = threading.Thread(
             target=self._live, args=(advert, on_left), name="heartbeat", daemon=True
@@ -127,6 +138,9 @@ class Node:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
         threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
+        threading.Thread(
+            target=self._repeat, args=(lambda: self._courier.tend(advert.name),), name="courier", daemon=True
+        ).start()
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
         while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
             self._guarded(lambda: self._beat(advert))
@@ -139,9 +153,12 @@ class Node:
             else:
                 time.sleep(_LEAVING_SECONDS)
         self._left.set()
+        self.patiently.exhausted.set()
         with suppress(Unreachable):
             self._moves.leave(self.id)
             self._dispatcher.remove_queue(self.id)
+        self._guarded(lambda: self._courier.close(advert.name))
+        self._telemetry.close()
         self._performer.close()
         self._scratch.remove()
         log.info("Worker %s has left the fleet", advert.name)

@@ -1,17 +1,21 @@
-"""The Celery tasks. They carry ids only, and hand over to the node at once."""
+"""The Celery tasks. Those that the fleet sends carry ids only. All hand over to the node at once."""
 
 import logging
 from contextlib import suppress
 from typing import Any
 
 from celery import Celery, Task
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, Reject
 from redis.exceptions import ResponseError
 
-from okstra_workers.contracts.errors import Unreachable
-from okstra_workers.fleet.celery_internals import count_in_chord
+from okstra_workers.contracts.errors import LedgerFull, Unreachable
+from okstra_workers.contracts.logs import log_fields
+from okstra_workers.fleet.celery_internals import DiscreetRequest, count_in_chord
 from okstra_workers.fleet.dispatch import ADJUDICATE_TASK, STEP_TASK, VOTE_TASK
+from okstra_workers.fleet.intake import checked_run_id, take
 from okstra_workers.fleet.node import Node
+
+SUBMIT_TASK = "okstra.submit"
 
 log = logging.getLogger(__name__)
 
@@ -64,3 +68,26 @@ def register_tasks(app: Celery, node: Node) -> None:
     def adjudicate(run_id: str) -> None:
         with suppress(Unreachable):  # the sweeper will do it
             node.coordinator.adjudicate(run_id)
+
+    # Acknowledged late: until the run is in the ledger, the message is the only copy of the job.
+    @app.task(
+        name=SUBMIT_TASK,
+        shared=False,
+        bind=True,
+        acks_late=True,
+        throws=(ValueError,),
+        Request=DiscreetRequest,
+    )
+    def submit(task: "Task[Any, Any]", /, *args: Any, **kwargs: Any) -> str:
+        try:
+            run_id = checked_run_id(task.request.id)
+        except ValueError as refusal:
+            log.warning("%s", refusal)
+            raise
+        traceparent = (task.request.headers or {}).get("traceparent")
+        try:
+            with log_fields(runId=run_id):
+                node.patiently(lambda: take(node.operations, run_id, args, kwargs, traceparent))
+        except (Unreachable, LedgerFull):  # left for another worker, or for later
+            raise Reject(requeue=True) from None
+        return run_id

@@ -16,6 +16,7 @@ from celery import Celery, signals
 from celery.exceptions import WorkerShutdown
 
 from okstra_workers.contracts.errors import InvalidInput, OkstraError
+from okstra_workers.contracts.logs import configure_logging
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.engine.staffing import with_detected_models
 from okstra_workers.engine.submission import FLEET_SCOPE
@@ -83,11 +84,8 @@ def serve(
     return node, controller
 
 
-def configure_logging(level: int) -> None:
-    logging.basicConfig(
-        stream=sys.stderr, format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING
-    )
-    logging.getLogger("okstra_workers").setLevel(level)
+def configure_worker_logging(settings: Settings, level: int) -> None:
+    configure_logging(settings, level)
     # It logs a traceback for each reconnect. The node reports an outage once.
     logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.CRITICAL)
     quiet_outages()
@@ -95,7 +93,7 @@ def configure_logging(level: int) -> None:
 
 def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
     """Serve the fleet until a signal or `drain` says to stop."""
-    configure_logging(logging.INFO)
+    configure_worker_logging(settings, logging.INFO)
     left = False
 
     def on_left() -> None:
@@ -162,5 +160,9 @@ def stock_app(settings: Settings) -> Celery:
         signals.worker_shutting_down.connect(on_signal, weak=False)
         signals.worker_shutdown.connect(on_shutdown, weak=False)
 
+    if settings.log_format == "json":  # with a receiver, Celery leaves logging alone
+        signals.setup_logging.connect(
+            lambda **_: configure_worker_logging(settings, logging.INFO), weak=False
+        )
     signals.worker_init.connect(on_init, weak=False)
     return app

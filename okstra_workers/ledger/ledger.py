@@ -6,6 +6,7 @@ from okstra_workers.ledger.reads import Reads
 from okstra_workers.ledger.store import Store
 from okstra_workers.ledger.texts import Texts
 from okstra_workers.ledger.totals import Totals
+from okstra_workers.ledger.webhooks import Webhooks
 
 
 class Ledger:
@@ -15,6 +16,7 @@ class Ledger:
         self.reads = Reads(self.store)
         self.files = Files(self.store, self.texts)
         self.totals = Totals(self.store)
+        self.webhooks = Webhooks(self.store)
         self.controls = Controls(self.store)
 
     def moves(self, scope: str) -> Moves:

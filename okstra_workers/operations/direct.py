@@ -1,6 +1,7 @@
 """The operations, done on the ledger itself, for one caller."""
 
 import copy
+import os
 import re
 from collections.abc import Mapping
 from itertools import islice
@@ -29,6 +30,7 @@ from okstra_workers.contracts.receipt import (
     WorkerRecord,
 )
 from okstra_workers.contracts.settings import Settings
+from okstra_workers.contracts.webhooks import WebhookDelivery, configured_secrets
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import no_such_attempt, unknown_run
 from okstra_workers.operations import policy
@@ -177,6 +179,16 @@ class DirectOperations:
 
     def await_change(self, run_id: str, mark: str | None, wait: float) -> str | None:
         return self.ledger.reads.await_signal(self._own(run_id), _event_id(mark) or "0", wait)
+
+    def webhooks(self, run_id: str) -> list[WebhookDelivery]:
+        return self.ledger.webhooks.of_run(self._own(run_id))
+
+    def webhook_secret(self) -> str:
+        tenant = self._caller.owner
+        # Where the variable is not set, the ledger has what the workers were given.
+        if (name := self._settings.webhook_secret_env.get(tenant)) and os.environ.get(name):
+            self.ledger.webhooks.set_secrets(configured_secrets({tenant: name}, os.environ))
+        return self.ledger.webhooks.secret(tenant)
 
     def cancel(self, run_id: str) -> None:
         self.ledger.controls.cancel(self._own(run_id))

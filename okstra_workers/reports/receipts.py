@@ -164,6 +164,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         attempts=attempts,
         usage=total_usage(attempt.usage for attempt in attempts),
         notices=whole.notices,
+        webhooks=ledger.webhooks.of_run(whole.run.id) if terms.job.callback_url else [],
     )
 
 

@@ -87,6 +87,7 @@ local function end_run(run, status, failure, message)
   call('ZREM', PREFIX .. 'deadlines', run.id)
   call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
   emit(run, 'ended', message)
+  queue_webhook(run)
   call('XADD', run_key(run, 'signal'), 'MAXLEN', 1, '*', 'status', status)
 end
 

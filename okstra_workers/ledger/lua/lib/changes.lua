@@ -103,6 +103,7 @@ local function apply(run, step, change)
     call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
     run.status, run.blocked, run.person = change.wait and 'waiting' or 'running', nil, change.wait
     open_chord(run, change.chord)
+    if change.wait then queue_webhook(run) end
   end
   if change.ending then end_run(run, change.ending.status, change.ending.failure, change.ending.message) end
   unpark(run)

@@ -16,10 +16,12 @@
 --   ready:LANE          sorted set of steps that wait for admission
 --   events, signal      streams: every change; only the last change of status
 --   notices             sorted set, in order of arrival
+--   webhooks            records by webhook id, each with its tries
 --   texts, bulk         digests that the run keeps alive; bulk is snapshots and raw logs
 -- Keys of one scope (empty for a fleet; the run's id for an embedded run), after PREFIX "scope:SCOPE:"
 --   lanes, lane:LANE    lanes with a backlog; their runs, by priority and then turn
 --   undecided, delayed  sorted sets of "RUN STEP" by due time; an empty STEP stands for the run
+--   webhooks            sorted set of "RUN WEBHOOK" by next try, or by the end of a try's lease
 --   wake                runs that a worker should look at now
 --   offers:CAP          worker -> account, for those that have the capability
 --   accounts:CAP        account -> how many of them use it
@@ -36,6 +38,7 @@
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, blobs  a text; digest -> how many references it has
 --   clock, turn         the last stamp and any truce; the admission counter
+--   webhook-secrets     by tenant
 --   idempotency:KEY     "RUN DIGEST"
 
 local call = redis.call
