@@ -45,6 +45,7 @@ class ErrorClass(StrEnum):
     REFUSAL = "refusal"
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
+    BAD_ITEM = "bad_item"
     PATCH_CONFLICT = "patch_conflict"
     BUDGET_EXCEEDED = "budget_exceeded"
     BUDGET_UNMEASURABLE = "budget_unmeasurable"
@@ -69,6 +70,7 @@ class FailureCode(StrEnum):
     DEADLINE_EXCEEDED = "deadline_exceeded"
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
+    ITEMS_FAILED = "items_failed"
     INTERNAL_ERROR = "internal_error"
     CANCELLED = "cancelled"
 

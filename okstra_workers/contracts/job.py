@@ -167,6 +167,7 @@ class Packet(_JobPart):
     access: Access | None = Field(default=None, description="At most the job's. Absent: the job's.")
     required: bool = Field(default=True, description="Whether the run fails when this packet does.")
     model: Filled | None = Field(default=None, description="A configured model. Absent: the worker role's.")
+    agent: Filled | None = Field(default=None, description="An agent or team on the roster.")
     write_paths: Many[Filled] = Field(default=[], description="Globs that may change, within the job's.")
     gates: Many[Filled] = Field(default=[], description="Configured gates that its patch must pass.")
     output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for its handoff.")
@@ -191,6 +192,45 @@ class Budget(_JobPart):
     usd: Amount | None = Field(default=None, description="For the whole run, at list price.")
     tokens: Count | None = Field(default=None, description="Uncached input, cache writes and output.")
     per_packet_usd: Amount | None = Field(default=None, description="For each packet, at list price.")
+
+
+class ForEach(_JobPart):
+    """Makes the job a batch, with one run for each item. Give one of `items`, `glob` and `file`."""
+
+    items: Annotated[list[dict[Key, Text]], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
+        default=[], description="Maps of names to the values that replace `{{name}}`."
+    )
+    glob: Filled | None = Field(default=None, description="Files of the workspace, each as `{{path}}`.")
+    file: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A CSV, JSON or JSONL file of items, relative to the job file."
+    )
+    min_passed: Count | None = Field(default=None, description="How many items must pass. Absent: all.")
+    per_item_usd: Amount | None = Field(default=None, description="The budget of each item.")
+    summarize: bool = Field(default=False, description="Whether a model also sums the results up.")
+
+
+class RoleSlot(_JobPart):
+    """A place in a work order, to be filled from the roster."""
+
+    slot_id: PacketId = Field(description="Unique in the job. An agent of this name fills it.")
+    title: Filled = Field(description="The role.")
+    task: Filled = Field(description="What it must do.")
+    cardinality: Annotated[int, Field(ge=1, le=16), AS_NUMBER] = Field(
+        default=1, description="How many do it."
+    )
+    criticality: Literal["required", "optional"] = Field(
+        default="required", description="Whether the run fails without it."
+    )
+
+
+class Edge(_JobPart):
+    """How two slots relate, and so which waits for which."""
+
+    from_: PacketId = Field(alias="from", description="A slot's id.")
+    to: PacketId = Field(description="A slot's id.")
+    relation: Literal["handsOffTo", "reportsTo", "reviews", "coordinatesWith"] = Field(
+        description="With handsOffTo and reportsTo, `to` waits. With reviews, `from` waits."
+    )
 
 
 class Job(_JobPart):
@@ -244,6 +284,15 @@ class Job(_JobPart):
     callback_url: Annotated[Filled, AfterValidator(_checked_callback)] | None = Field(
         default=None, description="Gets a signed webhook when the run ends."
     )
+    for_each: ForEach | None = Field(default=None, description="Makes the job a batch.")
+    role_slots: Annotated[list[RoleSlot], Field(max_length=32), AS_LIST] = Field(
+        default=[], description="A work order, in place of packets."
+    )
+    edges: Annotated[list[Edge], Field(max_length=128), AS_LIST] = Field(
+        default=[], description="What orders the slots."
+    )
+    inputs_from: Many[Filled] = Field(default=[], description="Runs whose outputs every call is given.")
+    reuse: Filled | None = Field(default=None, description="A run whose unchanged results are taken over.")
     roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
     budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
     priority: Priority = Field(default="normal", description="Which runs get free slots first.")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from okstra_workers.contracts.agents import AgentPin
 from okstra_workers.contracts.base import Document, digest_of
 from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.codes import ACCESS_ORDER, Access
@@ -63,6 +64,7 @@ class ModelPin(Document):
     accesses: list[Access] = list(ACCESS_ORDER)
     """What its runtime can give."""
     shell_commands: list[str] = []
+    context_tokens: int = 128_000
     limits: dict[str, Any] = {}
     """The call limits that this model overrides."""
 
@@ -78,6 +80,7 @@ class Staff(Document):
 
     roles: Roles = Roles()
     models: dict[str, ModelPin] = {}
+    agents: dict[str, AgentPin] = {}
     gates: list[str] = []
     limits: dict[str, Any] = {}
     require_proven_isolation: bool = False
@@ -92,6 +95,8 @@ class Request(Document):
     staff: Staff = Staff()
     workspace: WorkspacePin | None = None
     attachments: list[AttachmentPin] = []
+    precedent: str | None = None
+    """What can be taken over from the run that the job reuses."""
 
     @property
     def chunks(self) -> list[str]:
@@ -113,6 +118,7 @@ class Setup(Document):
     verifiers: list[str]
     critic: str | None = None
     models: dict[str, ModelPin]
+    agents: dict[str, AgentPin] = {}
     limits: dict[str, Any] = {}
     require_proven_isolation: bool = False
     workspace: WorkspacePin | None = None

@@ -53,6 +53,13 @@ class PacketRecord(Document):
     patch: str | None = None
     escalated: bool = False
     error: str | None = None
+    agent: str | None = None
+    reused_from: str | None = None
+    """The run that paid for it."""
+    item: dict[str, str] | None = None
+    """In a batch, each packet is an item, and its handoff the output of that item's run."""
+    run_id: str | None = None
+    """That item's run."""
 
 
 class Vote(Document):
@@ -101,6 +108,8 @@ class ProposedPlan(Document):
 
 class AttemptRecord(Document):
     attempt_id: str
+    run_id: str | None = None
+    """In a batch, the run of the item that it was made for."""
     stage: str
     packet_id: str | None = None
     mode: str
@@ -189,6 +198,10 @@ class Receipt(_RunState):
     proposed_plan: ProposedPlan | None = None
     """While the run waits for its approval."""
     decisions: list[Decision] = []
+    agents: dict[str, str] = {}
+    """Those that the run could use, each with the digest of its file."""
+    reused: list[str] = []
+    """What was taken over from an earlier run: packets by id, and other stages by name."""
     webhooks: list[WebhookDelivery] = []
 
 

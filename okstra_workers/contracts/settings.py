@@ -165,6 +165,9 @@ class ModelSettings(CallLimits):
     fallback: Filled | None = Field(
         default=None, description="A model on another account, used while this one's is paused."
     )
+    context_tokens: Count = Field(
+        default=128_000, description="What a prompt may hold, for a batch's summary."
+    )
     shell_commands: Many[Filled] = Field(
         default=[], description="Commands that its writing calls may run, with any further arguments."
     )
@@ -262,6 +265,7 @@ class Settings(_Section):
     roles: Roles = Field(default_factory=Roles, description="Which model does what.")
     models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
+    agent_dirs: Many[Filled] = Field(default=[], description="Folders of agents' Markdown files.")
     gates: dict[Key, Gate] = Field(default={}, description="Checks that jobs can name.")
     api: Api = Field(default_factory=Api, description="What remote callers may do.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")

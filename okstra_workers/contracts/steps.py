@@ -1,7 +1,7 @@
 """What the rules and the ledger say to each other. Texts appear as digests."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from okstra_workers.contracts.base import Document, digest_of
@@ -16,7 +16,19 @@ ReadText = Callable[[str], str]
 ANY_WORKER = "any"
 """The capability that every worker has."""
 
-Stage = Literal["workspace", "setup", "plan", "packet", "combine", "gate", "synthesis", "critic", "verify"]
+Stage = Literal[
+    "workspace",
+    "setup",
+    "plan",
+    "packet",
+    "combine",
+    "gate",
+    "synthesis",
+    "critic",
+    "verify",
+    "listing",
+    "item",
+]
 _MODEL_STAGES = frozenset({"plan", "packet", "synthesis", "critic", "verify"})
 _TITLES = {"combine": "Combining the patches", "verify": "The verifier"}
 
@@ -27,6 +39,8 @@ def gate_capability(name: str) -> str:
 
 class PatchRef(Document):
     packet_id: str
+    member: str | None = None
+    """Who made it, where the packet is a team's."""
     digest: str
     paths: list[str]
 
@@ -34,10 +48,11 @@ class PatchRef(Document):
 class Outcome(Document):
     """What the rules made of a step. Only `accepted` and `failed` settle its node.
 
-    A `gated` handoff goes on to a gate, and a `deferred` step waits for a conflict to be resolved.
+    A `gated` handoff goes on to a gate, a team's `planned` packet to its members, and a `deferred` step waits
+    for a conflict to be resolved.
     """
 
-    status: Literal["accepted", "refused", "failed", "gated", "deferred"]
+    status: Literal["accepted", "refused", "failed", "gated", "planned", "deferred"]
     text: str | None = None
     claimed_status: str | None = None
     error_class: str | None = None
@@ -53,6 +68,21 @@ class Outcome(Document):
     evidence: str | None = None
     gate: GateRun | None = None
     collision: Collision | None = None
+    run_id: str | None = None
+    """The run that made it, if another did: an item's own, or one that is reused."""
+    reused: bool = False
+
+
+class Item(Document):
+    number: int
+    values: dict[str, str]
+
+
+class ItemEnding(Document):
+    run: str
+    failure: Failure | None = None
+    output: str | None = None
+    data: str | None = None
 
 
 class Refusal(Document):
@@ -100,6 +130,22 @@ class Step(Document):
     """For a packet's gate: what the packet's outcome will be if its gates pass."""
     plan: str | None = None
     """For a verifier that reads the plan, and not the output."""
+    team: str | None = None
+    """For a member's packet: the id of its team's."""
+    item: Item | None = None
+    sources: list[str] = []
+    """For a batch's summary: the results to sum up."""
+    partial: bool = False
+    """Whether that summary is one of several."""
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether its node is one of the run's own packets."""
+        return self.packet is not None and self.team is None
+
+    @property
+    def is_managers(self) -> bool:
+        return self.packet is not None and self.stage in ("plan", "synthesis")
 
     @property
     def calls_a_model(self) -> bool:
@@ -115,7 +161,8 @@ class Step(Document):
                 else f"Gate '{self.gate}'{subject}"
             )
         if self.packet:
-            return f"Packet '{self.packet.packet_id}'"
+            kind = "Item" if self.item else f"The {self.stage} of team" if self.is_managers else "Packet"
+            return f"{kind} '{self.packet.packet_id}'"
         return "The plan's verifier" if self.plan else _TITLES.get(self.stage, f"The {self.stage}")
 
 
@@ -124,6 +171,7 @@ class Result(Document):
 
     text: str | None = None
     findings: str | None = None
+    item: ItemEnding | None = None
     model: str | None = None
     error_class: str | None = None
     message: str = ""
@@ -155,6 +203,9 @@ Phase = Literal[
     "synthesis",
     "critic",
     "verify",
+    "listing",
+    "items",
+    "summaries",
 ]
 
 
@@ -172,6 +223,7 @@ class RunState(Document):
     verdicts: list[str] = []
     output: str | None = None
     data: str | None = None
+    summary_level: int = 0
     combined: str | None = None
     """The outcome of the last combining of patches."""
 
@@ -214,6 +266,10 @@ class Change:
     retry: Retry | None = None
     steps: Sequence[Step] = ()
     """Each supersedes its node's current step."""
+    presets: Mapping[str, Outcome] = field(default_factory=dict)
+    """Outcomes for some of those steps, by node, each after those that it needs."""
+    delegate: bool = False
+    """The decided step now waits for its item's run."""
     revive: Sequence[str] = ()
     """Nodes whose step stays, but waits for its needs again and gets fresh attempts."""
     chord: Sequence[str] = ()

@@ -1,15 +1,7 @@
 """Names that the public contract reserves and this version refuses. Delete each as it is built."""
 
 # By model class, in the spelling that users write.
-FIELDS: dict[str, set[str]] = {
-    "Job": {
-        "edges",
-        "forEach",
-        "inputsFrom",
-        "roleSlots",
-    },
-    "Packet": {"agent"},
-}
+FIELDS: dict[str, set[str]] = {}
 
 # By field name.
 VALUES: dict[str, set[str]] = {

@@ -1,5 +1,6 @@
 """Doing one claimed step on this machine."""
 
+import json
 import logging
 import sys
 from collections.abc import Sequence
@@ -10,13 +11,16 @@ from okstra_workers.contracts.calls import CallResult
 from okstra_workers.contracts.checks import Collision, Findings
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.errors import GateUnavailable, PatchConflict, Unreachable, WorkspaceUnavailable
+from okstra_workers.contracts.pins import is_attachment_path
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import config_path
 from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
 from okstra_workers.engine.calling import ModelCalls
+from okstra_workers.engine.items import ItemStarter
 from okstra_workers.engine.runs import setup_of
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Report, Ticket, Work
+from okstra_workers.pipeline.audit import matching
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.workspace import Workspaces
 from okstra_workers.workspace.gates import Gates
@@ -45,6 +49,7 @@ class Performer:
         self._gates = Gates(
             settings.state_dir / "gates", hidden=[settings.state_dir, *_config_files(sys.argv)]
         )
+        self._items = ItemStarter(ledger, scope)
         self._calls = ModelCalls(ledger.moves(scope), settings, self._workspaces, scratch, patiently)
 
     def perform(self, ticket: Ticket, work: Work, monitor: CallMonitor) -> Report:
@@ -68,6 +73,10 @@ class Performer:
         try:
             if task.ticket.model:
                 return self._calls.call(task, task.setup.models[task.ticket.model])
+            if item := task.step.item:
+                return self._patiently(lambda: self._items.start(task.work, task.setup, item)), None
+            if task.step.stage == "listing":
+                return self._list_items(task), None
             if task.step.gate:
                 return self._gate(task, task.step.gate)
             if task.step.stage == "combine":
@@ -86,6 +95,13 @@ class Performer:
         assert task.setup.job.workspace
         pin = self._workspaces.pin_ref(task.setup.job.workspace, task.setup.caller.allowed_repos)
         return CallResult(text=pin.model_dump_json()), None
+
+    def _list_items(self, task: Assignment) -> CallResult:
+        batch = task.setup.job.for_each
+        assert batch and batch.glob
+        with self._workspaces.checkout(task.workspace) as checkout:
+            paths = sorted(matching([batch.glob], list(checkout.files())))
+        return CallResult(text=json.dumps([path for path in paths if not is_attachment_path(path)]))
 
     def _read(self, digest: str) -> str:
         return self._patiently(lambda: self._ledger.texts.read(digest))

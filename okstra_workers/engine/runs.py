@@ -34,12 +34,20 @@ def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: b
     ledger.store.check_format()
     while True:
         whole = ledger.reads.whole(run_id, attempts=False)
+        if whole.run.batch:
+            raise Conflict(f"Run {run_id} is an item of a batch. Resume the batch, {whole.run.batch}.")
         if bool(whole.run.scope) != embedded:
             where = "embedded mode, without redis_url" if whole.run.scope else "a fleet, with redis_url"
             raise Conflict(f"Run {run_id} was started in {where}. Resume it the same way.")
         if whole.run.finished_at is None and budget_usd is None:
             return
         if ledger.controls.resume(whole, _reopening(ledger, whole, budget_usd), budget_usd):
+            return
+
+
+def resume_item(ledger: Ledger, run_id: str) -> None:
+    while (whole := ledger.reads.whole(run_id, attempts=False)).run.finished_at:
+        if ledger.controls.resume(whole, _reopening(ledger, whole, None), None):
             return
 
 

@@ -15,11 +15,15 @@ from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.steps import Change, RunState
 from okstra_workers.engine.intake import pin_files
+from okstra_workers.engine.runs import for_the_rules
 from okstra_workers.engine.staffing import fleet_models, staff_of
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import Idempotency
+from okstra_workers.ledger.moves import Idempotency, Kept, unknown_run
+from okstra_workers.ledger.records import Work
 from okstra_workers.ledger.store import is_run_id
+from okstra_workers.pipeline.agents import MissingAgents
 from okstra_workers.pipeline.failures import failure
+from okstra_workers.pipeline.reuse import precedent_of
 from okstra_workers.pipeline.staffing import gates_of, pin_run
 
 FLEET_SCOPE = ""
@@ -67,11 +71,33 @@ def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     if job.workspace or job.attachments:
         files = pin_files(ledger, job, origin.caller.owner, settings.limits.max_workspace_mb)
         request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
+    if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
+        raise unknown_run(job.reuse)
+    request, kept = _with_precedent(ledger, request, job.reuse)
     stored = request.model_dump_json()
     ledger.controls.check_room(len(stored))
     state = RunState(request=digest_of(stored), roles=roles)
     scope = run_id if origin.embedded else FLEET_SCOPE
-    return ledger.controls.submit(run_id, scope, request, state, idempotency=_idempotency(job, origin))
+    idempotency = _idempotency(job, origin)
+    return ledger.controls.submit(run_id, scope, request, state, idempotency=idempotency, kept=kept)
+
+
+def submit_item(
+    ledger: Ledger, run_id: str, scope: str, request: Request, work: Work, reuse: str | None
+) -> None:
+    request = request.model_copy(update={"job": request.job.model_copy(update={"reuse": reuse})})
+    request, kept = _with_precedent(ledger, request, reuse)
+    state = RunState(request=digest_of(request.model_dump_json()))
+    ledger.controls.submit(run_id, scope, request, state, item_of=work, kept=kept)
+
+
+def _with_precedent(ledger: Ledger, request: Request, run_id: str | None) -> tuple[Request, Kept | None]:
+    earlier = ledger.reads.whole(run_id, attempts=False) if run_id else None
+    if earlier is None or earlier.state.setup is None:
+        return request, None
+    precedent = precedent_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
+    stored = precedent.model_dump_json(exclude_defaults=True)
+    return request.model_copy(update={"precedent": digest_of(stored)}), Kept([stored], precedent.texts)
 
 
 def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:
@@ -96,5 +122,9 @@ def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[R
             raise InvalidInput("The job names a gate that is not configured.", problems)
         return pin_run(request, staff, {})[1]
     if staff.models and (staff.roles.worker or request.job.roles.worker):
-        pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))
+        try:
+            pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))
+        except MissingAgents:
+            if staff.agents:  # else the roster is the workers'
+                raise
     return []

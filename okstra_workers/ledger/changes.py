@@ -17,6 +17,7 @@ def _step(step: Step) -> dict[str, Any]:
             "spec": step.model_dump_json(exclude_none=True),
             "lane": ">".join(filter(None, [step.capability, step.fallback])),
             "paid": step.calls_a_model,
+            "listed": step.is_listed or None,
             "hold": step.hold,
             "title": step.title,
             "stage": step.stage,
@@ -33,6 +34,8 @@ def _outcome(outcome: Outcome, step: Step | None) -> dict[str, Any]:
 
 
 def _verb(outcome: Outcome, step: Step | None) -> str:
+    if outcome.reused:
+        return f"was taken over from run {outcome.run_id}"
     if outcome.gate:
         return "passed" if outcome.gate.passed else "failed"
     if step and outcome.status == "accepted" and step.stage not in ("plan", "packet", "synthesis"):
@@ -53,6 +56,8 @@ def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
             "outcome": change.outcome and _outcome(change.outcome, decided),
             "retry": retry and {"tries": retry.tries.model_dump_json(), "delayMs": round(retry.delay * 1000)},
             "steps": [_step(step) for step in change.steps],
+            "presets": [_outcome(outcome, None) | {"node": node} for node, outcome in change.presets.items()],
+            "delegate": change.delegate or None,
             "revive": change.revive,
             "chord": change.chord,
             "state": change.state and change.state.model_dump_json(),

@@ -47,6 +47,14 @@ class Idempotency:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """What a new run needs besides its request: texts to store, and stored ones to keep alive."""
+
+    texts: Sequence[str]
+    digests: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Pulse:
     stop: Sequence[str]
     draining: bool
@@ -111,11 +119,14 @@ class Controls:
         *,
         idempotency: Idempotency | None = None,
         change: Change | None = None,
+        item_of: Work | None = None,
+        kept: Kept | None = None,
     ) -> str:
         job, caller = request.job, request.caller
         answer = self._store.call(
             "submit",
-            [Blob(request.model_dump_json().encode()), *blobs_of(change)],
+            [Blob(text.encode()) for text in (request.model_dump_json(), *(kept.texts if kept else ()))]
+            + blobs_of(change),
             run=run_id,
             scope=scope,
             about=About(task=job.task[:_TASK_OPENING], labels=job.labels).model_dump_json(),
@@ -123,7 +134,10 @@ class Controls:
             priority=get_args(Priority).index(job.priority),
             maxParallel=job.max_parallel,
             deadlineMs=job.deadline_seconds and round(job.deadline_seconds * 1000),
-            chunks=request.chunks,
+            chunks=[] if item_of else request.chunks,  # its batch keeps them
+            keeps=kept.digests if kept else [],
+            batch=item_of and item_of.run_id,
+            batchStep=item_of and item_of.step_id,
             tenant=caller.owner,
             token=caller.token,
             dailyUsd=caller.token and caller.daily_usd,

@@ -56,6 +56,7 @@ def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun
         nodes=nodes,
         steps=steps,
         outcomes=outcomes,
+        children={step_id: record["child"] for step_id, record in records.items() if "child" in record},
         step_states={step_id: record["state"] for step_id, record in records.items()},
         attempts=sorted(
             (a for a in attempts if a.status != "reserved"), key=lambda a: (a.started_at, a.rank)
@@ -107,7 +108,8 @@ class Reads:
 
     def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:
         with self._store.redis() as connection:
-            stored = connection.hget(run_key(run_id, "attempts"), attempt_id)
+            item = connection.hget(run_key(run_id, "item-calls"), attempt_id)
+            stored = connection.hget(run_key(item.decode() if item else run_id, "attempts"), attempt_id)
         return StoredAttempt.model_validate_json(stored) if stored else None
 
     def has_result(self, run_id: str, attempt_id: str) -> bool:

@@ -96,6 +96,8 @@ class About(Document):
 
 class StoredAttempt(Document):
     id: str
+    run: str | None = None
+    """Set where it is read through a batch."""
     step: str
     worker_name: str
     cap: str
@@ -121,6 +123,8 @@ class StoredRun(Document):
     id: str
     scope: str
     tenant: str
+    batch: str | None = None
+    batch_epoch: int | None = None
     status: str
     epoch: int
     version: int
@@ -163,6 +167,8 @@ class Work:
     step: Step
     stored_tries: str | None
     inputs: Sequence[Node]
+    child: str | None = None
+    """The run that was last started for the step's item."""
 
     @property
     def tries(self) -> Tries:
@@ -175,7 +181,16 @@ class Work:
             for step_id, spec, outcome in data["inputs"]
         ]
         state, step = RunState.model_validate_json(data["state"]), Step.model_validate_json(data["spec"])
-        return cls(data["run"], data["epoch"], state, data["step"], step, data.get("tries"), inputs)
+        return cls(
+            data["run"],
+            data["epoch"],
+            state,
+            data["step"],
+            step,
+            data.get("tries"),
+            inputs,
+            data.get("child"),
+        )
 
 
 @dataclass(frozen=True)
@@ -218,11 +233,13 @@ class WholeRun:
     nodes: dict[str, Node]
     steps: dict[str, Step]
     outcomes: dict[str, Outcome]
+    children: dict[str, str]
+    """By step: the run that was last started for its item."""
     step_states: dict[str, str]
     attempts: list[StoredAttempt]
     notices: list[str]
 
     @property
     def is_quiet(self) -> bool:
-        busy = {"running", "undecided"} | (set() if self.run.halt else {"ready", "delayed"})
+        busy = {"running", "undecided", "delegated"} | (set() if self.run.halt else {"ready", "delayed"})
         return not (self.run.finished_at or self.run.person) and busy.isdisjoint(self.step_states.values())

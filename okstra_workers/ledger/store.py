@@ -22,7 +22,18 @@ FORMAT_KEY = "okstra:format"
 PREFIX = f"okstra:{FORMAT}:"
 
 _LUA = Path(__file__).with_name("lua")
-_LIBRARY = ("store", "totals", "steps", "seats", "attempts", "budget", "webhooks", "admission", "changes")
+_LIBRARY = (
+    "store",
+    "totals",
+    "steps",
+    "batches",
+    "seats",
+    "attempts",
+    "budget",
+    "webhooks",
+    "admission",
+    "changes",
+)
 # Work that is already paid for must be able to finish in a full Redis. New work is refused before any script.
 _READ_ONLY = frozenset({"backlog", "glance", "part", "workers"})
 

@@ -82,11 +82,16 @@ class Totals:
             # A whole page can share one millisecond.
             after, skip = (fresh[-1], 0) if fresh else (after, skip + _SCAN_PAGE)
 
+    def _backlog_pages(self, tenant: str | None) -> Iterator[dict[str, Any]]:
+        for index in ("status:open", "items:open"):
+            answer: dict[str, Any] = {"skip": 0}
+            while "skip" in answer:
+                answer = self._store.call("backlog", index=index, skip=answer["skip"], tenant=tenant)
+                yield answer
+
     def pressure(self, tenant: str | None) -> Pressure:
         backlog: dict[str, Waiting] = {}
-        answer: dict[str, Any] = {"skip": 0}
-        while "skip" in answer:
-            answer = self._store.call("backlog", skip=answer["skip"], tenant=tenant)
+        for answer in self._backlog_pages(tenant):
             for cap, entry in answer["backlog"].items():
                 known = backlog.get(cap, Waiting("", 0, 0))
                 steps, wait_ms = known.steps + entry["steps"], max(known.wait_ms, entry["waitMs"])

@@ -25,7 +25,7 @@ def test_files(paths: Iterable[str]) -> list[str]:
     return [path for path in paths if _TEST_FILE.search(path)]
 
 
-def _matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
+def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
     if not globs:
         return set()
     from pathspec import GitIgnoreSpec
@@ -39,9 +39,9 @@ def _matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
 def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
     problems = []
     for globs in (job.write_paths, step.packet.write_paths if step.packet else []):
-        if globs and (outside := sorted(set(paths) - _matching(globs, paths))):
+        if globs and (outside := sorted(set(paths) - matching(globs, paths))):
             problems.append(f"It changed {listed(outside)}, outside writePaths ({', '.join(globs)}).")
-    if protected := sorted(_matching(job.protected_paths, paths)):
+    if protected := sorted(matching(job.protected_paths, paths)):
         problems.append(
             f"It changed {listed(protected)}, inside protectedPaths ({', '.join(job.protected_paths)})."
         )

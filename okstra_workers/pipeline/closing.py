@@ -54,7 +54,7 @@ def after_gates(run: Run) -> Change:
         round=run.state.round,
         decided_by="gates",
         status="failed",
-        failed_packet_ids=[patch.packet_id for patch in patches_of(run.packets.values())],
+        failed_packet_ids=list(dict.fromkeys(patch.packet_id for patch in patches_of(run.packets.values()))),
         checks=[
             Check(check_id=f"gate:{name}", status="passed" if ran.passed else "failed", evidence=ran.output)
             for name, ran in runs.items()

@@ -5,16 +5,21 @@ from dataclasses import replace
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import GateRun
 from okstra_workers.contracts.codes import ErrorClass, FailureCode
+from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.steps import Change, Outcome, Refusal, Step
 from okstra_workers.pipeline import failures, steps
 from okstra_workers.pipeline.audit import listed
+from okstra_workers.pipeline.batches import item_outcome
 from okstra_workers.pipeline.evidence import Seen, seen_in
 from okstra_workers.pipeline.replies import Finished, checks_citations, read_reply, seen_so_far
 from okstra_workers.pipeline.run import extended, patches_of
 from okstra_workers.pipeline.staffing import call_limits
+from okstra_workers.pipeline.teams import team_steps
 
 _STAGE_FAILURES = {
     "workspace": FailureCode.WORKSPACE_UNAVAILABLE,
+    "listing": FailureCode.WORKSPACE_UNAVAILABLE,
+    "item": FailureCode.ITEMS_FAILED,
     "combine": FailureCode.WORKSPACE_UNAVAILABLE,
     "setup": FailureCode.GATE_UNAVAILABLE,
     "gate": FailureCode.GATE_UNAVAILABLE,
@@ -28,7 +33,12 @@ _PROBLEMS_IN_A_MESSAGE = 10
 
 def judge(finished: Finished, jitter: float) -> Change:
     error_class, findings = finished.result.error_class, finished.findings
-    if findings.collision and finished.step.stage in ("packet", "combine"):
+    step = finished.step
+    if finished.result.item:
+        return Change(outcome=item_outcome(finished.result.item))
+    if step.item and not error_class:
+        return Change(delegate=True)
+    if findings.collision and (step.stage == "combine" or (step.packet and step.calls_a_model)):
         message = f"Patches conflict in {listed(findings.collision.paths)}."
         return Change(outcome=Outcome(status="deferred", collision=findings.collision, message=message))
     if error_class and error_class not in failures.ANSWERS:
@@ -61,6 +71,9 @@ def _after_reply(finished: Finished) -> Change:
             "message": " ".join(problems[:_PROBLEMS_IN_A_MESSAGE]),
         }
         change = _climb(finished, step, outcome.model_copy(update=refused), problems)
+    elif step.packet and step.stage == "plan":
+        members = team_steps(finished.setup, step, ProposedPlan.model_validate_json(reading.texts[0]))
+        change = Change(outcome=outcome.model_copy(update={"status": "planned"}), steps=members)
     elif step.packet and step.packet.gates:
         gate = steps.gated(step, step.packet.gates[0], outcome)
         change = Change(outcome=outcome.model_copy(update={"status": "gated"}), steps=[gate])
@@ -99,7 +112,7 @@ def _climb(finished: Finished, step: Step, refused: Outcome, problems: list[str]
     if step.calls_a_model and step.mode in ("first", "corrective"):
         return Change(outcome=refused, steps=[again.model_copy(update={"mode": "repair"})])
     failed = _fail(finished, refused.model_copy(update={"status": "failed"}))
-    if not step.packet or step.escalated:
+    if not step.packet or step.escalated or step.team or step.is_managers:
         return failed
     if not steps.can_take(setup, setup.lead, step):
         return extended(failed, notices=[steps.cannot_escalate(setup, step)])
@@ -109,6 +122,8 @@ def _climb(finished: Finished, step: Step, refused: Outcome, problems: list[str]
 def failure_code(step: Step, outcome: Outcome) -> FailureCode:
     if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.BUDGET_UNMEASURABLE):
         return FailureCode(outcome.error_class)
+    if step.is_managers:
+        return FailureCode.PACKET_FAILED
     if step.stage == "plan" and (outcome.text or outcome.error_class in failures.ANSWERS):
         return FailureCode.PLAN_INVALID
     return FailureCode.PACKET_FAILED if outcome.gate else _STAGE_FAILURES[step.stage]
@@ -123,7 +138,9 @@ def _fail(finished: Finished, outcome: Outcome) -> Change:
     message = f"{title} failed. {outcome.message}"
     if step.stage == "verify" and not step.plan:
         return change  # a missing vote is for the round to weigh
-    if step.stage == "critic" or (step.packet and not step.packet.required):
+    if step.item and not finished.result.final:
+        return change  # a bad item does not stop the others; the end of the budget does
+    if step.stage == "critic" or (step.packet and not step.item and not step.packet.required):
         return _with_upstream_seen(
             finished, replace(change, notices=[f"{message} It is optional, so the run went on."])
         )

@@ -6,14 +6,19 @@ from dataclasses import replace
 from okstra_workers.contracts.pins import Request, Setup, WorkspacePin
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.steps import Change, Phase, ReadText, RunState, Terms, gate_capability
-from okstra_workers.pipeline import closing, planning, rounds, steps
+from okstra_workers.contracts.templating import varies_workspace
+from okstra_workers.pipeline import batches, closing, planning, reuse, rounds, steps
 from okstra_workers.pipeline.run import Run, extended
 from okstra_workers.pipeline.staffing import gates_of
 
 
 def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecord], read: ReadText) -> Change:
     run = Run(state, setup, {}, read, known_request=request).with_setup(setup).moved(roles=roles)
-    if setup.job.workspace and not setup.workspace:
+    if (
+        setup.job.workspace
+        and not setup.workspace
+        and not (setup.job.for_each and varies_workspace(request.job))
+    ):
         change = Change(state=run.moved(phase="prepare").state, steps=[steps.workspace_step()])
     else:
         change = _try_gates(run)
@@ -21,7 +26,7 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     names |= {gate_capability(name): f"gate '{name}'" for name in gates_of(request.job)}
     started = ("started", "Started with " + ", ".join(f"{role.role} '{role.model}'" for role in roles) + ".")
     change = extended(change, texts=[setup.model_dump_json()], events=[started])
-    return replace(change, terms=Terms(setup.job.budget, names))
+    return replace(_reusing(run, change), terms=Terms(setup.job.budget, names))
 
 
 def _describe(setup: Setup, model: str) -> str:
@@ -38,6 +43,10 @@ def _after_prepare(run: Run) -> Change:
 
 def _try_gates(run: Run) -> Change:
     """No model is paid until some worker has shown that it can run each gate."""
+    if run.setup.job.for_each:  # each item does the rest for itself
+        return extended(
+            batches.begin(run), notices=run.setup.workspace.notices if run.setup.workspace else []
+        )
     setups = [steps.setup_step(name) for name in gates_of(run.request.job)]
     change = Change(state=run.moved(phase="preflight").state, steps=setups) if setups else planning.begin(run)
     return extended(change, notices=run.setup.workspace.notices if run.setup.workspace else [])
@@ -55,9 +64,16 @@ _AFTER: dict[Phase, Callable[[Run], Change]] = {
     "gates": closing.after_gates,
     "synthesis": closing.after_synthesis,
     "critic": closing.to_verifiers,
+    "listing": batches.after_listing,
+    "items": batches.after_items,
+    "summaries": batches.after_summaries,
     "verify": rounds.adjudicate,
 }
 
 
+def _reusing(run: Run, change: Change) -> Change:
+    return reuse.take_over(run, change) if run.setup.job.reuse else change
+
+
 def next_phase(run: Run) -> Change:
-    return Change(end=run.halt) if run.halt else _AFTER[run.state.phase](run)
+    return Change(end=run.halt) if run.halt else _reusing(run, _AFTER[run.state.phase](run))

@@ -96,7 +96,9 @@ def approved(run: Run, edited: ProposedPlan | None) -> Change:
 def _edit_problems(run: Run, plan: Plan) -> list[str]:
     """Models and gates were pinned and tried when the run began, so an edit cannot add any."""
     models, gates = run.setup.models, gates_of(run.request.job)
-    problems = plan_problems(plan, run.setup.job) + ([] if plan.packets else ["packets: give at least one"])
+    problems = plan_problems(plan, run.setup.job, run.setup.agents) + (
+        [] if plan.packets else ["packets: give at least one"]
+    )
     for packet in plan.packets:
         if (model := packet.model or run.setup.worker) not in models:
             problems.append(

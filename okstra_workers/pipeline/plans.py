@@ -1,13 +1,15 @@
 """Reading a planner's reply."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from okstra_workers.contracts.agents import AgentPin
 from okstra_workers.contracts.codes import ACCESS_ORDER
 from okstra_workers.contracts.graph import graph_problems
 from okstra_workers.contracts.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
 from okstra_workers.contracts.questions import Clarification
 from okstra_workers.contracts.receipt import ProposedPlan
+from okstra_workers.pipeline import agents
 from okstra_workers.pipeline.structured import (
     TEXT,
     TEXTS,
@@ -28,6 +30,7 @@ _PACKET_SCHEMA = object_schema(
         "inputs": TEXTS,
         "access": {"type": "string", "enum": list(ACCESS_ORDER)},
         "writePaths": TEXTS,
+        "agent": TEXT,
         "required": _FLAG,
     },
 )
@@ -64,13 +67,18 @@ def last_packets(packets: Sequence[Packet]) -> list[Packet]:
     return [packet for packet in packets if packet.packet_id not in needed]
 
 
-def plan_problems(plan: Plan, job: Job) -> list[str]:
+def plan_problems(plan: Plan, job: Job, roster: Mapping[str, AgentPin]) -> list[str]:
     """What no plan may do, whoever wrote it."""
     ceiling = access_of(job)
     problems = [
         f"packet '{packet.packet_id}': access '{packet.access}' exceeds the job's '{ceiling}'"
         for packet in plan.packets
         if packet.access and ACCESS_ORDER.index(packet.access) > ACCESS_ORDER.index(ceiling)
+    ]
+    problems += [
+        f"packet '{packet.packet_id}': {problem}"
+        for packet in plan.packets
+        for problem in agents.packet_problems(packet, roster)
     ]
     problems += map(str, graph_problems([(packet.packet_id, packet.needs) for packet in plan.packets]))
     if len(planned_job(job, plan).criteria) > MAX_CRITERIA:
@@ -107,11 +115,11 @@ def _question_problems(questions: Sequence[Clarification]) -> list[str]:
     return problems
 
 
-def read_plan(reply: str, job: Job) -> Plan:
+def read_plan(reply: str, job: Job, roster: Mapping[str, AgentPin]) -> Plan:
     def parse(data: dict[str, Any]) -> Plan:
         plan = validated(Plan, data)
         problems = [problem for packet in plan.packets for problem in _packet_problems(packet)]
-        problems += plan_problems(plan, job) + _question_problems(plan.clarifications)
+        problems += plan_problems(plan, job, roster) + _question_problems(plan.clarifications)
         if not 1 <= len(plan.packets) <= job.max_packets:
             problems.append(f"packets: give 1 to {job.max_packets}, not {len(plan.packets)}")
         if problems:

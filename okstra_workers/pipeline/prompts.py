@@ -12,16 +12,20 @@ from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.steps import Node, ReadText, Step
 from okstra_workers.contracts.verdict import Verdict
 from okstra_workers.pipeline import steps
+from okstra_workers.pipeline.agents import access_for
 from okstra_workers.pipeline.audit import test_files
 from okstra_workers.pipeline.plans import MAX_CLARIFICATIONS, PLAN_SCHEMA, Plan, planned_job
 from okstra_workers.pipeline.replies import checklist_for, checks_citations, output_schema
 from okstra_workers.pipeline.run import accepted_text, final_packets
+from okstra_workers.pipeline.summaries import room_bytes
+from okstra_workers.pipeline.teams import TEAM_PLAN_SCHEMA
 from okstra_workers.pipeline.verdicts import VERDICT_SCHEMA, criteria_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 MAX_SHOWN_REPLY_BYTES = 64 * 1024
+_ROOM_BYTES_A_SUMMARY_WORD = 60  # so that about eight partial summaries fit one prompt
 
 
 def delimited(text: str, kind: str, **attributes: str) -> str:
@@ -62,8 +66,15 @@ def _templates() -> "Environment":
 
 def reply_schema(setup: Setup, step: Step) -> dict[str, Any] | None:
     """For the runtime's schema option, which takes only objects."""
-    schema = {"plan": PLAN_SCHEMA, "verify": VERDICT_SCHEMA}.get(step.stage) or output_schema(setup, step)
+    plan = TEAM_PLAN_SCHEMA if step.packet else PLAN_SCHEMA
+    schema = {"plan": plan, "verify": VERDICT_SCHEMA}.get(step.stage) or output_schema(setup, step)
     return schema if schema and schema.get("type") == "object" else None
+
+
+def _template_name(step: Step) -> str:
+    if step.packet:
+        return "team_plan" if step.stage == "plan" else "packet"
+    return "review" if step.plan else "summary" if step.sources else step.stage
 
 
 def render(setup: Setup, step: Step, inputs: Sequence[Node], tools: str, read: ReadText) -> str:
@@ -74,13 +85,17 @@ def render(setup: Setup, step: Step, inputs: Sequence[Node], tools: str, read: R
     schema = output_schema(setup, step)
     return (
         _templates()
-        .get_template("review.j2" if plan else f"{step.stage}.j2")
+        .get_template(f"{_template_name(step)}.j2")
         .render(
             job=setup.job,
             decisions=setup.decisions,
             attachments=setup.attachments,
             has_files=bool(setup.workspace),
             step=step,
+            agents=setup.agents,
+            agent=setup.agents.get(step.packet.agent or "") if step.packet else None,
+            team_writes=step.packet and access_for(setup, step.packet) == "write",
+            summary_words=step.sources and room_bytes(setup) // _ROOM_BYTES_A_SUMMARY_WORD,
             tools=tools,
             read=read,
             criteria=criteria_of(planned_job(setup.job, plan) if plan else setup.job),

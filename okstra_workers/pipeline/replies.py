@@ -15,6 +15,7 @@ from okstra_workers.pipeline.handoffs import Flaw
 from okstra_workers.pipeline.plans import Plan, read_plan
 from okstra_workers.pipeline.run import patches_of
 from okstra_workers.pipeline.structured import InvalidReply
+from okstra_workers.pipeline.teams import read_team_plan
 from okstra_workers.pipeline.typed import read_typed
 from okstra_workers.pipeline.verdicts import Checklist, checklist, plan_checklist, read_verdict
 
@@ -49,13 +50,14 @@ class Reading:
 
 
 def checks_citations(setup: Setup, step: Step) -> bool:
-    return bool(setup.workspace) and setup.job.citations != "off" and step.stage in ("packet", "synthesis")
+    cites = step.stage in ("packet", "synthesis") and not step.sources
+    return cites and bool(setup.workspace) and setup.job.citations != "off"
 
 
 def output_schema(setup: Setup, step: Step) -> dict[str, Any] | None:
-    if step.stage == "synthesis":
-        return setup.job.output_schema
-    return step.packet.output_schema if step.packet else None
+    if step.stage not in ("packet", "synthesis") or step.sources:
+        return None
+    return step.packet.output_schema if step.packet else setup.job.output_schema
 
 
 def checklist_for(setup: Setup, step: Step, inputs: Sequence[Node], read: ReadText) -> Checklist:
@@ -94,17 +96,20 @@ def read_reply(finished: Finished) -> Reading:
 def _read_text(finished: Finished, reading: Reading) -> None:
     setup, step, reply = finished.setup, finished.step, finished.reply
     schema = output_schema(setup, step)
-    if step.stage == "packet":
+    is_handoff = step.packet is not None and step.stage != "plan"
+    if is_handoff:
         reading.fields["claimed_status"] = handoffs.claimed_status(reply)
-    if step.stage == "plan":
-        reading.keep("text", read_plan(reply, setup.job).model_dump_json())
+    if step.stage == "plan" and step.packet:
+        reading.keep("text", read_team_plan(reply, setup, step.packet).model_dump_json())
+    elif step.stage == "plan":
+        reading.keep("text", read_plan(reply, setup.job, setup.agents).model_dump_json())
     elif step.stage == "verify":
         wanted = checklist_for(setup, step, finished.inputs, finished.read)
         reading.keep("text", read_verdict(reply, wanted).model_dump_json())
     elif schema is not None:
         reading.flaws += handoffs.self_declared_failure(reply)
         reading.keep("data", read_typed(reply, schema))
-    elif step.stage == "packet":
+    elif is_handoff:
         reading.flaws += handoffs.handoff_flaws(reply)
     elif step.calls_a_model:
         reading.flaws += handoffs.synthesis_flaws(reply)
@@ -116,9 +121,10 @@ def _keep_changes(finished: Finished, reading: Reading) -> None:
     if changes and changes.patch:
         digest = reading.keep("patch", changes.patch)
         reading.fields |= {"changed": changes.paths, "deleted": changes.deleted}
-        patches += (
-            [PatchRef(packet_id=packet.packet_id, digest=digest, paths=changes.paths)] if packet else []
-        )
+        if packet:
+            team = finished.step.team
+            maker = {"packet_id": team or packet.packet_id, "member": packet.agent if team else None}
+            patches.append(PatchRef.model_validate({"digest": digest, "paths": changes.paths, **maker}))
     reading.fields["patches"] = patches
 
 

@@ -2,6 +2,7 @@
 
 from okstra_workers.contracts.steps import Change, Node, Step
 from okstra_workers.pipeline import steps
+from okstra_workers.pipeline.agents import model_for
 from okstra_workers.pipeline.run import Run, accepted_text
 
 
@@ -24,6 +25,10 @@ def _worth_retrying(run: Run, node: Node) -> bool:
     step = node.step
     if not node.outcome or node.outcome.status != "failed" or step.stage == "critic":
         return False
+    if step.item:
+        return run.state.phase == "items"
+    if step.team and step.packet and not step.packet.required:
+        return False  # its team has gone on without it
     if step.stage == "verify" and not step.plan:
         return step.round == run.state.round and run.state.phase == "verify"
     if step.packet is None or step.packet.required:
@@ -33,14 +38,12 @@ def _worth_retrying(run: Run, node: Node) -> bool:
 
 
 def _began(node: Node) -> bool:
-    return node.called or node.step.mode in ("repair", "escalation")
+    return node.called or node.step.mode in ("repair", "escalation") or node.step.stage == "synthesis"
 
 
 def _from_the_start(run: Run, step: Step) -> Step:
     mode = "first" if step.round == 1 or step.stage == "verify" else "corrective"
     fresh = steps.ungated(run.setup, step).model_copy(update={"mode": mode, "refusal": None})
-    return (
-        steps.staffed(run.setup, fresh, "worker", step.packet.model or run.setup.worker)
-        if step.packet
-        else fresh
-    )
+    if step.packet is None or step.is_managers:
+        return fresh
+    return steps.staffed(run.setup, fresh, "worker", model_for(run.setup, step.packet))

@@ -79,6 +79,8 @@ def _escalate(run: Run, verdict: RoundVerdict) -> Change:
     twice = _named(verdict) & _named(run.verdict(1))
     if not twice:
         return _reject(run, verdict, "The work was rejected twice, and no packet was named in both verdicts.")
+    if teams := sorted(run.nodes[name].step.title for name in twice if run.nodes[name].step.is_managers):
+        return _reject(run, verdict, f"{teams[0]} was named in both verdicts, and a team is never escalated.")
     fresh = [run.again(run.nodes[name], 3) for name in sorted(twice) if not run.nodes[name].step.escalated]
     if not fresh:
         message = "The work was rejected twice, and each packet named in both verdicts was already escalated."

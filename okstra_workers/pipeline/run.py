@@ -25,7 +25,7 @@ class Run:
 
     @cached_property
     def packets(self) -> dict[str, Node]:
-        return {name: node for name, node in self.nodes.items() if node.step.packet}
+        return {name: node for name, node in self.nodes.items() if node.step.is_listed}
 
     @property
     def votes(self) -> list[Node]:
@@ -45,7 +45,11 @@ class Run:
         """A packet's step afresh, on the model that last did it."""
         fresh = {"mode": "corrective", "round": round_, "refusal": None, "review": None}
         seen = {"seen": node.outcome.seen} if node.outcome else {}
-        return steps.ungated(self.setup, node.step).model_copy(update=fresh | seen)
+        step = steps.ungated(self.setup, node.step)
+        if step.packet and step.is_managers:  # a team starts from its plan
+            upstream = [need for need in step.needs if need in self.packets]
+            step = steps.packet_step(self.setup, step.packet).model_copy(update={"needs": upstream})
+        return step.model_copy(update=fresh | seen)
 
     def verdict(self, round_: int) -> RoundVerdict:
         return RoundVerdict.model_validate_json(self.read(self.state.verdicts[round_ - 1]))
@@ -91,7 +95,9 @@ def accepted_text(node: Node) -> str | None:
 def patches_of(inputs: Iterable[Node]) -> list[PatchRef]:
     """The patches of these packets and of those upstream, each after all that it was made on."""
     packets = (node.outcome for node in inputs if node.step.packet and node.outcome)
-    return list({patch.packet_id: patch for outcome in packets for patch in outcome.patches}.values())
+    return list(
+        {(patch.packet_id, patch.member): patch for outcome in packets for patch in outcome.patches}.values()
+    )
 
 
 def final_packets(packets: Iterable[Node]) -> list[Node]:

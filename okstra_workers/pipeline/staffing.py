@@ -10,6 +10,7 @@ from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import CallLimits, Limits
+from okstra_workers.pipeline.agents import pin_agents
 
 DEFAULT_CRITERION = "The output answers the task."
 _IDENTITY = {"runtime", "model_id", "effort", "vendor"}
@@ -90,7 +91,7 @@ def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         if packet.model:
             yield "packet", packet.model, f"packets[{index}].model"
     yield "lead", roles["lead"], "roles.lead"
-    if job.synthesize:
+    if job.synthesize or (job.for_each and job.for_each.summarize):
         yield "synthesis", roles["synthesis"], "roles.synthesis"
     if roles["critic"]:
         yield "critic", roles["critic"], "roles.critic"
@@ -136,12 +137,16 @@ def _unproven(job: Job, models: Mapping[str, ModelPin]) -> list[Problem]:
 
 
 def _lacking_access(job: Job, worker: str, models: Mapping[str, ModelPin]) -> list[Problem]:
-    wanted = {(packet.model or worker, packet.access or access_of(job)) for packet in job.packets}
+    wanted = {
+        (packet.model or worker, packet.access or access_of(job))
+        for packet in job.packets
+        if not packet.agent
+    }
     return [
         Problem(
             "access", f"model '{name}' cannot give {access} access; use another model, or lower the access"
         )
-        for name, access in sorted(wanted or {(worker, access_of(job))})
+        for name, access in sorted(wanted if job.packets else {(worker, access_of(job))})
         if access not in models[name].accesses
     ]
 
@@ -154,6 +159,8 @@ def pin_run(
     known = _known_models(submitter, {**fleet, **starter.models})
     roles = _roles(request.job, submitter, starter)
     uses = list(_uses(request.job, roles))
+    agents = pin_agents(request, starter.agents | submitter.agents, known)
+    uses += [("agent", name, "agents") for name in dict.fromkeys(a.model for a in agents.values()) if name]
     fallbacks = [known[name].fallback for _, name, _ in uses if name in known]
     uses += [("fallback", name, "fallback") for name in dict.fromkeys(fallbacks) if name]
     if missing := {name: place for _, name, place in reversed(uses) if name not in known}:
@@ -170,7 +177,7 @@ def pin_run(
     defaults = [limits.get("default_budget_usd"), limits.get("max_budget_usd"), caller.daily_usd]
     usd = job.budget.usd or min(filter(None, defaults), default=None)
     problems = budget_problems(usd, limits, models) if usd else []
-    if job.budget.per_packet_usd and not usd:
+    if not usd and (job.budget.per_packet_usd or (job.for_each and job.for_each.per_item_usd)):
         problems += _unmeasurable(models)
     problems += [
         Problem(place, f"this token may not use model '{name}'; name one of: {', '.join(caller.models)}")
@@ -184,14 +191,21 @@ def pin_run(
         raise InvalidInput("The job cannot run with this configuration.", problems)
 
     budget = job.budget.model_copy(update={"usd": usd})
+    batch = job.for_each and job.for_each.model_copy(update={"items": []})
     job = job.model_copy(
-        update={"packets": [], "criteria": job.criteria or [DEFAULT_CRITERION], "budget": budget}
+        update={
+            "packets": [],
+            "for_each": batch,
+            "criteria": job.criteria or [DEFAULT_CRITERION],
+            "budget": budget,
+        }
     )
     setup = Setup(
         job=job,
         caller=caller,
         traceparent=request.traceparent,
         models=models,
+        agents=agents,
         limits=limits,
         require_proven_isolation=proven,
         workspace=request.workspace,

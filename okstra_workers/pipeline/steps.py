@@ -6,6 +6,7 @@ from typing import Any
 from okstra_workers.contracts.job import Packet, access_of
 from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.steps import Outcome, Review, Step, gate_capability
+from okstra_workers.pipeline.agents import access_for, is_team, model_for
 
 WORKSPACE_NODE = "workspace"
 PLAN_NODE = "plan"
@@ -77,7 +78,7 @@ def review_step(setup: Setup, plan: str) -> Step:
 
 
 def packet_step(setup: Setup, packet: Packet) -> Step:
-    model, access = packet.model or setup.worker, packet.access or access_of(setup.job)
+    model, access = model_for(setup, packet), access_for(setup, packet)
     step = Step(
         node=packet_node(packet.packet_id),
         stage="packet",
@@ -87,7 +88,11 @@ def packet_step(setup: Setup, packet: Packet) -> Step:
         shell_commands=setup.models[model].shell_commands if access == "write" else [],
         hold=setup.job.synthesize + _judging_calls(setup),
     )
-    return staffed(setup, step, "worker", model)
+    if not is_team(setup, packet):
+        return staffed(setup, step, "worker", model)
+    later_calls = len(setup.agents[packet.agent or ""].members) + 1
+    fields = {"node": step.node, "packet": packet, "needs": step.needs, "hold": step.hold + later_calls}
+    return _looking(setup, "lead", setup.lead, stage="plan", **fields)
 
 
 def escalation(setup: Setup, step: Step) -> Step:

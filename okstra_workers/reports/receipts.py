@@ -25,6 +25,7 @@ from okstra_workers.ledger.records import StoredAttempt, WholeRun
 from okstra_workers.reports.checks import checks_of
 from okstra_workers.reports.summaries import run_fields, running_total, standing
 
+_CALLS_A_READ = 500
 _MOST_CHORES = 500
 """Runs of gates and the like that an overview shows."""
 
@@ -36,6 +37,7 @@ def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
         objective=packet.objective,
         needs=packet.needs,
         required=packet.required,
+        agent=packet.agent,
     )
 
 
@@ -45,9 +47,12 @@ def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
 
 def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
     record, outcome = _unstarted(packet, whole), node.outcome
+    if item := node.step.item:
+        record = record.model_copy(update={"item": item.values, "run_id": whole.children.get(node.step_id)})
     escalated = node.step.escalated and (node.called or node.step.mode != "escalation")
     if outcome is None or outcome.status == "deferred":
-        at_work = node.step.candidate or whole.step_states[node.step_id] in ("running", "undecided")
+        midway = node.step.candidate or (node.step.is_managers and node.step.stage == "synthesis")
+        at_work = midway or whole.step_states[node.step_id] in ("running", "undecided", "delegated")
         running = record.status == "pending" and at_work
         return record.model_copy(
             update={"escalated": escalated, "status": "running" if running else record.status}
@@ -60,6 +65,7 @@ def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str
             "handoff": texts.get(outcome.text) if accepted and outcome.text else None,
             "data": _parsed(outcome.data, texts),
             "patch": texts.get(outcome.patch or ""),
+            "reused_from": outcome.run_id if outcome.reused else None,
             "claimed_status": outcome.claimed_status,
             "escalated": escalated,
             "error": outcome.message or None,
@@ -71,6 +77,7 @@ def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
     pin = setup.models[attempt.model or ""]
     return AttemptRecord(
         attempt_id=attempt.id,
+        run_id=attempt.run,
         stage=step.stage,
         packet_id=step.packet.packet_id if step.packet else None,
         mode=step.mode,
@@ -111,7 +118,9 @@ def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: 
     if not whole.run.packets["total"]:
         return [_unstarted(packet, whole) for packet in _request(ledger, whole).job.packets[window]]
     return [
-        _packet(node.step.packet, node, whole, texts) for node in whole.nodes.values() if node.step.packet
+        _packet(node.step.packet, node, whole, texts)
+        for node in whole.nodes.values()
+        if node.step.packet and node.step.is_listed
     ]
 
 
@@ -148,6 +157,10 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
     texts = _texts(ledger, whole, *own)
     terms = setup or _request(ledger, whole)
     packets, attempts = _packets(ledger, whole, texts, window), _attempts(whole, setup)
+    if setup and setup.job.for_each and window.stop is None:
+        windows = (range(start, start + _CALLS_A_READ) for start in range(0, whole.run.calls, _CALLS_A_READ))
+        parts = (ledger.reads.part(whole.run.id, "", "calls", calls) for calls in windows)
+        attempts = [attempt for part in parts for attempt in _attempts(part, setup)]
     pin, spec = terms.workspace, terms.job.workspace
     source = {"path": spec.path, "repo": spec.repo} if spec else {}
     return Receipt(
@@ -159,6 +172,12 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         output=texts.get(state.output) if state.output else None,
         packets=packets,
         data=_parsed(state.data, texts),
+        agents={name: agent.digest for name, agent in setup.agents.items()} if setup else {},
+        reused=[
+            node.step.packet.packet_id if node.step.packet else node.step.stage
+            for node in whole.nodes.values()
+            if node.outcome and node.outcome.reused
+        ],
         decisions=setup.decisions if setup else [],
         **checks_of(whole, texts, ledger.texts.read),
         attempts=attempts,

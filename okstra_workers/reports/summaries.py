@@ -17,7 +17,7 @@ _FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "
 def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCall:
     return RunningCall(
         attempt_id=attempt.id,
-        run_id=run_id,
+        run_id=attempt.run or run_id,
         stage=step.stage,
         packet_id=step.packet.packet_id if step.packet else None,
         mode=step.mode,

@@ -28,6 +28,7 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         account=account_of(name, model),
         fallback=model.fallback,
         price=model.price,
+        context_tokens=model.context_tokens,
         reports_cost=runtime.reports_cost(model),
         unproven=runtime.unproven(model),
         accesses=list(runtime.accesses),

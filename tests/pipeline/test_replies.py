@@ -177,13 +177,13 @@ def plan(*changes, **more):
 )
 def test_invalid_plans(reply, problem):
     with pytest.raises(InvalidReply, match=problem):
-        read_plan(reply, Job(task="T", max_packets=2, criteria=["Mine"]))
+        read_plan(reply, Job(task="T", max_packets=2, criteria=["Mine"]), {})
 
 
 def test_a_plan_adds_to_the_criteria_and_may_write_null_for_what_it_omits():
     job = Job(task="T", criteria=["Mine"], synthesis_brief="Short.")
     reply = plan({"needs": None, "access": None}, criteria=["New", "Mine"], synthesisBrief="A table.")
-    planned = planned_job(job, read_plan(reply, job))
+    planned = planned_job(job, read_plan(reply, job, {}))
     assert (planned.criteria, planned.synthesis_brief) == (["Mine", "New"], "Short.\n\nA table.")
 
 

@@ -3,7 +3,7 @@
 local PAGE = 500
 
 local backlog = {}
-local ids = call('ZRANGE', index_key('status:open'), args.skip, args.skip + PAGE - 1)
+local ids = call('ZRANGE', index_key(args.index), args.skip, args.skip + PAGE - 1)
 for _, id in ipairs(ids) do
   local run = get_run(id)
   for lane, steps in pairs(is_open(run) and (not args.tenant or run.tenant == args.tenant) and run.lanes or {}) do

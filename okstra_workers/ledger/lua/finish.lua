@@ -51,8 +51,8 @@ if not attempt.reported then
   end
   let_go(run, attempt)
   if attempt.paid and args.uncalled then
-    attempt.paid, run.calls = false, run.calls - 1
-    call('LREM', run_key(run, 'calls'), -1, attempt.id)
+    attempt.paid = false
+    list_call(run, attempt, -1)
   end
   add_notices(run, args.notices)
   if taken and args.change and args.epoch == run.epoch and args.tries == step.tries then

@@ -10,19 +10,32 @@ local function has_live_worker(cap)
   return false
 end
 
-local running, waits = {}, {}
-for _, id in ipairs(call('SMEMBERS', run_key(run, 'held'))) do
-  local attempt = get_attempt(run, id)
-  if attempt.status == 'running' then running[#running + 1] = {attempt, call('HGET', run_key(run, 'specs'), attempt.step)} end
+local running, waits, moving = {}, {}, false
+
+local function look_at(one)
+  for _, id in ipairs(call('SMEMBERS', run_key(one, 'held'))) do
+    local attempt = get_attempt(one, id)
+    if attempt.status == 'running' then
+      attempt.run = one.id
+      running[#running + 1] = {attempt, call('HGET', run_key(one, 'specs'), attempt.step)}
+    end
+  end
+  local count = one.count
+  moving = moving or (count.running or 0) + (count.undecided or 0) + (count.delayed or 0) > 0
+  if one.status == 'queued' and not has_live_worker('any') then waits[#waits + 1] = {cap = 'any'} end
+  for lane in pairs(is_open(one) and one.lanes or {}) do
+    local cap = split_lane(lane)
+    local _, limit = seat_in(one.scope, lane)
+    if limit or not has_live_worker(cap) then
+      waits[#waits + 1] = {cap = cap, limit = limit}
+    elseif (count.delegated or 0) == 0 then
+      moving = true
+    end
+  end
 end
 
-local moving = (run.count.running or 0) + (run.count.undecided or 0) + (run.count.delayed or 0) > 0
-if run.status == 'queued' and not has_live_worker('any') then waits[1] = {cap = 'any'} end
-for lane in pairs(is_open(run) and run.lanes or {}) do
-  local cap = split_lane(lane)
-  local _, limit = seat_in(run.scope, lane)
-  if limit or not has_live_worker(cap) then waits[#waits + 1] = {cap = cap, limit = limit} else moving = true end
-end
+look_at(run)
+for _, id in ipairs(call('SMEMBERS', run_key(run, 'open-items'))) do look_at(get_run(id)) end
 
 local texts = call('HMGET', run_key(run, 'head'), 'about', 'state')
 return reply({run = run, about = texts[1], state = texts[2], running = running, waits = waits, moving = moving})

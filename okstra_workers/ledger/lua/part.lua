@@ -4,17 +4,26 @@ local run = get_run(args.run)
 if not run then return reply({}) end
 
 local parts = {head = {}, nodes = {}, steps = {}, specs = {}, outcomes = {}, attempts = {}}
-local function copy(part, field)
-  parts[part][field] = call('HGET', run_key(run, part), field) or nil
-  return parts[part][field]
+-- A batch lists its items' calls too. Their steps go by "RUN/STEP" here.
+local function copy(part, field, owner)
+  local name = owner == run and field or owner.id .. '/' .. field
+  parts[part][name] = call('HGET', run_key(owner, part), field) or nil
+  return parts[part][name], name
 end
 
-copy('head', 'run')
-copy('head', 'state')
+copy('head', 'run', run)
+copy('head', 'state', run)
 for _, part in ipairs({'nodes', 'attempts'}) do
   for _, id in ipairs(args[part] ~= '' and call('LRANGE', run_key(run, args[part]), args.first, args.last) or {}) do
-    local step = cjson.decode(copy(part, id)).step
-    for _, of_step in ipairs({'steps', 'specs', 'outcomes'}) do copy(of_step, step) end
+    local item = part == 'attempts' and call('HGET', run_key(run, 'item-calls'), id)
+    local owner = item and get_run(item) or run
+    local stored, name = copy(part, id, owner)
+    local record = cjson.decode(stored)
+    for _, of_step in ipairs({'steps', 'specs', 'outcomes'}) do copy(of_step, record.step, owner) end
+    if item then
+      record.step, record.run = item .. '/' .. record.step, item
+      parts.attempts[name] = cjson.encode(record)
+    end
   end
 end
 return reply({parts = parts, notices = args.nodes == 'others' and call('ZRANGE', run_key(run, 'notices'), 0, -1) or {}})

@@ -8,6 +8,8 @@ if args.budgetUsd and (not run.finishedAt or run.version == args.version) then
   unpark(run)
 end
 if not run.finishedAt then return reply({resumed = true}) end
+local batch = batch_of(run)
+if batch and batch.finishedAt then return reply({resumed = true}) end
 if run.version ~= args.version then return reply({resumed = false}) end
 
 save(run).epoch, run.finishedAt, run.failure, run.halt, run.unmeasured = run.epoch + 1, nil, nil, nil, nil
@@ -23,6 +25,7 @@ for _, id in ipairs(args.unfinished) do
   step.tries, step.readyAt = nil, step.readyAt and NOW
 end
 list_under(run, 'open')
+if batch then item_opened(run, batch) end
 emit(run, 'resumed', 'Resumed.')
 store_blobs(run)
 apply(run, nil, args.change)

@@ -7,6 +7,11 @@ if earlier then
   return reply({run = id, conflict = digest ~= args.jobDigest})
 end
 if get_run(args.run) then return reply({run = args.run}) end
+local batch = args.batch and get_run(args.batch)
+if args.batch and (not batch or batch.finishedAt) then return reply({run = args.run}) end
+for _, digest in ipairs(args.keeps) do
+  if call('EXISTS', PREFIX .. 'blob:' .. digest) == 0 then return reply({missing = digest}) end
+end
 for _, digest in ipairs(args.chunks) do
   if call('EXISTS', PREFIX .. 'blob:' .. digest) == 0 then return reply({missing = digest}) end
 end
@@ -22,6 +27,7 @@ local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
   turn = tonumber(call('GET', PREFIX .. 'turn') or 0) - 0.5,
   count = {}, lanes = {}, names = {}, budget = {}, nodes = 0, attempts = 0, calls = 0, measured = 0,
   packets = {total = 0, accepted = 0, failed = 0}, costs = {sum = 0, calls = 0}, tokens = {sum = 0, calls = 0},
+  itemCosts = {sum = 0, calls = 0}, itemTokens = {sum = 0, calls = 0}, batch = args.batch, batchStep = args.batchStep,
   usage = {inputTokens = 0, cachedInputTokens = 0, cacheWriteTokens = 0, outputTokens = 0},
 })
 call('HSET', run_key(run, 'head'), 'about', args.about, 'state', args.state)
@@ -30,8 +36,14 @@ for _, digest in ipairs(args.chunks) do
   call('PERSIST', PREFIX .. 'blob:' .. digest)
   reference(run, digest, 'bulk')
 end
-call('ZADD', PREFIX .. 'runs', NOW, run.id)
-for _, name in ipairs(args.indexes) do call('ZADD', index_key(name), NOW, run.id) end
+for _, digest in ipairs(args.keeps) do reference(run, digest, 'texts') end
+if batch then
+  item_opened(run, batch)
+  call('RPUSH', run_key(batch, 'items'), run.id)
+else
+  call('ZADD', PREFIX .. 'runs', NOW, run.id)
+  for _, name in ipairs(args.indexes) do call('ZADD', index_key(name), NOW, run.id) end
+end
 list_under(run, 'open')
 if run.deadline then call('ZADD', PREFIX .. 'deadlines', run.deadline, run.id) end
 emit(run, 'submitted', 'Submitted.')

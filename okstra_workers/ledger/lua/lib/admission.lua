@@ -3,6 +3,8 @@
 local RESERVATION_MS = 5000
 local GIVE_UP_MS = 24 * 3600 * 1000
 local MOVES_PER_SCRIPT = 1000
+-- Each open item takes a turn of its own, so a batch keeps few that are not making a call.
+local IDLE_ITEMS = 32
 
 local function reserve(run, step, seat, attempt_id)
   local worker = get_worker(seat.worker)
@@ -62,7 +64,14 @@ local function try_to_seat(run, lane, seat, grants)
   local at_limit = run.maxParallel and call('SCARD', run_key(run, 'held')) >= run.maxParallel
   if at_limit then return park(run) end
   local step = head_step(run, lane)
+  if step.stage == 'item' and open_items(run) >= math.min(run.maxParallel or math.huge, calls_in_flight(run) + IDLE_ITEMS) then
+    return park(run)
+  end
   local objection, class = check_budget(run, step)
+  if run.batch and step.paid and not objection then
+    objection, class = check_batch(batch_of(run), step)
+    if objection == 'wait' then call('SADD', run_key(batch_of(run), 'stalled'), run.id) end
+  end
   if objection == 'wait' then
     park(run)
   elseif objection then
@@ -89,6 +98,10 @@ local function end_run(run, status, failure, message)
   emit(run, 'ended', message)
   queue_webhook(run)
   call('XADD', run_key(run, 'signal'), 'MAXLEN', 1, '*', 'status', status)
+  if run.batch then item_ended(run) end
+  for _, id in ipairs(call('SMEMBERS', run_key(run, 'open-items'))) do
+    end_run(get_run(id), 'cancelled', {code = 'cancelled', message = 'Its batch was stopped.', resumable = true}, message)
+  end
 end
 
 local function miss_deadline(run)

@@ -10,9 +10,10 @@ local function add_usage(run, node, usage, sign)
   for _, name in ipairs(TOKEN_COUNTS) do total[name] = total[name] + sign * usage[name] end
   if usage.costUsd then
     total.costUsd = (total.costUsd or 0) + sign * usage.costUsd
-    node.cost = (node.cost or 0) + sign * usage.costUsd
+    if node then node.cost = (node.cost or 0) + sign * usage.costUsd end
   end
   if usage.complete then run.measured = run.measured + sign end
+  if run.batch then add_usage(save(batch_of(run)), nil, usage, sign) end
 end
 
 local function set_usage(run, attempt, usage)
@@ -32,6 +33,10 @@ local function hold(run, attempt, expires)
   call('SADD', worker_held(attempt.worker), attempt.id)
   if attempt.paid then
     call('SADD', run_key(run, 'paying'), attempt.id)
+    if run.batch then
+      call('SADD', run_key(batch_of(run), 'paying'), attempt.id)
+      unpark(batch_of(run))
+    end
     call('SADD', account_key(attempt.account, 'held'), attempt.id)
   end
   refresh_slots(get_worker(attempt.worker))
@@ -46,6 +51,10 @@ local function let_go(run, attempt)
   call('SREM', worker_held(attempt.worker), attempt.id)
   if attempt.paid then
     call('SREM', run_key(run, 'paying'), attempt.id)
+    if run.batch then
+      call('SREM', run_key(batch_of(run), 'paying'), attempt.id)
+      unpark_batch(batch_of(run))
+    end
     call('SREM', account_key(attempt.account, 'held'), attempt.id)
     local limit = get_limit(attempt.account)
     if limit and limit.probe == attempt.id and pause_of(attempt.account) then
@@ -59,11 +68,20 @@ end
 
 local function label(step) return step.mode == 'first' and step.title or step.title .. ' (' .. step.mode .. ')' end
 
+-- Put a call on the receipt, or with -1 take off one that turned out not to be made.
+local function list_call(run, attempt, sign)
+  for _, owner in ipairs({run, batch_of(run)}) do
+    save(owner).calls = owner.calls + sign
+    local key = run_key(owner, 'calls')
+    if sign > 0 then call('RPUSH', key, attempt.id) else call('LREM', key, -1, attempt.id) end
+  end
+  if run.batch then call('HSET', run_key(batch_of(run), 'item-calls'), attempt.id, run.id) end
+end
+
 local function open_attempt(run, step, attempt, at)
   save(run).attempts = run.attempts + 1
-  if attempt.paid then run.calls = run.calls + 1 end
+  if attempt.paid then list_call(run, attempt, 1) else call('RPUSH', run_key(run, 'chores'), attempt.id) end
   save(attempt).status, attempt.startedAt, attempt.rank = 'running', at, run.attempts
-  call('RPUSH', run_key(run, attempt.paid and 'calls' or 'chores'), attempt.id)
   save(step).started = true
   step.open[attempt.id] = true
   local who = attempt.paid and " with '" .. attempt.model .. "'" or ''

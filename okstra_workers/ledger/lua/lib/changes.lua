@@ -2,15 +2,15 @@
 
 -- The other outcomes pass the node on to another step.
 local SETTLES = {accepted = true, failed = true}
-local PASSED_ON = {refused = true, gated = true, deferred = true}
+local PASSED_ON = {refused = true, gated = true, planned = true, deferred = true}
 
 local function node_for(run, spec)
   local node = get_node(run, spec.node)
   if node then return node end
   run.nodes = run.nodes + 1
-  call('RPUSH', run_key(run, spec.packet and 'packets' or 'others'), spec.node)
-  if spec.packet then run.packets.total = run.packets.total + 1 end
-  return create(run_key(run, 'nodes'), spec.node, {name = spec.node, rank = run.nodes, generation = 0, packet = spec.packet})
+  call('RPUSH', run_key(run, spec.listed and 'packets' or 'others'), spec.node)
+  if spec.listed then run.packets.total = run.packets.total + 1 end
+  return create(run_key(run, 'nodes'), spec.node, {name = spec.node, rank = run.nodes, generation = 0, packet = spec.listed})
 end
 
 local function reopen(run, node)
@@ -49,7 +49,7 @@ local function settle(run, step, outcome, blocks)
   stop_attempts(run, step, 'superseded')
   call('HSET', run_key(run, 'outcomes'), step.id, outcome.stored)
   move(run, step, outcome.status)
-  local attempt = step.answered and get_attempt(run, step.resultFrom)
+  local attempt = step.answered and step.resultFrom and get_attempt(run, step.resultFrom)
   if attempt and (outcome.status == 'refused' or outcome.status == 'failed') then
     save(attempt).message = outcome.message
     if outcome.errorClass then attempt.status, attempt.errorClass = 'failed', outcome.errorClass end
@@ -91,6 +91,7 @@ local function apply(run, step, change)
   end
   if change.outcome then settle(run, step, change.outcome, change.halt and true) end
   if change.retry then retry(run, step, change.retry) end
+  if change.delegate then delegate(run, step) end
   add_notices(run, change.notices)
 
   -- Reopen every node first, so that no step is released on a result that this change supersedes.
@@ -98,6 +99,7 @@ local function apply(run, step, change)
   for _, new in ipairs(change.steps) do opened[#opened + 1] = add_step(run, new) end
   for _, name in ipairs(change.revive) do opened[#opened + 1] = revive(run, name) end
   for _, new in ipairs(opened) do place(run, new) end
+  for _, preset in ipairs(change.presets) do settle(run, get_step(run, get_node(run, preset.node).step), preset) end
 
   if not step then
     call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
@@ -118,7 +120,7 @@ local function describe(run, step)
   end
   return {
     run = run.id, epoch = run.epoch, state = call('HGET', run_key(run, 'head'), 'state'),
-    step = step.id, spec = call('HGET', specs, step.id), tries = step.tries, inputs = inputs,
+    step = step.id, spec = call('HGET', specs, step.id), tries = step.tries, inputs = inputs, child = step.child,
   }
 end
 

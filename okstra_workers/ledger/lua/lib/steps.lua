@@ -11,7 +11,7 @@ local function is_open(run) return not run.finishedAt and not run.halt end
 local function is_quiet(run)
   local count = run.count
   local queued = run.halt and 0 or (count.ready or 0) + (count.delayed or 0)
-  return not run.finishedAt and not run.person and queued + (count.running or 0) + (count.undecided or 0) == 0
+  return not run.finishedAt and not run.person and queued + (count.running or 0) + (count.undecided or 0) + (count.delegated or 0) == 0
 end
 
 local function enter_lane(run, lane)

@@ -14,6 +14,7 @@
 --   others, chores      the same for all other nodes and attempts
 --   held, paying        sets of attempts that hold a slot, and that hold a share of the budget
 --   ready:LANE          sorted set of steps that wait for admission
+--   open-items, items, stalled, item-calls    of a batch: its open runs; all; those it holds back; attempt -> run
 --   events, signal      streams: every change; only the last change of status
 --   notices             sorted set, in order of arrival
 --   webhooks            records by webhook id, each with its tries

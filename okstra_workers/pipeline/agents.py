@@ -1,0 +1,68 @@
+"""What an agent changes about a packet: its model, its access and its instructions."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+from okstra_workers.contracts.agents import AgentPin
+from okstra_workers.contracts.codes import ACCESS_ORDER, Access
+from okstra_workers.contracts.errors import InvalidInput, Problem
+from okstra_workers.contracts.job import Packet, access_of
+from okstra_workers.contracts.pins import ModelPin, Request, Setup
+
+
+class MissingAgents(InvalidInput):
+    """The job names an agent that is not on the roster."""
+
+
+def model_for(setup: Setup, packet: Packet) -> str:
+    agent = setup.agents.get(packet.agent or "")
+    return packet.model or (agent and agent.model) or setup.worker
+
+
+def access_for(setup: Setup, packet: Packet) -> Access:
+    access = packet.access or access_of(setup.job)
+    if packet.agent is None:
+        return access
+    agent, model = setup.agents[packet.agent], setup.models[model_for(setup, packet)]
+    ceilings = [access, agent.access or access, max(model.accesses, key=ACCESS_ORDER.index)]
+    return min(ceilings, key=ACCESS_ORDER.index)
+
+
+def is_team(setup: Setup, packet: Packet) -> bool:
+    return packet.agent is not None and bool(setup.agents[packet.agent].members)
+
+
+def packet_problems(packet: Packet, roster: Mapping[str, AgentPin]) -> list[str]:
+    if packet.agent is None:
+        return []
+    if packet.agent not in roster:
+        near = get_close_matches(packet.agent, roster, n=1)
+        hint = f"did you mean '{near[0]}'?" if near else f"known: {', '.join(sorted(roster)) or 'none'}"
+        return [f"no agent is named '{packet.agent}' ({hint})"]
+    if roster[packet.agent].members and packet.gates:
+        return ["a team's packet cannot have gates of its own; give them to the job"]
+    return []
+
+
+def _with_known_model(agent: AgentPin, models: Mapping[str, ModelPin]) -> AgentPin:
+    """An agent's file may name a model by its id. One that is not configured gives way to the worker's."""
+    by_id = (name for name, pin in models.items() if agent.model and pin.model_id == agent.model)
+    return agent.model_copy(update={"model": agent.model if agent.model in models else next(by_id, None)})
+
+
+def pin_agents(
+    request: Request, roster: Mapping[str, AgentPin], models: Mapping[str, ModelPin]
+) -> dict[str, AgentPin]:
+    """Those that the run can come to use: all of them, if a model is to choose."""
+    job, allowed = request.job, request.caller.models
+    problems = [
+        Problem(f"packets[{index}].agent", problem)
+        for index, packet in enumerate(job.packets)
+        for problem in packet_problems(packet, roster)
+    ]
+    if problems:
+        raise MissingAgents("The job's agents cannot be used.", problems)
+    named = {packet.agent for packet in job.packets if packet.agent} if job.packets else set(roster)
+    named |= {member for name in named for member in roster[name].members}
+    usable = {name: pin for name, pin in models.items() if allowed is None or name in allowed}
+    return {name: _with_known_model(agent, usable) for name, agent in roster.items() if name in named}
