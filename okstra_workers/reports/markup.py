@@ -1,0 +1,68 @@
+"""A model's text as safe HTML: no raw HTML, no images, no styles, and only links to the web or to mail."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup
+
+LONGEST_MARKDOWN = 100_000
+"""A longer text is shown plain, since parsing it would hold up the page."""
+_SCHEMES = ("http://", "https://", "mailto:")
+_HEADING_DROP = 2
+_FILE_HEADERS = ("index ", "--- ", "+++ ", "new file", "deleted file", "rename ", "similarity ")
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(_SCHEMES)
+
+
+@cache
+def _parser() -> MarkdownIt:
+    return _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+
+
+def _tame(token: Token) -> None:
+    if token.type == "image":
+        words = f"[image: {token.content or token.attrs['src']}]"
+        token.type, token.content, token.children = "text", words, None
+    elif token.type == "link_open":
+        token.attrs |= {"rel": "noopener noreferrer nofollow", "title": token.attrs["href"]}
+    elif token.type in ("heading_open", "heading_close"):
+        # The page's own headings stay on top of the outline.
+        token.tag = f"h{min(int(token.tag[1]) + _HEADING_DROP, 6)}"
+    elif token.type == "fence":
+        token.info = ""
+    if alignment := token.attrs.pop("style", None):
+        token.attrs["class"] = str(alignment).replace("text-align:", "align-")
+    for child in token.children or ():
+        _tame(child)
+
+
+def markdown_html(text: str) -> Markup:
+    if len(text) > LONGEST_MARKDOWN:
+        return Markup('<div class="prose"><pre>{}</pre></div>').format(text)
+    parser = _parser()
+    tokens = parser.parse(text)
+    for token in tokens:
+        _tame(token)
+    return Markup(f'<div class="prose">{parser.renderer.render(tokens, parser.options, {})}</div>')
+
+
+def _patch_lines(patch: str) -> Iterator[tuple[str, str]]:
+    in_hunk = False
+    for line in patch.removesuffix("\n").split("\n"):
+        if line.startswith(("diff ", "@@")):
+            in_hunk = line.startswith("@@")
+            yield ("hunk" if in_hunk else "file"), line
+        elif in_hunk:
+            yield {"+": "added", "-": "removed"}.get(line[:1], "same"), line
+        else:
+            yield ("header" if line.startswith(_FILE_HEADERS) else "same"), line
+
+
+def patch_html(patch: str) -> Markup:
+    lines = (Markup('<span class="{}">{}\n</span>').format(*line) for line in _patch_lines(patch))
+    return Markup('<pre class="patch" tabindex="0"><code>{}</code></pre>').format(Markup().join(lines))

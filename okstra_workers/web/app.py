@@ -1,0 +1,51 @@
+"""The dashboard's routes, each with the scope that it needs."""
+
+from typing import TYPE_CHECKING
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.web import actions, lists, runs
+from okstra_workers.web.door import Door
+from okstra_workers.web.forms import JOB_FORM
+from okstra_workers.web.rendering import static_file
+from okstra_workers.web.sessions import Lookup
+from okstra_workers.web.visits import error_page
+
+if TYPE_CHECKING:
+    from okstra_workers.operations.direct import DirectOperations
+
+
+def create_dashboard(operations: "DirectOperations", identify: Lookup, by_name: Lookup) -> Starlette:
+    """`identify` finds whose a token is, and `by_name` finds a token by its configured name."""
+    door = Door(operations, identify, by_name)
+    guard, post, run = door.guard, ["POST"], "/runs/{run_id}"
+    routes = [
+        Route("/static/{name}", static_file),
+        Route("/sign-in", door.sign_in, methods=["GET", "POST"]),
+        Route("/sign-out", door.sign_out, methods=post),
+        Route("/", guard(lists.runs, "read")),
+        Route("/fleet", guard(lists.fleet, "read")),
+        Route("/spend", guard(lists.spend, "read")),
+        Route(run, guard(runs.run, "read")),
+        Route(run + "/output", guard(runs.output, "read")),
+        Route(run + "/patch", guard(runs.patch, "read")),
+        Route(run + "/packets/{place:int}", guard(runs.packet, "read")),
+        Route(run + "/attempts/{attempt_id}", guard(runs.attempt, "read")),
+        Route("/submit", guard(actions.submit_form, "submit")),
+        Route("/submit", guard(actions.submit, "submit", JOB_FORM), methods=post),
+        Route(run + "/cancel", guard(actions.cancel, "control"), methods=post),
+        Route(run + "/resume", guard(actions.resume, "control"), methods=post),
+        Route(run + "/answer", guard(actions.answer, "control"), methods=post),
+        Route(run + "/approve", guard(actions.approve, "control"), methods=post),
+        Route("/fleet/drain", guard(actions.drain, "admin"), methods=post),
+    ]
+    return Starlette(routes=routes, exception_handlers={OkstraError: _refuse, HTTPException: _refuse})
+
+
+def _refuse(_: Request, error: Exception) -> Response:
+    return error_page(error)

@@ -1,0 +1,106 @@
+"""Signing in and out, and the checks in front of every page."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from okstra_workers.contracts.errors import Forbidden, OkstraError
+from okstra_workers.web.forms import SMALL_FORM, read_form
+from okstra_workers.web.rendering import redirect, render, url
+from okstra_workers.web.sessions import SESSION_SECONDS, Lookup, Session, new_key, seal, unseal
+from okstra_workers.web.visits import Visit, error_page
+
+if TYPE_CHECKING:
+    from okstra_workers.operations.direct import DirectOperations
+
+SESSION_COOKIE = "okstra_session"
+SIGN_IN_COOKIE = "okstra_sign_in"
+_OWN_PATH = re.compile(r"/(?!/)[\w\-./?&=%+~]*", re.ASCII)
+_KEY = re.compile(r"[\w-]{32}", re.ASCII)
+
+Page = Callable[[Visit], Response]
+
+
+class Door:
+    def __init__(self, operations: "DirectOperations", identify: Lookup, by_name: Lookup) -> None:
+        self._operations, self._identify, self._by_name = operations, identify, by_name
+
+    def guard(
+        self, page: Page, scope: str, limit: int = SMALL_FORM
+    ) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            session = self._session(request)
+            if session is None:
+                here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+                return redirect(url("sign-in", next=here if request.method == "GET" and here != "/" else ""))
+            try:
+                return await self._serve(page, scope, limit, request, session)
+            except (OkstraError, HTTPException) as error:
+                return error_page(error, session)
+
+        return endpoint
+
+    async def _serve(
+        self, page: Page, scope: str, limit: int, request: Request, session: Session
+    ) -> Response:
+        identity = session.identity
+        await run_in_threadpool(self._operations.take_request, identity.name, identity.requests_per_minute)
+        if not session.may(scope):
+            raise Forbidden(
+                f"Token '{identity.name}' lacks the scope '{scope}'. Sign in with one that has it."
+            )
+        form = await read_form(request, session.form_key, limit) if request.method == "POST" else {}
+        operations = self._operations.as_caller(identity.caller)
+        return await run_in_threadpool(page, Visit(request, session, operations, form))
+
+    def _session(self, request: Request) -> Session | None:
+        return unseal(request.cookies.get(SESSION_COOKIE, ""), self._identify, self._by_name)
+
+    async def sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return _sign_in_page(request, request.query_params.get("next", ""))
+        form = await read_form(request, request.cookies.get(SIGN_IN_COOKIE, ""))
+        token, target = form.get("token", "").strip(), form.get("next", "")
+        identity = self._identify(token) if token else None
+        if identity is None:
+            return _sign_in_page(request, target, wrong=True)
+        only_submits = not Session(identity, "").may("read") and "submit" in identity.scopes
+        response = redirect(_own_path(target) or ("/submit" if only_submits else "/"))
+        _set_cookie(request, response, SESSION_COOKIE, seal(identity, token))
+        return response
+
+    async def sign_out(self, request: Request) -> Response:
+        response = redirect("/sign-in")
+        if session := self._session(request):
+            await read_form(request, session.form_key)
+            _set_cookie(request, response, SESSION_COOKIE, "")
+        return response
+
+
+def _own_path(target: str) -> str:
+    return target if _OWN_PATH.fullmatch(target) else ""
+
+
+def _sign_in_page(request: Request, target: str, *, wrong: bool = False) -> Response:
+    target = _own_path(target)
+    if request.headers.get("sec-fetch-site") == "cross-site":
+        # A link from another site comes without the cookie. Asking again from here brings it along.
+        return render("onward.html", target=target or "/")
+    kept = request.cookies.get(SIGN_IN_COOKIE, "")
+    key = kept if _KEY.fullmatch(kept) else new_key()
+    response = render("sign_in.html", 403 if wrong else 200, key=key, target=target, wrong=wrong)
+    _set_cookie(request, response, SIGN_IN_COOKIE, key)
+    return response
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str) -> None:
+    # Behind a proxy that ends TLS, only the headers tell.
+    signs = (request.url.scheme, *(request.headers.get(h, "") for h in ("origin", "x-forwarded-proto")))
+    secure = any(sign.startswith("https") for sign in signs)
+    age = SESSION_SECONDS if value else 0
+    response.set_cookie(name, value, max_age=age, httponly=True, samesite="strict", secure=secure)

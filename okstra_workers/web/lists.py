@@ -1,0 +1,81 @@
+"""The pages about many runs: their list, the fleet, and spend."""
+
+from datetime import UTC, datetime, timedelta
+from typing import get_args
+
+from starlette.responses import Response
+
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.listings import Page, RunQuery, RunStatus
+from okstra_workers.contracts.receipt import Summary
+from okstra_workers.web.spending import chart_of, total_of, totals_by
+from okstra_workers.web.visits import Visit
+
+RUNS_SHOWN = 25
+_MOST_READS = 8
+_PERIODS = {"1": "Last hour", "24": "Last 24 hours", "168": "Last 7 days", "720": "Last 30 days"}
+_SPANS = (7, 30, 90)
+
+
+def runs(visit: Visit) -> Response:
+    filters = {name: visit.query(name) for name in ("status", "label", "tenant", "hours")}
+    error = None
+    try:
+        page = _filled_page(visit, _query(filters, visit.query("cursor")))
+    except InvalidInput as refused:
+        page, error = Page[Summary](items=[]), refused
+    choices = {"statuses": get_args(RunStatus), "periods": _PERIODS}
+    return visit.show("runs.html", error, page=page, filters=filters, cursor=visit.query("cursor"), **choices)
+
+
+def _query(filters: dict[str, str], cursor: str) -> RunQuery:
+    status, hours = filters["status"], filters["hours"]
+    labels = [label.partition("=") for label in filters["label"].split(",") if label.strip()]
+    if not all(equals for _, equals, _ in labels):
+        raise InvalidInput("Write a label as KEY=VALUE, with commas between several.")
+    if (status and status not in get_args(RunStatus)) or (hours and hours not in _PERIODS):
+        raise InvalidInput("The address has an unknown status or period. Choose one from the lists.")
+    return RunQuery.model_validate(
+        {
+            "status": status or None,
+            "labels": {key.strip(): value.strip() for key, _, value in labels},
+            "tenant": filters["tenant"] or None,
+            "since": datetime.now(UTC) - timedelta(hours=int(hours)) if hours else None,
+            "cursor": cursor or None,
+            "limit": RUNS_SHOWN,
+        }
+    )
+
+
+def _filled_page(visit: Visit, query: RunQuery) -> Page[Summary]:
+    """A filtered page may come short, so read on a little."""
+    found: list[Summary] = []
+    for _ in range(_MOST_READS):
+        page = visit.operations.runs(query)
+        found += page.items
+        if page.next_cursor is None or len(found) >= RUNS_SHOWN:
+            break
+        query = query.model_copy(update={"cursor": page.next_cursor, "limit": RUNS_SHOWN - len(found)})
+    return Page[Summary](items=found, next_cursor=page.next_cursor)
+
+
+def fleet(visit: Visit) -> Response:
+    workers = sorted(visit.operations.workers(), key=lambda worker: worker.name)
+    return visit.show("fleet.html", fleet=visit.operations.fleet(), workers=workers)
+
+
+def spend(visit: Visit) -> Response:
+    days = visit.number("days") or 30
+    if days not in _SPANS:
+        raise InvalidInput("'days' in the address must be 7, 30 or 90.")
+    rows = visit.operations.spend(days)
+    return visit.show(
+        "spend.html",
+        days=days,
+        spans=_SPANS,
+        total=total_of("", rows),
+        chart=chart_of(rows, datetime.now(UTC).date(), days),
+        models=totals_by(rows, lambda row: row.model),
+        tenants=totals_by(rows, lambda row: row.tenant),
+        daily=sorted(totals_by(rows, lambda row: str(row.day)), key=lambda total: total.name, reverse=True),
+    )

@@ -1,0 +1,100 @@
+"""Templates, static files, and the headers that every reply carries."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from okstra_workers.reports import wording
+from okstra_workers.reports.markup import markdown_html, patch_html
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_STATIC = {
+    "figures.css": ("reports/figures.css", "text/css"),
+    "dashboard.css": ("web/static/dashboard.css", "text/css"),
+    "live.js": ("web/static/live.js", "text/javascript"),
+    "icon.svg": ("web/static/icon.svg", "image/svg+xml"),
+}
+
+
+@cache
+def _content(name: str) -> bytes:
+    return files("okstra_workers").joinpath(_STATIC[name][0]).read_bytes()
+
+
+@cache
+def _static_url(name: str) -> str:
+    return f"/static/{name}?v={hashlib.sha256(_content(name)).hexdigest()[:12]}"
+
+
+async def static_file(request: Request) -> Response:
+    name = request.path_params["name"]
+    if name not in _STATIC:
+        raise HTTPException(404)
+    # While servers are being upgraded, an old one must not have its file cached under the new address.
+    current = _static_url(name).endswith(f"?{request.url.query}")
+    caching = {"Cache-Control": "max-age=31536000, immutable"} if current else {}
+    return Response(_content(name), media_type=_STATIC[name][1], headers=HEADERS | caching)
+
+
+def url(*parts: object, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    path = "/" + "/".join(quote(str(part), safe="") for part in parts)
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def _elapsed(start: datetime, end: datetime | None = None) -> str:
+    return wording.duration(round(((end or datetime.now(UTC)) - start).total_seconds(), 1 if end else 0))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("okstra_workers.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {"url": url, "static": _static_url, "elapsed": _elapsed}
+    templates.filters |= {
+        "markdown": markdown_html,
+        "patch": patch_html,
+        "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
+        "number": "{:,}".format,
+        "cost": wording.cost,
+        "count": wording.count,
+        "tokens": wording.tokens,
+        "duration": wording.duration,
+        "instant": wording.instant,
+        "clipped": wording.clipped,
+        "subject": wording.subject,
+    }
+    return templates
+
+
+def render(template: str, status: int = 200, /, **context: Any) -> Response:
+    page = _templates().get_template(template).render({"session": None} | context)
+    return HTMLResponse(page.encode(errors="replace"), status, HEADERS)
+
+
+def redirect(address: str) -> Response:
+    return RedirectResponse(address, 303, HEADERS)

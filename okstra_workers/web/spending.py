@@ -1,0 +1,87 @@
+"""Totals of spend, and the geometry of its chart."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from okstra_workers.contracts.calls import Usage, total_usage
+from okstra_workers.contracts.listings import SpendRow
+from okstra_workers.reports.wording import dollars
+
+COLOURS = 6
+_GRID_LINES = 4
+
+
+@dataclass(frozen=True)
+class Total:
+    name: str
+    calls: int
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One model's part of a day. Lengths are percent of the chart's height."""
+
+    total: Total
+    colour: int
+    top: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Column:
+    day: date
+    pieces: list[Piece]
+    unknown: bool
+    """Whether some of the day's cost is missing from its pieces."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    columns: list[Column]
+    grid: list[tuple[float, str]]
+    colours: dict[str, int]
+
+
+def total_of(name: str, rows: Sequence[SpendRow]) -> Total:
+    usage = total_usage(row.usage for row in rows)
+    unpriced = any(row.usage.cost_usd is None for row in rows)
+    # Beside a model with no price, the others' cost is only a lower bound.
+    complete = usage.complete and not (unpriced and usage.cost_usd is not None)
+    return Total(name, sum(row.calls for row in rows), usage.model_copy(update={"complete": complete}))
+
+
+def totals_by(rows: Sequence[SpendRow], key: Callable[[SpendRow], str]) -> list[Total]:
+    """The dearest first."""
+    groups: dict[str, list[SpendRow]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    totals = [total_of(name, group) for name, group in groups.items()]
+    return sorted(totals, key=lambda total: (-(total.usage.cost_usd or 0), total.name))
+
+
+def chart_of(rows: Sequence[SpendRow], today: date, days: int) -> Chart:
+    models = totals_by(rows, lambda row: row.model)
+    colours = {total.name: min(rank, COLOURS - 1) for rank, total in enumerate(models)}
+    dearest = max((day.usage.cost_usd or 0 for day in totals_by(rows, lambda row: str(row.day))), default=0)
+    step = _round_step(max(dearest, 0.04) / _GRID_LINES)
+    span = [today - timedelta(days=back) for back in reversed(range(days))]
+    columns = [_column(day, [r for r in rows if r.day == day], colours, step * _GRID_LINES) for day in span]
+    grid = [(100 - 100 * line / _GRID_LINES, dollars(step * line)) for line in range(_GRID_LINES + 1)]
+    return Chart(columns, grid, colours)
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 3, 5, 10) if power * factor >= least)
+
+
+def _column(day: date, rows: Sequence[SpendRow], colours: dict[str, int], ceiling: float) -> Column:
+    pieces, top = [], 100.0
+    for total in sorted(totals_by(rows, lambda row: row.model), key=lambda total: colours[total.name]):
+        if height := 100 * (total.usage.cost_usd or 0) / ceiling:
+            top -= height
+            pieces.append(Piece(total, colours[total.name], round(top, 2), round(height, 2)))
+    return Column(day, pieces, any(row.usage.cost_usd is None or not row.usage.complete for row in rows))
