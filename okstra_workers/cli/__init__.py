@@ -1,16 +1,17 @@
 """The command line. Only the command that was asked for is imported, so that start-up stays short."""
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from okstra_workers.cli import terminal
+from okstra_workers.cli import address, terminal
 from okstra_workers.cli.interrupts import interrupt_once
 from okstra_workers.cli.options import PROGRAM, Config
-from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.contracts.errors import InvalidInput, OkstraError
 
 COMMANDS = {
     "run": "Run a job and print its output.",
@@ -27,11 +28,15 @@ COMMANDS = {
     "resume": "Continue a stopped run and follow it.",
     "answer": "Answer a run's questions, or approve its plan.",
     "apply": "Apply a run's patch to your files, or to a new branch.",
+    "mcp": "Serve an agent over the Model Context Protocol.",
     "worker": "Join the fleet and make calls.",
     "workers": "List the live workers and their calls.",
     "drain": "Have a worker finish its calls and exit.",
     "abandon": "Stop one attempt, and retry its step.",
     "flower": "Start Flower, Celery's monitor, for the fleet.",
+    "serve": "Serve the HTTP API and the dashboard.",
+    "up": "Start a server, a worker, the API and Flower on this machine.",
+    "webhook-secret": "Print the secret that signs webhooks.",
 }
 """Each is the function of that name in `commands/NAME.py`."""
 
@@ -39,6 +44,7 @@ COMMANDS = {
 def main() -> None:
     terminal.prepare_streams()
     interrupt_once()
+    warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
     try:
         try:
             _app(_asked_for(sys.argv[1:]))(prog_name=PROGRAM)
@@ -53,7 +59,7 @@ def main() -> None:
 
 def _asked_for(arguments: Sequence[str]) -> str | None:
     for previous, argument in zip(["", *arguments], arguments, strict=False):
-        if previous != "--config" and not argument.startswith("-"):
+        if previous not in ("--config", "--url") and not argument.startswith("-"):
             return argument
     return None
 
@@ -68,12 +74,13 @@ def _app(asked_for: str | None) -> typer.Typer:
     )
     app.callback()(_root)
     for name, summary in COMMANDS.items():
-        function = _load(name) if name == asked_for else _listed_only
+        function = address.with_url(name, _load(name)) if name == asked_for else _listed_only
         app.command(name, short_help=summary, help=function.__doc__ or summary)(function)
     return app
 
 
 def _load(name: str) -> Callable[..., None]:
+    name = name.replace("-", "_")
     function: Callable[..., None] = getattr(import_module(f"{__name__}.commands.{name}"), name)
     return function
 
@@ -91,9 +98,13 @@ def _print_version(asked: bool) -> None:
 
 
 def _root(
+    context: typer.Context,
     config: Config = None,
+    url: address.Url = None,
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", is_eager=True, callback=_print_version)
     ] = False,
 ) -> None:
     """Split a task into packets, run them through model CLIs, and verify the result."""
+    if url is not None and context.invoked_subcommand in address.WITHOUT_LEDGER:
+        raise InvalidInput(f"`{context.invoked_subcommand}` talks to no fleet. Drop --url.")

@@ -1,0 +1,1 @@
+"""The HTTP API: a front door, with no rules of its own."""
