@@ -2,3 +2,67 @@
 
 Only the names exported here are public. Every submodule is private and may change.
 """
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "AsyncClient",
+    "AsyncRun",
+    "AttemptLog",
+    "Client",
+    "Conflict",
+    "Event",
+    "Forbidden",
+    "InvalidInput",
+    "Job",
+    "LedgerFull",
+    "NotFound",
+    "OkstraError",
+    "OverLimit",
+    "Packet",
+    "Problem",
+    "ProposedPlan",
+    "Receipt",
+    "Run",
+    "Summary",
+    "Unreachable",
+    "WorkerRecord",
+]
+
+_HOMES = ("contracts.errors", "contracts.job", "contracts.receipt", "client", "async_client")
+"""Searched in this order, lightest first, when a name is first used."""
+
+if TYPE_CHECKING:
+    from okstra_workers.async_client import AsyncClient, AsyncRun
+    from okstra_workers.client import Client, Run
+    from okstra_workers.contracts.errors import (
+        Conflict,
+        Forbidden,
+        InvalidInput,
+        LedgerFull,
+        NotFound,
+        OkstraError,
+        OverLimit,
+        Problem,
+        Unreachable,
+    )
+    from okstra_workers.contracts.job import Job, Packet
+    from okstra_workers.contracts.receipt import (
+        AttemptLog,
+        Event,
+        ProposedPlan,
+        Receipt,
+        Summary,
+        WorkerRecord,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        for home in _HOMES if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

@@ -1,137 +1,173 @@
-"""The operations that every front door shares."""
+"""The Python client."""
 
-import math
+import os
+import re
+import sys
+import threading
 import time
-from collections.abc import Mapping
-from types import TracebackType
-from typing import Self
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Self, TypeAlias
 
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import InvalidInput, NotFound, Unreachable
+from pydantic import ValidationError
+
+from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.listings import MAX_PAGE, RunQuery
 from okstra_workers.contracts.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.reports.receipts import attempt_log, receipt_of
-from okstra_workers.reports.summaries import summary_of, worker_record
+from okstra_workers.operations.addresses import TOKEN_VARIABLE, is_api
+from okstra_workers.operations.protocol import Operations
+from okstra_workers.operations.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
 
-_OUTAGE_SECONDS = 120
-_RECONNECT_SECONDS = 0.25
+JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Run:
-    """A handle on one run."""
+    """A handle on one run, as `Client.submit` and `Client.run` give it."""
 
-    def __init__(self, client: "Client", run_id: str) -> None:
+    def __init__(self, operations: Operations, run_id: str) -> None:
         self.run_id = run_id
-        self._client = client
-        self._ledger = client._ledger
+        self._operations = operations
+
+    def __repr__(self) -> str:
+        return f"Run({self.run_id!r})"
 
     def summary(self) -> Summary:
-        return summary_of(self._ledger.reads.glance(self.run_id))
+        return self._operations.summary(self.run_id)
 
     def receipt(self) -> Receipt:
-        return receipt_of(self._ledger, self.run_id)
-
-    def read_events(self, after: str | None = None, wait: float = 0) -> list[Event]:
-        """One page of the events after that id. If there is none, waits up to `wait` seconds for one."""
-        return self._client._operations.events(self.run_id, after, wait)
+        """The whole record, also in mid-run."""
+        return self._operations.receipt(self.run_id)
 
     def attempt_log(self, attempt_id: str) -> AttemptLog:
-        return attempt_log(self._ledger, self.run_id, attempt_id)
+        return self._operations.attempt_log(self.run_id, attempt_id)
 
     def wait(self, timeout: float | None = None) -> Receipt:
-        """The receipt, once the run has ended. Raises TimeoutError after `timeout` seconds.
+        """The receipt, once the run has ended, in any status. Raises TimeoutError after `timeout` seconds.
 
         It waits through an outage of up to two minutes, and then raises Unreachable.
         """
-        answered = time.monotonic()
-        deadline = answered + (math.inf if timeout is None else timeout)
-        signal = "0"
-        while True:
-            try:
-                if (status := self._ledger.reads.glance(self.run_id).run.status) in ENDED_STATUSES:
-                    return self.receipt()
-                answered = time.monotonic()
-                if answered >= deadline:
-                    raise TimeoutError(f"Run {self.run_id} is still {status} after {timeout:g} s.")
-                signal = self._ledger.reads.await_signal(self.run_id, signal, deadline - answered)
-            except Unreachable:
-                if time.monotonic() >= min(deadline, answered + _OUTAGE_SECONDS):
-                    raise
-                time.sleep(_RECONNECT_SECONDS)
+        return next(_follow(EndWatch(self._operations, self.run_id, timeout)))
+
+    def events(self, after: str | None = None) -> Iterator[Event]:
+        """Each event after the one with that id, up to the run's end. It outlasts an outage like `wait`."""
+        return _follow(EventWatch(self._operations, self.run_id, after))
+
+    def read_events(self, after: str | None = None, wait: float = 0) -> list[Event]:
+        """One page of the events after that id. If there is none, waits a little, up to `wait`, for one."""
+        return self._operations.events(self.run_id, after, wait)
 
     def cancel(self) -> None:
-        self._ledger.controls.cancel(self.run_id)
+        self._operations.cancel(self.run_id)
 
     def resume(self, budget_usd: float | None = None) -> None:
-        from okstra_workers.engine.runs import resume
-
-        resume(self._ledger, self.run_id, budget_usd, embedded=self._client._embedded)
+        self._operations.resume(self.run_id, budget_usd)
 
     def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
         """Answer the planner's questions by id, with an option's number or in words."""
-        from okstra_workers.engine.runs import answer
-
-        answer(self._ledger, self.run_id, answers, assume=assume)
+        self._operations.answer(self.run_id, answers, assume=assume)
 
     def approve(self, plan: ProposedPlan | None = None) -> None:
         """Approve the proposed plan, or an edited one in its place."""
-        from okstra_workers.engine.runs import approve
-
-        approve(self._ledger, self.run_id, plan)
+        self._operations.approve(self.run_id, plan)
 
 
 class Client:
-    def __init__(self, url: str, *, settings: Settings | None = None) -> None:
-        self._operations = DirectOperations(url, settings)
-        self._ledger = self._operations.ledger
-        self._settings = settings or Settings(redis_url=url)
-        self._embedded = self._settings.redis_url is None
+    """A fleet, by its Redis's URL or its API's. Threads may share one.
 
-    def submit(self, job: Job, *, idempotency_key: str | None = None) -> Run:
-        return Run(self, self._operations.submit(job, idempotency_key=idempotency_key))
+    The token is for the API. Absent: OKSTRA_WORKERS_TOKEN. `settings` is private.
+    """
+
+    def __init__(self, url: str, token: str | None = None, *, settings: Settings | None = None) -> None:
+        self._url = url
+        self._is_remote = is_api(url)
+        self._token = os.environ.get(TOKEN_VARIABLE) if token is None else token
+        self._settings = settings
+        self._opened: Operations | None = None
+        self._opening = threading.Lock()
+
+    def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> Run:
+        """Start a Job, a mapping of its fields, or the job file at a path."""
+        from okstra_workers.contracts.job_input import load_job, parse_job
+
+        checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else parse_job(job)
+        run_id = self._operations.submit(checked, idempotency_key=idempotency_key, traceparent=_traceparent())
+        return Run(self._operations, run_id)
 
     def run(self, run_id: str) -> Run:
-        self._ledger.store.check_format()
-        self._ledger.reads.glance(run_id)
-        return Run(self, run_id)
+        """An earlier run, or NotFound."""
+        return Run(self._operations, self._operations.summary(run_id).run_id)
 
-    def runs(self, limit: int = 20) -> list[Summary]:
-        """The newest runs, newest first."""
-        return self._operations.runs(RunQuery(limit=min(limit, MAX_PAGE))).items
+    def runs(
+        self, limit: int = 20, *, status: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> list[Summary]:
+        """The newest runs with that status and all those labels, newest first."""
+        query = _query(status=status, labels=labels or {}, limit=min(limit, MAX_PAGE))
+        found: list[Summary] = []
+        while True:
+            page = self._operations.runs(query)
+            found += page.items
+            if len(found) >= limit or page.next_cursor is None:
+                return found[:limit]
+            query = query.model_copy(update={"cursor": page.next_cursor})
 
     def workers(self) -> list[WorkerRecord]:
-        records = map(worker_record, self._ledger.reads.workers(calls=True))
-        return sorted(records, key=lambda worker: worker.name)
-
-    def abandon(self, attempt_id: str, reason: str) -> Run:
-        """Stop one running attempt. Its step is retried."""
-        if not reason.strip():
-            raise InvalidInput(
-                "The reason is blank. Say why the attempt is abandoned: it goes on the receipt."
-            )
-        return Run(self, self._ledger.controls.abandon(attempt_id, reason))
+        return self._operations.workers()
 
     def drain(self, name: str) -> list[WorkerRecord]:
         """Have the workers with that name or id finish their running calls, take no new ones, and exit."""
-        live = self.workers()
-        named = [worker for worker in live if name in (worker.name, worker.worker_id)]
-        if not named:
-            known = ", ".join(worker.name for worker in live) or "none"
-            raise NotFound(f"No live worker is named '{name}'. Live workers: {known}.")
-        for worker in named:
-            self._ledger.controls.drain(worker.worker_id)
-        return named
+        return self._operations.drain(name)
 
     def close(self) -> None:
-        self._ledger.store.close()
+        with self._opening:
+            if self._opened:
+                self._opened.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_exception: object) -> None:
         self.close()
+
+    @property
+    def _operations(self) -> Operations:
+        """Opened at first use, which for an AsyncClient is off the loop."""
+        with self._opening:
+            self._opened = self._opened or self._open()
+            return self._opened
+
+    def _open(self) -> Operations:
+        if self._is_remote:
+            from okstra_workers.operations.remote import RemoteOperations
+
+            return RemoteOperations(self._url, self._token, self._settings)
+        from okstra_workers.operations.direct import DirectOperations
+
+        return DirectOperations(self._url, self._settings)
+
+
+def _follow(watch: Watch[Found]) -> Iterator[Found]:
+    while not watch.done:
+        time.sleep(watch.pause)
+        yield from watch.step(BLOCK_SECONDS)
+
+
+def _query(**fields: object) -> RunQuery:
+    try:
+        return RunQuery.model_validate(fields)
+    except ValidationError as error:
+        problems = [Problem(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()]
+        raise InvalidInput("The runs cannot be listed:", problems) from None
+
+
+def _traceparent() -> str | None:
+    """A program that has not imported OpenTelemetry has no span, and need not pay for the import."""
+    if trace := sys.modules.get("opentelemetry.trace"):
+        span = trace.get_current_span().get_span_context()
+        if span.is_valid:
+            return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    inherited = os.environ.get("TRACEPARENT", "").strip()
+    return inherited if _TRACEPARENT.fullmatch(inherited) else None

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from okstra_workers.cli import saving, terminal
+from okstra_workers.cli import address, saving, terminal
 from okstra_workers.cli.connection import Connection
 from okstra_workers.cli.following import Follower, Stop, needs_person
 from okstra_workers.cli.options import PROGRAM
@@ -41,21 +41,26 @@ class Delivery:
 
 def command_line(config: Path | None, *words: str) -> str:
     """A command that the user can paste, in any folder."""
-    return shlex.join([PROGRAM, *words, *(["--config", str(config.absolute())] if config else [])])
+    configured = ["--config", str(config.absolute())] if config else []
+    return shlex.join([PROGRAM, *words, *configured, *address.flags()])
 
 
 def ready_to_serve(settings: Settings, slots: int | None) -> Settings:
     """An embedded run needs models of its own. A fleet's workers bring theirs."""
-    if not settings.redis_url:
+    if not address.of_fleet(settings):
         from okstra_workers.engine.staffing import with_detected_models
 
         return with_detected_models(settings)
+    refuse_slots(slots)
+    return settings
+
+
+def refuse_slots(slots: int | None) -> None:
     if slots is not None:
         raise InvalidInput(
-            "--slots is for a run without a fleet, and redis_url is set. "
+            "--slots is for a run without a fleet, and redis_url or --url is set. "
             "Use `worker --slots N`, or maxParallel in the job."
         )
-    return settings
 
 
 def require_models(summary: Summary, settings: Settings) -> None:

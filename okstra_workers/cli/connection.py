@@ -1,11 +1,11 @@
-"""Reaching the ledger: a fleet's Redis, or the embedded server for as long as the command lasts."""
+"""Reaching the ledger: a fleet's Redis or API, or the embedded server for as long as the command lasts."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from okstra_workers.cli import terminal
+from okstra_workers.cli import address, terminal
 from okstra_workers.cli.options import PROGRAM
 from okstra_workers.client import Client, Run
 from okstra_workers.contracts.errors import InvalidInput, NotFound
@@ -24,8 +24,8 @@ class Connection:
 
 @contextmanager
 def connect(settings: Settings) -> Iterator[Connection]:
-    if settings.redis_url:
-        with closing(Client(settings.redis_url, settings=settings)) as client:
+    if url := address.of_fleet(settings):
+        with closing(Client(url, settings=settings)) as client:
             yield Connection(settings, client, None)
         return
     with (
@@ -38,7 +38,7 @@ def connect(settings: Settings) -> Iterator[Connection]:
 def has_ledger(settings: Settings) -> bool:
     """False until the first embedded run: there is nothing to read, so no server need be fetched."""
     try:
-        return bool(settings.redis_url) or (settings.state_dir / "server").exists()
+        return bool(address.of_fleet(settings)) or (settings.state_dir / "server").exists()
     except OSError:
         return True  # Starting the server names the fault.
 
@@ -53,9 +53,10 @@ def open_run(settings: Settings, run_id: str) -> Iterator[tuple[Connection, Run]
 
 def fleet_settings(config: Path | None, command: str) -> Settings:
     settings = load_settings(config)
-    if not settings.redis_url:
+    if not address.of_fleet(settings):
         raise InvalidInput(
             f"`{command}` needs a fleet, and no Redis is configured. Set redis_url in the configuration "
-            f"or OKSTRA_WORKERS_REDIS_URL. Or use `{PROGRAM} run`, which brings its own server and worker."
+            f"or OKSTRA_WORKERS_REDIS_URL, or give --url. "
+            f"Or use `{PROGRAM} run`, which brings its own server and worker."
         )
     return settings

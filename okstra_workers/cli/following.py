@@ -11,7 +11,7 @@ from okstra_workers.cli.views import opening
 from okstra_workers.cli.views.progress import Progress, progress_view
 from okstra_workers.client import Run
 from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import Unreachable
+from okstra_workers.contracts.errors import OverLimit, Unreachable
 from okstra_workers.contracts.receipt import Event, Receipt, Summary
 
 TICK_SECONDS = 0.5
@@ -63,7 +63,7 @@ class Follower:
             while True:
                 try:
                     stop = self._tick(view, wait, is_served)
-                except Unreachable as error:
+                except (Unreachable, OverLimit) as error:
                     if time.monotonic() >= deadline:
                         raise
                     self._ride_out(error, view)
@@ -84,12 +84,12 @@ class Follower:
             ended = summary.status in ENDED_STATUSES
             while (ended or needs_person(summary)) and (page := self._next_events(0)):
                 events += page
-        except Unreachable:
+        except (Unreachable, OverLimit):
             self._cursor = start
             raise
         if self._lost_at is not None:
             self._lost_at = None
-            view.say("Redis answers again.")
+            view.say("The fleet answers again.")
         self.announce(summary, view.say)
         view.update(summary, events)
         if ended:
@@ -115,7 +115,7 @@ class Follower:
             self._cursor = events[-1].event_id
         return events
 
-    def _ride_out(self, error: Unreachable, view: Progress) -> None:
+    def _ride_out(self, error: Unreachable | OverLimit, view: Progress) -> None:
         if self._lost_at is None and self.outage_seconds:
             self._lost_at = time.monotonic()
             view.say(f"{error}\nThe run goes on. Trying again for up to {self.outage_seconds:.0f} seconds.")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from okstra_workers.cli.options import labels_in
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.job_input import load_job, parse_job
@@ -23,6 +24,16 @@ Access = Annotated[
 Gates = Annotated[
     list[str] | None,
     typer.Option("--gate", metavar="NAME", help="A configured gate to pass, besides the job's. Repeatable."),
+]
+Attachments = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--attach",
+        metavar="FILE",
+        exists=True,
+        dir_okay=False,
+        help="A file that every call is given. Repeatable.",
+    ),
 ]
 
 
@@ -43,8 +54,18 @@ def job_from(
     return parse_job(given)
 
 
-def with_gates(job: Job, gates: list[str] | None) -> Job:
-    """A flag never takes a check away."""
-    if not gates:
-        return job
-    return parse_job(job.model_copy(update={"gates": list(dict.fromkeys([*job.gates, *gates]))}))
+def with_additions(
+    job: Job, gates: list[str] | None, attachments: list[Path] | None, labels: list[str] | None
+) -> Job:
+    """These flags add to the job's own: a flag never takes a check away."""
+    additions: dict[str, object] = {}
+    if gates:
+        additions["gates"] = list(dict.fromkeys([*job.gates, *gates]))
+    if attachments:
+        additions["attachments"] = [
+            *job.attachments,
+            *({"path": str(path.absolute())} for path in attachments),
+        ]
+    if labels:
+        additions["labels"] = job.labels | labels_in(labels)
+    return parse_job(job.model_dump(exclude_unset=True) | additions) if additions else job

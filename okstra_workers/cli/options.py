@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from okstra_workers.contracts.errors import InvalidInput
+
 PROGRAM = "okstra-workers"
 
 
@@ -29,6 +31,16 @@ def _sound_expression(expression: str | None) -> str | None:
     return expression
 
 
+def labels_in(pairs: list[str] | None) -> dict[str, str]:
+    labels = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise InvalidInput(f"--label {pair} is not KEY=VALUE. Write it as --label team=payments.")
+        labels[key] = value
+    return labels
+
+
 Config = Annotated[
     Path | None,
     typer.Option(
@@ -40,6 +52,9 @@ Config = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ReceiptJson = Annotated[bool, typer.Option("--json", help="Print the receipt instead of the output.")]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="A run's label. Repeatable.")
+]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Out = Annotated[
     Path | None,

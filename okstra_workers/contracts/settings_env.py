@@ -14,6 +14,7 @@ from okstra_workers.contracts.fields import map_in
 from okstra_workers.contracts.settings import ENV_PREFIX, Settings, as_stage_map
 
 CONFIG_VARIABLE = ENV_PREFIX + "CONFIG"
+_NOT_SETTINGS = ("CONFIG", "URL", "TOKEN")
 
 # Kubernetes sets these for any service whose name starts with okstra-workers.
 _SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT\w*)=|_PORT_\d+_(TCP|UDP)\w*=|_PORT=(tcp|udp)://")
@@ -27,9 +28,11 @@ def apply_environment(
     problems = []
     # Sorted, a whole table comes before the single settings in it.
     for variable, text in sorted(environment.items()):
-        if not variable.startswith(ENV_PREFIX) or variable == CONFIG_VARIABLE or not text.strip():
+        if not variable.startswith(ENV_PREFIX) or not text.strip():
             continue
-        if _SERVICE_LINK.search(f"{variable}={text[:6]}"):
+        if variable.removeprefix(ENV_PREFIX) in _NOT_SETTINGS or _SERVICE_LINK.search(
+            f"{variable}={text[:6]}"
+        ):
             continue
         try:
             location = _location_of(variable, data)
@@ -59,7 +62,7 @@ def _location_of(variable: str, data: dict[str, Any]) -> tuple[str, ...]:
     if location[0] in unbuilt.FIELDS.get("Settings", ()):
         raise ValueError("is not supported yet; unset it")
     if type_at(Settings, location) is None:
-        close = nearest(variable.removeprefix(ENV_PREFIX), ["CONFIG", *_variables(location[1:2])])
+        close = nearest(variable.removeprefix(ENV_PREFIX), [*_NOT_SETTINGS, *_variables(location[1:2])])
         raise ValueError(
             "names no setting; " + (f"did you mean {ENV_PREFIX}{close}?" if close else "unset it")
         )

@@ -57,7 +57,7 @@ def test_a_follower_rides_out_an_outage(tmp_path, fleet):
         fleet.client.run(run_id_in(run.stderr)).cancel()
         done = run.finish()
     assert done.returncode == 5
-    assert "Redis answers again." in done.stderr
+    assert "The fleet answers again." in done.stderr
 
 
 def test_an_unreachable_redis_exits_4_without_its_password(tmp_path):

@@ -18,7 +18,10 @@ def user(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [(["--help"], {"pydantic", "redis", "celery", "rich"}), (["status"], {"celery", "kombu", "jinja2"})],
+    [
+        (["--help"], {"pydantic", "redis", "celery", "rich"}),
+        (["status"], {"celery", "kombu", "jinja2", "httpx"}),
+    ],
 )
 def test_heavy_libraries_stay_unloaded(user, arguments, unwanted):
     (user.state / "server").mkdir(parents=True)
@@ -50,6 +53,10 @@ def test_every_command_loads_takes_config_and_is_documented(name):
         (["answer", "r1", "yes"], "QUESTION_ID=ANSWER"),
         (["submit", "--task", "x"], "redis_url"),
         (["worker"], "redis_url"),
+        (["--url", "http://127.0.0.1", "worker"], "Give Redis's URL"),
+        (["--url", "http://127.0.0.1", "demo"], "Drop --url"),
+        (["status", "--url", "127.0.0.1:8000"], "The URL is not valid"),
+        (["status", "--label", "team"], "KEY=VALUE"),
         (["receipt", "nope\x1b[2J"], r"no run nope\x1b[2J"),
     ],
 )

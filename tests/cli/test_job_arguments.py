@@ -1,15 +1,15 @@
 import pytest
 
-from okstra_workers.cli.job_arguments import with_gates
+from okstra_workers.cli.job_arguments import with_additions
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job_input import parse_job
 
 
 def test_gate_flags_add_to_the_jobs_gates():
     job = parse_job({"task": "t", "workspace": ".", "gates": ["tests"]})
-    assert with_gates(job, ["lint", "tests"]).gates == ["tests", "lint"]
+    assert with_additions(job, ["lint", "tests"], None, None).gates == ["tests", "lint"]
 
 
 def test_a_gate_flag_needs_a_workspace():
     with pytest.raises(InvalidInput, match="gates: needs a workspace"):
-        with_gates(parse_job({"task": "t"}), ["tests"])
+        with_additions(parse_job({"task": "t"}), ["tests"], None, None)

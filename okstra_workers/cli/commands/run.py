@@ -1,18 +1,19 @@
-from okstra_workers.cli import terminal
+from okstra_workers.cli import address, terminal
 from okstra_workers.cli.asking import has_person
 from okstra_workers.cli.attending import Delivery, ready_to_serve, serve
 from okstra_workers.cli.connection import connect
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.job_arguments import (
     Access,
+    Attachments,
     Gates,
     JobFile,
     Task,
     WorkspaceFolder,
     job_from,
-    with_gates,
+    with_additions,
 )
-from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, FailIf, Out, ReceiptJson
+from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, FailIf, Labels, Out, ReceiptJson
 from okstra_workers.cli.views import opening
 from okstra_workers.contracts.job_input import check_gates
 from okstra_workers.contracts.settings_input import load_settings
@@ -25,6 +26,8 @@ def run(
     workspace: WorkspaceFolder = None,
     access: Access = None,
     gates: Gates = None,
+    attachments: Attachments = None,
+    labels: Labels = None,
     budget_usd: BudgetUsd = None,
     slots: EmbeddedSlots = None,
     fail_if: FailIf = None,
@@ -33,7 +36,7 @@ def run(
     config: Config = None,
 ) -> None:
     """Run a job and print its output. Without redis_url, this brings its own server and worker."""
-    job = with_gates(job_from(job_file, task, workspace, access, budget_usd), gates)
+    job = with_additions(job_from(job_file, task, workspace, access, budget_usd), gates, attachments, labels)
     if job.clarifications is None and has_person():
         job = job.model_copy(update={"clarifications": "ask"})
     if fail_if is not None:
@@ -41,7 +44,8 @@ def run(
 
         check_against(fail_if, job.output_schema)
     settings = ready_to_serve(load_settings(config), slots)
-    check_gates(job, settings)
+    if not address.of_fleet(settings):
+        check_gates(job, settings)
     delivery = Delivery(config, as_json, out, fail_if)
     delivery.check()
     opening.warn_without_files(job)

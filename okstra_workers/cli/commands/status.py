@@ -5,23 +5,39 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, has_ledger, open_run
-from okstra_workers.cli.options import Config, Json
+from okstra_workers.cli.options import Config, Json, Labels, labels_in
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.cli.views.progress import waiting_line
 from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.listings import RunStatus
 from okstra_workers.contracts.receipt import Summary
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import load_settings
 
 OptionalRunId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Absent: list the latest runs.")]
+Status = Annotated[RunStatus | None, typer.Option("--status", help="List only runs in this status.")]
+Limit = Annotated[
+    int | None, typer.Option("--limit", metavar="N", min=1, help="List this many. Default: 20.")
+]
 
 
-def status(run_id: OptionalRunId = None, as_json: Json = False, config: Config = None) -> None:
+def status(
+    run_id: OptionalRunId = None,
+    *,
+    wanted: Status = None,
+    labels: Labels = None,
+    limit: Limit = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
     settings = load_settings(config)
     if run_id is None:
-        _list(settings, as_json)
+        _list(settings, wanted, labels_in(labels), limit or 20, as_json)
         return
+    if wanted or labels or limit:
+        raise InvalidInput("--status, --label and --limit choose among runs. Drop them, or drop the id.")
     with open_run(settings, run_id) as (connection, run):
         summary = run.summary()
     if as_json:
@@ -41,11 +57,11 @@ def status(run_id: OptionalRunId = None, as_json: Json = False, config: Config =
             terminal.say(f"No command is serving this run. To continue: {resume}")
 
 
-def _list(settings: Settings, as_json: bool) -> None:
+def _list(settings: Settings, wanted: str | None, labels: dict[str, str], limit: int, as_json: bool) -> None:
     summaries = []
     if has_ledger(settings):
         with connect(settings) as connection:
-            summaries = connection.client.runs()
+            summaries = connection.client.runs(limit, status=wanted, labels=labels)
     if as_json:
         terminal.show_json([summary.model_dump(mode="json") for summary in summaries])
     elif summaries:
@@ -54,7 +70,7 @@ def _list(settings: Settings, as_json: bool) -> None:
         width = terminal.width_of(sys.stdout)
         terminal.show("\n".join(line[:width] for line in table.split("\n")))
     else:
-        terminal.say("There are no runs yet.")
+        terminal.say("No run matches." if wanted or labels else "There are no runs yet.")
 
 
 def _row(summary: Summary) -> tuple[str, ...]:

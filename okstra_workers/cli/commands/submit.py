@@ -8,16 +8,17 @@ from okstra_workers.cli.connection import connect, fleet_settings
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.job_arguments import (
     Access,
+    Attachments,
     Gates,
     JobFile,
     Task,
     WorkspaceFolder,
     job_from,
-    with_gates,
+    with_additions,
 )
-from okstra_workers.cli.options import BudgetUsd, Config, Json
+from okstra_workers.cli.options import BudgetUsd, Config, Json, Labels
 from okstra_workers.cli.views import opening
-from okstra_workers.contracts.errors import Unreachable
+from okstra_workers.contracts.errors import OkstraError
 
 IdempotencyKey = Annotated[
     str | None,
@@ -34,12 +35,14 @@ def submit(
     workspace: WorkspaceFolder = None,
     access: Access = None,
     gates: Gates = None,
+    attachments: Attachments = None,
+    labels: Labels = None,
     budget_usd: BudgetUsd = None,
     idempotency_key: IdempotencyKey = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    job = with_gates(job_from(job_file, task, workspace, access, budget_usd), gates)
+    job = with_additions(job_from(job_file, task, workspace, access, budget_usd), gates, attachments, labels)
     settings = fleet_settings(config, "submit")
     opening.warn_without_files(job)
     with connect(settings) as connection:
@@ -48,5 +51,5 @@ def submit(
             terminal.show_json({"runId": run.run_id})
         else:
             terminal.show(run.run_id)
-        with suppress(Unreachable):  # The job is in: a failing exit would invite a second one.
+        with suppress(OkstraError):  # The job is in: a failing exit would invite a second one.
             Follower(run, opening.what_is_shared(job)).announce(run.summary(), terminal.say)

@@ -1,4 +1,4 @@
-from okstra_workers.cli import terminal
+from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import PROGRAM, Config, Json
 from okstra_workers.cli.views import words
@@ -19,7 +19,7 @@ def workers(as_json: Json = False, config: Config = None) -> None:
         terminal.show(terminal.columns([("Worker", "Host", "Busy", "Up", "Models"), *map(_row, records)]))
         if running := [call for record in records for call in record.running]:
             terminal.show("\n" + calls_table(running, with_run=True))
-    elif settings.redis_url:
+    elif address.of_fleet(settings):
         terminal.say(f"No worker is live. To start one: {PROGRAM} worker")
     else:
         terminal.say("No worker is live. Without redis_url, each run brings its own.")

@@ -1,0 +1,150 @@
+"""The Python client for asyncio: the same calls, made in threads, so that there is one set of rules."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Self, TypeVar
+
+from okstra_workers.client import Client, JobSource, Run
+from okstra_workers.contracts.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.operations.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
+
+_CALLS_AT_ONCE = 16
+# Each holds a thread and a socket, and macOS allows a process 256 files by default.
+_BLOCKED_AT_ONCE = 128
+_POLLS_A_SECOND = 100
+_SHORTEST_POLL_SECONDS = 0.25
+
+Result = TypeVar("Result")
+
+
+def _in_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
+    """Not an executor's thread, which would hold up the program's exit after its caller was cancelled."""
+    outcome: Future[Result] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return asyncio.wrap_future(outcome)
+
+
+class _Threads:
+    """Waiting never keeps a call from its turn: a watch that finds no place to block in polls instead."""
+
+    def __init__(self) -> None:
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._places = threading.Semaphore(_BLOCKED_AT_ONCE)
+        self._polling = 0
+
+    async def call(self, call: Callable[[], Result]) -> Result:
+        async with self._calls:
+            return await _in_thread(call)
+
+    async def follow(self, watch: Watch[Found]) -> AsyncIterator[Found]:
+        while not watch.done:
+            await asyncio.sleep(watch.pause)
+            for found in await self._step(watch):
+                yield found
+
+    async def _step(self, watch: Watch[Found]) -> list[Found]:
+        if self._places.acquire(blocking=False):
+            return await _in_thread(partial(self._step_in_place, watch))
+        self._polling += 1
+        try:
+            found = await self.call(partial(watch.step, 0))
+            if not (found or watch.done):
+                rest = max(_SHORTEST_POLL_SECONDS, self._polling / _POLLS_A_SECOND)
+                await asyncio.sleep(min(rest, watch.seconds_left))
+            return found
+        finally:
+            self._polling -= 1
+
+    def _step_in_place(self, watch: Watch[Found]) -> list[Found]:
+        try:
+            return watch.step(BLOCK_SECONDS)
+        finally:
+            self._places.release()  # Here, since the thread outlives a task that is cancelled.
+
+
+class AsyncRun:
+    """`Run`, with await. Cancelling a task that waits leaves the run going."""
+
+    def __init__(self, run: Run, threads: _Threads) -> None:
+        self.run_id = run.run_id
+        self._run = run
+        self._threads = threads
+
+    def __repr__(self) -> str:
+        return f"AsyncRun({self.run_id!r})"
+
+    async def summary(self) -> Summary:
+        return await self._threads.call(self._run.summary)
+
+    async def receipt(self) -> Receipt:
+        return await self._threads.call(self._run.receipt)
+
+    async def attempt_log(self, attempt_id: str) -> AttemptLog:
+        return await self._threads.call(partial(self._run.attempt_log, attempt_id))
+
+    async def wait(self, timeout: float | None = None) -> Receipt:
+        watch = EndWatch(self._run._operations, self.run_id, timeout)
+        [receipt] = [found async for found in self._threads.follow(watch)]
+        return receipt
+
+    def events(self, after: str | None = None) -> AsyncIterator[Event]:
+        return self._threads.follow(EventWatch(self._run._operations, self.run_id, after))
+
+    async def cancel(self) -> None:
+        await self._threads.call(self._run.cancel)
+
+    async def resume(self, budget_usd: float | None = None) -> None:
+        await self._threads.call(partial(self._run.resume, budget_usd))
+
+    async def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
+        await self._threads.call(partial(self._run.answer, answers, assume=assume))
+
+    async def approve(self, plan: ProposedPlan | None = None) -> None:
+        await self._threads.call(partial(self._run.approve, plan))
+
+
+class AsyncClient:
+    """`Client`, with await, for one event loop."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        self._client = Client(url, token)
+        self._threads = _Threads()
+
+    async def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> AsyncRun:
+        run = await self._threads.call(partial(self._client.submit, job, idempotency_key=idempotency_key))
+        return AsyncRun(run, self._threads)
+
+    async def run(self, run_id: str) -> AsyncRun:
+        return AsyncRun(await self._threads.call(partial(self._client.run, run_id)), self._threads)
+
+    async def runs(
+        self, limit: int = 20, *, status: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> list[Summary]:
+        return await self._threads.call(partial(self._client.runs, limit, status=status, labels=labels))
+
+    async def workers(self) -> list[WorkerRecord]:
+        return await self._threads.call(self._client.workers)
+
+    async def drain(self, name: str) -> list[WorkerRecord]:
+        return await self._threads.call(partial(self._client.drain, name))
+
+    async def close(self) -> None:
+        await self._threads.call(self._client.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.close()

@@ -1,0 +1,1 @@
+"""The MCP server, by which an agent submits, polls, reads and cancels."""

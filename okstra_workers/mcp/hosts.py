@@ -1,0 +1,148 @@
+"""Who does the runs: a fleet, or a server and workers that last as long as this process."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from okstra_workers.client import Client, Run
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.contracts.errors import Conflict, OkstraError
+from okstra_workers.contracts.receipt import Summary
+from okstra_workers.contracts.settings import Settings
+from okstra_workers.fleet.embedded import embedded_worker, is_served
+from okstra_workers.server import Server, shared_server
+
+_LOOK_SECONDS = 0.25
+
+log = logging.getLogger(__name__)
+
+
+def needs_person(summary: Summary) -> bool:
+    return summary.status == "waiting" and summary.waiting_reason in ("answers", "approval")
+
+
+class FleetHost:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def client(self) -> Client:
+        return self._client
+
+    def start(self, begin: Callable[[Client], Run], earlier: Run | None = None) -> Run:
+        """Call `begin`, which submits a run or sets the `earlier` one going, and see that it is served."""
+        return begin(self._client)
+
+    def neglect(self, summary: Summary) -> str | None:
+        """Why nothing serves a run that has work to do."""
+        return None
+
+    def close(self) -> None:
+        self._client.close()
+
+
+@dataclass
+class _Attendant:
+    thread: threading.Thread | None = None
+    is_leaving: bool = False
+    fault: str = "No worker is serving this run."
+
+
+class EmbeddedHost:
+    """Nothing starts before a tool needs it, so the handshake is quick and a fault reaches the agent."""
+
+    def __init__(self, settings: Settings, slots: int, check: Callable[[Summary, Settings], None]) -> None:
+        self._settings = settings
+        self._slots = slots
+        self._check = check
+        self._held = ExitStack()
+        self._server: Server | None = None
+        self._client: Client | None = None
+        self._attendants: dict[str, _Attendant] = {}
+        self._opening = threading.RLock()
+        self._starting = threading.Lock()
+        self._closing = threading.Event()
+
+    def client(self) -> Client:
+        with self._opening:
+            if self._closing.is_set():
+                raise OkstraError("The MCP server is stopping.")
+            self._server = self._server or self._held.enter_context(
+                shared_server(self._settings.state_dir, log.warning)
+            )
+            if self._client is None:
+                self._client = self._held.enter_context(Client(self._server.url, settings=self._settings))
+            return self._client
+
+    def start(self, begin: Callable[[Client], Run], earlier: Run | None = None) -> Run:
+        with self._starting:
+            self._find_models()
+            if earlier:
+                self._check(earlier.summary(), self._settings)
+            run = begin(self.client())
+            before = self._attendants.get(run.run_id)
+            is_attended = before is not None and not before.is_leaving
+            if not is_attended and run.summary().status not in ENDED_STATUSES:
+                attendant = _Attendant()
+                attendant.thread = threading.Thread(target=self._attend, args=[run, attendant, before])
+                self._attendants[run.run_id] = attendant
+                attendant.thread.start()
+            return run
+
+    def neglect(self, summary: Summary) -> str | None:
+        attendant = self._attendants.get(summary.run_id) or _Attendant(is_leaving=True)
+        return (
+            attendant.fault
+            if attendant.is_leaving and not is_served(self._settings, summary.run_id)
+            else None
+        )
+
+    def close(self) -> None:
+        with self._starting, self._opening:
+            self._closing.set()
+        for attendant in self._attendants.values():
+            if attendant.thread:
+                attendant.thread.join()
+        self._held.close()
+
+    def _find_models(self) -> None:
+        from okstra_workers.engine.staffing import with_detected_models
+
+        if not self._settings.models:
+            detected = with_detected_models(self._settings)
+            with self._opening:
+                self._settings, self._client = detected, None
+
+    def _attend(self, run: Run, attendant: _Attendant, before: _Attendant | None) -> None:
+        assert self._server
+        if before and before.thread:
+            before.thread.join()
+        try:
+            with embedded_worker(self._settings, self._server, run.run_id, self._slots) as worker:
+                while not self._may_leave(run, attendant):
+                    worker.check()
+                    if self._closing.wait(_LOOK_SECONDS):
+                        _cancel(run)  # While the worker is there to stop its calls and record their usage.
+                        break
+        except Conflict:
+            pass  # Another command is serving it.
+        except (OkstraError, OSError) as error:
+            attendant.fault = str(error)
+        finally:
+            attendant.is_leaving = True
+
+    def _may_leave(self, run: Run, attendant: _Attendant) -> bool:
+        if run.summary().status in ENDED_STATUSES:
+            with self._starting:  # A resume must find this worker either staying or leaving.
+                attendant.is_leaving = run.summary().status in ENDED_STATUSES
+        return attendant.is_leaving
+
+
+def _cancel(run: Run) -> None:
+    if not needs_person(run.summary()):
+        with suppress(Conflict):
+            run.cancel()
+
+
+Host = FleetHost | EmbeddedHost

@@ -1,0 +1,170 @@
+"""The tools. Their docstrings and descriptions are what an agent reads."""
+
+import os
+import time
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from okstra_workers.client import Client, Run
+from okstra_workers.contracts.codes import ENDED_STATUSES, Access
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.fields import map_in
+from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.contracts.listings import RunStatus
+from okstra_workers.mcp.hosts import Host, needs_person
+from okstra_workers.mcp.replies import Part, RunList, RunState, TextPage, page_of, state_of
+
+_LONGEST_POLL_SECONDS = 20
+_LOOK_SECONDS = 0.25
+
+RunId = Annotated[str, Field(description="As submit or list_runs gave it.")]
+Budget = Annotated[float | None, Field(gt=0, description="The most that the run may cost, in USD.")]
+MoreFields = Annotated[
+    dict[str, Any] | None,
+    Field(
+        description="Any other fields of a job, such as criteria (texts that the result must meet), "
+        "packets ([{packetId, objective, doneWhen, needs}]; absent: a model plans them), gates, labels, "
+        "outputSchema, attachments ([{path}]) or workspace ({repo, ref})."
+    ),
+]
+
+
+class Tools:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def submit(
+        self,
+        *,
+        task: Annotated[str, Field(description="What to do, in full: the models do not see your context.")],
+        workspace: Annotated[
+            str | None,
+            Field(
+                pattern=r"^[^\x00]+$",
+                description="A folder's absolute path. Absent: the models see no files.",
+            ),
+        ] = None,
+        access: Annotated[
+            Access | None, Field(description="Absent: read with a workspace. write gives a patch.")
+        ] = None,
+        budget_usd: Budget = None,
+        job: MoreFields = None,
+        idempotency_key: Annotated[
+            str | None, Field(description="Submitting again with the same key gives the same run.")
+        ] = None,
+    ) -> RunState:
+        """Start a run: models split the task into packets, do them in parallel, and verify the result.
+
+        It returns at once; call poll next. A run takes minutes and costs money. The models work on a copy
+        of the workspace, so your files never change.
+        """
+        fields = {**(job or {}), "task": task, **({"access": access} if access else {})}
+        if workspace is not None:
+            folder = os.path.realpath(os.path.expanduser(workspace))  # noqa: PTH111 (Path's may raise)
+            fields["workspace"] = {**map_in(fields.get("workspace")), "path": folder}
+        if budget_usd is not None:
+            fields["budget"] = {**map_in(fields.get("budget")), "usd": budget_usd}
+        checked = parse_job(fields)
+        return self._state(
+            self._host.start(lambda client: client.submit(checked, idempotency_key=idempotency_key))
+        )
+
+    def poll(
+        self,
+        run_id: RunId,
+        wait_seconds: Annotated[
+            float, Field(ge=0, description=f"More than {_LONGEST_POLL_SECONDS} counts as that.")
+        ] = 10,
+    ) -> RunState:
+        """Get a run's status and what to do next. Returns early when the run ends or needs you."""
+        deadline = time.monotonic() + min(wait_seconds, _LONGEST_POLL_SECONDS)
+        run = self._run(run_id)
+        while True:
+            summary = run.summary()
+            neglect, left = self._host.neglect(summary), deadline - time.monotonic()
+            if summary.status in ENDED_STATUSES or needs_person(summary) or neglect or left <= 0:
+                # Read again: a worker that left because the run ended has not neglected it.
+                return state_of(run.summary() if neglect else summary, neglect)
+            time.sleep(min(_LOOK_SECONDS, left))
+
+    def read(
+        self,
+        run_id: RunId,
+        part: Part = "output",
+        packet_id: Annotated[str | None, Field(description="For a handoff, or one packet's patch.")] = None,
+        offset: Annotated[int, Field(ge=0, description="The next_offset of the page before.")] = 0,
+        limit: Annotated[int, Field(ge=1, le=40_000, description="In characters.")] = 12_000,
+    ) -> TextPage:
+        """Read one page of a part of a run, also in mid-run.
+
+        output is the result. packets lists the packets' ids and states, and handoff is what one of them
+        returned. verdicts holds the verifier's checks and issues. patch is the changes, for `git apply`.
+        questions and plan are what a waiting run wants answered or approved. notices are caveats.
+        """
+        operations = self._host.client()._operations
+        has_packets = packet_id is not None or part == "packets"
+        receipt = operations.receipt(run_id) if has_packets else operations.overview(run_id)
+        return page_of(receipt, part, packet_id, offset, limit)
+
+    def list_runs(
+        self,
+        status: RunStatus | None = None,
+        labels: Annotated[dict[str, str] | None, Field(description="A run must have all of them.")] = None,
+        limit: Annotated[int, Field(ge=1, le=50)] = 10,
+    ) -> RunList:
+        """List the newest runs, newest first."""
+        summaries = self._host.client().runs(limit, status=status, labels=labels)
+        return RunList(runs=[state_of(summary, self._host.neglect(summary)) for summary in summaries])
+
+    def cancel(self, run_id: RunId) -> RunState:
+        """Stop a run and its calls. Finished calls are kept for resume. An ended run stays as it is."""
+        run = self._run(run_id)
+        if run.summary().status not in ENDED_STATUSES:
+            run.cancel()
+        return self._state(run)
+
+    def resume(self, run_id: RunId, budget_usd: Budget = None) -> RunState:
+        """Continue a cancelled or failed run without repeating its finished calls. Call poll next.
+
+        After budget_exceeded, give a larger budget_usd.
+        """
+        run = self._run(run_id)
+
+        def begin(_: Client) -> Run:
+            run.resume(budget_usd)
+            return run
+
+        return self._state(self._host.start(begin, run))
+
+    def answer(
+        self,
+        run_id: RunId,
+        answers: Annotated[
+            dict[str, str] | None, Field(description="By question id: an option's number from 1, or words.")
+        ] = None,
+        assume: Annotated[bool, Field(description="Take the recommendation where none is given.")] = False,
+        approve: Annotated[bool, Field(description="Approve the plan as proposed.")] = False,
+    ) -> RunState:
+        """Answer a waiting run's questions, or approve its plan. Call poll next.
+
+        Where the choice is your user's, ask them first.
+        """
+        if bool(answers or assume) == approve:
+            raise InvalidInput("Give answers or assume for questions, or else approve for a plan.")
+        run = self._run(run_id)
+
+        def begin(_: Client) -> Run:
+            if approve:
+                run.approve()
+            else:
+                run.answer(answers or {}, assume=assume)
+            return run
+
+        return self._state(self._host.start(begin, run))
+
+    def _run(self, run_id: str) -> Run:
+        return self._host.client().run(run_id)
+
+    def _state(self, run: Run) -> RunState:
+        return state_of(run.summary())
