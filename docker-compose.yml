@@ -61,6 +61,23 @@ services:
       interval: 30s
       start_period: 30s
 
+  api:
+    <<: *okstra
+    command: [okstra-workers, serve, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: *redis-url
+      OKSTRA_WORKERS_CONFIG: /etc/okstra/okstra.toml
+    # Bearer tokens, for those of [api.tokens] that name a token_env.
+    env_file:
+      - {path: tokens.env, required: false}
+    ports: ["127.0.0.1:8000:8000"]
+    volumes:
+      - ${WORKER_CONFIG:-./config/okstra.toml}:/etc/okstra/okstra.toml:ro
+    healthcheck:
+      test: [CMD, python3, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/readyz'); assert c.getresponse().status == 200"]
+      interval: 30s
+      start_period: 30s
+
   flower:
     <<: *okstra
     command: [okstra-workers, flower, --host, 0.0.0.0, --port, "5555"]

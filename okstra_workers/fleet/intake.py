@@ -11,7 +11,8 @@ from okstra_workers.contracts.job_input import parse_job, parse_job_bytes
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.operations.direct import DirectOperations
 
-_REMOTE_REPO = re.compile(r"(?!file:)[a-z][a-z0-9+.-]*://.*|[\w.@-]+:(?!//).+", re.IGNORECASE)
+# A URL, or host:path as for scp. Git takes all else for a folder.
+_REMOTE_REPO = re.compile(r"(?!file:)[\w.@+-]+:.+", re.IGNORECASE)
 _ONE_ARGUMENT = 'It takes one argument, the job: send_task("okstra.submit", args=[{"task": "..."}]).'
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ def checked_run_id(task_id: object) -> str:
     # A built-in class, which a producer without this package can raise again.
     raise ValueError(
         f"The task id {task_id!r:.140} cannot be a run's id, so no run was made. "
-        "Use up to 128 letters, digits and ._-, starting with a letter or a digit."
+        "Use up to 128 letters, digits and ._-, and start with no . or -."
     )
 
 

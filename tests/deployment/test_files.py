@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 import redis
 
@@ -76,18 +77,26 @@ class Container:
 
 
 def test_the_commands_and_health_checks_of_the_compose_file_make_a_fleet(tmp_path, stack):
-    ports = {"6379": str(free_port()), "5555": str(free_port())}
+    ports = {port: str(free_port()) for port in ("6379", "5555", "8000")}
     fleet = stack.enter_context(fleet_at(tmp_path, f"redis://:{PASSWORD}@127.0.0.1:{ports['6379']}/0"))
     for program in (SERVER.with_name("valkey-cli"), Path(sys.executable).with_name("okstra-workers")):
         Path(fleet.environment()["PATH"], program.name).symlink_to(program)
     services = services_of(tmp_path, WORKER_CONFIG=str(fleet.config(redis_url=None, state_dir=None)))
-    containers = {name: Container(services[name], fleet, ports) for name in ("server", "worker", "flower")}
-    server, worker, flower = containers.values()
+    names = ("server", "worker", "api", "flower")
+    containers = {name: Container(services[name], fleet, ports) for name in names}
+    server, worker, api, flower = containers.values()
     for name, container in containers.items():
         container.start(stack, name)
 
     assert fleet.run("a", "b<a").status == "passed"
     assert list((tmp_path / "state/spool").rglob("*"))
+    token = re.search(r"shown only once: (\S+)", api.log.read_text())[1]
+    with httpx.Client(
+        base_url=f"http://127.0.0.1:{ports['8000']}", trust_env=False, timeout=PATIENCE
+    ) as http:
+        assert http.get("/v1/runs").status_code == 401
+        listed = http.get("/v1/runs", headers={"authorization": f"Bearer {token}"}).json()
+    assert [run["status"] for run in listed["items"]] == ["passed"]
     monitor = Flower(flower.process, flower.log)
     assert monitor.await_worker()
     assert monitor.fetch("/tasks", login=None)[0] == 401
@@ -95,7 +104,7 @@ def test_the_commands_and_health_checks_of_the_compose_file_make_a_fleet(tmp_pat
         redis.Redis("127.0.0.1", ports["6379"], retry=None).ping()
     settings = redis.Redis.from_url(fleet.url).config_get("appendonly", "appendfsync", "maxmemory-policy")
     assert settings == {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
-    for container in (flower, worker, server):
+    for container in (flower, api, worker, server):
         assert container.stop() == 0
         assert not container.is_healthy()
     assert (tmp_path / "ledger/appendonlydir").is_dir()

@@ -1,0 +1,49 @@
+"""The processes of `up`."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+from okstra_workers.contracts.errors import OkstraError
+
+
+class Children:
+    def __init__(self, environment: Mapping[str, str], kept_open: Sequence[int]) -> None:
+        self._environment, self._kept_open = environment, kept_open
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, *arguments: str) -> int:
+        process = self._processes[arguments[0]] = subprocess.Popen(
+            # -P: the current folder may be a stranger's repository, and must not shadow a module.
+            [sys.executable, "-P", "-m", "okstra_workers.cli.tethered", *arguments],
+            stdin=subprocess.PIPE,
+            env=self._environment,
+            pass_fds=self._kept_open,
+            start_new_session=True,  # so that Ctrl-C reaches each of them once, through us
+        )
+        return process.pid
+
+    @property
+    def any_alive(self) -> bool:
+        return any(process.poll() is None for process in self._processes.values())
+
+    def check(self) -> None:
+        for name, process in self._processes.items():
+            if (code := process.poll()) is not None:
+                how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+                error = OkstraError(f"`{name}` {how}, so `up` stopped the rest. Runs go on at the next `up`.")
+                error.exit_code = code if code in (2, 4) else error.exit_code
+                raise error
+
+    def terminate(self) -> None:
+        for process in self._processes.values():
+            process.send_signal(signal.SIGTERM)
+
+    def let_go(self) -> None:
+        """Have each stop without finishing its work, and wait for that."""
+        for process in self._processes.values():
+            assert process.stdin
+            process.stdin.close()
+        for process in self._processes.values():
+            process.wait()

@@ -1,0 +1,185 @@
+import os
+import shlex
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.children import Children
+from okstra_workers.cli.options import Config
+from okstra_workers.contracts.errors import InvalidInput, Unreachable
+from okstra_workers.contracts.settings import ENV_PREFIX
+from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.engine.staffing import with_detected_models
+from okstra_workers.ledger.connection import hide_password
+from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.server import shared_server
+
+Host = Annotated[
+    str, typer.Option("--host", metavar="HOST", help="The API's address. Flower stays on loopback.")
+]
+Port = Annotated[
+    int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="The API's. 0 picks one.")
+]
+FlowerPort = Annotated[
+    int, typer.Option("--flower-port", metavar="PORT", min=0, max=65535, help="0 picks one.")
+]
+Slots = Annotated[int | None, typer.Option("--slots", metavar="N", min=1, help="Calls at once.")]
+
+_LOOPBACK = "127.0.0.1"
+_TICK_SECONDS = 0.1
+_PING_SECONDS = 1
+_LOOK_FOR_MODELS_SECONDS = 5
+
+
+def up(
+    host: Host = _LOOPBACK,
+    port: Port = 8000,
+    flower_port: FlowerPort = 5555,
+    slots: Slots = None,
+    config: Config = None,
+) -> None:
+    """Start a server, a worker, the API and Flower on this machine, until Ctrl-C.
+
+    With redis_url set, they join that fleet, and no server is started.
+    """
+    settings = load_settings(config)
+    with ExitStack() as stack:
+        port = _reserve(stack, host, port, "--port")
+        flower_port = _reserve(stack, _LOOPBACK, flower_port, "--flower-port")
+    with ExitStack() as stack:
+        url, lock_fds = settings.redis_url, []
+        # The second case is the line that `up` itself told the user to export.
+        if url is None or url.startswith(f"unix://{settings.state_dir.resolve()}/server/"):
+            server = stack.enter_context(shared_server(settings.state_dir, terminal.say))
+            url, lock_fds = server.url, [server.lock_fd]
+        operations = stack.enter_context(closing(DirectOperations(url)))
+        operations.ping()
+        given = {f"{ENV_PREFIX}CONFIG": str(config.absolute())} if config else {}
+        quiet = {"FLOWER_LOGGING": "error"}  # it warns of each question that a starting worker misses
+        children = Children(quiet | os.environ | given | {f"{ENV_PREFIX}REDIS_URL": url}, lock_fds)
+        stack.callback(children.let_go)
+        data = settings.state_dir if lock_fds else None
+        machine = _Machine(children, operations, config, slots, data)
+        children.start("serve", "--host", host, "--port", str(port))
+        children.start("flower", "--port", str(flower_port))
+        lack = machine.start_worker()
+        api = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
+        if machine.watch(
+            lambda: _listens(api, port) and _listens(_LOOPBACK, flower_port) and machine.staffed
+        ):
+            terminal.show(_addresses(api, port, flower_port, url, data, lack))
+            terminal.flush()
+            machine.watch(lambda: False)
+        machine.stop()
+
+
+def _reserve(stack: ExitStack, host: str, port: int, flag: str) -> int:
+    """Refuse a port that is taken, before anything starts."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return int(stack.enter_context(socket.create_server((host, port), family=family)).getsockname()[1])
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise InvalidInput(f"Cannot listen on {host}:{port}: {cause}. Choose another {flag}.") from None
+
+
+def _listens(host: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((host, port), timeout=1):
+        return True
+    return False
+
+
+def _addresses(host: str, port: int, flower_port: int, url: str, data: Path | None, lack: str | None) -> str:
+    lines = [
+        f"API and dashboard  http://{f'[{host}]' if ':' in host else host}:{port}",
+        f"Flower             http://{_LOOPBACK}:{flower_port}",
+        f"Redis              {hide_password(url)}",
+    ]
+    if data:
+        lines += [
+            f"Data               {data}",
+            f"For other commands: export {ENV_PREFIX}REDIS_URL={shlex.quote(url)}",
+        ]
+    if lack:
+        lines.append(
+            f"No worker yet. {lack} Jobs wait, and the worker starts by itself once there is a model."
+        )
+    return "\n".join([*lines, "Ready. Ctrl-C stops everything."])
+
+
+class _Machine:
+    def __init__(
+        self,
+        children: Children,
+        operations: DirectOperations,
+        config: Path | None,
+        slots: int | None,
+        data: Path | None,
+    ) -> None:
+        """`data` is the state folder of its own server, if it has one."""
+        self._children, self._operations = children, operations
+        self._config, self._slots, self._data = config, slots, data
+        self._worker_pid: int | None = None
+        self._looked = self._pinged = 0.0
+        self._signals = 0
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+                signal.signal(number, self._count_signal)
+
+    def _count_signal(self, _number: int, _frame: FrameType | None) -> None:
+        self._signals += 1
+
+    def start_worker(self) -> str | None:
+        """Returns why it cannot start, if it cannot."""
+        try:
+            with_detected_models(load_settings(self._config))
+        except InvalidInput as lack:
+            self._looked = time.monotonic()
+            return str(lack)
+        slots = ["--slots", str(self._slots)] if self._slots else []
+        self._worker_pid = self._children.start("worker", *slots)
+        return None
+
+    @property
+    def staffed(self) -> bool:
+        """Whether the worker, if there is one, has joined."""
+        own = (socket.gethostname(), self._worker_pid)
+        return not self._worker_pid or any((w.host, w.pid) == own for w in self._operations.workers())
+
+    def watch(self, is_done: Callable[[], bool]) -> bool:
+        """False if a signal came first."""
+        while not self._signals:
+            self._children.check()
+            if is_done():
+                return True
+            if self._data and time.monotonic() > self._pinged + _PING_SECONDS:
+                self._check_server(self._data)
+            if not self._worker_pid and time.monotonic() > self._looked + _LOOK_FOR_MODELS_SECONDS:
+                self.start_worker()
+            time.sleep(_TICK_SECONDS)
+        return False
+
+    def _check_server(self, data: Path) -> None:
+        self._pinged = time.monotonic()
+        try:
+            self._operations.ping()
+        except Unreachable:
+            # It may only be slow. If it has died, arriving starts it again, on its data and at its address.
+            terminal.say("The server does not answer. It is started again if it has died.")
+            with shared_server(data, terminal.say):
+                pass
+
+    def stop(self) -> None:
+        terminal.say("Stopping. Running calls finish first; a second signal hands them back.")
+        self._children.terminate()
+        while self._children.any_alive and self._signals < 2:
+            time.sleep(_TICK_SECONDS)

@@ -1,0 +1,22 @@
+from contextlib import ExitStack, closing
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.options import Config
+from okstra_workers.contracts.callers import LOCAL_TENANT, Caller
+from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.server import shared_server
+
+Tenant = Annotated[str, typer.Option("--tenant", metavar="NAME", help="Whose secret.")]
+
+
+def webhook_secret(tenant: Tenant = LOCAL_TENANT, config: Config = None) -> None:
+    """Print the secret that signs a tenant's webhooks. It is made on first use."""
+    settings = load_settings(config)
+    with ExitStack() as stack:
+        url = settings.redis_url or stack.enter_context(shared_server(settings.state_dir, terminal.say)).url
+        operations = stack.enter_context(closing(DirectOperations(url, settings)))
+        terminal.show(operations.as_caller(Caller(tenant=tenant)).webhook_secret())
