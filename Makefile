@@ -31,12 +31,13 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test chaos lint format install tools constraints always
+.PHONY: help demo test chaos bench-api lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
+	@echo 'make bench-api    submit 200 jobs a second to the HTTP API, with 500 event streams open'
 	@echo 'make lint         check style, types, imports and schemas'
 	@echo 'make format       fix what can be fixed of those'
 	@echo 'make install      install the command as $(BIN)/okstra-workers'
@@ -52,17 +53,22 @@ test: $(VENV) tools
 chaos: $(VENV) $(VALKEY)
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
+bench-api: $(VENV) $(VALKEY)
+	$(BIN)/python -m benchmarks.api
+
 lint: $(VENV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 	$(BIN)/python -m okstra_workers.contracts.schemas schemas --check
+	$(BIN)/python -m okstra_workers.api schemas/openapi.json --check
 
 format: $(VENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/python -m okstra_workers.contracts.schemas schemas
+	$(BIN)/python -m okstra_workers.api schemas/openapi.json
 
 install: $(VENV)
 

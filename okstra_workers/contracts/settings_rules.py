@@ -5,14 +5,24 @@ that a default is never blamed.
 """
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from okstra_workers.contracts.callers import EVERY_TENANT
 from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, account_of, as_stage_map
+from okstra_workers.contracts.urls import is_allowed
 
 Table = dict[str, Any]
+
+_ID = re.compile(r"[A-Za-z0-9._@-]{1,128}")
+_ID_RULE = "use 1 to 128 ASCII letters, digits and ._@-"
+_ALLOW_LISTS = {
+    "allowed_repos": (r"file:///|[a-z+]+://[^/:]|[\w.-]+@[\w.-]+:", "https://github.com/acme/"),
+    "allowed_callbacks": (r"https?://[^/:]", "https://ci.example.com/hooks/"),
+}
 
 
 def settings_faults(settings: Table) -> list[Fault]:
@@ -25,6 +35,7 @@ def settings_faults(settings: Table) -> list[Fault]:
         faults += _timer_faults(limits, model, name)
     for name, gate in map_in(settings.get("gates")).items():
         faults += _gate_faults(name, map_in(gate))
+    faults += _api_faults(map_in(settings.get("api")), models)
     if not models:
         faults += _timer_faults(limits, {}, "")
     if settings.get("broker_url") and not settings.get("redis_url"):
@@ -72,6 +83,44 @@ def _gate_faults(name: str, gate: Table) -> Iterator[Fault]:
         is_empty = not words and key == "command" and isinstance(gate.get(key), str | list)
         if is_empty or (words and not str(words[0]).strip()):
             yield Fault(("gates", name, key), 'must name a program, such as ["pytest", "-q"]')
+
+
+def _api_faults(api: Table, models: dict[str, Table]) -> Iterator[Fault]:
+    for name, token in map_in(api.get("tokens")).items():
+        if isinstance(token, dict):
+            place = ("api", "tokens", name)
+            yield from _secret_faults(place, token)
+            yield from _holder_faults(place, token, models)
+    for key, (opening, example) in _ALLOW_LISTS.items():
+        for index, url in enumerate(map(_name_in, list_in(api.get(key)))):
+            # One that does not allow itself allows nothing.
+            if url and not (re.match(opening, url) and is_allowed(url, [url]) and not set(url) & set("*?#")):
+                message = f"must be a URL prefix with no wildcard, password or query, such as {example}"
+                yield Fault(("api", key, index), message)
+
+
+def _secret_faults(place: Location, token: Table) -> Iterator[Fault]:
+    variable, digest = token.get("token_env"), token.get("token_sha256")
+    if (variable is None) == (digest is None):
+        yield Fault(place, "needs exactly one of token_env and token_sha256")
+    if _name_in(variable) and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(variable)):
+        yield Fault((*place, "token_env"), "must be the name of a variable, such as CI_TOKEN, not its value")
+    if _name_in(digest) and not re.fullmatch(r"[0-9A-Fa-f]{64}", str(digest)):
+        message = 'must be 64 hexadecimal digits, as from `printf %s "$TOKEN" | sha256sum`'
+        yield Fault((*place, "token_sha256"), message)
+
+
+def _holder_faults(place: tuple[str, ...], token: Table, models: dict[str, Table]) -> Iterator[Fault]:
+    tenant = _name_in(token.get("tenant"))
+    if not _ID.fullmatch(place[-1]):
+        yield Fault(place, f"is not a valid name; {_ID_RULE}")
+    if tenant == EVERY_TENANT and "admin" not in list_in(token.get("scopes")):
+        yield Fault((*place, "tenant"), "`*` sees every tenant, so it needs the scope admin")
+    if tenant not in ("", EVERY_TENANT) and not _ID.fullmatch(tenant):
+        yield Fault((*place, "tenant"), f"is not a valid name; {_ID_RULE}")
+    for name in map(_name_in, list_in(token.get("models"))):
+        if name and models and name not in models:
+            yield Fault((*place, "models"), unknown_model(name, models))
 
 
 def _fallback_faults(name: str, models: dict[str, Table]) -> Iterator[Fault]:

@@ -34,11 +34,13 @@ def serve(
     from okstra_workers.api import server
     from okstra_workers.api.app import create_app
     from okstra_workers.contracts.logs import configure_logging
+    from okstra_workers.web.app import create_dashboard
 
     configure_logging(settings)
     with closing(DirectOperations(settings.redis_url, settings)) as operations:
         api = create_app(settings, operations)
-        dashboard = api
+        tokens = api.state.authenticator
+        dashboard = create_dashboard(operations, tokens.identify, tokens.by_name)
         with server.listen(host, port) as listener, suppress(KeyboardInterrupt):
             if settings.api.tokens:
                 _warn_if_unreachable(operations)
