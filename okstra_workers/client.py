@@ -146,7 +146,12 @@ class Client:
             return RemoteOperations(self._url, self._token, self._settings)
         from okstra_workers.operations.direct import DirectOperations
 
-        return DirectOperations(self._url, self._settings)
+        try:
+            settings = self._settings or Settings(redis_url=self._url)
+        except ValidationError as error:  # Its text repeats the URL, with any password.
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise InvalidInput(f"Redis's URL is not valid: {reason}.") from None
+        return DirectOperations(self._url, settings)
 
 
 def _follow(watch: Watch[Found]) -> Iterator[Found]:

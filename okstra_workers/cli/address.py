@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from okstra_workers.contracts.settings import Settings
 
 WITHOUT_LEDGER = {"demo", "init", "validate"}
-_NEEDING_REDIS = {"doctor", "flower", "serve", "up", "worker"}
+_NEEDING_REDIS = {"doctor", "flower", "serve", "up", "webhook-secret", "worker"}
 
 
 @dataclass
@@ -64,7 +64,8 @@ def with_url(name: str, command: Callable[..., None]) -> Callable[..., None]:
 
 def _choose(command: str, flag: str | None) -> None:
     _chosen.flag, _chosen.api = flag, None
-    url = (os.environ.get(URL_VARIABLE, "").strip() or None) if flag is None else flag
+    inherited = os.environ.pop(URL_VARIABLE, "").strip()  # A child must not choose again, without the flag.
+    url = (inherited or None) if flag is None else flag
     if url is None:
         return
     if not is_api(url):

@@ -65,7 +65,7 @@ def _next_step(summary: Summary, neglect: str | None) -> str:
         return "The plan waits for approval. Call read with part=plan, then answer with approve=true."
     if neglect:
         return f"{neglect} Call resume."
-    reason = f"Waiting: {summary.waiting_for.rstrip('.')}. " if summary.waiting_for else ""
+    reason = f"Waiting for {summary.waiting_for.rstrip('.')}. " if summary.waiting_for else ""
     return f"{reason}Call poll again."
 
 

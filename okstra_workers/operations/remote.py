@@ -11,7 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.errors import InvalidInput, NotFound, OkstraError
 from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import FileRecord, FleetStatus, Page, RunQuery, SpendRow
+from okstra_workers.contracts.listings import (
+    MAX_FILE_BYTES,
+    FileRecord,
+    FleetStatus,
+    Page,
+    RunQuery,
+    SpendRow,
+)
 from okstra_workers.contracts.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -71,6 +78,11 @@ class RemoteOperations:
         return self._post(_Named, "/runs", repeatable=True, content=body, headers=headers).run_id
 
     def upload(self, data: bytes) -> FileRecord:
+        if len(data) > MAX_FILE_BYTES:  # The server would hang up in mid-upload, which looks like an outage.
+            raise InvalidInput(
+                f"The API takes files of up to {MAX_FILE_BYTES // 2**20} MB, and this one has "
+                f"{len(data) / 2**20:.1f}. For a workspace, use `exclude`, or name its `repo`."
+            )
         headers = {"Content-Type": "application/octet-stream"}
         return self._post(FileRecord, "/files", repeatable=True, content=data, headers=headers)
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import secrets
+import threading
 
 import pytest
 
@@ -49,7 +51,9 @@ def test_a_job_file_brings_its_workspace_and_attachments(client, standing_fleet,
     path = tmp_path / "job.json"
     path.write_text(json.dumps(JOB | {"workspace": "code", "attachments": [{"path": "note.txt"}]}))
     standing_fleet.model.rules({"shell": f"cat app.py > {tmp_path}/seen"})
-    run = client.submit(path)
+    run = client.submit(path, idempotency_key=tmp_path.name)
+    os.utime(tmp_path / "code/app.py", (1, 1))
+    assert client.submit(str(path), idempotency_key=tmp_path.name).run_id == run.run_id
     [attempt] = run.wait(PATIENCE).attempts
     assert (tmp_path / "seen").read_text() == "from the workspace"
     assert "note.txt" in run.attempt_log(attempt.attempt_id).prompt
@@ -72,6 +76,19 @@ def test_questions_are_answered_and_an_edited_plan_is_approved(client, standing_
     assert [packet.packet_id for packet in run.wait(PATIENCE).packets] == ["mine"]
 
 
+def test_events_outlast_a_restart_of_redis(connect, fleet):
+    run = connect(fleet.url).submit(JOB)
+    events = run.events()
+    first = next(events)
+    fleet.server.kill()
+    restart = threading.Timer(0.3, lambda: (fleet.server.start(), fleet.client.run(run.run_id).cancel()))
+    restart.start()
+    seen = [first, *events]
+    restart.join()
+    assert seen == fleet.client.run(run.run_id).read_events()
+    assert seen[-1].type == "ended"
+
+
 def test_wrong_arguments_are_named(client):
     for run_id in ("nope", "", "..", "a/receipt", "a?b#c", "é\n"):
         with pytest.raises(NotFound):
@@ -86,19 +103,19 @@ def test_wrong_arguments_are_named(client):
     assert [worker.name for worker in client.workers()] == ["w1"]
 
 
-def test_hundreds_of_waits_leave_room_for_calls_and_can_be_cancelled(url, standing_fleet):
+def test_more_waits_than_connections_leave_room_for_calls_and_can_be_cancelled(url, standing_fleet):
     standing_fleet.model.rules({"wait": "never"})
 
     async def main():
         async with AsyncClient(url) as client:
             run = await client.submit(JOB)
-            waits = [asyncio.create_task(run.wait()) for _ in range(200)]
+            waits = [asyncio.create_task(run.wait()) for _ in range(160)]
             assert (await run.summary()).finished_at is None
             for wait in waits[::20]:
                 wait.cancel()
             await asyncio.wait(waits[::20])
-            assert sum(wait.done() for wait in waits) == 10
+            assert sum(wait.done() for wait in waits) == 8
             await run.cancel()
             return await asyncio.gather(*(wait for wait in waits if not wait.cancelled()))
 
-    assert [receipt.status for receipt in asyncio.run(main())] == ["cancelled"] * 190
+    assert [receipt.status for receipt in asyncio.run(main())] == ["cancelled"] * 152

@@ -114,6 +114,8 @@ def test_the_other_operations_agree_with_those_over_redis(api, standing_fleet):
         assert remote.attempts(run_id).items == direct.attempts(run_id).items != []
         assert remote.spend(1) == direct.spend(1) != []
         assert remote.fleet().slots == 8
+        with pytest.raises(InvalidInput, match="up to 50 MB"):
+            remote.upload(bytes(51 * 2**20))
         with pytest.raises(NotFound, match="nope"):
             remote.abandon("nope", "It hangs.")
 
@@ -127,7 +129,8 @@ def test_addresses(api, monkeypatch):
         assert client.workers()
     with pytest.warns(UserWarning, match="unencrypted"):
         RemoteOperations("http://fleet.invalid").close()  # Nothing is sent.
-    for url in ("localhost:8000", "http://", "http://[", "http://a:port", "https://me:secret@fleet.invalid"):
+    with_passwords = ("https://me:secret@127.0.0.1:1", "redis://:secret@127.0.0.1:1/first")
+    for url in ("localhost:8000", "http://", "http://[", "http://a:port", *with_passwords):
         with pytest.raises(InvalidInput) as refused:
-            Client(url)
+            Client(url).workers()
         assert "secret" not in str(refused.value)
