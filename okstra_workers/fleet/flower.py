@@ -1,6 +1,7 @@
 """Flower with safe defaults. By itself it would listen everywhere and let anyone stop workers."""
 
 import ipaddress
+import logging
 import signal
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -47,6 +48,8 @@ def _configure(host: str, port: int) -> Any:
     check_exposure(host, options.basic_auth or [], read_only=options.read_only)
     command.extract_settings()
     command.setup_logging()
+    # It warns of each question that finds no worker, and so at every start of `up`.
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)
     return command
 
 

@@ -46,8 +46,8 @@ def await_gone(family):
     until(lambda: not any(is_running(member.pid) for member in family), "every process to end")
 
 
-def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data(fleet, tmp_path_factory):
-    state = tmp_path_factory.mktemp("up") / "s"  # short, so that the socket lies in it
+def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data(fleet, tmp_path):
+    state = tmp_path / "with space"
     local = {"redis_url": None, "state_dir": str(state)}
     config = fleet.config(models=None, roles=None, **local)
     fleet.model.rules({"wait": "up"})
@@ -71,6 +71,7 @@ def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data
     config = fleet.config(**local | {"redis_url": first.said(r"export OKSTRA_WORKERS_REDIS_URL=(\S+)")})
     with up(fleet, config, state) as second, second.api(token) as api:
         assert api.get(f"/v1/runs/{run_id}").json()["status"] == "unverified"
+        config = fleet.config(redis_url=second.said(r"export OKSTRA_WORKERS_REDIS_URL=(\S+)"))
         fleet.model.await_calls(run=fleet.cli("submit", "--task", "t", config=config).stdout.strip())
         family = second.family()
         second.process.kill()

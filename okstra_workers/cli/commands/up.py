@@ -56,15 +56,13 @@ def up(
         flower_port = _reserve(stack, _LOOPBACK, flower_port, "--flower-port")
     with ExitStack() as stack:
         url, lock_fds = settings.redis_url, []
-        # The second case is the line that `up` itself told the user to export.
-        if url is None or url.startswith(f"unix://{settings.state_dir.resolve()}/server/"):
+        if url is None or _is_own(url, settings.state_dir):
             server = stack.enter_context(shared_server(settings.state_dir, terminal.say))
             url, lock_fds = server.url, [server.lock_fd]
         operations = stack.enter_context(closing(DirectOperations(url)))
         operations.ping()
         given = {f"{ENV_PREFIX}CONFIG": str(config.absolute())} if config else {}
-        quiet = {"FLOWER_LOGGING": "error"}  # it warns of each question that a starting worker misses
-        children = Children(quiet | os.environ | given | {f"{ENV_PREFIX}REDIS_URL": url}, lock_fds)
+        children = Children(os.environ | given | {f"{ENV_PREFIX}REDIS_URL": url}, lock_fds)
         stack.callback(children.let_go)
         data = settings.state_dir if lock_fds else None
         machine = _Machine(children, operations, config, slots, data)
@@ -79,6 +77,13 @@ def up(
             terminal.flush()
             machine.watch(lambda: False)
         machine.stop()
+
+
+def _is_own(url: str, state_dir: Path) -> bool:
+    """Whether this is the address that an earlier `up` told the user to export."""
+    with suppress(OSError):
+        return url == f"unix://{(state_dir / 'server' / 'address').read_text()}"
+    return False
 
 
 def _reserve(stack: ExitStack, host: str, port: int, flag: str) -> int:
