@@ -119,7 +119,7 @@ class Gates:
         if gate.sandbox is False:
             if required:
                 raise GateUnavailable(
-                    f"Gate {name!r} has sandbox = false, but this run needs a sandbox. Remove that line. {_WHY}"
+                    f"Gate {name!r} has sandbox = false, but this run needs a sandbox. Remove it. {_WHY}"
                 )
             return None
         try:
