@@ -8,7 +8,6 @@ import argparse
 import asyncio
 import json
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -20,6 +19,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from okstra_workers.api.server import allow_many_connections
 from tests.support.api import Api, events_in
 from tests.support.fleet import BARE, PATIENCE, Fleet, packets
 
@@ -32,6 +32,7 @@ class Result:
     accepted: int
     stored: int
     seconds: float
+    cpu_seconds: float
     latencies: list[float]
     """From when a submission was due, so that a server that falls behind cannot hide it."""
     whole_streams: int
@@ -112,11 +113,12 @@ async def _measure(api, rate, seconds, streams):
     followed = [reply["runId"] for reply, _ in made]
     readers = [await follow(api, run_id) for run_id in followed]
     job = json.dumps(JOB | {"labels": {"benchmark": "load"}}).encode()
-    began = time.monotonic()
+    server = psutil.Process(api.process.pid)
+    began, cpu_before = time.monotonic(), sum(server.cpu_times()[:2])
     submitted = await paced(api, [("/v1/runs", job)] * round(rate * seconds), seconds)
-    took = time.monotonic() - began
+    took, cpu = time.monotonic() - began, sum(server.cpu_times()[:2]) - cpu_before
     threads, clients = (
-        psutil.Process(api.process.pid).num_threads(),
+        server.num_threads(),
         len(api.fleet.server.redis.client_list()),
     )
     await paced(api, [(f"/v1/runs/{run_id}/cancel",) for run_id in followed], streams / rate)
@@ -126,6 +128,7 @@ async def _measure(api, rate, seconds, streams):
         accepted=len(accepted),
         stored=len(accepted & stored_runs(api)),
         seconds=took,
+        cpu_seconds=cpu,
         latencies=[latency for _, latency in submitted],
         whole_streams=sum(is_whole(api, *pair) for pair in zip(followed, received, strict=True)),
         delays=[at - datetime.fromisoformat(last["at"]).timestamp() for *_, (last, at) in received],
@@ -149,14 +152,13 @@ def main():
     parser.add_argument("--seconds", type=int, default=10)
     parser.add_argument("--streams", type=int, default=500)
     options = parser.parse_args()
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, options.streams + 256), hard))
+    allow_many_connections()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} before the start")
     with tempfile.TemporaryDirectory() as folder, closing(Fleet(Path(folder))) as fleet, Api(fleet) as api:
         result = measure(api, options.rate, options.seconds, options.streams)
     wanted = options.rate * options.seconds
     print(f"submissions: {result.stored} of {wanted} stored, {result.accepted / result.seconds:.0f} a second")
-    print(f"  latency {spread(result.latencies)}")
+    print(f"  latency {spread(result.latencies)}; {result.cpu_seconds / wanted * 1000:.1f} ms of CPU each")
     print(f"streams: {result.whole_streams} of {options.streams} whole; delay {spread(result.delays)}")
     print(f"server: {result.threads} threads, {result.redis_clients} Redis connections")
     if (result.stored, result.whole_streams) != (wanted, options.streams):

@@ -1,7 +1,10 @@
 """Listening, and stopping promptly."""
 
 import asyncio
+import gc
+import resource
 import socket
+from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
@@ -12,6 +15,7 @@ from okstra_workers.api.event_hub import EventHub
 from okstra_workers.contracts.errors import InvalidInput
 
 _BACKLOG = 2048
+_OPEN_FILES = 10_240
 _GRACE_SECONDS = 2
 # Above the minute for which load balancers keep a connection, so that they never reuse a closed one.
 _IDLE_SECONDS = 75
@@ -45,6 +49,7 @@ def run(api: FastAPI, others: ASGIApp, listener: socket.socket) -> None:
 
     config = uvicorn.Config(
         both,
+        http="h11",  # httptools is quicker, but takes headers of any size from anyone.
         lifespan="off",
         ws="none",
         log_config=None,
@@ -55,7 +60,18 @@ def run(api: FastAPI, others: ASGIApp, listener: socket.socket) -> None:
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=3 * _GRACE_SECONDS,
     )
+    allow_many_connections()
+    gc.freeze()  # Spares each full collection the modules and routes, which live for good.
     _Server(config, api.state.hub).run([listener])
+
+
+def allow_many_connections() -> None:
+    """Each stream takes a file descriptor, and macOS starts a process with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 < soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _Server(uvicorn.Server):

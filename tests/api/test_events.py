@@ -56,6 +56,12 @@ def test_many_streams_share_threads_and_connections(api, held):
         assert events == whole[: len(events)] and "ended" in [event["type"] for event in events]
 
 
+def test_a_stream_with_nothing_to_say_says_that_it_is_alive(api, held):
+    headers = {"Last-Event-ID": recorded(api, held)[-1]["eventId"]}
+    with api.http().stream("GET", f"/v1/runs/{held}/events", headers=headers) as stream:
+        assert next(stream.iter_lines()) == ": keep-alive"
+
+
 def test_a_page_waits_for_an_event(api, held):
     last = recorded(api, held)[-1]["eventId"]
     assert recorded(api, held, after=last, wait=0.05) == []

@@ -1,4 +1,6 @@
 import re
+import socket
+from urllib.parse import urlsplit
 
 from benchmarks.api import measure
 from tests.api.replies import problem
@@ -41,7 +43,11 @@ def test_an_outage_gives_503_and_a_stream_outlives_it_and_ends_with_the_server(f
             api.http().post(f"/v1/runs/{run_id}/cancel").raise_for_status()
             assert [event["type"] for event in events_in(stream.iter_lines())] == ["submitted", "ended"]
         with api.http().stream("GET", f"/v1/runs/{endless}/events") as stream:
-            assert api.stop() == 0
+            with socket.create_connection(("127.0.0.1", urlsplit(api.url).port)) as stalled:
+                head = f"POST /v1/files HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.token('acme')}\r\n"
+                stalled.sendall(f"{head}Content-Length: 9\r\nExpect: 100-continue\r\n\r\n".encode())
+                assert b"100 Continue" in stalled.recv(100)
+                assert api.stop() == 0
             assert [event["type"] for event in events_in(stream.iter_lines())] == ["submitted"]
 
 
