@@ -31,13 +31,14 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test chaos bench-api lint format install tools constraints always
+.PHONY: help demo test soak chaos bench-api lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
 	@echo 'make bench-api    submit 200 jobs a second to the HTTP API, with 500 event streams open'
+	@echo 'make soak         run the tests that are too large for make test'
 	@echo 'make lint         check style, types, imports and schemas'
 	@echo 'make format       fix what can be fixed of those'
 	@echo 'make install      install the command as $(BIN)/okstra-workers'
@@ -55,6 +56,9 @@ chaos: $(VENV) $(VALKEY)
 
 bench-api: $(VENV) $(VALKEY)
 	$(BIN)/python -m benchmarks.api
+
+soak: $(VENV) tools
+	$(BIN)/pytest -q -m soak --timeout 3000 --durations 5 $(TESTS)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

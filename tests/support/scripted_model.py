@@ -2,7 +2,7 @@
 
 FOLDER/rules.json is a list of rules, and the first that matches a call decides what it does.
 A rule matches on any of: run, stage, packet, mode, round, model, worker (the WORKER variable),
-subject ("plan" for a verifier that reads the plan, else "work") and
+holds (a text in the prompt), subject ("plan" for a verifier that reads the plan, else "work") and
 `nth` (a list of call numbers, from 1, among the run's calls with the same stage and packet).
 It acts with, in this order:
   wait    the name of a file in FOLDER; the call goes on once it exists
@@ -93,7 +93,9 @@ def main():
     call["subject"] = "plan" if "# Your part: the verdict on the plan" in prompt else "work"
     call["nth"] = call_number(call)
     with open(f"{FOLDER}/rules.json", encoding="utf-8") as rules:
-        rule = next((rule for rule in json.load(rules) if matches(rule, call)), {})
+        rule = next(
+            (rule for rule in json.load(rules) if matches(rule, call) and rule.get("holds", "") in prompt), {}
+        )
     log(event="start", pid=os.getpid(), **call)
     emit("progress", stage="working")
     while "wait" in rule and not os.path.exists(f"{FOLDER}/{rule['wait']}"):
