@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack, closing
 from typing import Annotated
 
@@ -6,6 +7,7 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.options import Config
 from okstra_workers.contracts.callers import LOCAL_TENANT, Caller
+from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.settings_input import load_settings
 from okstra_workers.operations.direct import DirectOperations
 from okstra_workers.server import shared_server
@@ -16,6 +18,8 @@ Tenant = Annotated[str, typer.Option("--tenant", metavar="NAME", help="Whose sec
 def webhook_secret(tenant: Tenant = LOCAL_TENANT, config: Config = None) -> None:
     """Print the secret that signs a tenant's webhooks. It is made on first use."""
     settings = load_settings(config)
+    if not settings.redis_url and os.environ.get("OKSTRA_WORKERS_URL"):
+        raise InvalidInput("Through the API, the secret is at GET /v1/webhook-secret. Or set redis_url.")
     with ExitStack() as stack:
         url = settings.redis_url or stack.enter_context(shared_server(settings.state_dir, terminal.say)).url
         operations = stack.enter_context(closing(DirectOperations(url, settings)))

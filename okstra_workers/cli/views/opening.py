@@ -8,13 +8,14 @@ from okstra_workers.contracts.receipt import RoleRecord
 
 
 def what_is_shared(job: Job) -> str:
+    task = "the task and its attachments" if job.attachments else "the task"
     if job.workspace is None or access_of(job) == "none":
-        return "the task"
-    return f"the task and the files of {job.workspace.repo or job.workspace.path}"
+        return task
+    return f"{task} and the files of {job.workspace.repo or job.workspace.path or 'an uploaded archive'}"
 
 
 def warn_without_files(job: Job) -> None:
-    if job.workspace is None:
+    if job.workspace is None and not job.attachments:
         terminal.warn("With no workspace the models see no files. Add --workspace FOLDER.")
 
 
