@@ -69,14 +69,17 @@ def _closing_boxes(
     if synthesis := latest.get("synthesis"):
         stages.append(("Synthesis ", synthesis.status, synthesis.round))
     judging = latest.get("verify")
-    if judging and judging.status == "running" and any(b.status != "pending" for b in packets.values()):
+    if judging and judging.status == "running":
         stages.append(("Verdict ", "running", judging.round))
     elif verdicts:
         stages.append(("Verdict ", verdicts[-1].status, verdicts[-1].round))
+    redoing = any(box.status.startswith(("pending", "running")) for box in packets.values())
     boxes = []
     for name, status, round_number in stages:
-        note = f"{status} · round {round_number}"
-        boxes.append(_Box(name, f"{status} stage", note, f"{name.strip()}: {note}", ends))
+        note = f"round {round_number} {status}"
+        boxes.append(
+            _Box(name, f"{'pending' if redoing else status} stage", note, f"{name.strip()}: {note}", ends)
+        )
         ends = [name]
     return boxes
 

@@ -7,24 +7,26 @@ from datetime import datetime
 from markupsafe import Markup
 
 from okstra_workers.contracts.receipt import AttemptRecord
-from okstra_workers.reports.wording import cost, duration, subject
+from okstra_workers.reports.wording import clipped, cost, duration, subject
 
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _MOST_TICKS = 6
 _ROOMY_LANES = 8
 _THINNEST_PERCENT = 0.4
+_LETTERS_ACROSS = 165
+"""About how many fit across a timeline on a wide screen."""
 _KINDS = {
     "packet": "packet",
     "lead": "plan or synthesis",
     "verify": "verifier",
     "redo": "repair or correction",
     "escalation": "escalation",
-    "failed": "failed",
+    "failed": "failed or refused",
     "stopped": "stopped",
 }
 _BAR = Markup(
     '<svg class="bar {kind}" x="{x:.2f}%" y="{y}" width="{width:.2f}%" height="{height}">'
-    '<title>{title}</title><rect width="100%" height="100%" rx="4"/><text x="6" y="15">{label}</text></svg>'
+    '<title>{title}</title><rect width="100%" height="100%" rx="4"/><text x="5" y="15">{label}</text></svg>'
 )
 
 
@@ -68,9 +70,16 @@ def timeline_html(
     ).format(rows, axis, Markup().join(keys))
 
 
+def was_refused(attempt: AttemptRecord) -> bool:
+    """The call worked, but code did not accept its reply."""
+    return attempt.status == "completed" and bool(attempt.message)
+
+
 def _kind(attempt: AttemptRecord) -> str:
-    if attempt.status in ("failed", "cancelled", "superseded"):
-        return "failed" if attempt.status == "failed" else "stopped"
+    if attempt.status == "failed" or was_refused(attempt):
+        return "failed"
+    if attempt.status in ("cancelled", "superseded"):
+        return "stopped"
     if attempt.mode != "first":
         return "escalation" if attempt.mode == "escalation" else "redo"
     return attempt.stage if attempt.stage in ("packet", "verify") else "lead"
@@ -107,10 +116,12 @@ def _bar(attempt: AttemptRecord, scale: _Scale, y: int, height: int) -> Markup:
     x = min(scale.percent(attempt.started_at), 100 - _THINNEST_PERCENT)
     width = max(scale.percent(attempt.finished_at) - x, _THINNEST_PERCENT)
     took = duration(((attempt.finished_at or scale.now) - attempt.started_at).total_seconds())
+    outcome = "reply refused" if was_refused(attempt) else attempt.error_class or attempt.status
     title = (
         f"{subject(attempt)} ({attempt.mode}) with {attempt.model}: "
-        f"{attempt.error_class or attempt.status}, {took}, cost {cost(attempt.usage)}"
+        f"{outcome}, {took}, cost {cost(attempt.usage)}"
     )
     kind = _kind(attempt) + (" open" if attempt.status == "running" else "")
-    label = subject(attempt) if height > 16 and width > 4 else ""
+    room = int(width * _LETTERS_ACROSS / 100) - 1
+    label = clipped(subject(attempt), room) if height > 16 and room > 3 else ""
     return _BAR.format(kind=kind, x=x, y=y, width=width, height=height, title=title, label=label)

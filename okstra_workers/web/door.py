@@ -34,7 +34,7 @@ class Door:
         self, page: Page, scope: str, limit: int = SMALL_FORM
     ) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            session = self._session(request)
+            session = await self._session(request)
             if session is None:
                 here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
                 return redirect(url("sign-in", next=here if request.method == "GET" and here != "/" else ""))
@@ -58,15 +58,17 @@ class Door:
         operations = self._operations.as_caller(identity.caller)
         return await run_in_threadpool(page, Visit(request, session, operations, form))
 
-    def _session(self, request: Request) -> Session | None:
-        return unseal(request.cookies.get(SESSION_COOKIE, ""), self._identify, self._by_name)
+    async def _session(self, request: Request) -> Session | None:
+        # Looking a token up may read the ledger.
+        cookie = request.cookies.get(SESSION_COOKIE, "")
+        return await run_in_threadpool(unseal, cookie, self._identify, self._by_name)
 
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             return _sign_in_page(request, request.query_params.get("next", ""))
         form = await read_form(request, request.cookies.get(SIGN_IN_COOKIE, ""))
         token, target = form.get("token", "").strip(), form.get("next", "")
-        identity = self._identify(token) if token else None
+        identity = await run_in_threadpool(self._identify, token) if token else None
         if identity is None:
             return _sign_in_page(request, target, wrong=True)
         only_submits = not Session(identity, "").may("read") and "submit" in identity.scopes
@@ -76,7 +78,7 @@ class Door:
 
     async def sign_out(self, request: Request) -> Response:
         response = redirect("/sign-in")
-        if session := self._session(request):
+        if session := await self._session(request):
             await read_form(request, session.form_key)
             _set_cookie(request, response, SESSION_COOKIE, "")
         return response

@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from okstra_workers.reports import wording
 from okstra_workers.reports.markup import markdown_html, patch_html
+from okstra_workers.reports.timeline import was_refused
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -88,6 +89,7 @@ def _templates() -> Environment:
         "clipped": wording.clipped,
         "subject": wording.subject,
     }
+    templates.tests["refused"] = was_refused
     return templates
 
 

@@ -10,6 +10,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import NotFound, OkstraError
 from okstra_workers.contracts.listings import Page
 from okstra_workers.contracts.receipt import AttemptRecord, Summary
+from okstra_workers.operations.protocol import Operations
 from okstra_workers.reports.graph import MOST_BOXES, graph_html
 from okstra_workers.reports.timeline import timeline_html
 from okstra_workers.web.rendering import HEADERS, url
@@ -38,7 +39,7 @@ def run_page(visit: Visit, summary: Summary, error: OkstraError | None = None) -
     overview = operations.overview(run_id)
     first_packet = max((visit.number("packets") or 1) - 1, 0)
     packets = operations.packets(run_id, str(first_packet), PACKETS_SHOWN)
-    first_attempt, attempts = _attempts(visit)
+    first_attempt, attempts = attempts_page(operations, run_id, visit.number("attempts"))
     partial = bool(first_packet or packets.next_cursor)
     inline = not partial and len(packets.items) <= MOST_BOXES
 
@@ -65,13 +66,13 @@ def run_page(visit: Visit, summary: Summary, error: OkstraError | None = None) -
     )
 
 
-def _attempts(visit: Visit) -> tuple[int, Page[AttemptRecord]]:
+def attempts_page(operations: Operations, run_id: str, asked: int | None) -> tuple[int, Page[AttemptRecord]]:
     """The page that was asked for, else the latest attempts; and how many come before."""
 
     def is_last(place: int) -> bool:
-        return visit.operations.attempts(visit.run_id, str(place), 1).next_cursor is None
+        return operations.attempts(run_id, str(place), 1).next_cursor is None
 
-    if asked := visit.number("attempts"):
+    if asked:
         first = asked - 1
     else:
         # No operation gives their number, so a few reads of one item close in on it.
@@ -80,7 +81,7 @@ def _attempts(visit: Visit) -> tuple[int, Page[AttemptRecord]]:
             low, high = high, high * 4
         last = bisect_left(range(high), True, lo=low, key=is_last) if low else 0
         first = max(last + 1 - ATTEMPTS_SHOWN, 0)
-    return first, visit.operations.attempts(visit.run_id, str(first), ATTEMPTS_SHOWN)
+    return first, operations.attempts(run_id, str(first), ATTEMPTS_SHOWN)
 
 
 def packet(visit: Visit) -> Response:
