@@ -64,7 +64,6 @@ def _checked_id(run_id: str) -> str:
 
 
 def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
-    ledger.store.check_format()
     run_id = _checked_id(origin.run_id or new_run_id())
     request = Request(job=job, caller=origin.caller, traceparent=origin.traceparent, staff=staff_of(settings))
     roles = _try_staffing(ledger, request, embedded=origin.embedded)
@@ -74,9 +73,7 @@ def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
         raise unknown_run(job.reuse)
     request, kept = _with_precedent(ledger, request, job.reuse)
-    stored = request.model_dump_json()
-    ledger.controls.check_room(len(stored))
-    state = RunState(request=digest_of(stored), roles=roles)
+    state = RunState(request=digest_of(request.model_dump_json()), roles=roles)
     scope = run_id if origin.embedded else FLEET_SCOPE
     idempotency = _idempotency(job, origin)
     return ledger.controls.submit(run_id, scope, request, state, idempotency=idempotency, kept=kept)
@@ -123,8 +120,10 @@ def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[R
         return pin_run(request, staff, {})[1]
     if staff.models and (staff.roles.worker or request.job.roles.worker):
         try:
-            pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))
+            pin_run(request, staff, {})
         except MissingAgents:
             if staff.agents:  # else the roster is the workers'
                 raise
+        except InvalidInput:  # the workers may have the model, or its price
+            pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))
     return []

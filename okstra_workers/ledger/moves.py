@@ -68,6 +68,13 @@ def no_such_attempt(attempt_id: str) -> NotFound:
     return NotFound(f"No attempt '{attempt_id}' is running. `okstra-workers workers` lists those that are.")
 
 
+def _too_full(used: int, limit: int) -> LedgerFull:
+    return LedgerFull(
+        f"Redis is too full to take this job: it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, "
+        f"and the part above {FULL_AT:.0%} is kept so that running work can finish. Raise its maxmemory."
+    )
+
+
 def _key_conflict(run_id: str) -> Conflict:
     return Conflict(f"That idempotency key belongs to run {run_id}, a different job. Use a new key.")
 
@@ -103,12 +110,7 @@ class Controls:
             memory = connection.info("memory")
         limit, used = memory["maxmemory"], memory["used_memory"]
         if limit and used + incoming_bytes > FULL_AT * limit:
-            raise LedgerFull(
-                "Redis is too full to take this job: "
-                f"it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, "
-                f"and the part above {FULL_AT:.0%} is kept so that running work can finish. "
-                "Raise its maxmemory."
-            )
+            raise _too_full(used, limit)
 
     def submit(
         self,
@@ -135,6 +137,8 @@ class Controls:
             maxParallel=job.max_parallel,
             deadlineMs=job.deadline_seconds and round(job.deadline_seconds * 1000),
             chunks=[] if item_of else request.chunks,  # its batch keeps them
+            # An item is work that was already accepted, and a refusal must be recorded somewhere.
+            fullAt=None if item_of or change else FULL_AT,
             keeps=kept.digests if kept else [],
             batch=item_of and item_of.run_id,
             batchStep=item_of and item_of.step_id,
@@ -147,6 +151,10 @@ class Controls:
             jobDigest=idempotency and idempotency.job_digest,
             change=change and encoded(change),
         )
+        if "format" in answer:
+            raise newer_format(answer["format"])
+        if "full" in answer:
+            raise _too_full(*answer["full"])
         if "missing" in answer:
             raise MissingText(answer["missing"])
         if answer.get("conflict"):

@@ -7,6 +7,13 @@ if earlier then
   return reply({run = id, conflict = digest ~= args.jobDigest})
 end
 if get_run(args.run) then return reply({run = args.run}) end
+local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
+if format > FORMAT then return reply({format = format}) end
+if args.fullAt then
+  local memory = call('INFO', 'memory')
+  local used, limit = string.match(memory, '\nused_memory:(%d+)'), string.match(memory, '\nmaxmemory:(%d+)')
+  if limit ~= '0' and used + #ARGV[2] > args.fullAt * limit then return reply({full = {used + 0, limit + 0}}) end
+end
 local batch = args.batch and get_run(args.batch)
 if args.batch and (not batch or batch.finishedAt) then return reply({run = args.run}) end
 for _, digest in ipairs(args.keeps) do
