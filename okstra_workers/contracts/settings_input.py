@@ -97,6 +97,9 @@ def _anchor_paths(data: dict[str, Any], file_folder: Path, sources: dict[Locatio
 
     if _is_path(data.get("state_dir")):
         data["state_dir"] = absolute(data["state_dir"], folder_of("state_dir"))
+    if folders := list_in(data.get("agent_dirs")):
+        start = folder_of("agent_dirs")
+        data["agent_dirs"] = [absolute(path, start) if _is_path(path) else path for path in folders]
     for name, model in map_in(data.get("models")).items():
         if "executable" in map_in(model):
             model["executable"] = _program(model["executable"], folder_of("models", name, "executable"))

@@ -1,5 +1,6 @@
 """What this machine's configuration contributes to a run."""
 
+from okstra_workers.contracts.agents import AgentPin
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.pins import ModelPin, Staff
 from okstra_workers.contracts.settings import Settings
@@ -20,10 +21,19 @@ def with_detected_models(settings: Settings) -> Settings:
     return settings.model_copy(update={"models": models, "roles": chosen})
 
 
+def roster_of(settings: Settings) -> dict[str, AgentPin]:
+    if not settings.agent_dirs:
+        return {}
+    from okstra_workers.contracts.roster import load_roster
+
+    return load_roster(settings)
+
+
 def staff_of(settings: Settings) -> Staff:
     return Staff(
         roles=settings.roles,
         models={name: pin_of(name, model) for name, model in settings.models.items()},
+        agents=roster_of(settings),
         gates=list(settings.gates),
         limits=settings.limits.model_dump(exclude_unset=True),
         require_proven_isolation=settings.require_proven_isolation,
