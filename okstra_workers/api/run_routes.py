@@ -19,7 +19,6 @@ from okstra_workers.api.bodies import (
     takes,
 )
 from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.job_input import parse_job_bytes
 from okstra_workers.contracts.listings import MAX_FILE_BYTES, MAX_PAGE, FileRecord, Page, RunQuery, RunStatus
 from okstra_workers.contracts.receipt import (
     AttemptLog,
@@ -64,9 +63,7 @@ async def submit(
     """Submit a job of up to 8 MiB."""
     body = await read_bytes(request)
     run_id = await run_in_threadpool(
-        lambda: operations.submit(
-            parse_job_bytes(body), idempotency_key=idempotency_key, traceparent=traceparent
-        )
+        operations.submit, body, idempotency_key=idempotency_key, traceparent=traceparent
     )
     response.headers["Location"] = f"/v1/runs/{run_id}"
     return RunReference(run_id=run_id)
