@@ -6,10 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
-from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
-
-from okstra_workers.contracts import unbuilt
 
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -115,7 +112,7 @@ def _fault(model: type[BaseModel], details: ErrorDetails, *, hints: bool) -> Fau
     elif details["input"] is None:
         message = "is empty; give it a value"
     elif kind == "literal_error":
-        message = _unknown_value(location[-1], details["input"], re.findall("'(.*?)'", context["expected"]))
+        message = _unknown_value(details["input"], re.findall("'(.*?)'", context["expected"]))
     elif kind == "string_type":
         message = "must be text; put it in quotes"
     else:
@@ -130,8 +127,6 @@ def _unknown_field(model: type[BaseModel], location: Location, value: object, hi
     field = owner.model_fields.get(key)
     if field is not None:
         return f"is a duplicate of {field.alias}; keep one of them"
-    if {key, to_camel(key)} & unbuilt.FIELDS.get(owner.__name__, set()):
-        return "is not supported yet; remove it"
     if type_at(model, [key]) is not None:
         return "belongs at the top level; move it to the start of the file"
     if location[0] == "models" and isinstance(value, dict) and "runtime" in value:
@@ -140,11 +135,6 @@ def _unknown_field(model: type[BaseModel], location: Location, value: object, hi
     return "unknown field" + (suggestion(key, names) if hints else "")
 
 
-def _unknown_value(field: str | int, value: object, choices: list[str]) -> str:
-    reserved = unbuilt.VALUES.get(str(field), set())
-    built = ", ".join(choice for choice in choices if choice not in reserved)
-    if not isinstance(value, str):
-        return f"must be one of {built}"
-    if value in reserved:
-        return f"{quoted(value)} is not supported yet; choose from {built}"
-    return f"must be one of {built}, not {quoted(value)}"
+def _unknown_value(value: object, choices: list[str]) -> str:
+    known = f"must be one of {', '.join(choices)}"
+    return f"{known}, not {quoted(value)}" if isinstance(value, str) else known

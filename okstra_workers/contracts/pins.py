@@ -64,6 +64,12 @@ class ModelPin(Document):
     accesses: list[Access] = list(ACCESS_ORDER)
     """What its runtime can give."""
     shell_commands: list[str] = []
+    mcp_grants: list[str] = []
+    """`server` or `server.tool`. What these names stand for stays on the workers."""
+    grants: list[str] = []
+    """Both kinds together."""
+    gives_mcp: bool = False
+    """Whether its runtime can be given MCP servers, its own or another model's."""
     context_tokens: int = 128_000
     limits: dict[str, Any] = {}
     """The call limits that this model overrides."""

@@ -119,6 +119,8 @@ class AttemptRecord(Document):
     runtime: str
     model_id: str | None = None
     effort: str | None = None
+    grants: list[str] = []
+    """What it could use beyond its access: MCP servers, `server.tool` and shell commands."""
     worker_name: str
     status: str
     """running, completed, failed, cancelled or superseded."""

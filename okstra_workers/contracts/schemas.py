@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
 
-from okstra_workers.contracts import unbuilt
 from okstra_workers.contracts.fields import as_list
 from okstra_workers.contracts.job import Job, as_attachment, as_workspace
 from okstra_workers.contracts.receipt import Event, Receipt, Summary
@@ -30,11 +29,6 @@ _SHORT_FORMS: dict[object, Callable[[JsonSchemaValue], Any]] = {
 class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
-
-    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
-        reserved = set().union(*unbuilt.VALUES.values())
-        built = [value for value in schema["expected"] if value not in reserved]
-        return super().literal_schema(core_schema.literal_schema(built))
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
         long = super().function_before_schema(schema)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from platformdirs import user_state_path
@@ -25,6 +25,10 @@ from okstra_workers.contracts.fields import (
 
 ENV_PREFIX = "OKSTRA_WORKERS_"
 REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+socket", "sentinel")
+CLI_RUNTIMES = ("claude", "codex", "gemini", "opencode")
+HTTP_RUNTIMES = ("anthropic", "openai")
+RUNTIMES = (*CLI_RUNTIMES, *HTTP_RUNTIMES, "command")
+PLUGIN_GROUP = "okstra_workers.runtimes"
 DEFAULT_STALL_SECONDS: dict[str, float] = {"default": 360, "synthesis": 1260}
 
 
@@ -51,6 +55,31 @@ def _checked_redis_url(url: str) -> str:
     if parts.scheme in ("unix", "redis+socket") and not parts.path:
         raise ValueError("must name the socket, as in unix:///run/redis.sock")
     return url
+
+
+def _checked_base_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or re.search(r"\s", url.strip()):
+        raise ValueError("must be an http:// or https:// URL, such as http://127.0.0.1:11434/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("must have no password or query; name the key's variable in pass_env")
+    return re.sub(r"(/chat/completions|/messages)?/*$", "", url.strip(), count=1)
+
+
+def _checked_mcp_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
+        raise ValueError("must be ASCII letters and digits, with single - or _ between them")
+    return name
+
+
+def _checked_tool(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_./-]+", name):
+        raise ValueError("must be one tool's name, with no wildcard; leave tools out to grant them all")
+    return name
 
 
 def _checked_variable(name: str) -> str:
@@ -144,10 +173,26 @@ class Limits(CallLimits):
     max_budget_usd: Amount | None = Field(default=None, description="The largest budget of any job.")
 
 
+class McpServer(_Section):
+    """An MCP server that speaks on stdin and stdout."""
+
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(description="What to run.")
+    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that it gets.")
+    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
+        default={}, repr=False, description="Variables set for it."
+    )
+    tools: Many[Annotated[Text, AfterValidator(_checked_tool)]] = Field(
+        default=[], description="The tools that are granted. Absent: all."
+    )
+
+
 class ModelSettings(CallLimits):
     """A runtime, a model id and an effort, under a name of your choice."""
 
-    runtime: Literal["claude", "codex", "command"] = Field(description="The kind of program to call.")
+    runtime: Filled = Field(
+        description="The kind of program or API to call: one of the examples, or a plugin's name.",
+        examples=list(RUNTIMES),
+    )
     model_id: Filled | None = Field(default=None, description="Absent: the CLI's own default.")
     effort: Filled | None = Field(default=None, description="Reasoning effort, in the CLI's own words.")
     executable: Filled | None = Field(default=None, description="The CLI's path. Absent: found on PATH.")
@@ -160,7 +205,8 @@ class ModelSettings(CallLimits):
         default={}, repr=False, description="Variables set for each call."
     )
     account: Filled | None = Field(
-        default=None, description="Who shares rate limits. Absent: the runtime, or a command's own name."
+        default=None,
+        description="Who shares rate limits. Absent: the runtime, base_url's host or a command's name.",
     )
     fallback: Filled | None = Field(
         default=None, description="A model on another account, used while this one's is paused."
@@ -171,7 +217,18 @@ class ModelSettings(CallLimits):
     shell_commands: Many[Filled] = Field(
         default=[], description="Commands that its writing calls may run, with any further arguments."
     )
+    mcp_servers: dict[Annotated[Key, AfterValidator(_checked_mcp_name)], McpServer] = Field(
+        default={}, description="MCP servers that its packets may use, by name."
+    )
     price: Price | None = Field(default=None, description="For a model whose list price is not known.")
+    base_url: Annotated[Filled, AfterValidator(_checked_base_url)] | None = Field(
+        default=None, description="For `anthropic` and `openai`. Absent: the vendor's own API."
+    )
+    options: dict[str, Any] = Field(
+        default={},
+        repr=False,
+        description="A plugin's own settings. For `anthropic` and `openai`, further fields of each request.",
+    )
 
 
 class Roles(_Section):
@@ -273,4 +330,17 @@ class Settings(_Section):
 
 def account_of(name: str, model: ModelSettings) -> str:
     """Who shares this model's rate limits."""
-    return model.account or (name if model.runtime == "command" else model.runtime)
+    if model.account:
+        return model.account
+    if model.base_url:
+        return model.base_url.partition("://")[2].partition("/")[0]
+    return name if model.runtime == "command" else model.runtime
+
+
+def mcp_grants(model: ModelSettings) -> list[str]:
+    """`server` where all its tools are granted, else `server.tool` for each."""
+    return [
+        grant
+        for name, server in model.mcp_servers.items()
+        for grant in [f"{name}.{tool}" for tool in server.tools] or [name]
+    ]

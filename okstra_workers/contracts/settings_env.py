@@ -7,7 +7,6 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel
 
-from okstra_workers.contracts import unbuilt
 from okstra_workers.contracts.errors import Problem
 from okstra_workers.contracts.faults import Location, nearest, type_at
 from okstra_workers.contracts.fields import map_in
@@ -57,10 +56,8 @@ def _location_of(variable: str, data: dict[str, Any]) -> tuple[str, ...]:
         known = (key for key in data if re.sub(r"\W", "_", key).upper() == word.upper())
         is_named = get_origin(type_at(Settings, location)) is dict
         key = next(known, word.lower()) if is_named else word.lower()
-        location += (word if location[2:] == ("env",) else key,)
+        location += (word if "env" in (*location[2:3], *location[4:5]) else key,)
         data = map_in(data.get(key))
-    if location[0] in unbuilt.FIELDS.get("Settings", ()):
-        raise ValueError("is not supported yet; unset it")
     if type_at(Settings, location) is None:
         close = nearest(variable.removeprefix(ENV_PREFIX), [*_NOT_SETTINGS, *_variables(location[1:2])])
         raise ValueError(

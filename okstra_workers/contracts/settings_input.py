@@ -103,11 +103,17 @@ def _anchor_paths(data: dict[str, Any], file_folder: Path, sources: dict[Locatio
     for name, model in map_in(data.get("models")).items():
         if "executable" in map_in(model):
             model["executable"] = _program(model["executable"], folder_of("models", name, "executable"))
-        command, folder = map_in(model).get("command"), folder_of("models", name, "command")
-        is_one_word = isinstance(command, str) and len(command.split()) == 1
-        if command and (is_one_word or isinstance(command, list)):
-            program, *arguments = list_in(command)
-            model["command"] = [_program(program, folder), *(_argument(part, folder) for part in arguments)]
+        _anchor_command(map_in(model), folder_of("models", name, "command"))
+        for key, server in map_in(map_in(model).get("mcp_servers")).items():
+            _anchor_command(map_in(server), folder_of("models", name, "mcp_servers", key, "command"))
+
+
+def _anchor_command(table: dict[str, Any], folder: Path) -> None:
+    command = table.get("command")
+    is_one_word = isinstance(command, str) and len(command.split()) == 1
+    if command and (is_one_word or isinstance(command, list)):
+        program, *arguments = list_in(command)
+        table["command"] = [_program(program, folder), *(_argument(part, folder) for part in arguments)]
 
 
 def _is_path(value: object) -> bool:

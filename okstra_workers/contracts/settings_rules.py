@@ -12,13 +12,24 @@ from typing import Any
 from okstra_workers.contracts.callers import EVERY_TENANT
 from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion
 from okstra_workers.contracts.fields import list_in, map_in
-from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, account_of, as_stage_map
+from okstra_workers.contracts.settings import (
+    CLI_RUNTIMES,
+    HTTP_RUNTIMES,
+    PLUGIN_GROUP,
+    RUNTIMES,
+    Limits,
+    ModelSettings,
+    Roles,
+    account_of,
+    as_stage_map,
+)
 from okstra_workers.contracts.urls import is_allowed
 
 Table = dict[str, Any]
 
 _ID = re.compile(r"[A-Za-z0-9._@-]{1,128}")
 _ID_RULE = "use 1 to 128 ASCII letters, digits and ._@-"
+_OWN_FIELDS = ("model", "messages", "stream", "tools", "mcp_servers", "n")
 _ALLOW_LISTS = {
     "allowed_repos": (r"file:///|[a-z+]+://[^/:]|[\w.-]+@[\w.-]+:", "https://github.com/acme/"),
     "allowed_callbacks": (r"https?://[^/:]", "https://ci.example.com/hooks/"),
@@ -31,6 +42,7 @@ def settings_faults(settings: Table) -> list[Fault]:
     faults = [*_role_faults(map_in(settings.get("roles")), models), *_budget_faults(limits)]
     for name, model in models.items():
         faults += _runtime_faults(name, model)
+        faults += _mcp_faults(name, model)
         faults += _fallback_faults(name, models)
         faults += _timer_faults(limits, model, name)
     for name, gate in map_in(settings.get("gates")).items():
@@ -61,20 +73,63 @@ def _role_faults(roles: Table, models: dict[str, Table]) -> Iterator[Fault]:
 
 
 def _runtime_faults(name: str, model: Table) -> Iterator[Fault]:
-    runtime = model.get("runtime")
-    if runtime == "command":
-        if not any(str(part).strip() for part in list_in(model.get("command"))[:1]):
-            yield Fault(("models", name, "command"), 'is required, such as ["python3", "model.py"]')
-        if model.get("executable"):
-            yield Fault(
-                ("models", name, "executable"), "is not for this runtime; name the program in command"
-            )
-    elif runtime in ("claude", "codex"):
-        if model.get("command"):
-            message = f'is for runtime = "command" only; give the path of {runtime} as executable'
-            yield Fault(("models", name, "command"), message)
-        if model.get("output", "text") != "text":
-            yield Fault(("models", name, "output"), 'is for runtime = "command" only; remove it')
+    runtime, place = _name_in(model.get("runtime")), ("models", name)
+    if not runtime:
+        return
+    if runtime not in RUNTIMES and runtime not in (plugins := _plugin_names()):
+        choices = ", ".join([*RUNTIMES, *sorted(plugins - set(RUNTIMES))])
+        message = f"must be one of {choices}, not {quoted(runtime)}; a plugin must be installed first"
+        yield Fault((*place, "runtime"), message)
+        return
+    if runtime == "command" and not _names_a_program(model):
+        yield Fault((*place, "command"), 'is required, such as ["python3", "model.py"]')
+    if runtime in HTTP_RUNTIMES and not model.get("model_id"):
+        yield Fault((*place, "model_id"), "is required: the model's name on the server")
+    for key, message in _foreign_settings(runtime).items():
+        if model.get(key) and (key, model[key]) != ("output", "text"):
+            yield Fault((*place, key), message)
+    for key in _OWN_FIELDS if runtime in HTTP_RUNTIMES else ():
+        if key in map_in(model.get("options")):
+            yield Fault((*place, "options", key), "is not for you to set: the runtime decides it; remove it")
+
+
+def _plugin_names() -> set[str]:
+    from importlib.metadata import entry_points  # It reads every installed distribution.
+
+    return entry_points(group=PLUGIN_GROUP).names
+
+
+def _foreign_settings(runtime: str) -> dict[str, str]:
+    """What this runtime would ignore, each with its message."""
+    foreign = {}
+    if runtime != "command":
+        remedy = f"give the path of {runtime} as executable" if runtime in CLI_RUNTIMES else "remove it"
+        foreign["command"] = f'is for runtime = "command" only; {remedy}'
+        foreign["output"] = 'is for runtime = "command" only; remove it'
+    if runtime not in CLI_RUNTIMES:
+        remedy = "name the program in command" if runtime == "command" else "remove it"
+        foreign["executable"] = f"is not for this runtime; {remedy}"
+        foreign["mcp_servers"] = "is not for this runtime; use a CLI such as claude or codex, or remove it"
+    if runtime not in (*CLI_RUNTIMES, "command"):
+        foreign["shell_commands"] = "is not for this runtime; use a CLI such as claude or codex, or remove it"
+    if runtime not in HTTP_RUNTIMES:
+        foreign["base_url"] = "is for the runtimes anthropic and openai only; set a CLI's gateway in env"
+    if runtime in (*CLI_RUNTIMES, "command"):
+        foreign["options"] = "is for anthropic, openai and plugins only; remove it"
+    return foreign
+
+
+def _names_a_program(table: Table) -> bool:
+    return any(str(part).strip() for part in list_in(table.get("command"))[:1])
+
+
+def _mcp_faults(name: str, model: Table) -> Iterator[Fault]:
+    for key, server in map_in(model.get("mcp_servers")).items():
+        place, table = ("models", name, "mcp_servers", key), map_in(server)
+        if isinstance(table.get("command"), str | list) and not _names_a_program(table):
+            yield Fault((*place, "command"), 'must name a program, such as ["python3", "server.py"]')
+        if table.get("tools") in ([], ""):
+            yield Fault((*place, "tools"), "is empty; name some, or leave it out to grant them all")
 
 
 def _gate_faults(name: str, gate: Table) -> Iterator[Fault]:
@@ -137,7 +192,7 @@ def _fallback_faults(name: str, models: dict[str, Table]) -> Iterator[Fault]:
 
 
 def _account(name: str, model: Table) -> str:
-    known: Table = {key: _name_in(model.get(key)) for key in ("runtime", "account")}
+    known: Table = {key: _name_in(model.get(key)) for key in ("runtime", "account", "base_url")}
     return account_of(name, ModelSettings.model_construct(**known))
 
 

@@ -119,6 +119,9 @@ class Step(Document):
     """How many later calls the budget must still cover."""
     access: Access = "none"
     shell_commands: list[str] = []
+    mcp_grants: list[str] = []
+    granted_to: str | None = None
+    """The model whose settings say what `mcp_grants` stand for."""
     packet: Packet | None = None
     escalated: bool = False
     refusal: Refusal | None = None

@@ -59,7 +59,7 @@ def _asked(setup: Setup, submitted: Job, step: Step) -> list[Any]:
         return [
             packet.model_dump(exclude={"required"}),
             pin.capability,
-            pin.shell_commands,
+            pin.grants,
             team,
             rules,
             decisions,

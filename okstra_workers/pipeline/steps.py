@@ -26,7 +26,16 @@ def gate_node(name: str) -> str:
 
 def can_take(setup: Setup, model: str, step: Step) -> bool:
     """Whether the model can be given the step's access, and with that its tool grants."""
-    return step.access in setup.models[model].accesses
+    return _lacking(setup, model, step) is None
+
+
+def _lacking(setup: Setup, model: str, step: Step) -> str | None:
+    pin = setup.models[model]
+    if step.access not in pin.accesses:
+        return f"{step.access} access"
+    if step.mcp_grants and not pin.gives_mcp:
+        return f"the MCP grants ({', '.join(step.mcp_grants)})"
+    return None
 
 
 def staffed(setup: Setup, step: Step, role: str, model: str) -> Step:
@@ -42,7 +51,7 @@ def unusable_fallbacks(setup: Setup, steps: Sequence[Step]) -> list[str]:
     )
     return sorted(
         {
-            f"Fallback '{spare}' cannot give {step.access} access, "
+            f"Fallback '{spare}' cannot give {_lacking(setup, spare, step)}, "
             f"so it does not stand in for '{step.model}' there."
             for spare, step in spares
             if spare and not step.fallback
@@ -86,6 +95,8 @@ def packet_step(setup: Setup, packet: Packet) -> Step:
         needs=[packet_node(need) for need in dict.fromkeys(packet.needs)],
         access=access,
         shell_commands=setup.models[model].shell_commands if access == "write" else [],
+        mcp_grants=setup.models[model].mcp_grants,
+        granted_to=model if setup.models[model].mcp_grants else None,
         hold=setup.job.synthesize + _judging_calls(setup),
     )
     if not is_team(setup, packet):
@@ -102,7 +113,8 @@ def escalation(setup: Setup, step: Step) -> Step:
 
 
 def cannot_escalate(setup: Setup, step: Step) -> str:
-    return f"{step.title} was not escalated: the lead, '{setup.lead}', cannot give {step.access} access."
+    lacking = _lacking(setup, setup.lead, step)
+    return f"{step.title} was not escalated: the lead, '{setup.lead}', cannot give {lacking}."
 
 
 def gated(step: Step, gate: str, candidate: Outcome) -> Step:

@@ -2,7 +2,7 @@
 
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.pins import ModelPin
-from okstra_workers.contracts.settings import CallLimits, ModelSettings, Roles, account_of
+from okstra_workers.contracts.settings import CallLimits, ModelSettings, Roles, account_of, mcp_grants
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
@@ -24,7 +24,7 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         runtime=model.runtime,
         model_id=model.model_id,
         effort=model.effort,
-        vendor=runtime.vendor,
+        vendor=runtime.vendor_of(model),
         account=account_of(name, model),
         fallback=model.fallback,
         price=model.price,
@@ -33,6 +33,9 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         unproven=runtime.unproven(model),
         accesses=list(runtime.accesses),
         shell_commands=list(model.shell_commands),
+        mcp_grants=mcp_grants(model),
+        grants=[*mcp_grants(model), *model.shell_commands],
+        gives_mcp=runtime.gives_mcp,
         limits=model.model_dump(include=set(CallLimits.model_fields), exclude_unset=True),
     )
 

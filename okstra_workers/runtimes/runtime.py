@@ -35,6 +35,12 @@ class CannotCall(Exception):
 class Runtime(ABC):
     vendor: str
     accesses: tuple[Access, ...] = ACCESS_ORDER
+    gives_mcp = False
+    """Whether `program` starts the model's `mcp_servers`: see mcp_servers.py."""
+
+    def vendor_of(self, model: ModelSettings) -> str:
+        """Who gets the prompts."""
+        return self.vendor
 
     @abstractmethod
     def program(self, call: Call, stop: threading.Event) -> Program:

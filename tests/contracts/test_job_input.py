@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from okstra_workers.contracts import job_syntax, unbuilt
+from okstra_workers.contracts import job_syntax
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job import Job, Packet, Workspace
 from okstra_workers.contracts.job_input import load_job, parse_job, parse_job_bytes
@@ -138,11 +138,6 @@ def test_credentials_in_a_repo_are_refused_and_not_repeated(url):
 )
 def test_a_git_url_as_the_workspace_is_a_repo(url):
     assert parse_job({"task": "t", "workspace": url}).workspace == Workspace(repo=url)
-
-
-def test_no_built_field_is_still_listed_as_unbuilt():
-    for model in (Job, Packet):
-        assert not {field.alias for field in model.model_fields.values()} & unbuilt.FIELDS[model.__name__]
 
 
 def test_text_is_kept_as_typed(read):

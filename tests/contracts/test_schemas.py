@@ -9,7 +9,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from okstra_workers.contracts import schemas, unbuilt
+from okstra_workers.contracts import schemas
 from okstra_workers.contracts.job import Budget, Job, Packet, Workspace
 from okstra_workers.contracts.job_input import parse_job_bytes
 from okstra_workers.contracts.receipt import Receipt
@@ -85,5 +85,4 @@ def test_a_receipt_fits_its_schema():
 )
 def test_every_field_is_documented(page, models):
     names = {field.alias or name for model in models for name, field in model.model_fields.items()}
-    names |= {name for model in models for name in unbuilt.FIELDS.get(model.__name__, ())}
     assert names <= set(re.findall(r"`\[?(\w+)", (ROOT / "docs" / page).read_text()))
