@@ -17,3 +17,15 @@ class AgentPin(Document):
     """With members, in their order of work, the agent is a team."""
     digest: str
     """Of its file."""
+
+
+class FilledSlot(Document):
+    """Who fills one slot of a work order, and why."""
+
+    slot_id: str
+    agent: str | None = None
+    """None if the slot is empty."""
+    decided_by: str
+    """name or lead."""
+    reason: str
+    packet_ids: list[str] = []

@@ -71,6 +71,8 @@ class FailureCode(StrEnum):
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
     ITEMS_FAILED = "items_failed"
+    SLOT_UNFILLED = "slot_unfilled"
+    RESULT_UNWRITTEN = "result_unwritten"
     INTERNAL_ERROR = "internal_error"
     CANCELLED = "cancelled"
 

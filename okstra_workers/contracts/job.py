@@ -233,6 +233,24 @@ class Edge(_JobPart):
     )
 
 
+class Demand(_JobPart):
+    """What an imported slot asks of every model that may do it."""
+
+    slot_id: PacketId = Field(description="The slot.")
+    packet_ids: Many[PacketId] = Field(default=[], description="Its packets, where a plan gave them.")
+    required: Many[Filled] = Field(default=[], description="Grants that the model must have.")
+    forbidden: Many[Filled] = Field(default=[], description="Grants that it must be shown not to have.")
+
+
+class Imported(_JobPart):
+    """Experimental. What an import keeps beyond the job's other fields."""
+
+    notices: Many[Filled] = Field(default=[], description="What the import left out, for the receipt.")
+    demands: Annotated[list[Demand], Field(max_length=32), AS_LIST] = Field(
+        default=[], description="Checked before any call."
+    )
+
+
 class Job(_JobPart):
     """A task for the fleet. Only `task` is required."""
 
@@ -291,6 +309,7 @@ class Job(_JobPart):
     edges: Annotated[list[Edge], Field(max_length=128), AS_LIST] = Field(
         default=[], description="What orders the slots."
     )
+    imported: Imported | None = Field(default=None, description="Experimental. Set by an import.")
     inputs_from: Many[Filled] = Field(default=[], description="Runs whose outputs every call is given.")
     reuse: Filled | None = Field(default=None, description="A run whose unchanged results are taken over.")
     roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")

@@ -19,6 +19,7 @@ from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.graph import graph_faults
 from okstra_workers.contracts.job import RoleOverrides, as_attachment, as_workspace, is_packet_id
 from okstra_workers.contracts.settings_rules import unknown_model
+from okstra_workers.contracts.work_orders import work_order_faults
 
 Part = tuple[Location, dict[str, Any]]
 _FALSE = ("false", "no", "off", "n", "f", "0", "0.0")
@@ -35,7 +36,9 @@ def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     yield from _access_faults(job)
     yield from _change_faults(job)
     yield from _schema_faults(job)
-    yield from _sole_output_faults(job, packets)
+    yield from work_order_faults(job)
+    if not (job.get("roleSlots") or job.get("role_slots")):  # their packets are known once they are filled
+        yield from _sole_output_faults(job, packets)
     yield from graph_faults([_graph_node(packet) for packet in packets])
 
 

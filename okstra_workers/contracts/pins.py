@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from okstra_workers.contracts.agents import AgentPin
+from okstra_workers.contracts.agents import AgentPin, FilledSlot
 from okstra_workers.contracts.base import Document, digest_of
 from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.codes import ACCESS_ORDER, Access
@@ -129,5 +129,6 @@ class Setup(Document):
     require_proven_isolation: bool = False
     workspace: WorkspacePin | None = None
     attachments: list[AttachmentPin] = []
+    staffing: list[FilledSlot] = []
     decisions: list[Decision] = []
     """The planner's questions as they were settled. Every later prompt has them."""

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from okstra_workers.contracts.agents import FilledSlot
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.callers import LOCAL_TENANT
 from okstra_workers.contracts.calls import Usage
@@ -202,6 +203,8 @@ class Receipt(_RunState):
     decisions: list[Decision] = []
     agents: dict[str, str] = {}
     """Those that the run could use, each with the digest of its file."""
+    staffing: list[FilledSlot] = []
+    """For a work order: who fills each slot, and why."""
     reused: list[str] = []
     """What was taken over from an earlier run: packets by id, and other stages by name."""
     webhooks: list[WebhookDelivery] = []

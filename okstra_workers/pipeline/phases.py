@@ -26,6 +26,7 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     names |= {gate_capability(name): f"gate '{name}'" for name in gates_of(request.job)}
     started = ("started", "Started with " + ", ".join(f"{role.role} '{role.model}'" for role in roles) + ".")
     change = extended(change, texts=[setup.model_dump_json()], events=[started])
+    change = extended(change, notices=setup.job.imported.notices if setup.job.imported else [])
     return replace(_reusing(run, change), terms=Terms(setup.job.budget, names))
 
 

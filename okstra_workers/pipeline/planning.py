@@ -10,7 +10,7 @@ from okstra_workers.contracts.questions import Decision
 from okstra_workers.contracts.receipt import ProposedPlan, RoundVerdict
 from okstra_workers.contracts.steps import Change, Review
 from okstra_workers.contracts.verdict import Verdict
-from okstra_workers.pipeline import questions, steps
+from okstra_workers.pipeline import questions, steps, work_orders
 from okstra_workers.pipeline.failures import failure
 from okstra_workers.pipeline.plans import Plan, last_packets, plan_problems, planned_job
 from okstra_workers.pipeline.run import Run, extended
@@ -24,11 +24,37 @@ def current_plan(run: Run) -> Plan:
 
 def begin(run: Run) -> Change:
     job, packets = run.setup.job, run.request.job.packets
+    if job.role_slots:
+        return _begin_work_order(run)
     if not packets:
         return _to_planner(run)
     if reviews_plan(job) or job.approve:
         return _adopt(run.moved(plan_by_user=True), Plan(packets=packets))
     return _release(run, packets)
+
+
+def _begin_work_order(run: Run) -> Change:
+    job, roster = run.setup.job, run.setup.agents
+    if not (roster and work_orders.open_slots(job, roster)):
+        return _staff(run.moved(plan_by_user=True), [])
+    cycle = work_orders.cycle_failure(job, work_orders.fill(job, roster))
+    return Change(state=run.state, end=cycle) if cycle else _to_planner(run)
+
+
+def _staff(run: Run, choices: Sequence[work_orders.Choice]) -> Change:
+    job = run.setup.job
+    staffing = work_orders.fill(job, run.setup.agents, choices)
+    run = run.with_setup(run.setup.model_copy(update={"staffing": staffing}))
+    plan = Plan(packets=work_orders.packets_of(job, staffing))
+    refusal = work_orders.unfilled_failure(job, staffing) or work_orders.cycle_failure(job, staffing)
+    if not refusal and (problems := plan_problems(plan, job, run.setup.agents)):
+        refusal = failure(FailureCode.JOB_INVALID, "; ".join(problems) + ".")
+    if refusal:
+        return Change(state=run.state, end=refusal, texts=[run.setup.model_dump_json()])
+    seats = ", ".join(f"{seat.slot_id} by {seat.agent}" for seat in staffing if seat.agent)
+    return extended(
+        _adopt(run, plan), texts=[run.setup.model_dump_json()], events=[("planned", f"Staffed: {seats}.")]
+    )
 
 
 def _to_planner(run: Run, review: Review | None = None) -> Change:
@@ -41,6 +67,8 @@ def _adopt(run: Run, plan: Plan) -> Change:
 
 
 def after_plan(run: Run) -> Change:
+    if run.setup.job.role_slots:
+        return _staff(run, work_orders.Choices.model_validate_json(run.text(steps.PLAN_NODE)).slots)
     plan = Plan.model_validate_json(run.text(steps.PLAN_NODE))
     planned = ("planned", "Planned: " + ", ".join(packet.packet_id for packet in plan.packets) + ".")
     settled = {decision.id for decision in run.setup.decisions}
@@ -147,5 +175,5 @@ def _release(run: Run, packets: Sequence[Packet]) -> Change:
         typed = last.model_copy(update={"output_schema": job.output_schema, "required": True})
         packets = [typed if packet is last else packet for packet in packets]
     work = [steps.packet_step(run.setup, packet) for packet in packets]
-    notices = steps.unusable_fallbacks(run.setup, work)
+    notices = steps.unusable_fallbacks(run.setup, work) + work_orders.empty_slot_notices(run.setup.staffing)
     return Change(state=run.moved(phase="packets").state, steps=work, notices=notices)

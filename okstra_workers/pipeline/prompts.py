@@ -20,6 +20,7 @@ from okstra_workers.pipeline.run import accepted_text, final_packets
 from okstra_workers.pipeline.summaries import room_bytes
 from okstra_workers.pipeline.teams import TEAM_PLAN_SCHEMA
 from okstra_workers.pipeline.verdicts import VERDICT_SCHEMA, criteria_of
+from okstra_workers.pipeline.work_orders import CHOICES_SCHEMA, open_slots
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -60,20 +61,23 @@ def _templates() -> "Environment":
         max_questions=MAX_CLARIFICATIONS,
         reply_mib=MAX_REPLY_BYTES // 2**20,
         accepted_text=accepted_text,
+        open_slots=open_slots,
     )
     return templates
 
 
 def reply_schema(setup: Setup, step: Step) -> dict[str, Any] | None:
     """For the runtime's schema option, which takes only objects."""
-    plan = TEAM_PLAN_SCHEMA if step.packet else PLAN_SCHEMA
+    plan = TEAM_PLAN_SCHEMA if step.packet else CHOICES_SCHEMA if setup.job.role_slots else PLAN_SCHEMA
     schema = {"plan": plan, "verify": VERDICT_SCHEMA}.get(step.stage) or output_schema(setup, step)
     return schema if schema and schema.get("type") == "object" else None
 
 
-def _template_name(step: Step) -> str:
+def _template_name(setup: Setup, step: Step) -> str:
     if step.packet:
         return "team_plan" if step.stage == "plan" else "packet"
+    if step.stage == "plan" and setup.job.role_slots:
+        return "slots"
     return "review" if step.plan else "summary" if step.sources else step.stage
 
 
@@ -85,7 +89,7 @@ def render(setup: Setup, step: Step, inputs: Sequence[Node], tools: str, read: R
     schema = output_schema(setup, step)
     return (
         _templates()
-        .get_template(f"{_template_name(step)}.j2")
+        .get_template(f"{_template_name(setup, step)}.j2")
         .render(
             job=setup.job,
             decisions=setup.decisions,

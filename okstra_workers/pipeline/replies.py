@@ -18,6 +18,7 @@ from okstra_workers.pipeline.structured import InvalidReply
 from okstra_workers.pipeline.teams import read_team_plan
 from okstra_workers.pipeline.typed import read_typed
 from okstra_workers.pipeline.verdicts import Checklist, checklist, plan_checklist, read_verdict
+from okstra_workers.pipeline.work_orders import read_choices
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _read_text(finished: Finished, reading: Reading) -> None:
         reading.fields["claimed_status"] = handoffs.claimed_status(reply)
     if step.stage == "plan" and step.packet:
         reading.keep("text", read_team_plan(reply, setup, step.packet).model_dump_json())
+    elif step.stage == "plan" and setup.job.role_slots:
+        reading.keep("text", read_choices(reply, setup).model_dump_json())
     elif step.stage == "plan":
         reading.keep("text", read_plan(reply, setup.job, setup.agents).model_dump_json())
     elif step.stage == "verify":

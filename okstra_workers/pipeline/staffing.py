@@ -11,6 +11,7 @@ from okstra_workers.contracts.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import CallLimits, Limits
 from okstra_workers.pipeline.agents import pin_agents
+from okstra_workers.pipeline.demands import demand_problems
 
 DEFAULT_CRITERION = "The output answers the task."
 _IDENTITY = {"runtime", "model_id", "effort", "vendor"}
@@ -144,7 +145,13 @@ def _lacking_access(job: Job, worker: str, models: Mapping[str, ModelPin]) -> li
     }
     return [
         Problem(
-            "access", f"model '{name}' cannot give {access} access; use another model, or lower the access"
+            "access",
+            f"model '{name}' cannot give {access} access; use another model, or lower the access"
+            + (
+                ""
+                if len(models[name].accesses) > 1
+                else " to none: it has no tools, so it cannot see a workspace"
+            ),
         )
         for name, access in sorted(wanted if job.packets else {(worker, access_of(job))})
         if access not in models[name].accesses
@@ -212,6 +219,8 @@ def pin_run(
         attachments=request.attachments,
         **roles,
     )
+    if problems := demand_problems(request.job, setup, submitter.models):
+        raise InvalidInput("The work order is refused: its grants cannot be shown.", problems)
     records = [
         RoleRecord(role=role, model=name, **models[name].model_dump(include=_IDENTITY, by_alias=False))
         for role, name in dict.fromkeys((role, name) for role, name, _ in uses)

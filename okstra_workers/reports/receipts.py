@@ -87,6 +87,7 @@ def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
         runtime=pin.runtime,
         model_id=attempt.model_id or pin.model_id,
         effort=pin.effort,
+        grants=[*step.mcp_grants, *step.shell_commands],
         worker_name=attempt.worker_name,
         status=attempt.status,
         error_class=attempt.error_class,
@@ -178,6 +179,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
             for node in whole.nodes.values()
             if node.outcome and node.outcome.reused
         ],
+        staffing=setup.staffing if setup else [],
         decisions=setup.decisions if setup else [],
         **checks_of(whole, texts, ledger.texts.read),
         attempts=attempts,
