@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from okstra_workers.cli import address, saving, terminal
+from okstra_workers.cli import address, result_files, saving, terminal
 from okstra_workers.cli.connection import Connection
 from okstra_workers.cli.following import Follower, Stop, needs_person
 from okstra_workers.cli.options import PROGRAM
@@ -106,7 +106,7 @@ def serve(connection: Connection, follower: Follower, slots: int | None, deliver
         if delivery.resumable and not isinstance(error, InvalidInput):
             error.add_note(f"Finished calls are kept: {command_line(delivery.config, 'resume', run.run_id)}")
         raise
-    _close(run.receipt(), stop, delivery, "resume")
+    _close(result_files.deliver(run.receipt(), connection.settings.state_dir), stop, delivery, "resume")
 
 
 def watch(connection: Connection, follower: Follower, timeout: float | None, delivery: Delivery) -> NoReturn:
@@ -123,6 +123,7 @@ def watch(connection: Connection, follower: Follower, timeout: float | None, del
     except Unreachable as error:
         error.add_note(f"When it is back: {again}")
         raise
+    receipt = result_files.deliver(receipt, connection.settings.state_dir)
     _close(receipt, stop, delivery, "resume" if embedded and stop is not Stop.TIMED_OUT else "wait")
 
 

@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
+from okstra_workers.cli.imports import JOB_HELP, Importer
 from okstra_workers.cli.options import labels_in
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.job_input import load_job, parse_job
 
-JobFile = Annotated[
-    Path | None, typer.Argument(metavar="[JOB]", help="A job file, YAML or JSON; - for stdin.")
-]
+JobFile = Annotated[Path | None, typer.Argument(metavar="[JOB]", help=JOB_HELP)]
 Task = Annotated[str | None, typer.Option("--task", metavar="TEXT", help="What to do.")]
 WorkspaceFolder = Annotated[
     Path | None, typer.Option("--workspace", metavar="FOLDER", help="The files that the models may read.")
@@ -38,7 +37,12 @@ Attachments = Annotated[
 
 
 def job_from(
-    path: Path | None, task: str | None, workspace: Path | None, access: str | None, budget_usd: float | None
+    path: Path | None,
+    task: str | None,
+    workspace: Path | None,
+    access: str | None,
+    budget_usd: float | None,
+    importer: Importer | None = None,
 ) -> Job:
     flags: dict[str, object] = {
         "task": task,
@@ -48,7 +52,7 @@ def job_from(
     }
     given = {name: value for name, value in flags.items() if value is not None}
     if path is not None:
-        return load_job(path, given)
+        return load_job(path, given, convert=importer.convert if importer else None)
     if task is None:
         raise InvalidInput('There is no job. Name a job file, or give --task "what to do".')
     return parse_job(given)

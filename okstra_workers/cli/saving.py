@@ -38,10 +38,10 @@ def save(receipt: Receipt, folder: Path) -> None:
     files = _texts(receipt)
     (folder / HANDOFFS).mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        _replace(folder / name, text)
+        replace_file(folder / name, text)
     for name in stale - files.keys():
         (folder / name).unlink(missing_ok=True)
-    _replace(folder / RECEIPT, receipt.model_dump_json(indent=2) + "\n")
+    replace_file(folder / RECEIPT, receipt.model_dump_json(indent=2) + "\n")
 
 
 def handoff_file_name(packet_id: str) -> str:
@@ -67,7 +67,7 @@ def _saved_before(folder: Path) -> set[str]:
         return set()
 
 
-def _replace(path: Path, text: str) -> None:
+def replace_file(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         partial.write_bytes(text.encode())

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -35,21 +36,52 @@ def parse_job_bytes(content: bytes) -> Job:
     return _checked(_fields_of(tree.data, _INVALID), _INVALID, tree.line_of, tree.duplicates)
 
 
+@dataclass(frozen=True)
+class Source:
+    """A file as it was read, before anything is made of it."""
+
+    path: Path
+    tree: Tree
+    summary: str
+
+    @property
+    def folder(self) -> Path:
+        """A pipe, such as /dev/stdin, has no folder of its own."""
+        return self.path.parent if self.path.is_file() and self.path.parts[1:2] != ("dev",) else Path()
+
+    def fields(self) -> dict[str, Any]:
+        return _fields_of(self.tree.data, self.summary)
+
+    def refusal(self, faults: Sequence[Fault]) -> InvalidInput:
+        return _refusal(self.summary, faults, self.tree.line_of)
+
+
+def read_source(path: Path, what: str) -> Source:
+    if str(path) == "-":
+        summary, content = f"The {what} on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
+    else:
+        summary, content = f"The {what} {path} is not valid:", read_bytes(path, f"{what} file", MAX_JOB_BYTES)
+    return Source(path, _read(content, summary, json_only=path.suffix.lower() == ".json"), summary)
+
+
 def load_job(
-    path: Path, overrides: Mapping[str, object] = _NO_OVERRIDES, *, settings: Settings | None = None
+    path: Path,
+    overrides: Mapping[str, object] = _NO_OVERRIDES,
+    *,
+    settings: Settings | None = None,
+    convert: Callable[[Source], dict[str, Any] | None] | None = None,
 ) -> Job:
     """Read a job file, or stdin for `-`.
 
     `overrides` come from flags: None is no override, maps merge, and paths start from the current folder.
     With `settings`, local paths and the names of models and gates are checked too.
+    `convert` may make a job's fields of another tool's file.
     """
-    if str(path) == "-":
-        summary, content = "The job on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
-    else:
-        summary, content = f"The job {path} is not valid:", read_bytes(path, "job file", MAX_JOB_BYTES)
-    tree = _read(content, summary, json_only=path.suffix.lower() == ".json")
-    # A pipe, such as /dev/stdin, has no folder of its own.
-    folder = path.parent if path.is_file() and path.parts[1:2] != ("dev",) else Path()
+    source = read_source(path, "job")
+    tree, summary, folder = source.tree, source.summary, source.folder
+    if convert and (converted := convert(source)):
+        tree = Tree()  # the file's lines are not this job's
+        tree.data = converted
     fields = _anchored(_fields_of(tree.data, summary), folder)
     flags = _anchored(_given(_fields_of(overrides, summary)), Path())
 
@@ -74,11 +106,8 @@ def check_gates(job: Job, settings: Settings) -> None:
 
 def load_plan(path: Path) -> ProposedPlan:
     """Read an edited plan, or stdin for `-`, in any form that a job may take."""
-    if str(path) == "-":
-        summary, content = "The plan on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
-    else:
-        summary, content = f"The plan {path} is not valid:", read_bytes(path, "plan file", MAX_JOB_BYTES)
-    tree = _read(content, summary, json_only=path.suffix.lower() == ".json")
+    source = read_source(path, "plan")
+    tree, summary = source.tree, source.summary
     fields = _fields_of(tree.data if isinstance(tree.data, dict) else {"packets": tree.data}, summary)
     plan, shape_faults = validated(EditedPlan, fields)
     faults = [*tree.duplicates, *shape_faults, *plan_faults(fields)]

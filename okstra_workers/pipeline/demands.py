@@ -71,8 +71,8 @@ def _objections(setup: Setup, step: Step, demand: Demand, own_models: Collection
             yield f"{who} is known only to the fleet, so its grants cannot be shown; configure it here too"
         elif demand.forbidden and step.access in pin.unproven:
             yield (
-                f"forbids {', '.join(map(quoted, demand.forbidden))}, and {who} cannot be shown to lack that: "
-                f"{pin.unproven[step.access]}; use a runtime that proves its tools"
+                f"forbids {', '.join(map(quoted, demand.forbidden))}, and {who} cannot be shown "
+                f"to lack that: {pin.unproven[step.access]}; use a runtime that proves its tools"
             )
         for name in demand.forbidden:
             if held := [g for g in [*given, *pin.grants] if _covers(g, name) or _covers(name, g)]:

@@ -1,8 +1,9 @@
-from okstra_workers.cli import address, terminal
+from okstra_workers.cli import address, result_files, terminal
 from okstra_workers.cli.asking import has_person
 from okstra_workers.cli.attending import Delivery, ready_to_serve, serve
 from okstra_workers.cli.connection import connect
 from okstra_workers.cli.following import Follower
+from okstra_workers.cli.imports import DelegationPlan, Importer
 from okstra_workers.cli.job_arguments import (
     Access,
     Attachments,
@@ -23,6 +24,7 @@ def run(
     job_file: JobFile = None,
     *,
     task: Task = None,
+    plan: DelegationPlan = None,
     workspace: WorkspaceFolder = None,
     access: Access = None,
     gates: Gates = None,
@@ -36,20 +38,25 @@ def run(
     config: Config = None,
 ) -> None:
     """Run a job and print its output. Without redis_url, this brings its own server and worker."""
-    job = with_additions(job_from(job_file, task, workspace, access, budget_usd), gates, attachments, labels)
+    importer = Importer(lambda: ready_to_serve(load_settings(config), slots), plan)
+    job = job_from(job_file, task, workspace, access, budget_usd, importer)
+    job = with_additions(job, gates, attachments, labels)
+    importer.check(job)
     if job.clarifications is None and has_person():
         job = job.model_copy(update={"clarifications": "ask"})
     if fail_if is not None:
         from okstra_workers.cli.fail_if import check_against
 
         check_against(fail_if, job.output_schema)
-    settings = ready_to_serve(load_settings(config), slots)
+    settings = importer.settings
     if not address.of_fleet(settings):
         check_gates(job, settings)
     delivery = Delivery(config, as_json, out, fail_if)
     delivery.check()
+    result_files.check_writable(importer.results, settings.state_dir)
     opening.warn_without_files(job)
     with connect(settings) as connection:
         started = connection.client.submit(job)
         terminal.say(f"Run {started.run_id}")
+        result_files.remember(importer.results, settings.state_dir, started.run_id)
         serve(connection, Follower(started, opening.what_is_shared(job), asks=True), slots, delivery)

@@ -6,6 +6,7 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, fleet_settings
 from okstra_workers.cli.following import Follower
+from okstra_workers.cli.imports import DelegationPlan, Importer
 from okstra_workers.cli.job_arguments import (
     Access,
     Attachments,
@@ -18,7 +19,7 @@ from okstra_workers.cli.job_arguments import (
 )
 from okstra_workers.cli.options import BudgetUsd, Config, Json, Labels
 from okstra_workers.cli.views import opening
-from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.contracts.errors import InvalidInput, OkstraError
 
 IdempotencyKey = Annotated[
     str | None,
@@ -32,6 +33,7 @@ def submit(
     job_file: JobFile = None,
     *,
     task: Task = None,
+    plan: DelegationPlan = None,
     workspace: WorkspaceFolder = None,
     access: Access = None,
     gates: Gates = None,
@@ -42,8 +44,15 @@ def submit(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    job = with_additions(job_from(job_file, task, workspace, access, budget_usd), gates, attachments, labels)
-    settings = fleet_settings(config, "submit")
+    importer = Importer(lambda: fleet_settings(config, "submit"), plan)
+    job = job_from(job_file, task, workspace, access, budget_usd, importer)
+    job = with_additions(job, gates, attachments, labels)
+    if importer.results:
+        raise InvalidInput(
+            "`submit` returns at once, so it cannot write the results of an okstra jobs file. Use `run`."
+        )
+    importer.check(job)
+    settings = importer.settings
     opening.warn_without_files(job)
     with connect(settings) as connection:
         run = connection.client.submit(job, idempotency_key=idempotency_key)

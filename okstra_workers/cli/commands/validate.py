@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
+from okstra_workers.cli.imports import JOB_HELP, DelegationPlan, Importer
 from okstra_workers.cli.options import Config, Json
+from okstra_workers.cli.views import work_order
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.job_input import load_job
@@ -16,12 +18,14 @@ from okstra_workers.contracts.settings_input import load_settings
 
 
 def validate(
-    job_file: Annotated[Path, typer.Argument(metavar="JOB", help="A YAML or JSON file, or - for stdin.")],
+    job_file: Annotated[Path, typer.Argument(metavar="JOB", help=JOB_HELP)],
+    plan: DelegationPlan = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
     """Check a job and print its graph. Needs no server, and calls no model."""
-    job = _checked(job_file, config, as_json)
+    job, importer = _checked(job_file, plan, config, as_json)
+    roster = importer.roster if job.role_slots else {}
     depths = _depths(job)
     if as_json:
         graph = [
@@ -30,24 +34,31 @@ def validate(
         ]
         terminal.show_json(
             {"valid": True, "problems": [], "job": job.model_dump(mode="json"), "graph": graph}
+            | ({"slots": work_order.slot_graph(job, roster)} if job.role_slots else {})
         )
     else:
         terminal.show("\n".join(_description(job, depths)))
+        if job.role_slots:
+            terminal.show(f"\n{work_order.slot_table(job, roster)}")
 
 
-def _checked(job_file: Path, config: Path | None, as_json: bool) -> Job:
+def _checked(job_file: Path, plan: Path | None, config: Path | None, as_json: bool) -> tuple[Job, Importer]:
     """A wrong configuration does not hide the job's own problems."""
     settings, errors = Settings(), []
     try:
         settings = load_settings(config)
     except InvalidInput as error:
         errors.append(error)
+    importer = Importer(lambda: settings, plan)
     try:
-        job = load_job(job_file, settings=settings)
+        job = load_job(job_file, settings=settings, convert=importer.convert)
+        importer.check(job)
+        if job.role_slots:
+            work_order.refuse_cycle(job, importer.roster)
     except InvalidInput as error:
         errors.append(error)
     if not errors:
-        return job
+        return job, importer
     if as_json:
         problems = [problem for found in errors for problem in found.problems or [Problem("", found.summary)]]
         terminal.show_json({"valid": False, "problems": [asdict(problem) for problem in problems]})
@@ -70,6 +81,8 @@ def _description(job: Job, depths: dict[str, int]) -> Iterator[str]:
         workspace = f"{job.workspace.path or job.workspace.repo or job.workspace.digest}{ref} (access: {access_of(job)})"
     packets = f"{len(job.packets):,} packet" + ("" if len(job.packets) == 1 else "s")
     stages = [packets] if job.packets else ["plan", f"packets (at most {job.max_packets})"]
+    if job.role_slots:
+        stages = ["staffing", "packets"]
     if job.approve:
         stages.insert(len(stages) - 1, "approval")
     stages += ["synthesis"] * job.synthesize + ["verification"] * job.verify

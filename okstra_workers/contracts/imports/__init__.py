@@ -1,0 +1,1 @@
+"""Experimental: other tools' files, read as jobs. Only the fields that the documentation maps are known."""
