@@ -10,17 +10,23 @@ from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.steps import Step
 from okstra_workers.contracts.work_orders import agent_named
 from okstra_workers.pipeline import steps
+from okstra_workers.pipeline.agents import access_for
 
 
 def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list[Problem]:
     """`own_models` are those whose settings the submitter has."""
     problems = [
-        Problem(f"slot '{demand.slot_id}'", message)
+        Problem(_place(demand, step), message)
         for demand in (job.imported.demands if job.imported else [])
         for step in _possible_steps(job, setup, demand)
         for message in _objections(setup, step, demand, own_models)
     ]
     return list(dict.fromkeys(problems))
+
+
+def _place(demand: Demand, step: Step) -> str:
+    agent = step.packet.agent if step.packet else None
+    return f"slot '{demand.slot_id}'" + (f", if done by '{agent}'" if agent else "")
 
 
 def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[Step]:
@@ -33,8 +39,8 @@ def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[Step]:
     for packet in packets:
         yield steps.packet_step(setup, packet)
         for member in setup.agents[packet.agent].members if packet.agent else []:
-            ceiling = {"access": setup.agents[packet.agent or ""].access}
-            yield steps.packet_step(setup, packet.model_copy(update={"agent": member, **ceiling}))
+            own = {"agent": member, "access": access_for(setup, packet)}
+            yield steps.packet_step(setup, packet.model_copy(update=own))
 
 
 def _covers(grant: str, name: str) -> bool:
