@@ -11,6 +11,7 @@ from okstra_workers.reports.wording import clipped
 
 MOST_COLUMNS, MOST_ROWS, MOST_BOXES = 12, 12, 40
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 176, 50, 224, 64, 4
+_SHRINKABLE_COLUMNS = 6
 _SIGNS = {"completed": "✓", "passed": "✓", "failed": "✕", "running": "●", "pending": "○"}
 _BOX = Markup(
     '<g class="node {box.status}" transform="translate({x} {y})"><title>{box.title}</title>'
@@ -140,10 +141,11 @@ def _drawing(columns: Sequence[Sequence[_Box]]) -> Markup:
     paths = "".join(_edge(start, end, _free_lane(start, end, places)) for start, end in edges)
     width = 2 * _MARGIN + (len(columns) - 1) * _COLUMN + _WIDTH
     height = 2 * _MARGIN + max(map(len, columns)) * _ROW
+    fit = "shrinks" if len(columns) <= _SHRINKABLE_COLUMNS else "scrolls"
     return Markup(
-        '<div class="graph"><svg width="{0}" height="{1}" role="group" aria-label="Graph of packets">'
-        '<path class="edges" d="{2}"/>{3}</svg></div>'
-    ).format(width, height, paths, Markup().join(_node(box, *places[box.name]) for box in boxes))
+        '<div class="graph {4}"><svg width="{0}" height="{1}" viewBox="0 0 {0} {1}" role="group" '
+        'aria-label="Graph of packets"><path class="edges" d="{2}"/>{3}</svg></div>'
+    ).format(width, height, paths, Markup().join(_node(box, *places[box.name]) for box in boxes), fit)
 
 
 def _node(box: _Box, x: int, y: int) -> Markup:

@@ -13,7 +13,7 @@ _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 180
 _MOST_TICKS = 6
 _ROOMY_LANES = 8
 _THINNEST_PERCENT = 0.4
-_LETTERS_ACROSS = 165
+_LETTERS_ACROSS = 190
 """About how many fit across a timeline on a wide screen."""
 _KINDS = {
     "packet": "packet",

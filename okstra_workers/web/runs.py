@@ -18,7 +18,7 @@ from okstra_workers.web.visits import Visit
 
 PACKETS_SHOWN = 250
 ATTEMPTS_SHOWN = 100
-_REDRAW_SECONDS = 5
+_REDRAW_SECONDS = 2
 
 
 def run(visit: Visit) -> Response:

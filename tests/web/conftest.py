@@ -24,6 +24,7 @@ def _served(_standing_fleet):
         "hasty": {"scopes": ["read"], "requests_per_minute": 3},
         "thrifty": {"scopes": ["submit", "read"], "max_budget_usd": 1},
         "spender": {"scopes": ["submit", "read"]},
+        "outsider": {"scopes": ["submit", "read", "control"]},
         "bulk": {"scopes": ["submit", "read", "control"]},
     }
     with Api(_standing_fleet, tokens) as api:
@@ -32,7 +33,11 @@ def _served(_standing_fleet):
 
 @pytest.fixture
 def api(_served, standing_fleet):
-    return _served
+    yield _served
+    # Other tests share the fleet, and count its calls.
+    for run in _served.http().get("/v1/runs").json()["items"]:
+        if not run["finishedAt"] and run["tenant"] != "local":
+            _served.http().post(f"/v1/runs/{run['runId']}/cancel")
 
 
 @pytest.fixture

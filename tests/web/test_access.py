@@ -28,6 +28,7 @@ SCOPES = {
 
 @pytest.fixture(scope="module")
 def ended(_served):
+    _served.fleet.model.rules()
     run_id = _served.submit("a", task="Only for acme.")
     _served.await_status(run_id, "unverified")
     attempt = _served.http().get(f"/v1/runs/{run_id}/attempts").json()["items"][0]
@@ -65,7 +66,7 @@ def test_each_route_needs_its_scope(visitor, ended, scope):
 
 
 def test_another_tenant_finds_nothing(visitor, ended):
-    other = visitor("globex")
+    other = visitor("outsider")
     key = other.form_key
     for route in (route for route in SCOPES if "{run_id}" in route):
         reply = ask(other, route, ended, key)

@@ -1,17 +1,20 @@
 """What the pages say."""
 
 import re
-from datetime import date
+from datetime import UTC, date, datetime
 from types import SimpleNamespace
 
 import pytest
 
 from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.listings import Page, SpendRow
+from okstra_workers.contracts.listings import Backlog, FleetStatus, Page, PausedAccount, SpendRow
+from okstra_workers.contracts.receipt import GateRecord, RoundVerdict, Vote
+from okstra_workers.contracts.verdict import Verdict
 from okstra_workers.reports.wording import cost
+from okstra_workers.web.rendering import render
 from okstra_workers.web.runs import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
 from okstra_workers.web.spending import chart_of, total_of
-from tests.support.fleet import packets
+from tests.support.fleet import BARE, packets
 from tests.web.visitor import field, words
 
 
@@ -73,6 +76,43 @@ def test_an_unchanged_run_is_not_sent_again(visitor, api):
     stamp = re.search(r'data-shown="(\w+)"', acme.get(f"/runs/{run_id}").text)[1]
     assert acme.get(f"/runs/{run_id}", headers={"X-Shown": stamp}).status_code == 204
     assert acme.get(f"/runs/{run_id}/output").text.count("Work on a by fast") == 1
+
+
+def test_a_patch_is_shown_and_downloaded(visitor, api, tmp_path):
+    (tmp_path / "app.py").write_text("old\n")
+    api.fleet.model.rules({"packet": "edit", "shell": "echo new > app.py"})
+    receipt = api.fleet.run(
+        "edit", workspace={"path": str(tmp_path)}, access="write", reviewPlan=False, **BARE
+    )
+    root = visitor("root")
+    assert '<span class="added">+new' in root.get(f"/runs/{receipt.run_id}").text.partition('id="patch"')[2]
+    assert root.get(f"/runs/{receipt.run_id}/patch").text == receipt.patch
+
+
+def rendered(template, **context):
+    return words(SimpleNamespace(text=render(template, **context).body.decode()))
+
+
+def test_dissent_and_gates_are_shown():
+    lost = Vote(model="strict", verdict=Verdict(status="failed", issues=["It leaks."]))
+    verdict = RoundVerdict(
+        status="passed", round=1, votes=[lost, Vote(model="down", verdict=None)], dissent=[lost]
+    )
+    gate = GateRecord(name="tests", round=1, status="failed", sandboxed=False, output="Timed out.")
+    run = SimpleNamespace(verdicts=[verdict], plan_verdicts=[], gates=[gate], critique=None)
+    text = rendered("run_checks.html", run=run)
+    assert "strict: failed down: no verdict Dissent from strict It leaks." in text
+    assert "Gate tests no sandbox round 1 · on all patches · no exit code Timed out." in text
+
+
+def test_paused_accounts_and_the_backlog_are_shown():
+    until = datetime(2030, 1, 1, tzinfo=UTC)
+    paused = PausedAccount(name="api", until=until, error_class="usage_limit", message="Used up.")
+    backlog = Backlog(model="fast", steps=1200, oldest_wait_seconds=75)
+    fleet = FleetStatus(workers=0, slots=0, busy=0, open_runs=1, backlog=[backlog], paused_accounts=[paused])
+    text = rendered("fleet.html", fleet=fleet, workers=[])
+    assert "Account api is paused until 2030-01-01 00:00:00 UTC usage_limit Used up." in text
+    assert "fast 1,200 1m 15s No worker is live" in text
 
 
 def test_a_large_run_is_shown_a_page_at_a_time(visitor, api):
