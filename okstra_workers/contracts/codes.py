@@ -75,3 +75,5 @@ class FailureCode(StrEnum):
 
 REJECTIONS = frozenset({FailureCode.VERIFICATION_FAILED, FailureCode.ESCALATION_EXHAUSTED})
 ENDED_STATUSES = frozenset({"passed", "unverified", "failed", "cancelled"})
+ANSWERS = frozenset({ErrorClass.EMPTY_REPLY, ErrorClass.BAD_STRUCTURED_OUTPUT})
+"""Failures that are the model's answer, and so go up the ladder."""

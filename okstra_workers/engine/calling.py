@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from okstra_workers.contracts.calls import CallResult
 from okstra_workers.contracts.checks import Changes, Findings
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.contracts.codes import ANSWERS, ErrorClass
 from okstra_workers.contracts.errors import PatchConflict, WorkspaceUnavailable
 from okstra_workers.contracts.pins import ModelPin
 from okstra_workers.contracts.settings import ModelSettings, Settings
@@ -16,7 +16,6 @@ from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
 from okstra_workers.engine.inspection import cited_in
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.pipeline import prompts
-from okstra_workers.pipeline.failures import ANSWERS
 from okstra_workers.pipeline.replies import checks_citations
 from okstra_workers.pipeline.staffing import call_limits
 from okstra_workers.runtimes import Call, pin_of, run_call, tools_sentence

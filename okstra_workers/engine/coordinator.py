@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from okstra_workers.contracts.checks import Findings
-from okstra_workers.contracts.codes import FailureCode
+from okstra_workers.contracts.codes import ANSWERS, FailureCode
 from okstra_workers.contracts.errors import InvalidInput, Unreachable
 from okstra_workers.contracts.pins import Request, Staff
 from okstra_workers.contracts.steps import Change, Outcome, Result
@@ -41,9 +41,7 @@ class Coordinator:
     def commit(self, report: Report, work: Work | None = None) -> Moved | None:
         """Store a result. With its `work`, the decision on it shares the round trip."""
         error_class = report.result.error_class
-        reading = Reading(
-            not error_class or error_class in failures.ANSWERS, failures.side_effect(error_class)
-        )
+        reading = Reading(not error_class or error_class in ANSWERS, failures.side_effect(error_class))
         judged = (work, self._judge(work, result_of(report), report)) if work else None
         return self._moves.finish(report, reading, judged)
 

@@ -13,8 +13,7 @@ def _step(step: Step) -> dict[str, Any]:
     return present(
         {
             "node": step.node,
-            # The scripts read `needs` from the spec, so it is there even when empty.
-            "spec": step.model_dump_json(exclude_none=True),
+            "spec": step.model_dump_json(exclude_defaults=True),
             "lane": ">".join(filter(None, [step.capability, step.fallback])),
             "paid": step.calls_a_model,
             "hold": step.hold,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.codes import ErrorClass, Priority
+from okstra_workers.contracts.codes import ANSWERS, ErrorClass, Priority
 from okstra_workers.contracts.errors import Conflict, LedgerFull, NotFound
 from okstra_workers.contracts.pins import Request
 from okstra_workers.contracts.steps import Change, Result, RunState
@@ -67,7 +67,7 @@ def _key_conflict(run_id: str) -> Conflict:
 def result_of(report: Report) -> Result:
     call = report.result
     return Result(
-        text=digest_of(call.text) if call.text or not call.error_class else None,
+        text=digest_of(call.text) if call.text or call.error_class in (None, *ANSWERS) else None,
         model=report.ticket.model,
         error_class=call.error_class,
         message=call.message[:_MESSAGE_CHARACTERS],

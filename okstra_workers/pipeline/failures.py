@@ -6,7 +6,6 @@ from okstra_workers.contracts.codes import REJECTIONS, ErrorClass, FailureCode
 from okstra_workers.contracts.receipt import Failure
 from okstra_workers.contracts.steps import Result, Retry, Tries
 
-ANSWERS = frozenset({ErrorClass.EMPTY_REPLY, ErrorClass.BAD_STRUCTURED_OUTPUT})
 MAX_LOST_RETRIES = 10
 
 _TRANSIENT = frozenset(

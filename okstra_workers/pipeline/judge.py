@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import GateRun
-from okstra_workers.contracts.codes import ErrorClass, FailureCode
+from okstra_workers.contracts.codes import ANSWERS, ErrorClass, FailureCode
 from okstra_workers.contracts.steps import Change, Outcome, Refusal, Step
 from okstra_workers.pipeline import failures, steps
 from okstra_workers.pipeline.audit import listed
@@ -31,7 +31,7 @@ def judge(finished: Finished, jitter: float) -> Change:
     if findings.collision and finished.step.stage in ("packet", "combine"):
         message = f"Patches conflict in {listed(findings.collision.paths)}."
         return Change(outcome=Outcome(status="deferred", collision=findings.collision, message=message))
-    if error_class and error_class not in failures.ANSWERS:
+    if error_class and error_class not in ANSWERS:
         return _after_error(finished, jitter)
     return _after_gate(finished, findings.gate) if findings.gate else _after_reply(finished)
 
@@ -109,7 +109,7 @@ def _climb(finished: Finished, step: Step, refused: Outcome, problems: list[str]
 def failure_code(step: Step, outcome: Outcome) -> FailureCode:
     if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.BUDGET_UNMEASURABLE):
         return FailureCode(outcome.error_class)
-    if step.stage == "plan" and (outcome.text or outcome.error_class in failures.ANSWERS):
+    if step.stage == "plan" and outcome.text:
         return FailureCode.PLAN_INVALID
     return FailureCode.PACKET_FAILED if outcome.gate else _STAGE_FAILURES[step.stage]
 

@@ -69,8 +69,9 @@ def test_102_packets_that_stop_at_the_97th_resume_with_no_finished_call_repeated
     assert calls == Counter([*names, "p97"])
 
 
-def test_resume_gives_a_repair_and_never_a_second_escalation(standing_fleet):
-    standing_fleet.model.rules({"packet": "a", "text": "STATUS: FAILED"})
+@pytest.mark.parametrize("reply", ["STATUS: FAILED", ""])
+def test_resume_gives_a_repair_and_never_a_second_escalation(standing_fleet, reply):
+    standing_fleet.model.rules({"packet": "a", "text": reply})
     run = standing_fleet.submit("a")
     run.wait(PATIENCE)
     run.resume()

@@ -93,8 +93,9 @@ def test_a_run_whose_packets_all_failed_has_nothing_to_pass(fleet):
     ("stage", "code"),
     [("plan", "plan_invalid"), ("synthesis", "synthesis_failed"), ("verify", "verifier_unavailable")],
 )
-def test_other_stages_get_one_repair_and_no_escalation(fleet, stage, code):
-    fleet.model.rules({"stage": stage, "text": "<tool_call>"})
+@pytest.mark.parametrize("reply", ["<tool_call>", ""])
+def test_other_stages_get_one_repair_and_no_escalation(fleet, stage, code, reply):
+    fleet.model.rules({"stage": stage, "text": reply})
     receipt = fleet.run()
     assert (receipt.failure.code, receipt.verdicts) == (code, [])
     assert calls(receipt, stage) == [("first", "strong", 1), ("repair", "strong", 1)]

@@ -93,7 +93,7 @@ local function set_settled(run, node, settled)
   save(node).settled = settled
 end
 
-local function needs_of(run, step) return cjson.decode(call('HGET', run_key(run, 'specs'), step.id)).needs end
+local function needs_of(run, step) return cjson.decode(call('HGET', run_key(run, 'specs'), step.id)).needs or {} end
 
 local function release(run, step, needs)
   local inputs = {}
