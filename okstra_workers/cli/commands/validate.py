@@ -67,7 +67,8 @@ def _description(job: Job, depths: dict[str, int]) -> Iterator[str]:
     workspace = "none"
     if job.workspace:
         ref = f" at {job.workspace.ref}" if job.workspace.ref else ""
-        workspace = f"{job.workspace.path or job.workspace.repo or job.workspace.digest}{ref} (access: {access_of(job)})"
+        source = job.workspace.path or job.workspace.repo or job.workspace.digest
+        workspace = f"{source}{ref} (access: {access_of(job)})"
     packets = f"{len(job.packets):,} packet" + ("" if len(job.packets) == 1 else "s")
     stages = [packets] if job.packets else ["plan", f"packets (at most {job.max_packets})"]
     if job.approve:
