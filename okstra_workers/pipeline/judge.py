@@ -41,7 +41,7 @@ def judge(finished: Finished, jitter: float) -> Change:
     if findings.collision and (step.stage == "combine" or (step.packet and step.calls_a_model)):
         message = f"Patches conflict in {listed(findings.collision.paths)}."
         return Change(outcome=Outcome(status="deferred", collision=findings.collision, message=message))
-    if error_class and error_class not in failures.ANSWERS:
+    if error_class and error_class not in ANSWERS:
         return _after_error(finished, jitter)
     return _after_gate(finished, findings.gate) if findings.gate else _after_reply(finished)
 
@@ -124,7 +124,7 @@ def failure_code(step: Step, outcome: Outcome) -> FailureCode:
         return FailureCode(outcome.error_class)
     if step.is_managers:
         return FailureCode.PACKET_FAILED
-    if step.stage == "plan" and (outcome.text or outcome.error_class in failures.ANSWERS):
+    if step.stage == "plan" and outcome.text:
         return FailureCode.PLAN_INVALID
     return FailureCode.PACKET_FAILED if outcome.gate else _STAGE_FAILURES[step.stage]
 
