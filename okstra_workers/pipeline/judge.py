@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import GateRun
-from okstra_workers.contracts.codes import ErrorClass, FailureCode
+from okstra_workers.contracts.codes import ANSWERS, ErrorClass, FailureCode
 from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.steps import Change, Outcome, Refusal, Step
 from okstra_workers.pipeline import failures, steps
