@@ -1,6 +1,6 @@
 # Each target installs what it needs, into .venv and .tools. Needs Python 3.11+, git and make.
 
-VENDOR_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+VENDOR_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 
 # Programs from conda-forge. `make .tools/NAME/.installed` puts CONDA_NAME's packages in .tools/NAME/bin,
 # which is on every recipe's PATH. To have the tests install one, add it to CONDA_TOOLS.
@@ -31,11 +31,12 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test soak chaos bench-api lint format install tools constraints always
+.PHONY: help demo test test-local-model soak chaos bench-api lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
+	@echo 'make test-local-model  run jobs on a small real model, through llama.cpp; downloads 500 MB'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
 	@echo 'make bench-api    submit 200 jobs a second to the HTTP API, with 500 event streams open'
 	@echo 'make soak         run the tests that are too large for make test'
@@ -50,6 +51,20 @@ demo: $(VENV) $(VALKEY)
 
 test: $(VENV) tools
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(TESTS)
+
+LOCAL_MODEL ?= .tools/local-model
+
+test-local-model: $(VENV) $(VALKEY) $(LOCAL_MODEL)/model.gguf
+	LOCAL_MODEL=$(LOCAL_MODEL) $(BIN)/pytest -q -s --timeout 900 tests/local_model/whole_run.py
+
+$(LOCAL_MODEL)/model.gguf: | $(VENV)
+	$(BIN)/python .ci/conda_install.py $(@D)/llama "llama.cpp * cpu*"
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)/python
+	$(BIN)/uv pip install --quiet --python $(@D)/python gguf numpy huggingface_hub
+	$(@D)/python/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir $(@D)/source \
+		config.json tokenizer.json tokenizer_config.json model.safetensors
+	$(@D)/python/bin/python tests/local_model/convert.py $(@D)/source $@.part
+	mv $@.part $@
 
 chaos: $(VENV) $(VALKEY)
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
@@ -100,10 +115,10 @@ $(VALKEY): | $(VENV)
 	@touch $@
 
 # The stamps below hold what was asked for, so that a changed pin installs again.
-# claude's install script puts its binary in place, and npm wants that allowed by name.
+# The install scripts of claude and opencode put their binaries in place, and npm wants that allowed by name.
 $(CLIS): always | $(CONDA)
 	@test "$$(cat $@ 2>/dev/null)" = '$(VENDOR_CLIS)' || { echo 'Installing $(VENDOR_CLIS)' \
-		&& mkdir -p $(@D) && echo '{"allowScripts": {"@anthropic-ai/claude-code": true}}' > $(@D)/package.json \
+		&& mkdir -p $(@D) && echo '{"allowScripts": {"@anthropic-ai/claude-code": true, "opencode-ai": true}}' > $(@D)/package.json \
 		&& npm install --prefix $(@D) --no-package-lock --no-audit --no-fund $(VENDOR_CLIS) \
 		&& echo '$(VENDOR_CLIS)' > $@; }
 

@@ -206,7 +206,7 @@ class ModelSettings(CallLimits):
     )
     account: Filled | None = Field(
         default=None,
-        description="Who shares rate limits. Absent: the runtime, base_url's host or a command's name.",
+        description="Who shares rate limits. Absent: base_url's host, the runtime or a command.",
     )
     fallback: Filled | None = Field(
         default=None, description="A model on another account, used while this one's is paused."

@@ -14,7 +14,7 @@ from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.settings import ENV_PREFIX, Settings
 from okstra_workers.contracts.settings_env import CONFIG_VARIABLE, apply_environment
-from okstra_workers.contracts.settings_rules import settings_faults
+from okstra_workers.contracts.settings_rules import settings_faults, unknown_runtimes
 from okstra_workers.contracts.text_files import absolute, decode, pasting_hint, read_bytes
 
 _MAX_BYTES = 1024 * 1024
@@ -31,25 +31,31 @@ def config_path(path: Path | None = None) -> Path:
     return Path(absolute(str(path or os.environ.get(CONFIG_VARIABLE) or default_config_path()), Path()))
 
 
-def load_settings(path: Path | None = None) -> Settings:
-    """The file, with the environment over it. Only the default file may be missing."""
+def load_settings(path: Path | None = None, *, find_plugins: bool = True) -> Settings:
+    """The file, with the environment over it. Only the default file may be missing.
+
+    Without `find_plugins`, any runtime's name is taken for a plugin's: for commands that use no model.
+    """
     file = config_path(path)
     if path is None and not os.environ.get(CONFIG_VARIABLE) and not os.path.lexists(file):
-        return parse_settings("", None, os.environ)
+        return parse_settings("", None, os.environ, find_plugins=find_plugins)
     what = "configuration" if path or not os.environ.get(CONFIG_VARIABLE) else f"{CONFIG_VARIABLE} file"
     content = read_bytes(file, what, _MAX_BYTES)
     if len(content) > _MAX_BYTES:
         raise InvalidInput(_summary(file), [Problem("", "the file is larger than 1 MiB; check the path")])
-    return parse_settings(decode(content, _summary(file)), file, os.environ)
+    return parse_settings(decode(content, _summary(file)), file, os.environ, find_plugins=find_plugins)
 
 
-def parse_settings(text: str, file: Path | None, environment: Mapping[str, str]) -> Settings:
+def parse_settings(
+    text: str, file: Path | None, environment: Mapping[str, str], *, find_plugins: bool = True
+) -> Settings:
     data = _toml(text, file)
     sources, problems = apply_environment(data, environment)
     _anchor_paths(data, file.parent if file else Path(), sources)
     _default_worker(data)
     settings, faults = validated(Settings, data)
     faults += settings_faults(data)
+    faults += unknown_runtimes(data) if find_plugins else []
     if settings is not None and not faults and not problems:
         return settings
     lines = _lines_of(text)

@@ -76,11 +76,6 @@ def _runtime_faults(name: str, model: Table) -> Iterator[Fault]:
     runtime, place = _name_in(model.get("runtime")), ("models", name)
     if not runtime:
         return
-    if runtime not in RUNTIMES and runtime not in (plugins := _plugin_names()):
-        choices = ", ".join([*RUNTIMES, *sorted(plugins - set(RUNTIMES))])
-        message = f"must be one of {choices}, not {quoted(runtime)}; a plugin must be installed first"
-        yield Fault((*place, "runtime"), message)
-        return
     if runtime == "command" and not _names_a_program(model):
         yield Fault((*place, "command"), 'is required, such as ["python3", "model.py"]')
     if runtime in HTTP_RUNTIMES and not model.get("model_id"):
@@ -91,6 +86,15 @@ def _runtime_faults(name: str, model: Table) -> Iterator[Fault]:
     for key in _OWN_FIELDS if runtime in HTTP_RUNTIMES else ():
         if key in map_in(model.get("options")):
             yield Fault((*place, "options", key), "is not for you to set: the runtime decides it; remove it")
+
+
+def unknown_runtimes(settings: Table) -> Iterator[Fault]:
+    for name, model in map_in(settings.get("models")).items():
+        runtime = _name_in(map_in(model).get("runtime"))
+        if runtime and runtime not in RUNTIMES and runtime not in (plugins := _plugin_names()):
+            choices = ", ".join([*RUNTIMES, *sorted(plugins - set(RUNTIMES))])
+            message = f"must be one of {choices}, not {quoted(runtime)}; a plugin must be installed first"
+            yield Fault(("models", name, "runtime"), message)
 
 
 def _plugin_names() -> set[str]:

@@ -19,7 +19,7 @@ from okstra_workers.pipeline import prompts
 from okstra_workers.pipeline.failures import ANSWERS
 from okstra_workers.pipeline.replies import checks_citations
 from okstra_workers.pipeline.staffing import call_limits
-from okstra_workers.runtimes import Call, pin_of, run_call, tools_sentence
+from okstra_workers.runtimes import Call, pin_of, run_call, servers_for, tools_sentence
 from okstra_workers.workspace import Checkout, Workspaces
 
 
@@ -36,8 +36,15 @@ class ModelCalls:
     def call(self, task: Assignment, pin: ModelPin) -> Done:
         setup, step = task.setup, task.step
         # A grant travels with its step, to the lead or a fallback too.
-        pinned = {**pin.limits, "shell_commands": step.shell_commands}
         own = self._settings.models[pin.name]
+        servers = servers_for(step.mcp_grants, self._settings.models.get(step.granted_to or "", own))
+        if servers is None:
+            return failed(
+                ErrorClass.BAD_INVOCATION,
+                f"This worker's configuration does not grant {', '.join(step.mcp_grants)}. "
+                f"Give it the same models.{step.granted_to}.mcp_servers as the others.",
+            ), None
+        pinned = {**pin.limits, "shell_commands": step.shell_commands, "mcp_servers": servers}
         model = own.model_copy(update=pinned | {"price": pin.price or own.price})
         unproven = (
             pin_of(pin.name, model).unproven.get(step.access)

@@ -2,6 +2,7 @@
 
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import check_model, detect_models, pin_of, tools_sentence
+from okstra_workers.runtimes.mcp_servers import servers_for
 from okstra_workers.runtimes.runner import run_call
 from okstra_workers.runtimes.runtime import Health
 
@@ -13,5 +14,6 @@ __all__ = [
     "detect_models",
     "pin_of",
     "run_call",
+    "servers_for",
     "tools_sentence",
 ]

@@ -3,18 +3,29 @@
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.pins import ModelPin
 from okstra_workers.contracts.settings import CallLimits, ModelSettings, Roles, account_of, mcp_grants
+from okstra_workers.runtimes.anthropic_api import AnthropicApi
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
+from okstra_workers.runtimes.mcp_servers import mcp_problems, mcp_sentence
+from okstra_workers.runtimes.openai_api import OpenAiApi
+from okstra_workers.runtimes.plugins import Plugin
+from okstra_workers.runtimes.gemini import Gemini
+from okstra_workers.runtimes.opencode import Opencode
 from okstra_workers.runtimes.runtime import Health, Runtime, grant_problems
-from okstra_workers.runtimes.vendor_cli import VendorCli
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS, VendorCli
 
-_VENDOR_CLIS: dict[str, VendorCli] = {cli.name: cli for cli in (Claude(), Codex())}
-_RUNTIMES: dict[str, Runtime] = {**_VENDOR_CLIS, "command": Command()}
+_VENDOR_CLIS: dict[str, VendorCli] = {cli.name: cli for cli in (Claude(), Codex(), Gemini(), Opencode())}
+_RUNTIMES: dict[str, Runtime] = {
+    **_VENDOR_CLIS,
+    "anthropic": AnthropicApi(),
+    "openai": OpenAiApi(),
+    "command": Command(),
+}
 
 
 def runtime_of(model: ModelSettings) -> Runtime:
-    return _RUNTIMES[model.runtime]
+    return _RUNTIMES.get(model.runtime) or Plugin(model)
 
 
 def pin_of(name: str, model: ModelSettings) -> ModelPin:
@@ -41,19 +52,24 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
 
 
 def tools_sentence(model: ModelSettings, access: Access) -> str:
-    return runtime_of(model).tools_sentence(model, access)
+    sentence = runtime_of(model).tools_sentence(model, access)
+    if not model.mcp_servers:
+        return sentence
+    if sentence == NO_TOOLS:
+        return f"{mcp_sentence(model)} You have no other tools, and no files."
+    return f"{mcp_sentence(model)} Apart from those: {sentence}"
 
 
 def check_model(name: str, model: ModelSettings) -> Health:
     health = runtime_of(model).check(name, model)
-    health.problems.extend(grant_problems(name, model))
+    health.problems.extend([*grant_problems(name, model), *mcp_problems(name, model)])
     return health
 
 
 def detect_models() -> tuple[dict[str, ModelSettings], Roles]:
     """The first logged-in CLI on PATH: a cheaper setting as worker, and a stronger one as lead."""
     for cli in _VENDOR_CLIS.values():
-        fast, strong = cli.default_models()
-        if cli.logged_in(fast):
+        if (defaults := cli.default_models()) and cli.logged_in(defaults[0]):
+            fast, strong = defaults
             return {"fast": fast, "strong": strong}, Roles(worker="fast", lead="strong")
     return {}, Roles()

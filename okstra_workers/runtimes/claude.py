@@ -9,7 +9,15 @@ from okstra_workers.contracts.codes import Access, ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.claude_tools import files_shown_by, shell_environment, tool_arguments, tools_of
+from okstra_workers.runtimes.claude_tools import (
+    files_shown_by,
+    mcp_arguments,
+    mcp_environment,
+    mcp_prefixes,
+    shell_environment,
+    tool_arguments,
+    tools_of,
+)
 from okstra_workers.runtimes.failures import class_in, failure_of
 from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import commands_sentence
@@ -26,7 +34,7 @@ from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCl
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages")
 _ISOLATED = (
-    *("--safe-mode", "--restricted", "--strict-mcp-config", "--disable-slash-commands"),
+    *("--restricted", "--strict-mcp-config", "--disable-slash-commands"),
     *("--no-session-persistence", "--permission-prompts", "none", "--permission-mode", "dontAsk"),
 )
 _DEFAULT_ENV = {
@@ -65,12 +73,13 @@ class Claude(VendorCli):
     tested_version = "2.1.358"
     login_command = "claude auth login"
     login_variables = ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN")
+    gives_mcp = True
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 
     def program(self, call: Call, stop: threading.Event) -> Program:
         model = call.model
         argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, "--system-prompt", SYSTEM_PROMPT]
-        argv += tool_arguments(call)
+        argv += [*tool_arguments(call), *mcp_arguments(call)]
         schema = None if call.schema is None else json.dumps(call.schema)
         for flag, value in (
             ("--model", model.model_id),
@@ -78,7 +87,7 @@ class Claude(VendorCli):
             ("--json-schema", schema),
         ):
             argv += [f"{flag}={value}"] if value else []
-        env = self.environment(model) | shell_environment(call)
+        env = self.environment(model) | shell_environment(call) | mcp_environment(call)
         return Program(argv, env, call.cwd, valid_text(_FIRST_LINE + call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
@@ -164,7 +173,13 @@ class _ClaudeReader(VendorReader):
         self.model_id = as_text(event.get("model")) or None
         offered = event["tools"] if isinstance(event.get("tools"), list) else []
         granted = (*tools_of(self.call.model, self.call.access), "StructuredOutput")
-        if extra := [as_text(tool) for tool in offered if tool not in granted]:
+        servers = as_objects(event.get("mcp_servers"))
+        started = [server.get("name") for server in servers if server.get("status") == "connected"]
+        if down := [name for name in self.call.model.mcp_servers if name not in started]:
+            self.failure = Failure(ErrorClass.CRASHED, f"The MCP server '{down[0]}' did not start.")
+            self.finished = True
+        prefixes = mcp_prefixes(self.call.model)  # Their other tools are shown, but cannot be called.
+        if extra := [t for t in map(as_text, offered) if t not in granted and not t.startswith(prefixes)]:
             self.notices.append(f"claude offered tools that were not granted: {', '.join(extra)[:500]}.")
 
     def _on_stream(self, event: Json) -> None:

@@ -11,6 +11,7 @@ from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call
+from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 
 _READING = ("Read", "Grep", "Glob")
@@ -19,6 +20,13 @@ _SHELL_ENV = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS": "1",  # They would pass by the check of grants.
     "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
+}
+_MCP_ENV = {
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+    "ENABLE_TOOL_SEARCH": "false",
+    "MCP_CONNECTION_NONBLOCKING": "false",
 }
 _NEVER_RAN = ("Permission to use Bash has been denied", f"Exit code 1\n{shell_grants.REFUSAL}")
 
@@ -29,10 +37,29 @@ def tools_of(model: ModelSettings, access: Access) -> tuple[str, ...]:
 
 def tool_arguments(call: Call) -> list[str]:
     arguments = ["--tools", ",".join(tools_of(call.model, call.access))]
-    if call.access != "write":
-        return arguments
-    rules = ["Edit(./**)", *(f"Bash({command.strip()} *)" for command in call.model.shell_commands)]
-    return [*arguments, "--settings", json.dumps({"permissions": {"allow": rules}})]
+    rules = [
+        f"mcp__{name}__{re.sub(r'[./]', '_', tool)}"
+        for name, server in call.model.mcp_servers.items()
+        for tool in server.tools or ["*"]
+    ]
+    if call.access == "write":
+        rules += ["Edit(./**)", *(f"Bash({command.strip()} *)" for command in call.model.shell_commands)]
+    return [*arguments, "--settings", json.dumps({"permissions": {"allow": rules}})] if rules else arguments
+
+
+def mcp_arguments(call: Call) -> list[str]:
+    """Safe mode turns off every MCP server, so with one `mcp_environment` takes its place."""
+    commands = server_commands(call)
+    servers = {name: {"command": argv[0], "args": argv[1:]} for name, argv in commands.items()}
+    return [f"--mcp-config={json.dumps({'mcpServers': servers})}"] if servers else ["--safe-mode"]
+
+
+def mcp_environment(call: Call) -> dict[str, str]:
+    return _MCP_ENV if call.model.mcp_servers else {}
+
+
+def mcp_prefixes(model: ModelSettings) -> tuple[str, ...]:
+    return tuple(f"mcp__{name}__" for name in model.mcp_servers)
 
 
 def shell_environment(call: Call) -> dict[str, str]:
@@ -55,6 +82,8 @@ def files_shown_by(use: Json, result: Json, cwd: Path) -> list[str] | None:
             return [] if shown.startswith(_NEVER_RAN) else None
         case _ if result.get("is_error"):
             return []
+        case str(name) if name.startswith("mcp__"):
+            return None
         case "Read" if "/tool-results/" in path and not Path(path).is_relative_to(cwd):
             return None  # The rest of a search that was too long to show.
         case "Read" | "Edit" | "Write":

@@ -12,6 +12,7 @@ from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex_install import CodexInstall, overrides
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
+from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health
 from okstra_workers.runtimes.shell_reads import files_shown
@@ -54,6 +55,7 @@ class Codex(VendorCli):
     tested_version = "0.177.3"
     login_command = "codex login"
     login_variables = ("CODEX_HOME",)
+    gives_mcp = True
     key_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
 
     def __init__(self) -> None:
@@ -63,7 +65,7 @@ class Codex(VendorCli):
         model, env = call.model, self.environment(call.model)
         entry = self._install.catalog_entry(model, stop)
         settings = _ISOLATED | _provider(env.get("OPENAI_BASE_URL"))
-        settings |= self._sandbox(call, stop)
+        settings |= self._sandbox(call, stop) | _mcp_settings(call)
         if call.access == "write":
             entry["apply_patch_tool_type"] = "freeform"
         settings["model_catalog_json"] = _write(call, "models.json", json.dumps({"models": [entry]}))
@@ -148,6 +150,16 @@ def _write(call: Call, name: str, text: str) -> str:
     return str(path)
 
 
+def _mcp_settings(call: Call) -> Json:
+    settings = {}
+    for name, (program, *arguments) in server_commands(call).items():
+        server: Json = {"command": program, "args": arguments, "required": True}
+        server |= {"default_tools_approval_mode": "approve", "startup_timeout_sec": 30}
+        tools = list(call.model.mcp_servers[name].tools)
+        settings[f"mcp_servers.{name}"] = server | ({"enabled_tools": tools} if tools else {})
+    return settings
+
+
 def _provider(base_url: str | None) -> Json:
     if not base_url:
         return {}
@@ -181,6 +193,9 @@ class _CodexReader(VendorReader):
             case "item.completed", "command_execution":
                 self.text = ""  # What it said before a command is not the answer.
                 self._on_command(item)
+            case "item.completed", "mcp_tool_call":
+                self.text = ""
+                self.note_shown(None)
             case "item.completed", "file_change":
                 self.text = ""
                 changes = as_objects(item.get("changes")) if item.get("status") == "completed" else []
@@ -194,6 +209,8 @@ class _CodexReader(VendorReader):
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
         complaints = [line for line in stderr.splitlines() if line.strip() and not line.startswith("WARNING")]
+        if not self.began and "required MCP servers failed" in stderr:
+            return failure_of(ErrorClass.CRASHED, complaints[-1])
         if self.began and exit_code == 1 and not complaints:  # How it answers SIGTERM.
             return Failure(ErrorClass.KILLED, "codex was interrupted.")
         return super().failure_without_final_event(exit_code, stderr)

@@ -38,7 +38,7 @@ class Command(Runtime):
         return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
-        return (_JsonlReader if call.model.output == "jsonl" else _TextReader)(call, monitor)
+        return (JsonlReader if call.model.output == "jsonl" else _TextReader)(call, monitor)
 
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
@@ -89,7 +89,7 @@ class _TextReader(Reader):
         return exit_failure(exit_code, stderr) if exit_code else None
 
 
-class _JsonlReader(EventReader):
+class JsonlReader(EventReader):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
         self.files_read = {}  # It can show its reads, so with no such event it has read nothing.

@@ -35,7 +35,7 @@ class Reader(Watch):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__()
         self.call, self.monitor = call, monitor
-        self.max_stream_bytes = (4 if call.access == "none" else 24) * MIB
+        self.max_stream_bytes = (4 if call.access == "none" and not call.model.mcp_servers else 24) * MIB
         self.text = ""
         self.failure: Failure | None = None
         self.waiting_out: Failure | None = None
@@ -49,6 +49,10 @@ class Reader(Watch):
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
         """Why a program that exited by itself gave no result."""
         raise NotImplementedError
+
+    def redacted(self, text: str) -> str:
+        """A message or a log, as it may be stored."""
+        return text
 
     def progress(self) -> None:
         super().progress()

@@ -24,6 +24,9 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
         return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
     if call.access == "write" and (problems := grant_problems(call.model_name, call.model)):
         return _refused(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+    if call.model.mcp_servers and not runtime.gives_mcp:
+        message = f"The {call.model.runtime} runtime cannot be given MCP servers."
+        return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
     try:
         program = runtime.program(call, monitor.stopping)
     except CannotCall as refusal:
@@ -51,13 +54,13 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
     return CallResult(
         text=reply[:MAX_REPLY_BYTES].decode(errors="ignore"),
         error_class=failure.error_class.value if failure else None,
-        message=failure.message if failure else "",
+        message=reader.redacted(failure.message) if failure else "",
         retry_at=failure.retry_at if failure else None,
         usage=priced(reader.usage, model_id, model.price) if reader.usage else None,
         model_id=model_id,
         files_read=None if reader.files_read is None else list(reader.files_read),
         notices=reader.notices,
-        log="".join(f"--- {name} ---\n{text.rstrip()}\n" for name, text in streams if text),
+        log="".join(f"--- {name} ---\n{reader.redacted(text).rstrip()}\n" for name, text in streams if text),
     )
 
 

@@ -26,7 +26,7 @@ SYSTEM_PROMPT = (
 )
 NO_TOOLS = "You have no tools and no files: work from this prompt alone."
 
-_QUESTION_SECONDS = 30
+QUESTION_SECONDS = 30
 _KILLED_EXIT_CODES = (129, 130, 137, 143)  # A CLI that handles a signal exits with 128 plus its number.
 
 
@@ -40,9 +40,12 @@ class VendorCli(Runtime):
     key_variables: tuple[str, ...]
     """Passed only when the model names them, so that a key lying about never replaces the login."""
 
-    @abstractmethod
-    def default_models(self) -> tuple[ModelSettings, ModelSettings]:
-        """A cheaper setting, and a stronger one."""
+    def default_models(self) -> tuple[ModelSettings, ModelSettings] | None:
+        """A cheaper setting, and a stronger one. None: it is used only where it is configured."""
+        return None
+
+    def login_remedy(self, name: str) -> str:
+        return f"Run `{self.login_command}`, or name {self.key_variables[0]} in models.{name}.pass_env."
 
     @abstractmethod
     def has_login(self, model: ModelSettings) -> bool | None: ...
@@ -67,7 +70,7 @@ class VendorCli(Runtime):
             program = Program(
                 [self.require_executable(model), *arguments], self.environment(model), Path(empty)
             )
-            outcome = supervise(program, Bounds(_QUESTION_SECONDS), capture, stop)
+            outcome = supervise(program, Bounds(QUESTION_SECONDS), capture, stop)
         return replace(outcome, stdout=capture.stdout.decode(errors="replace"))
 
     def key_variable(self, model: ModelSettings) -> str | None:
@@ -103,7 +106,7 @@ class VendorCli(Runtime):
             untested = f"{self.name} is version {found[0]}; the tested one is {self.tested_version}."
             warnings.append((untested, f"If calls fail, run `{install}`."))
         logged_in = self.logged_in(model)
-        remedy = f"Run `{self.login_command}`, or name {self.key_variables[0]} in models.{name}.pass_env."
+        remedy = self.login_remedy(name)
         if logged_in is None:
             warnings.append((f"{self.name} did not say whether it is logged in.", remedy))
         problems = [(f"{self.name} is not logged in.", remedy)] if logged_in is False else []
@@ -114,7 +117,7 @@ def trouble_in(outcome: Outcome) -> str:
     if outcome.start_error:
         return f"{outcome.start_error.strerror}."
     if outcome.ending is Ending.TIMED_OUT:
-        return f"no answer in {_QUESTION_SECONDS} s."
+        return f"no answer in {QUESTION_SECONDS} s."
     return outcome.stderr.strip()[-500:] or f"exit code {outcome.exit_code}."
 
 

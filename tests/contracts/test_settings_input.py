@@ -4,6 +4,7 @@ from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import default_config_path, load_settings
 
+OPENAI = "[models.a]\nruntime = 'openai'\nmodel_id = 'm'\n"
 CLAUDE = '[models.a]\nruntime = "claude"\n'
 COMMAND = '[models.b]\nruntime = "command"\n'
 
@@ -86,9 +87,20 @@ def test_all_problems_come_at_once_with_their_line_or_variable(load):
         ("api.allowed_callbacks = ['https://']", "must be a URL prefix"),
         ("api.allowed_callbacks = ['ssh://h/']", "must be a URL prefix"),
         (
-            "[models.g]\nruntime = 'gemini'",
-            "'gemini' is not supported yet; choose from claude, codex, command",
+            "[models.g]\nruntime = 'gemeni'",
+            "must be one of claude, codex, gemini, opencode, anthropic, openai, command",
         ),
+        ("[models.g]\nruntime = 'openai'", "models.g.model_id (line 1): is required"),
+        (CLAUDE + "base_url = 'http://h/v1'", "set a CLI's gateway in env"),
+        (CLAUDE + "options.seed = 1", "is for anthropic, openai and plugins only"),
+        (OPENAI + "base_url = 'localhost:11434'", "must be an http:// or https:// URL"),
+        (OPENAI + "base_url = 'https://me:hunter2@h/v1'", "must have no password"),
+        (OPENAI + "options.tools = []", "the runtime decides it"),
+        (OPENAI + "mcp_servers.docs.command = 'docs'", "is not for this runtime"),
+        (CLAUDE + "mcp_servers.a__b.command = 'docs'", "must be ASCII letters and digits"),
+        (CLAUDE + "mcp_servers.docs.command = []", "must name a program"),
+        (CLAUDE + "mcp_servers.docs = { command = 'docs', tools = [] }", "is empty; name some"),
+        (CLAUDE + "mcp_servers.docs = { command = 'docs', tools = ['get_*'] }", "with no wildcard"),
         (f"roles.verifier = {['a'] * 17}", "the limit is 16"),
         ("redis_url = 'http://:hunter2@h'", "redis_url (line 1): must start with one of redis://"),
         ("redis_url = 'hunter2@h:6379'", "must be a URL"),

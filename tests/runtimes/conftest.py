@@ -1,3 +1,4 @@
+import os
 import tempfile
 from pathlib import Path
 
@@ -5,6 +6,38 @@ import pytest
 
 from okstra_workers.contracts.settings import CallLimits, ModelSettings
 from okstra_workers.runtimes import Call
+from tests.runtimes.plugin_install import install_tiny_plugin
+from tests.support import vendor_clis
+from tests.support.vendor_mock import Step, VendorMock
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def mock(home, monkeypatch):
+    """The imitation, with an environment in which nothing else can be reached or paid with."""
+    with VendorMock([Step(text="Hello.")]) as server:
+        safe = vendor_clis.safe_environment(home, server)
+        for name in list(os.environ):
+            if not name.startswith("PYTEST"):
+                monkeypatch.delenv(name)
+        for name, value in safe.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def plugin_folder(tmp_path_factory):
+    """Where an installer has put the distribution in tiny_plugin/."""
+    return install_tiny_plugin(tmp_path_factory.mktemp("plugin"))
+
+
+@pytest.fixture
+def plugin(plugin_folder, monkeypatch):
+    monkeypatch.syspath_prepend(plugin_folder)
 
 
 @pytest.fixture

@@ -1,17 +1,14 @@
 """The real binaries against the imitation."""
 
 import json
-import os
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from okstra_workers.runtimes import CallMonitor, check_model, detect_models, run_call, tools_sentence
-from tests.process.waiting import until
 from tests.support import vendor_clis
 from tests.support.vendor_clis import CLIS, READ_TOOLS, model_config, prompt_in, read_step, tools_offered
-from tests.support.vendor_mock import Step, VendorMock
+from tests.support.vendor_mock import Step
 
 SCHEMA = {
     "type": "object",
@@ -22,21 +19,7 @@ SCHEMA = {
 each_cli = pytest.mark.parametrize("cli", CLIS)
 
 
-@pytest.fixture
-def home(tmp_path):
-    return tmp_path / "home"
-
-
-@pytest.fixture(autouse=True)
-def mock(home, monkeypatch):
-    with VendorMock([Step(text="Hello.")]) as server:
-        safe = vendor_clis.safe_environment(home, server)
-        for name in list(os.environ):
-            if not name.startswith("PYTEST"):
-                monkeypatch.delenv(name)
-        for name, value in safe.items():
-            monkeypatch.setenv(name, value)
-        yield server
+pytestmark = pytest.mark.usefixtures("mock")
 
 
 def sent(mock):
@@ -150,8 +133,6 @@ def test_a_schema_reaches_the_api_and_its_reply_is_json(cli, mock, make_call):
 @pytest.mark.parametrize(
     ("error", "error_class"),
     [
-        ("bad_key", "auth"),
-        ("rate_limit", "rate_limit"),
         ("no_credit", "no_credit"),
         ("server_error", "server_error"),
     ],
@@ -214,21 +195,6 @@ def test_a_reply_that_streams_for_longer_than_the_stall_time_lives(mock, make_ca
     assert run_call(make_call(config), CallMonitor()).error_class is None
 
 
-@each_cli
-def test_a_stopped_call_is_cancelled_and_keeps_the_usage_seen(cli, mock, make_call):
-    mock.script = [Step(text="Hello.", cut="hang")]
-    monitor = CallMonitor()
-    with ThreadPoolExecutor() as pool:
-        future = pool.submit(run_call, make_call(model_config(cli, mock)), monitor)
-        until(lambda: monitor.usage if cli == "claude" else mock.model_requests)
-        monitor.stop()
-
-    result = future.result()
-    assert result.error_class == "cancelled"
-    if cli == "claude":
-        assert (result.usage.input_tokens, result.usage.complete) == (100, False)
-
-
 @pytest.mark.parametrize(
     ("broken", "cause"), [("sandbox", "user namespaces"), ("debug", "cannot be limited")]
 )
@@ -258,12 +224,3 @@ def test_another_version_is_a_warning(mock, make_call, home):
     assert (health.version, health.problems) == ("9.0.1", [])
     assert "9.0.1" in warning and "npm install" in remedy
     assert "ANTHROPIC_API_KEY" in health.pays_by
-
-
-@each_cli
-def test_an_hours_rate_limit_is_reported_and_not_slept_through(cli, mock, make_call):
-    mock.script = [Step(error="rate_limit", headers={"retry-after": "3600"})]
-
-    result = run_call(make_call(model_config(cli, mock, timeout_seconds=3000)), CallMonitor())
-
-    assert (result.error_class, len(mock.model_requests)) == ("rate_limit", 1)

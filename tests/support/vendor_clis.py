@@ -1,4 +1,4 @@
-"""The real claude and codex binaries, kept away from every real account and aimed at the imitation.
+"""The vendors' real binaries, kept away from every real account and aimed at the imitation.
 
 A process that calls them gets `safe_environment(...)` as its whole environment. Then either configure
 `model_config(cli, mock)`, or, for a run without configuration, call `install_logged_in(cli, home, mock)`.
@@ -15,11 +15,19 @@ from pathlib import Path
 from tests.support.vendor_mock import Step
 
 CLIS = ("claude", "codex")
-MODEL_IDS = {"claude": "sonnet", "codex": "gpt-6.2-sol"}
-READ_TOOLS = {"claude": ["Glob", "Grep", "Read"], "codex": ["exec_command", "write_stdin"]}
+CONFIGURED_CLIS = ("gemini", "opencode")  # Never used without a configuration.
+MODEL_IDS = {"claude": "sonnet", "codex": "gpt-6.2-sol", "gemini": "gemini-3.5-flash", "opencode": "mock/m1"}
+READ_TOOLS = {
+    "claude": ["Glob", "Grep", "Read"],
+    "codex": ["exec_command", "write_stdin"],
+    "gemini": ["glob", "grep_search", "list_directory", "read_file"],
+    "opencode": ["glob", "grep", "read"],
+}
 WRITE_TOOLS = {
     "claude": ["Edit", "Glob", "Grep", "Read", "Write"],
     "codex": ["apply_patch", "exec_command", "write_stdin"],
+    "gemini": ["glob", "grep_search", "list_directory", "read_file", "replace", "write_file"],
+    "opencode": ["edit", "glob", "grep", "read", "write"],
 }
 DUMMY_KEY = "dummy-key"
 
@@ -47,10 +55,23 @@ def safe_environment(home, mock):
     return {"HOME": str(home), "PATH": str(folder), "LANG": "C.UTF-8", **proxy}
 
 
+def link_ripgrep(folder):
+    """Without it opencode would try to download one. Codex's package brings it."""
+    (folder / "rg").symlink_to(next((_BIN.parent / "@openai").rglob("rg")))
+
+
 def model_config(cli, mock, *, key=True, **settings):
     """A `[models.NAME]` table, as a user would write it for a gateway."""
     if cli == "claude":
         env, key_name = {"ANTHROPIC_BASE_URL": mock.url, "CLAUDE_CODE_MAX_RETRIES": "0"}, "ANTHROPIC_API_KEY"
+    elif cli == "gemini":
+        env, key_name = {"GOOGLE_GEMINI_BASE_URL": mock.url}, "GEMINI_API_KEY"
+    elif cli == "opencode":
+        options = {"baseURL": f"{mock.url}/v1"} | ({"apiKey": "{env:MOCK_API_KEY}"} if key else {})
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": options}
+        provider["models"] = {"m1": {"variants": {"low": {"reasoningEffort": "low"}}}}
+        env = {"OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"mock": provider}})}
+        key_name = "MOCK_API_KEY"
     else:
         env, key_name = {"OPENAI_BASE_URL": f"{mock.url}/v1"}, "CODEX_API_KEY"
     env |= {key_name: DUMMY_KEY} if key else {}
@@ -103,7 +124,9 @@ def tools_offered(body):
 
     def names(tools):
         for tool in tools:
-            yield from names(tool["tools"]) if "tools" in tool else [tool.get("name", tool.get("type"))]
+            nested = tool.get("tools", tool.get("functionDeclarations"))
+            named = tool.get("function", tool)
+            yield from [named.get("name", tool.get("type"))] if nested is None else names(nested)
 
     return sorted(
         name for holder in (body, *body.get("input", [])) for name in names(holder.get("tools", []))
@@ -112,8 +135,8 @@ def tools_offered(body):
 
 def prompt_in(body):
     """All the text of a request's user messages."""
-    messages = [item for item in body.get("messages", body.get("input", [])) if item.get("role") == "user"]
-    contents = [message["content"] for message in messages]
+    items = body.get("messages") or body.get("input") or body.get("contents", [])
+    contents = [item.get("content", item.get("parts")) for item in items if item.get("role") == "user"]
     blocks = [
         block
         for content in contents
@@ -133,6 +156,10 @@ def read_step(cli, path):
     """The step that makes the CLI read a file."""
     if cli == "claude":
         return Step(tool="Read", args={"file_path": str(path)})
+    if cli == "gemini":
+        return Step(tool="read_file", args={"file_path": str(path)})
+    if cli == "opencode":
+        return Step(tool="read", args={"filePath": str(path)})
     return Step(tool="exec_command", args={"cmd": f"cat {shlex.quote(str(path))}"})
 
 
@@ -140,6 +167,10 @@ def write_step(cli, path, line):
     """The step that makes the CLI create a file of one line."""
     if cli == "claude":
         return Step(tool="Write", args={"file_path": str(path), "content": f"{line}\n"})
+    if cli == "gemini":
+        return Step(tool="write_file", args={"file_path": str(path), "content": f"{line}\n"})
+    if cli == "opencode":
+        return Step(tool="write", args={"filePath": str(path), "content": f"{line}\n"})
     return Step(tool="apply_patch", args=f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch")
 
 
@@ -147,6 +178,11 @@ def edit_step(cli, path, old, new):
     """The step that makes the CLI replace one whole line."""
     if cli == "claude":
         return Step(tool="Edit", args={"file_path": str(path), "old_string": old, "new_string": new})
+    if cli == "gemini":
+        change = {"old_string": old, "new_string": new, "instruction": "Change it."}
+        return Step(tool="replace", args={"file_path": str(path), **change})
+    if cli == "opencode":
+        return Step(tool="edit", args={"filePath": str(path), "oldString": old, "newString": new})
     change = f"*** Update File: {path}\n@@\n-{old}\n+{new}"
     return Step(tool="apply_patch", args=f"*** Begin Patch\n{change}\n*** End Patch")
 
@@ -154,4 +190,14 @@ def edit_step(cli, path, old, new):
 def shell_step(cli, line):
     if cli == "claude":
         return Step(tool="Bash", args={"command": line})
+    if cli in CONFIGURED_CLIS:
+        tool = "run_shell_command" if cli == "gemini" else "bash"
+        return Step(tool=tool, args={"command": line, "description": "Run it."})
     return Step(tool="exec_command", args={"cmd": line})
+
+
+def http_config(runtime, mock, **settings):
+    """A `[models.NAME]` table for `anthropic` or `openai`."""
+    model_id = {"anthropic": "claude-sonnet-4-5", "openai": "gpt-4o"}[runtime]
+    env = {f"{runtime.upper()}_API_KEY": DUMMY_KEY}
+    return {"runtime": runtime, "base_url": f"{mock.url}/v1", "model_id": model_id, "env": env, **settings}

@@ -4,15 +4,15 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.connection import connect, has_ledger, open_run
+from okstra_workers.cli.connection import Connection, connect, has_ledger, open_run, operations_of
 from okstra_workers.cli.options import Config, Json, Labels, labels_in
-from okstra_workers.cli.views import words
+from okstra_workers.cli.views import batch, words
 from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.cli.views.progress import waiting_line
 from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.listings import RunStatus
-from okstra_workers.contracts.receipt import Summary
+from okstra_workers.contracts.listings import MAX_PAGE, RunStatus
+from okstra_workers.contracts.receipt import PacketRecord, Summary
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import load_settings
 
@@ -32,7 +32,7 @@ def status(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    settings = load_settings(config)
+    settings = load_settings(config, find_plugins=False)
     if run_id is None:
         _list(settings, wanted, labels_in(labels), limit or 20, as_json)
         return
@@ -40,10 +40,11 @@ def status(
         raise InvalidInput("--status, --label and --limit choose among runs. Drop them, or drop the id.")
     with open_run(settings, run_id) as (connection, run):
         summary = run.summary()
+        failed = None if as_json else _failed_items(connection, summary)
     if as_json:
         terminal.show_json(summary.model_dump(mode="json"))
     else:
-        terminal.show(_details(summary))
+        terminal.show(_details(summary, failed))
     if summary.waiting_reason in ("answers", "approval"):
         from okstra_workers.cli.attending import command_line
 
@@ -84,7 +85,23 @@ def _row(summary: Summary) -> tuple[str, ...]:
     )
 
 
-def _details(summary: Summary) -> str:
+def _failed_items(connection: Connection, summary: Summary) -> list[PacketRecord] | None:
+    """The first few. None for a run that is no batch."""
+    if not summary.packets_total:
+        return None
+    with operations_of(connection) as operations:
+        if not any(packet.item is not None for packet in operations.packets(summary.run_id, limit=1).items):
+            return None
+        failed: list[PacketRecord] = []
+        cursor: str | None = "0"
+        while cursor and len(failed) < min(summary.packets_failed, batch.MAX_FAILURES):
+            page = operations.packets(summary.run_id, cursor, MAX_PAGE)
+            failed += [packet for packet in page.items if packet.status == "failed"]
+            cursor = page.next_cursor
+        return failed
+
+
+def _details(summary: Summary, failed_items: list[PacketRecord] | None = None) -> str:
     packets = f"{summary.packets_completed:,} of {summary.packets_total:,} completed"
     packets += f", {summary.packets_failed:,} failed" if summary.packets_failed else ""
     took = words.elapsed(summary.submitted_at, summary.finished_at)
@@ -95,10 +112,12 @@ def _details(summary: Summary) -> str:
         ("", waiting_line(summary)),
         ("Reason", f"{summary.failure.code}: {summary.failure.message}" if summary.failure else ""),
         ("Submitted", f"{words.date_and_time(summary.submitted_at)} ({took})"),
-        ("Packets", packets if summary.packets_total else ""),
+        ("Packets" if failed_items is None else "Items", packets if summary.packets_total else ""),
         ("Models", ", ".join(f"{role.model} ({role.role})" for role in summary.roles)),
         ("Tokens", words.tokens(summary.usage)),
         ("List cost", words.cost(summary.usage.cost_usd, summary.usage.complete)),
     ]
     details = terminal.columns(row for row in rows if row[1])
-    return "\n\n".join(filter(None, [details, calls_table(summary.running)]))
+    calls = calls_table(summary.running, with_run=failed_items is not None)
+    failures = batch.failures(failed_items or [], summary.packets_failed)
+    return "\n\n".join(filter(None, [details, calls, failures]))

@@ -1,0 +1,90 @@
+"""Anthropic's Messages API."""
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.http_api import SCHEMA_CUE, HttpApi, HttpReader, raw_text
+from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.strict_schema import strict_schema
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
+from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
+
+_MAX_TOKENS = 32_000  # The API requires a figure.
+_COUNTS = {
+    "input_tokens": "input_tokens",
+    "cached_input_tokens": "cache_read_input_tokens",
+    "cache_write_tokens": "cache_creation_input_tokens",
+    "output_tokens": "output_tokens",
+}
+_STOPS = {
+    "max_tokens": ErrorClass.MAX_TOKENS,
+    "model_context_window_exceeded": ErrorClass.MAX_TOKENS,
+    "refusal": ErrorClass.REFUSAL,
+}
+# The API refuses these keywords. They are left to whoever validates the reply.
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
+
+
+class AnthropicApi(HttpApi):
+    vendor = "Anthropic"
+    default_url = "https://api.anthropic.com"
+    key_variable = "ANTHROPIC_API_KEY"
+
+    def request(self, call: Call, key: str) -> Json:
+        output: Json = {"effort": call.model.effort} if call.model.effort else {}
+        if call.schema and (strict := strict_schema(call.schema)):
+            output["format"] = {"type": "json_schema", "schema": _unbounded(strict)}
+        body = {
+            "model": call.model.model_id,
+            "max_tokens": _MAX_TOKENS,
+            "system": SYSTEM_PROMPT,
+            "messages": [{"role": "user", "content": valid_text(call.prompt)}],
+            "stream": True,
+        }
+        return {
+            "url": f"{self.base_url(call.model).removesuffix('/v1')}/v1/messages",
+            "headers": {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}),
+            "body": body | ({"output_config": output} if output else {}),
+            "optional": {"output_config.format": SCHEMA_CUE} if "format" in output else {},
+        }
+
+    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
+        return _MessagesReader(call, monitor, self)
+
+
+def _unbounded(node: Json) -> Json:
+    plain = {key: value for key, value in node.items() if key not in _BOUNDS}
+    for key in plain.keys() & {"properties", "$defs"}:
+        plain[key] = {name: _unbounded(each) for name, each in plain[key].items()}
+    if "anyOf" in plain:
+        plain["anyOf"] = [_unbounded(each) for each in plain["anyOf"]]
+    return plain | ({"items": _unbounded(plain["items"])} if "items" in plain else {})
+
+
+class _MessagesReader(HttpReader):
+    def on_data(self, data: Json) -> None:
+        delta = as_object(data.get("delta") or data.get("content_block"))
+        match data.get("type"):
+            case "message_start" | "message":  # The second is from a server that never streams.
+                message = as_object(data.get("message", data))
+                self.model_id = as_text(message.get("model")) or None
+                self.add("".join(raw_text(block.get("text")) for block in as_objects(message.get("content"))))
+                self._count(as_object(message.get("usage")), as_text(message.get("stop_reason")))
+            case "content_block_start" | "content_block_delta":
+                self.add(raw_text(delta.get("text")), raw_text(delta.get("thinking")))
+            case "message_delta":
+                self._count(as_object(data.get("usage")), as_text(delta.get("stop_reason")))
+
+    def _count(self, usage: Json, stop_reason: str) -> None:
+        """Each figure is a total so far, and a later event may leave it out."""
+        self.stop_reason = stop_reason or self.stop_reason
+        if usage:
+            known = self.usage or Usage()
+            counts = {
+                ours: max(getattr(known, ours), as_count(usage.get(its))) for ours, its in _COUNTS.items()
+            }
+            self.note_usage_so_far(counted := Usage.model_validate(counts))
+            self.usage = counted if self.stop_reason else self.usage
+
+    def stop_class(self) -> ErrorClass | None:
+        return _STOPS.get(self.stop_reason)

@@ -1,0 +1,252 @@
+"""What the runtimes over HTTP share. They have no tools."""
+
+import json
+import threading
+import time
+from abc import abstractmethod
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import Access, ErrorClass
+from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.process import Program
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.environment import environment_of, passing_warnings
+from okstra_workers.runtimes.failures import class_in, exit_failure, failure_of, reset_time_in, timestamp
+from okstra_workers.runtimes.pricing import list_cost
+from okstra_workers.runtimes.reader import EventReader, Failure
+from okstra_workers.runtimes.runtime import CannotCall, Health, Runtime
+from okstra_workers.runtimes.scripts import script_program
+from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
+from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS
+
+SCHEMA_CUE = r"schema|response.format|output.config|output.format|grammar|structured|guided"
+_BY_STATUS = {
+    401: ErrorClass.AUTH,
+    402: ErrorClass.NO_CREDIT,
+    403: ErrorClass.AUTH,
+    408: ErrorClass.CONNECTION,
+    413: ErrorClass.CONTEXT_TOO_LONG,
+    429: ErrorClass.RATE_LIMIT,
+    503: ErrorClass.OVERLOADED,
+    529: ErrorClass.OVERLOADED,
+}
+_BY_CODE = {
+    "insufficient_quota": ErrorClass.NO_CREDIT,
+    "billing_error": ErrorClass.NO_CREDIT,
+    "usage_limit_reached": ErrorClass.USAGE_LIMIT,
+    "context_length_exceeded": ErrorClass.CONTEXT_TOO_LONG,
+    "exceed_context_size_error": ErrorClass.CONTEXT_TOO_LONG,
+    "model_not_found": ErrorClass.UNKNOWN_MODEL,
+    "overloaded_error": ErrorClass.OVERLOADED,
+    "rate_limit_error": ErrorClass.RATE_LIMIT,
+}
+
+
+class HttpApi(Runtime):
+    accesses = ("none",)
+    default_url: str
+    key_variable: str
+
+    @abstractmethod
+    def request(self, call: Call, key: str) -> Json:
+        """`url`, `headers`, `body`, and `optional`: fields to drop when a refusal matches their pattern."""
+
+    def base_url(self, model: ModelSettings) -> str:
+        return model.base_url or self.default_url
+
+    def vendor_of(self, model: ModelSettings) -> str:
+        host = urlsplit(self.base_url(model)).netloc
+        return f"{self.vendor} ({host})" if host == urlsplit(self.default_url).netloc else host
+
+    def key_name(self, model: ModelSettings) -> str | None:
+        """The vendor's usual variable, else the model's only one that is named as a key."""
+        env, named = environment_of(model), {*model.pass_env, *model.env}
+        keys = [name for name in named if name.upper().endswith(("_KEY", "_TOKEN")) and env.get(name)]
+        return self.key_variable if self.key_variable in keys else keys[0] if len(keys) == 1 else None
+
+    def _key_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        if variable := self.key_name(model):
+            key = environment_of(model)[variable].strip()
+            is_sound = key and key.isascii() and key.isprintable()
+            return [] if is_sound else [(f"{variable} holds what no key can hold.", "Copy the key again.")]
+        remedy = f"Set {self.key_variable} where the worker runs, and name it in models.{name}.pass_env."
+        return [] if self.base_url(model) != self.default_url else [("The model has no API key.", remedy)]
+
+    def program(self, call: Call, stop: threading.Event) -> Program:
+        if problems := self._key_problems(call.model_name, call.model):
+            raise CannotCall(Failure(ErrorClass.AUTH, " ".join(problems[0])))
+        env = environment_of(call.model)
+        order = self.request(call, env.get(self.key_name(call.model) or "", "").strip())
+        for name, value in call.model.options.items():
+            ours = order["body"].get(name)
+            order["body"][name] = (
+                ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
+            )
+        url = urlsplit(order["url"])
+        # A company's proxy cannot reach a server on this machine, and must not see its prompts.
+        order["trust_env"] = url.scheme == "https" or not _is_loopback(url.hostname or "")
+        return script_program("http_relay.py", order, env, call.cwd)
+
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+        return NO_TOOLS
+
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        return {}
+
+    def reports_cost(self, model: ModelSettings) -> bool:
+        return model.price is not None or list_cost(Usage(), model.model_id) is not None
+
+    def check(self, name: str, model: ModelSettings) -> Health:
+        key = self.key_name(model)
+        pays_by = f"The key in {key} pays." if key else "No key is sent."
+        problems, warnings = self._key_problems(name, model), passing_warnings(name, model)
+        return Health(self.base_url(model), None, None, pays_by, problems, warnings)
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class HttpReader(EventReader):
+    """Reads what http_relay.py prints."""
+
+    def __init__(self, call: Call, monitor: CallMonitor, api: HttpApi) -> None:
+        super().__init__(call, monitor)
+        self.stop_reason = ""
+        self._url = api.base_url(call.model)
+        self._key = environment_of(call.model).get(api.key_name(call.model) or "", "").strip()
+        self._parts: list[str] = []
+        self._weight = 0
+        self._garbled: str | None = None
+        self._schema = call.schema if call.schema and strict_schema(call.schema) else None
+
+    def on_data(self, data: Json) -> None:
+        raise NotImplementedError
+
+    def stop_class(self) -> ErrorClass | None:
+        raise NotImplementedError
+
+    def add(self, text: str, thinking: str = "") -> None:
+        self._parts.append(text)
+        self._weight += len(text.encode(errors="replace")) + len(thinking.encode(errors="replace"))
+        self.progress()
+
+    def weight(self, event: Json, size: int) -> int:
+        weight, self._weight = self._weight, 0
+        return weight or 1
+
+    def on_event(self, event: Json) -> None:
+        data = as_object(event.get("data"))
+        match event["type"]:
+            case "start":
+                self.progress()
+            case "data" if data.get("error") or data.get("object") == "error":
+                self._finish(self._failure_in(json.dumps(data), 0, {}))
+            case "data":
+                self.on_data(data)
+            case "garbled":
+                self._garbled = event["text"]
+            case "dropped" if event["field"] != "stream_options":
+                self._schema = None
+                self.notices.append(
+                    f"The server of '{self.call.model_name}' refused the schema option, so it was left out."
+                )
+            case "refused":
+                self._finish(self._failure_in(event["body"], event["status"], event["headers"]))
+            case "overflow":
+                self._finish(Failure(ErrorClass.OUTPUT_LIMIT, "The server sent an event of over 7 MiB."))
+            case "broken" if not self.stop_reason:
+                message = f"The connection to {self._url} failed: {event['message']}"
+                self._finish(failure_of(ErrorClass.CONNECTION, message))
+            case "end" | "broken":
+                self._finish(self._ending())
+
+    def _ending(self) -> Failure | None:
+        if self._garbled is not None and (self._parts or not self.stop_reason):
+            message = f"{self._url} sent what is not JSON; check base_url. It began: {as_text(self._garbled)}"
+            return Failure(ErrorClass.TRUNCATED_OUTPUT, message)
+        if not self.stop_reason:
+            return Failure(
+                ErrorClass.TRUNCATED_OUTPUT, f"The stream from {self._url} ended before the reply."
+            )
+        if (error_class := self.stop_class()) is ErrorClass.MAX_TOKENS:
+            remedy = f"Raise it in models.{self.call.model_name}.options, or the server's context size."
+            return Failure(error_class, f"The reply was cut at the token limit. {remedy}")
+        return Failure(error_class, f"The model stopped: {self.stop_reason}.") if error_class else None
+
+    def _finish(self, failure: Failure | None) -> None:
+        self.finished, self.failure = True, failure
+
+    def on_end(self) -> None:
+        super().on_end()
+        self.text = valid_text("".join(self._parts))
+        if self._schema and self.finished and not self.failure:
+            with suppress(ValueError, RecursionError):  # The rules look for the value among fences and prose.
+                reply = json.loads(self.text)
+                if (restored := without_stand_in_nulls(reply, self._schema)) != reply:
+                    self.text = valid_text(json.dumps(restored, ensure_ascii=False))
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+        return exit_failure(exit_code, stderr)
+
+    def _failure_in(self, body: str, status: int, headers: dict[str, str]) -> Failure:
+        """`status` is 0 for an error inside a stream."""
+        if 300 <= status < 400:
+            target = headers.get("location", "another address").partition("?")[0]
+            message = f"{self._url} redirects to {target}. No redirect is followed: correct base_url."
+            return failure_of(ErrorClass.BAD_INVOCATION, message)
+        error = _error_in(body)
+        words = as_text(error.get("message")) or as_text(body).strip() or "no message"
+        error_class = _class_of(status or as_count(error.get("code")), error, words)
+        message = f"{self._url} answered{f' {status}' if status else ''}: {words}"
+        if status == 404 and error_class is ErrorClass.BAD_INVOCATION:
+            message = f"Check base_url, which often ends in /v1. {message}"
+        return failure_of(error_class, message, _reset_in(headers, time.time()))
+
+    def redacted(self, text: str) -> str:
+        """Some servers repeat the key that they refuse. A short one is a placeholder, such as `none`."""
+        return text.replace(self._key, "[key]") if len(self._key) > 8 else text
+
+
+def raw_text(value: object) -> str:
+    """Not `as_text`: a delta may end in half of a surrogate pair."""
+    return value if isinstance(value, str) else ""
+
+
+def _error_in(body: str) -> Json:
+    with suppress(ValueError, RecursionError):
+        whole = as_object(json.loads(body))
+        error = whole.get("error", whole)
+        return {"message": error} if isinstance(error, str) else as_object(error)
+    return {}
+
+
+def _class_of(status: int, error: Json, words: str) -> ErrorClass:
+    for code in (as_text(error.get("code")), as_text(error.get("type"))):
+        if code in _BY_CODE:
+            return _BY_CODE[code]
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    if status == 404:
+        return ErrorClass.UNKNOWN_MODEL if "model" in words.lower() else ErrorClass.BAD_INVOCATION
+    return class_in(words) or (ErrorClass.BAD_INVOCATION if 400 <= status < 500 else ErrorClass.SERVER_ERROR)
+
+
+def _reset_in(headers: dict[str, str], now: float) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (amount := as_amount(float(headers[name]))) is not None:
+                return now + amount * unit
+    with suppress(KeyError, ValueError, OverflowError):
+        return parsedate_to_datetime(headers["retry-after"]).timestamp()
+    spent = [name.replace("remaining", "reset") for name, left in headers.items() if left == "0"]
+    values = [headers[name] for name in spent if "reset" in name and name in headers]
+    resets = [reset_time_in(f"resets in {value}", now) or timestamp(value) for value in values]
+    return max((reset for reset in resets if reset and reset > now), default=None)
