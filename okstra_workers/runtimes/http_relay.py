@@ -64,6 +64,8 @@ def _relay(response: Any) -> None:
         text = payload.decode(errors="replace").strip()
         if text == "[DONE]":
             break
+        if not text:  # A keep-alive.
+            continue
         try:
             _say("data", data=json.loads(text, strict=False))
         except ValueError:

@@ -50,13 +50,15 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
     model, reply = reader.call.model, reader.text.encode()
     failure = _process_failure(reader, outcome) or _reply_failure(reader.text, len(reply))
     model_id = reader.model_id or model.model_id
+    # Another server's price has nothing to do with the list price of a model of that name.
+    listed_as = None if model.base_url and model.price else model_id
     streams = (("stdout", outcome.stdout), ("stderr", outcome.stderr))
     return CallResult(
         text=reply[:MAX_REPLY_BYTES].decode(errors="ignore"),
         error_class=failure.error_class.value if failure else None,
         message=reader.redacted(failure.message) if failure else "",
         retry_at=failure.retry_at if failure else None,
-        usage=priced(reader.usage, model_id, model.price) if reader.usage else None,
+        usage=priced(reader.usage, listed_as, model.price) if reader.usage else None,
         model_id=model_id,
         files_read=None if reader.files_read is None else list(reader.files_read),
         notices=reader.notices,

@@ -21,6 +21,7 @@ def mock(home, monkeypatch):
     """The imitation, with an environment in which nothing else can be reached or paid with."""
     with VendorMock([Step(text="Hello.")]) as server:
         safe = vendor_clis.safe_environment(home, server)
+        vendor_clis.link_ripgrep(home / "bin")
         for name in list(os.environ):
             if not name.startswith("PYTEST"):
                 monkeypatch.delenv(name)

@@ -91,6 +91,10 @@ def test_nulls_that_stand_for_absent_fields_are_removed(ask):
     assert ask("openai", Step(text='{"answer": 1, "note": null}'), schema=SCHEMA).text == '{"answer": 1}'
 
 
+def test_a_servers_own_price_comes_before_the_list_price(ask):
+    assert ask("openai", Step(text="Hello."), price={"input": 0, "output": 0}).usage.cost_usd == 0
+
+
 def test_a_server_that_does_not_stream_is_understood(ask):
     body = {"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}
 
