@@ -16,7 +16,7 @@ from okstra_workers.operations.addresses import TOKEN_VARIABLE, URL_VARIABLE, is
 if TYPE_CHECKING:
     from okstra_workers.contracts.settings import Settings
 
-WITHOUT_LEDGER = {"demo", "init", "validate"}
+WITHOUT_LEDGER = {"demo", "init", "templates"}
 _NEEDING_REDIS = {"doctor", "flower", "serve", "up", "webhook-secret", "worker"}
 
 

@@ -11,6 +11,7 @@ from okstra_workers.cli import address, result_files, saving, terminal
 from okstra_workers.cli.connection import Connection
 from okstra_workers.cli.following import Follower, Stop, needs_person
 from okstra_workers.cli.options import PROGRAM
+from okstra_workers.cli.views import batch
 from okstra_workers.cli.views.ending import ending
 from okstra_workers.cli.views.progress import waiting_line
 from okstra_workers.cli.views.requests import plan_text, question_text, recommended
@@ -33,6 +34,7 @@ class Delivery:
     out: Path | None = None
     fail_if: str | None = None
     resumable: bool = True
+    reuse: str | None = None
 
     def check(self) -> None:
         if self.out:
@@ -149,6 +151,11 @@ def _close(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: str)
     try:
         _print_result(receipt, delivery)
         terminal.say(f"\n{ending(receipt)}")
+        if delivery.reuse and not (receipt.reused or batch.reused_items(receipt)):
+            what = "No whole item" if batch.is_batch(receipt) else "Nothing"
+            terminal.say(
+                f"{what} was taken over from {delivery.reuse}: none had the same inputs and was accepted."
+            )
         for line in _what_next(receipt, stop, delivery, continue_with):
             terminal.say(line)
     finally:
@@ -168,7 +175,8 @@ def _print_result(receipt: Receipt, delivery: Delivery) -> None:
     if delivery.as_json:
         terminal.show_json(receipt.model_dump(mode="json"))
     elif receipt.output is not None and receipt.status in ENDED_STATUSES:
-        terminal.say("\nThe last output, which did not pass:" if exit_code(receipt) else "")
+        failed_whole = exit_code(receipt) and not batch.is_batch(receipt)
+        terminal.say("\nThe last output, which did not pass:" if failed_whole else "")
         terminal.show(receipt.output.removesuffix("\n"))
 
 
@@ -186,7 +194,8 @@ def _what_next(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: 
     failure = receipt.failure
     if delivery.resumable and (failure.resumable if failure else receipt.status == "cancelled"):
         more = " --budget-usd N" if failure and failure.code == "budget_exceeded" else ""
-        return [f"To continue: {command('resume')}{more}"]
+        aim = "retry the items that did not pass" if batch.is_batch(receipt) else "continue"
+        return [f"To {aim}: {command('resume')}{more}"]
     return []
 
 

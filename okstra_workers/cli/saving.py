@@ -1,6 +1,8 @@
 """`--out DIR`: a run's output, data, patch, handoffs and receipt as files that hold the exact text."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import re
@@ -16,6 +18,7 @@ OUTPUT = "output.md"
 RECEIPT = "receipt.json"
 PATCH = "changes.patch"
 DATA = "data.json"
+ITEMS = "items.csv"
 HANDOFFS = "handoffs"
 
 
@@ -28,7 +31,7 @@ def check_writable(folder: Path) -> None:
     except OSError as error:
         reason = f"{error.filename} is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InvalidInput(f"--out {folder} cannot be written: {reason}. Name another folder.") from error
-    for name in (OUTPUT, RECEIPT, PATCH, DATA):
+    for name in (OUTPUT, RECEIPT, PATCH, DATA, ITEMS):
         if (folder / name).is_dir():
             raise InvalidInput(f"--out {folder} cannot be written: {name} is a folder. Name another one.")
 
@@ -55,8 +58,30 @@ def handoff_file_name(packet_id: str) -> str:
 def _texts(receipt: Receipt) -> dict[str, str]:
     texts = {f"{HANDOFFS}/{handoff_file_name(each.packet_id)}": each.handoff for each in receipt.packets}
     data = None if receipt.data is None else json.dumps(receipt.data, indent=2, ensure_ascii=False) + "\n"
-    texts |= {OUTPUT: receipt.output, PATCH: receipt.patch or None, DATA: data}
+    texts |= {OUTPUT: receipt.output, PATCH: receipt.patch or None, DATA: data, ITEMS: _items(receipt)}
     return {name: text for name, text in texts.items() if text is not None}
+
+
+def _items(receipt: Receipt) -> str | None:
+    """A batch's items, each with its outcome. Our columns start with _, to keep clear of the items' own."""
+    rows = [
+        packet.item
+        | {
+            "_status": packet.status,
+            "_runId": packet.run_id,
+            "_result": packet.handoff and f"{HANDOFFS}/{handoff_file_name(packet.packet_id)}",
+            "_error": packet.error,
+        }
+        for packet in receipt.packets
+        if packet.item is not None
+    ]
+    if not rows:
+        return None
+    table = io.StringIO()
+    writer = csv.DictWriter(table, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return table.getvalue()
 
 
 def _saved_before(folder: Path) -> set[str]:

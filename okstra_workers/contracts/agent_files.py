@@ -117,8 +117,8 @@ def _names(value: object, *, whole_only: bool = False) -> list[str]:
 
 
 def _access(fields: dict[str, Any]) -> Access | None:
-    """The lowest that any field sets. A shell alone does not make a writer: reviewers list it for `git diff`."""
-    ceilings: list[Access] = [str(fields["access"])] if fields.get("access") else []  # type: ignore[list-item]
+    """The lowest that any field sets. A shell alone makes no writer: reviewers list it for `git diff`."""
+    ceilings: list[Access] = [level for level in ACCESS_ORDER if level == fields.get("access")]
     listed = {name.lower() for name in _names(fields.get("tools"))}
     denied = {name.lower() for name in _names(fields.get("disallowedTools"), whole_only=True)}
     inherits = fields.get("tools") in (None, "") or bool(listed & {"*", "all"})

@@ -30,10 +30,10 @@ def read_attachment(attachment: Attachment) -> bytes:
     return data
 
 
-def prompt_texts(contents: Iterable[bytes]) -> list[str | None]:
+def prompt_texts(contents: Iterable[bytes], used: int = 0) -> list[str | None]:
     """The text of each one that still fits, whole. None for the others."""
     texts: list[str | None] = []
-    room = MAX_PROMPT_BYTES
+    room = MAX_PROMPT_BYTES - used
     for data in contents:
         text = _text_of(data) if len(data) <= 4 * (room + 1) else None
         if text is not None and len(text.encode()) <= room:

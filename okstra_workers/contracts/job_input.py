@@ -1,6 +1,7 @@
 """The ways in for a job. Each raises InvalidInput with every problem at once."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
+from okstra_workers.contracts.batch_rules import batch_faults
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import is_sound_text, list_in, map_in
@@ -17,6 +19,7 @@ from okstra_workers.contracts.job import EditedPlan, Job, as_attachment, as_work
 from okstra_workers.contracts.job_rules import gate_faults, job_faults, model_faults, plan_faults
 from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.settings import Settings
+from okstra_workers.contracts.templating import names_in
 from okstra_workers.contracts.text_files import absolute, decode, read_bytes
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
 
@@ -70,15 +73,17 @@ def load_job(
     *,
     settings: Settings | None = None,
     convert: Callable[[Source], dict[str, Any] | None] | None = None,
+    folder: Path | None = None,
 ) -> Job:
     """Read a job file, or stdin for `-`.
 
     `overrides` come from flags: None is no override, maps merge, and paths start from the current folder.
     With `settings`, local paths and the names of models and gates are checked too.
     `convert` may make a job's fields of another tool's file.
+    The file's paths start from `folder`, or else from its own.
     """
     source = read_source(path, "job")
-    tree, summary, folder = source.tree, source.summary, source.folder
+    tree, summary, folder = source.tree, source.summary, folder or source.folder
     if convert and (converted := convert(source)):
         tree = Tree()  # the file's lines are not this job's
         tree.data = converted
@@ -88,13 +93,20 @@ def load_job(
     def line_of(location: Location) -> int | None:
         return None if _is_overridden(location, flags) else tree.line_of(location)
 
-    fields = _overridden(fields, flags)
-    local = []
+    fields, local = _with_items(_overridden(fields, flags), folder)
     if settings:
         local += [*_folder_faults(fields), *_file_faults(fields), *model_faults(fields, settings.models)]
     if settings and not settings.redis_url:
         local += gate_faults(fields, settings.gates)
     return _checked(fields, summary, line_of, [*tree.duplicates, *local])
+
+
+def with_items(job: Job) -> Job:
+    """Read a batch's item file, for a job that was made on this machine but not from a file."""
+    if job.for_each is None or job.for_each.file is None:
+        return job
+    fields, faults = _with_items(_fields_of(job, _INVALID), Path())
+    return _checked(fields, _INVALID, lambda _: None, faults)
 
 
 def check_gates(job: Job, settings: Settings) -> None:
@@ -149,7 +161,7 @@ def _checked(
     found: Sequence[Fault] = (),
 ) -> Job:
     job, shape_faults = validated(Job, fields)
-    faults = [*found, *shape_faults, *job_faults(fields)]
+    faults = [*found, *shape_faults, *job_faults(fields), *(batch_faults(job) if job else ())]
     if job is not None and not faults:
         return job
     raise _refusal(summary, faults, line_of)
@@ -181,6 +193,36 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     return {**fields, "workspace": workspace}
 
 
+def _with_items(fields: dict[str, Any], folder: Path) -> tuple[dict[str, Any], list[Fault]]:
+    """The fields with the items of `forEach.file` in its place."""
+    key = "forEach" if "forEach" in fields else "for_each"
+    job = validated(Job, fields)[0] if fields.get(key) else None
+    if job is None or (batch := job.for_each) is None or batch.glob or (batch.file and batch.items):
+        return fields, []
+    items = batch.items
+    if batch.file:
+        from okstra_workers.contracts.item_files import read_items
+
+        try:
+            items = read_items(Path(absolute(batch.file, folder)), {name for _, name in names_in(job)})
+        except InvalidInput as error:
+            return fields, [Fault(("forEach", "file"), error.summary)]
+    terms = {name: value for name, value in fields[key].items() if name != "file"}
+    return {**fields, key: {**terms, "items": _anchored_repos(job, items, folder)}}, []
+
+
+def _anchored_repos(job: Job, items: list[dict[str, str]], folder: Path) -> list[dict[str, str]]:
+    """A value that starts `workspace.repo` is anchored as that field itself would be."""
+    leading = re.match(r"\{\{\s*([^{}]*?)\s*\}\}", (job.workspace and job.workspace.repo) or "")
+    name = leading[1] if leading else ""
+    return [
+        {**item, name: os.path.realpath(absolute(item[name], folder))}
+        if item.get(name, "").startswith((".", "~"))
+        else item
+        for item in items
+    ]
+
+
 def _anchored_attachment(given: object, folder: Path) -> object:
     attachment = map_in(as_attachment(given))
     path = attachment.get("path")
@@ -203,7 +245,9 @@ def _file_faults(fields: dict[str, Any]) -> Iterator[Fault]:
 
 def _folder_faults(fields: dict[str, Any]) -> Iterator[Fault]:
     folder = map_in(fields.get("workspace")).get("path")
-    if isinstance(folder, str) and folder.startswith("/") and not os.path.isdir(folder):  # noqa: PTH112
+    if not isinstance(folder, str) or "{{" in folder:
+        return
+    if folder.startswith("/") and not os.path.isdir(folder):  # noqa: PTH112
         fault = "is not a folder" if os.path.lexists(folder) else "does not exist"
         yield Fault(("workspace", "path"), f"{folder} {fault}; a relative path starts from the job file")
 

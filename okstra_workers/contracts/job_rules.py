@@ -136,12 +136,13 @@ def _attachment_faults(attachments: list[Any]) -> Iterator[Fault]:
 def _access_faults(job: dict[str, Any]) -> Iterator[Fault]:
     has_workspace = job.get("workspace") is not None
     has_files = has_workspace or bool(job.get("attachments"))
+    can_read = has_files or bool(job.get("inputsFrom") or job.get("inputs_from"))
     ceiling = job.get("access") or ("read" if has_files else "none")
     for owner, part in _parts(job):
         access, location = part.get("access"), (*owner, "access")
         if access not in ACCESS_ORDER:
             continue
-        if (access == "read" and not has_files) or (access == "write" and not has_workspace):
+        if (access == "read" and not can_read) or (access == "write" and not has_workspace):
             yield Fault(location, f"{quoted(access)} needs a workspace; add one, or use none")
         elif ceiling in ACCESS_ORDER and ACCESS_ORDER.index(access) > ACCESS_ORDER.index(ceiling):
             yield Fault(location, f"{quoted(access)} is above the job's access, {quoted(ceiling)}")

@@ -1,14 +1,16 @@
-"""Pinning a job's files at submission: its folder or uploaded archive, and its attachments."""
+"""Pinning a job's files at submission: its folder or uploaded archive, attachments and earlier runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from okstra_workers.contracts.attachments import name_of, prompt_texts, read_attachment
+from okstra_workers.contracts.attachments import MAX_PROMPT_BYTES, name_of, prompt_texts, read_attachment
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.pins import AttachmentPin, WorkspacePin
+from okstra_workers.engine.earlier_runs import accounts_of
 from okstra_workers.ledger.files import Files, chunks_of
 from okstra_workers.ledger.ledger import Ledger
 
@@ -25,27 +27,31 @@ class PinnedFiles:
     attachments: list[AttachmentPin]
 
 
-def pin_files(ledger: Ledger, job: Job, tenant: str, max_mb: float) -> PinnedFiles:
+def pin_files(ledger: Ledger, job: Job, caller: Caller, max_mb: float) -> PinnedFiles:
     """Reads any path that the job names: refuse those of a remote caller first."""
 
     def put(chunk: bytes) -> str:
         ledger.controls.check_room(len(chunk))
         return ledger.texts.upload(chunk)
 
-    fetch = partial(Files(ledger.store, ledger.texts).get, tenant)
-    contents = _attached(job, fetch, max_mb)
-    texts = prompt_texts(contents)
-    _check_reach(job, texts)
+    fetch = partial(Files(ledger.store, ledger.texts).get, caller.owner)
+    accounts = accounts_of(ledger, job.inputs_from, caller)
+    names = [*(f"run-{run_id}.md" for run_id in accounts), *map(name_of, job.attachments)]
+    contents = [*accounts.values(), *_attached(job, fetch, max_mb)]
+    texts = _account_texts(job, accounts)
+    texts += prompt_texts(contents[len(accounts) :], sum(len(text.encode()) for text in texts if text))
+    _check_reach(job, texts[len(accounts) :])
+    _check_names(job, names[: len(accounts)])
     workspace = _workspace(job, fetch, max_mb, put)
     attachments = [
         AttachmentPin(
-            name=name_of(attachment),
+            name=name,
             digest=digest_of(data),
             size=len(data),
             chunks=[put(chunk) for chunk in chunks_of(data)],
             text=None if text is None else put(text.encode()),
         )
-        for attachment, data, text in zip(job.attachments, contents, texts, strict=True)
+        for name, data, text in zip(names, contents, texts, strict=True)
     ]
     return PinnedFiles(workspace, attachments)
 
@@ -65,8 +71,42 @@ def _attached(job: Job, fetch: Fetch, max_mb: float) -> list[bytes]:
     return contents
 
 
+def _accesses(job: Job) -> set[str]:
+    return {packet.access or access_of(job) for packet in job.packets} or {access_of(job)}
+
+
+def _account_texts(job: Job, accounts: dict[str, bytes]) -> list[str | None]:
+    """Earlier runs come first in the prompts' room. One that does not fit is a file for every packet."""
+    texts: list[str | None] = []
+    problems, room = [], MAX_PROMPT_BYTES
+    for run_id, account in accounts.items():
+        fits = len(account) <= room
+        room -= len(account) * fits
+        texts.append(account.decode() if fits else None)
+        if not fits and "none" in _accesses(job):
+            message = (
+                f"run {run_id} gives {len(account) / 1024:,.0f} KiB, and a prompt has room for "
+                f"{room / 1024:,.0f} more; give every packet read access (--access read), so that it can "
+                "open the run as a file, or name fewer runs"
+            )
+            problems.append(Problem(f"inputsFrom[{job.inputs_from.index(run_id)}]", message))
+    if problems:
+        raise InvalidInput(_UNUSABLE, problems)
+    return texts
+
+
+def _check_names(job: Job, taken: list[str]) -> None:
+    folded = {name.casefold() for name in taken}
+    problems = [
+        Problem(f"attachments[{index}]", f"{name} is the name of a run in inputsFrom; set another name")
+        for index, name in enumerate(map(name_of, job.attachments))
+        if name.casefold() in folded
+    ]
+    if problems:
+        raise InvalidInput(_UNUSABLE, problems)
+
+
 def _check_reach(job: Job, texts: list[str | None]) -> None:
-    accesses = {packet.access or access_of(job) for packet in job.packets} or {access_of(job)}
     problems = [
         Problem(
             f"attachments[{index}]",
@@ -74,7 +114,7 @@ def _check_reach(job: Job, texts: list[str | None]) -> None:
             "set access: read, or attach a shorter text",
         )
         for index, (attachment, text) in enumerate(zip(job.attachments, texts, strict=True))
-        if text is None and accesses == {"none"}
+        if text is None and _accesses(job) == {"none"}
     ]
     if problems:
         raise InvalidInput(_UNUSABLE, problems)

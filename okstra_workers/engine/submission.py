@@ -67,8 +67,8 @@ def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     run_id = _checked_id(origin.run_id or new_run_id())
     request = Request(job=job, caller=origin.caller, traceparent=origin.traceparent, staff=staff_of(settings))
     roles = _try_staffing(ledger, request, embedded=origin.embedded)
-    if job.workspace or job.attachments:
-        files = pin_files(ledger, job, origin.caller.owner, settings.limits.max_workspace_mb)
+    if job.workspace or job.attachments or job.inputs_from:
+        files = pin_files(ledger, job, origin.caller, settings.limits.max_workspace_mb)
         request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
     if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
         raise unknown_run(job.reuse)

@@ -1,7 +1,9 @@
 """What a caller may ask for. Pure."""
 
 from collections.abc import Iterator
+from itertools import islice
 
+from okstra_workers.contracts.batch_rules import MOST_LISTED, item_workspaces
 from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.codes import ACCESS_ORDER
 from okstra_workers.contracts.errors import Forbidden, InvalidInput, Problem
@@ -19,10 +21,30 @@ def local_paths(job: Job) -> Iterator[Problem]:
             yield Problem(f"attachments[{index}].path", "a remote job cannot name a path; upload the file")
 
 
+def _unread_items(job: Job) -> Iterator[Problem]:
+    """A client has read its own file by now. This one would be the server's, or a worker's."""
+    if job.for_each and job.for_each.file:
+        yield Problem(
+            "forEach.file", "a remote job cannot name a path; give the file's rows as forEach.items"
+        )
+
+
+def repos_of(job: Job) -> list[tuple[str, str]]:
+    """Each repository that the job would fetch, after its place. In a batch, that is each item's."""
+    varied = [
+        (f"workspace.repo of forEach.items[{index}]", workspace["repo"])
+        for index, workspace in item_workspaces(job)
+        if "repo" in workspace
+    ]
+    return varied or (
+        [("workspace.repo", job.workspace.repo)] if job.workspace and job.workspace.repo else []
+    )
+
+
 def _unlisted_urls(job: Job, caller: Caller) -> Iterator[Problem]:
-    repo = job.workspace.repo if job.workspace else None
+    repos = [] if caller.allowed_repos is None else repos_of(job)
     for url, prefixes, place, setting in (
-        (repo, caller.allowed_repos, "workspace.repo", "api.allowed_repos"),
+        *((repo, caller.allowed_repos, place, "api.allowed_repos") for place, repo in repos),
         (job.callback_url, caller.allowed_callbacks, "callbackUrl", "api.allowed_callbacks"),
     ):
         if url and prefixes is not None and not is_allowed(url, prefixes):
@@ -62,7 +84,8 @@ def _beyond_limits(job: Job, caller: Caller) -> Iterator[Problem]:
 
 
 def check_job(job: Job, caller: Caller) -> None:
-    invalid = [*(local_paths(job) if caller.token else ()), *_unlisted_urls(job, caller)]
+    invalid = [*(local_paths(job) if caller.token else ()), *_unread_items(job)]
+    invalid += islice(_unlisted_urls(job, caller), MOST_LISTED)
     forbidden = list(_beyond_limits(job, caller))
     if invalid:
         raise InvalidInput("The job cannot be accepted.", invalid + forbidden)

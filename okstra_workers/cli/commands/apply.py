@@ -6,6 +6,8 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, RunId
+from okstra_workers.cli.views import batch
+from okstra_workers.contracts.errors import Conflict
 from okstra_workers.contracts.settings_input import load_settings
 from okstra_workers.workspace import applying
 
@@ -27,6 +29,8 @@ def apply(
 ) -> None:
     with open_run(load_settings(config), run_id) as (_, run):
         receipt = run.receipt()
+    if batch.is_batch(receipt):
+        raise Conflict(batch.how_to_apply(receipt))
     patch = applying.patch_of(receipt, force=force)
     folder, reason = applying.choose_folder(receipt, to)
     terminal.say(f"Folder: {folder} ({reason})")

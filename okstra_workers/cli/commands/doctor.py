@@ -6,6 +6,7 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.checks import Finding
+from okstra_workers.cli.checks.agents import agent_findings
 from okstra_workers.cli.checks.gates import gate_findings
 from okstra_workers.cli.checks.machine import git_findings, state_findings
 from okstra_workers.cli.checks.models import model_findings
@@ -52,6 +53,7 @@ def _findings(config: Path | None) -> Iterator[Finding]:
         "configuration", "ok", str(file) if file.exists() else f"No file at {file}; none is needed."
     )
     yield from model_findings(settings)
+    yield from agent_findings(settings)
     yield from gate_findings(settings)
     yield from git_findings()
     yield from state_findings(settings.state_dir)

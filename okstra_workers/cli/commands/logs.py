@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.connection import open_run
+from okstra_workers.cli.connection import open_run, operations_of
 from okstra_workers.cli.options import Config, Json, RunId
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.progress import event_line
@@ -15,9 +15,17 @@ Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attemp
 
 
 def logs(run_id: RunId, prompts: Prompts = False, as_json: Json = False, config: Config = None) -> None:
-    with open_run(load_settings(config), run_id) as (_, run):
+    with (
+        open_run(load_settings(config), run_id) as (connection, run),
+        operations_of(connection) as operations,
+    ):
         events = _all_events(run)
-        attempts = ((attempt, run.attempt_log(attempt.attempt_id)) for attempt in run.receipt().attempts)
+        receipt = run.receipt()
+        items = {packet.run_id: packet.packet_id for packet in receipt.packets if packet.run_id}
+        attempts = (
+            (attempt, operations.attempt_log(attempt.run_id or run_id, attempt.attempt_id))
+            for attempt in receipt.attempts
+        )
         if as_json:
             hidden = set() if prompts else {"prompt"}
             records = [
@@ -30,7 +38,7 @@ def logs(run_id: RunId, prompts: Prompts = False, as_json: Json = False, config:
             return
         terminal.show("\n".join(map(event_line, events)))
         for attempt, log in attempts:
-            terminal.show(_attempt(attempt, log, prompts))
+            terminal.show(_attempt(attempt, log, prompts, items.get(attempt.run_id or "")))
 
 
 def _all_events(run: Run) -> list[Event]:
@@ -40,9 +48,10 @@ def _all_events(run: Run) -> list[Event]:
     return events
 
 
-def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool) -> str:
+def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool, item: str | None = None) -> str:
     outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
-    heading = f"=== {words.call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
+    owner = f"item {item} (run {attempt.run_id}): " if item else ""
+    heading = f"=== {owner}{words.call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
     facts = (
         f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
         f"{words.elapsed(attempt.started_at, attempt.finished_at)}; tokens {words.tokens(attempt.usage)}"

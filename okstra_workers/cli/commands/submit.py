@@ -5,19 +5,26 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, fleet_settings
+from okstra_workers.cli.cross_check import with_models
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.imports import DelegationPlan, Importer
 from okstra_workers.cli.job_arguments import (
     Access,
     Attachments,
+    Basis,
     Gates,
+    InputsFrom,
     JobFile,
+    Models,
+    Reuse,
     Task,
+    Template,
     WorkspaceFolder,
     job_from,
     with_additions,
 )
 from okstra_workers.cli.options import BudgetUsd, Config, Json, Labels
+from okstra_workers.cli.templates import CROSS_CHECK
 from okstra_workers.cli.views import opening
 from okstra_workers.contracts.errors import InvalidInput, OkstraError
 
@@ -33,6 +40,10 @@ def submit(
     job_file: JobFile = None,
     *,
     task: Task = None,
+    template: Template = None,
+    models: Models = None,
+    inputs_from: InputsFrom = None,
+    reuse: Reuse = None,
     plan: DelegationPlan = None,
     workspace: WorkspaceFolder = None,
     access: Access = None,
@@ -45,7 +56,9 @@ def submit(
     config: Config = None,
 ) -> None:
     importer = Importer(lambda: fleet_settings(config, "submit"), plan)
-    job = job_from(job_file, task, workspace, access, budget_usd, importer)
+    basis = Basis(template, models, inputs_from, reuse)
+    basis.check(job_file, task, attachments)
+    job = job_from(job_file, task, workspace, access, budget_usd, importer, basis=basis)
     job = with_additions(job, gates, attachments, labels)
     if importer.results:
         raise InvalidInput(
@@ -55,6 +68,8 @@ def submit(
     settings = importer.settings
     opening.warn_without_files(job)
     with connect(settings) as connection:
+        if template == CROSS_CHECK:
+            job = with_models(job, models, connection)
         run = connection.client.submit(job, idempotency_key=idempotency_key)
         if as_json:
             terminal.show_json({"runId": run.run_id})

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from okstra_workers.cli.terminal import bullet, columns, indented, one_line
-from okstra_workers.cli.views import checks, words
+from okstra_workers.cli.views import batch, checks, words
 from okstra_workers.contracts.calls import total_usage
 from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt
 
@@ -16,7 +16,8 @@ SUSPECT_INPUT_RATIO = 100
 
 def ending(receipt: Receipt) -> str:
     sections = [
-        _packets(receipt),
+        batch.items(receipt) if batch.is_batch(receipt) else _packets(receipt),
+        _taken_over(receipt),
         _earlier_verdicts(receipt),
         _last_verdict(receipt),
         _listed("Dissent:", checks.dissent(receipt)),
@@ -39,8 +40,12 @@ def _packets(receipt: Receipt) -> str:
     if len(shown) > MAX_PACKET_ROWS:
         shown = sorted(shown, key=lambda packet: (packet.status != "failed", not packet.escalated))
     calls = defaultdict(list)
+    listed = {packet.packet_id for packet in receipt.packets}
     for attempt in receipt.attempts:
-        calls[attempt.packet_id].append(attempt)
+        name = attempt.packet_id or ""
+        while name and name not in listed:  # a team's member is TEAM/MEMBER
+            name = name.rpartition("/")[0]
+        calls[name].append(attempt)
     rows = [_packet_row(packet, calls[packet.packet_id]) for packet in shown[:MAX_PACKET_ROWS]]
     table = columns([("Packet", "Status", "Model", "Time", "Tokens"), *rows], right=[3])
     rest = Counter(packet.status for packet in shown[MAX_PACKET_ROWS:])
@@ -52,6 +57,8 @@ def _packets(receipt: Receipt) -> str:
 def _packet_row(packet: PacketRecord, calls: Sequence[AttemptRecord]) -> tuple[str, ...]:
     name = one_line(packet.packet_id, 40)
     status = packet.status + (" (partial)" if packet.claimed_status == "partial" else "")
+    status += " (reused)" if packet.reused_from else ""
+    name += f" ({one_line(packet.agent, 30)})" if packet.agent and packet.agent != packet.packet_id else ""
     if not calls:
         return name, status, "-", "-", "-"
     spans = [(call.finished_at - call.started_at).total_seconds() for call in calls if call.finished_at]
@@ -62,6 +69,17 @@ def _packet_row(packet: PacketRecord, calls: Sequence[AttemptRecord]) -> tuple[s
         words.duration(sum(spans)) if spans else words.UNKNOWN,
         words.tokens(total_usage(call.usage for call in calls)),
     )
+
+
+def _taken_over(receipt: Receipt) -> str:
+    if batch.is_batch(receipt):
+        count = len(batch.reused_items(receipt))
+        return f"Taken over from an earlier run, at no cost: {words.counted(count, 'item')}." if count else ""
+    names = list(dict.fromkeys(receipt.reused))
+    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+    runs = ", ".join(dict.fromkeys(packet.reused_from for packet in receipt.packets if packet.reused_from))
+    line = f"Taken over from {runs or 'an earlier run'}, at no cost: {', '.join(names[:MAX_LISTED])}{more}."
+    return one_line(line) if names else ""
 
 
 def _earlier_verdicts(receipt: Receipt) -> str:

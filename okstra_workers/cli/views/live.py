@@ -17,7 +17,7 @@ from rich.text import Text
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.views import words
-from okstra_workers.cli.views.progress import event_line, waiting_line
+from okstra_workers.cli.views.progress import event_line, is_bookkeeping, waiting_line
 from okstra_workers.contracts.receipt import Event, RunningCall, Summary
 
 LASTING_EVENTS = {"verdict": "bold", "refused": "yellow", "retry": "yellow"}
@@ -35,15 +35,21 @@ class LiveView:
         self._summary: Summary | None = None
         self._recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
         self._lasting = 0
+        self._unit = "packets"
         self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="cyan")
 
     def update(self, summary: Summary, events: Sequence[Event]) -> None:
         self._summary = summary
+        if any(event.stage == "item" for event in events):
+            self._unit = "items"
         for event in events:
-            if event.type in LASTING_EVENTS and self._lasting < MAX_LASTING:
+            style = (
+                "red" if (event.stage, event.type) == ("item", "failed") else LASTING_EVENTS.get(event.type)
+            )
+            if style and self._lasting < MAX_LASTING:
                 self._lasting += 1
-                self._console.print(Text(event_line(event), style=LASTING_EVENTS[event.type]))
-            elif event.type != "attempt_started":
+                self._console.print(Text(event_line(event), style=style))
+            elif event.type != "attempt_started" and not is_bookkeeping(event):
                 self._recent.append(event)
 
     def say(self, text: str) -> None:
@@ -58,7 +64,8 @@ class LiveView:
         parts: list[RenderableType] = [_line(event_line(event), "dim") for event in list(self._recent)]
         parts += [Text(), self._heading(summary), _line(words.spending(summary.usage), "dim"), Text()]
         if summary.running:
-            parts.append(_running(summary.running[:room], max(self._console.width - FIGURES_WIDTH, 12)))
+            width = max(self._console.width - FIGURES_WIDTH, 12)
+            parts.append(_running(summary.run_id, summary.running[:room], width))
         if len(summary.running) > room:
             parts.append(_line(f"and {len(summary.running) - room:,} more running", "dim"))
         if summary.waiting_for:
@@ -71,7 +78,7 @@ class LiveView:
         if summary.packets_total:
             done = summary.packets_completed + summary.packets_failed
             cells.append(ProgressBar(summary.packets_total, done, width=20, complete_style="cyan"))
-            cells.append(_line(f"{summary.packets_completed:,}/{summary.packets_total:,} packets"))
+            cells.append(_line(f"{summary.packets_completed:,}/{summary.packets_total:,} {self._unit}"))
         if summary.packets_failed:
             cells.append(_line(f"{summary.packets_failed:,} failed", "red"))
         if summary.round > 1:
@@ -81,13 +88,15 @@ class LiveView:
         return heading
 
 
-def _running(calls: Sequence[RunningCall], name_width: int) -> Table:
+def _running(run_id: str, calls: Sequence[RunningCall], name_width: int) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for name in ("Running", "Model", "Time", "Tokens", ""):
         table.add_column(name, justify="right" if name == "Time" else "left")
     for call in calls:
+        is_item = call.run_id.startswith(f"{run_id}.")
+        item = f"item {call.run_id.removeprefix(run_id).split('.')[1]}: " if is_item else ""
         table.add_row(
-            _line(terminal.one_line(call.packet_id or call.stage, name_width), "cyan"),
+            _line(terminal.one_line(item + (call.packet_id or call.stage), name_width), "cyan"),
             _line(call.model or "-"),
             _line(words.elapsed(call.started_at)),
             _line(words.tokens(call.usage), "" if call.usage else "dim"),

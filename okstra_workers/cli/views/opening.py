@@ -5,18 +5,22 @@ from collections.abc import Sequence
 from okstra_workers.cli import terminal
 from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.receipt import RoleRecord
+from okstra_workers.contracts.templating import names_in
 
 
 def what_is_shared(job: Job) -> str:
     task = "the task and its attachments" if job.attachments else "the task"
+    task += " with the output of earlier runs" * bool(job.inputs_from)
     if job.workspace is None or access_of(job) == "none":
         return task
     return f"{task} and the files of {job.workspace.repo or job.workspace.path or 'an uploaded archive'}"
 
 
 def warn_without_files(job: Job) -> None:
-    if job.workspace is None and not job.attachments:
+    if job.workspace is None and not (job.attachments or job.inputs_from or job.for_each):
         terminal.warn("With no workspace the models see no files. Add --workspace FOLDER.")
+    if job.for_each and not any(names_in(job)):
+        terminal.warn("The job uses no {{name}}, so every item of the batch is given the same work.")
 
 
 def announce(roles: Sequence[RoleRecord], shared: str) -> list[str]:

@@ -24,6 +24,11 @@ def event_line(event: Event) -> str:
     return f"{words.clock(event.at)}  {terminal.one_line(event.message, 1000)}"
 
 
+def is_bookkeeping(event: Event) -> bool:
+    """Starting an item's run is an attempt too, but it is not the item's work."""
+    return event.stage == "item" and event.type in ("attempt_started", "attempt_finished")
+
+
 def waiting_line(summary: Summary | Receipt) -> str:
     until = f" (until {words.date_and_time(summary.waiting_until)})" if summary.waiting_until else ""
     return terminal.one_line(f"Waiting: {summary.waiting_for}{until}") if summary.waiting_for else ""
@@ -35,8 +40,8 @@ class PlainLines:
         self._tell_at: float | None = None
 
     def update(self, summary: Summary, events: Sequence[Event]) -> None:
-        if events:
-            self.say("\n".join(map(event_line, events)))
+        if told := [event for event in events if not is_bookkeeping(event)]:
+            self.say("\n".join(map(event_line, told)))
         # Every run waits a moment for a worker, which is not worth a line.
         if (waiting := waiting_line(summary)) != self._waiting:
             self._waiting = waiting
