@@ -1,8 +1,8 @@
 FROM node:22-bookworm-slim AS clis
 # The versions that the tests run, as in the Makefile.
-ARG VENDOR_CLIS="@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3"
+ARG VENDOR_CLIS="@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5"
 WORKDIR /opt/clis
-RUN echo '{"allowScripts": {"@anthropic-ai/claude-code": true}}' > package.json \
+RUN echo '{"allowScripts": {"@anthropic-ai/claude-code": true, "opencode-ai": true}}' > package.json \
     && npm install --no-package-lock --no-audit --no-fund $VENDOR_CLIS
 
 FROM python:3.13-slim-bookworm AS package
@@ -13,7 +13,7 @@ RUN python -m venv /opt/okstra && /opt/okstra/bin/pip install --no-cache-dir -c 
 
 FROM python:3.13-slim-bookworm
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates git libstdc++6 openssh-client \
+    && apt-get install -y --no-install-recommends ca-certificates git libstdc++6 openssh-client ripgrep \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 10001 okstra \
     && install -d -o okstra -g okstra -m 700 /var/lib/okstra-workers

@@ -1,0 +1,168 @@
+"""Gemini CLI, run headless and paid by key. Each call has a home of its own, so no login is ever used."""
+
+import json
+import re
+import threading
+from dataclasses import replace
+from os.path import lexists
+from pathlib import Path
+
+from okstra_workers.contracts.codes import Access, ErrorClass
+from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.process import Program
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.gemini_reader import GeminiReader, recording_of
+from okstra_workers.runtimes.reader import MIB, Failure, Reader
+from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence
+from okstra_workers.runtimes.values import Json, valid_text
+from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT, VendorCli
+
+_HEADLESS = ("--output-format=stream-json", "--extensions=none")
+_FIXED_ENV = {
+    # No folder is trusted. With `--skip-trust`, the checkout's GEMINI.md would load.
+    "GEMINI_RESTRICTED_MODE": "true",
+    "GEMINI_CLI_NO_RELAUNCH": "true",
+    "GEMINI_TELEMETRY_ENABLED": "false",
+}
+_ISOLATED: Json = {
+    # With the trust check on, it would refuse to start in a folder that it does not trust.
+    "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 2},
+    "context": {"includeDirectoryTree": False, "fileFiltering": {"enableRecursiveFileSearch": False}},
+    "advanced": {"ignoreLocalEnv": True},
+    "skills": {"enabled": False},
+    "hooksConfig": {"enabled": False},
+    "experimental": {"enableAgents": False},
+}
+_READING = ("read_file", "list_directory", "glob", "grep_search")
+_TOOLS: dict[Access, tuple[str, ...]] = {
+    "none": ("list_directory",),  # With no tool it sends an empty declaration, which the API has refused.
+    "read": _READING,
+    "write": (*_READING, "replace", "write_file"),
+}
+_DEFAULT_MODEL = "pro"  # With none named, it pays for further calls that choose one.
+_FIRST_LINE = "Instructions:\n"  # A prompt that starts with a slash would be taken for a command.
+_MAX_PROMPT_BYTES = 6 * MIB  # More than any context window. From 8 MiB on it would be cut silently.
+_MENTION = re.compile(
+    r"""(?<!\\)@(?="([^"\n\r]*)"|((?:\\.|[^ \t\n\r,;!?()\[\]{}."'`]|\.(?!\s|$)){1,1024}))"""
+)
+
+
+class Gemini(VendorCli):
+    name = "gemini"
+    vendor = "Google"
+    package = "@google/gemini-cli"
+    tested_version = "0.72.0"
+    login_variables = ()
+    key_variables = ("GEMINI_API_KEY",)
+
+    def program(self, call: Call, stop: threading.Event) -> Program:
+        model, home = call.model, call.scratch.absolute() / "gemini"
+        argv = [self.require_executable(model), *_HEADLESS, f"--model={model.model_id or _DEFAULT_MODEL}"]
+        argv.append(f"--record-responses={recording_of(call)}")
+        if problems := _problems(call.model_name, model):
+            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+        if not self.key_variable(model):
+            remedy = self.login_remedy(call.model_name)
+            raise CannotCall(Failure(ErrorClass.AUTH, f"gemini has no key. {remedy}"))
+        for folder in (".gemini", "tmp", "empty"):
+            (home / folder).mkdir(parents=True, exist_ok=True)
+        (home / ".gemini/settings.json").write_text(json.dumps(_settings(call)), encoding="utf-8")
+        (home / "system.md").write_text(SYSTEM_PROMPT, encoding="utf-8")
+        env = self.environment(model) | {
+            "GEMINI_CLI_HOME": str(home),
+            "GEMINI_SYSTEM_MD": str(home / "system.md"),
+            "TMPDIR": str(home / "tmp"),  # Its reports of errors hold the prompt.
+            "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
+        }
+        cwd = home / "empty" if call.access == "none" else call.cwd
+        return Program(argv, env, cwd, _stdin(call.prompt, cwd))
+
+    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
+        return GeminiReader(call, monitor)
+
+    def environment(self, model: ModelSettings) -> dict[str, str]:
+        return super().environment(model) | _FIXED_ENV
+
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+        if access == "none":
+            return "You have no files, and list_directory shows an empty folder: work from this prompt alone."
+        *tools, last = _TOOLS[access]
+        named = f"Your file tools are {', '.join(tools)} and {last}, within the working directory."
+        if access == "read":
+            return f"{named} You cannot change files or run commands."
+        manner = (
+            " Use run_shell_command, with no redirection or substitution." if model.shell_commands else ""
+        )
+        return f"{named} {commands_sentence(model)}{manner}"
+
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        shell = "the granted shell commands run with all the rights of the worker's user, and get the API key"
+        reasons = {"none": "gemini is offered one tool, which lists an empty folder"}
+        return reasons | ({"write": shell} if model.shell_commands else {})
+
+    def has_login(self, model: ModelSettings) -> bool:
+        return False
+
+    def login_remedy(self, name: str) -> str:
+        return f"Name GEMINI_API_KEY in models.{name}.pass_env: a Google login is never used."
+
+    def check(self, name: str, model: ModelSettings) -> Health:
+        health = super().check(name, model)
+        health.problems.extend(_problems(name, model))
+        return health if self.key_variable(model) else replace(health, pays_by="Only a key can pay.")
+
+
+def _is_before_gemini_3(model: ModelSettings) -> bool:
+    return bool(re.search(r"gemini-[12]\.", model.model_id or ""))
+
+
+def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
+    problems = []
+    if model.mcp_servers:
+        problem = "gemini starts MCP servers only where it also loads the checkout's own instructions."
+        problems.append((problem, f"Remove models.{name}.mcp_servers, or use another runtime."))
+    if _is_before_gemini_3(model):
+        form, wanted = r"-1|[0-9]{1,7}", 'a number of thinking tokens, such as "8192"'
+    else:
+        form, wanted = "minimal|low|medium|high", "minimal, low, medium or high"
+    if model.effort and not re.fullmatch(form, model.effort.lower()):
+        problem = f"This Gemini model has no effort {model.effort!r}."
+        problems.append((problem, f"Set models.{name}.effort to {wanted}."))
+    return problems
+
+
+def _settings(call: Call) -> Json:
+    grants = call.model.shell_commands if call.access == "write" else []
+    tools = [*_TOOLS[call.access], *(f"run_shell_command({grant.strip()})" for grant in grants)]
+    override = {
+        "match": {"overrideScope": "core"},
+        "modelConfig": {"generateContentConfig": _generation(call)},
+    }
+    return _ISOLATED | {"tools": {"core": tools}, "modelConfigs": {"customOverrides": [override]}}
+
+
+def _generation(call: Call) -> Json:
+    effort = call.model.effort
+    if _is_before_gemini_3(call.model):  # These take no schema beside tools.
+        return {"thinkingConfig": {"thinkingBudget": int(effort)}} if effort else {}
+    config: Json = {"thinkingConfig": {"thinkingLevel": effort.upper()}} if effort else {}
+    if call.schema:
+        config |= {"responseMimeType": "application/json", "responseJsonSchema": call.schema}
+    return config
+
+
+def _stdin(prompt: str, cwd: Path) -> bytes:
+    """`@path` would upload that file or folder, with no event. Only such mentions are escaped."""
+
+    def escaped(mention: re.Match[str]) -> str:
+        path = mention[1] or re.sub(r"\\(.)", r"\1", mention[2] or "")
+        names = {path, path.partition(":")[0], path.partition("#")[0]} - {""}
+        return "\\@" if any(lexists(cwd / name) for name in names) else "@"
+
+    text = _MENTION.sub(escaped, valid_text(_FIRST_LINE + prompt)).encode()
+    if len(text) > _MAX_PROMPT_BYTES:
+        message = f"gemini takes a prompt of {_MAX_PROMPT_BYTES // MIB} MiB at most."
+        raise CannotCall(Failure(ErrorClass.CONTEXT_TOO_LONG, message))
+    return text

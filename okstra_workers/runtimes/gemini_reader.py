@@ -1,0 +1,188 @@
+"""Read gemini's events. They call a cut or blocked reply a success, so its recording is read too."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from okstra_workers.contracts.calls import Usage, total_usage
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.failures import class_in, failure_of
+from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
+from okstra_workers.runtimes.vendor_cli import VendorReader
+
+# Google's words, tried before the common ones: it says "current quota" of a limit per minute too.
+_PHRASES = (
+    (ErrorClass.NO_CREDIT, r"limit: 0\b|credits are depleted|spending cap"),
+    (ErrorClass.USAGE_LIMIT, r"daily quota|per[ _]?day"),
+    (ErrorClass.RATE_LIMIT, r"quota|exhausted"),
+    (ErrorClass.AUTH, r"api key (?:not valid|expired)|permission.denied|does not have permission"),
+    (ErrorClass.CONTEXT_TOO_LONG, r"input token count"),
+    (ErrorClass.UNKNOWN_MODEL, r"models/\S+ is not found"),
+    (ErrorClass.OVERLOADED, r"high demand|service is currently unavailable"),
+    (ErrorClass.SERVER_ERROR, r"internal error"),
+    (ErrorClass.CONNECTION, r"\bterminated\b|fetch failed"),
+    (ErrorClass.KILLED, r"operation cancelled"),
+    (ErrorClass.LOOP_DETECTED, r"loop detected"),
+    (ErrorClass.MAX_TURNS, r"max(?:imum)? session turns"),
+    (ErrorClass.MAX_TOKENS, r"exceeded the token limit"),
+    (ErrorClass.REFUSAL, r"response was blocked"),
+    (ErrorClass.TRUNCATED_OUTPUT, r"without a finish reason"),
+    (ErrorClass.EMPTY_REPLY, r"empty response|no final response"),
+    (ErrorClass.BAD_INVOCATION, r"invalid.argument|invalid json payload"),
+)
+_BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
+# These break a response off, and its tokens are in no count.
+_UNCOUNTED = (ErrorClass.CONNECTION, ErrorClass.KILLED, ErrorClass.LOOP_DETECTED, ErrorClass.TRUNCATED_OUTPUT)
+_AUTH_EXIT_CODE = 41
+
+
+def recording_of(call: Call) -> Path:
+    return call.scratch.absolute() / "responses.jsonl"
+
+
+class _Recording:
+    """One line for each response that came to its end, written before the event that follows it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+        self.usages: list[Usage] = []
+        self.last_text = self.last_reason = ""
+
+    def catch_up(self) -> None:
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            while (line := file.readline()).endswith(b"\n"):
+                self._offset += len(line)
+                with suppress(ValueError, RecursionError):
+                    self._add(as_objects(as_object(json.loads(line)).get("response")))
+
+    def _add(self, chunks: list[Json]) -> None:
+        if not chunks:  # Only the conversation is streamed.
+            return
+        candidates = [candidate for chunk in chunks for candidate in as_objects(chunk.get("candidates"))]
+        parts = [
+            part for each in candidates for part in as_objects(as_object(each.get("content")).get("parts"))
+        ]
+        self.last_text = "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))
+        self.last_reason = as_text(_last(candidates, "finishReason"))
+        counts = as_object(_last(chunks, "usageMetadata"))
+        usage = _usage(counts, "totalTokenCount", "promptTokenCount", "cachedContentTokenCount")
+        self.usages.append(usage.model_copy(update={"complete": bool(counts and self.last_reason)}))
+
+
+def _last(items: list[Json], key: str) -> object:
+    return next((item[key] for item in reversed(items) if item.get(key)), None)
+
+
+def _usage(counts: Json, *keys: str) -> Usage:
+    """Reasoning shows only in the total."""
+    total, prompt, cached = (as_count(counts.get(key)) for key in keys)
+    return Usage(
+        input_tokens=max(prompt - cached, 0), cached_input_tokens=cached, output_tokens=max(total - prompt, 0)
+    )
+
+
+def _class_in(message: str) -> ErrorClass | None:
+    found = (error_class for error_class, phrase in _PHRASES if re.search(phrase, message, re.IGNORECASE))
+    return next(found, None) or class_in(message)
+
+
+class GeminiReader(VendorReader):
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__(call, monitor)
+        self.files_read = {}
+        self._recording = _Recording(recording_of(call))
+        self._pending_uses: dict[str, Json] = {}
+        self._complaint = ""
+
+    def on_event(self, event: Json) -> None:
+        self.progress()
+        match event["type"]:
+            case "init":
+                self.began = True
+                self.model_id = as_text(event.get("model")) or None
+            case "message" if event.get("role") == "assistant":
+                self.text += as_text(event.get("content"))
+                self._complaint = ""
+            case "tool_use":
+                self.text = self._complaint = ""
+                self._pending_uses[as_text(event.get("tool_id"))] = event
+            case "tool_result":
+                self._on_tool_result(event)
+            case "error":
+                self._complaint = as_text(event.get("message"))
+            case "result":
+                self._on_result(event)
+
+    def weight(self, event: Json, size: int) -> int:
+        if event["type"] != "message":
+            return size
+        is_echo = event.get("role") == "user"
+        return 1 if is_echo else len(as_text(event.get("content")).encode()) or 1
+
+    def on_end(self) -> None:
+        super().on_end()
+        if not self.finished:
+            self._count_so_far()
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+        if exit_code == _AUTH_EXIT_CODE:
+            return failure_of(ErrorClass.AUTH, stderr or "gemini could not authenticate.")
+        return super().failure_without_final_event(exit_code, stderr)
+
+    def _count_so_far(self) -> None:
+        self._recording.catch_up()
+        if self._recording.usages:
+            self.note_usage_so_far(total_usage(self._recording.usages))
+
+    def _on_tool_result(self, event: Json) -> None:
+        self._count_so_far()
+        use = self._pending_uses.pop(as_text(event.get("tool_id")), {})
+        succeeded = event.get("status") == "success"
+        match use.get("tool_name"):
+            case "read_file" | "replace" | "write_file" if succeeded:
+                self.note_shown([as_text(as_object(use.get("parameters")).get("file_path"))])
+            case "grep_search" if succeeded:  # The event leaves out what was found.
+                self.note_shown(None)
+            case "run_shell_command" if as_object(event.get("error")).get("type") != "policy_violation":
+                self.note_shown(None)
+
+    def _on_result(self, event: Json) -> None:
+        self.finished = True
+        self._recording.catch_up()
+        stats = as_object(event.get("stats"))
+        if models := as_object(stats.get("models")):  # It resolves aliases, and swaps some models for others.
+            busiest = max(models, key=lambda name: as_count(as_object(models[name]).get("total_tokens")))
+            self.model_id = as_text(busiest)
+        if (last := self._recording.last_text) and self.text.endswith(last):
+            self.text = last  # A retry's text follows that of the broken attempt, unmarked.
+        self.failure = self._failure_in(event, asked=bool(models))
+        if stats:
+            is_cut = self.failure is not None and self.failure.error_class in _UNCOUNTED
+            complete = not is_cut and all(usage.complete for usage in self._recording.usages)
+            usage = _usage(stats, "total_tokens", "input_tokens", "cached")
+            self.usage = usage.model_copy(update={"complete": complete})
+
+    def _failure_in(self, result: Json, *, asked: bool) -> Failure | None:
+        # What follows an API error is advice for a person at a terminal.
+        message = as_text(as_object(result.get("error")).get("message")).partition("\nPlease wait and try")[0]
+        message = message or self._complaint
+        error_class, reason = _class_in(message), self._recording.last_reason
+        if result.get("status") != "success" or error_class in (
+            ErrorClass.LOOP_DETECTED,
+            ErrorClass.MAX_TURNS,
+        ):
+            return failure_of(error_class or ErrorClass.CRASHED, message or "gemini reported an error.")
+        if reason == "MAX_TOKENS":
+            return Failure(ErrorClass.MAX_TOKENS, "The reply was cut at the model's token limit.")
+        if reason in _BLOCKED:
+            return Failure(ErrorClass.REFUSAL, f"The reply was blocked: {reason}.")
+        if not self.text and (not asked or (reason and not self._recording.last_text)):
+            message = "gemini ended without sending its request, as it does when the context is too long."
+            return Failure(ErrorClass.CONTEXT_TOO_LONG, message)
+        if reason != "STOP":
+            self.notices.append("gemini did not show that its reply is whole: it may have been cut short.")
+        return None

@@ -1,0 +1,223 @@
+"""opencode, run headless. Each call has its own configuration and data; only the login is shared."""
+
+import json
+import re
+import shlex
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import Access, ErrorClass
+from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.process import Program, find_executable
+from okstra_workers.runtimes import shell_grants
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.environment import environment_of
+from okstra_workers.runtimes.mcp_servers import server_commands
+from okstra_workers.runtimes.opencode_reader import OpencodeReader
+from okstra_workers.runtimes.pricing import list_cost
+from okstra_workers.runtimes.reader import Failure, Reader
+from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence
+from okstra_workers.runtimes.values import Json, as_object, valid_text
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
+
+_AGENT = "okstra"
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+# A title saves the call that would invent one. Only the log tells of retries, and of some causes.
+_HEADLESS = ("run", "--format=json", "--pure", "--title=job", "--print-logs", "--log-level=WARN")
+_DEFAULT_ENV = {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
+_SWITCHED_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS")
+_FIXED_ENV = {
+    **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
+    "OPENCODE_DB": ":memory:",  # On disk it keeps the prompt, and simultaneous first calls collide.
+    "npm_config_offline": "true",  # Else each call installs a package for writing plugins.
+    "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
+}
+_ISOLATED: Json = {
+    "share": "disabled",
+    "snapshot": False,
+    "formatter": False,  # Formatters and language servers would run the checkout's code.
+    "lsp": False,
+    "compaction": {"auto": False},
+    "permission": {"*": "deny"},  # For any agent but ours.
+}
+# The check takes a line in the form in which claude hands it over.
+_CHECK_LINE = (
+    "import json, runpy, shlex, sys; script, grants, line = sys.argv[1:]; "
+    "runpy.run_path(script)['main'](json.loads(grants), shlex.join(['&&', 'eval', line]))"
+)
+_SECRET_NAME = re.compile(r"\w*(KEY|TOKEN|SECRET)\w*", re.ASCII)
+
+
+class Opencode(VendorCli):
+    name = "opencode"
+    vendor = ""
+    package = "opencode-ai"
+    tested_version = "1.19.5"
+    login_variables = ()
+    key_variables = ()
+    gives_mcp = True
+
+    def vendor_of(self, model: ModelSettings) -> str:
+        return _provider(model)
+
+    def program(self, call: Call, stop: threading.Event) -> Program:
+        model = call.model
+        argv = [self.require_executable(model), *_HEADLESS, f"--agent={_AGENT}", f"--model={model.model_id}"]
+        argv += [f"--variant={model.effort}"] if model.effort else []
+        if problems := _problems(call.model_name, model) + _place_problems(call):
+            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+        env = self.environment(model) | _private_folders(call) | {_CONFIG: json.dumps(_config(call))}
+        return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
+
+    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
+        reader = OpencodeReader(call, monitor)
+        reader.model_id = _providers_id(call.model) or None
+        return reader
+
+    def environment(self, model: ModelSettings) -> dict[str, str]:
+        return _DEFAULT_ENV | super().environment(model) | _FIXED_ENV
+
+    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+        if access == "none":
+            return NO_TOOLS
+        if access == "read":
+            return (
+                "Your file tools are read, grep and glob, within the working directory. "
+                "You cannot change files or run commands."
+            )
+        named = (
+            "Your file tools are read, grep, glob, and edit and write (or apply_patch), within the working"
+        )
+        manner = " Use bash, with no `cd`, redirection or substitution." if model.shell_commands else ""
+        return f"{named} directory. {commands_sentence(model)}{manner}"
+
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        reason = "the granted shell commands run with all the rights of the worker's user"
+        return {"write": reason} if model.shell_commands else {}
+
+    def reports_cost(self, model: ModelSettings) -> bool:
+        return model.price is not None or list_cost(Usage(), _providers_id(model)) is not None
+
+    def key_variable(self, model: ModelSettings) -> str | None:
+        env = environment_of(model)
+        named = (*model.pass_env, *model.env)
+        return next((name for name in named if _SECRET_NAME.fullmatch(name) and env.get(name)), None)
+
+    def has_login(self, model: ModelSettings) -> bool | None:
+        """A provider that the model defines may need no key, or hold its own."""
+        if _provider(model) in as_object((_own_config(model) or {}).get("provider")):
+            return True
+        with suppress(OSError, ValueError):
+            if _provider(model) in as_object(json.loads(_login_file(model).read_bytes())):
+                return True
+        return None  # Some providers need no login, and some have their cloud's own.
+
+    def login_remedy(self, name: str) -> str:
+        return f"Run `opencode auth login`, or name the provider's key in models.{name}.pass_env."
+
+    def check(self, name: str, model: ModelSettings) -> Health:
+        health = super().check(name, model)
+        health.problems.extend(_problems(name, model))
+        if not find_executable("rg", environment_of(model)):
+            warning = "rg is not on PATH, so opencode downloads it before its first search."
+            health.warnings.append((warning, "Install ripgrep."))
+        return health
+
+
+def _provider(model: ModelSettings) -> str:
+    return (model.model_id or "").partition("/")[0]
+
+
+def _providers_id(model: ModelSettings) -> str:
+    return (model.model_id or "").partition("/")[2]
+
+
+def _own_config(model: ModelSettings) -> Json | None:
+    """None where it is no JSON object."""
+    with suppress(ValueError, RecursionError):
+        config = json.loads(environment_of(model).get(_CONFIG) or "{}")
+        return config if isinstance(config, dict) else None
+    return None
+
+
+def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
+    problems = []
+    if not (_provider(model) and _providers_id(model)):  # Else it would choose who gets the prompt.
+        remedy = f"Set models.{name}.model_id to one that `opencode models` lists."
+        problems.append(("opencode needs a model id of the form provider/model.", remedy))
+    config = _own_config(model)
+    if config is None or set(config) - {"provider", "$schema"}:
+        problem = f'{_CONFIG} must be a JSON object that holds "provider" alone.'
+        problems.append((problem, f"Correct it in models.{name}.env."))
+    env = environment_of(model)
+    for variable in ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_PERMISSION"):
+        if env.get(variable):
+            remedy = f"Remove it from models.{name}, and define providers in {_CONFIG}."
+            problems.append((f"{variable} could give opencode tools that are not granted.", remedy))
+    return problems
+
+
+def _place_problems(call: Call) -> list[tuple[str, str]]:
+    """Its tools reach all of the nearest git repository."""
+    cwd = call.cwd.resolve()
+    root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    if call.access == "none" or root == cwd:
+        return []
+    return [(f"opencode could reach all of the repository {root}.", "Move the worker's state_dir out of it.")]
+
+
+def _login_file(model: ModelSettings) -> Path:
+    env = environment_of(model)
+    return Path(env.get("XDG_DATA_HOME") or f"{env.get('HOME', '')}/.local/share", "opencode/auth.json")
+
+
+def _private_folders(call: Call) -> dict[str, str]:
+    home = call.scratch.absolute() / "opencode"
+    folders = {f"XDG_{kind.upper()}_HOME": home / kind for kind in ("config", "data", "state")}
+    folders |= {"TMPDIR": home / "tmp", "OPENCODE_TEST_HOME": home}  # The last hides ~/.opencode.
+    for folder in (*folders.values(), home / "data/opencode"):
+        folder.mkdir(parents=True, exist_ok=True)
+    if (login := _login_file(call.model)).is_file():  # A link, so that a refreshed token is kept.
+        (home / "data/opencode/auth.json").symlink_to(login.absolute())
+    return {name: str(folder) for name, folder in folders.items()}
+
+
+def _config(call: Call) -> Json:
+    permission = _permission(call)
+    config = _ISOLATED | {
+        "provider": as_object((_own_config(call.model) or {}).get("provider")),
+        "agent": {_AGENT: {"mode": "primary", "prompt": SYSTEM_PROMPT, "permission": permission}},
+        "mcp": {name: {"type": "local", "command": argv} for name, argv in server_commands(call).items()},
+    }
+    return config | ({"shell": _granted_shell(call)} if "bash" in permission else {})
+
+
+def _permission(call: Call) -> Json:
+    """The last rule that matches wins. A server's tools are named `server_tool`."""
+    rules: Json = {"*": "deny"}
+    for name, server in sorted(call.model.mcp_servers.items()):
+        rules[f"{name}_*"] = "deny" if server.tools else "allow"
+        rules |= {name + "_" + re.sub(r"[^\w-]", "_", tool): "allow" for tool in server.tools}
+    rules["external_directory"] = "deny"
+    if call.access != "none":
+        rules |= dict.fromkeys(("read", "grep", "glob"), "allow")
+    if call.access == "write":
+        rules["edit"] = {"*": "allow", ".git": "deny", ".git/*": "deny"}
+        rules |= {"bash": "allow"} if call.model.shell_commands else {}
+    return rules
+
+
+def _granted_shell(call: Call) -> str:
+    """A shell that runs only the granted commands, held by the same check as claude's."""
+    grants = json.dumps(call.model.shell_commands)
+    check = [sys.executable, "-I", "-S", "-c", _CHECK_LINE, shell_grants.__file__, grants]
+    secrets = [_CONFIG, *filter(_SECRET_NAME.fullmatch, environment_of(call.model))]
+    shell = call.scratch.absolute() / "shell"
+    shell.write_text(
+        f'#!/bin/sh\nunset {" ".join(secrets)}\nexec {shlex.join(check)} "$2"\n', encoding="utf-8"
+    )
+    shell.chmod(0o700)
+    return str(shell)
