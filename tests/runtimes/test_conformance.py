@@ -64,7 +64,8 @@ def test_a_bad_key_is_named_after_few_requests(answered, mock):
 def test_an_hours_rate_limit_is_reported_and_not_slept_through(answered, mock, runtime):
     result = answered(Step(error="rate_limit", headers={"retry-after": "3600"}))
 
-    assert (result.error_class, len(mock.model_requests)) == ("rate_limit", 1), result.message
+    assert result.error_class == "rate_limit", result.message
+    assert len(mock.model_requests) == (2 if runtime == "gemini" else 1)  # It is set to try twice.
     if runtime in (*HTTP_RUNTIMES, "command", "tiny"):  # A CLI need not pass the header on.
         assert result.retry_at == pytest.approx(time.time() + 3600, abs=120)
 
