@@ -40,7 +40,7 @@ class _Counter:
         self._rounds = _ROUNDS if job.verify else 1
         self._worker = self._role("worker", None)
         self._lead = self._role("lead", self._worker)
-        self._verifiers = job.roles.verifier or settings.roles.verifier or [self._lead]
+        self._verifiers: list[str | None] = [*(job.roles.verifier or settings.roles.verifier)] or [self._lead]
 
     def _role(self, name: str, default: str | None) -> str | None:
         return getattr(self._job.roles, name) or getattr(self._settings.roles, name) or default

@@ -40,6 +40,7 @@ class Forecast:
         if found.least_usd is not None:
             span = f"{words.cost(found.least_usd, True)} to {words.cost(found.most_usd, True)}"
             cost = f"{span}{each}, at each model's mean over {_HISTORY_DAYS} days"
+            cost += f"; no priced call on {', '.join(found.unpriced)}" if found.unpriced else ""
         elif self.ledger_answered:
             cost = f"unknown: no priced call on {', '.join(found.unpriced)} in {_HISTORY_DAYS} days"
         else:

@@ -13,7 +13,8 @@ from okstra_workers.contracts.faults import quoted
 from okstra_workers.contracts.fields import is_sound_text
 from okstra_workers.contracts.item_tables import NumberedItem, table_items
 from okstra_workers.contracts.job import MAX_PACKETS
-from okstra_workers.contracts.text_files import decode, pasting_hint, read_bytes
+from okstra_workers.contracts.job_syntax import json_fault
+from okstra_workers.contracts.text_files import decode, read_bytes
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, Unreadable
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -87,8 +88,7 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            cause = pasting_hint(text, error.lineno) or error.msg
-            raise Unreadable(f"not valid JSON: {cause} (column {error.colno})", error.lineno) from None
+            raise json_fault(error, "remove the comment") from None
         except RecursionError:
             raise Unreadable("is nested too deeply", line) from None
         yield line, value

@@ -123,6 +123,8 @@ def _refuse_strays(header: _Row, rows: list[_Row]) -> None:
     for row in rows:
         if row.filled == header.filled:
             raise Unreadable("repeats the header; remove it", row.line)
+        if row.filled == ["```"]:
+            raise Unreadable("remove the Markdown fence (```)", row.line)
         if all(re.fullmatch(r":?-{3,}:?", cell) for cell in row.filled):
             raise Unreadable("is a rule, not an item; remove it", row.line)
     if rows and len((last := rows[-1]).filled) < len(header.filled):

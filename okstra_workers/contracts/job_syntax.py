@@ -28,17 +28,17 @@ def read_tree(text: str, *, json_only: bool = False) -> Tree:
             raise Unreadable(TOO_DEEP) from None
         except json.JSONDecodeError as error:
             if json_only:
-                raise _json_fault(error) from None
+                raise json_fault(error, "remove the comment, or write the job in YAML") from None
         else:
             return _json_tree(text)
     return _yaml_tree(text)
 
 
-def _json_fault(error: json.JSONDecodeError) -> Unreadable:
+def json_fault(error: json.JSONDecodeError, on_comment: str) -> Unreadable:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     hint = pasting_hint(error.doc, error.lineno)
     if after.startswith(("//", "/*", "#")):
-        hint = "remove the comment, or write the job in YAML"
+        hint = on_comment
     elif before.endswith(",") and after.startswith(("}", "]")):
         hint = "remove the comma before the closing bracket"
     return Unreadable(f"not valid JSON: {hint or error.msg} (column {error.colno})", error.lineno)

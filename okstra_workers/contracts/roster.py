@@ -65,7 +65,8 @@ def _read(files: tuple[_File, ...]) -> tuple[list[AgentPin], list[Problem]]:
         try:
             agent = _agent_in(path)
         except InvalidInput as error:
-            problems += [Problem(str(path), str(cause)) for cause in error.problems or [error.summary]]
+            causes = list(map(str, error.problems)) or [error.summary]
+            problems += [Problem(str(path), cause) for cause in causes]
             continue
         if agent and agent.name in agents:
             message = f"name: {quoted(agent.name)} is also that of {paths[agent.name]}; rename one of them"

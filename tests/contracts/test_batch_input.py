@@ -69,6 +69,8 @@ def test_json_values_stay_as_typed(items, form):
         ("i.csv", "Name,id\na,1\n", "unknown name '{{name}}'; did you mean 'Name'?"),
         ("i.csv", "name,id\n이름입니다,1\n".encode("cp949"), "line 2 is not UTF-8"),
         ("i.csv", CSV.encode("mac-roman"), "line 2 is not UTF-8"),
+        ("i.csv", "```csv\nname,id\na,1\n```\n", "line 4: remove the Markdown fence"),
+        ("i.json", '[{"id": 1},]', "remove the comma"),
         ("i.xlsx", b"PK\x03\x04", "save the sheet as CSV"),
         ("i.json", '["a"]', "item 1 is not an object"),
         ("i.json", '[{"id": 1, "id": 2}]', "the key 'id' twice"),

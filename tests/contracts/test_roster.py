@@ -1,5 +1,6 @@
 import pytest
 
+from okstra_workers.cli.checks.agents import agent_findings
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.roster import load_roster
 from okstra_workers.contracts.settings_input import parse_settings
@@ -97,6 +98,13 @@ def test_every_problem_is_named_with_its_file(roster):
         "e.md: the front matter never ends",
     ]:
         assert cause in str(refusal.value)
+
+
+def test_doctor_lists_the_roster_and_warns_of_a_model_that_is_not_configured(roster, tmp_path):
+    roster(a=agent("a", "model: opus"), t=agent("t", "members: a"))
+    settings = parse_settings('agent_dirs = "agents"\nmodels.m.runtime = "codex"', tmp_path / "o.toml", {})
+    found = [(finding.subject, finding.status) for finding in agent_findings(settings)]
+    assert found == [("agent a", "warning"), ("team t", "ok")]
 
 
 def test_a_missing_folder_is_named(roster):
