@@ -7,11 +7,11 @@ from okstra_workers.runtimes.anthropic_api import AnthropicApi
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
+from okstra_workers.runtimes.gemini import Gemini
 from okstra_workers.runtimes.mcp_servers import mcp_problems, mcp_sentence
 from okstra_workers.runtimes.openai_api import OpenAiApi
-from okstra_workers.runtimes.plugins import Plugin
-from okstra_workers.runtimes.gemini import Gemini
 from okstra_workers.runtimes.opencode import Opencode
+from okstra_workers.runtimes.plugins import Plugin
 from okstra_workers.runtimes.runtime import Health, Runtime, grant_problems
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, VendorCli
 

@@ -13,10 +13,9 @@ def answer(method, params):
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "notes", "version": "1"}}
         return {"protocolVersion": params["protocolVersion"], **about}
     if method == "tools/call":
+        files = [path.name for path in Path().iterdir()]
         with Path(sys.argv[1]).open("a") as log:
-            print(
-                json.dumps({"tool": params["name"], "env": dict(os.environ), "cwd": os.listdir()}), file=log
-            )
+            print(json.dumps({"tool": params["name"], "env": dict(os.environ), "cwd": files}), file=log)
         return {"content": [{"type": "text", "text": f"RAN-{params['name']}"}]}
     return {"tools/list": {"tools": TOOLS}, "ping": {}}.get(method)
 
