@@ -178,6 +178,8 @@ class GeminiReader(VendorReader):
             return failure_of(error_class or ErrorClass.CRASHED, message or "gemini reported an error.")
         if reason == "MAX_TOKENS":
             return Failure(ErrorClass.MAX_TOKENS, "The reply was cut at the model's token limit.")
+        if self._recording.usages and not reason:  # After a tool's result, it takes such a reply as whole.
+            return Failure(ErrorClass.TRUNCATED_OUTPUT, "The response ended before its last chunk.")
         if reason in _BLOCKED:
             return Failure(ErrorClass.REFUSAL, f"The reply was blocked: {reason}.")
         if not self.text and (not asked or (reason and not self._recording.last_text)):

@@ -1,6 +1,7 @@
 """opencode, run headless. Each call has its own configuration and data; only the login is shared."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -48,6 +49,9 @@ _CHECK_LINE = (
     "import json, runpy, shlex, sys; script, grants, line = sys.argv[1:]; "
     "runpy.run_path(script)['main'](json.loads(grants), shlex.join(['&&', 'eval', line]))"
 )
+_CONFIG_FILES = ("opencode.json", "opencode.jsonc")
+_EXCLUDE = "Leave it out with the job's workspace.exclude, or use another runtime."
+_UNWRITABLE = (".git", ".git/*", ".opencode/*", "opencode.json*")
 _SECRET_NAME = re.compile(r"\w*(KEY|TOKEN|SECRET)\w*", re.ASCII)
 
 
@@ -161,12 +165,33 @@ def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
 
 
 def _place_problems(call: Call) -> list[tuple[str, str]]:
-    """Its tools reach all of the nearest git repository."""
+    """Its tools reach all of the nearest git repository, and no switch keeps it from running plugins."""
     cwd = call.cwd.resolve()
-    root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
-    if call.access == "none" or root == cwd:
-        return []
-    return [(f"opencode could reach all of the repository {root}.", "Move the worker's state_dir out of it.")]
+    folders = [cwd, *cwd.parents]
+    root = next((folder for folder in folders if (folder / ".git").exists()), None)
+    if call.access != "none" and root not in (None, cwd):
+        problem = f"opencode could reach all of the repository {root}."
+        return [(problem, "Move the worker's state_dir out of it.")]
+    searched = folders if root is None else folders[: folders.index(root) + 1]
+    problems = [
+        (f"opencode would run the plugins in the workspace's {path.relative_to(cwd)}.", _EXCLUDE)
+        for path in _plugin_sources(cwd)
+    ]
+    return problems + [
+        (f"opencode would run the plugins in {path}.", "Move it, or the worker's state_dir.")
+        for folder in searched[1:]
+        for path in _plugin_sources(folder)
+    ]
+
+
+def _plugin_sources(folder: Path) -> list[Path]:
+    own = folder / ".opencode"
+    found = [path for path in (own / "plugin", own / "plugins") if os.path.isdir(path)]  # noqa: PTH112
+    for path in (place / name for place in (folder, own) for name in _CONFIG_FILES):
+        with suppress(OSError):
+            if re.search(rb"plugin|\\u00[67]", path.read_bytes()):  # Also where its letters are escaped.
+                found.append(path)
+    return found
 
 
 def _login_file(model: ModelSettings) -> Path:
@@ -205,7 +230,7 @@ def _permission(call: Call) -> Json:
     if call.access != "none":
         rules |= dict.fromkeys(("read", "grep", "glob"), "allow")
     if call.access == "write":
-        rules["edit"] = {"*": "allow", ".git": "deny", ".git/*": "deny"}
+        rules["edit"] = {"*": "allow"} | dict.fromkeys(_UNWRITABLE, "deny")
         rules |= {"bash": "allow"} if call.model.shell_commands else {}
     return rules
 

@@ -79,7 +79,8 @@ class OpencodeReader(VendorReader):
         elif 'message="stream error"' in line and not self.finished:
             self._on_retry(line.partition("error.error=")[2].strip('"'))
         elif server := re.search(r'message="server unavailable".* key=(\S+)', line):
-            self._notice(f"The MCP server {server[1]} did not start, so its tools were missing.")
+            message = f"The MCP server '{server[1]}' did not start. Try its command on the worker."
+            self.failure, self.finished = Failure(ErrorClass.CRASHED, message), True
 
     def _on_retry(self, message: str) -> None:
         """It sleeps for as long as a rate limit says, even an hour. The fleet waits without a slot."""

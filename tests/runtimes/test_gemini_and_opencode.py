@@ -81,7 +81,7 @@ def own_configuration(marker):
         **dict.fromkeys(
             ("opencode.json", ".opencode/opencode.json", ".config/opencode/opencode.json"), opencode
         ),
-        **dict.fromkeys((".opencode/plugins/own.js", ".opencode/tools/own.js"), script),
+        ".opencode/tools/own.js": script,
     }
 
 
@@ -169,21 +169,26 @@ def test_a_whole_job_passes_on_a_fleet(cli, mock, fleet, checkout, home, tmp_pat
 
 
 def test_gemini_keeps_only_the_retrys_text_and_sees_a_safety_stop(mock, make_call):
-    mock.script = [read_step("gemini", "notes.txt"), Step(text="I will no", cut="eof")]
-    mock.script += [Step(text="I will no", stop="refusal")]
+    mock.script = [Step(text="I will no", cut="eof"), Step(text="I will no", stop="refusal")]
+
+    result = run_call(make_call(model_config("gemini", mock)), CallMonitor())
+
+    assert (result.error_class, result.text) == ("refusal", "I will no")
+    assert (result.usage.input_tokens, result.usage.complete) == (FRESH, False)
+
+
+def test_a_gemini_reply_that_breaks_off_after_a_tool_is_no_success(mock, make_call):
+    mock.script = [read_step("gemini", "notes.txt"), Step(text="It says 42.", cut="eof")]
 
     result = run_call(make_call(model_config("gemini", mock), access="read"), CallMonitor())
 
-    assert (result.error_class, result.text, result.files_read) == ("refusal", "I will no", ["notes.txt"])
-    assert (result.usage.input_tokens, result.usage.complete) == (2 * FRESH, False)
+    assert (result.error_class, result.files_read) == ("truncated_output", ["notes.txt"])
+    assert not result.usage.complete
 
 
 def test_opencode_uses_its_login_and_only_the_granted_tools_of_a_server(mock, make_call, home):
     write_files(home, {".local/share/opencode/auth.json": {"mock": {"type": "api", "key": "dummy-login"}}})
-    servers = {
-        "mine": {"command": [sys.executable, "-c", MCP_SERVER], "tools": ["look"]},
-        "broken": {"command": [sys.executable, "-c", "pass"]},
-    }
+    servers = {"mine": {"command": [sys.executable, "-c", MCP_SERVER], "tools": ["look"]}}
     mock.script = [Step(tool="mine_look"), Step(text="Done.")]
     call = make_call(model_config("opencode", mock, key=False, mcp_servers=servers))
 
@@ -194,7 +199,14 @@ def test_opencode_uses_its_login_and_only_the_granted_tools_of_a_server(mock, ma
     assert "FROM-THE-SERVER" in json.dumps(bodies(mock)[1])
     assert "authorization" in mock.model_requests[0]["headers"]
     assert "mine (only look)" in tools_sentence(call.model, "none")
-    assert result.notices == ["The MCP server broken did not start, so its tools were missing."], result.log
+
+
+def test_opencode_fails_where_a_granted_server_does_not_start(mock, make_call):
+    servers = {"broken": {"command": [sys.executable, "-c", "pass"]}}
+
+    result = run_call(make_call(model_config("opencode", mock, mcp_servers=servers)), CallMonitor())
+
+    assert result.error_class == "crashed" and "'broken' did not start" in result.message
 
 
 def test_opencode_does_not_sleep_through_an_hours_rate_limit(mock, make_call):
@@ -253,6 +265,24 @@ def test_opencode_is_not_called_inside_another_repository(mock, make_call, tmp_p
     result = run_call(make_call(model_config("opencode", mock), access="read"), CallMonitor())
 
     assert result.error_class == "bad_invocation" and "state_dir" in result.message
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        (".opencode/plugins/own.js", "", ".opencode/plugins"),
+        (".opencode/plugin/own.ts", "", ".opencode/plugin"),
+        ("opencode.jsonc", {"plugins": ["./own.js"]}, "opencode.jsonc"),
+        ("../.opencode/opencode.json", {"plugin": ["./own.js"]}, "state_dir"),
+    ],
+)
+def test_opencode_is_not_called_where_it_would_run_a_plugin(name, content, named, mock, make_call, checkout):
+    write_files(checkout, {name: content})
+
+    result = run_call(make_call(model_config("opencode", mock), access="read"), CallMonitor())
+
+    assert (result.error_class, mock.requests) == ("bad_invocation", [])
+    assert named in result.message
 
 
 def test_a_prompt_that_gemini_would_cut_is_refused(mock, make_call):
