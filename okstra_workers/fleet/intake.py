@@ -10,6 +10,7 @@ from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.job_input import parse_job, parse_job_bytes
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.operations.policy import repos_of
 
 # A URL, or host:path as for scp. Git takes all else for a folder.
 _REMOTE_REPO = re.compile(r"(?!file:)[\w.@+-]+:.+", re.IGNORECASE)
@@ -31,8 +32,9 @@ def checked_run_id(task_id: object) -> str:
 def _paths_in(job: Job) -> Iterator[Problem]:
     if job.workspace and job.workspace.path:
         yield Problem("workspace.path", "would be a worker's path; give `repo`, or the `digest` of an upload")
-    if job.workspace and job.workspace.repo and not _REMOTE_REPO.fullmatch(job.workspace.repo):
-        yield Problem("workspace.repo", "would be a worker's path; give the URL of a git server")
+    for place, repo in repos_of(job):
+        if not _REMOTE_REPO.fullmatch(repo):
+            yield Problem(place, "would be a worker's path; give the URL of a git server")
     for index, attachment in enumerate(job.attachments):
         if attachment.path:
             yield Problem(f"attachments[{index}].path", "would be a worker's path; give an upload's `digest`")
