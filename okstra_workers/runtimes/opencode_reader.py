@@ -22,6 +22,8 @@ _ENDINGS = {
     "stop": None,
     "length": Failure(ErrorClass.MAX_TOKENS, "The reply was cut at the model's token limit."),
     "content-filter": Failure(ErrorClass.REFUSAL, "The reply was blocked by the provider's filter."),
+    # It would ask again, and pay again, without end.
+    "unknown": Failure(ErrorClass.TRUNCATED_OUTPUT, "The stream ended before the reply."),
 }
 _WRONG_AGENT = Failure(ErrorClass.BAD_INVOCATION, "opencode fell back to an agent with other tools.")
 _MAX_LOG_LINE_BYTES = 16 * 1024
