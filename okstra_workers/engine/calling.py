@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from okstra_workers.contracts.calls import CallResult
 from okstra_workers.contracts.checks import Changes, Findings
@@ -13,6 +12,7 @@ from okstra_workers.contracts.errors import PatchConflict, WorkspaceUnavailable
 from okstra_workers.contracts.pins import ModelPin
 from okstra_workers.contracts.settings import ModelSettings, Settings
 from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
+from okstra_workers.engine.folders import EMPTY, PrivateFolders
 from okstra_workers.engine.inspection import cited_in
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.pipeline import prompts
@@ -29,7 +29,7 @@ class ModelCalls:
         self._moves = moves
         self._settings = settings
         self._workspaces = workspaces
-        self._scratch = scratch
+        self._folders = PrivateFolders(scratch)
         self._patiently = patiently
 
     def call(self, task: Assignment, pin: ModelPin) -> Done:
@@ -55,9 +55,7 @@ class ModelCalls:
                 ErrorClass.BAD_INVOCATION, f"require_proven_isolation is set, and {unproven}."
             ), None
         with ExitStack() as cleanup:
-            private = Path(
-                cleanup.enter_context(TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True))
-            )
+            private = cleanup.enter_context(self._folders.lend())
 
             @cache
             def checkout() -> Checkout:
@@ -69,8 +67,7 @@ class ModelCalls:
                 )
                 return cleanup.enter_context(folder)
 
-            cwd = checkout().path if step.access != "none" else private / "empty"
-            cwd.mkdir(exist_ok=True)
+            cwd = checkout().path if step.access != "none" else private / EMPTY
             result = self._run(task, pin.name, model, cwd, private)
             findings = _inspect(task, result, checkout) if setup.workspace else None
         notices = [*result.notices, *([f"Model '{pin.name}': {unproven}."] if unproven else [])]

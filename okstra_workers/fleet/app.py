@@ -12,7 +12,7 @@ from redis.retry import Retry
 
 from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.celery_internals import guard_reconnects, reconnect_eagerly
+from okstra_workers.fleet.celery_internals import guard_reconnects, reconnect_eagerly, skip_needless_acks
 from okstra_workers.ledger.connection import (
     SOCKET_TIMEOUT_SECONDS,
     cause_of,
@@ -39,7 +39,8 @@ _ORPHANED_QUEUE_SECONDS = 600
 def worker_queue(worker_id: str) -> Queue:
     name = f"okstra.worker.{worker_id}"
     # Senders use the nameless exchange, which needs no binding. `expires` clears up after a dead worker.
-    return Queue(name, Exchange(""), routing_key=name, expires=_ORPHANED_QUEUE_SECONDS)
+    # Its messages need no ack, and so no record in the broker: a lost one is a lapsed reservation.
+    return Queue(name, Exchange(""), routing_key=name, no_ack=True, expires=_ORPHANED_QUEUE_SECONDS)
 
 
 def _celery_url(url: str) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
@@ -82,6 +83,7 @@ def check_broker(app: Celery, url: str) -> None:
 def create_app(settings: Settings) -> Celery:
     assert settings.redis_url, "an embedded worker is given its server's address"
     guard_reconnects()
+    skip_needless_acks()
     for variable in _OVERRIDING_VARIABLES:
         os.environ.pop(variable, None)
     backend, backend_options, backend_tls = _celery_url(settings.redis_url)

@@ -151,14 +151,16 @@ class Attempts:
         def commit() -> Moved | None:
             return self._coordinator.commit(report, work)
 
+        late = False
         try:
             moved = commit()
         except Unreachable:
+            late = True
             self._spool.make_durable(entry)
             moved = self._patiently(commit)
         if moved is None:  # it stays pending, for a ledger that knows its step
             return Ended(True, report.result.error_class)
-        self._spool.mark_committed(entry)
+        self._spool.mark_committed(entry, late=late)
         try:
             self._coordinator.follow_up(moved)
             if (work.run_id, work.step_id) in moved.undecided:

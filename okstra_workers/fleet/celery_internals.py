@@ -8,12 +8,13 @@ from celery import Celery, Task
 from celery.worker.request import Request
 from kombu import Connection, Queue
 from kombu.exceptions import OperationalError
-from kombu.transport.redis import Channel
+from kombu.transport.redis import Channel, QoS
 
 _RECONNECT_INTERVALS: dict[str, Any] = {"interval_start": 1, "interval_step": 0, "interval_max": 1}
 _KEYS_A_PAGE = 1000
 
 _connection_parameters = Channel._connparams  # type: ignore[attr-defined]
+_ack = QoS.ack
 
 
 def _guarded_parameters(channel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -29,6 +30,16 @@ def guard_reconnects() -> None:
     A ConnectionError makes the worker reconnect.
     """
     Channel._connparams = _guarded_parameters  # type: ignore[attr-defined]
+
+
+def _ack_if_recorded(qos: Any, delivery_tag: str) -> None:
+    if delivery_tag in qos._delivered:
+        _ack(qos, delivery_tag)
+
+
+def skip_needless_acks() -> None:
+    """kombu acknowledges a message from a `no_ack` queue all the same, with a round trip to Redis."""
+    QoS.ack = _ack_if_recorded  # type: ignore[method-assign, assignment]
 
 
 class _EagerConnection(Connection):

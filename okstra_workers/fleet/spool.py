@@ -56,9 +56,10 @@ class Spool:
                 finally:
                     os.close(descriptor)
 
-    def mark_committed(self, entry: Entry) -> None:
+    def mark_committed(self, entry: Entry, *, late: bool = True) -> None:
         with suppress(OSError):  # another worker may have moved it
-            os.utime(entry.path)
+            if late:  # its ten minutes start now
+                os.utime(entry.path)
             entry.path.rename(self._committed / entry.path.name)
 
     def read(self, entry: Entry) -> Report | None:

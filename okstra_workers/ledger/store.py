@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ import redis
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
+from okstra_workers.ledger.line import Line
 
 FORMAT = 1
 FORMAT_KEY = "okstra:format"
@@ -43,7 +44,7 @@ class Blob:
     data: bytes
     kind: Literal["texts", "bulk"] = "texts"
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest_of(self.data)
 
@@ -90,6 +91,8 @@ class Store:
     ) -> None:
         self.url = url
         self._redis = connect(url, on_connect, timeout)
+        # One who counts connections must have only the client's own.
+        self._scripts: Any = self._redis if on_connect else Line(self._redis)
 
     @contextmanager
     def redis(self) -> Iterator[Any]:
@@ -101,11 +104,11 @@ class Store:
         encoded = json.dumps(present(arguments) | {"blobs": described}, ensure_ascii=False)
         argv = [encoded.encode(errors="replace"), *(compress(blob.data) for blob in blobs)]
         sha, source = _script(script)
-        with self.redis() as connection:
+        with translated_errors(self.url):
             try:
-                answer = connection.evalsha(sha, 0, *argv)
+                answer = self._scripts.execute_command("EVALSHA", sha, 0, *argv)
             except redis.exceptions.NoScriptError:
-                answer = connection.eval(source, 0, *argv)
+                answer = self._scripts.execute_command("EVAL", source, 0, *argv)
         decoded: dict[str, Any] = json.loads(answer)
         return decoded
 

@@ -67,6 +67,8 @@ def _closing_status(prose: str) -> str | None:
 
 def claimed_status(handoff: str) -> str:
     """The last status that the handoff states for itself: completed, partial, failed or unstated."""
+    if "status" not in handoff.lower():
+        return "unstated"
     prose = without_fences(handoff)
     stated: list[str] = _STATED_STATUS.findall(prose)
     return _closing_status(prose) or (stated[-1].lower() if stated else "unstated")
@@ -75,6 +77,8 @@ def claimed_status(handoff: str) -> str:
 def _text_flaws(text: str) -> list[Flaw]:
     if not _CONTENT.search(text):
         return [Flaw("The reply was empty.", ErrorClass.EMPTY_REPLY)]
+    if not any(sign in text for sign in ("<", "[TOOL_CALLS]", "to=functions.")):
+        return []
     prose = "\n\n".join(map(_without_spans, without_fences(text).split("\n\n")))
     if markup := _TOOL_MARKUP.search(prose):
         return [Flaw(f"The reply holds raw tool-call markup (`{markup[0]}`) in place of finished work.")]

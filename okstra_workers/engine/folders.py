@@ -1,0 +1,47 @@
+"""The private folders of calls."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+EMPTY = "empty"
+"""Within each: the working folder of a call without tools."""
+
+
+def _stamps(folder: Path) -> tuple[int, ...]:
+    facts = [os.lstat(folder), os.lstat(folder / EMPTY)]
+    return tuple(number for fact in facts for number in (fact.st_ino, fact.st_mode))
+
+
+class PrivateFolders:
+    """One that a call left untouched serves the next: making and removing folders waits on the disk."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._idle: list[tuple[Path, tuple[int, ...]]] = []
+
+    @contextmanager
+    def lend(self) -> Iterator[Path]:
+        try:
+            folder, stamps = self._idle.pop()
+        except IndexError:
+            folder = Path(tempfile.mkdtemp(dir=self._root))
+            (folder / EMPTY).mkdir()
+            stamps = _stamps(folder)
+        try:
+            yield folder
+        finally:
+            if _is_untouched(folder, stamps):
+                self._idle.append((folder, stamps))
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_untouched(folder: Path, stamps: tuple[int, ...]) -> bool:
+    try:
+        return _stamps(folder) == stamps and os.listdir(folder) == [EMPTY] and not os.listdir(folder / EMPTY)  # noqa: PTH208
+    except OSError:
+        return False
