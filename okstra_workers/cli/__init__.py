@@ -12,6 +12,7 @@ from okstra_workers.cli import address, terminal
 from okstra_workers.cli.interrupts import interrupt_once
 from okstra_workers.cli.options import PROGRAM, Config
 from okstra_workers.contracts.errors import InvalidInput, OkstraError
+from okstra_workers.contracts.startup import start_lean
 
 COMMANDS = {
     "run": "Run a job and print its output.",
@@ -43,6 +44,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    start_lean()
     terminal.prepare_streams()
     interrupt_once()
     warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))

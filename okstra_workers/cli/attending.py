@@ -20,7 +20,7 @@ from okstra_workers.contracts.codes import ENDED_STATUSES, REJECTIONS
 from okstra_workers.contracts.errors import InvalidInput, OkstraError, Problem, Unreachable
 from okstra_workers.contracts.receipt import Receipt, Summary
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.embedded import embedded_worker, is_served
+from okstra_workers.fleet.embedded import embedded_worker, is_served, stand_by
 
 DEFAULT_SLOTS = 4
 
@@ -50,6 +50,7 @@ def command_line(config: Path | None, *words: str) -> str:
 def ready_to_serve(settings: Settings, slots: int | None) -> Settings:
     """An embedded run needs models of its own. A fleet's workers bring theirs."""
     if not address.of_fleet(settings):
+        stand_by()
         from okstra_workers.engine.staffing import with_detected_models
 
         return with_detected_models(settings)

@@ -12,6 +12,7 @@ from okstra_workers.cli.demo import SAMPLE, demo_job, demo_settings, introductio
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.options import Config, ReceiptJson
 from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.fleet.embedded import stand_by
 
 Folder = Annotated[
     Path | None,
@@ -25,6 +26,7 @@ def demo(folder: Folder = None, as_json: ReceiptJson = False, config: Config = N
     It needs no account, and ignores the configured models and redis_url.
     """
     settings = demo_settings(load_settings(config))
+    stand_by()
     terminal.say(introduction(str(folder or "a bundled sample")))
     with connect(settings) as connection:
         with tempfile.TemporaryDirectory() as scratch:
