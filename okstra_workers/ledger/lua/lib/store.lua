@@ -32,6 +32,7 @@
 --   runs, deadlines     sorted sets of runs by time
 --   runs:status:STATUS, runs:tenant:NAME, runs:label:DIGEST    the same, for filters
 --   spend:DAY, counters, token-spend:DAY, rate:TOKEN           totals, and what tokens have used
+--   folded:DAY, folded-days    usage rows of pruned runs, by a digest of the id; the days that have any
 --   leases, held        attempt -> expiry; attempt -> run
 --   workers, pulses     records; worker -> expiry
 --   worker:ID:held      its attempts
