@@ -8,6 +8,7 @@ CONDA_node := "nodejs >=20"
 CONDA_bubblewrap := "bubblewrap >=0.8"
 CONDA_compose := "docker-compose >=2.24"
 CONDA_rabbitmq := "rabbitmq-server 4.2.*"
+CONDA_temporal := "temporalio-cli ==1.7.0"
 CONDA_TOOLS := compose rabbitmq
 ifeq ($(shell uname -s),Linux)
 CONDA_TOOLS += bubblewrap
@@ -27,17 +28,21 @@ BIN := .venv/bin
 VENV := .venv/.installed
 VALKEY := .tools/valkey/.installed
 CLIS := .tools/clis/.installed
+PEERS := .tools/peers/.installed
 CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test soak chaos bench-api lint format install tools constraints always
+.PHONY: help demo test soak chaos bench bench-api bench-tokens bench-capacity lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
+	@echo 'make bench        measure against the peers and the targets, for some minutes; ARGS=--help lists the parts'
 	@echo 'make bench-api    submit 200 jobs a second to the HTTP API, with 500 event streams open'
+	@echo 'make bench-tokens count the tokens that our own text adds, and show what calls share'
+	@echo 'make bench-capacity  load one Redis with 500 simulated workers'
 	@echo 'make soak         run the tests that are too large for make test'
 	@echo 'make lint         check style, types, imports and schemas'
 	@echo 'make format       fix what can be fixed of those'
@@ -54,8 +59,17 @@ test: $(VENV) tools
 chaos: $(VENV) $(VALKEY)
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
+bench: $(VENV) $(VALKEY) $(PEERS) .tools/temporal/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
 bench-api: $(VENV) $(VALKEY)
 	$(BIN)/python -m benchmarks.api
+
+bench-tokens: $(VENV) tools
+	$(BIN)/python -m benchmarks.tokens
+
+bench-capacity: $(VENV) $(VALKEY)
+	$(BIN)/python -m benchmarks.capacity
 
 soak: $(VENV) tools
 	$(BIN)/pytest -q -m soak --timeout 3000 --durations 5 $(TESTS)
@@ -97,6 +111,12 @@ $(VENV): pyproject.toml constraints.txt | $(BIN)/uv
 
 $(VALKEY): | $(VENV)
 	$(BIN)/python -m okstra_workers.server $(@D)
+	@touch $@
+
+$(PEERS): benchmarks/peers/requirements.txt | $(VENV)
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python -r $< \
+		|| $(BIN)/python -m pip --python $(@D)/bin/python install --quiet -r $<
 	@touch $@
 
 # The stamps below hold what was asked for, so that a changed pin installs again.

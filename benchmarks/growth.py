@@ -1,0 +1,79 @@
+"""Whether costs stay flat as a run, and then the ledger, grows."""
+
+from contextlib import closing
+from functools import partial
+from statistics import mean
+from unittest import mock
+
+from benchmarks import systems
+from benchmarks.measuring import in_turns, require, resident_mb, seconds_of
+from benchmarks.systems import OURS, job_of, named, open_fleet
+from okstra_workers.operations.direct import DirectOperations
+
+_SMALL_JOB = job_of(named([[0, 0]]), prompt=None)
+_PATTERN = "stored-pattern"
+_PIPELINED = 500
+
+
+def large_run(stack, plan):
+    """The small run comes before and after the large one, to cancel drift."""
+    ours = systems.start(stack, OURS, plan)
+
+    def measure(packets):
+        with resident_mb(ours.worker.process.pid, every=0.1) as readings:
+            # 10,000 prompts of 2 KB are more than a job may hold.
+            return ours.time([[0]] * packets, prompt=None) / packets, max(readings)
+
+    small, large = plan.size((1_000, 10_000), (2, 20))
+    (before, small_mb), (each, large_mb), (after, _) = map(measure, (small, large, small))
+    return {
+        "small s": [mean([before, after])],
+        "large s": [each],
+        "small MB": [small_mb],
+        "large MB": [large_mb],
+    }
+
+
+def store_runs(fleet, count):
+    """Submits and cancels one run, and replays those script calls under other ids, with fsync off."""
+    with closing(DirectOperations(fleet.url)) as operations, operations.ledger.store.redis() as connection:
+        with mock.patch.object(connection, "evalsha", wraps=connection.evalsha) as spy:
+            operations.cancel(operations.submit(_SMALL_JOB, run_id=_PATTERN))
+        connection.config_set("appendfsync", "no", "auto-aof-rewrite-percentage", 0)
+        pipeline = connection.pipeline(transaction=False)
+        for number in range(1, count):
+            for sha, keys, arguments, *texts in (call.args for call in spy.call_args_list):
+                pipeline.evalsha(
+                    sha, keys, arguments.replace(_PATTERN.encode(), b"stored-%d" % number), *texts
+                )
+            if number % _PIPELINED == 0:
+                pipeline.execute()
+        pipeline.execute()
+        connection.config_set("appendfsync", "always")
+    last = fleet.client.run(f"stored-{count - 1}").summary()
+    require(last.status == "cancelled", f"the last stored run is {last.status}")
+
+
+def run_command(fleet, config, *arguments):
+    done = fleet.cli(*arguments, config=config)
+    require(done.returncode == 0, f"{arguments[0]} exited with {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def full_ledger(stack, plan):
+    def submit(fleet):
+        runs = []
+        seconds = seconds_of(lambda: runs.append(fleet.client.submit(_SMALL_JOB)))
+        runs[0].cancel()
+        return seconds
+
+    commands, calls = {}, {}
+    for name, count in {"few": plan.size(100, 20), "many": plan.size(100_000, 50)}.items():
+        fleet = open_fleet(stack, plan.folder / name)
+        store_runs(fleet, count)
+        commands[f"status, {name}"] = partial(seconds_of, run_command, fleet, fleet.config(), "status")
+        # Start-up is most of the command's time, and would hide a slow query.
+        calls[f"list, {name}"] = partial(seconds_of, fleet.client.runs)
+        calls[f"submit, {name}"] = partial(submit, fleet)
+    in_turns(commands | calls, plan.size(1, 0))
+    return in_turns(commands, plan.size(2 * plan.rounds, 1)) | in_turns(calls, plan.size(7 * plan.rounds, 1))

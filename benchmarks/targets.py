@@ -1,0 +1,72 @@
+"""The targets, and how samples are judged against them."""
+
+from dataclasses import dataclass
+from statistics import median
+
+
+@dataclass(frozen=True)
+class Target:
+    """`series`, divided round by round by `over` if there is one, must be at most (or least) `limit`."""
+
+    part: str
+    label: str
+    series: str
+    over: str | None
+    limit: float
+    at_least: bool = False
+
+
+TARGETS = (
+    Target("chain", "Chain: time over the floor's", "okstra", "floor", 2),
+    Target("chain", "Chain: time over Temporal's", "okstra", "temporal", 0.5),
+    Target("fanout", "Fan-out: rate over Celery's", "celery", "okstra", 1, at_least=True),
+    Target("fanout", "Fan-out: rate over Temporal's", "temporal", "okstra", 1.5, at_least=True),
+    Target("fanout", "Fan-out: rate over DBOS's", "dbos", "okstra", 1.5, at_least=True),
+    Target("uneven", "Uneven graph: time over the floor's", "okstra", "floor", 1.04),
+    Target("busy", "Busy slots: time over the floor's", "okstra", "floor", 1.04),
+    Target("scale", "Ten times the packets: time a packet", "large s", "small s", 1.15),
+    Target("scale", "Ten times the packets: worker's peak memory", "large MB", "small MB", 1.15),
+    Target("history", "Full ledger over near-empty: status", "status, many", "status, few", 1.2),
+    Target("history", "Full ledger over near-empty: Client.runs", "list, many", "list, few", 1.2),
+    Target("history", "Full ledger over near-empty: submitting", "submit, many", "submit, few", 1.2),
+    Target("memory", "Server and worker: memory over Celery's", "okstra", "celery", 1.25),
+    Target("slots", "Many busy slots: MB a slot", "MB a slot", None, 1.5),
+    Target("slots", "Many busy slots: leases missed", "missed", None, 0),
+    Target("flood", "Flood of output: MB that the worker grows", "growth", None, 10),
+    Target("startup", "--help: time over importing Celery", "help", "import", 1),
+    Target("startup", "status: time over importing Celery", "status", "import", 3),
+    Target("embedded", "Embedded run: time over Celery's first task", "okstra", "celery", 1.5),
+    Target("workspace", "Reused checkout: time over git clone", "reused", "clone", 0.2),
+)
+
+
+def ratios(samples, series, over):
+    if over is None:
+        return samples[series]
+    return [top / bottom for top, bottom in zip(samples[series], samples[over], strict=True)]
+
+
+def judge(parts):
+    """One verdict, on the median, for each target whose series were measured."""
+    verdicts = []
+    for target in TARGETS:
+        samples = parts[target.part]["samples"] if target.part in parts else {}
+        if {target.series, target.over} - {None} <= samples.keys():
+            values = ratios(samples, target.series, target.over)
+            middle = median(values)
+            verdicts.append(
+                {
+                    "part": target.part,
+                    "label": target.label,
+                    "values": values,
+                    "target": f"{'≥' if target.at_least else '≤'} {target.limit:g}",
+                    "met": middle >= target.limit if target.at_least else middle <= target.limit,
+                }
+            )
+    return verdicts
+
+
+def spread(values, form=".3g"):
+    """The median, then the lowest and the highest."""
+    extremes = f" ({min(values):{form}}-{max(values):{form}})" if values[1:] else ""
+    return f"{median(values):{form}}{extremes}"
