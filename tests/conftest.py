@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 
 # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
@@ -23,6 +24,7 @@ def _standing_fleet(tmp_path_factory):
     with closing(Fleet(tmp_path_factory.mktemp("standing"))) as fleet:
         fleet.start_worker(slots=8)
         yield fleet
+        assert breaches(fleet.url) == []
     fleet.check_logs()
 
 

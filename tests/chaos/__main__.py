@@ -42,6 +42,8 @@ def main():
     if problems:
         sys.exit("\n".join([*problems, f"FAILED with seed {options.seed}. The logs are in {folder}."]))
     shutil.rmtree(folder)
+    if options.only != "timings":
+        print("The audit of the storm's ledger found no breach.")
     print("Every run ended as scripted, every call is on a receipt, and only cut-off calls were repeated.")
 
 

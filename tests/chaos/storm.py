@@ -10,6 +10,7 @@ from okstra_workers.contracts.job_input import parse_job
 from tests.chaos import jobs, judge
 from tests.chaos.faults import WEIGHTS, Faults
 from tests.chaos.proxy import Proxy
+from tests.support.auditing import breaches
 from tests.support.fleet import ROOT, Fleet
 
 _TICK_SECONDS = 0.05
@@ -87,6 +88,7 @@ class _Storm:
             for worker in self.fleet.workers
             if "Traceback" in worker.log
         ]
+        self.findings.problems += breaches(self.fleet.url)
         return self.findings
 
     def _wants_more(self):

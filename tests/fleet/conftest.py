@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 
 # It passes while calc.txt says "right", and, like most test runners, also when there is no test to run.
@@ -23,6 +24,7 @@ def _gated_fleet(tmp_path_factory):
         }
         fleet.start_worker(slots=16, gates=GATES, models=more)
         yield fleet
+        assert breaches(fleet.url) == []
     fleet.check_logs()
 
 

@@ -1,0 +1,141 @@
+"""What runs share, held against the runs themselves, for the audit. Nothing here writes.
+
+The fleet may be at work, so a scan only yields suspects. Each is confirmed before it is given out.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from okstra_workers.ledger.store import PREFIX, Store, run_key
+
+_PAGE = 500
+_BUCKETS = 2**16
+
+
+def _pages(names: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(names)
+    while page := list(islice(rest, _PAGE)):
+        yield page
+
+
+def _text(stored: bytes) -> str:
+    return stored.decode(errors="replace")
+
+
+def _checksum(digest: str) -> int:
+    return zlib.crc32(digest.encode())
+
+
+class Census:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def _keys(self, pattern: str, kind: str | None = None) -> Iterator[str]:
+        """Without the prefix. A key may come twice."""
+        with self._store.redis() as connection:
+            for key in connection.scan_iter(PREFIX + pattern, 10 * _PAGE, kind):
+                yield _text(key).removeprefix(PREFIX)
+
+    def _members(self, command: str, name: str) -> Iterator[Any]:
+        with self._store.redis() as connection:
+            yield from getattr(connection, f"{command}_iter")(PREFIX + name, count=_PAGE)
+
+    def _at_once(self, commands: Iterable[tuple[str, ...]]) -> list[Any]:
+        """A key of the wrong type gives None."""
+        with self._store.redis() as connection:
+            transaction = connection.pipeline()
+            for command in commands:
+                transaction.execute_command(*command)
+            answers = transaction.execute(raise_on_error=False)
+        return [None if isinstance(answer, Exception) else answer for answer in answers]
+
+    def run_ids(self) -> list[str]:
+        """Every run that has a key, whether or not a list holds it."""
+        return sorted({key.split(":")[1] for key in self._keys("run:*")})
+
+    def dangling_entries(self, known: set[str]) -> Iterator[tuple[str, str]]:
+        """Pairs of a list and an id in it that names no run."""
+        patterns = ("runs*", "deadlines", "scope:*:lane:*", "scope:*:undecided", "scope:*:delayed")
+        for name in sorted({key for pattern in patterns for key in self._keys(pattern, "zset")}):
+            for member, _ in self._members("zscan", name):
+                run_id = _text(member).partition(" ")[0]
+                if run_id not in known:
+                    asked = [("ZSCORE", PREFIX + name, member), ("EXISTS", run_key(run_id, "head"))]
+                    score, exists = self._at_once(asked)
+                    if score is not None and not exists:
+                        yield name, run_id
+
+    def orphaned_reservations(self) -> Iterator[tuple[str, str]]:
+        """Pairs of a key and an id in it that is no attempt's that holds a slot."""
+        sets = {key for kind in ("worker", "account") for key in self._keys(f"{kind}:*:held", "set")}
+        entries = [("ZSCORE", "leases", member) for member, _ in self._members("zscan", "leases")]
+        entries += [("HGET", "held", member) for member, _ in self._members("hscan", "held")]
+        entries += [("SISMEMBER", name, member) for name in sets for member in self._members("sscan", name)]
+        for command, name, member in entries:
+            # An attempt that was reaped can come back, so one look is not enough.
+            if all(self._is_orphan(command, name, _text(member)) for _ in range(2)):
+                yield name, _text(member)
+
+    def _is_orphan(self, command: str, name: str, attempt: str) -> bool:
+        owner = ("HGET", f"{PREFIX}held", attempt)
+        (before,) = self._at_once([owner])
+        run_id = _text(before or b"")
+        present, after, exists, holds = self._at_once(
+            [
+                (command, PREFIX + name, attempt),
+                owner,
+                ("HEXISTS", run_key(run_id, "attempts"), attempt),
+                ("SISMEMBER", run_key(run_id, "held"), attempt),
+            ]
+        )
+        listed = bool(present) if command == "SISMEMBER" else present is not None
+        return listed and before == after and not (exists and holds)
+
+    def leaked_blobs(self) -> Iterator[str]:
+        """Those that nothing refers to, and that will never expire."""
+        for page in _pages(key.removeprefix("blob:") for key in self._keys("blob:*")):
+            counted = ("HMGET", f"{PREFIX}blobs", *page)
+            counts, *lives = self._at_once([counted, *(("TTL", f"{PREFIX}blob:{d}") for d in page)])
+            for digest, count, life in zip(page, counts or [None] * len(page), lives, strict=True):
+                if count is None and life == -1:
+                    yield digest
+
+    def miscounted_blobs(self) -> list[tuple[str, int, int]]:
+        """Each with its stored count, and the number of references that runs hold."""
+        # Sums by bucket keep the memory fixed where all is well.
+        balance: Counter[int] = Counter()
+        for digest, count in self._stored_counts():
+            balance[_checksum(digest) % _BUCKETS] += count * _checksum(digest)
+        for digest in self._references():
+            balance[_checksum(digest) % _BUCKETS] -= _checksum(digest)
+        suspects = {bucket for bucket, difference in balance.items() if difference}
+        first = self._recount(suspects) if suspects else set()
+        return sorted(first & self._recount(suspects)) if first else []
+
+    def _recount(self, buckets: set[int]) -> set[tuple[str, int, int]]:
+        """Only a count that stood still while the references were counted proves anything."""
+
+        def stored() -> dict[str, int]:
+            return {d: count for d, count in self._stored_counts() if _checksum(d) % _BUCKETS in buckets}
+
+        before = stored()
+        held = Counter(digest for digest in self._references() if _checksum(digest) % _BUCKETS in buckets)
+        after = stored()
+        return {
+            (digest, count, held[digest])
+            for digest in {*before, *held}
+            if (count := before.get(digest, 0)) == after.get(digest, 0) != held[digest]
+        }
+
+    def _stored_counts(self) -> Iterator[tuple[str, int]]:
+        for digest, count in self._members("hscan", "blobs"):
+            yield _text(digest), int(count) if count.removeprefix(b"-").isdigit() else 0
+
+    def _references(self) -> Iterator[str]:
+        keys = (run_key(run_id, kind) for run_id in self.run_ids() for kind in ("texts", "bulk"))
+        for page in _pages(keys):
+            for members in self._at_once(("SMEMBERS", key) for key in page):
+                yield from map(_text, members or ())

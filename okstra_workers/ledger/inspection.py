@@ -1,0 +1,106 @@
+"""Reading one run without trusting it, for the audit. Nothing here writes."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from redis.exceptions import ResponseError
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.codes import ENDED_STATUSES
+from okstra_workers.ledger.store import PREFIX, Store, run_key
+from okstra_workers.ledger.totals import label_index
+
+_BLOBS_A_READ = 32
+_SHELVES = [*(f"runs:status:{status}" for status in ("open", *ENDED_STATUSES)), "runs:items:open"]
+
+
+@dataclass(frozen=True)
+class RawRun:
+    """A run's records as they are stored, at one instant."""
+
+    id: str
+    hashes: dict[str, dict[str, str]]
+    lists: dict[str, list[str]]
+    unreadable: list[str]
+    """Its keys that are of the wrong type."""
+    indexes: set[str]
+    """The lists of runs that hold it."""
+    own_indexes: list[str]
+    """Those of all runs, of its tenant and of its labels."""
+    due: set[str]
+    """Steps that the sweeper or admission will find. An empty id stands for the run."""
+    queued: set[str]
+    """Ready steps whose lane lists the run."""
+    leased: set[str]
+    """Attempts whose slot will be freed if their worker goes silent."""
+    items: dict[str, dict[str, Any]]
+    """For a batch: the status and totals of each item's run."""
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.unreadable) or any(self.hashes.values()) or any(self.lists.values())
+
+    def indexes_for(self, *, status: str, is_item: bool) -> set[str]:
+        """The lists that should hold it."""
+        ended = status in ENDED_STATUSES
+        if is_item:
+            return set() if ended else {"runs:items:open"}
+        return {*self.own_indexes, f"runs:status:{status if ended else 'open'}"}
+
+
+@cache
+def _script() -> str:
+    source = (Path(__file__).with_name("lua") / "inspect.lua").read_text(encoding="utf-8")
+    return "#!lua flags=no-writes\n" + source
+
+
+def _own_indexes(connection: Any, run_id: str) -> list[str]:
+    """They never change, so they can be read ahead of the rest."""
+    names = ["runs"]
+    with suppress(ResponseError, ValueError, TypeError, KeyError, AttributeError):
+        run, about = map(json.loads, connection.hmget(run_key(run_id, "head"), "run", "about"))
+        names.append(f"runs:tenant:{run['tenant']}")
+        names += [f"runs:{label_index(*label)}" for label in about.get("labels", {}).items()]
+    return names
+
+
+def raw_run(store: Store, run_id: str) -> RawRun:
+    with store.redis() as connection:
+        own = _own_indexes(connection, run_id)
+        answer = connection.register_script(_script())(args=[PREFIX, run_id, *own, *_SHELVES])
+    found = json.loads(answer.decode(errors="replace"))
+    return RawRun(
+        id=run_id,
+        hashes=found["hashes"],
+        lists={name: list(members) for name, members in found["lists"].items()},
+        unreadable=list(found["unreadable"]),
+        own_indexes=own,
+        items=found["items"],
+        **{name: set(found[name]) for name in ("indexes", "due", "queued", "leased")},
+    )
+
+
+def _sound(digest: str, stored: bytes) -> bytes | None:
+    try:
+        data = zlib.decompress(stored)
+    except zlib.error:
+        return None
+    return data if digest_of(data) == digest else None
+
+
+def stored_blobs(store: Store, digests: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
+    """Those that the ledger holds, each with its content, or None if that does not match its digest."""
+    wanted = iter(digests)
+    while page := list(islice(wanted, _BLOBS_A_READ)):
+        with store.redis() as connection:
+            found = connection.mget(f"{PREFIX}blob:{digest}" for digest in page)
+        for digest, stored in zip(page, found, strict=True):
+            if stored is not None:
+                yield digest, _sound(digest, stored)
