@@ -12,6 +12,7 @@ from okstra_workers.cli import address, terminal
 from okstra_workers.cli.interrupts import interrupt_once
 from okstra_workers.cli.options import PROGRAM, Config
 from okstra_workers.contracts.errors import InvalidInput, OkstraError
+from okstra_workers.contracts.masking import masked
 
 COMMANDS = {
     "run": "Run a job and print its output.",
@@ -24,10 +25,12 @@ COMMANDS = {
     "status": "Show one run at a glance, or list the latest.",
     "receipt": "Print a run's whole receipt as JSON.",
     "logs": "Print a run's events and each attempt's output.",
+    "errors": "Group failures across runs, and report defects.",
     "cancel": "Stop a run. Finished calls are kept.",
     "resume": "Continue a stopped run and follow it.",
     "answer": "Answer a run's questions, or approve its plan.",
     "apply": "Apply a run's patch to your files, or to a new branch.",
+    "audit": "Check the record of runs against its invariants.",
     "mcp": "Serve an agent over the Model Context Protocol.",
     "worker": "Join the fleet and make calls.",
     "workers": "List the live workers and their calls.",
@@ -44,17 +47,26 @@ COMMANDS = {
 def main() -> None:
     terminal.prepare_streams()
     interrupt_once()
-    warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+    warnings.showwarning = lambda message, *_, **__: terminal.warn(masked(str(message)))
     try:
         try:
             _app(_asked_for(sys.argv[1:]))(prog_name=PROGRAM)
         finally:
             terminal.flush()
     except OkstraError as error:
-        terminal.say("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+        terminal.say(masked("\n".join([f"error: {error}", *getattr(error, "__notes__", [])])))
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception:
+        sys.excepthook = _print_crash  # Typer has set its own by now.
+        raise
+
+
+def _print_crash(_kind: object, error: BaseException, _trace: object) -> None:
+    import traceback
+
+    terminal.say(masked("".join(traceback.format_exception(error)).rstrip()))
 
 
 def _asked_for(arguments: Sequence[str]) -> str | None:

@@ -12,6 +12,7 @@ from platformdirs import user_config_path
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import list_in, map_in
+from okstra_workers.contracts.masking import learn_secrets
 from okstra_workers.contracts.settings import ENV_PREFIX, Settings
 from okstra_workers.contracts.settings_env import CONFIG_VARIABLE, apply_environment
 from okstra_workers.contracts.settings_rules import settings_faults
@@ -51,6 +52,7 @@ def parse_settings(text: str, file: Path | None, environment: Mapping[str, str])
     settings, faults = validated(Settings, data)
     faults += settings_faults(data)
     if settings is not None and not faults and not problems:
+        learn_secrets(settings)
         return settings
     lines = _lines_of(text)
     faults = list(dict.fromkeys(_as_written(fault, data) for fault in faults))

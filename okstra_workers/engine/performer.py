@@ -11,12 +11,14 @@ from okstra_workers.contracts.calls import CallResult
 from okstra_workers.contracts.checks import Collision, Findings
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.errors import GateUnavailable, PatchConflict, Unreachable, WorkspaceUnavailable
+from okstra_workers.contracts.masking import learn_secrets
 from okstra_workers.contracts.pins import is_attachment_path
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import config_path
 from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
 from okstra_workers.engine.calling import ModelCalls
 from okstra_workers.engine.items import ItemStarter
+from okstra_workers.engine.masking import masked_report
 from okstra_workers.engine.runs import setup_of
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Report, Ticket, Work
@@ -38,6 +40,7 @@ class Performer:
     def __init__(
         self, ledger: Ledger, scope: str, settings: Settings, scratch: Path, patiently: Patience
     ) -> None:
+        learn_secrets(settings)
         self._ledger = ledger
         self._settings = settings
         self._patiently = patiently
@@ -64,7 +67,7 @@ class Performer:
         except Exception as error:  # a full disk, say: another worker may do better
             log.exception("Attempt %s could not be made", ticket.attempt)
             result = failed(ErrorClass.CRASHED, f"The worker failed: {error!r}")
-        return Report(ticket=ticket, result=result, findings=findings)
+        return masked_report(Report(ticket=ticket, result=result, findings=findings))
 
     def close(self) -> None:
         self._workspaces.close()

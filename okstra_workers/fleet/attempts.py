@@ -11,6 +11,7 @@ from typing import TypeVar
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.contracts.logs import log_fields
+from okstra_workers.contracts.masking import masked
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.performer import Performer
 from okstra_workers.fleet.reconnects import Reconnects
@@ -93,7 +94,7 @@ class Attempts:
             Progress(
                 ticket=live.ticket,
                 progress_ago_ms=None if seen is None else max(0, round((now - seen) * 1000)),
-                activity=live.monitor.activity,
+                activity=live.monitor.activity and masked(live.monitor.activity),
                 usage=live.monitor.usage,
             )
             for live in list(self._live.values())

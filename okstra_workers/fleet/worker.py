@@ -16,7 +16,7 @@ from celery import Celery, signals
 from celery.exceptions import WorkerShutdown
 
 from okstra_workers.contracts.errors import InvalidInput, OkstraError
-from okstra_workers.contracts.logs import configure_logging
+from okstra_workers.contracts.logs import configure_logging, mask_handlers
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.engine.staffing import with_detected_models
 from okstra_workers.engine.submission import FLEET_SCOPE
@@ -164,5 +164,7 @@ def stock_app(settings: Settings) -> Celery:
         signals.setup_logging.connect(
             lambda **_: configure_worker_logging(settings, logging.INFO), weak=False
         )
+    signals.after_setup_logger.connect(mask_handlers, weak=False)
+    signals.after_setup_task_logger.connect(mask_handlers, weak=False)
     signals.worker_init.connect(on_init, weak=False)
     return app

@@ -65,6 +65,10 @@ def retry_after(result: Result, tries: Tries, max_attempts: int, jitter: float) 
     return None
 
 
+def remedy_for(error_class: str) -> str | None:
+    return _REMEDIES.get(error_class)
+
+
 def explain(result: Result) -> str:
     cause = f"{result.error_class}: {result.message.strip()}" if result.message else f"{result.error_class}."
     return " ".join(filter(None, [cause, _REMEDIES.get(result.error_class)]))

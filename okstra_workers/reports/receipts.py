@@ -10,6 +10,7 @@ from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import NotFound
 from okstra_workers.contracts.job import Packet
 from okstra_workers.contracts.listings import Page
+from okstra_workers.contracts.masking import masked
 from okstra_workers.contracts.pins import Request, Setup
 from okstra_workers.contracts.receipt import (
     AttemptLog,
@@ -202,7 +203,7 @@ def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
     if attempt is None:
         raise NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
     digests = {"prompt": attempt.prompt, "output": attempt.output, "log": attempt.log}
-    texts = ledger.texts.read_all(digests.values())
+    texts = {digest: masked(text) for digest, text in ledger.texts.read_all(digests.values()).items()}
     return AttemptLog(
         attempt_id=attempt_id, **{name: texts.get(digest or "") for name, digest in digests.items()}
     )

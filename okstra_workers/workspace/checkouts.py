@@ -12,6 +12,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import Changes
 from okstra_workers.contracts.errors import InvalidInput, NotFound, WorkspaceUnavailable
 from okstra_workers.contracts.job import Workspace
+from okstra_workers.contracts.masking import masked_with_url
 from okstra_workers.contracts.pins import AttachmentPin, WorkspacePin
 from okstra_workers.workspace.archive import MB, BadArchive, pack, unpack
 from okstra_workers.workspace.cache import Cache
@@ -22,7 +23,6 @@ from okstra_workers.workspace.patches import BadPatch
 from okstra_workers.workspace.patterns import literal
 from okstra_workers.workspace.pool import Pool, ReadOnlyCheckout
 from okstra_workers.workspace.repository import RepositoryReader
-from okstra_workers.workspace.secrets import masked
 from okstra_workers.workspace.selection import Selection, printable
 from okstra_workers.workspace.store import Store, make_repository
 from okstra_workers.workspace.trees import Tree, write_edits
@@ -193,7 +193,9 @@ class Workspaces:
         try:
             yield
         except GitError as error:
-            cause = printable(masked(f"{ref} of {url} could not be fetched: {error}", url), 1500).rstrip(". ")
+            cause = printable(
+                masked_with_url(f"{ref} of {url} could not be fetched: {error}", url), 1500
+            ).rstrip(". ")
             raise WorkspaceUnavailable(
                 f"{cause}. Check workspace.repo and workspace.ref, and that "
                 "`git ls-remote` reads the repository without a prompt as the worker's user."

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from subprocess import Popen
 
+from okstra_workers.contracts.masking import masked_with_url
 from okstra_workers.contracts.urls import is_allowed
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.git import GitError, git, git_line, new_store, start_git
-from okstra_workers.workspace.secrets import masked
 from okstra_workers.workspace.selection import Candidate, Reason, Selection
 
 _NETWORK_PROTOCOLS = "https:http:ssh:git"
@@ -88,7 +88,7 @@ class RepositoryReader(ExitStack):
         if self._selection.excludes(path, True):
             return
         if url and self._forbids(url):
-            self._selection.leave_out(Reason.SUBMODULE_FORBIDDEN, f"{path} ({masked(url, url)})")
+            self._selection.leave_out(Reason.SUBMODULE_FORBIDDEN, f"{path} ({masked_with_url(url, url)})")
             self.unfetched_submodules.append(path)
             return
         try:
@@ -98,7 +98,9 @@ class RepositoryReader(ExitStack):
                 raise GitError("nested too deeply")
             self._read(url, commit, protocols if _is_local(url) else _NETWORK_PROTOCOLS, f"{path}/", depth)
         except GitError as error:
-            self._selection.leave_out(Reason.SUBMODULE_UNFETCHED, f"{path} ({masked(str(error), url)})")
+            self._selection.leave_out(
+                Reason.SUBMODULE_UNFETCHED, f"{path} ({masked_with_url(str(error), url)})"
+            )
             self.unfetched_submodules.append(path)
 
 

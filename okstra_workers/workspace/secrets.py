@@ -1,4 +1,4 @@
-"""Recognises files that exist to hold a secret, and masks credentials in messages."""
+"""Recognises files that exist to hold a secret."""
 
 import re
 
@@ -46,14 +46,3 @@ def holds_secret(path: str, head: bytes) -> bool:
     return bool(_KEY_AT_START.match(head)) or any(
         lower.endswith(endings) and secret.search(head) for endings, secret in _BY_ENDING.items()
     )
-
-
-def masked(text: str, url: str | None) -> str:
-    """Hides a URL's user too, since a token often stands in its place."""
-    if credentials := re.match(r"[\w+-]+://([^/].*)@", url or "", re.S):
-        text = text.replace(f"{credentials[1]}@", "***@")
-        # Git cuts a password at an unescaped @ or /, and quotes the pieces as if they were the host.
-        for piece in re.split(r"[@/]", credentials[1].partition(":")[2]):
-            text = text.replace(piece, "***") if len(piece) > 2 else text
-    text = re.sub(r"://[^\s'\"]*@", "://***@", text)
-    return re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", r"\1***", text)

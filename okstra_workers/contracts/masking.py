@@ -1,0 +1,207 @@
+"""The one masker: this process's secret values, and the shapes of common tokens.
+
+Every pattern starts with a literal and cannot backtrack far, so masking is linear in the text.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
+
+if TYPE_CHECKING:
+    from okstra_workers.contracts.settings import Settings
+
+MASK = "***"
+_SHORTEST = 6
+_FRAGMENT = 8
+_ALWAYS_READ = """
+    ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN CODEX_API_KEY OPENAI_API_KEY
+    OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
+"""
+_SECRET_NAME = r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE)(_|$)"
+_SECRET_WORD = r"(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|HEADERS|WEBHOOK|DSN)(_|$)"
+_PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|REV|DIGEST|VERSION)$"
+_URL_PASSWORD = r"://[^\s/:@]*+:([^\s/]+)@|[?&]password=([^\s&;]+)"
+_GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
+_TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
+
+
+def _token(prefix: str, rest: str) -> str:
+    """At a word's start, or after an escape such as \\n. Looking behind last keeps the search fast."""
+    return rf"{prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
+
+
+@cache
+def _shapes() -> list[tuple[re.Pattern[str], str]]:
+    tokens = [
+        _token("sk-", r"[\w-]{20,}"),
+        _token("k_live_", r"\w{16,}").replace("k_live_", "[sr]k_live_"),
+        _token("gh[pousr]_", r"\w{20,}"),
+        _token("github_pat_", r"\w{20,}"),
+        _token("glpat-", r"[\w-]{20,}"),
+        _token("xox[abeprs]-", r"[\w-]{10,}"),
+        _token("A[KS]IA", r"[A-Z0-9]{16}\b"),
+        _token("AIza", r"[\w-]{30,}"),
+        _token("hf_", r"[A-Za-z0-9]{30,}"),
+        _token("npm_", r"[A-Za-z0-9]{30,}"),
+        _token("pypi-", r"[\w-]{50,}"),
+        _token("okw_", r"[\w-]{30,}"),
+        _token("whsec_", r"[\w+/=]{20,}"),
+        _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
+        r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?",
+    ]
+    return [
+        *((re.compile(token, re.ASCII), MASK) for token in tokens),
+        (re.compile(r"(://[^\s/:@\"']*+:)[^\s/\"]+@"), rf"\1{MASK}@"),
+        (re.compile(r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}"), rf"\1{MASK}"),
+    ]
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets = frozenset(secret for secret in secrets if len(secret) >= _SHORTEST)
+        spellings = {spelling for secret in self.secrets for spelling in _spellings(secret)}
+        self._values = sorted(spellings, key=len, reverse=True)
+        # A password such as "postgres" is also a word, and a reply must keep its words.
+        self._unmistakable = [value for value in self._values if not _may_be_prose(value)]
+
+    def work(self, text: str) -> str:
+        """For a reply: only whole values that cannot be anything but the secret."""
+        for value in self._unmistakable:
+            text = text.replace(value, MASK)
+        return text
+
+    def log(self, text: str) -> str:
+        if not text:
+            return text
+        for value in self._values:
+            text = text.replace(value, MASK)
+        if " bytes left out]\n" in text:
+            text = self._without_cut_ends(text)
+        for shape, replacement in _shapes():
+            text = shape.sub(replacement, text)
+        return self._without_fragments(text)
+
+    def _without_fragments(self, text: str) -> str:
+        """What is left of a value where a message was shortened. Its spellings may overlap there."""
+        spans: list[tuple[int, int]] = []
+        for value in self._unmistakable:
+            if len(value) >= 2 * _FRAGMENT:
+                spans += _openings(text, value)
+                if value[-_FRAGMENT:] in text:
+                    backwards = _openings(text[::-1], value[::-1])
+                    spans += [(len(text) - end, len(text) - start) for start, end in backwards]
+        pieces, done = [], 0
+        for start, end in sorted(spans):
+            if start >= done:
+                pieces += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+    def _without_cut_ends(self, text: str) -> str:
+        parts = re.split(_GAP, text)
+        for gap in range(1, len(parts), 2):
+            parts[gap - 1] = _without_cut_end(parts[gap - 1], self._values)
+            backwards = [value[::-1] for value in self._values]
+            parts[gap + 1] = _without_cut_end(parts[gap + 1][::-1], backwards)[::-1]
+        return "".join(parts)
+
+
+def _may_be_prose(value: str) -> bool:
+    return len(value) < _FRAGMENT or (len(value) < 2 * _FRAGMENT and (value.isalpha() or value.isdigit()))
+
+
+def _spellings(secret: str) -> set[str]:
+    escaped = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    escaped |= {spelling.replace("/", "\\/") for spelling in escaped}
+    twice = {json.dumps(spelling)[1:-1] for spelling in escaped}
+    return {secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"), *escaped, *twice}
+
+
+def _openings(text: str, value: str) -> Iterator[tuple[int, int]]:
+    """Each stretch that starts like the value."""
+    end = 0
+    while (start := text.find(value[:_FRAGMENT], end)) >= 0:
+        end = start + _FRAGMENT
+        while end - start < len(value) and text.startswith(value[end - start], end):
+            end += 1
+        yield start, end
+
+
+def _without_cut_end(text: str, values: Iterable[str]) -> str:
+    """A cut token has lost the shape that would show it, so a long word with a digit goes too."""
+    word = text[len(text.rstrip(_TOKEN_CHARACTERS)) :]
+    random = _FRAGMENT <= len(word) <= 256 and not word.isdigit() and any(map(str.isdigit, word))
+    sizes = [len(word)] if random else []
+    for value in values:
+        sizes += [size for size in range(3, min(len(value), 256)) if text.endswith(value[:size])]
+    return text[: -max(sizes)] + MASK if sizes else text
+
+
+def _passwords_in(url: str) -> Iterator[str]:
+    for found in re.finditer(_URL_PASSWORD, url):
+        password = found[1] or found[2]
+        yield from (password, unquote(password))
+
+
+def _secrets_of_variable(name: str, value: str) -> Iterator[str]:
+    name, value = name.upper(), value.strip()
+    yield from _passwords_in(value)
+    if re.search(_PLAIN_NAME, name) or (value.startswith(("/", "~/", "./")) and os.path.lexists(value)):
+        return
+    random = [run for run in re.findall(r"[A-Za-z0-9]{20,}", value) if not (run.isalpha() or run.isdigit())]
+    named = re.search(f"{_SECRET_NAME}|{_SECRET_WORD}", name)
+    if re.match(r"[\w+.-]+://", value):
+        yield from random if named else []
+    elif named or (random and re.fullmatch(r"[\w+/=.:-]+", value) and not value.startswith("/")):
+        yield from (value, *random, *(line for line in value.splitlines() if len(line) >= 2 * _FRAGMENT))
+
+
+def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]:
+    models = list(settings.models.values())
+    servers = [server for model in models for server in model.mcp_servers.values()]
+    given = [
+        (each.env, each.pass_env) for kind in (models, servers, settings.gates.values()) for each in kind
+    ]
+    passed = [*_ALWAYS_READ.split(), *(name for _, names in given for name in names)]
+    variables = [pair for env, _ in given for pair in env.items()]
+    variables += [(name, environment[name]) for name in passed if name in environment]
+    declared = [*settings.webhook_secret_env.values(), *(t.token_env for t in settings.api.tokens.values())]
+    return {
+        *(secret for name, value in variables for secret in _secrets_of_variable(name, value)),
+        *(environment.get(name or "", "").strip() for name in declared),
+        *_passwords_in(f"{settings.redis_url} {settings.broker_url}".replace(";", " ")),
+    }
+
+
+_of_process = Masker()
+
+
+def learn_secrets(settings: "Settings") -> None:
+    """From now on, this process masks the secrets that these settings hold or name."""
+    global _of_process  # noqa: PLW0603 - swapped whole, so that threads need no lock
+    _of_process = Masker(_of_process.secrets | secrets_of(settings, os.environ))
+
+
+def masked(text: str) -> str:
+    return _of_process.log(text)
+
+
+def masked_work(text: str) -> str:
+    return _of_process.work(text)
+
+
+def masked_with_url(text: str, url: str | None) -> str:
+    """For git's words about `url`. Hides a URL's user and query too, since a token often stands there."""
+    if credentials := re.match(r"[\w+-]+://([^/].*)@", url or "", re.S):
+        text = text.replace(f"{credentials[1]}@", f"{MASK}@")
+        # Git cuts a password at an unescaped @ or /, and quotes the pieces as if they were the host.
+        for piece in re.split(r"[@/]", credentials[1].partition(":")[2]):
+            text = text.replace(piece, MASK) if len(piece) > 2 else text
+    text = re.sub(r"://[^\s'\"]*@", f"://{MASK}@", text)
+    return masked(re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", rf"\1{MASK}", text))

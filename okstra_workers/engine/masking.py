@@ -1,0 +1,29 @@
+"""Masking an attempt's report, before it is stored anywhere."""
+
+from okstra_workers.contracts.checks import Findings
+from okstra_workers.contracts.masking import masked, masked_work
+from okstra_workers.ledger.records import Report
+
+
+def masked_report(report: Report) -> Report:
+    """Patches, paths and cited lines stay exact."""
+    result = report.result
+    # Only a model writes a reply. Other steps put the worker's own JSON there.
+    reply = masked_work(result.text) if report.ticket.model else result.text
+    texts = {
+        "text": reply,
+        "message": masked(result.message),
+        "log": masked(result.log),
+        "notices": [masked(notice) for notice in result.notices],
+    }
+    findings = _masked_findings(report.findings) if report.findings else None
+    return report.model_copy(update={"result": result.model_copy(update=texts), "findings": findings})
+
+
+def _masked_findings(findings: Findings) -> Findings:
+    gate, changes = findings.gate, findings.changes
+    if gate:
+        gate = gate.model_copy(update={"output": masked(gate.output)})
+    if changes:
+        changes = changes.model_copy(update={"problems": [masked(each) for each in changes.problems]})
+    return findings.model_copy(update={"gate": gate, "changes": changes})
