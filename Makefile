@@ -33,8 +33,7 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test test-local-model soak chaos bench-api lint format install tools constraints always
-.PHONY: help demo test soak chaos bench bench-api bench-tokens bench-capacity lint format install tools constraints always
+.PHONY: help demo test test-local-model soak chaos bench bench-api bench-tokens bench-capacity lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
