@@ -40,11 +40,13 @@ _ISOLATED: Json = {
     "tools.experimental_request_user_input.enabled": False,
     "shell_environment_policy.inherit": "core",  # Hides the API key from the model's shell.
     "allow_login_shell": False,
+    "include_environment_context": False,  # The call's own folder, before the prompt, would defeat caches.
     "analytics.enabled": False,
     "check_for_update_on_startup": False,
     **{f"features.{feature}": False for feature in _FEATURES_OFF},
 }
 _NO_SHELL: Json = {"sandbox_mode": "read-only", "features.shell_tool": False}
+_NO_FOLDERS_NAMED: Json = {"include_permissions_instructions": False}  # Those list the writable ones.
 
 
 class Codex(VendorCli):
@@ -82,7 +84,7 @@ class Codex(VendorCli):
         if call.access == "read":
             return self._install.read_only_sandbox(call.model, stop)
         (tmp := call.scratch.resolve() / "tmp").mkdir(exist_ok=True)
-        return self._install.writing_sandbox(call.model, stop, tmp)
+        return self._install.writing_sandbox(call.model, stop, tmp) | _NO_FOLDERS_NAMED
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         reader = _CodexReader(call, monitor)

@@ -1,0 +1,64 @@
+"""What the real CLIs send to the imitation for two packets of one run."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.tokens_prompts import read, setup_for
+from okstra_workers.contracts.job import Packet
+from okstra_workers.contracts.settings import CallLimits, ModelSettings
+from okstra_workers.contracts.steps import Step
+from okstra_workers.pipeline import prompts
+from okstra_workers.runtimes import Call, CallMonitor, run_call, tools_sentence
+from tests.support import vendor_clis, vendor_mock
+
+TASK = "Review the shop's checkout for faults that could lose an order."
+OWN_PART = "# Your packet: "
+
+
+def common_opening(texts):
+    return os.path.commonprefix(texts)  # noqa: RUF071 - these are not paths
+
+
+def model_input(body):
+    """A request's tools and messages, in the order in which a model reads them, without their ids."""
+    parts = [json.dumps(body["tools"])] if body.get("tools") else []
+    parts += [block["text"] for block in body.get("system", [])]
+    for item in body.get("messages", body.get("input")):
+        content = item.get("content") or json.dumps(item["tools"])
+        parts += [content] if isinstance(content, str) else [block["text"] for block in content]
+    return "\n".join(parts)
+
+
+def _call(model, access, packet_id, folder):
+    step = Step(
+        node=packet_id, stage="packet", access=access, packet=Packet(packet_id=packet_id, objective="x")
+    )
+    return Call(
+        model_name="m",
+        model=model,
+        limits=CallLimits(timeout_seconds=120),
+        prompt=prompts.render(setup_for(task=TASK), step, [], tools_sentence(model, access), read),
+        access=access,
+        cwd=Path(tempfile.mkdtemp(dir=folder)),
+        scratch=Path(tempfile.mkdtemp(dir=folder)),
+        run_id="r",
+        packet_id=packet_id,
+        stage="packet",
+        mode="first",
+        round=1,
+    )
+
+
+def shared_prefix(cli, access, folder):
+    """What both requests begin with, and the whole of the first."""
+    with vendor_mock.VendorMock([vendor_mock.Step(text="Done.")]) as mock:
+        model = ModelSettings(**vendor_clis.model_config(cli, mock))
+        with patch.dict(os.environ, vendor_clis.safe_environment(folder / "home", mock), clear=True):
+            for packet_id in ("cart", "payment"):
+                result = run_call(_call(model, access, packet_id, folder), CallMonitor())
+                assert not result.error_class, result.message
+        first, second = (model_input(request["body"]) for request in mock.model_requests)
+    return common_opening([first, second]), first
