@@ -1,0 +1,209 @@
+"""Simulated workers: a real worker's calls on the ledger, at its intervals, with no Celery and no model."""
+
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from okstra_workers.contracts.calls import CallResult, Usage
+from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.contracts.steps import ANY_WORKER
+from okstra_workers.engine.coordinator import Coordinator
+from okstra_workers.engine.runs import setup_of
+from okstra_workers.engine.staffing import staff_of
+from okstra_workers.fleet import node
+from okstra_workers.fleet.app import create_app
+from okstra_workers.fleet.dispatch import Dispatcher
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.records import Advert, Progress, Report, Ticket, Work
+from okstra_workers.pipeline import prompts
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS
+from tests.support.fleet import BARE
+
+BEAT_SECONDS = node._LONGEST_BEAT_SECONDS
+SWEEP_SECONDS = node._SWEEP_SECONDS
+QUEUE_CHECK_SECONDS = node._QUEUE_CHECK_SECONDS
+PACKETS_A_RUN = 20
+# Filling the fleet and timing one script at a time outlast a real lease. Its length changes no cost.
+LEASE_MS = 600_000
+USAGE = Usage(input_tokens=12_000, cached_input_tokens=30_000, output_tokens=900, cost_usd=0.05)
+
+
+def submit_run(fleet, size=PACKETS_A_RUN):
+    return fleet.submit(*(f"p{number}" for number in range(size)), **BARE)
+
+
+@dataclass
+class Held:
+    ticket: Ticket
+    work: Work
+    ends: float
+
+
+class Worker:
+    def __init__(self, simulation, number):
+        self.simulation, self.held, self.counts = simulation, {}, Counter()
+        self.ledger = Ledger(simulation.fleet.url)
+        self.moves = self.ledger.moves("")
+        self.longest_silence = 0.0
+        pins = simulation.staff.models.values()
+        self.advert = Advert(
+            id=f"{number:016x}",
+            name=f"w{number}",
+            host="simulated",
+            pid=number,
+            scope="",
+            slots=simulation.slots,
+            lease_ms=LEASE_MS,
+            started_at=round(time.time() * 1000),
+            offers={ANY_WORKER: ""} | {pin.capability: pin.account for pin in pins},
+            model_names={pin.capability: pin.name for pin in pins},
+            caps={},
+            pins={pin.name: pin.model_dump_json() for pin in pins},
+        )
+
+    def beat(self, *, idle=False):
+        reports = [
+            Progress(ticket=held.ticket, progress_ago_ms=200, usage=USAGE)
+            for held in ([] if idle else list(self.held.values()))
+        ]
+        self.moves.heartbeat(self.advert, reports, draining=False)
+        self.counts["heartbeat"] += 1
+
+    def sweep(self):
+        moved = self.moves.sweep(LEASE_MS)
+        self.simulation.coordinator.follow_up(moved)
+        self.counts["sweep"] += 1
+        return moved
+
+    def poll_webhooks(self):
+        self.ledger.webhooks.any_pending("")
+        self.counts["webhook poll"] += 1
+
+    def scan_queues(self):
+        self.simulation.dispatcher.some_queue_owners()
+        self.counts["queue scan"] += 1
+
+    def keep_beating(self, stop):
+        stop.wait(random.random() * BEAT_SECONDS)
+        last = time.monotonic()
+        while not stop.is_set():
+            self.beat()
+            self.longest_silence = max(self.longest_silence, time.monotonic() - last)
+            last = time.monotonic()
+            stop.wait(BEAT_SECONDS)
+
+    def keep_house(self, stop):
+        stop.wait(random.random() * SWEEP_SECONDS)
+        scan_at = time.monotonic() + random.random() * QUEUE_CHECK_SECONDS
+        while not stop.is_set():
+            moved = self.sweep()
+            self.poll_webhooks()
+            if time.monotonic() > scan_at:
+                self.scan_queues()
+                scan_at = time.monotonic() + QUEUE_CHECK_SECONDS
+            if not (moved.grants or moved.undecided):
+                self.moves.await_wake(SWEEP_SECONDS)
+
+    def keep_calling(self, stop):
+        while not stop.is_set():
+            held = min(list(self.held.values()), key=lambda held: held.ends, default=None)
+            if held and held.ends <= time.monotonic():
+                self.simulation.coordinator.follow_up(self.simulation.finish(held))
+                self.counts["step"] += 1
+            else:
+                stop.wait(held.ends - time.monotonic() if held else SWEEP_SECONDS)
+
+
+class Simulation:
+    def __init__(self, fleet, workers, slots, call_seconds):
+        self.fleet, self.slots, self.call_seconds = fleet, slots, call_seconds
+        settings = load_settings(fleet.config())
+        self.staff = staff_of(settings)
+        self.ledger = Ledger(fleet.url)
+        self.coordinator = Coordinator(self.ledger, "", self.staff, self._start)
+        self.dispatcher = Dispatcher(create_app(settings))
+        self.workers = [Worker(self, number) for number in range(workers)]
+        self._by_id = {worker.advert.id: worker for worker in self.workers}
+        self.lapsed = []
+        """Reservations that were void before their claim."""
+
+    def held(self):
+        return [held for worker in self.workers for held in worker.held.values()]
+
+    def fill(self, backlog):
+        """Join, take every slot, and leave that many steps waiting."""
+
+        def start_run(number):
+            submit_run(self.fleet)
+            self.workers[number % len(self.workers)].sweep()
+
+        each(Worker.beat, self.workers)
+        each(start_run, range(-(-(len(self.workers) * self.slots + backlog) // PACKETS_A_RUN)))
+        while self.workers[0].moves.await_wake(0.01):
+            pass
+        self.workers[0].sweep()
+
+    def claim(self, grant):
+        worker = self._by_id[grant.worker]
+        claimed = worker.moves.claim(grant.run, grant.attempt, grant.worker, "only")
+        if not claimed:
+            self.lapsed.append(grant)
+            return None
+        worker.held[grant.attempt] = held = Held(*claimed, time.monotonic() + self.call_seconds)
+        return held
+
+    def record_prompt(self, held):
+        work, read = held.work, self.ledger.texts.read
+        prompt = prompts.render(setup_of(work.state, read), work.step, work.inputs, NO_TOOLS, read)
+        self._by_id[held.ticket.worker].moves.record_prompt(held.ticket, f"{prompt}{work.run_id}")
+
+    def finish(self, held):
+        del self._by_id[held.ticket.worker].held[held.ticket.attempt]
+        text = f"Did {held.ticket.attempt}.\nLIMITATIONS: none\nSTATUS: COMPLETED"
+        report = Report(ticket=held.ticket, result=CallResult(text=text, usage=USAGE))
+        return self.coordinator.commit(report, held.work)
+
+    def _start(self, grants):
+        for held in [held for grant in grants if (held := self.claim(grant))]:
+            self.record_prompt(held)
+
+    def serve(self, during):
+        """Run every worker while `during` does, and return what that returns."""
+        go, stop = threading.Event(), threading.Event()
+
+        def loop(action):
+            go.wait()
+            action(stop)
+
+        loops = [each for w in self.workers for each in (w.keep_beating, w.keep_house, w.keep_calling)]
+        with ThreadPoolExecutor(len(loops)) as pool:
+            try:
+                running = [pool.submit(loop, action) for action in loops]
+                calls = self.held()
+                random.shuffle(calls)
+                for place, held in enumerate(calls):  # as in a fleet that has run for long
+                    held.ends = time.monotonic() + self.call_seconds * place / len(calls)
+                go.set()
+                result = during()
+            finally:
+                stop.set()
+                go.set()
+        for future in running:
+            future.result()
+        return result
+
+    def counts(self):
+        return sum((Counter(dict(worker.counts)) for worker in self.workers), Counter())
+
+    def close(self):
+        for holder in (self, *self.workers):
+            holder.ledger.store.close()
+
+
+def each(action, things):
+    """Several at once, so that the server shares an fsync among them as it does under load."""
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(action, things))
