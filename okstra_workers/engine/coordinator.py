@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from okstra_workers.contracts.checks import Findings
 from okstra_workers.contracts.codes import ANSWERS, FailureCode
 from okstra_workers.contracts.errors import InvalidInput, Unreachable
+from okstra_workers.contracts.masking import masked
 from okstra_workers.contracts.pins import Request, Staff
 from okstra_workers.contracts.steps import Change, Outcome, Result
 from okstra_workers.engine.runs import for_the_rules, setup_of
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def _defect(error: Exception) -> str:
     log.error("The rules could not be applied", exc_info=error)
-    return f"A worker could not apply the rules: {error!r}. Its log has the details."
+    return masked(f"A worker could not apply the rules: {error!r}. Its log has the details.")
 
 
 class Coordinator:

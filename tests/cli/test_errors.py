@@ -67,7 +67,7 @@ def fleet(tmp_path_factory):
 def test_planted_secrets_are_in_no_log_and_the_patch_is_exact(fleet, tmp_path):
     (tmp_path / "a.txt").write_text("a\n")
     reply = f"Saw {KEY} and {SHAPED} 2 times.\nLIMITATIONS: none\nSTATUS: COMPLETED"
-    fleet.model.rules({"shell": f"echo $MY_TOKEN; echo {SHAPED} > a.txt", "text": reply})
+    fleet.model.rules({"packet": "p", "shell": f"echo $MY_TOKEN; echo {SHAPED} > a.txt", "text": reply})
     packet = {"packetId": "p", "objective": "Edit.", "access": "write"}
     receipt = fleet.run(packet, workspace={"path": str(tmp_path)}, gates=["g"], access="write", **BARE)
     assert f"+{SHAPED}" in receipt.patch
