@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from okstra_workers.contracts.errors import NotFound
-from okstra_workers.ledger.store import PREFIX
+from okstra_workers.ledger.store import PREFIX, Store
 from okstra_workers.reports.audit import RULES
 from tests.support.auditing import audited, breaches
 from tests.support.fleet import BARE, PATIENCE, Fleet, await_status
@@ -195,6 +195,14 @@ def test_dropped_snapshots_and_logs_are_no_breach(ledger):
                 ledger.redis.delete(blob(digest))
     assert ledger.redis.delete(*ledger.redis.keys(f"{PREFIX}run:*:bulk"), f"{PREFIX}workers") > 1
     assert ledger.found() == {}
+
+
+def test_a_run_that_is_half_pruned_is_no_breach(ledger):
+    with closing(Store(ledger.url)) as store:
+        for stage in ("close", "hide", "clear"):
+            store.call("prune", stage=stage, run=ledger.ids["batch"], before=2**50, indexes=[])
+            assert ledger.found() == {}
+    assert not ledger.redis.exists(ledger.key("batch", "head"))
 
 
 def test_one_run_is_checked_with_its_items_and_nothing_else(ledger):

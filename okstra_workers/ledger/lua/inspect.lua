@@ -5,7 +5,11 @@ local prefix, id = ARGV[1], ARGV[2]
 local own = prefix .. 'run:' .. id .. ':'
 local found = {hashes = {}, lists = {}, unreadable = {}, indexes = {}, due = {}, queued = {}, leased = {}, items = {}}
 
+-- A run that is being pruned goes in several scripts, and already counts as gone.
+local gone = redis.call('EXISTS', own .. 'remains') == 1
+
 local function read(command, name, ...)
+  if gone then return {} end
   local answer = redis.pcall(command, own .. name, ...)
   if not answer.err then return answer end
   table.insert(found.unreadable, name)
