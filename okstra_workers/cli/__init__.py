@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
@@ -24,6 +25,8 @@ COMMANDS = {
     "wait": "Follow a run to its end and print its output.",
     "status": "Show one run at a glance, or list the latest.",
     "receipt": "Print a run's whole receipt as JSON.",
+    "report": "Write a run's report as one HTML page, or as Markdown.",
+    "usage": "Show calls, tokens and cost across runs.",
     "logs": "Print a run's events and each attempt's output.",
     "errors": "Group failures across runs, and report defects.",
     "cancel": "Stop a run. Finished calls are kept.",
@@ -31,6 +34,9 @@ COMMANDS = {
     "answer": "Answer a run's questions, or approve its plan.",
     "apply": "Apply a run's patch to your files, or to a new branch.",
     "audit": "Check the record of runs against its invariants.",
+    "export": "Write an ended run to an archive.",
+    "import": "Restore a run from an archive.",
+    "prune": "Remove runs that ended long ago.",
     "mcp": "Serve an agent over the Model Context Protocol.",
     "worker": "Join the fleet and make calls.",
     "workers": "List the live workers and their calls.",
@@ -92,7 +98,7 @@ def _app(asked_for: str | None) -> typer.Typer:
 
 
 def _load(name: str) -> Callable[..., None]:
-    name = name.replace("-", "_")
+    name = name.replace("-", "_") + ("_" if iskeyword(name) else "")
     function: Callable[..., None] = getattr(import_module(f"{__name__}.commands.{name}"), name)
     return function
 

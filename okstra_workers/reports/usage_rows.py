@@ -51,8 +51,7 @@ def usage_of(receipt: Receipt) -> RunUsage:
     """A batch's receipt holds its items' calls, so an item's own receipt must not be counted as well."""
     total = Tally()
     by: dict[str, dict[str, Tally]] = {"model": defaultdict(Tally), "role": defaultdict(Tally)}
-    for calls, passed in _runs(receipt):
-        ending = {"runs": 1, "passed": int(passed)}
+    for calls, ending in _runs(receipt):
         total.update(ending)
         for field, tallies in by.items():
             for name in {getattr(call, field) for call in calls}:
@@ -75,10 +74,10 @@ def usage_of(receipt: Receipt) -> RunUsage:
     )
 
 
-def _runs(receipt: Receipt) -> Iterator[tuple[Sequence[AttemptRecord], bool]]:
+def _runs(receipt: Receipt) -> Iterator[tuple[Sequence[AttemptRecord], dict[str, int]]]:
     items = [packet for packet in receipt.packets if packet.item is not None]
     if not items:
-        yield receipt.attempts, receipt.status == "passed"
+        yield receipt.attempts, {"runs": 1, "passed": int(receipt.status == "passed")}
         return
     calls: dict[str | None, list[AttemptRecord]] = {item.run_id: [] for item in items if item.run_id}
     for call in receipt.attempts:
@@ -86,7 +85,8 @@ def _runs(receipt: Receipt) -> Iterator[tuple[Sequence[AttemptRecord], bool]]:
     completed = {item.run_id for item in items if item.status == "completed"}
     for run_id, own in calls.items():
         verified = receipt.status == "passed" or any(call.stage == "verify" for call in own)
-        yield own, run_id in completed and verified
+        # The batch's own calls, such as its summary, are no item.
+        yield own, {"runs": 1, "passed": int(run_id in completed and verified)} if run_id else {}
 
 
 def _purse(name: str, call: AttemptRecord) -> dict[str, int]:

@@ -8,6 +8,7 @@ from okstra_workers.cli.connection import connect, has_ledger, open_run
 from okstra_workers.cli.options import Config, Json, Labels, labels_in
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.calls import calls_table
+from okstra_workers.cli.views.history import history
 from okstra_workers.cli.views.progress import waiting_line
 from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import InvalidInput
@@ -58,12 +59,18 @@ def status(
 
 
 def _list(settings: Settings, wanted: str | None, labels: dict[str, str], limit: int, as_json: bool) -> None:
-    summaries = []
+    summaries, story = [], ""
     if has_ledger(settings):
         with connect(settings) as connection:
             summaries = connection.client.runs(limit, status=wanted, labels=labels)
+            if "task" in labels and summaries and not as_json:
+                story = history(
+                    summaries, connection.client._operations.overview, cut=len(summaries) == limit
+                )
     if as_json:
         terminal.show_json([summary.model_dump(mode="json") for summary in summaries])
+    elif story:
+        terminal.show(story)
     elif summaries:
         heading = ("Run", "Status", "Submitted", "Packets", "Cost", "Task")
         table = terminal.columns([heading, *map(_row, summaries)], right=[3, 4])
