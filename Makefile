@@ -33,7 +33,7 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test soak chaos bench bench-api bench-tokens bench-capacity lint format install tools constraints always
+.PHONY: help format-fixtures demo test soak chaos bench bench-api bench-tokens bench-capacity lint format install tools constraints always
 
 help:
 	@echo 'make demo         run a whole job, with no account'
@@ -70,6 +70,9 @@ bench-tokens: $(VENV) tools
 
 bench-capacity: $(VENV) $(VALKEY)
 	$(BIN)/python -m benchmarks.capacity
+
+format-fixtures: $(VENV) $(VALKEY)
+	$(BIN)/python -m tests.formats.generate
 
 soak: $(VENV) tools
 	$(BIN)/pytest -q -m soak --timeout 3000 --durations 5 $(TESTS)

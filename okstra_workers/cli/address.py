@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from okstra_workers.contracts.settings import Settings
 
 WITHOUT_LEDGER = {"demo", "init", "validate"}
-_NEEDING_REDIS = {"doctor", "flower", "serve", "up", "webhook-secret", "worker"}
+_NEEDING_REDIS = {"export", "import", "prune", "doctor", "flower", "serve", "up", "webhook-secret", "worker"}
 
 
 @dataclass

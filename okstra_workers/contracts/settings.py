@@ -316,6 +316,9 @@ class Settings(_Section):
         default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
     )
     log_format: Literal["text", "json"] = Field(default="text", description="For workers and the API.")
+    retention_days: AmountOrZero = Field(
+        default=7, description="How long ended runs keep their snapshots and raw logs. 0: for good."
+    )
     webhook_secret_env: dict[Key, Filled] = Field(
         default={}, description="By tenant, the variable that holds its webhook secret. Absent: one is made."
     )

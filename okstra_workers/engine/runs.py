@@ -8,6 +8,7 @@ from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.steps import Change, ReadText, RunState
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import being_pruned
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.pipeline import planning
 from okstra_workers.pipeline.resuming import reopen
@@ -36,6 +37,10 @@ def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: b
         whole = ledger.reads.whole(run_id, attempts=False)
         if whole.run.batch:
             raise Conflict(f"Run {run_id} is an item of a batch. Resume the batch, {whole.run.batch}.")
+        if whole.run.imported:
+            raise Conflict(f"Run {run_id} was imported, so it cannot be resumed. Run its job with --reuse.")
+        if whole.run.pruning:
+            raise being_pruned(run_id)
         if bool(whole.run.scope) != embedded:
             where = "embedded mode, without redis_url" if whole.run.scope else "a fleet, with redis_url"
             raise Conflict(f"Run {run_id} was started in {where}. Resume it the same way.")

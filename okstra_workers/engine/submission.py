@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.codes import FailureCode
-from okstra_workers.contracts.errors import InvalidInput, Problem
+from okstra_workers.contracts.errors import InvalidInput, NotFound, Problem
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.pins import Request
 from okstra_workers.contracts.receipt import RoleRecord
@@ -21,6 +21,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import Idempotency, Kept, unknown_run
 from okstra_workers.ledger.records import Work
 from okstra_workers.ledger.store import is_run_id
+from okstra_workers.ledger.texts import MissingText
 from okstra_workers.pipeline.agents import MissingAgents
 from okstra_workers.pipeline.failures import failure
 from okstra_workers.pipeline.reuse import precedent_of
@@ -83,9 +84,14 @@ def submit_item(
     ledger: Ledger, run_id: str, scope: str, request: Request, work: Work, reuse: str | None
 ) -> None:
     request = request.model_copy(update={"job": request.job.model_copy(update={"reuse": reuse})})
-    request, kept = _with_precedent(ledger, request, reuse)
-    state = RunState(request=digest_of(request.model_dump_json()))
-    ledger.controls.submit(run_id, scope, request, state, item_of=work, kept=kept)
+    try:
+        reusing, kept = _with_precedent(ledger, request, reuse)
+        state = RunState(request=digest_of(reusing.model_dump_json()))
+        ledger.controls.submit(run_id, scope, reusing, state, item_of=work, kept=kept)
+    except (NotFound, MissingText):
+        if reuse is None:
+            raise
+        submit_item(ledger, run_id, scope, request, work, None)  # the earlier batch has been pruned
 
 
 def _with_precedent(ledger: Ledger, request: Request, run_id: str | None) -> tuple[Request, Kept | None]:

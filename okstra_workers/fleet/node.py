@@ -31,6 +31,7 @@ from okstra_workers.fleet.telemetry import Telemetry
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Advert
+from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.store import Store
 from okstra_workers.operations.direct import DirectOperations
 
@@ -39,6 +40,7 @@ _SWEEP_SECONDS = 0.5
 _HURRIED_SECONDS = 0.1
 _QUEUE_CHECK_SECONDS = 2.0
 _LEAVING_SECONDS = 0.02
+_DAY_SECONDS = 24 * 3600
 
 log = logging.getLogger(__name__)
 
@@ -188,7 +190,11 @@ class Node:
     def _keep_house(self) -> None:
         """All that may take long, so that none of it delays a heartbeat."""
         self._guarded(self._take_over)
-        for name, action in (("replay", self._replay), ("queues", self._tidy_queues)):
+        for name, action in (
+            ("replay", self._replay),
+            ("queues", self._tidy_queues),
+            ("retention", self._expire),
+        ):
             threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
         self._repeat(self._sweep)
 
@@ -219,6 +225,11 @@ class Node:
         for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
             if not self._ledger.reads.knows_worker(worker_id):
                 self._dispatcher.remove_queue(worker_id)
+
+    def _expire(self) -> None:
+        age = self._settings.retention_days * _DAY_SECONDS
+        more = age and Retention(self._ledger.store).drop_some_bulk(age)
+        self._left.wait(_LEAVING_SECONDS if more else max(_SWEEP_SECONDS, min(age or _DAY_SECONDS, 60)))
 
     def _repeat(self, action: Callable[[], None]) -> None:
         while not self._left.is_set():

@@ -139,7 +139,9 @@ def translated_errors(url: str) -> Iterator[None]:
     try:
         yield
     except redis.exceptions.OutOfMemoryError as error:
-        raise LedgerFull("Redis is full. Raise its maxmemory, or remove old runs.") from error
+        raise LedgerFull(
+            "Redis is full. Raise its maxmemory, or remove old runs: `okstra-workers prune --older-than 30d`."
+        ) from error
     except redis.exceptions.NoPermissionError as error:
         raise OkstraError(
             f"Redis at {hide_password(url)} refused a command: {error} Widen its ACL."

@@ -37,7 +37,7 @@ class Files:
                 f"The file is over the limit of {MAX_FILE_BYTES // 2**20} MB. Split it, or compress it."
             )
         digest = digest_of(data)
-        chunks = [self._texts.upload(chunk) for chunk in chunks_of(data)]
+        chunks = [self._texts.upload(chunk, KEPT_SECONDS) for chunk in chunks_of(data)]
         with self._store.redis() as connection, connection.pipeline(transaction=False) as batch:
             for chunk in chunks:
                 # With `gt`, a chunk that a run refers to stays without an expiry.

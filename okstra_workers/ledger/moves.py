@@ -64,6 +64,10 @@ def unknown_run(run_id: str) -> NotFound:
     return NotFound(f"There is no run '{run_id}'. `okstra-workers status` lists the runs.")
 
 
+def being_pruned(run_id: str) -> Conflict:
+    return Conflict(f"Run {run_id} is being pruned. If `okstra-workers prune` was interrupted, repeat it.")
+
+
 def no_such_attempt(attempt_id: str) -> NotFound:
     return NotFound(f"No attempt '{attempt_id}' is running. `okstra-workers workers` lists those that are.")
 
@@ -71,7 +75,8 @@ def no_such_attempt(attempt_id: str) -> NotFound:
 def _too_full(used: int, limit: int) -> LedgerFull:
     return LedgerFull(
         f"Redis is too full to take this job: it uses {used / 2**20:.0f} of {limit / 2**20:.0f} MiB, "
-        f"and the part above {FULL_AT:.0%} is kept so that running work can finish. Raise its maxmemory."
+        f"and the part above {FULL_AT:.0%} is kept so that running work can finish. "
+        "Raise its maxmemory, or remove old runs: `okstra-workers prune --older-than 30d`."
     )
 
 
@@ -153,6 +158,8 @@ class Controls:
         )
         if "format" in answer:
             raise newer_format(answer["format"])
+        if "pruning" in answer:
+            raise being_pruned(run_id)
         if "full" in answer:
             raise _too_full(*answer["full"])
         if "missing" in answer:

@@ -135,6 +135,8 @@ class StoredRun(Document):
     blocked: str | None = None
     person: str | None = None
     """What it waits for from a person."""
+    imported: bool = False
+    pruning: bool = False
     names: dict[str, str]
     packets: dict[str, int]
     usage: Usage

@@ -31,14 +31,15 @@ class Texts:
         self._characters = 0
         self._lock = threading.Lock()
 
-    def upload(self, chunk: bytes) -> str:
+    def upload(self, chunk: bytes, seconds: int = _UPLOAD_SECONDS) -> str:
         """Store a chunk ahead of its run. It expires unless a run comes to refer to it."""
         digest = digest_of(chunk)
         with self._store.redis() as connection:
-            if connection.exists(_key(digest)):
-                connection.expire(_key(digest), _UPLOAD_SECONDS, gt=True)
-            else:
-                connection.set(_key(digest), compress(chunk), ex=_UPLOAD_SECONDS, nx=True)
+            # The count keeps a chunk that is here already, should its last run be pruned meanwhile.
+            waiting, steps = f"{PREFIX}upload:{digest}", connection.pipeline()
+            steps.incr(waiting).expire(waiting, seconds, nx=True).expire(waiting, seconds, gt=True)
+            if not steps.expire(_key(digest), seconds, gt=True).exists(_key(digest)).execute()[-1]:
+                connection.set(_key(digest), compress(chunk), ex=seconds, nx=True)
         return digest
 
     def chunk(self, digest: str) -> bytes:

@@ -89,7 +89,8 @@ def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("server", "warning", message, "Set `appendonly yes` and `appendfsync always` on it.")
     if (limit := info.get("maxmemory")) and (share := info["used_memory"] / limit) > FULL_AT:
         message = f"It uses {share:.0%} of its maxmemory, and refuses new jobs above {FULL_AT:.0%}."
-        yield Finding("server", "warning", message, "Raise its maxmemory.")
+        remedy = "Raise its maxmemory, or remove old runs: `okstra-workers prune --older-than 30d`."
+        yield Finding("server", "warning", message, remedy)
 
 
 def _workers(url: str) -> Finding:

@@ -4,7 +4,7 @@
 local RULES_GRACE_MS = 1000
 
 local ticket = args.ticket
-local run = get_run(ticket.run)
+local run = get_live_run(ticket.run)
 local step = run and get_step(run, ticket.step)
 -- After a failover, a step can be missing or not yet released. Its worker tries again later.
 if not (step and step.seal) then return reply({unknown = true}) end

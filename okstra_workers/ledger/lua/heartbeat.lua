@@ -22,7 +22,7 @@ end
 -- Whether the attempt should go on.
 local function renew(worker, report)
   local ticket = report.ticket
-  local run = get_run(ticket.run)
+  local run = get_live_run(ticket.run)
   local step = run and get_step(run, ticket.step)
   -- After a failover, the step comes back once the results before it have been replayed.
   if not (step and step.seal) then return run and not run.finishedAt end

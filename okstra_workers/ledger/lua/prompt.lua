@@ -1,6 +1,6 @@
 -- Record the prompt of an attempt, before its call is made. Says whether the call is still wanted.
 
-local run = get_run(args.run)
+local run = get_live_run(args.run)
 local attempt = run and get_attempt(run, args.attempt)
 if not attempt then return reply({wanted = false}) end
 store_blobs(run)

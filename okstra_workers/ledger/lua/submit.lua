@@ -7,6 +7,7 @@ if earlier then
   return reply({run = id, conflict = digest ~= args.jobDigest})
 end
 if get_run(args.run) then return reply({run = args.run}) end
+if call('ZSCORE', PREFIX .. 'pruning', args.run) then return reply({pruning = true}) end
 local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
 if format > FORMAT then return reply({format = format}) end
 if args.fullAt then
@@ -40,10 +41,13 @@ local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
 call('HSET', run_key(run, 'head'), 'about', args.about, 'state', args.state)
 store_blobs(run)
 for _, digest in ipairs(args.chunks) do
-  call('PERSIST', PREFIX .. 'blob:' .. digest)
+  keep_upload(digest)
   reference(run, digest, 'bulk')
 end
-for _, digest in ipairs(args.keeps) do reference(run, digest, 'texts') end
+for _, digest in ipairs(args.keeps) do
+  call('PERSIST', PREFIX .. 'blob:' .. digest)
+  reference(run, digest, 'texts')
+end
 if batch then
   item_opened(run, batch)
   call('RPUSH', run_key(batch, 'items'), run.id)

@@ -73,6 +73,7 @@ local function open_chord(run, names)
   run.chord = nil
   if #names == 0 then return end
   run.chord = {id = run.id .. '.chord.' .. run.version, size = #names, seats = {}}
+  call('HSET', run_key(run, 'chords'), run.chord.id, #names)
   for index, name in ipairs(names) do run.chord.seats[name] = index - 1 end
 end
 

@@ -19,6 +19,8 @@
 --   notices             sorted set, in order of arrival
 --   webhooks            records by webhook id, each with its tries
 --   texts, bulk         digests that the run keeps alive; bulk is snapshots and raw logs
+--   chords              chord id -> size, to find Celery's keys
+--   remains             the head of a run that `prune` has hidden and is removing
 -- Keys of one scope (empty for a fleet; the run's id for an embedded run), after PREFIX "scope:SCOPE:"
 --   lanes, lane:LANE    lanes with a backlog; their runs, by priority and then turn
 --   undecided, delayed  sorted sets of "RUN STEP" by due time; an empty STEP stands for the run
@@ -39,6 +41,8 @@
 --   accounts            records of limits that were hit
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, blobs  a text; digest -> how many references it has
+--   upload:DIGEST       how many uploads of a text still wait for their run; it expires
+--   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
 --   clock, turn         the last stamp and any truce; the admission counter
 --   webhook-secrets     by tenant
 --   idempotency:KEY     "RUN DIGEST"
@@ -110,6 +114,31 @@ end
 
 local function reference(run, digest, kind)
   if call('SADD', run_key(run, kind), digest) == 1 then call('HINCRBY', PREFIX .. 'blobs', digest, 1) end
+end
+
+local function keep_upload(digest)
+  call('PERSIST', PREFIX .. 'blob:' .. digest)
+  if call('DECR', PREFIX .. 'upload:' .. digest) <= 0 then call('DEL', PREFIX .. 'upload:' .. digest) end
+end
+
+-- Gives up at most `most` references, and says how many. A text stays for as long as an upload of it waits.
+local function drop_references(run, kind, most)
+  local digests = call('SPOP', run_key(run, kind), most)
+  for _, digest in ipairs(digests) do
+    if call('HINCRBY', PREFIX .. 'blobs', digest, -1) <= 0 then
+      call('HDEL', PREFIX .. 'blobs', digest)
+      local key, waits = PREFIX .. 'blob:' .. digest, call('PTTL', PREFIX .. 'upload:' .. digest)
+      if waits > 0 then call('PEXPIRE', key, waits) else call('UNLINK', key) end
+    end
+  end
+  return #digests
+end
+
+-- The run, unless it is closed to workers: it was imported, or it or its batch is being pruned.
+local function get_live_run(id)
+  local run = get_run(id)
+  local owner = run and run.batch and get_run(run.batch) or run
+  return owner and not (owner.batch or owner.imported or owner.pruning) and run or nil
 end
 
 local function store_blobs(run)

@@ -1,0 +1,148 @@
+"""A run's records as they leave one ledger and enter another."""
+
+import json
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, Literal, get_args
+
+from pydantic import ConfigDict
+
+from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.errors import Conflict
+from okstra_workers.ledger.moves import being_pruned, unknown_run
+from okstra_workers.ledger.records import About, StoredRun
+from okstra_workers.ledger.store import Store, is_run_id, run_key
+from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.totals import label_index
+
+HashName = Literal[
+    "head", "nodes", "steps", "specs", "inputs", "results", "outcomes", "attempts", "item-calls", "webhooks"
+]
+ListName = Literal["packets", "others", "calls", "chores", "items"]
+Record = dict[str, Any]
+
+# What ties a run to one ledger's workers, tokens and queues.
+_TIES = {"token", "dailyUsd", "callback", "idempotencyKey", "deadline", "chord", "person", "blocked"}
+_MARKS = {"imported", "pruning", "expiredItems"}
+
+
+class RunDump(Document):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str
+    hashes: dict[HashName, dict[str, str]]
+    lists: dict[ListName, list[str]]
+    notices: list[str]
+    events: list[tuple[str, dict[str, str]]]
+    texts: list[str]
+    bulk: list[str]
+    """Raw logs only. Snapshots serve to resume, so they stay behind."""
+
+    @property
+    def run(self) -> StoredRun:
+        return StoredRun.model_validate_json(self.hashes["head"]["run"])
+
+    @property
+    def about(self) -> About:
+        return About.model_validate_json(self.hashes["head"]["about"])
+
+
+def _without(names: set[str]) -> Callable[[Record], Record]:
+    return lambda record: {name: value for name, value in record.items() if name not in names}
+
+
+def inert_run(record: Record) -> Record:
+    return _without(_TIES | _MARKS)(record) | {"scope": "", "lanes": {}}
+
+
+INERT: dict[HashName, Callable[[Record], Record]] = {
+    "attempts": _without({"held", "claimant"}),
+    "webhooks": _without({"run", "state"}),
+}
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="replace")
+
+
+def _texts(fields: dict[bytes, bytes]) -> dict[str, str]:
+    return {_text(name): _text(value) for name, value in sorted(fields.items())}
+
+
+def _rewritten(stored: str, change: Callable[[Record], Record]) -> str:
+    return json.dumps(change(json.loads(stored)), ensure_ascii=False, sort_keys=True)
+
+
+def _for_the_script(dump: RunDump) -> Record:
+    head = dump.hashes["head"]
+    marked = head | {"run": _rewritten(head["run"], lambda run: run | {"imported": True})}
+    events = [[event_id, *chain.from_iterable(fields.items())] for event_id, fields in dump.events]
+    hashes = {**dump.hashes, "head": marked}
+    return dump.model_dump() | {"hashes": hashes, "events": events, "status": dump.run.status}
+
+
+class Dumps:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def read(self, run_id: str) -> RunDump:
+        """At one instant, and with nothing in it that a worker would act on."""
+        with self._store.redis() as connection:
+            reads = connection.pipeline()
+            for name in get_args(HashName):
+                reads.hgetall(run_key(run_id, name))
+            for name in get_args(ListName):
+                reads.lrange(run_key(run_id, name), 0, -1)
+            reads.zrange(run_key(run_id, "notices"), 0, -1).xrange(run_key(run_id, "events"))
+            reads.smembers(run_key(run_id, "texts")).smembers(run_key(run_id, "bulk"))
+            *parts, notices, events, texts, bulk = reads.execute()
+        hashes = {name: _texts(parts.pop(0)) for name in get_args(HashName)}
+        if not (hashes["head"] and is_run_id(run_id)):
+            raise unknown_run(run_id)
+        if json.loads(hashes["head"]["run"]).get("pruning"):
+            raise being_pruned(run_id)
+        hashes["head"]["run"] = _rewritten(hashes["head"]["run"], inert_run)
+        for name, inert in INERT.items():
+            hashes[name] = {field: _rewritten(stored, inert) for field, stored in hashes[name].items()}
+        logs = {json.loads(stored).get("log") for stored in hashes["attempts"].values()}
+        return RunDump(
+            id=run_id,
+            hashes=hashes,
+            lists={name: list(map(_text, parts.pop(0))) for name in get_args(ListName)},
+            notices=list(map(_text, notices)),
+            events=[(_text(event_id), _texts(fields)) for event_id, fields in events],
+            texts=sorted(map(_text, texts)),
+            bulk=sorted(logs.intersection(map(_text, bulk))),
+        )
+
+    def head(self, run_id: str) -> tuple[StoredRun, str] | None:
+        """A run's record and its rules' state."""
+        with self._store.redis() as connection:
+            run, state = connection.hmget(run_key(run_id, "head"), "run", "state")
+        return (StoredRun.model_validate_json(run), _text(state)) if run else None
+
+    def restore(self, dumps: Sequence[RunDump]) -> None:
+        """The first is the run, and the rest are its items. Their texts must have been uploaded."""
+        run, labels = dumps[0].run, dumps[0].about.labels.items()
+        answer = self._store.call(
+            "restore",
+            runs=[_for_the_script(dump) for dump in dumps],
+            digests=sorted({digest for dump in dumps for digest in (*dump.texts, *dump.bulk)}),
+            submittedAt=run.submitted_at,
+            indexes=[
+                f"status:{run.status}",
+                f"tenant:{run.tenant}",
+                *(label_index(*pair) for pair in labels),
+            ],
+        )
+        if "taken" in answer:
+            raise id_taken(answer["taken"])
+        if "missing" in answer:
+            raise MissingText(answer["missing"])
+
+
+def id_taken(run_id: str) -> Conflict:
+    return Conflict(
+        f"This ledger has another run with the id {run_id}, another state of it, or is pruning it. "
+        "Import the archive into another ledger, or prune that run first."
+    )

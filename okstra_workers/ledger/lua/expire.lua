@@ -1,0 +1,20 @@
+-- Drop some of the bulk of the run that has been due for longest, or of its items. Says whether to call again.
+
+local MOST = 200
+
+local queue = PREFIX .. 'expiring'
+local id = call('ZRANGE', queue, '-inf', NOW - args.ageMs, 'BYSCORE', 'LIMIT', 0, 1)[1]
+if not id then return reply({more = false}) end
+local run, room = get_run(id), MOST
+while run and room > 0 do
+  local done = run.expiredItems or 0
+  local item = call('LINDEX', run_key(run, 'items'), done)
+  local dropped = drop_references(item and {id = item} or run, 'bulk', room)
+  if dropped < room then
+    save(run).expiredItems = item and done + 1 or nil
+    if not item then break end
+  end
+  room = room - dropped - 1
+end
+if room > 0 then call('ZREM', queue, id) end
+return reply({more = true})

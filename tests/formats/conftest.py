@@ -1,0 +1,27 @@
+from contextlib import closing
+
+import pytest
+
+from okstra_workers.ledger.ledger import Ledger
+from tests.formats.keys import load_fixture
+from tests.support.fleet import Fleet
+
+
+@pytest.fixture(scope="session")
+def _idle_fleet(tmp_path_factory):
+    with closing(Fleet(tmp_path_factory.mktemp("stored"))) as fleet:
+        fleet.ledger = Ledger(fleet.url)
+        yield fleet
+
+
+@pytest.fixture
+def stored(_idle_fleet):
+    """A server that holds the stored ledger, with no worker."""
+    fleet = _idle_fleet
+    fleet.redis = fleet.server.redis
+    fleet.receipts, fleet.spool = load_fixture(fleet.redis)
+    fleet.ids = {name: receipt["runId"] for name, receipt in fleet.receipts.items()}
+    yield fleet
+    for worker in fleet.workers:
+        worker.kill()
+    fleet.check_logs()

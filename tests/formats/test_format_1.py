@@ -1,0 +1,59 @@
+"""What format 1 stored must open whole in every later version."""
+
+import json
+
+from okstra_workers.contracts.base import digest_of
+from okstra_workers.operations.archives import import_run, open_archive
+from okstra_workers.operations.pruning import prune_runs
+from tests.formats.keys import FIXTURES, contents
+from tests.support.fleet import PATIENCE, until
+
+
+def as_known(now, then):
+    """Without the fields that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: as_known(now[name], then[name]) for name in then if name in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [as_known(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def assert_opens(fleet, name):
+    run, then = fleet.client.run(fleet.ids[name]), fleet.receipts[name]
+    assert as_known(run.receipt().model_dump(mode="json"), then) == then
+    for attempt in then["attempts"]:
+        assert digest_of(run.attempt_log(attempt["attemptId"]).prompt) == attempt["promptDigest"]
+
+
+def test_the_ledger_opens(stored):
+    assert {run.run_id for run in stored.client.runs()} == set(stored.ids.values())
+    for name in stored.ids.keys() - {"spooled"}:
+        assert_opens(stored, name)
+
+
+def test_the_archives_open(stored):
+    stored.redis.flushall()
+    for name in ("passed", "batch", "patch"):
+        with open_archive(FIXTURES / f"{name}.zip") as archive:
+            assert import_run(stored.ledger, archive)
+        assert_opens(stored, name)
+
+
+def test_a_worker_takes_up_its_runs_and_expires_bulk_and_prune_then_leaves_no_trace(stored):
+    pending = stored.folder / "state-later/spool" / digest_of(stored.url)[-16:] / "pending"
+    pending.mkdir(parents=True)
+    for name, text in stored.spool.items():
+        (pending / name).write_text(text)
+    stored.start_worker("later", retention_days=1e-6)
+    runs = {name: stored.client.run(stored.ids[name]) for name in ("resumable", "waiting", "spooled")}
+    runs["resumable"].resume()
+    runs["waiting"].approve()
+    assert [run.wait(PATIENCE).status for run in runs.values()] == ["passed", "passed", "unverified"]
+    assert stored.model.calls(packet="a") == stored.model.calls(packet="spooled") == []
+    until(lambda: not stored.redis.keys("okstra:1:run:*:bulk"), "the bulk to go")
+
+    stored.workers[-1].stop()
+    assert len(list(prune_runs(stored.ledger, 0))) == len(stored.ids)
+    left = map(json.dumps, contents(stored.redis).items())
+    assert [key for key in left if any(run_id in key for run_id in stored.ids.values())] == []
+    assert stored.redis.keys("okstra:1:blob*") == []
