@@ -33,7 +33,8 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
-.PHONY: help demo test test-local-model soak chaos bench bench-api bench-tokens bench-capacity lint format install tools constraints always
+.PHONY: help demo test test-local-model soak chaos format-fixtures lint format install tools constraints always
+.PHONY: bench bench-api bench-tokens bench-capacity
 
 help:
 	@echo 'make demo         run a whole job, with no account'
@@ -85,6 +86,9 @@ bench-tokens: $(VENV) tools
 
 bench-capacity: $(VENV) $(VALKEY)
 	$(BIN)/python -m benchmarks.capacity
+
+format-fixtures: $(VENV) $(VALKEY)
+	$(BIN)/python -m tests.formats.generate
 
 soak: $(VENV) tools
 	$(BIN)/pytest -q -m soak --timeout 3000 --durations 5 $(TESTS)
