@@ -44,8 +44,11 @@ def test_a_worker_takes_up_its_runs_and_expires_bulk_and_prune_then_leaves_no_tr
     pending.mkdir(parents=True)
     for name, text in stored.spool.items():
         (pending / name).write_text(text)
+    [dead] = stored.ledger.reads.worker_ids("")
     stored.start_worker("later", retention_days=1e-6)
     runs = {name: stored.client.run(stored.ids[name]) for name in ("resumable", "waiting", "spooled")}
+    runs["spooled"].wait(PATIENCE)
+    stored.ledger.moves("").leave(dead)  # sooner than the sweeper would
     runs["resumable"].resume()
     runs["waiting"].approve()
     assert [run.wait(PATIENCE).status for run in runs.values()] == ["passed", "passed", "unverified"]
@@ -55,5 +58,5 @@ def test_a_worker_takes_up_its_runs_and_expires_bulk_and_prune_then_leaves_no_tr
     stored.workers[-1].stop()
     assert len(list(prune_runs(stored.ledger, 0))) == len(stored.ids)
     left = map(json.dumps, contents(stored.redis).items())
-    assert [key for key in left if any(run_id in key for run_id in stored.ids.values())] == []
+    assert not (named := [key for key in left if any(run in key for run in stored.ids.values())]), str(named)
     assert stored.redis.keys("okstra:1:blob*") == []

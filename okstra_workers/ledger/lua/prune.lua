@@ -33,7 +33,7 @@ local function forget_chords(run)
   local chords = call('HGETALL', run_key(run, 'chords'))
   for index = 1, #chords, 2 do
     local group, task = 'celery-taskset-meta-' .. chords[index], 'celery-task-meta-' .. chords[index]
-    call('DEL', group, group .. '.j', group .. '.t', group .. '.s', task .. '.adjudicate')
+    call('DEL', group, group .. '.c', group .. '.d', group .. '.j', group .. '.t', group .. '.s', task .. '.adjudicate')
     for seat = 0, chords[index + 1] - 1 do call('DEL', task .. '.' .. seat) end
   end
   if not run.imported then call('DEL', 'celery-task-meta-' .. run.id) end
