@@ -178,6 +178,8 @@ class Summary(_RunState):
     packets_failed: int = 0
     round: int = 1
     running: list[RunningCall] = []
+    imported: bool = False
+    """Whether it came from an archive, and so says only what its author chose."""
 
 
 class Receipt(_RunState):

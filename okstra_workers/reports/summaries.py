@@ -89,6 +89,7 @@ def summary_of(glance: Glance) -> Summary:
         packets_completed=run.packets["accepted"],
         packets_failed=run.packets["failed"],
         round=glance.state.round,
+        imported=run.imported,
         running=_by_start([_running_call(run.id, attempt, step) for attempt, step in glance.running]),
     )
 

@@ -19,7 +19,8 @@ def restore(fleet, path):
 def seen(fleet, run_id):
     run = fleet.client.run(run_id)
     logs = [run.attempt_log(attempt.attempt_id) for attempt in run.receipt().attempts]
-    return run.receipt(), run.summary(), logs, fleet.ledger.reads.events({run_id: None}, 0)
+    summary = run.summary().model_dump(exclude={"imported"})
+    return run.receipt(), summary, logs, fleet.ledger.reads.events({run_id: None}, 0)
 
 
 @pytest.mark.parametrize("name", ["rejected", "resumable", "batch", "patch", "reused"])
@@ -44,6 +45,13 @@ def test_the_commands_move_a_run_to_an_embedded_ledger(stored, tmp_path):
     assert stored.cli("export", run_id, "--out", path).returncode == 0
     imported = stored.cli("import", path, config=stored.config("embedded", redis_url=None))
     assert (imported.returncode, imported.stdout) == (0, f"{run_id}\n"), imported.stderr
+
+
+def test_an_archive_does_not_choose_the_folder_that_its_patch_is_applied_to(stored):
+    stored.redis.flushall()
+    restore(stored, FIXTURES / "patch.zip")
+    refused = stored.cli("apply", stored.ids["patch"])
+    assert (refused.returncode, "--to" in refused.stderr) == (2, True)
 
 
 def test_an_unfinished_run_and_a_taken_id_are_refused(stored, tmp_path):

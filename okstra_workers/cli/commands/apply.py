@@ -29,6 +29,8 @@ def apply(
 ) -> None:
     with open_run(load_settings(config), run_id) as (_, run):
         receipt = run.receipt()
+        if to is None and run.summary().imported:
+            raise Conflict("This run came from an archive, which may name any folder. Choose one with --to.")
     if batch.is_batch(receipt):
         raise Conflict(batch.how_to_apply(receipt))
     patch = applying.patch_of(receipt, force=force)
