@@ -177,6 +177,8 @@ def report(size, idle, step, small, costs, loaded):
         made = loaded.counts.get(name, 0) / loaded.cost.seconds
         counts = f"{made:>10,.0f}{due[name]:>11,.0f}" if name in due else ""
         yield f"{name:<22}{counts:<21}{share:>10.3f}"
+    if loaded.counts.get("heartbeat", 0) < 0.9 * due["heartbeat"] * loaded.cost.seconds:
+        yield "The load fell behind the due rates, so what follows is worked out from the cost of each call."
     full = size.workers * size.slots / sum(cores.values())
     yield f"\nOne core is full at {full:,.0f} slots, and {HEADROOM:.0%} full at {full * HEADROOM:,.0f}."
 

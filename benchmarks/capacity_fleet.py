@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from queue import PriorityQueue
 
 from okstra_workers.contracts.calls import CallResult, Usage
 from okstra_workers.contracts.settings_input import load_settings
@@ -26,6 +27,7 @@ BEAT_SECONDS = node._LONGEST_BEAT_SECONDS
 SWEEP_SECONDS = node._SWEEP_SECONDS
 QUEUE_CHECK_SECONDS = node._QUEUE_CHECK_SECONDS
 PACKETS_A_RUN = 20
+THREADS = 4
 # Filling the fleet and timing one script at a time outlast a real lease. Its length changes no cost.
 LEASE_MS = 600_000
 USAGE = Usage(input_tokens=12_000, cached_input_tokens=30_000, output_tokens=900, cost_usd=0.05)
@@ -39,7 +41,6 @@ def submit_run(fleet, size=PACKETS_A_RUN):
 class Held:
     ticket: Ticket
     work: Work
-    ends: float
 
 
 class Worker:
@@ -47,7 +48,7 @@ class Worker:
         self.simulation, self.held, self.counts = simulation, {}, Counter()
         self.ledger = Ledger(simulation.fleet.url)
         self.moves = self.ledger.moves("")
-        self.longest_silence = 0.0
+        self.longest_silence = self.last_beat = 0.0
         pins = simulation.staff.models.values()
         self.advert = Advert(
             id=f"{number:016x}",
@@ -86,35 +87,26 @@ class Worker:
         self.simulation.dispatcher.some_queue_owners()
         self.counts["queue scan"] += 1
 
-    def keep_beating(self, stop):
-        stop.wait(random.random() * BEAT_SECONDS)
-        last = time.monotonic()
-        while not stop.is_set():
-            self.beat()
-            self.longest_silence = max(self.longest_silence, time.monotonic() - last)
-            last = time.monotonic()
-            stop.wait(BEAT_SECONDS)
+    def timed_beat(self):
+        self.beat()
+        now = time.monotonic()
+        self.longest_silence = max(self.longest_silence, now - (self.last_beat or now))
+        self.last_beat = now
 
-    def keep_house(self, stop):
-        stop.wait(random.random() * SWEEP_SECONDS)
-        scan_at = time.monotonic() + random.random() * QUEUE_CHECK_SECONDS
-        while not stop.is_set():
-            moved = self.sweep()
-            self.poll_webhooks()
-            if time.monotonic() > scan_at:
-                self.scan_queues()
-                scan_at = time.monotonic() + QUEUE_CHECK_SECONDS
-            if not (moved.grants or moved.undecided):
-                self.moves.await_wake(SWEEP_SECONDS)
+    def end_a_call(self):
+        if oldest := next(iter(list(self.held.values())), None):
+            self.simulation.coordinator.follow_up(self.simulation.finish(oldest))
+            self.counts["step"] += 1
 
-    def keep_calling(self, stop):
-        while not stop.is_set():
-            held = min(list(self.held.values()), key=lambda held: held.ends, default=None)
-            if held and held.ends <= time.monotonic():
-                self.simulation.coordinator.follow_up(self.simulation.finish(held))
-                self.counts["step"] += 1
-            else:
-                stop.wait(held.ends - time.monotonic() if held else SWEEP_SECONDS)
+    def routine(self):
+        """Each action, with the pause after it."""
+        return [
+            (self.timed_beat, BEAT_SECONDS),
+            (self.sweep, SWEEP_SECONDS),
+            (self.poll_webhooks, SWEEP_SECONDS),
+            (self.scan_queues, QUEUE_CHECK_SECONDS),
+            (self.end_a_call, self.simulation.call_seconds / self.simulation.slots),
+        ]
 
 
 class Simulation:
@@ -152,7 +144,7 @@ class Simulation:
         if not claimed:
             self.lapsed.append(grant)
             return None
-        worker.held[grant.attempt] = held = Held(*claimed, time.monotonic() + self.call_seconds)
+        worker.held[grant.attempt] = held = Held(*claimed)
         return held
 
     def record_prompt(self, held):
@@ -172,25 +164,28 @@ class Simulation:
 
     def serve(self, during):
         """Run every worker while `during` does, and return what that returns."""
-        go, stop = threading.Event(), threading.Event()
+        stop, agenda = threading.Event(), PriorityQueue()
+        routines = [entry for worker in self.workers for entry in worker.routine()]
+        for number, (_, pause) in enumerate(routines):
+            agenda.put((time.monotonic() + random.random() * pause, number))
 
-        def loop(action):
-            go.wait()
-            action(stop)
+        def follow_agenda():
+            while not stop.is_set():
+                due, number = agenda.get()
+                action, pause = routines[number]
+                try:
+                    if not stop.wait(due - time.monotonic()):
+                        action()
+                finally:
+                    agenda.put((time.monotonic() + pause, number))
 
-        loops = [each for w in self.workers for each in (w.keep_beating, w.keep_house, w.keep_calling)]
-        with ThreadPoolExecutor(len(loops)) as pool:
+        # A thread for each worker would spend the machine on contending for the interpreter.
+        with ThreadPoolExecutor(THREADS) as pool:
+            running = [pool.submit(follow_agenda) for _ in range(THREADS)]
             try:
-                running = [pool.submit(loop, action) for action in loops]
-                calls = self.held()
-                random.shuffle(calls)
-                for place, held in enumerate(calls):  # as in a fleet that has run for long
-                    held.ends = time.monotonic() + self.call_seconds * place / len(calls)
-                go.set()
                 result = during()
             finally:
                 stop.set()
-                go.set()
         for future in running:
             future.result()
         return result
@@ -205,5 +200,5 @@ class Simulation:
 
 def each(action, things):
     """Several at once, so that the server shares an fsync among them as it does under load."""
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         return list(pool.map(action, things))
