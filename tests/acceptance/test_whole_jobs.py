@@ -51,7 +51,7 @@ def check_strict(body, reply):
 @pytest.mark.parametrize("cli", CLIS)
 def test_the_main_job_needs_only_a_logged_in_cli(cli, newcomer, tmp_path):
     mock, progress, said_before_calls = newcomer.mock, tmp_path / "stderr", []
-    absent = dict.fromkeys(["needs", "expectedOutput", "inputs", "access", "writePaths", "required"])
+    absent = dict.fromkeys(["needs", "expectedOutput", "inputs", "access", "writePaths", "agent", "required"])
     strict_plan = {"packets": [PLAN["packets"][0] | absent]}
     strict_plan |= dict.fromkeys(["criteria", "synthesisBrief", "clarifications"])
 

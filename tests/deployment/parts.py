@@ -86,7 +86,11 @@ def fleet_at(folder, url):
 
 def listening_hosts(process):
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    return {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"}
+    hosts = set()
+    for member in family:
+        with suppress(psutil.NoSuchProcess):  # a start-up script's helper
+            hosts |= {c.laddr.ip for c in member.net_connections() if c.status == "LISTEN"}
+    return hosts
 
 
 def celery(fleet, *arguments):

@@ -3,6 +3,7 @@
 import re
 import ssl
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 import redis
@@ -140,7 +141,12 @@ def test_a_failover_that_loses_a_result_repeats_no_call(tmp_path, stack, tls):
     fleet.model.release("lost")
     until(lambda: completed(run) == {"kept", "lost"}, "a result that the replica lacks")
     primary.process.kill()
-    until(lambda: replica.redis.info()["role"] == "master", "the failover")
+
+    def promoted():
+        with suppress(redis.ConnectionError):  # a promotion drops its clients
+            return replica.redis.info()["role"] == "master"
+
+    until(promoted, "the failover")
     fleet.model.release("running")
 
     until(lambda: answers(connect(url)), "the sentinel to name the new primary")

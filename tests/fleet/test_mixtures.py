@@ -1,4 +1,4 @@
-"""Seeded mixtures of jobs and misbehaviour on the real ledger, where the rules' own tests use a dictionary."""
+"""Seeded mixtures of jobs and misbehaviour, on the real ledger."""
 
 import os
 import random

@@ -8,7 +8,7 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call, tools_sentence
 from okstra_workers.runtimes.shell_grants import is_granted
 from okstra_workers.runtimes.shell_reads import files_shown
-from tests.runtimes.test_real_clis import each_cli, home, mock, sent  # noqa: F401 - fixtures
+from tests.runtimes.test_real_clis import each_cli, sent
 from tests.support.vendor_clis import (
     DUMMY_KEY,
     WRITE_TOOLS,
@@ -20,7 +20,6 @@ from tests.support.vendor_clis import (
 )
 from tests.support.vendor_mock import Step
 
-# ruff: noqa: F811 - fixtures are arguments
 GRANTS = ["check", "git status"]
 
 
