@@ -34,8 +34,10 @@ def unit(stdin, name):
 
 def serve(prepare):
     """`prepare(chains)` is not timed. It gives a function that does the work and returns each last output."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Temporal's core logs to stdout
     for line in sys.stdin:
         perform = prepare(json.loads(line))
         start = time.perf_counter()
         outputs = perform()
-        print(json.dumps([time.perf_counter() - start, outputs]), flush=True)
+        print(json.dumps([time.perf_counter() - start, outputs]), file=answers, flush=True)

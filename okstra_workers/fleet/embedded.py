@@ -65,7 +65,7 @@ def _spawn() -> _Spawned:
     with theirs:
         quiet = subprocess.DEVNULL
         return subprocess.Popen(
-            command, stdin=theirs, stdout=quiet, stderr=quiet, start_new_session=True
+            command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True
         ), line
 
 
