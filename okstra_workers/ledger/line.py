@@ -1,5 +1,6 @@
 """Connections kept for scripts, which are most of what a worker sends."""
 
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -16,25 +17,25 @@ class Line:
         self._idle: list[Any] = []
 
     def execute_command(self, *command: Any) -> Any:
+        with suppress(redis.ConnectionError):
+            return self._exchange(self._borrow(), command)
+        return self._exchange(self._pool.get_connection(), command)
+
+    def _borrow(self) -> Any:
         try:
-            connection = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            connection = self._pool.get_connection()
+            return self._pool.get_connection()
+
+    def _exchange(self, connection: Any, command: tuple[Any, ...]) -> Any:
         try:
-            try:
-                return _exchange(connection, command)
-            except redis.ConnectionError:
-                return _exchange(connection, command)
-        finally:
-            self._idle.append(connection)
-
-
-def _exchange(connection: Any, command: tuple[Any, ...]) -> Any:
-    try:
-        connection.send_command(*command)
-        return connection.read_response()
-    except redis.ResponseError:
-        raise
-    except BaseException:
-        connection.disconnect()  # or its reply would be taken for the next command's
-        raise
+            connection.send_command(*command)
+            answer = connection.read_response()
+        except BaseException as error:
+            if not isinstance(error, redis.ResponseError):
+                connection.disconnect()  # or its reply would be taken for the next command's
+            # Only the pool may connect it again: behind Sentinel, the server may have moved.
+            self._pool.release(connection)
+            raise
+        self._idle.append(connection)
+        return answer
