@@ -41,7 +41,9 @@ def test_a_run_is_followed_cancelled_and_resumed(client, standing_fleet):
     receipt = run.wait()
     assert isinstance(receipt, Receipt)
     assert (receipt.status, receipt.epoch) == ("unverified", 2)
-    assert "a by fast" in run.attempt_log(receipt.attempts[-1].attempt_id).output
+    # The cancelled call may finish before it is stopped, and then it is the one that counts.
+    (counted,) = (attempt for attempt in receipt.attempts if attempt.status == "completed")
+    assert "a by fast" in run.attempt_log(counted.attempt_id).output
 
 
 def test_a_job_file_brings_its_workspace_and_attachments(client, standing_fleet, tmp_path):

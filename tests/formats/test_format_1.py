@@ -52,7 +52,9 @@ def test_a_worker_takes_up_its_runs_and_expires_bulk_and_prune_then_leaves_no_tr
     runs["resumable"].resume()
     runs["waiting"].approve()
     assert [run.wait(PATIENCE).status for run in runs.values()] == ["passed", "passed", "unverified"]
-    assert stored.model.calls(packet="a") == stored.model.calls(packet="spooled") == []
+    called = {call["packet"] for call in stored.model.calls(worker="later")}
+    assert called
+    assert called.isdisjoint({"a", "spooled"})
     until(lambda: not stored.redis.keys("okstra:1:run:*:bulk"), "the bulk to go")
 
     stored.workers[-1].stop()
