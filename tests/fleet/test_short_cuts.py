@@ -3,14 +3,16 @@
 from tests.support.fleet import BARE
 
 
-def test_a_steps_message_is_neither_recorded_nor_acknowledged(standing_fleet):
-    def transactions():
-        return standing_fleet.server.redis.info("commandstats").get("cmdstat_exec", {}).get("calls", 0)
-
-    before = transactions()
-    standing_fleet.run(*(f"p{number}" for number in range(30)), **BARE)
-    # kombu would make two for each step. Reading the whole run makes a few in all.
-    assert transactions() - before < 15
+def test_a_steps_message_is_neither_recorded_nor_acknowledged(fleet):
+    fleet.start_worker()
+    with fleet.server.redis.monitor() as monitor:
+        fleet.run("a", "b", **BARE)
+        fleet.server.redis.echo("the-end")
+        commands = []
+        while "the-end" not in (command := monitor.next_command()["command"]):
+            commands.append(command)
+    assert sum(command.startswith("LPUSH okstra.worker.") for command in commands) >= 2
+    assert [command for command in commands if command.startswith(("HSET unacked", "HDEL unacked"))] == []
 
 
 def test_a_call_never_finds_what_an_earlier_one_left_in_its_folder(standing_fleet):
