@@ -1,7 +1,6 @@
 """The real gemini and opencode against the imitation. They start slowly, so each call shows much."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -23,7 +22,7 @@ from tests.support.vendor_clis import (
     tools_offered,
     write_step,
 )
-from tests.support.vendor_mock import CACHE_READ, FRESH, REASONING, VISIBLE, Step, VendorMock
+from tests.support.vendor_mock import CACHE_READ, FRESH, REASONING, VISIBLE, Step
 
 each_cli = pytest.mark.parametrize("cli", CONFIGURED_CLIS)
 MCP_SERVER = """
@@ -41,22 +40,7 @@ for request in map(json.loads, sys.stdin):
 """
 
 
-@pytest.fixture
-def home(tmp_path):
-    return tmp_path / "home"
-
-
-@pytest.fixture(autouse=True)
-def mock(home, monkeypatch):
-    with VendorMock([Step(text="Hello.")]) as server:
-        safe = vendor_clis.safe_environment(home, server)
-        vendor_clis.link_ripgrep(home / "bin")
-        for name in list(os.environ):
-            if not name.startswith("PYTEST"):
-                monkeypatch.delenv(name)
-        for name, value in safe.items():
-            monkeypatch.setenv(name, value)
-        yield server
+pytestmark = pytest.mark.usefixtures("mock")
 
 
 def bodies(mock):
