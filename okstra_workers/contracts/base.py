@@ -1,8 +1,9 @@
 """The base of every camelCase JSON document."""
 
 import hashlib
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
@@ -16,6 +17,11 @@ class Document(BaseModel):
         frozen=True,
         defer_build=True,
     )
+
+
+def empty_list(description: str | None = None) -> Any:
+    """A default for documents that are read in thousands: pydantic would deep-copy a plain `[]` for each."""
+    return Field(default_factory=list, description=description, json_schema_extra={"default": []})
 
 
 def digest_of(content: str | bytes) -> str:

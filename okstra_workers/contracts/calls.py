@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.base import Document, empty_list
 
 MAX_REPLY_BYTES = 2 * 1024 * 1024
 
@@ -46,6 +46,6 @@ class CallResult(Document):
     model_id: str | None = None
     files_read: list[str] | None = None
     """Paths relative to the checkout. None where the runtime cannot show reads."""
-    notices: list[str] = []
+    notices: list[str] = empty_list()
     log: str = ""
     """The bounded ends of the process's stdout and stderr."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.base import Document, empty_list
 
 
 class Changes(Document):
@@ -10,11 +10,11 @@ class Changes(Document):
 
     patch: str = ""
     """As `git apply` takes it, binary files included. Always encodable as UTF-8."""
-    paths: list[str] = []
+    paths: list[str] = empty_list()
     """Every path that was added, changed or deleted; a rename gives both."""
-    deleted: list[str] = []
-    escaping_links: list[str] = []
-    problems: list[str] = []
+    deleted: list[str] = empty_list()
+    escaping_links: list[str] = empty_list()
+    problems: list[str] = empty_list()
     """Sentences on changes that could not be captured. They refuse the handoff."""
 
 
@@ -65,6 +65,6 @@ class Findings(Document):
     files_read: list[str] | None = None
     """None where the runtime cannot show reads."""
     changes: Changes | None = None
-    cited: list[Cited] = []
+    cited: list[Cited] = empty_list()
     gate: GateRun | None = None
     collision: Collision | None = None

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.base import Document, empty_list
 from okstra_workers.contracts.codes import Access, Priority
 from okstra_workers.contracts.faults import quoted
 from okstra_workers.contracts.fields import (
@@ -156,20 +156,20 @@ class Packet(_JobPart):
 
     packet_id: PacketId = Field(description="Unique in the job. `synthesis` is reserved.")
     objective: Filled = Field(description="What this packet must do.")
-    done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = Field(
-        default=[], description="Conditions that can be checked from the handoff alone."
+    done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = empty_list(
+        "Conditions that can be checked from the handoff alone."
     )
     expected_output: Text | None = Field(default=None, description="The form that the handoff should take.")
-    inputs: Many[Text] = Field(default=[], description="Texts given to the packet.")
-    needs: Annotated[Many[PacketId], AfterValidator(_each_once)] = Field(
-        default=[], description="The packets that this one waits for, and whose handoffs it receives."
+    inputs: Many[Text] = empty_list("Texts given to the packet.")
+    needs: Annotated[Many[PacketId], AfterValidator(_each_once)] = empty_list(
+        "The packets that this one waits for, and whose handoffs it receives."
     )
     access: Access | None = Field(default=None, description="At most the job's. Absent: the job's.")
     required: bool = Field(default=True, description="Whether the run fails when this packet does.")
     model: Filled | None = Field(default=None, description="A configured model. Absent: the worker role's.")
     agent: Filled | None = Field(default=None, description="An agent or team on the roster.")
-    write_paths: Many[Filled] = Field(default=[], description="Globs that may change, within the job's.")
-    gates: Many[Filled] = Field(default=[], description="Configured gates that its patch must pass.")
+    write_paths: Many[Filled] = empty_list("Globs that may change, within the job's.")
+    gates: Many[Filled] = empty_list("Configured gates that its patch must pass.")
     output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for its handoff.")
 
 

@@ -64,6 +64,8 @@ def configure_logging(settings: Settings, level: int = logging.INFO) -> None:
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    # Neither format shows the caller or the process, and the logging manual gives this way to skip them.
+    logging._srcfile, logging.logProcesses, logging.logMultiprocessing = None, False, False
     threading.excepthook = _log_thread_failure
     logging.getLogger("okstra_workers").setLevel(level)
 

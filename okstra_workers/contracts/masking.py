@@ -30,21 +30,30 @@ _GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
 _TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
 
 
-def _token(prefix: str, rest: str) -> str:
+_Shape = tuple[tuple[str, ...], re.Pattern[str], str]
+"""Clues, of which every match holds one and which are quicker to look for; a pattern; its replacement."""
+
+
+def _token(prefix: str, rest: str, *clues: str) -> _Shape:
     """At a word's start, or after an escape such as \\n. Looking behind last keeps the search fast."""
-    return rf"{prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
+    pattern = rf"{prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
+    return clues or (prefix,), re.compile(pattern, re.ASCII), MASK
 
 
 @cache
-def _shapes() -> list[tuple[re.Pattern[str], str]]:
-    tokens = [
+def _shapes() -> list[tuple[str, re.Pattern[str], str]]:
+    private_key = (
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
+        r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
+    )
+    shapes: list[_Shape] = [
         _token("sk-", r"[\w-]{20,}"),
-        _token("k_live_", r"\w{16,}").replace("k_live_", "[sr]k_live_"),
-        _token("gh[pousr]_", r"\w{20,}"),
+        _token("[sr]k_live_", r"\w{16,}", "k_live_"),
+        _token("gh[pousr]_", r"\w{20,}", "gh"),
         _token("github_pat_", r"\w{20,}"),
         _token("glpat-", r"[\w-]{20,}"),
-        _token("xox[abeprs]-", r"[\w-]{10,}"),
-        _token("A[KS]IA", r"[A-Z0-9]{16}\b"),
+        _token("xox[abeprs]-", r"[\w-]{10,}", "xox"),
+        _token("A[KS]IA", r"[A-Z0-9]{16}\b", "IA"),
         _token("AIza", r"[\w-]{30,}"),
         _token("hf_", r"[A-Za-z0-9]{30,}"),
         _token("npm_", r"[A-Za-z0-9]{30,}"),
@@ -52,14 +61,11 @@ def _shapes() -> list[tuple[re.Pattern[str], str]]:
         _token("okw_", r"[\w-]{30,}"),
         _token("whsec_", r"[\w+/=]{20,}"),
         _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
-        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
-        r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?",
+        (("-----BEGIN ",), re.compile(private_key, re.ASCII), MASK),
+        (("://",), re.compile(r"(://[^\s/:@\"']*+:)[^\s/\"]+@"), rf"\1{MASK}@"),
+        (("Bearer ", " Basic "), re.compile(r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}"), rf"\1{MASK}"),
     ]
-    return [
-        *((re.compile(token, re.ASCII), MASK) for token in tokens),
-        (re.compile(r"(://[^\s/:@\"']*+:)[^\s/\"]+@"), rf"\1{MASK}@"),
-        (re.compile(r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}"), rf"\1{MASK}"),
-    ]
+    return [(clue, pattern, replacement) for clues, pattern, replacement in shapes for clue in clues]
 
 
 class Masker:
@@ -83,9 +89,10 @@ class Masker:
             text = text.replace(value, MASK)
         if " bytes left out]\n" in text:
             text = self._without_cut_ends(text)
-        for shape, replacement in _shapes():
-            text = shape.sub(replacement, text)
-        return self._without_fragments(text)
+        for clue, shape, replacement in _shapes():
+            if clue in text:
+                text = shape.sub(replacement, text)
+        return self._without_fragments(text) if self._unmistakable else text
 
     def _without_fragments(self, text: str) -> str:
         """What is left of a value where a message was shortened. Its spellings may overlap there."""

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from okstra_workers.contracts.agents import FilledSlot
-from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.base import Document, empty_list
 from okstra_workers.contracts.callers import LOCAL_TENANT
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.checks import Evidence
@@ -45,7 +45,7 @@ class PacketRecord(Document):
     status: str
     """pending, running, completed, failed or not_run."""
     objective: str
-    needs: list[str] = []
+    needs: list[str] = empty_list()
     required: bool = True
     handoff: str | None = None
     claimed_status: str | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from okstra_workers.contracts.base import Document, digest_of
+from okstra_workers.contracts.base import Document, digest_of, empty_list
 from okstra_workers.contracts.checks import Collision, GateRun
 from okstra_workers.contracts.codes import Access, Mode
 from okstra_workers.contracts.job import Budget, Packet
@@ -59,9 +59,9 @@ class Outcome(Document):
     message: str = ""
     data: str | None = None
     patch: str | None = None
-    changed: list[str] = []
-    deleted: list[str] = []
-    patches: list[PatchRef] = []
+    changed: list[str] = empty_list()
+    deleted: list[str] = empty_list()
+    patches: list[PatchRef] = empty_list()
     """What a checkout needs to hold this result: the patches upstream, in order, and then its own."""
     seen: str | None = None
     """The files that this packet and those upstream have read or written."""
@@ -97,7 +97,7 @@ class Review(Document):
     """Why a step is done again: a verdict, or a conflict with other packets' patches."""
 
     verdict: str | None = None
-    conflicts_with: list[str] = []
+    conflicts_with: list[str] = empty_list()
     rejected: str | None = None
     patch: str | None = None
 
@@ -114,12 +114,12 @@ class Step(Document):
     capability: str = ANY_WORKER
     fallback: str | None = None
     """The capability that takes over while the first one's accounts are paused."""
-    needs: list[str] = []
+    needs: list[str] = empty_list()
     hold: int = 0
     """How many later calls the budget must still cover."""
     access: Access = "none"
-    shell_commands: list[str] = []
-    mcp_grants: list[str] = []
+    shell_commands: list[str] = empty_list()
+    mcp_grants: list[str] = empty_list()
     granted_to: str | None = None
     """The model whose settings say what `mcp_grants` stand for."""
     packet: Packet | None = None
@@ -136,7 +136,7 @@ class Step(Document):
     team: str | None = None
     """For a member's packet: the id of its team's."""
     item: Item | None = None
-    sources: list[str] = []
+    sources: list[str] = empty_list()
     """For a batch's summary: the results to sum up."""
     partial: bool = False
     """Whether that summary is one of several."""
@@ -217,13 +217,13 @@ class RunState(Document):
     round: int = 1
     request: str
     setup: str | None = None
-    roles: list[RoleRecord] = []
+    roles: list[RoleRecord] = empty_list()
     plan: str | None = None
     plan_by_user: bool = False
     plan_passed: bool = False
     plan_approved: bool = False
-    plan_verdicts: list[str] = []
-    verdicts: list[str] = []
+    plan_verdicts: list[str] = empty_list()
+    verdicts: list[str] = empty_list()
     output: str | None = None
     data: str | None = None
     summary_level: int = 0

@@ -21,6 +21,8 @@ from okstra_workers.pipeline.judge import judge
 from okstra_workers.pipeline.replies import Finished
 from okstra_workers.pipeline.staffing import MissingModels, pin_run
 
+_NO_FINDINGS = Findings()
+
 log = logging.getLogger(__name__)
 
 
@@ -43,8 +45,9 @@ class Coordinator:
         """Store a result. With its `work`, the decision on it shares the round trip."""
         error_class = report.result.error_class
         reading = Reading(not error_class or error_class in ANSWERS, failures.side_effect(error_class))
-        judged = (work, self._judge(work, result_of(report), report)) if work else None
-        return self._moves.finish(report, reading, judged)
+        result = result_of(report)
+        judged = (work, self._judge(work, result, report)) if work else None
+        return self._moves.finish(report, result, reading, judged)
 
     def follow_up(self, moved: Moved) -> None:
         """Send what was granted and decide what is undecided, until nothing more follows."""
@@ -74,7 +77,7 @@ class Coordinator:
         texts = self._ledger.texts
         try:
             if report:
-                reply, findings = report.result.text, report.findings or Findings()
+                reply, findings = report.result.text, report.findings or _NO_FINDINGS
                 if result.text:
                     texts.remember(result.text, reply)
             else:

@@ -11,9 +11,9 @@ EMPTY = "empty"
 """Within each: the working folder of a call without tools."""
 
 
-def _stamps(folder: Path) -> tuple[int, ...]:
-    facts = [os.lstat(folder), os.lstat(folder / EMPTY)]
-    return tuple(number for fact in facts for number in (fact.st_ino, fact.st_mode))
+def _stamps(folder: Path) -> list[tuple[int, ...]]:
+    facts = os.lstat(folder), os.lstat(f"{folder}/{EMPTY}")
+    return [(fact.st_ino, fact.st_mode, fact.st_mtime_ns, fact.st_ctime_ns) for fact in facts]
 
 
 class PrivateFolders:
@@ -21,7 +21,7 @@ class PrivateFolders:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._idle: list[tuple[Path, tuple[int, ...]]] = []
+        self._idle: list[tuple[Path, list[tuple[int, ...]]]] = []
 
     @contextmanager
     def lend(self) -> Iterator[Path]:
@@ -30,6 +30,8 @@ class PrivateFolders:
         except IndexError:
             folder = Path(tempfile.mkdtemp(dir=self._root))
             (folder / EMPTY).mkdir()
+            for each in (folder, folder / EMPTY):
+                os.utime(each, (0, 0))  # so that a change shows, however coarse the file system's clock
             stamps = _stamps(folder)
         try:
             yield folder
@@ -40,8 +42,8 @@ class PrivateFolders:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _is_untouched(folder: Path, stamps: tuple[int, ...]) -> bool:
+def _is_untouched(folder: Path, stamps: list[tuple[int, ...]]) -> bool:
     try:
-        return _stamps(folder) == stamps and os.listdir(folder) == [EMPTY] and not os.listdir(folder / EMPTY)  # noqa: PTH208
+        return _stamps(folder) == stamps
     except OSError:
         return False

@@ -16,6 +16,8 @@ def masked_report(report: Report) -> Report:
         "log": masked(result.log),
         "notices": [masked(notice) for notice in result.notices],
     }
+    if report.findings is None and all(text == getattr(result, name) for name, text in texts.items()):
+        return report
     findings = _masked_findings(report.findings) if report.findings else None
     return report.model_copy(update={"result": result.model_copy(update=texts), "findings": findings})
 

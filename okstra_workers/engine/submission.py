@@ -13,7 +13,7 @@ from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.pins import Request
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.steps import Change, RunState
+from okstra_workers.contracts.steps import Change
 from okstra_workers.engine.intake import pin_files
 from okstra_workers.engine.runs import for_the_rules
 from okstra_workers.engine.staffing import fleet_models, staff_of
@@ -74,10 +74,9 @@ def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
         raise unknown_run(job.reuse)
     request, kept = _with_precedent(ledger, request, job.reuse)
-    state = RunState(request=digest_of(request.model_dump_json()), roles=roles)
     scope = run_id if origin.embedded else FLEET_SCOPE
     idempotency = _idempotency(job, origin)
-    return ledger.controls.submit(run_id, scope, request, state, idempotency=idempotency, kept=kept)
+    return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
 
 
 def submit_item(
@@ -86,8 +85,7 @@ def submit_item(
     request = request.model_copy(update={"job": request.job.model_copy(update={"reuse": reuse})})
     try:
         reusing, kept = _with_precedent(ledger, request, reuse)
-        state = RunState(request=digest_of(reusing.model_dump_json()))
-        ledger.controls.submit(run_id, scope, reusing, state, item_of=work, kept=kept)
+        ledger.controls.submit(run_id, scope, reusing, item_of=work, kept=kept)
     except (NotFound, MissingText):
         if reuse is None:
             raise
@@ -107,10 +105,9 @@ def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:
     """Record a job that cannot run, for a submitter who can be told in no other way."""
     readable = task.encode(errors="replace").decode().replace("\0", "").strip()
     request = Request(job=Job(task=readable[:_KEPT_CHARACTERS] or "(no task)"))
-    state = RunState(request=digest_of(request.model_dump_json()))
     reasons = problems[:_KEPT_CHARACTERS].encode(errors="replace").decode()
     change = Change(end=failure(FailureCode.JOB_INVALID, reasons))
-    ledger.controls.submit(_checked_id(run_id), FLEET_SCOPE, request, state, change=change)
+    ledger.controls.submit(_checked_id(run_id), FLEET_SCOPE, request, change=change)
 
 
 def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[RoleRecord]:

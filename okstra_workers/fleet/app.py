@@ -12,7 +12,7 @@ from redis.retry import Retry
 
 from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.celery_internals import guard_reconnects, reconnect_eagerly, skip_needless_acks
+from okstra_workers.fleet.celery_internals import guard_reconnects, reconnect_eagerly
 from okstra_workers.ledger.connection import (
     SOCKET_TIMEOUT_SECONDS,
     cause_of,
@@ -83,7 +83,6 @@ def check_broker(app: Celery, url: str) -> None:
 def create_app(settings: Settings) -> Celery:
     assert settings.redis_url, "an embedded worker is given its server's address"
     guard_reconnects()
-    skip_needless_acks()
     for variable in _OVERRIDING_VARIABLES:
         os.environ.pop(variable, None)
     backend, backend_options, backend_tls = _celery_url(settings.redis_url)

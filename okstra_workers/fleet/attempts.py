@@ -1,7 +1,7 @@
 """This worker's attempts: claim, perform, spool, commit."""
 
+import itertools
 import logging
-import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.errors import Unreachable
+from okstra_workers.contracts.errors import LedgerFull, Unreachable
 from okstra_workers.contracts.logs import log_fields
 from okstra_workers.contracts.masking import masked
 from okstra_workers.engine.coordinator import Coordinator
@@ -78,6 +78,7 @@ class Attempts:
         self._telemetry = telemetry
         self._live: dict[str, _Live] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
+        self._deliveries = itertools.count()
         self._handing_back = False
 
     @property
@@ -115,7 +116,7 @@ class Attempts:
             live.monitor.stop()
 
     def make(self, run_id: str, attempt_id: str) -> Ended:
-        claimant = secrets.token_hex(8)
+        claimant = str(next(self._deliveries))
         live = self._live[claimant] = _Live()
         try:
             claimed = self._patiently(lambda: self._claim(run_id, attempt_id, claimant))
@@ -133,7 +134,11 @@ class Attempts:
         self._reconnects.await_settled(self._patiently.exhausted)
         if self._handing_back:
             return None
-        return self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
+        try:
+            return self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
+        except LedgerFull as full:  # the reservation lapses, and is made again
+            log.warning("Could not start a step of run %s. %s", run_id, full)
+            return None
 
     def _perform(self, ticket: Ticket, work: Work, monitor: CallMonitor) -> Report:
         return self._telemetry.observe(

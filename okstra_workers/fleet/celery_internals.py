@@ -1,20 +1,24 @@
 """All code that relies on parts of Celery or kombu that they do not promise to keep."""
 
+import json
 import logging
+import time
 from typing import Any
 
 import redis
 from celery import Celery, Task
+from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 from kombu import Connection, Queue
 from kombu.exceptions import OperationalError
-from kombu.transport.redis import Channel, QoS
+from kombu.transport.redis import Channel
 
 _RECONNECT_INTERVALS: dict[str, Any] = {"interval_start": 1, "interval_step": 0, "interval_max": 1}
 _KEYS_A_PAGE = 1000
+_EVENTS_DELAY_SECONDS = 0.1
+_EVENTS_A_MESSAGE = 1000
 
 _connection_parameters = Channel._connparams  # type: ignore[attr-defined]
-_ack = QoS.ack
 
 
 def _guarded_parameters(channel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -32,14 +36,28 @@ def guard_reconnects() -> None:
     Channel._connparams = _guarded_parameters  # type: ignore[attr-defined]
 
 
-def _ack_if_recorded(qos: Any, delivery_tag: str) -> None:
-    if delivery_tag in qos._delivered:
-        _ack(qos, delivery_tag)
+class UnackedRequest(Request):
+    """For a `no_ack` queue. Celery would wake its event loop, and kombu make a round trip, all the same."""
+
+    def acknowledge(self) -> None:
+        self.acknowledged = True
 
 
-def skip_needless_acks() -> None:
-    """kombu acknowledges a message from a `no_ack` queue all the same, with a round trip to Redis."""
-    QoS.ack = _ack_if_recorded  # type: ignore[method-assign, assignment]
+class BatchingConsumer(Consumer):
+    """Sends task events a moment late and together. Celery sends a message for each, three to a task."""
+
+    _flush_due = 0.0
+
+    def on_send_event_buffered(self: Any) -> None:  # type: ignore[override]
+        now = time.monotonic()
+        if now >= self._flush_due and (events := self.event_dispatcher):
+            self._flush_due = now + _EVENTS_DELAY_SECONDS
+            events.buffer_limit = _EVENTS_A_MESSAGE  # at the limit, the task's own thread has to send them
+            self.hub.call_soon(self.hub.call_later, _EVENTS_DELAY_SECONDS, self._flush_events)
+
+    def stop(self: Any) -> None:
+        self._flush_events()
+        super().stop()
 
 
 class _EagerConnection(Connection):
@@ -80,6 +98,23 @@ def publish(
     message = amqp.create_task_message(task_id, name, args, {}, **options)
     with app.producer_or_acquire() as producer:
         amqp.send_task_message(producer, name, message, queue=queue, declare=[], retry=False)
+
+
+def redis_message(
+    app: Celery, queue: Queue, name: str, task_id: str, args: tuple[Any, ...], **options: Any
+) -> str:
+    """What `publish` would push to a Redis broker, but with its body left readable."""
+    amqp: Any = app.amqp
+    message = amqp.create_task_message(task_id, name, args, {}, **options)
+    delivery = {"delivery_tag": task_id, "delivery_info": {"exchange": "", "routing_key": queue.name}}
+    envelope = {
+        "body": json.dumps(message.body),
+        "content-encoding": "utf-8",
+        "content-type": "application/json",
+        "headers": {name: value for name, value in message.headers.items() if value is not None},
+        "properties": message.properties | delivery,
+    }
+    return json.dumps(envelope)
 
 
 class DiscreetRequest(Request):

@@ -8,8 +8,9 @@ import time
 from typing import Any
 
 from celery.worker import state
-from celery.worker.consumer import Consumer
 from redis.exceptions import ResponseError
+
+from okstra_workers.fleet.celery_internals import BatchingConsumer
 
 _PAUSE_SECONDS = 1
 
@@ -25,7 +26,7 @@ def _refusal(connection: Any) -> ResponseError | None:
     return None
 
 
-class PatientConsumer(Consumer):
+class PatientConsumer(BatchingConsumer):
     channel_errors: tuple[type[Exception], ...]
     _last_refusal = ""
 

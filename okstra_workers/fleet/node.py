@@ -134,6 +134,7 @@ class Node:
             model_names={pin.capability: pin.name for pin in pins},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},
+            mailbox=None if self._settings.broker_url else self._dispatcher.mailbox(self.id),
         )
 
     def _live(self, advert: Advert, on_left: Callable[[], None]) -> None:

@@ -69,5 +69,4 @@ class Replayer:
             elif time.monotonic() < self._unplaced.setdefault(entry, time.monotonic()) + KEEP_SECONDS:
                 return
         self._unplaced.pop(entry, None)
-        if entry.path.parent.name == "pending":
-            self._spool.mark_committed(entry)
+        self._spool.mark_committed(entry)

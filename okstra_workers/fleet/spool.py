@@ -19,9 +19,22 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Entry:
-    path: Path
+    folder: Path
     run_id: str
     attempt_id: str
+
+    def path(self, folder: Path | None = None) -> str:
+        return f"{folder or self.folder}/{self.attempt_id}.{self.run_id}.json"
+
+
+def _write(path: str, data: bytes) -> None:
+    """`open` would make twice the system calls, on the path of every step."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 class Spool:
@@ -34,12 +47,12 @@ class Spool:
 
     def add(self, report: Report) -> Entry:
         ticket = report.ticket
-        entry = Entry(self._pending / f"{ticket.attempt}.{ticket.run}.json", ticket.run, ticket.attempt)
+        entry = Entry(self._pending, ticket.run, ticket.attempt)
         # Written among the committed ones, where a part left by a crash is cleared away.
-        partial = self._committed / f"{ticket.attempt}.part"
+        partial = f"{self._committed}/{ticket.attempt}.part"
         try:
-            partial.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
-            partial.rename(entry.path)
+            _write(partial, report.model_dump_json(exclude_none=True).encode())
+            os.rename(partial, entry.path())  # noqa: PTH104
         except OSError as error:
             log.warning(
                 "Could not spool attempt %s, so its result is only in memory: %s", ticket.attempt, error
@@ -48,7 +61,7 @@ class Spool:
 
     def make_durable(self, entry: Entry) -> None:
         """For a result that has to wait. One that Redis takes at once is not worth an fsync."""
-        for path in (entry.path, self._pending):
+        for path in (entry.path(), self._pending):
             with suppress(OSError):
                 descriptor = os.open(path, os.O_RDONLY)
                 try:
@@ -57,15 +70,17 @@ class Spool:
                     os.close(descriptor)
 
     def mark_committed(self, entry: Entry, *, late: bool = True) -> None:
+        if entry.folder is self._committed:
+            return
         with suppress(OSError):  # another worker may have moved it
             if late:  # its ten minutes start now
-                os.utime(entry.path)
-            entry.path.rename(self._committed / entry.path.name)
+                os.utime(entry.path())
+            os.rename(entry.path(), entry.path(self._committed))  # noqa: PTH104
 
     def read(self, entry: Entry) -> Report | None:
         """None if it is gone, damaged, or in a newer format. Such a file is left as it is."""
         try:
-            return Report.model_validate_json(entry.path.read_bytes())
+            return Report.model_validate_json(Path(entry.path()).read_bytes())
         except (OSError, ValidationError):
             return None
 
@@ -82,12 +97,9 @@ class Spool:
 
     def _entries(self, folder: Path) -> list[Entry]:
         """Oldest first, since a step can depend on an earlier one."""
-        names = (
-            (path, path.stem.partition("."))
-            for _, path in sorted(self._files(folder))
-            if path.suffix == ".json"
-        )
-        return [Entry(path, run_id, attempt_id) for path, (attempt_id, _, run_id) in names]
+        paths = (path for _, path in sorted(self._files(folder)) if path.suffix == ".json")
+        names = (path.stem.partition(".") for path in paths)
+        return [Entry(folder, run_id, attempt_id) for attempt_id, _, run_id in names]
 
     @staticmethod
     def _files(folder: Path) -> Iterator[tuple[float, Path]]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+import hiredis
 import redis
 
 
@@ -29,7 +30,7 @@ class Line:
 
     def _exchange(self, connection: Any, command: tuple[Any, ...]) -> Any:
         try:
-            connection.send_command(*command)
+            connection.send_packed_command([hiredis.pack_command(command)])
             answer = connection.read_response()
         except BaseException as error:
             if not isinstance(error, redis.ResponseError):

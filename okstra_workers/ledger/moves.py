@@ -1,5 +1,6 @@
 """Every change of state. Each is one script, and is safe to repeat after a lost reply."""
 
+import itertools
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.codes import ANSWERS, ErrorClass, Priority
 from okstra_workers.contracts.errors import Conflict, LedgerFull, NotFound
 from okstra_workers.contracts.pins import Request
+from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.steps import Change, Result, RunState
 from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.records import (
@@ -122,22 +124,21 @@ class Controls:
         run_id: str,
         scope: str,
         request: Request,
-        state: RunState,
+        roles: Sequence[RoleRecord] = (),
         *,
         idempotency: Idempotency | None = None,
         change: Change | None = None,
         item_of: Work | None = None,
         kept: Kept | None = None,
     ) -> str:
-        job, caller = request.job, request.caller
+        job, caller, stored = request.job, request.caller, Blob(request.model_dump_json().encode())
         answer = self._store.call(
             "submit",
-            [Blob(text.encode()) for text in (request.model_dump_json(), *(kept.texts if kept else ()))]
-            + blobs_of(change),
+            [stored, *(Blob(text.encode()) for text in (kept.texts if kept else ())), *blobs_of(change)],
             run=run_id,
             scope=scope,
             about=About(task=job.task[:_TASK_OPENING], labels=job.labels).model_dump_json(),
-            state=state.model_dump_json(),
+            state=RunState(request=stored.digest, roles=list(roles)).model_dump_json(),
             priority=get_args(Priority).index(job.priority),
             maxParallel=job.max_parallel,
             deadlineMs=job.deadline_seconds and round(job.deadline_seconds * 1000),
@@ -214,10 +215,11 @@ class Moves:
     def __init__(self, store: Store, scope: str) -> None:
         self._store = store
         self._scope = scope
+        self._seeds = map(f"{secrets.token_hex(16)}.{{}}.".format, itertools.count())
 
     def _admitting(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
         # Scripts cannot draw random numbers, so attempt ids are derived from this seed.
-        return self._store.call(script, blobs, scope=self._scope, seed=secrets.token_hex(16), **arguments)
+        return self._store.call(script, blobs, scope=self._scope, seed=next(self._seeds), **arguments)
 
     def claim(
         self, run_id: str, attempt_id: str, worker_id: str, claimant: str
@@ -235,11 +237,13 @@ class Moves:
         )
         return bool(answer["wanted"])
 
-    def finish(self, report: Report, reading: Reading, judged: tuple[Work, Change] | None) -> Moved | None:
-        """None if the ledger does not know the step."""
-        call, result = report.result, result_of(report)
+    def finish(
+        self, report: Report, result: Result, reading: Reading, judged: tuple[Work, Change] | None
+    ) -> Moved | None:
+        """`result` is the `result_of` the report. None if the ledger does not know the step."""
+        call = report.result
         work, change = judged or (None, None)
-        output = [Blob(call.text.encode())] if result.text else []
+        output = [Blob(call.text.encode(), digest=result.text)] if result.text else []
         log = [Blob(call.log.encode(), "bulk")] if call.log else []
         findings = [Blob(report.findings.model_dump_json().encode())] if report.findings else []
         answer = self._admitting(
@@ -306,7 +310,7 @@ class Moves:
         }
         answer = self._store.call("heartbeat", **fields)
         if answer.get("stranger"):
-            answer = self._store.call("heartbeat", advert=advert.model_dump(), **fields)
+            answer = self._store.call("heartbeat", advert=advert.model_dump(exclude_none=True), **fields)
         if "format" in answer:
             raise newer_format(answer["format"])
         return Pulse(list(answer["stop"]), answer.get("draining", False))

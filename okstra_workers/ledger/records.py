@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from okstra_workers.contracts.base import Document
@@ -21,14 +22,23 @@ class ChordSeat(Document):
 
 
 class Grant(Document):
-    """A reservation, whose message must now be sent to its worker."""
+    """A reservation, whose message must now be sent to its worker, unless the script has `sent` it."""
 
     run: str
     attempt: str
     worker: str
-    stage: str
-    packet: str | None = None
+    shown: str
+    """What monitors show as the task's arguments."""
     chord: ChordSeat | None = None
+    sent: bool = False
+
+
+class Mailbox(Document):
+    """Lets a script send a step itself, in the same write that reserves it."""
+
+    key: str
+    message: str
+    """To push there, with `<run>`, `<attempt>` and `<shown>` filled in."""
 
 
 class Ticket(Document):
@@ -83,6 +93,7 @@ class Advert(Document):
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]
     """Model name to its pin, as JSON that Lua leaves alone."""
+    mailbox: Mailbox | None = None
 
     @property
     def models(self) -> dict[str, ModelPin]:
@@ -158,6 +169,10 @@ class Wait(Document):
     limit: Pause | None = None
 
 
+_parsed_state = lru_cache(maxsize=64)(RunState.model_validate_json)
+_parsed_tries = lru_cache(maxsize=16)(Tries.model_validate_json)
+
+
 @dataclass(frozen=True)
 class Work:
     """All that a worker needs to run or to judge a step."""
@@ -174,7 +189,7 @@ class Work:
 
     @property
     def tries(self) -> Tries:
-        return Tries.model_validate_json(self.stored_tries or "{}")
+        return _parsed_tries(self.stored_tries or "{}")
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Work":
@@ -182,7 +197,7 @@ class Work:
             Node(step_id, Step.model_validate_json(spec), Outcome.model_validate_json(outcome))
             for step_id, spec, outcome in data["inputs"]
         ]
-        state, step = RunState.model_validate_json(data["state"]), Step.model_validate_json(data["spec"])
+        state, step = _parsed_state(data["state"]), Step.model_validate_json(data["spec"])
         return cls(
             data["run"],
             data["epoch"],

@@ -6,12 +6,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import redis
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput
@@ -22,6 +22,7 @@ FORMAT = 1
 FORMAT_KEY = "okstra:format"
 PREFIX = f"okstra:{FORMAT}:"
 
+_SMALL_TEXT_BYTES = 8192
 _LUA = Path(__file__).with_name("lua")
 _LIBRARY = (
     "store",
@@ -35,22 +36,32 @@ _LIBRARY = (
     "admission",
     "changes",
 )
-# Work that is already paid for must be able to finish in a full Redis. New work is refused before any script.
-_READ_ONLY = frozenset({"backlog", "glance", "part", "workers"})
+_STATEMENT_START = re.compile(r"^(?=[^\s}])(?!end\b)", re.MULTILINE)
+_WORD = re.compile(r"(?<![\w'])\w+")
+# Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
+_FLAGS = dict.fromkeys(("backlog", "glance", "part", "workers"), "no-writes") | {"claim": ""}
 
 
-@dataclass(frozen=True)
 class Blob:
-    data: bytes
-    kind: Literal["texts", "bulk"] = "texts"
-
-    @cached_property
-    def digest(self) -> str:
-        return digest_of(self.data)
+    def __init__(
+        self, data: bytes, kind: Literal["texts", "bulk"] = "texts", digest: str | None = None
+    ) -> None:
+        self.data, self.kind, self.digest = data, kind, digest or digest_of(data)
 
 
 def compress(data: bytes) -> bytes:
-    return zlib.compress(data, 3)
+    if len(data) > _SMALL_TEXT_BYTES:
+        return zlib.compress(data, 3)
+    # Setting up zlib's usual tables takes longer than compressing a small text.
+    deflater = zlib.compressobj(3, wbits=13, memLevel=4)
+    return deflater.compress(data) + deflater.flush()
+
+
+def _as_json(value: object) -> bytes:
+    try:
+        return to_json(value)
+    except PydanticSerializationError:  # a lone surrogate
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
 def is_run_id(text: str) -> bool:
@@ -68,15 +79,26 @@ def newer_format(found: int) -> InvalidInput:
     )
 
 
+def _without_unused_functions(library: str, body: str) -> str:
+    """Redis defines a script's functions anew at every call. Each may use only those above it."""
+    kept, used = [], set(_WORD.findall(body))
+    for statement in reversed(_STATEMENT_START.split(library)):
+        function = re.match(r"local function (\w+)", statement)
+        if function is None or function[1] in used:
+            kept.append(statement)
+            used.update(_WORD.findall(statement) if not statement.startswith("--") else ())
+    return "".join(reversed(kept))
+
+
 @cache
 def _script(name: str) -> tuple[str, str]:
-    flags = "no-writes" if name in _READ_ONLY else "allow-oom"
     header = [
-        f"#!lua flags={flags}",
+        f"#!lua flags={_FLAGS.get(name, 'allow-oom')}",
         f"local PREFIX, FORMAT, FORMAT_KEY = '{PREFIX}', {FORMAT}, '{FORMAT_KEY}'",
     ]
-    files = [*(_LUA / "lib" / f"{part}.lua" for part in _LIBRARY), _LUA / f"{name}.lua"]
-    source = "\n".join([*header, *(path.read_text(encoding="utf-8") for path in files)])
+    library = "\n".join((_LUA / "lib" / f"{part}.lua").read_text(encoding="utf-8") for part in _LIBRARY)
+    body = (_LUA / f"{name}.lua").read_text(encoding="utf-8")
+    source = "\n".join([*header, _without_unused_functions(library, body), body])
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
 
 
@@ -101,15 +123,14 @@ class Store:
 
     def call(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
         described = [{"digest": blob.digest, "kind": blob.kind} for blob in blobs]
-        encoded = json.dumps(present(arguments) | {"blobs": described}, ensure_ascii=False)
-        argv = [encoded.encode(errors="replace"), *(compress(blob.data) for blob in blobs)]
+        argv = [_as_json(present(arguments) | {"blobs": described}), *[compress(blob.data) for blob in blobs]]
         sha, source = _script(script)
         with translated_errors(self.url):
             try:
                 answer = self._scripts.execute_command("EVALSHA", sha, 0, *argv)
             except redis.exceptions.NoScriptError:
                 answer = self._scripts.execute_command("EVAL", source, 0, *argv)
-        decoded: dict[str, Any] = json.loads(answer)
+        decoded: dict[str, Any] = from_json(answer)
         return decoded
 
     def check_format(self) -> None:

@@ -110,10 +110,10 @@ class DirectOperations:
         traceparent: str | None = None,
         run_id: str | None = None,
     ) -> str:
-        from okstra_workers.contracts.job_input import parse_job, parse_job_bytes
+        from okstra_workers.contracts.job_input import parse_job_bytes
         from okstra_workers.engine.submission import Origin, earlier_run, submit
 
-        job = parse_job_bytes(job) if isinstance(job, bytes) else parse_job(job)
+        job = parse_job_bytes(job) if isinstance(job, bytes) else job
         policy.check_job(job, self._caller)
         if idempotency_key is not None and not 0 < len(idempotency_key) <= _LONGEST_KEY:
             raise InvalidInput(f"An idempotency key must have 1 to {_LONGEST_KEY} characters.")

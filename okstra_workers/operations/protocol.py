@@ -21,7 +21,7 @@ class Operations(Protocol):
     """Each raises an OkstraError. Another tenant's run is NotFound, like one that does not exist."""
 
     def submit(self, job: Job, *, idempotency_key: str | None = None, traceparent: str | None = None) -> str:
-        """The run's id."""
+        """The run's id. The job must have come through `parse_job` or its like."""
 
     def upload(self, data: bytes) -> FileRecord: ...
 

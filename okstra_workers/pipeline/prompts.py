@@ -1,7 +1,7 @@
 """The text that each step's model is given. What the calls of a run share comes first, for prompt caches."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,11 @@ def _opening(reply: str) -> str:
 def _templates() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    templates = Environment(
+    class FixedGlobals(Environment):
+        def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+            return dict(self.globals)  # Jinja's own is a ChainMap, which is slow to copy for each prompt
+
+    templates = FixedGlobals(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -9,7 +9,7 @@ from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.contracts.receipt import RoleRecord
-from okstra_workers.contracts.settings import CallLimits, Limits
+from okstra_workers.contracts.settings import DEFAULT_STALL_SECONDS, CallLimits
 from okstra_workers.pipeline.agents import pin_agents
 from okstra_workers.pipeline.demands import demand_problems
 
@@ -21,6 +21,10 @@ class MissingModels(InvalidInput):
     """Nobody who is here has a model that the run names. A worker that joins later might."""
 
 
+_DEFAULT_LIMITS = CallLimits.model_construct()
+_LIMIT_NAMES = frozenset(CallLimits.model_fields)
+
+
 def merged_limits(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**base, **over}
     if "stall_seconds" in base and "stall_seconds" in over:
@@ -29,10 +33,10 @@ def merged_limits(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str,
 
 
 def call_limits(setup: Setup, model: str | None) -> CallLimits:
-    limits = merged_limits({"stall_seconds": Limits().stall_seconds}, setup.limits)
+    limits = merged_limits({"stall_seconds": DEFAULT_STALL_SECONDS}, setup.limits)
     own = setup.models[model].limits if model else {}
     merged = merged_limits(limits, own)
-    return CallLimits.model_construct(**{k: v for k, v in merged.items() if k in CallLimits.model_fields})
+    return _DEFAULT_LIMITS.model_copy(update={name: merged[name] for name in merged.keys() & _LIMIT_NAMES})
 
 
 def _known_models(submitter: Staff, others: Mapping[str, ModelPin]) -> dict[str, ModelPin]:

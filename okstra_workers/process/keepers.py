@@ -25,7 +25,7 @@ def encode_request(
     encode = os.fsencode
     variables = {encode(name): encode(value) for name, value in env.items()}
     request = marshal.dumps((encode(executable), [encode(word) for word in argv], variables, encode(cwd)))
-    return guard.LENGTH.pack(len(request)) + request
+    return guard.RUN + guard.LENGTH.pack(len(request)) + request
 
 
 def read_reply(keeper: socket.socket) -> tuple[bytes, int]:
@@ -46,8 +46,8 @@ class Keepers:
         for tried in range(_TRIES):
             keeper = self._borrow(fresh=tried > 0)
             try:
-                socket.send_fds(keeper, [guard.RUN], streams)
-                keeper.sendall(request)
+                if rest := request[socket.send_fds(keeper, [request], streams) :]:
+                    keeper.sendall(rest)
                 kind, number = read_reply(keeper)
             except OSError:
                 self.discard(keeper)  # It was killed while idle, or its guard was.

@@ -16,7 +16,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import IO
 
 from okstra_workers.process import guard
 from okstra_workers.process.keepers import KEEPERS, encode_request, read_reply
@@ -74,7 +73,7 @@ class Outcome:
 
 def find_executable(name: str, env: Mapping[str, str]) -> str | None:
     found = shutil.which(name, path=env.get("PATH", os.defpath))
-    return str(Path(found).absolute()) if found else None
+    return found if found is None or found.startswith(os.sep) else str(Path(found).absolute())
 
 
 def supervise(
@@ -98,11 +97,12 @@ class _Output:
 
     def __init__(self, files: ExitStack, bounds: Bounds, watch: Watch) -> None:
         self.bounds, self.watch = bounds, watch
-        self.stdout_file = files.enter_context(tempfile.TemporaryFile(buffering=0)).fileno()  # noqa: SIM115
-        fcntl.fcntl(self.stdout_file, fcntl.F_SETFL, os.O_APPEND)
-        self.stderr_pipe, inlet = os.pipe()
+        self.stdout_file = _nameless_file()
+        files.callback(os.close, self.stdout_file)
+        # The inlet stays open here too, so that the keeper alone tells of the end.
+        self.stderr_pipe, self.stderr_inlet = os.pipe()
         files.callback(os.close, self.stderr_pipe)
-        self.stderr_inlet = files.enter_context(os.fdopen(inlet, "wb", buffering=0))
+        files.callback(os.close, self.stderr_inlet)
         os.set_blocking(self.stderr_pipe, False)
         self.stdout, self.stderr = Ends(bounds.kept_bytes), Ends(bounds.kept_bytes)
 
@@ -121,17 +121,16 @@ class _Output:
                 return False
             self.stdout.add(chunk)
             self.watch.on_stdout(chunk)
+            if len(chunk) < _CHUNK_BYTES:
+                return False
         return True
 
-    def read_stderr(self) -> bool:
-        """Tells whether the pipe is still open."""
+    def read_stderr(self) -> None:
         with suppress(BlockingIOError):
             for _ in range(_CHUNKS_A_TURN):
-                if not (chunk := os.read(self.stderr_pipe, _CHUNK_BYTES)):
-                    return False
+                chunk = os.read(self.stderr_pipe, _CHUNK_BYTES)
                 self.stderr.add(chunk)
                 self.watch.on_stderr(chunk)
-        return True
 
     def catch_up(self) -> None:
         written = os.fstat(self.stdout_file).st_size
@@ -140,14 +139,25 @@ class _Output:
 
     def read_rest(self) -> None:
         self.read_stderr()
-        self.catch_up()
+        if self.read_stdout():
+            self.catch_up()
         self.watch.on_end()
 
 
-def _input_file() -> IO[bytes]:
+def _nameless_file() -> int:
+    """Bare descriptors spare a dozen system calls, and at each of those a thread has to wait its turn."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # not every file system can
+            return os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_EXCL | os.O_RDWR | os.O_APPEND, 0o600)
+    with tempfile.TemporaryFile("a+b", buffering=0) as file:
+        fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+        return os.dup(file.fileno())
+
+
+def _input_file() -> int:
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("stdin"), "w+b")
-    return tempfile.TemporaryFile()
+        return os.memfd_create("stdin")
+    return _nameless_file()
 
 
 def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
@@ -157,11 +167,13 @@ def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
         raise FileNotFoundError(errno.ENOENT, "not found on PATH")
     request = encode_request(executable, program.argv, program.env, program.cwd.absolute())
     # Stdin is a file too: a program that never reads it can block nobody.
-    with _input_file() as stdin, output.stderr_inlet as stderr:
-        stdin.write(program.stdin)
-        stdin.flush()
-        stdin.seek(0)
-        return KEEPERS.start(request, [stdin.fileno(), output.stdout_file, stderr.fileno()])
+    stdin, written = _input_file(), 0
+    try:
+        while written < len(program.stdin):
+            written += os.pwrite(stdin, program.stdin[written:], written)
+        return KEEPERS.start(request, [stdin, output.stdout_file, output.stderr_inlet])
+    finally:
+        os.close(stdin)
 
 
 class _Supervision:
@@ -194,8 +206,8 @@ class _Supervision:
             if self._keeper.fileno() in ready:
                 return
             seen = output.size
-            if output.stderr_pipe in ready and not output.read_stderr():
-                poller.unregister(output.stderr_pipe)
+            if output.stderr_pipe in ready:
+                output.read_stderr()
             behind = output.read_stdout()
             pause = 0 if behind else _SHORTEST_LOOK
             if output.size == seen:

@@ -8,23 +8,25 @@ from dataclasses import dataclass, field
 
 import redis
 
-_PUSH = rb"LPUSH\r\n\$\d+\r\n(okstra\.worker\.\w+)\r\n\$\d+\r\n([^\r]*%s[^\r]*)\r\n"
-STEP_MESSAGE = _PUSH % rb'"task": "okstra\.(?:step|verify)"'
-CALLBACK_MESSAGE = _PUSH % rb'"task": "okstra\.adjudicate"'
+# A script can send a message, so messages are caught on their way to the worker.
+_POP = rb"\*2\r\n\$\d+\r\n(okstra\.worker\.\w+)\r\n\$\d+\r\n([^\r]*%s[^\r]*)\r\n"
+STEP_MESSAGE = _POP % rb'"task": "okstra\.(?:step|verify)"'
+CALLBACK_MESSAGE = _POP % rb'"task": "okstra\.adjudicate"'
+_NO_MESSAGE = b"*-1\r\n"
 # Scripts are called by digest, so they are told apart by their arguments.
 SCRIPTS = {
-    "claim": rb'"claimant": ',
-    "prompt": rb'"prompt": "',
-    "finish": rb'"answered": ',
-    "advance": rb'"epoch": \d+, "version": \d+',
-    "sweep": rb'"seed": "\w+", "leaseMs": ',
-    "heartbeat": rb'"reports": ',
+    "claim": rb'"claimant":',
+    "prompt": rb'"prompt":"',
+    "finish": rb'"answered":',
+    "advance": rb'"epoch":\d+,"version":\d+',
+    "sweep": rb'"seed":"[\w.]+","leaseMs":',
+    "heartbeat": rb'"reports":',
 }
 
 
 @dataclass(eq=False)
 class Trap:
-    """Acts on the next request that matches.
+    """Acts on the next message or request that matches.
 
     drop, duplicate  a message
     cut              Redis gets the request, and the connection closes in place of the reply
@@ -73,47 +75,49 @@ class Proxy:
         for end in (worker, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         fate = set()
-        threading.Thread(target=_pass_replies, args=(server, worker, fate), daemon=True).start()
+        threading.Thread(target=self._pass_replies, args=(server, worker, fate), daemon=True).start()
         with suppress(OSError):
             while request := worker.recv(2**20):
                 server.sendall(self._tampered(request, fate))
         _hang_up(worker, server)
 
     def _tampered(self, request, fate):
-        trap, found = self._spring(request)
-        if trap is None:
-            return request
-        if trap.action == "drop":  # a command of the same shape and reply, which stores nothing
-            return request.replace(b"$5\r\n" + found[0], b"$6\r\nEXISTS" + found[0].removeprefix(b"LPUSH"))
-        if trap.action == "duplicate":
-            with suppress(redis.RedisError):
-                self._server.redis.lpush(found[1], found[2])
-        if trap.action == "refuse":
+        trap, _ = self._spring(request, "cut", "mute", "refuse", "watch")
+        if trap and trap.action == "refuse":
             raise ConnectionAbortedError
-        fate.add(trap.action)
+        if trap:
+            fate.add(trap.action)
         return request
 
-    def _spring(self, request):
+    def _pass_replies(self, server, worker, fate):
+        with suppress(OSError):
+            while reply := server.recv(2**20):
+                # This one only asks for the script's source: the reply that matters comes next.
+                preliminary = reply.startswith(b"-NOSCRIPT")
+                if "cut" in fate and not preliminary:
+                    break
+                if "mute" not in fate or preliminary:
+                    worker.sendall(self._delivered(reply))
+        _hang_up(worker, server)
+
+    def _delivered(self, reply):
+        trap, found = self._spring(reply, "drop", "duplicate")
+        if trap and trap.action == "drop":
+            return reply.replace(found[0], _NO_MESSAGE)
+        if trap:
+            with suppress(redis.RedisError):  # marked, so that the copy springs no other trap
+                self._server.redis.lpush(found[1], found[2].replace(b'"task": ', b'"task":  '))
+        return reply
+
+    def _spring(self, data, *actions):
         with self._lock:
             for trap in self._traps:
-                if found := re.search(trap.pattern, request):
+                if trap.action in actions and (found := re.search(trap.pattern, data)):
                     if trap.action != "refuse":
                         self._traps.remove(trap)
                     trap.sprung.set()
                     return trap, found
         return None, None
-
-
-def _pass_replies(server, worker, fate):
-    with suppress(OSError):
-        while reply := server.recv(2**20):
-            # This one only asks for the script's source: the reply that matters comes next.
-            preliminary = reply.startswith(b"-NOSCRIPT")
-            if "cut" in fate and not preliminary:
-                break
-            if "mute" not in fate or preliminary:
-                worker.sendall(reply)
-    _hang_up(worker, server)
 
 
 def _hang_up(*ends):

@@ -203,7 +203,7 @@ def test_a_full_redis_refuses_new_jobs_and_loses_nothing(fleet):
     fleet.model.release("over")
     assert nearly.wait(PATIENCE).status == "passed"
     until(lambda: completed(over) == {"first"}, "a result in a full Redis")
-    until(lambda: "Could not send a step" in worker.log, "the worker to say why nothing starts")
+    until(lambda: "Could not start a step" in worker.log, "the worker to say why nothing starts")
 
     server.client_kill_filter(_type="pubsub")
     until(lambda: "The broker refuses this worker" in worker.log, "the worker to reconnect")

@@ -2,7 +2,8 @@
 
 local function join(advert)
   call('SET', FORMAT_KEY, FORMAT, 'NX')
-  advert.benches = {}
+  if advert.mailbox then create(PREFIX .. 'mailboxes', advert.id, advert.mailbox) end
+  advert.benches, advert.mailbox = {}, nil
   local worker = create(PREFIX .. 'workers', advert.id, advert)
   for cap, account in pairs(worker.offers) do
     call('HSET', scope_key(worker.scope, 'offers:' .. cap), worker.id, account)

@@ -6,6 +6,14 @@ local MOVES_PER_SCRIPT = 1000
 -- Each open item takes a turn of its own, so a batch keeps few that are not making a call.
 local IDLE_ITEMS = 32
 
+local function post(worker, grant)
+  local mailbox = load(PREFIX .. 'mailboxes', worker.id)
+  if not mailbox then return nil end
+  local blanks = {run = grant.run, attempt = grant.attempt, shown = string.sub(cjson.encode(grant.shown), 2, -2)}
+  call('LPUSH', mailbox.key, (string.gsub(mailbox.message, '<(%l+)>', blanks)))
+  return true
+end
+
 local function reserve(run, step, seat, attempt_id)
   local worker = get_worker(seat.worker)
   local attempt = create(run_key(run, 'attempts'), attempt_id, {
@@ -19,11 +27,14 @@ local function reserve(run, step, seat, attempt_id)
   run.turn = call('INCR', PREFIX .. 'turn')
   for lane in pairs(run.lanes) do enter_lane(run, lane) end
 
-  local grant = {run = run.id, attempt = attempt.id, worker = worker.id, stage = step.stage, packet = step.packet}
+  local shown = 'run=' .. run.id .. ' stage=' .. step.stage .. (step.packet and ' packet=' .. step.packet or '')
+  local grant = {run = run.id, attempt = attempt.id, worker = worker.id, shown = shown .. ' attempt=' .. attempt.id}
   local seat_in_chord = run.chord and run.chord.seats[step.node]
   if seat_in_chord then
     grant.chord = {id = run.chord.id, size = run.chord.size, index = seat_in_chord, opens = not run.chord.opened}
     run.chord.opened = true
+  else
+    grant.sent = post(worker, grant)
   end
   return grant
 end

@@ -161,6 +161,7 @@ local function remove_worker(worker)
   for _, id in ipairs(call('SMEMBERS', worker_held(worker.id))) do reap(id) end
   for account in pairs(worker.caps) do call('ZREM', account_key(account, 'caps'), worker.id) end
   call('ZREM', PREFIX .. 'pulses', worker.id)
+  call('HDEL', PREFIX .. 'mailboxes', worker.id)
   delete(worker)
 end
 

@@ -38,6 +38,7 @@
 --   leases, held        attempt -> expiry; attempt -> run
 --   workers, pulses     records; worker -> expiry
 --   worker:ID:held      its attempts
+--   mailboxes           by worker: how to send it a step, where the broker is this Redis
 --   accounts            records of limits that were hit
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, blobs  a text; digest -> how many references it has
