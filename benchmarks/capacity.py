@@ -14,16 +14,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.capacity_fleet import (
-    BEAT_SECONDS,
-    PACKETS_A_RUN,
-    QUEUE_CHECK_SECONDS,
-    SWEEP_SECONDS,
-    Simulation,
-    Worker,
-    each,
-    submit_run,
-)
+from benchmarks.capacity_fleet import PACKETS_A_RUN, Simulation, Worker, each, intervals, submit_run
 from benchmarks.capacity_meter import Cost, cost_of
 from okstra_workers.api.server import allow_many_connections
 from tests.support.fleet import PATIENCE, Fleet, Server
@@ -89,7 +80,8 @@ def profile(simulation, samples):
 
     workers = list(islice(cycle(simulation.workers), samples))
     timed("heartbeat", Worker.beat, workers)
-    timed("heartbeat, idle", partial(Worker.beat, idle=True), workers)
+    timed("heartbeat, all news", partial(Worker.beat, reporting=True), workers)
+    timed("heartbeat, no news", partial(Worker.beat, reporting=False), workers)
     timed("sweep", Worker.sweep, workers)
     timed("webhook poll", Worker.poll_webhooks, workers)
     timed("queue scan", Worker.scan_queues, workers)
@@ -127,14 +119,8 @@ def simulate(folder, size, workers, *, loaded):
 
 def rates(size):
     """How often a second the whole fleet does each thing, if nothing holds it up."""
-    intervals = {
-        "heartbeat": BEAT_SECONDS,
-        "sweep": SWEEP_SECONDS,
-        "webhook poll": SWEEP_SECONDS,
-        "queue scan": QUEUE_CHECK_SECONDS,
-        "step": size.call_seconds / size.slots,
-    }
-    return {name: size.workers / interval for name, interval in intervals.items()}
+    pauses = intervals(size.workers) | {"step": size.call_seconds / size.slots}
+    return {name: size.workers / pause for name, pause in pauses.items()}
 
 
 def cores_needed(size, costs, loaded, idle, step):

@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
+from operator import not_
 from queue import PriorityQueue
 
 from okstra_workers.contracts.calls import CallResult, Usage
@@ -17,6 +19,7 @@ from okstra_workers.engine.staffing import staff_of
 from okstra_workers.fleet import node
 from okstra_workers.fleet.app import create_app
 from okstra_workers.fleet.dispatch import Dispatcher
+from okstra_workers.fleet.heartbeats import REPORT_SECONDS, poll_seconds
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Advert, Progress, Report, Ticket, Work
 from okstra_workers.pipeline import prompts
@@ -24,13 +27,23 @@ from okstra_workers.runtimes.vendor_cli import NO_TOOLS
 from tests.support.fleet import BARE
 
 BEAT_SECONDS = node._LONGEST_BEAT_SECONDS
-SWEEP_SECONDS = node._SWEEP_SECONDS
-QUEUE_CHECK_SECONDS = node._QUEUE_CHECK_SECONDS
+DEFAULT_LEASE_MS = 10_000
 PACKETS_A_RUN = 20
 THREADS = 4
 # Filling the fleet and timing one script at a time outlast a real lease. Its length changes no cost.
 LEASE_MS = 600_000
 USAGE = Usage(input_tokens=12_000, cached_input_tokens=30_000, output_tokens=900, cost_usd=0.05)
+
+
+def intervals(workers):
+    """Seconds between a worker's turns at each chore."""
+    poll = poll_seconds(workers, DEFAULT_LEASE_MS)
+    return {
+        "heartbeat": BEAT_SECONDS,
+        "sweep": poll,
+        "webhook poll": poll,
+        "queue scan": node._POLLS_A_QUEUE_CHECK * poll,
+    }
 
 
 def submit_run(fleet, size=PACKETS_A_RUN):
@@ -65,12 +78,16 @@ class Worker:
             pins={pin.name: pin.model_dump_json() for pin in pins},
         )
 
-    def beat(self, *, idle=False):
+    def beat(self, *, reporting=None):
+        """Each call reports once in REPORT_SECONDS, as one does whose usage changes no more often."""
+        held, turn = list(self.held.values()), self.counts["heartbeat"]
+        every = round(REPORT_SECONDS / BEAT_SECONDS)
+        due = [(turn + at) % every == 0 if reporting is None else reporting for at in range(len(held))]
         reports = [
-            Progress(ticket=held.ticket, progress_ago_ms=200, usage=USAGE)
-            for held in ([] if idle else list(self.held.values()))
+            Progress(ticket=each.ticket, progress_ago_ms=200, usage=USAGE) for each in compress(held, due)
         ]
-        self.moves.heartbeat(self.advert, reports, draining=False)
+        unchanged = [each.ticket.attempt for each in compress(held, map(not_, due))]
+        self.moves.heartbeat(self.advert, reports, unchanged, draining=False)
         self.counts["heartbeat"] += 1
 
     def sweep(self):
@@ -100,11 +117,12 @@ class Worker:
 
     def routine(self):
         """Each action, with the pause after it."""
+        pauses = intervals(len(self.simulation.workers))
         return [
-            (self.timed_beat, BEAT_SECONDS),
-            (self.sweep, SWEEP_SECONDS),
-            (self.poll_webhooks, SWEEP_SECONDS),
-            (self.scan_queues, QUEUE_CHECK_SECONDS),
+            (self.timed_beat, pauses["heartbeat"]),
+            (self.sweep, pauses["sweep"]),
+            (self.poll_webhooks, pauses["webhook poll"]),
+            (self.scan_queues, pauses["queue scan"]),
             (self.end_a_call, self.simulation.call_seconds / self.simulation.slots),
         ]
 

@@ -44,10 +44,10 @@ class Courier:
         self._claiming = threading.Lock()
         self._closed = False
 
-    def tend(self, worker_name: str) -> None:
+    def tend(self, worker_name: str, poll_seconds: float) -> None:
         """One turn of the courier's own thread."""
         self._claim(worker_name)
-        self._pause()
+        self._pause(poll_seconds)
 
     def close(self, worker_name: str) -> None:
         """Finish the tries that are under way."""
@@ -58,8 +58,8 @@ class Courier:
                 self._pause()
                 self._claim(worker_name)
 
-    def _pause(self) -> None:
-        if self._room_made.wait(min(_POLL_SECONDS, self._lease_ms / 4000)):
+    def _pause(self, seconds: float = _POLL_SECONDS) -> None:
+        if self._room_made.wait(min(seconds, self._lease_ms / 4000)):
             self._room_made.clear()
 
     def _claim(self, worker_name: str, *, last: bool = False, take: bool = True) -> None:

@@ -23,6 +23,7 @@ from okstra_workers.engine.staffing import staff_of
 from okstra_workers.fleet.attempts import Attempts, OutageWaiter
 from okstra_workers.fleet.courier import Courier
 from okstra_workers.fleet.dispatch import Dispatcher
+from okstra_workers.fleet.heartbeats import Heartbeats, poll_seconds
 from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.replay import Replayer
 from okstra_workers.fleet.scratch import Scratch
@@ -36,9 +37,9 @@ from okstra_workers.ledger.store import Store
 from okstra_workers.operations.direct import DirectOperations
 
 _LONGEST_BEAT_SECONDS = 1.0
-_SWEEP_SECONDS = 0.5
+_CHORE_SECONDS = 0.5
 _HURRIED_SECONDS = 0.1
-_QUEUE_CHECK_SECONDS = 2.0
+_POLLS_A_QUEUE_CHECK = 4
 _LEAVING_SECONDS = 0.02
 _DAY_SECONDS = 24 * 3600
 
@@ -78,12 +79,13 @@ class Node:
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
-        self._pulse = Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope)
+        self._pulse = Heartbeats(Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope))
         self._sweeper = Moves(Store(settings.redis_url, reconnects.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()
         self._heart: threading.Thread | None = None
         self._cut_off = False
+        self._poll_seconds = poll_seconds(1, self._lease_ms)
 
     @property
     def started(self) -> bool:
@@ -141,9 +143,8 @@ class Node:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
         threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
-        threading.Thread(
-            target=self._repeat, args=(lambda: self._courier.tend(advert.name),), name="courier", daemon=True
-        ).start()
+        tend = (lambda: self._courier.tend(advert.name, self._poll_seconds),)
+        threading.Thread(target=self._repeat, args=tend, name="courier", daemon=True).start()
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
         while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
             self._guarded(lambda: self._beat(advert))
@@ -169,7 +170,12 @@ class Node:
 
     def _beat(self, advert: Advert) -> None:
         try:
-            pulse = self._pulse.heartbeat(advert, self.attempts.progress(), draining=self._draining.is_set())
+            pulse = self._pulse.beat(
+                advert,
+                self.attempts.progress(),
+                draining=self._draining.is_set(),
+                whole=self._reconnects.settling,
+            )
         except Unreachable as error:
             if not self._cut_off:
                 log.warning("%s Calls go on, and their results wait on disk.", error)
@@ -183,6 +189,7 @@ class Node:
         if self._cut_off:
             log.info("Redis is back")
         self._cut_off = False
+        self._poll_seconds = poll_seconds(pulse.workers, self._lease_ms)
         self.attempts.stop(set(pulse.stop))
         if pulse.draining and not self._draining.is_set():
             log.info("The `drain` command was given for this worker")
@@ -214,15 +221,15 @@ class Node:
         for worker_id in moved.dead_workers:
             self._dispatcher.remove_queue(worker_id)
         if not (moved.grants or moved.undecided):
-            self._sweeper.await_wake(min(_SWEEP_SECONDS, self._lease_ms / 4000))
+            self._sweeper.await_wake(self._poll_seconds)
 
     def _replay(self) -> None:
-        self._left.wait(_HURRIED_SECONDS if self._reconnects.settling else _SWEEP_SECONDS)
+        self._left.wait(_HURRIED_SECONDS if self._reconnects.settling else _CHORE_SECONDS)
         self._replayer.replay()
 
     def _tidy_queues(self) -> None:
         """A late message, or a sweep whose reply was lost, leaves a dead worker's queue behind."""
-        self._left.wait(_QUEUE_CHECK_SECONDS)
+        self._left.wait(_POLLS_A_QUEUE_CHECK * self._poll_seconds)
         for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
             if not self._ledger.reads.knows_worker(worker_id):
                 self._dispatcher.remove_queue(worker_id)
@@ -230,12 +237,12 @@ class Node:
     def _expire(self) -> None:
         age = self._settings.retention_days * _DAY_SECONDS
         more = age and Retention(self._ledger.store).drop_some_bulk(age)
-        self._left.wait(_LEAVING_SECONDS if more else max(_SWEEP_SECONDS, min(age or _DAY_SECONDS, 60)))
+        self._left.wait(_LEAVING_SECONDS if more else max(_CHORE_SECONDS, min(age or _DAY_SECONDS, 60)))
 
     def _repeat(self, action: Callable[[], None]) -> None:
         while not self._left.is_set():
             if not self._guarded(action):
-                self._left.wait(_SWEEP_SECONDS)
+                self._left.wait(_CHORE_SECONDS)
 
     @staticmethod
     def _guarded(action: Callable[[], None]) -> bool:

@@ -14,6 +14,7 @@ def _step(step: Step) -> dict[str, Any]:
         {
             "node": step.node,
             "spec": step.model_dump_json(exclude_defaults=True),
+            "needs": step.needs,
             "lane": ">".join(filter(None, [step.capability, step.fallback])),
             "paid": step.calls_a_model,
             "listed": step.is_listed or None,

@@ -60,6 +60,9 @@ class Kept:
 class Pulse:
     stop: Sequence[str]
     draining: bool
+    asks_for_reports: bool
+    workers: int
+    """How many the ledger knows."""
 
 
 def unknown_run(run_id: str) -> NotFound:
@@ -302,18 +305,22 @@ class Moves:
         with self._store.redis() as connection:
             return connection.brpop([f"{PREFIX}scope:{self._scope}:wake"], timeout=seconds) is not None
 
-    def heartbeat(self, advert: Advert, reports: Sequence[Progress], *, draining: bool) -> Pulse:
+    def heartbeat(
+        self, advert: Advert, reports: Sequence[Progress], unchanged: Sequence[str] = (), *, draining: bool
+    ) -> Pulse:
+        """The attempts that are `unchanged` only have their leases renewed, which is far cheaper."""
         fields = {
             "worker": advert.id,
             "draining": draining,
             "reports": [report.model_dump(exclude_none=True) for report in reports],
+            "unchanged": unchanged,
         }
         answer = self._store.call("heartbeat", **fields)
         if answer.get("stranger"):
             answer = self._store.call("heartbeat", advert=advert.model_dump(exclude_none=True), **fields)
         if "format" in answer:
             raise newer_format(answer["format"])
-        return Pulse(list(answer["stop"]), answer.get("draining", False))
+        return Pulse(list(answer["stop"]), answer.get("draining", False), answer["asks"], answer["workers"])
 
     def leave(self, worker_id: str) -> None:
         self._store.call("leave", worker=worker_id)

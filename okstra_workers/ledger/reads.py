@@ -22,6 +22,7 @@ from okstra_workers.ledger.records import (
 from okstra_workers.ledger.store import PREFIX, Store, is_run_id, run_key
 
 _EVENTS_A_PAGE = 1000
+_WORKERS_A_PAGE = 20
 _LONGEST_BLOCK_SECONDS = SOCKET_TIMEOUT_SECONDS / 2
 _PARTS = ("head", "nodes", "steps", "specs", "outcomes", "attempts")
 
@@ -163,6 +164,10 @@ class Reads:
             return [record["id"] for record in records if record["scope"] == scope]
 
     def workers(self, *, calls: bool = False) -> list[StoredWorker]:
+        """Read a few at a time, so that a large fleet's heartbeats do not wait for the listing."""
+        with self._store.redis() as connection:
+            ids = [worker_id.decode() for worker_id in connection.zrange(f"{PREFIX}pulses", 0, -1)]
+        pages = (ids[first : first + _WORKERS_A_PAGE] for first in range(0, len(ids), _WORKERS_A_PAGE))
         return [
             StoredWorker(
                 advert=Advert.model_validate(entry["worker"]),
@@ -170,5 +175,6 @@ class Reads:
                 benched=list(entry["worker"]["benches"]),
                 running=[(run_id, *_call(attempt, spec)) for attempt, spec, run_id in entry["running"]],
             )
-            for entry in self._store.call("workers", calls=calls)["workers"]
+            for page in pages
+            for entry in self._store.call("workers", ids=page, calls=calls)["workers"]
         ]

@@ -1,4 +1,5 @@
 -- Renew a worker and its attempts, take back those that were reaped, and say which must stop.
+-- `args.unchanged` are attempts with nothing to report. If a mere renewal may not do for one, the reply asks for reports.
 
 local function join(advert)
   call('SET', FORMAT_KEY, FORMAT, 'NX')
@@ -49,6 +50,18 @@ local function renew(worker, report)
   return attempt.status == 'running'
 end
 
+local function renew_leases(worker, ids)
+  for first = 1, #ids, WORDS_A_COMMAND do
+    local some, scored = {unpack(ids, first, math.min(#ids, first + WORDS_A_COMMAND - 1))}, {}
+    for index, expiry in ipairs(call('ZMSCORE', PREFIX .. 'leases', unpack(some))) do
+      if not expiry then return false end
+      scored[2 * index - 1], scored[2 * index] = NOW + worker.leaseMs, some[index]
+    end
+    call('ZADD', PREFIX .. 'leases', unpack(scored))
+  end
+  return true
+end
+
 local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
 if format > FORMAT then return reply({format = format}) end
 local worker = get_worker(args.worker) or (args.advert and join(args.advert))
@@ -64,4 +77,9 @@ local stop = {}
 for _, report in ipairs(args.reports) do
   if not renew(worker, report) then stop[#stop + 1] = report.ticket.attempt end
 end
-return reply({stop = stop, draining = worker.draining})
+if worker.hasNews and #args.unchanged == 0 then save(worker).hasNews = nil end
+local renewed = renew_leases(worker, args.unchanged)
+return reply({
+  stop = stop, draining = worker.draining, asks = worker.hasNews or not renewed,
+  workers = call('ZCARD', PREFIX .. 'pulses'),
+})

@@ -91,6 +91,8 @@ end
 local function close_attempt(run, step, attempt, status, class, message)
   save(attempt).status, attempt.errorClass, attempt.message, attempt.finishedAt = status, class, message, NOW
   save(step).open[attempt.id] = nil
+  local worker = attempt.held and not attempt.reported and get_worker(attempt.worker)
+  if worker then save(worker).hasNews = true end
   if attempt.paid and class ~= 'patch_conflict' then
     count_attempt(attempt)
     if not attempt.reported then count_usage(run, attempt) end

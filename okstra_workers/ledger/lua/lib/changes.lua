@@ -97,9 +97,13 @@ local function apply(run, step, change)
 
   -- Reopen every node first, so that no step is released on a result that this change supersedes.
   local opened = {}
-  for _, new in ipairs(change.steps) do opened[#opened + 1] = add_step(run, new) end
-  for _, name in ipairs(change.revive) do opened[#opened + 1] = revive(run, name) end
-  for _, new in ipairs(opened) do place(run, new) end
+  for _, new in ipairs(change.steps) do opened[#opened + 1] = {add_step(run, new), new.spec, new.needs} end
+  for _, name in ipairs(change.revive) do
+    local revived = revive(run, name)
+    local spec = spec_of(run, revived)
+    opened[#opened + 1] = {revived, spec, needs_in(spec)}
+  end
+  for _, each in ipairs(opened) do place(run, unpack(each)) end
   for _, preset in ipairs(change.presets) do settle(run, get_step(run, get_node(run, preset.node).step), preset) end
 
   if not step then

@@ -93,9 +93,10 @@ local function set_settled(run, node, settled)
   save(node).settled = settled
 end
 
-local function needs_of(run, step) return cjson.decode(call('HGET', run_key(run, 'specs'), step.id)).needs or {} end
+local function spec_of(run, step) return call('HGET', run_key(run, 'specs'), step.id) end
+local function needs_in(spec) return cjson.decode(spec).needs or {} end
 
-local function release(run, step, needs)
+local function release(run, step, spec, needs)
   local inputs = {}
   for index, name in ipairs(needs) do
     local node = get_node(run, name)
@@ -105,15 +106,14 @@ local function release(run, step, needs)
   -- A result that outlived a failover counts only for a step with the very same inputs.
   local digests = {}
   for index, input in ipairs(inputs) do digests[index] = input.digest or '' end
-  step.seal = redis.sha1hex(call('HGET', run_key(run, 'specs'), step.id) .. table.concat(digests, ' '))
+  step.seal = redis.sha1hex(spec .. table.concat(digests, ' '))
   move(run, step, 'ready')
 end
 
 -- A failed node releases its dependants only if it is optional.
 local function has_released(node) return node.settled == 'accepted' or (node.settled and not node.blocks) end
 
-local function place(run, step)
-  local needs = needs_of(run, step)
+local function place(run, step, spec, needs)
   step.waiting = 0
   for _, name in ipairs(needs) do
     if not has_released(get_node(run, name)) then
@@ -122,7 +122,7 @@ local function place(run, step)
       save(load(key, name) or create(key, name, {}))[step.id] = true
     end
   end
-  if step.waiting == 0 then release(run, step, needs) else move(run, step, 'blocked') end
+  if step.waiting == 0 then release(run, step, spec, needs) else move(run, step, 'blocked') end
 end
 
 local function release_waiters(run, node)
@@ -132,7 +132,10 @@ local function release_waiters(run, node)
     local step = get_step(run, id)
     if step.state == 'blocked' then
       save(step).waiting = step.waiting - 1
-      if step.waiting == 0 then release(run, step, needs_of(run, step)) end
+      if step.waiting == 0 then
+        local spec = spec_of(run, step)
+        release(run, step, spec, needs_in(spec))
+      end
     end
   end
   delete(waiters)

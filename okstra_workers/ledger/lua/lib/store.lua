@@ -48,6 +48,8 @@
 --   webhook-secrets     by tenant
 --   idempotency:KEY     "RUN DIGEST"
 
+local WORDS_A_COMMAND = 1000 -- `unpack` has a limit
+
 local call = redis.call
 local args = cjson.decode(ARGV[1])
 local time = call('TIME')
@@ -88,9 +90,15 @@ local function delete(record)
 end
 
 local function reply(answer)
+  local writes = {}
   for record in pairs(dirty) do
-    call('HSET', homes[record][1], homes[record][2], cjson.encode(record))
+    local key, field = homes[record][1], homes[record][2]
+    local fields = writes[key] or {}
+    fields[#fields + 1] = field
+    fields[#fields + 1] = cjson.encode(record)
+    if #fields < WORDS_A_COMMAND then writes[key] = fields else writes[key] = nil; call('HSET', key, unpack(fields)) end
   end
+  for key, fields in pairs(writes) do call('HSET', key, unpack(fields)) end
   return cjson.encode(answer)
 end
 
