@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from functools import partial
-from statistics import mean
+from statistics import mean, median
 from unittest import mock
 
 from benchmarks import systems
@@ -23,15 +23,17 @@ def large_run(stack, plan):
     def measure(packets):
         with resident_mb(ours.worker.process.pid, every=0.1) as readings:
             # 10,000 prompts of 2 KB are more than a job may hold.
-            return ours.time([[0]] * packets, prompt=None) / packets, max(readings)
+            return ours.time([[0]] * packets, prompt=None) / packets, readings
 
     small, large = plan.size((1_000, 10_000), (2, 20))
     (before, small_mb), (each, large_mb), (after, _) = map(measure, (small, large, small))
     return {
         "small s": [mean([before, after])],
         "large s": [each],
-        "small MB": [small_mb],
-        "large MB": [large_mb],
+        "small MB": [median(small_mb)],
+        "large MB": [median(large_mb)],
+        "small peak MB": [max(small_mb)],
+        "large peak MB": [max(large_mb)],
     }
 
 

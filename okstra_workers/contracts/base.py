@@ -16,6 +16,7 @@ class Document(BaseModel):
         serialize_by_alias=True,
         frozen=True,
         defer_build=True,
+        cache_strings="keys",  # cached values would pin the memory that a large run was read into
     )
 
 

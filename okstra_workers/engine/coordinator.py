@@ -116,7 +116,9 @@ class Coordinator:
             change = Change(end=failures.failure(FailureCode.INTERNAL_ERROR, _defect(error)))
         if change is None:
             return Moved()
-        return self._moves.advance_run(whole.run, change)
+        run = whole.run
+        del whole  # a large run's steps need not be held while its change is encoded
+        return self._moves.advance_run(run, change)
 
     def _next_phase(self, whole: WholeRun) -> Change | None:
         read = self._ledger.texts.read

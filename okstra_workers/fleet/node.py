@@ -1,5 +1,6 @@
 """One worker's part in the fleet, around Celery's pool: joining, heartbeat, sweeping and leaving."""
 
+import gc
 import logging
 import os
 import secrets
@@ -35,11 +36,14 @@ from okstra_workers.ledger.records import Advert
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.store import Store
 from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.process.heap import return_free_memory
+from okstra_workers.process.keepers import KEEPERS
 
 _LONGEST_BEAT_SECONDS = 1.0
 _CHORE_SECONDS = 0.5
 _HURRIED_SECONDS = 0.1
 _POLLS_A_QUEUE_CHECK = 4
+_SHRINK_SECONDS = 1.0
 _LEAVING_SECONDS = 0.02
 _DAY_SECONDS = 24 * 3600
 
@@ -96,6 +100,7 @@ class Node:
         if self.started:
             return
         name_process(workerId=self.id, workerName=name)
+        gc.freeze()  # or each full collection walks all that was imported
         advert = self._advert(name, slots)
         self._heart = threading.Thread(
             target=self._live, args=(advert, on_left), name="heartbeat", daemon=True
@@ -202,6 +207,7 @@ class Node:
             ("replay", self._replay),
             ("queues", self._tidy_queues),
             ("retention", self._expire),
+            ("memory", self._shrink),
         ):
             threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
         self._repeat(self._sweep)
@@ -233,6 +239,11 @@ class Node:
         for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
             if not self._ledger.reads.knows_worker(worker_id):
                 self._dispatcher.remove_queue(worker_id)
+
+    def _shrink(self) -> None:
+        self._left.wait(_SHRINK_SECONDS)
+        KEEPERS.retire_unused()
+        return_free_memory()
 
     def _expire(self) -> None:
         age = self._settings.retention_days * _DAY_SECONDS

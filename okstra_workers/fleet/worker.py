@@ -25,6 +25,7 @@ from okstra_workers.fleet.celery_internals import consume_from, quiet_outages, w
 from okstra_workers.fleet.inspection import hide_secrets_from_inspection
 from okstra_workers.fleet.node import Node
 from okstra_workers.fleet.tasks import register_tasks
+from okstra_workers.process.heap import share_one_heap
 
 _SPARE_THREADS = 4
 _MAX_DEFAULT_SLOTS = 8
@@ -57,6 +58,7 @@ def _allow_many_files() -> None:
 
 def _attach(app: Celery, settings: Settings, scope: str) -> Node:
     _allow_many_files()
+    share_one_heap()
     if settings.broker_url:
         check_broker(app, settings.broker_url)
     hide_secrets_from_inspection()

@@ -1,9 +1,11 @@
 """Reading the ledger. Nothing here writes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
+
+from pydantic_core import from_json
 
 from okstra_workers.contracts.receipt import Event
 from okstra_workers.contracts.steps import Node, Outcome, RunState, Step
@@ -41,15 +43,29 @@ def _event(event_id: bytes, fields: dict[bytes, bytes]) -> Event:
     return Event.model_validate({"eventId": event_id.decode(), "at": at, **present})
 
 
+def _emptying(stored: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
+    """So that a large run is not held twice over."""
+    for name in list(stored):
+        yield name, stored.pop(name)
+
+
 def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
-    steps = {step_id: Step.model_validate_json(spec) for step_id, spec in parts["specs"].items()}
-    records = {step_id: json.loads(record) for step_id, record in parts["steps"].items()}
-    outcomes = {step_id: Outcome.model_validate_json(stored) for step_id, stored in parts["outcomes"].items()}
-    nodes = {}
-    for record in sorted(map(json.loads, parts["nodes"].values()), key=lambda node: node["rank"]):
-        step_id = record["step"]
-        started = records[step_id].get("started", False)
-        nodes[record["name"]] = Node(step_id, steps[step_id], outcomes.get(step_id), started)
+    states, started, children = {}, set(), {}
+    for step_id, stored in _emptying(parts["steps"]):
+        record = from_json(stored, cache_strings="keys")
+        states[step_id] = record["state"]
+        if record.get("started"):
+            started.add(step_id)
+        if "child" in record:
+            children[step_id] = record["child"]
+    places = (from_json(stored, cache_strings="keys") for _, stored in _emptying(parts["nodes"]))
+    ranked = sorted((place["rank"], place["name"], place["step"]) for place in places)
+    steps = {step_id: Step.model_validate_json(spec) for step_id, spec in _emptying(parts["specs"])}
+    outcomes = {step_id: Outcome.model_validate_json(each) for step_id, each in _emptying(parts["outcomes"])}
+    nodes = {
+        name: Node(step_id, steps[step_id], outcomes.get(step_id), step_id in started)
+        for _, name, step_id in ranked
+    }
     attempts = map(StoredAttempt.model_validate_json, parts["attempts"].values())
     return WholeRun(
         run=StoredRun.model_validate_json(parts["head"]["run"]),
@@ -57,8 +73,8 @@ def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun
         nodes=nodes,
         steps=steps,
         outcomes=outcomes,
-        children={step_id: record["child"] for step_id, record in records.items() if "child" in record},
-        step_states={step_id: record["state"] for step_id, record in records.items()},
+        children=children,
+        step_states=states,
         attempts=sorted(
             (a for a in attempts if a.status != "reserved"), key=lambda a: (a.started_at, a.rank)
         ),
@@ -96,8 +112,8 @@ class Reads:
             *hashes, notices = transaction.zrange(run_key(run_id, "notices"), 0, -1).execute()
         if not hashes[0]:
             raise unknown_run(run_id)
-        decoded = ({field.decode(): value for field, value in stored.items()} for stored in hashes)
-        return _whole({"attempts": {}} | dict(zip(names, decoded, strict=True)), notices)
+        parts = {name: {field.decode(): value for field, value in hashes.pop(0).items()} for name in names}
+        return _whole({"attempts": {}} | parts, notices)
 
     def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
         """A run with only those nodes and attempts that lie in `window` of the two lists that are named."""

@@ -130,7 +130,7 @@ class Store:
                 answer = self._scripts.execute_command("EVALSHA", sha, 0, *argv)
             except redis.exceptions.NoScriptError:
                 answer = self._scripts.execute_command("EVAL", source, 0, *argv)
-        decoded: dict[str, Any] = from_json(answer)
+        decoded: dict[str, Any] = from_json(answer, cache_strings="keys")
         return decoded
 
     def check_format(self) -> None:

@@ -69,9 +69,14 @@ def after_gates(run: Run) -> Change:
 
 def _joined_handoffs(run: Run) -> str:
     final = final_packets(run.packets.values())
-    handoffs = {node.step.packet.packet_id: run.text(node.step.node) for node in final if node.step.packet}
-    sections = [f"## {name}\n\n{text.strip()}" for name, text in handoffs.items()]
-    return "\n\n".join(sections) if len(sections) > 1 else next(iter(handoffs.values()))
+    if len(final) == 1:
+        return run.text(final[0].step.node)
+    output = ""  # grown in place: a large run's sections would take as much room again
+    for node in final:
+        assert node.step.packet
+        gap = "\n\n" if output else ""
+        output += f"{gap}## {node.step.packet.packet_id}\n\n{run.text(node.step.node).strip()}"
+    return output
 
 
 def _last_data(run: Run) -> str | None:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from okstra_workers.process import guard
 
-_MAX_IDLE = 32
+_MAX_IDLE, _ALWAYS_IDLE = 32, 4
 _TRIES = 3
 _INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
@@ -39,6 +39,7 @@ class Keepers:
         self._guard: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self._idle: list[socket.socket] = []
+        self._fewest_idle = 0
         self._open: set[socket.socket] = set()
 
     def start(self, request: bytes, streams: Sequence[int]) -> tuple[socket.socket, int]:
@@ -67,6 +68,15 @@ class Keepers:
                 self._idle.append(keeper)
                 return
         self.discard(keeper)
+
+    def retire_unused(self) -> None:
+        """End those that no call has needed since the last time. Each takes a megabyte."""
+        with self._lock:
+            count = max(0, min(self._fewest_idle, len(self._idle) - _ALWAYS_IDLE))
+            unused, self._idle = self._idle[:count], self._idle[count:]
+            self._fewest_idle = len(self._idle)
+        for keeper in unused:
+            self.discard(keeper)
 
     def discard(self, keeper: socket.socket) -> None:
         """The keeper kills whatever it still runs, and exits."""
@@ -98,6 +108,7 @@ class Keepers:
     def _borrow(self, fresh: bool) -> socket.socket:
         with self._lock:
             if self._idle and not fresh:
+                self._fewest_idle = min(self._fewest_idle, len(self._idle) - 1)
                 return self._idle.pop()
             ours, theirs = _socket_pair()
             with theirs:
