@@ -5,7 +5,6 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import compress
 from operator import not_
 from queue import PriorityQueue
@@ -21,7 +20,7 @@ from okstra_workers.fleet.app import create_app
 from okstra_workers.fleet.dispatch import Dispatcher
 from okstra_workers.fleet.heartbeats import REPORT_SECONDS, poll_seconds
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Advert, Progress, Report, Ticket, Work
+from okstra_workers.ledger.records import Advert, Progress, Report
 from okstra_workers.pipeline import prompts
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
 from tests.support.fleet import BARE
@@ -48,12 +47,6 @@ def intervals(workers):
 
 def submit_run(fleet, size=PACKETS_A_RUN):
     return fleet.submit(*(f"p{number}" for number in range(size)), **BARE)
-
-
-@dataclass
-class Held:
-    ticket: Ticket
-    work: Work
 
 
 class Worker:
@@ -162,8 +155,8 @@ class Simulation:
         if not claimed:
             self.lapsed.append(grant)
             return None
-        worker.held[grant.attempt] = held = Held(*claimed)
-        return held
+        worker.held[grant.attempt] = claimed
+        return claimed
 
     def record_prompt(self, held):
         work, read = held.work, self.ledger.texts.read

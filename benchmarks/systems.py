@@ -99,7 +99,9 @@ class Ours(System):
     def __init__(self, stack, folder):
         super().__init__(OURS, folder)
         self.fleet = open_fleet(stack, folder)
-        self.worker = self.fleet.start_worker(slots=work.SLOTS, **shell_model(work.SCRIPT, self.tally))
+        # The peers' units have no locale, and loading one would cost each of a unit's four programs.
+        unit = shell_model(work.SCRIPT, self.tally, env={"LC_ALL": "C"})
+        self.worker = self.fleet.start_worker(slots=work.SLOTS, **unit)
         self.pids = [self.fleet.server.process.pid, self.worker.process.pid]
 
     def perform(self, chains, prompt=work.PROMPT):

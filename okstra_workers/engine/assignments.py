@@ -9,7 +9,7 @@ from okstra_workers.contracts.checks import Findings
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.pins import Setup, WorkspacePin
 from okstra_workers.contracts.steps import PatchRef, ReadText, Step
-from okstra_workers.ledger.records import Ticket, Work
+from okstra_workers.ledger.records import Claim, Ticket, Work
 from okstra_workers.pipeline.run import patches_of
 from okstra_workers.runtimes import CallMonitor
 
@@ -23,11 +23,18 @@ class Patience(Protocol):
 
 @dataclass(frozen=True)
 class Assignment:
-    ticket: Ticket
-    work: Work
+    claim: Claim
     setup: Setup
     monitor: CallMonitor
     read: ReadText
+
+    @property
+    def ticket(self) -> Ticket:
+        return self.claim.ticket
+
+    @property
+    def work(self) -> Work:
+        return self.claim.work
 
     @property
     def step(self) -> Step:

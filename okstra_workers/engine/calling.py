@@ -1,5 +1,6 @@
 """One model call: its folder, its prompt, and what the worker finds afterwards."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -9,17 +10,21 @@ from okstra_workers.contracts.calls import CallResult
 from okstra_workers.contracts.checks import Changes, Findings
 from okstra_workers.contracts.codes import ANSWERS, ErrorClass
 from okstra_workers.contracts.errors import PatchConflict, WorkspaceUnavailable
-from okstra_workers.contracts.pins import ModelPin
+from okstra_workers.contracts.pins import ModelPin, Setup
 from okstra_workers.contracts.settings import ModelSettings, Settings
+from okstra_workers.contracts.steps import ReadText, Step
 from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
 from okstra_workers.engine.folders import EMPTY, PrivateFolders
 from okstra_workers.engine.inspection import cited_in
 from okstra_workers.ledger.moves import Moves
+from okstra_workers.ledger.records import Work
 from okstra_workers.pipeline import prompts
 from okstra_workers.pipeline.replies import checks_citations
 from okstra_workers.pipeline.staffing import call_limits
 from okstra_workers.runtimes import Call, pin_of, run_call, servers_for, tools_sentence
 from okstra_workers.workspace import Checkout, Workspaces
+
+_JUST_NOW_SECONDS = 0.25  # well within the shortest lease
 
 
 class ModelCalls:
@@ -32,19 +37,26 @@ class ModelCalls:
         self._folders = PrivateFolders(scratch)
         self._patiently = patiently
 
-    def call(self, task: Assignment, pin: ModelPin) -> Done:
-        setup, step = task.setup, task.step
-        # A grant travels with its step, to the lead or a fallback too.
+    def prompt_for(self, setup: Setup, work: Work, name: str, read: ReadText) -> str | None:
+        model = self._model_for(work.step, setup.models[name])
+        return _render(setup, work, model, read) if model else None
+
+    def _model_for(self, step: Step, pin: ModelPin) -> ModelSettings | None:
+        """None if this worker lacks one of the step's grants, which go with it to any model."""
         own = self._settings.models[pin.name]
         servers = servers_for(step.mcp_grants, self._settings.models.get(step.granted_to or "", own))
-        if servers is None:
+        pinned = {**pin.limits, "shell_commands": step.shell_commands, "mcp_servers": servers}
+        return None if servers is None else own.model_copy(update=pinned | {"price": pin.price or own.price})
+
+    def call(self, task: Assignment, pin: ModelPin) -> Done:
+        setup, step = task.setup, task.step
+        model = self._model_for(step, pin)
+        if model is None:
             return failed(
                 ErrorClass.BAD_INVOCATION,
                 f"This worker's configuration does not grant {', '.join(step.mcp_grants)}. "
                 f"Give it the same models.{step.granted_to}.mcp_servers as the others.",
             ), None
-        pinned = {**pin.limits, "shell_commands": step.shell_commands, "mcp_servers": servers}
-        model = own.model_copy(update=pinned | {"price": pin.price or own.price})
         unproven = (
             pin_of(pin.name, model).unproven.get(step.access)
             if step.shell_commands
@@ -75,8 +87,9 @@ class ModelCalls:
 
     def _run(self, task: Assignment, name: str, model: ModelSettings, cwd: Path, private: Path) -> CallResult:
         setup, step, work = task.setup, task.step, task.work
-        prompt = prompts.render(setup, step, work.inputs, tools_sentence(model, step.access), task.read)
-        if not self._patiently(lambda: self._moves.record_prompt(task.ticket, prompt)):
+        prompt, wanted_at = task.claim.prompt or _render(setup, work, model, task.read), task.claim.wanted_at
+        just_wanted = wanted_at is not None and time.monotonic() < wanted_at + _JUST_NOW_SECONDS
+        if not (just_wanted or self._patiently(lambda: self._moves.record_prompt(task.ticket, prompt))):
             task.monitor.stop()
         call = Call(
             model_name=name,
@@ -99,6 +112,10 @@ class ModelCalls:
         if result.error_class == ErrorClass.BAD_STRUCTURED_OUTPUT and result.text.strip():
             return result.model_copy(update={"error_class": None, "message": ""})
         return result
+
+
+def _render(setup: Setup, work: Work, model: ModelSettings, read: ReadText) -> str:
+    return prompts.render(setup, work.step, work.inputs, tools_sentence(model, work.step.access), read)
 
 
 def _inspect(task: Assignment, result: CallResult, checkout: Callable[[], Checkout]) -> Findings:

@@ -21,11 +21,13 @@ from okstra_workers.engine.items import ItemStarter
 from okstra_workers.engine.masking import masked_report
 from okstra_workers.engine.runs import setup_of
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Report, Ticket, Work
+from okstra_workers.ledger.records import Claim, Draft, Preview, Report, Work
 from okstra_workers.pipeline.audit import matching
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.workspace import Workspaces
 from okstra_workers.workspace.gates import Gates
+
+_MOST_DRAFT_INPUTS = 8
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +57,22 @@ class Performer:
         self._items = ItemStarter(ledger, scope)
         self._calls = ModelCalls(ledger.moves(scope), settings, self._workspaces, scratch, patiently)
 
-    def perform(self, ticket: Ticket, work: Work, monitor: CallMonitor) -> Report:
-        findings = None
+    def draft(self, preview: Preview) -> Draft | None:
+        """None leaves the prompt until after the claim, where a failure is reported and there is no hurry."""
+        if len(preview.work["inputs"]) > _MOST_DRAFT_INPUTS:
+            return None
         try:
-            setup = setup_of(work.state, self._read)
-            result, findings = self._do(Assignment(ticket, work, setup, monitor, self._read))
+            work = Work.parse(preview.work)
+            prompt = self._calls.prompt_for(setup_of(work.state, self._read), work, preview.model, self._read)
+        except Exception:
+            return None
+        return Draft(work, prompt) if prompt else None
+
+    def perform(self, claim: Claim, monitor: CallMonitor) -> Report:
+        ticket, findings = claim.ticket, None
+        try:
+            setup = setup_of(claim.work.state, self._read)
+            result, findings = self._do(Assignment(claim, setup, monitor, self._read))
         except WorkspaceUnavailable as error:
             result = failed(ErrorClass.WORKSPACE_UNAVAILABLE, error)
         except Unreachable:

@@ -14,11 +14,12 @@ from okstra_workers.contracts.logs import log_fields
 from okstra_workers.contracts.masking import masked
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.performer import Performer
+from okstra_workers.fleet.previews import Previews
 from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.spool import Spool
 from okstra_workers.fleet.telemetry import Telemetry
 from okstra_workers.ledger.moves import Moves
-from okstra_workers.ledger.records import Moved, Progress, Report, Ticket, Work
+from okstra_workers.ledger.records import Claim, Draft, Moved, Progress, Report, Ticket, Work
 from okstra_workers.runtimes import CallMonitor
 
 _RECONNECT_SECONDS = 0.25
@@ -78,6 +79,7 @@ class Attempts:
         self._telemetry = telemetry
         self._live: dict[str, _Live] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
+        self._previews = Previews()
         self._deliveries = itertools.count()
         self._handing_back = False
 
@@ -119,30 +121,32 @@ class Attempts:
         claimant = str(next(self._deliveries))
         live = self._live[claimant] = _Live()
         try:
-            claimed = self._patiently(lambda: self._claim(run_id, attempt_id, claimant))
-            if claimed is None:
+            preview = self._previews.take(attempt_id)
+            draft = self._performer.draft(preview) if preview else None
+            claim = self._patiently(lambda: self._claim(run_id, attempt_id, claimant, draft))
+            if claim is None:
                 return Ended()
-            live.ticket, work = claimed
+            live.ticket = claim.ticket
             with log_fields(runId=run_id, attemptId=attempt_id):
-                return self._deliver(self._perform(live.ticket, work, live.monitor), work)
+                return self._deliver(self._perform(claim, live.monitor), claim.work)
         except Unreachable:
             return Ended(claimed=live.ticket is not None, error_class=ErrorClass.HANDED_BACK.value)
         finally:
             del self._live[claimant]
 
-    def _claim(self, run_id: str, attempt_id: str, claimant: str) -> tuple[Ticket, Work] | None:
+    def _claim(self, run_id: str, attempt_id: str, claimant: str, draft: Draft | None) -> Claim | None:
         self._reconnects.await_settled(self._patiently.exhausted)
         if self._handing_back:
             return None
         try:
-            return self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
+            return self._moves.claim(run_id, attempt_id, self._worker_id, claimant, draft)
         except LedgerFull as full:  # the reservation lapses, and is made again
             log.warning("Could not start a step of run %s. %s", run_id, full)
             return None
 
-    def _perform(self, ticket: Ticket, work: Work, monitor: CallMonitor) -> Report:
+    def _perform(self, claim: Claim, monitor: CallMonitor) -> Report:
         return self._telemetry.observe(
-            ticket, work, lambda: self._with_stop_reason(self._performer.perform(ticket, work, monitor))
+            claim.ticket, claim.work, lambda: self._with_stop_reason(self._performer.perform(claim, monitor))
         )
 
     def _with_stop_reason(self, report: Report) -> Report:
@@ -159,7 +163,7 @@ class Attempts:
 
         late = False
         try:
-            moved = commit()
+            moved = self._previews.collect(commit)
         except Unreachable:
             late = True
             self._spool.make_durable(entry)

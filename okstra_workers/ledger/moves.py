@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -16,6 +17,8 @@ from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.records import (
     About,
     Advert,
+    Claim,
+    Draft,
     Grant,
     Moved,
     Progress,
@@ -225,12 +228,17 @@ class Moves:
         return self._store.call(script, blobs, scope=self._scope, seed=next(self._seeds), **arguments)
 
     def claim(
-        self, run_id: str, attempt_id: str, worker_id: str, claimant: str
-    ) -> tuple[Ticket, Work] | None:
-        answer = self._store.call(
-            "claim", run=run_id, attempt=attempt_id, worker=worker_id, claimant=claimant
-        )
-        return (Ticket.model_validate(answer["ticket"]), Work.parse(answer["work"])) if answer else None
+        self, run_id: str, attempt_id: str, worker_id: str, claimant: str, draft: Draft | None = None
+    ) -> Claim | None:
+        blobs, asked_at = [Blob(draft.prompt.encode())] if draft else [], time.monotonic()
+        who = {"run": run_id, "attempt": attempt_id, "worker": worker_id, "claimant": claimant}
+        answer = self._store.call("claim", blobs, prompt=blobs[0].digest if blobs else None, **who)
+        if not answer:
+            return None
+        ticket = Ticket.model_validate(answer["ticket"])
+        if draft is None:
+            return Claim(ticket, Work.parse(answer["work"]))
+        return Claim(ticket, draft.work, draft.prompt, asked_at if answer["wanted"] else None)
 
     def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
         """False if the call is no longer wanted."""

@@ -21,6 +21,13 @@ class ChordSeat(Document):
     """True for the first header that is sent, which sets the chord's size."""
 
 
+class Preview(Document):
+    """What a reservation is for, ahead of its claim."""
+
+    work: dict[str, Any]
+    model: str
+
+
 class Grant(Document):
     """A reservation, whose message must now be sent to its worker, unless the script has `sent` it."""
 
@@ -31,6 +38,7 @@ class Grant(Document):
     """What monitors show as the task's arguments."""
     chord: ChordSeat | None = None
     sent: bool = False
+    preview: Preview | None = None
 
 
 class Mailbox(Document):
@@ -208,6 +216,24 @@ class Work:
             inputs,
             data.get("child"),
         )
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A previewed step with its prompt."""
+
+    work: Work
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    ticket: Ticket
+    work: Work
+    prompt: str | None = None
+    """Set if it was recorded with the claim."""
+    wanted_at: float | None = None
+    """When the call was last known to be wanted, by `time.monotonic()`."""
 
 
 @dataclass(frozen=True)

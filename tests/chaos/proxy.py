@@ -16,7 +16,7 @@ _NO_MESSAGE = b"*-1\r\n"
 # Scripts are called by digest, so they are told apart by their arguments.
 SCRIPTS = {
     "claim": rb'"claimant":',
-    "prompt": rb'"prompt":"',
+    "prompt": rb'"attempt":"\w+","prompt":"',
     "finish": rb'"answered":',
     "advance": rb'"epoch":\d+,"version":\d+',
     "sweep": rb'"seed":"[\w.]+","leaseMs":',

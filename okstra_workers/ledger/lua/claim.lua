@@ -1,4 +1,5 @@
 -- Turn a reservation into a running attempt. Only one delivery of a message can: its `claimant`.
+-- A worker that has had a preview of the work sends the prompt along, and is not sent the work again.
 
 local run = get_run(args.run)
 local attempt = run and get_attempt(run, args.attempt)
@@ -11,7 +12,8 @@ if attempt.status == 'reserved' then
     if note_if_quiet(run) then wake_a_worker(run) end
     return reply({})
   end
-  attempt.claimant = args.claimant
+  attempt.claimant, attempt.prompt = args.claimant, args.prompt
+  store_blobs(run)
   open_attempt(run, step, attempt, NOW)
   hold(run, attempt, NOW + worker.leaseMs)
   local limit = attempt.paid and get_limit(attempt.account)
@@ -25,7 +27,8 @@ elseif attempt.claimant ~= args.claimant or attempt.status ~= 'running' then
 end
 
 return reply({
-  work = describe(run, step),
+  work = not args.prompt and describe(run, step) or nil,
+  wanted = step.holder == attempt.id,
   ticket = {
     run = run.id, step = step.id, seal = step.seal, attempt = attempt.id, worker = attempt.worker,
     workerName = attempt.workerName, cap = attempt.cap, model = attempt.model,

@@ -60,7 +60,16 @@ if not attempt.reported then
   end
 end
 
+local grants = args.scope and admit(args.scope)
+-- The slot that came free usually gets the next packet. Told of it now, the worker can claim it with its prompt.
+for _, grant in ipairs(grants or {}) do
+  local owner = get_run(grant.run)
+  local granted = get_attempt(owner, grant.attempt)
+  local next_step = granted and grant.worker == ticket.worker and get_step(owner, granted.step)
+  if next_step and next_step.stage == 'packet' then
+    grant.preview = {work = describe(owner, next_step), model = granted.model}
+  end
+end
 return reply({
-  undecided = step.state == 'undecided', final = has_final_outcome(run, step),
-  grants = args.scope and admit(args.scope), quiet = note_if_quiet(run),
+  undecided = step.state == 'undecided', final = has_final_outcome(run, step), grants = grants, quiet = note_if_quiet(run),
 })
