@@ -1,7 +1,7 @@
 """What a heartbeat has to say, and how a worker's chores slow down as the fleet grows."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from okstra_workers.ledger.moves import Moves, Pulse
 from okstra_workers.ledger.records import Advert, Progress
@@ -17,31 +17,37 @@ def poll_seconds(workers: int, lease_ms: int) -> float:
     return min(shared, lease_ms / 4000)
 
 
-class Heartbeats:
-    """Reports an attempt when its stage or usage has changed, and every few seconds. Else names it."""
+def is_news(progress: Progress, told: Progress, told_ago: float, poll: float) -> bool:
+    """A change of stage or usage is told at once, and mere progress less often as the fleet grows."""
+    if (progress.activity, progress.usage) != (told.activity, told.usage) or told_ago >= REPORT_SECONDS:
+        return True
+    progressed = progress.progress_ago_ms is not None and progress.progress_ago_ms <= 1000 * told_ago
+    return progressed and told_ago >= 2 * poll
 
-    def __init__(self, moves: Moves, clock: Callable[[], float] = time.monotonic) -> None:
-        self._moves, self._clock = moves, clock
+
+class Heartbeats:
+    """Reports the attempts that have news, and only names the others."""
+
+    def __init__(self, moves: Moves, lease_ms: int) -> None:
+        self._moves, self._lease_ms = moves, lease_ms
         self._told: dict[str, tuple[Progress, float]] = {}
+        self.poll_seconds = poll_seconds(1, lease_ms)
 
     def beat(self, advert: Advert, progress: Sequence[Progress], *, draining: bool, whole: bool) -> Pulse:
         """With `whole`, every attempt is reported: Redis may have lost what it was told."""
-        now = self._clock()
+        now = time.monotonic()
         # Forgotten meanwhile, so that a beat whose reply is lost is followed by a whole one.
         told, self._told = {} if whole else self._told, {}
         unchanged = {
             each.ticket.attempt: last
             for each in progress
-            if (last := told.get(each.ticket.attempt)) and now < last[1] + REPORT_SECONDS
-            if _gist(each) == _gist(last[0])
+            if (last := told.get(each.ticket.attempt))
+            and not is_news(each, last[0], now - last[1], self.poll_seconds)
         }
         reports = [each for each in progress if each.ticket.attempt not in unchanged]
         pulse = self._moves.heartbeat(advert, reports, list(unchanged), draining=draining)
         if pulse.asks_for_reports and unchanged:
             return self.beat(advert, progress, draining=draining, whole=True)
         self._told = unchanged | {each.ticket.attempt: (each, now) for each in reports}
+        self.poll_seconds = poll_seconds(pulse.workers, self._lease_ms)
         return pulse
-
-
-def _gist(progress: Progress) -> object:
-    return progress.activity, progress.usage, progress.progress_ago_ms is None

@@ -24,7 +24,7 @@ from okstra_workers.engine.staffing import staff_of
 from okstra_workers.fleet.attempts import Attempts, OutageWaiter
 from okstra_workers.fleet.courier import Courier
 from okstra_workers.fleet.dispatch import Dispatcher
-from okstra_workers.fleet.heartbeats import Heartbeats, poll_seconds
+from okstra_workers.fleet.heartbeats import Heartbeats
 from okstra_workers.fleet.reconnects import Reconnects
 from okstra_workers.fleet.replay import Replayer
 from okstra_workers.fleet.scratch import Scratch
@@ -83,13 +83,14 @@ class Node:
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
-        self._pulse = Heartbeats(Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope))
+        self._pulse = Heartbeats(
+            Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope), self._lease_ms
+        )
         self._sweeper = Moves(Store(settings.redis_url, reconnects.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()
         self._heart: threading.Thread | None = None
         self._cut_off = False
-        self._poll_seconds = poll_seconds(1, self._lease_ms)
 
     @property
     def started(self) -> bool:
@@ -148,7 +149,7 @@ class Node:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
         threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
-        tend = (lambda: self._courier.tend(advert.name, self._poll_seconds),)
+        tend = (lambda: self._courier.tend(advert.name, self._pulse.poll_seconds),)
         threading.Thread(target=self._repeat, args=tend, name="courier", daemon=True).start()
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
         while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
@@ -194,7 +195,6 @@ class Node:
         if self._cut_off:
             log.info("Redis is back")
         self._cut_off = False
-        self._poll_seconds = poll_seconds(pulse.workers, self._lease_ms)
         self.attempts.stop(set(pulse.stop))
         if pulse.draining and not self._draining.is_set():
             log.info("The `drain` command was given for this worker")
@@ -227,7 +227,7 @@ class Node:
         for worker_id in moved.dead_workers:
             self._dispatcher.remove_queue(worker_id)
         if not (moved.grants or moved.undecided):
-            self._sweeper.await_wake(self._poll_seconds)
+            self._sweeper.await_wake(self._pulse.poll_seconds)
 
     def _replay(self) -> None:
         self._left.wait(_HURRIED_SECONDS if self._reconnects.settling else _CHORE_SECONDS)
@@ -235,7 +235,7 @@ class Node:
 
     def _tidy_queues(self) -> None:
         """A late message, or a sweep whose reply was lost, leaves a dead worker's queue behind."""
-        self._left.wait(_POLLS_A_QUEUE_CHECK * self._poll_seconds)
+        self._left.wait(_POLLS_A_QUEUE_CHECK * self._pulse.poll_seconds)
         for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
             if not self._ledger.reads.knows_worker(worker_id):
                 self._dispatcher.remove_queue(worker_id)
