@@ -35,7 +35,7 @@ def prompt_texts(contents: Iterable[bytes], used: int = 0) -> list[str | None]:
     texts: list[str | None] = []
     room = MAX_PROMPT_BYTES - used
     for data in contents:
-        text = _text_of(data) if len(data) <= 4 * (room + 1) else None
+        text = text_of(data) if len(data) <= 4 * (room + 1) else None
         if text is not None and len(text.encode()) <= room:
             room -= len(text.encode())
             texts.append(text)
@@ -44,7 +44,7 @@ def prompt_texts(contents: Iterable[bytes], used: int = 0) -> list[str | None]:
     return texts
 
 
-def _text_of(data: bytes) -> str | None:
+def text_of(data: bytes) -> str | None:
     try:
         text = decode(data, "")
     except InvalidInput:

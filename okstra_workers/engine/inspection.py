@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from functools import cache, lru_cache
 from pathlib import Path
 
+from okstra_workers.contracts.attachments import text_of
 from okstra_workers.contracts.checks import Citation, Cited
 from okstra_workers.pipeline.citations import candidates_for, citations_in
 from okstra_workers.workspace import Checkout
@@ -20,9 +21,12 @@ def _lines_of(root: Path, path: str) -> list[bytes]:
         file = (root / path).resolve(strict=True)
         facts = file.stat()
         plain = stat.S_ISREG(facts.st_mode) and facts.st_size <= _LARGEST_FILE_BYTES
-        return file.read_bytes().splitlines() if plain and file.is_relative_to(root.resolve()) else []
+        content = file.read_bytes() if plain and file.is_relative_to(root.resolve()) else b""
     except (OSError, RuntimeError):
         return []
+    # In UTF-16 and UTF-32 a byte that looks like a line's end may be part of any character.
+    wide = text_of(content) if b"\0" in content else None
+    return (content if wide is None else wide.encode()).splitlines()
 
 
 def cited_in(reply: str, checkout: Callable[[], Checkout], root: Path | None) -> list[Cited]:

@@ -62,6 +62,19 @@ def test_ctrl_c_cancels_and_resume_repeats_no_finished_call(user):
     assert user.calls() == ["first", "held", "held", "synthesis", "verify"]
 
 
+def test_a_run_is_not_continued_without_its_gate(user):
+    bare, project = user.config.read_text(), user.folder / "project"
+    project.mkdir()
+    (project / "a.txt").write_text("a\n")
+    user.config.write_text(f'{bare}[gates.check]\ncommand = ["true"]\n')
+    done = user.command("run", user.job("limited", workspace="project", gates=["check"]))
+    assert done.returncode == 3, done.stderr
+
+    user.config.write_text(bare)
+    refused = user.command("resume", run_id_in(done.stderr))
+    assert (refused.returncode, "gates.check" in refused.stderr) == (2, True)
+
+
 def test_a_long_pause_exits_3_and_the_run_waits_for_resume(user):
     done = user.command("run", user.job("limited"))
     run_id = run_id_in(done.stderr)
