@@ -5,11 +5,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from okstra_workers.process import Bounds, Capture, Ending, Program, guard, supervise
+from okstra_workers.process import Bounds, Capture, Ending, Program, guard, supervise, supervisor
 from tests.process.waiting import alive, until
 
 ENV = {"PATH": os.defpath}
@@ -174,6 +175,17 @@ def test_calls_go_on_after_the_guard_and_its_idle_keepers_were_killed(shell):
     until(lambda: not any(alive(victim.pid) for victim in victims))
 
     assert [shell("echo again").stdout for _ in range(5)] == ["again\n"] * 5
+
+
+def test_streams_work_without_the_nameless_files_of_linux(shell, monkeypatch):
+    monkeypatch.setattr(supervisor, "sys", SimpleNamespace(platform="darwin"))
+    assert shell("cat; echo; echo end", stdin=b"start").stdout == "start\nend\n"
+
+
+def test_a_request_larger_than_the_sockets_buffer_arrives_whole(tmp_path):
+    words = ["x" * 10_000] * 60
+    program = Program(["sh", "-c", 'printf %s "$*" | wc -c', "sh", *words], ENV, tmp_path)
+    assert int(supervise(program, Bounds(60)).stdout) == len(" ".join(words))
 
 
 def test_many_threads_get_their_own_output_and_leak_no_descriptor(shell):
