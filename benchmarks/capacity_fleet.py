@@ -10,8 +10,8 @@ from operator import not_
 from queue import PriorityQueue
 
 from okstra_workers.contracts.calls import CallResult, Usage
+from okstra_workers.contracts.settings import Limits
 from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.contracts.steps import ANY_WORKER
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.runs import setup_of
 from okstra_workers.engine.staffing import staff_of
@@ -20,13 +20,14 @@ from okstra_workers.fleet.app import create_app
 from okstra_workers.fleet.dispatch import Dispatcher
 from okstra_workers.fleet.heartbeats import REPORT_SECONDS, poll_seconds
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Advert, Progress, Report
+from okstra_workers.ledger.records import Progress, Report
 from okstra_workers.pipeline import prompts
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
+from tests.support.adverts import advert_of
 from tests.support.fleet import BARE
 
 BEAT_SECONDS = node._LONGEST_BEAT_SECONDS
-DEFAULT_LEASE_MS = 10_000
+DEFAULT_LEASE_MS = round(Limits().lease_seconds * 1000)
 PACKETS_A_RUN = 20
 THREADS = 4
 # Filling the fleet and timing one script at a time outlast a real lease. Its length changes no cost.
@@ -55,21 +56,8 @@ class Worker:
         self.ledger = Ledger(simulation.fleet.url)
         self.moves = self.ledger.moves("")
         self.longest_silence = self.last_beat = 0.0
-        pins = simulation.staff.models.values()
-        self.advert = Advert(
-            id=f"{number:016x}",
-            name=f"w{number}",
-            host="simulated",
-            pid=number,
-            scope="",
-            slots=simulation.slots,
-            lease_ms=LEASE_MS,
-            started_at=round(time.time() * 1000),
-            offers={ANY_WORKER: ""} | {pin.capability: pin.account for pin in pins},
-            model_names={pin.capability: pin.name for pin in pins},
-            caps={},
-            pins={pin.name: pin.model_dump_json() for pin in pins},
-        )
+        terms = {"slots": simulation.slots, "lease_ms": LEASE_MS, "pid": number}
+        self.advert = advert_of(simulation.staff, f"{number:016x}", f"w{number}", **terms)
 
     def beat(self, *, reporting=None):
         """Each call reports once in REPORT_SECONDS, as one does whose usage changes no more often."""

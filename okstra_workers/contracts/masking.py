@@ -92,7 +92,7 @@ class Masker:
         for clue, shape, replacement in _shapes():
             if clue in text:
                 text = shape.sub(replacement, text)
-        return self._without_fragments(text) if self._unmistakable else text
+        return self._without_fragments(text)
 
     def _without_fragments(self, text: str) -> str:
         """What is left of a value where a message was shortened. Its spellings may overlap there."""

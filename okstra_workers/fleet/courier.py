@@ -11,6 +11,7 @@ from okstra_workers.contracts.errors import Unreachable
 from okstra_workers.contracts.logs import log_fields
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.webhooks import configured_secrets, origin_of
+from okstra_workers.fleet.heartbeats import poll_seconds
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.store import Store
 from okstra_workers.ledger.webhooks import Leased, Webhooks
@@ -20,7 +21,6 @@ _HOUR = 3600
 RETRY_SECONDS = (1, 5, 30, 120, 600, 1800, _HOUR, 2 * _HOUR, 4 * _HOUR, 8 * _HOUR, 8 * _HOUR)
 _AT_ONCE = 64
 _PER_RECEIVER = 8
-_POLL_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +44,10 @@ class Courier:
         self._claiming = threading.Lock()
         self._closed = False
 
-    def tend(self, worker_name: str, poll_seconds: float) -> None:
+    def tend(self, worker_name: str, pause: float) -> None:
         """One turn of the courier's own thread."""
         self._claim(worker_name)
-        self._pause(poll_seconds)
+        self._pause(pause)
 
     def close(self, worker_name: str) -> None:
         """Finish the tries that are under way."""
@@ -55,11 +55,11 @@ class Courier:
             # No other worker serves an embedded run, so this is its webhooks' last chance.
             self._claim(worker_name, last=True, take=bool(self._scope))
             while self._sending:
-                self._pause()
+                self._pause(poll_seconds(1, self._lease_ms))
                 self._claim(worker_name)
 
-    def _pause(self, seconds: float = _POLL_SECONDS) -> None:
-        if self._room_made.wait(min(seconds, self._lease_ms / 4000)):
+    def _pause(self, seconds: float) -> None:
+        if self._room_made.wait(seconds):
             self._room_made.clear()
 
     def _claim(self, worker_name: str, *, last: bool = False, take: bool = True) -> None:

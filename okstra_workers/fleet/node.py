@@ -149,8 +149,7 @@ class Node:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
         threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
-        tend = (lambda: self._courier.tend(advert.name, self._pulse.poll_seconds),)
-        threading.Thread(target=self._repeat, args=tend, name="courier", daemon=True).start()
+        self._start_chore("courier", lambda: self._courier.tend(advert.name, self._pulse.poll_seconds))
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
         while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
             self._guarded(lambda: self._beat(advert))
@@ -203,13 +202,10 @@ class Node:
     def _keep_house(self) -> None:
         """All that may take long, so that none of it delays a heartbeat."""
         self._guarded(self._take_over)
-        for name, action in (
-            ("replay", self._replay),
-            ("queues", self._tidy_queues),
-            ("retention", self._expire),
-            ("memory", self._shrink),
-        ):
-            threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
+        self._start_chore("replay", self._replay)
+        self._start_chore("queues", self._tidy_queues)
+        self._start_chore("retention", self._expire)
+        self._start_chore("memory", self._shrink)
         self._repeat(self._sweep)
 
     def _take_over(self) -> None:
@@ -249,6 +245,9 @@ class Node:
         age = self._settings.retention_days * _DAY_SECONDS
         more = age and Retention(self._ledger.store).drop_some_bulk(age)
         self._left.wait(_LEAVING_SECONDS if more else max(_CHORE_SECONDS, min(age or _DAY_SECONDS, 60)))
+
+    def _start_chore(self, name: str, action: Callable[[], None]) -> None:
+        threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
 
     def _repeat(self, action: Callable[[], None]) -> None:
         while not self._left.is_set():

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic_core import from_json
-
 from okstra_workers.contracts.receipt import Event
 from okstra_workers.contracts.steps import Node, Outcome, RunState, Step
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
@@ -21,7 +19,7 @@ from okstra_workers.ledger.records import (
     Wait,
     WholeRun,
 )
-from okstra_workers.ledger.store import PREFIX, Store, is_run_id, run_key
+from okstra_workers.ledger.store import PREFIX, Store, is_run_id, parsed, run_key
 
 _EVENTS_A_PAGE = 1000
 _WORKERS_A_PAGE = 20
@@ -52,13 +50,13 @@ def _emptying(stored: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
 def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
     states, started, children = {}, set(), {}
     for step_id, stored in _emptying(parts["steps"]):
-        record = from_json(stored, cache_strings="keys")
+        record = parsed(stored)
         states[step_id] = record["state"]
         if record.get("started"):
             started.add(step_id)
         if "child" in record:
             children[step_id] = record["child"]
-    places = (from_json(stored, cache_strings="keys") for _, stored in _emptying(parts["nodes"]))
+    places = (parsed(stored) for _, stored in _emptying(parts["nodes"]))
     ranked = sorted((place["rank"], place["name"], place["step"]) for place in places)
     steps = {step_id: Step.model_validate_json(spec) for step_id, spec in _emptying(parts["specs"])}
     outcomes = {step_id: Outcome.model_validate_json(each) for step_id, each in _emptying(parts["outcomes"])}

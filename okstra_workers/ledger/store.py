@@ -64,6 +64,10 @@ def _as_json(value: object) -> bytes:
         return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
+def parsed(stored: bytes) -> Any:
+    return from_json(stored, cache_strings="keys")  # as `Document` does, and for its reason
+
+
 def is_run_id(text: str) -> bool:
     """Ids go into keys and file names."""
     return re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", text) is not None
@@ -130,7 +134,7 @@ class Store:
                 answer = self._scripts.execute_command("EVALSHA", sha, 0, *argv)
             except redis.exceptions.NoScriptError:
                 answer = self._scripts.execute_command("EVAL", source, 0, *argv)
-        decoded: dict[str, Any] = from_json(answer, cache_strings="keys")
+        decoded: dict[str, Any] = parsed(answer)
         return decoded
 
     def check_format(self) -> None:

@@ -73,7 +73,7 @@ class Outcome:
 
 def find_executable(name: str, env: Mapping[str, str]) -> str | None:
     found = shutil.which(name, path=env.get("PATH", os.defpath))
-    return found if found is None or found.startswith(os.sep) else str(Path(found).absolute())
+    return str(Path(found).absolute()) if found else None
 
 
 def supervise(
@@ -149,7 +149,7 @@ def _nameless_file() -> int:
     if sys.platform == "linux":
         with suppress(OSError):  # not every file system can
             return os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_EXCL | os.O_RDWR | os.O_APPEND, 0o600)
-    with tempfile.TemporaryFile("a+b", buffering=0) as file:
+    with tempfile.TemporaryFile(buffering=0) as file:
         fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
         return os.dup(file.fileno())
 

@@ -69,6 +69,7 @@ def test_a_run_is_not_continued_without_its_gate(user):
     user.config.write_text(f'{bare}[gates.check]\ncommand = ["true"]\n')
     done = user.command("run", user.job("limited", workspace="project", gates=["check"]))
     assert done.returncode == 3, done.stderr
+    assert user.command("resume", run_id_in(done.stderr)).returncode == 3
 
     user.config.write_text(bare)
     refused = user.command("resume", run_id_in(done.stderr))

@@ -6,35 +6,21 @@ import pytest
 
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.contracts.steps import ANY_WORKER
 from okstra_workers.engine.coordinator import Coordinator
 from okstra_workers.engine.staffing import staff_of
 from okstra_workers.fleet import heartbeats
 from okstra_workers.fleet.heartbeats import Heartbeats, is_news, poll_seconds
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Advert, Progress
+from okstra_workers.ledger.records import Progress
 from okstra_workers.ledger.store import PREFIX
+from tests.support.adverts import advert_of
 from tests.support.fleet import BARE
 
 LEASE_MS = 600_000
 
 
-def advert_of(staff, name):
-    pins = staff.models.values()
-    return Advert(
-        id=name,
-        name=name,
-        host="test",
-        pid=1,
-        scope="",
-        slots=2,
-        lease_ms=LEASE_MS,
-        started_at=0,
-        offers={ANY_WORKER: ""} | {pin.capability: pin.account for pin in pins},
-        model_names={pin.capability: pin.name for pin in pins},
-        caps={},
-        pins={pin.name: pin.model_dump_json() for pin in pins},
-    )
+def advert_named(staff, name):
+    return advert_of(staff, name, name, slots=2, lease_ms=LEASE_MS)
 
 
 class QuietWorker:
@@ -43,7 +29,11 @@ class QuietWorker:
     def __init__(self, fleet, ledger):
         self.server, self.moves = fleet.server.redis, ledger.moves("")
         self.staff = staff_of(load_settings(fleet.config()))
-        self.advert, self.heart, self.calls = advert_of(self.staff, "w"), Heartbeats(self.moves, LEASE_MS), []
+        self.advert, self.heart, self.calls = (
+            advert_named(self.staff, "w"),
+            Heartbeats(self.moves, LEASE_MS),
+            [],
+        )
         self.beat()
         self.run, grants = fleet.submit("a", "b", **BARE), []
         Coordinator(ledger, "", self.staff, grants.extend).adjudicate(self.run.run_id)
@@ -125,6 +115,6 @@ def test_a_large_fleet_still_sweeps_four_times_a_lease():
 
 def test_more_workers_than_a_page_are_all_listed(worker, fleet):
     for number in range(45):
-        worker.moves.heartbeat(advert_of(worker.staff, f"other-{number}"), [], draining=False)
+        worker.moves.heartbeat(advert_named(worker.staff, f"other-{number}"), [], draining=False)
     listed = fleet.client.workers()
     assert (len({each.name for each in listed}), sum(len(each.running) for each in listed)) == (46, 2)

@@ -17,7 +17,7 @@ local function look_at(one)
     local attempt = get_attempt(one, id)
     if attempt.status == 'running' then
       attempt.run = one.id
-      running[#running + 1] = {attempt, call('HGET', run_key(one, 'specs'), attempt.step)}
+      running[#running + 1] = {attempt, spec_of(one, attempt.step)}
     end
   end
   local count = one.count

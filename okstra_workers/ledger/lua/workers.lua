@@ -8,7 +8,7 @@ for _, id in ipairs(args.ids) do
       local run = get_run(call('HGET', PREFIX .. 'held', attempt_id))
       local attempt = get_attempt(run, attempt_id)
       if attempt.status == 'running' then
-        running[#running + 1] = {attempt, spec_of(run, {id = attempt.step}), run.id}
+        running[#running + 1] = {attempt, spec_of(run, attempt.step), run.id}
       end
     end
     workers[#workers + 1] = {worker = get_worker(id), running = running}

@@ -100,7 +100,7 @@ local function apply(run, step, change)
   for _, new in ipairs(change.steps) do opened[#opened + 1] = {add_step(run, new), new.spec, new.needs} end
   for _, name in ipairs(change.revive) do
     local revived = revive(run, name)
-    local spec = spec_of(run, revived)
+    local spec = spec_of(run, revived.id)
     opened[#opened + 1] = {revived, spec, needs_in(spec)}
   end
   for _, each in ipairs(opened) do place(run, unpack(each)) end
@@ -118,14 +118,14 @@ end
 
 -- All that a worker needs to run or to judge a step.
 local function describe(run, step)
-  local specs, outcomes = run_key(run, 'specs'), run_key(run, 'outcomes')
+  local outcomes = run_key(run, 'outcomes')
   local inputs = {}
   for index, input in ipairs(cjson.decode(call('HGET', run_key(run, 'inputs'), step.id) or '[]')) do
-    inputs[index] = {input.step, call('HGET', specs, input.step), call('HGET', outcomes, input.step)}
+    inputs[index] = {input.step, spec_of(run, input.step), call('HGET', outcomes, input.step)}
   end
   return {
     run = run.id, epoch = run.epoch, state = call('HGET', run_key(run, 'head'), 'state'),
-    step = step.id, spec = call('HGET', specs, step.id), tries = step.tries, inputs = inputs, child = step.child,
+    step = step.id, spec = spec_of(run, step.id), tries = step.tries, inputs = inputs, child = step.child,
   }
 end
 

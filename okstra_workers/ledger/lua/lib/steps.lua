@@ -93,7 +93,7 @@ local function set_settled(run, node, settled)
   save(node).settled = settled
 end
 
-local function spec_of(run, step) return call('HGET', run_key(run, 'specs'), step.id) end
+local function spec_of(run, step_id) return call('HGET', run_key(run, 'specs'), step_id) end
 local function needs_in(spec) return cjson.decode(spec).needs or {} end
 
 local function release(run, step, spec, needs)
@@ -133,7 +133,7 @@ local function release_waiters(run, node)
     if step.state == 'blocked' then
       save(step).waiting = step.waiting - 1
       if step.waiting == 0 then
-        local spec = spec_of(run, step)
+        local spec = spec_of(run, id)
         release(run, step, spec, needs_in(spec))
       end
     end
