@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
+from okstra_workers.cli.commands.up import _serves
 from tests.deployment.parts import running
 from tests.support.fleet import BARE, COMMAND, PATIENCE, is_running, packets, until
 
@@ -52,7 +53,7 @@ def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data
     config = fleet.config(models=None, roles=None, **local)
     fleet.model.rules({"wait": "up"})
     with up(fleet, config, state) as first:
-        token = first.said(r"shown only once: (\S+)")
+        token = first.said(r"(?s)shown only once: (\S+).*Ready\.")
         assert "No worker yet" in first.log.read_text()
         assert httpx.get(first.said(r"Flower  +(\S+)") + "/healthcheck", trust_env=False).status_code == 200
         with first.api(token) as api:
@@ -94,6 +95,11 @@ def test_up_restarts_a_dead_server_and_stops_when_a_child_dies(fleet, tmp_path):
         assert machine.process.wait(PATIENCE) == 5
         assert "`flower` was killed by signal 9" in machine.log.read_text()
         await_gone(family)
+
+
+def test_an_api_that_has_its_port_but_does_not_answer_is_not_ready():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert not _serves(*silent.getsockname())
 
 
 def test_a_taken_port_is_refused_before_anything_starts(fleet):

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from types import FrameType
 from typing import Annotated
@@ -71,7 +72,7 @@ def up(
         lack = machine.start_worker()
         api = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
         if machine.watch(
-            lambda: _listens(api, port) and _listens(_LOOPBACK, flower_port) and machine.staffed
+            lambda: _serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.staffed
         ):
             terminal.show(_addresses(api, port, flower_port, url, data, lack))
             terminal.flush()
@@ -99,6 +100,15 @@ def _reserve(stack: ExitStack, host: str, port: int, flag: str) -> int:
 
 def _listens(host: str, port: int) -> bool:
     with suppress(OSError), socket.create_connection((host, port), timeout=1):
+        return True
+    return False
+
+
+def _serves(host: str, port: int) -> bool:
+    """An open port is not enough: `serve` takes its port first, and then makes and shows its token."""
+    with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, timeout=1)) as connection:
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
         return True
     return False
 
