@@ -17,8 +17,8 @@ from okstra_workers.cli.views.progress import waiting_line
 from okstra_workers.cli.views.requests import plan_text, question_text, recommended
 from okstra_workers.client import Run
 from okstra_workers.contracts.codes import ENDED_STATUSES, REJECTIONS
-from okstra_workers.contracts.errors import InvalidInput, OkstraError, Problem, Unreachable
-from okstra_workers.contracts.receipt import Receipt, Summary
+from okstra_workers.contracts.errors import InvalidInput, OkstraError, Unreachable
+from okstra_workers.contracts.receipt import Receipt
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.fleet.embedded import embedded_worker, is_served, stand_by
 
@@ -63,23 +63,6 @@ def refuse_slots(slots: int | None) -> None:
         raise InvalidInput(
             "--slots is for a run without a fleet, and redis_url or --url is set. "
             "Use `worker --slots N`, or maxParallel in the job."
-        )
-
-
-def require_models(summary: Summary, settings: Settings) -> None:
-    """The embedded worker is the only one, so the run would wait for ever for a model that it lacks."""
-    if summary.finished_at and not (summary.failure and summary.failure.resumable):
-        return  # It will not run again, and `resume` says why.
-    served = {(name, model.runtime, model.model_id, model.effort) for name, model in settings.models.items()}
-    missing = {
-        role.model: ", ".join(filter(None, [role.runtime, role.model_id, role.effort]))
-        for role in summary.roles
-        if (role.model, role.runtime, role.model_id, role.effort) not in served
-    }
-    if missing:
-        raise InvalidInput(
-            "This run needs models that are not configured as they were. Restore them, or start a new run.",
-            [Problem(f"models.{name}", f"was {wanted}") for name, wanted in missing.items()],
         )
 
 

@@ -1,6 +1,5 @@
 """Reaching the ledger: a fleet's Redis or API, or the embedded server for as long as the command lasts."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from okstra_workers.client import Client, Run
 from okstra_workers.contracts.errors import InvalidInput, NotFound
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.addresses import TOKEN_VARIABLE, is_api
 from okstra_workers.operations.protocol import Operations
 from okstra_workers.server import Server, shared_server
 
@@ -23,6 +21,11 @@ class Connection:
     client: Client
     server: Server | None
     """None on a fleet."""
+
+    @property
+    def operations(self) -> Operations:
+        """The client's own, for what it does not offer to users."""
+        return self.client._operations
 
 
 @contextmanager
@@ -36,23 +39,6 @@ def connect(settings: Settings) -> Iterator[Connection]:
         closing(Client(server.url, settings=settings)) as client,
     ):
         yield Connection(settings, client, server)
-
-
-@contextmanager
-def operations_of(connection: Connection) -> Iterator[Operations]:
-    """For what the client does not offer."""
-    url = connection.server.url if connection.server else address.of_fleet(connection.settings) or ""
-    operations: Operations
-    if is_api(url):
-        from okstra_workers.operations.remote import RemoteOperations
-
-        operations = RemoteOperations(url, os.environ.get(TOKEN_VARIABLE))
-    else:
-        from okstra_workers.operations.direct import DirectOperations
-
-        operations = DirectOperations(url, connection.settings)
-    with closing(operations):
-        yield operations
 
 
 def has_ledger(settings: Settings) -> bool:

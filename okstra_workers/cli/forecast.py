@@ -81,15 +81,15 @@ def count_items(job: Job, settings: Settings) -> int | None:
 
 def _history(settings: Settings) -> list[SpendRow] | None:
     """None if the ledger does not answer soon."""
-    from okstra_workers.cli.connection import connect, has_ledger, operations_of
+    from okstra_workers.cli.connection import connect, has_ledger
 
     if not has_ledger(settings):
         return []
     answers: list[list[SpendRow]] = []
 
     def ask() -> None:
-        with suppress(OkstraError), connect(settings) as connection, operations_of(connection) as operations:
-            answers.append(operations.spend(_HISTORY_DAYS))
+        with suppress(OkstraError), connect(settings) as connection:
+            answers.append(connection.operations.spend(_HISTORY_DAYS))
 
     if address.of_fleet(settings):
         asking = threading.Thread(target=ask, daemon=True)

@@ -1,10 +1,10 @@
 """Loading a run for the rules, and what a person can do to one: resume, answer and approve."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from okstra_workers.contracts.errors import Conflict, InvalidInput, Problem
-from okstra_workers.contracts.pins import Request, Setup
+from okstra_workers.contracts.errors import Conflict, InvalidInput
+from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.steps import Change, ReadText, RunState
 from okstra_workers.ledger.ledger import Ledger
@@ -13,7 +13,7 @@ from okstra_workers.ledger.records import WholeRun
 from okstra_workers.pipeline import planning
 from okstra_workers.pipeline.resuming import reopen
 from okstra_workers.pipeline.run import Run
-from okstra_workers.pipeline.staffing import budget_problems, gates_of
+from okstra_workers.pipeline.staffing import budget_problems
 
 
 @lru_cache(maxsize=64)
@@ -28,20 +28,6 @@ def setup_of(state: RunState, read: ReadText) -> Setup:
 
 def for_the_rules(whole: WholeRun, read: ReadText) -> Run:
     return Run(whole.state, setup_of(whole.state, read), whole.nodes, read, whole.run.halt)
-
-
-def require_gates(ledger: Ledger, run_id: str, configured: Collection[str]) -> None:
-    """An embedded run has no other worker, so it would wait for ever for a gate that this one lacks."""
-    glance = ledger.reads.glance(run_id)
-    ending = glance.run.failure
-    if not glance.run.scope or (glance.run.finished_at and not (ending and ending.resumable)):
-        return  # it cannot go on here, and is refused for that
-    request = Request.model_validate_json(ledger.texts.read(glance.state.request))
-    if missing := [name for name in gates_of(request.job) if name not in configured]:
-        raise InvalidInput(
-            "This run needs gates that are not configured. Restore them, or start a new run.",
-            [Problem(f"gates.{name}", "is missing") for name in missing],
-        )
 
 
 def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: bool) -> None:

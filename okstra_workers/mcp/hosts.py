@@ -12,6 +12,7 @@ from okstra_workers.contracts.errors import Conflict, OkstraError
 from okstra_workers.contracts.receipt import Summary
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.fleet.embedded import embedded_worker, is_served
+from okstra_workers.fleet.means import require_means
 from okstra_workers.server import Server, shared_server
 
 _LOOK_SECONDS = 0.25
@@ -52,10 +53,9 @@ class _Attendant:
 class EmbeddedHost:
     """Nothing starts before a tool needs it, so the handshake is quick and a fault reaches the agent."""
 
-    def __init__(self, settings: Settings, slots: int, check: Callable[[Summary, Settings], None]) -> None:
+    def __init__(self, settings: Settings, slots: int) -> None:
         self._settings = settings
         self._slots = slots
-        self._check = check
         self._held = ExitStack()
         self._server: Server | None = None
         self._client: Client | None = None
@@ -78,9 +78,11 @@ class EmbeddedHost:
     def start(self, begin: Callable[[Client], Run], earlier: Run | None = None) -> Run:
         with self._starting:
             self._find_models()
+            client = self.client()
             if earlier:
-                self._check(earlier.summary(), self._settings)
-            run = begin(self.client())
+                assert self._server
+                require_means(self._settings, self._server, earlier.summary())
+            run = begin(client)
             before = self._attendants.get(run.run_id)
             is_attended = before is not None and not before.is_leaving
             if not is_attended and run.summary().status not in ENDED_STATUSES:

@@ -193,18 +193,10 @@ class DirectOperations:
     def cancel(self, run_id: str) -> None:
         self.ledger.controls.cancel(self._own(run_id))
 
-    def _continuable(self, run_id: str) -> str:
-        from okstra_workers.engine.runs import require_gates
-
-        self._own(run_id)
-        if self._embedded:
-            require_gates(self.ledger, run_id, self._settings.gates)
-        return run_id
-
     def resume(self, run_id: str, budget_usd: float | None = None) -> None:
         from okstra_workers.engine.runs import resume
 
-        self._continuable(run_id)
+        self._own(run_id)
         if problems := list(policy.beyond_budget(budget_usd, self._caller)):
             raise Forbidden("The run cannot have that budget.", problems)
         self._check_daily_spend()
@@ -213,12 +205,12 @@ class DirectOperations:
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
         from okstra_workers.engine.runs import answer
 
-        answer(self.ledger, self._continuable(run_id), answers, assume=assume)
+        answer(self.ledger, self._own(run_id), answers, assume=assume)
 
     def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
         from okstra_workers.engine.runs import approve
 
-        approve(self.ledger, self._continuable(run_id), plan)
+        approve(self.ledger, self._own(run_id), plan)
 
     def abandon(self, attempt_id: str, reason: str) -> str:
         if not reason.strip():

@@ -12,14 +12,14 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.cli.commands import SHOWN, User, run_id_in
-from tests.support.fleet import COMMAND, until
+from tests.support.fleet import BARE, COMMAND, until
 
 
 @pytest.fixture
 def user(tmp_path):
     user = User(tmp_path)
     yield user
-    until(lambda: not user.leftovers(), "every process to end", timeout=10)
+    until(lambda: not user.leftovers(), "every process to end")
 
 
 class Screen:
@@ -123,3 +123,23 @@ def test_fail_if_fails_the_command_and_still_delivers(user):
     assert done.stderr.endswith('--fail-if findings gave ["one"]\n')
     assert json.loads((user.folder / "out/data.json").read_text()) == {"findings": ["one"]}
     assert user.command("wait", run_id_in(done.stderr), "--fail-if", "findings[1]").returncode == 0
+
+
+def test_a_run_that_another_command_serves_is_answered_without_its_gate(user):
+    bare = user.folder / "bare.toml"
+    bare.write_text(user.config.read_text())
+    user.config.write_text(f'{bare.read_text()}[gates.check]\ncommand = ["true"]\n')
+    (user.folder / "project").mkdir()
+    (user.folder / "project/a.txt").write_text("a\n")
+    job = user.job(approve="plan", workspace="project", gates=["check"], **BARE)
+    with at_a_terminal(user, "run", job, exit_code=3) as screen:
+        screen.reply("[e]dit", "\x03")
+    run_id = run_id_in(screen.text)
+    refused = user.command("answer", run_id, "--approve", "--config", bare)
+    assert (refused.returncode, "gates.check" in refused.stderr) == (2, True)
+
+    with at_a_terminal(user, "resume", run_id, exit_code=0) as screen:
+        until(lambda: screen.shows("[e]dit"), "the question")
+        answered = user.json("answer", run_id, "--approve", "--config", bare)
+        assert answered["status"] == "unverified"
+        screen.reply("[e]dit", "a\n")

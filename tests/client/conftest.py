@@ -30,7 +30,7 @@ class Awaited:
 
 @pytest.fixture(scope="package")
 def api(_standing_fleet):
-    with Api(_standing_fleet) as api:
+    with Api(_standing_fleet, {"zenith": {"scopes": ["submit", "read"]}}) as api:
         yield api
 
 

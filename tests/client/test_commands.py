@@ -1,10 +1,12 @@
 """The command line, on a machine that knows only the API's address and a token."""
 
+import csv
 import json
 
 import pytest
 
-from tests.cli.commands import User
+from tests.cli.commands import User, run_id_in
+from tests.support.fleet import BARE
 
 
 @pytest.fixture
@@ -38,3 +40,28 @@ def test_the_flag_wins_and_is_kept_in_the_next_command(user, api, standing_fleet
     done = user.command("cancel", run.run_id, "--url", standing_fleet.url, OKSTRA_WORKERS_URL=api.url)
     assert f"resume {run.run_id} --url {standing_fleet.url}" in done.stderr
     assert run.summary().status == "cancelled"
+
+
+@pytest.mark.parametrize("where", ["api", "embedded"])
+def test_a_batch_and_what_follows_it_work_the_same_without_redis_at_hand(
+    where, tmp_path, api, standing_fleet
+):
+    user = User(tmp_path)
+    if where == "api":
+        user.config.write_text("")
+        user.env |= {"OKSTRA_WORKERS_URL": api.url, "OKSTRA_WORKERS_TOKEN": api.token("zenith")}
+        standing_fleet.model.rules({"packet": "refused", "error": "refusal", "message": "No."})
+    (tmp_path / "towns.csv").write_text("town\nOslo\nBergen\n")
+    batch = {"task": "Visit {{town}}", "forEach": {"file": "towns.csv"}, "labels": {"trip": "north"}, **BARE}
+
+    first = user.json("run", user.job("go", **batch), "--out", "out")
+    rows = csv.DictReader((tmp_path / "out/items.csv").read_text().splitlines())
+    assert [(row["town"], row["_status"]) for row in rows] == [("Oslo", "completed"), ("Bergen", "completed")]
+    again = user.command("run", user.job("go", **batch), "--reuse", first["runId"])
+    assert "at no cost: 2 items." in again.stderr
+    failed = user.command("run", user.job("refused", **batch))
+    assert "Failed items:\n  - Oslo: " in user.command("status", run_id_in(failed.stderr)).stdout
+
+    [spent] = [row for row in user.json("usage", "--by", "label:trip")["rows"] if "north" in row["name"]]
+    assert spent["calls"] == 4
+    assert {group["code"]: group["runs"] for group in user.json("errors")}["refusal"] == 1

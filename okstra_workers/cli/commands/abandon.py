@@ -21,5 +21,5 @@ def abandon(
     if not has_ledger(settings):
         raise NotFound(f"No attempt '{attempt_id}' is running: no run has been made yet.")
     with connect(settings) as connection:
-        run_id = connection.client._operations.abandon(attempt_id, reason)
+        run_id = connection.operations.abandon(attempt_id, reason)
     terminal.say(f"Attempt {attempt_id} of run {run_id} is abandoned. Its step will be retried.")

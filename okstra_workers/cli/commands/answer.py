@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from okstra_workers.cli.attending import Delivery, ready_to_serve, require_models, serve, watch
+from okstra_workers.cli.attending import Delivery, ready_to_serve, serve, watch
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower, needs_person
 from okstra_workers.cli.options import Config, EmbeddedSlots, FailIf, Out, ReceiptJson, RunId
@@ -12,6 +12,7 @@ from okstra_workers.contracts.faults import quoted
 from okstra_workers.contracts.job_input import load_plan
 from okstra_workers.contracts.settings_input import load_settings
 from okstra_workers.fleet.embedded import is_served
+from okstra_workers.fleet.means import require_means
 
 Answers = Annotated[
     list[str] | None,
@@ -51,8 +52,8 @@ def answer(
         delivery.check()
         served_elsewhere = connection.server is not None and is_served(settings, run.run_id)
         summary = run.summary()
-        if connection.server and not served_elsewhere:
-            require_models(summary, settings)
+        if connection.server:
+            require_means(settings, connection.server, summary)
         follower = Follower(run, shared="the rest of the run", asks=True)
         follower.skip_history()
         if answers or assume:

@@ -82,7 +82,7 @@ def _groups(settings: Settings, since: datetime | None) -> list[ErrorGroup]:
     if not has_ledger(settings):
         return []
     with connect(settings) as connection:
-        operations = connection.client._operations
+        operations = connection.operations
         found = triage.sightings(operations, since)
         if isinstance(operations, DirectOperations):  # The audit needs the ledger itself.
             found = chain(found, triage.audit_sightings(operations.ledger, since))

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.connection import open_run, operations_of
+from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, Json, RunId
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.progress import event_line
@@ -15,15 +15,12 @@ Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attemp
 
 
 def logs(run_id: RunId, prompts: Prompts = False, as_json: Json = False, config: Config = None) -> None:
-    with (
-        open_run(load_settings(config), run_id) as (connection, run),
-        operations_of(connection) as operations,
-    ):
+    with open_run(load_settings(config), run_id) as (connection, run):
         events = _all_events(run)
         receipt = run.receipt()
         items = {packet.run_id: packet.packet_id for packet in receipt.packets if packet.run_id}
         attempts = (
-            (attempt, operations.attempt_log(attempt.run_id or run_id, attempt.attempt_id))
+            (attempt, connection.operations.attempt_log(attempt.run_id or run_id, attempt.attempt_id))
             for attempt in receipt.attempts
         )
         if as_json:

@@ -1,5 +1,5 @@
 from okstra_workers.cli import address
-from okstra_workers.cli.attending import DEFAULT_SLOTS, refuse_slots, require_models
+from okstra_workers.cli.attending import DEFAULT_SLOTS, refuse_slots
 from okstra_workers.cli.options import Config, EmbeddedSlots
 from okstra_workers.client import Client
 from okstra_workers.contracts.settings_input import load_settings
@@ -18,4 +18,4 @@ def mcp(slots: EmbeddedSlots = None, config: Config = None) -> None:
         refuse_slots(slots)
         serve_stdio(FleetHost(Client(url, settings=settings)))
     else:
-        serve_stdio(EmbeddedHost(settings, slots or DEFAULT_SLOTS, require_models))
+        serve_stdio(EmbeddedHost(settings, slots or DEFAULT_SLOTS))

@@ -1,10 +1,11 @@
-from okstra_workers.cli.attending import Delivery, command_line, ready_to_serve, require_models, serve
+from okstra_workers.cli.attending import Delivery, command_line, ready_to_serve, serve
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower, needs_person
 from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, FailIf, Out, ReceiptJson, RunId
 from okstra_workers.contracts.errors import Conflict
 from okstra_workers.contracts.settings_input import load_settings
 from okstra_workers.fleet.embedded import is_served
+from okstra_workers.fleet.means import require_means
 
 
 def resume(
@@ -26,7 +27,7 @@ def resume(
             if is_served(settings, run.run_id):
                 follow = command_line(config, "wait", run.run_id)
                 raise Conflict(f"Another command is serving this run. To follow it: {follow}")
-            require_models(run.summary(), settings)
+            require_means(settings, connection.server, run.summary())
         follower = Follower(run, shared="the rest of the run", asks=True)
         follower.skip_history()
         if budget_usd is not None or not needs_person(run.summary()):

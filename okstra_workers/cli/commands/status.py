@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.connection import Connection, connect, has_ledger, open_run, operations_of
+from okstra_workers.cli.connection import Connection, connect, has_ledger, open_run
 from okstra_workers.cli.options import Config, Json, Labels, labels_in
 from okstra_workers.cli.views import batch, words
 from okstra_workers.cli.views.calls import calls_table
@@ -65,9 +65,7 @@ def _list(settings: Settings, wanted: str | None, labels: dict[str, str], limit:
         with connect(settings) as connection:
             summaries = connection.client.runs(limit, status=wanted, labels=labels)
             if "task" in labels and summaries and not as_json:
-                story = history(
-                    summaries, connection.client._operations.overview, cut=len(summaries) == limit
-                )
+                story = history(summaries, connection.operations.overview, cut=len(summaries) == limit)
     if as_json:
         terminal.show_json([summary.model_dump(mode="json") for summary in summaries])
     elif story:
@@ -96,16 +94,16 @@ def _failed_items(connection: Connection, summary: Summary) -> list[PacketRecord
     """The first few. None for a run that is no batch."""
     if not summary.packets_total:
         return None
-    with operations_of(connection) as operations:
-        if not any(packet.item is not None for packet in operations.packets(summary.run_id, limit=1).items):
-            return None
-        failed: list[PacketRecord] = []
-        cursor: str | None = "0"
-        while cursor and len(failed) < min(summary.packets_failed, batch.MAX_FAILURES):
-            page = operations.packets(summary.run_id, cursor, MAX_PAGE)
-            failed += [packet for packet in page.items if packet.status == "failed"]
-            cursor = page.next_cursor
-        return failed
+    operations = connection.operations
+    if not any(packet.item is not None for packet in operations.packets(summary.run_id, limit=1).items):
+        return None
+    failed: list[PacketRecord] = []
+    cursor: str | None = "0"
+    while cursor and len(failed) < min(summary.packets_failed, batch.MAX_FAILURES):
+        page = operations.packets(summary.run_id, cursor, MAX_PAGE)
+        failed += [packet for packet in page.items if packet.status == "failed"]
+        cursor = page.next_cursor
+    return failed
 
 
 def _details(summary: Summary, failed_items: list[PacketRecord] | None = None) -> str:

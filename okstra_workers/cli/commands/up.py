@@ -71,9 +71,7 @@ def up(
         children.start("flower", "--port", str(flower_port))
         lack = machine.start_worker()
         api = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
-        if machine.watch(
-            lambda: _serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.staffed
-        ):
+        if machine.watch(lambda: _serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.staffed):
             terminal.show(_addresses(api, port, flower_port, url, data, lack))
             terminal.flush()
             machine.watch(lambda: False)

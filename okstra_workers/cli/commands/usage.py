@@ -69,7 +69,7 @@ def _read(settings: Settings, first: date, by: str) -> tuple[list[UsageLine], Us
     if not has_ledger(settings):
         return grouped([], by)
     with connect(settings) as connection:
-        operations = connection.client._operations
+        operations = connection.operations
         ledger = operations.ledger if isinstance(operations, DirectOperations) else None
         if ledger is None:
             terminal.warn("Through the API, pruned runs are left out. Give Redis's URL to include them.")
