@@ -13,7 +13,8 @@ from pathlib import Path
 
 from benchmarks.measuring import require
 from benchmarks.peers import work
-from tests.support.fleet import BARE, ROOT, Fleet, Server, free_port, until
+from tests.support.fleet import BARE, ROOT, Fleet, Server, until
+from tests.support.ports import free_port
 
 OURS = "okstra"
 PEERS = ("floor", "celery", "temporal", "dbos", "langgraph")

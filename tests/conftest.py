@@ -2,12 +2,19 @@ import signal
 from contextlib import closing
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 
 # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# The same examples in every run, and no verdict on how fast a busy machine gets through them.
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
 
 
 @pytest.fixture

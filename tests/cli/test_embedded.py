@@ -16,7 +16,7 @@ def user(tmp_path):
     user = User(tmp_path)
     yield user
     user.release()
-    until(lambda: not user.leftovers(), "every process to end", timeout=10)
+    until(lambda: not user.leftovers(), "every process to end")
 
 
 def test_a_rejected_run_is_shown_safely_saved_exactly_and_read_back(user):

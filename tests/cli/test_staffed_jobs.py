@@ -13,7 +13,8 @@ from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job_input import load_job, parse_job
 from okstra_workers.operations.direct import DirectOperations
 from tests.cli import records
-from tests.support.fleet import BARE, PATIENCE, Fleet, free_port, packets
+from tests.support.fleet import BARE, PATIENCE, Fleet, packets
+from tests.support.ports import free_port
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ def test_controls_are_spelled_out_and_ordinary_text_is_kept():
     assert terminal.as_text("한국어\t[red]é\r\nשם") == "한국어\t[red]é\nשם"
 
 
-@settings(derandomize=True, max_examples=50)
+@settings(max_examples=50)
 @given(st.text(st.characters(max_codepoint=0xFF) | st.characters()))
 def test_no_control_character_survives(text):
     controls = {each for each in terminal.as_text(text) if unicodedata.category(each) in ("Cc", "Cs")}

@@ -25,7 +25,7 @@ def test_ten_thousand_unknown_needs_are_all_reported():
     assert len(graph_problems([(f"p{n}", [f"q{n}"]) for n in range(10_000)])) == 10_000
 
 
-@settings(max_examples=150, derandomize=True, database=None, deadline=None)
+@settings(max_examples=150)
 @given(st.fixed_dictionaries({name: st.lists(st.sampled_from("abcde"), max_size=2) for name in "abcde"}))
 def test_cycles_are_those_that_graphlib_finds(needs):
     try:

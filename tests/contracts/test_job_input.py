@@ -311,7 +311,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@settings(max_examples=200)
 @given(st.dictionaries(NAMES, VALUES, max_size=3))
 def test_any_data_is_a_job_or_a_list_of_problems(fields):
     try:

@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 import psutil
 import redis
 
-from tests.support.fleet import COMMAND, PATIENCE, ROOT, SERVER, Fleet, free_port, until
+from tests.support.fleet import COMMAND, PATIENCE, ROOT, SERVER, Fleet, until
+from tests.support.ports import free_port
 
 CELERY = [sys.executable, "-m", "celery", "-A", "okstra_workers"]
 PASSWORD = "hunter2primary"

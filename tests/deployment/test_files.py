@@ -16,7 +16,8 @@ import redis
 from okstra_workers.contracts.settings_input import parse_settings
 from okstra_workers.server.executable import VALKEY_VERSION
 from tests.deployment.parts import PASSWORD, Flower, fleet_at, running
-from tests.support.fleet import PATIENCE, ROOT, SERVER, free_port, until
+from tests.support.fleet import PATIENCE, ROOT, SERVER, until
+from tests.support.ports import free_port
 
 COMPOSE = ROOT / ".tools/compose/bin/docker-compose"
 PASSWORDS = {"REDIS_PASSWORD": PASSWORD, "FLOWER_PASSWORD": "hunter2flower"}

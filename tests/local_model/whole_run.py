@@ -12,7 +12,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.fleet import Fleet, free_port, until
+from tests.support.fleet import Fleet, until
+from tests.support.ports import free_port
 
 TASK = "Name the capital of France."
 

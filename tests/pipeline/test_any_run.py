@@ -128,7 +128,7 @@ def check(simulation):
 
 
 @seed(20261225)
-@settings(max_examples=600, deadline=None, database=None)
+@settings(max_examples=600)
 @given(
     graph=graphs(),
     planned=st.booleans(),

@@ -142,7 +142,7 @@ def test_a_huge_text_of_any_shape_ends(unit):
     assert cited(text)[-1] == "run.sh:7"
 
 
-@settings(max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from([*"a./:#L1-, \\[](_%字`", "src/app.py", ":12", r"\ud800", r"\u0000"])))
 def test_any_text_gives_sound_citations(pieces):
     for each in citations_in("".join(pieces), lambda: FILES, ROOT):

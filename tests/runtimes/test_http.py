@@ -7,7 +7,7 @@ import pytest
 
 from okstra_workers.contracts.settings import HTTP_RUNTIMES, ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
-from tests.support.fleet import free_port
+from tests.support.ports import free_port
 from tests.support.vendor_clis import DUMMY_KEY, http_config
 from tests.support.vendor_mock import Step
 

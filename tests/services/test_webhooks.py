@@ -12,7 +12,8 @@ from okstra_workers.fleet.posting import post
 from okstra_workers.ledger.store import PREFIX
 from okstra_workers.operations.direct import DirectOperations
 from tests.services.receiver import Receiver
-from tests.support.fleet import BARE, COMMAND, PATIENCE, free_port, packets, until
+from tests.support.fleet import BARE, COMMAND, PATIENCE, packets, until
+from tests.support.ports import free_port
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ import redis
 from okstra_workers.client import Client
 from okstra_workers.contracts.job_input import parse_job
 from okstra_workers.contracts.settings_input import load_settings
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 SERVER = ROOT / ".tools/valkey/bin/valkey-server"
@@ -36,12 +36,6 @@ def until(condition, what="the condition", timeout=PATIENCE):
 
 def await_status(run, status):
     return until(lambda: (summary := run.summary()).status == status and summary, f"status {status}")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def is_running(pid):
