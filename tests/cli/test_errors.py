@@ -13,7 +13,8 @@ import pytest
 
 from okstra_workers.ledger.store import run_key
 from okstra_workers.reports.triage import Sighting, grouped
-from tests.support.fleet import BARE, COMMAND, PATIENCE, Fleet
+from tests.support.fleet import BARE, COMMAND, PATIENCE
+from tests.workspace.helpers import write
 
 KEY, GATE_KEY, SHAPED = "plantedKey-7Hq2x9", "plantedGate-4Rt8", "ghp_" + "aB3" * 12
 NAMES = ["zebracorp", "/srv/nightjar", "db.wombat.example", "quokka", "fast", "Test the fleet", "w1"]
@@ -45,31 +46,28 @@ def crash(fleet, number):
     return fleet.run(f"quokka{number}", labels={"team": "zebracorp"}, **BARE)
 
 
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    fleet = Fleet(tmp_path_factory.mktemp("errors"))
-    try:
-        gate = {"command": ["sh", "-c", "echo said $DB_PASSWORD"], "env": {"DB_PASSWORD": GATE_KEY}}
-        fleet.start_worker(
-            models={"fast": {"env": {"MY_TOKEN": KEY, "RETRIES": "2"}}},
-            gates={"g": gate | {"sandbox": False}},
-            limits={"max_attempts": 1},
-        )
-        gh = fleet.folder / "bin/gh"
-        gh.write_text(f"#!{sys.executable} -IS\n{GH}")
-        gh.chmod(0o755)
-        fleet.crashes = [crash(fleet, 41), crash(fleet, 52)]
-        yield fleet
-    finally:
-        fleet.close()
+@pytest.fixture
+def fleet(fleet):
+    """With two crashed runs. Not shared: `errors` reads the whole ledger, and tests add to it or harm it."""
+    gate = {"command": ["sh", "-c", "echo said $DB_PASSWORD"], "env": {"DB_PASSWORD": GATE_KEY}}
+    fleet.start_worker(
+        models={"fast": {"env": {"MY_TOKEN": KEY, "RETRIES": "2"}}},
+        gates={"g": gate | {"sandbox": False}},
+        limits={"max_attempts": 1},
+    )
+    gh = fleet.folder / "bin/gh"
+    gh.write_text(f"#!{sys.executable} -IS\n{GH}")
+    gh.chmod(0o755)
+    fleet.crashes = [crash(fleet, 41), crash(fleet, 52)]
+    return fleet
 
 
 def test_planted_secrets_are_in_no_log_and_the_patch_is_exact(fleet, tmp_path):
-    (tmp_path / "a.txt").write_text("a\n")
+    project = write(tmp_path / "project", {"a.txt": "a\n"})
     reply = f"Saw {KEY} and {SHAPED} 2 times.\nLIMITATIONS: none\nSTATUS: COMPLETED"
     fleet.model.rules({"packet": "p", "shell": f"echo $MY_TOKEN; echo {SHAPED} > a.txt", "text": reply})
     packet = {"packetId": "p", "objective": "Edit.", "access": "write"}
-    receipt = fleet.run(packet, workspace={"path": str(tmp_path)}, gates=["g"], access="write", **BARE)
+    receipt = fleet.run(packet, workspace={"path": str(project)}, gates=["g"], access="write", **BARE)
     assert f"+{SHAPED}" in receipt.patch
     assert f"Saw *** and {SHAPED} 2 times." in receipt.packets[0].handoff
     assert "said ***" in receipt.gates[0].output

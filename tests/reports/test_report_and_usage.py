@@ -40,21 +40,26 @@ ORDER += ["Patch", "Assumptions", "Notices", "Cost", "Task"]
 NOW = datetime.now(UTC)
 
 
+def with_runs(fleet):
+    fleet.start_worker()
+    fleet.model.rules(
+        {"packet": "broken", "error": "refusal"},
+        {"packet": "locks", "model": "fast", "text": ""},
+        {"mode": "escalation", "usage": {"inputTokens": 5, "costUsd": 1}, "text": "It is sound."},
+    )
+    fleet.passed = fleet.run("locks", "queues<locks", labels={"task": "k", "=cmd": "1"})
+    fleet.failed = fleet.run("broken", "after<broken", labels={"task": "k"})
+    fleet.batch = fleet.run(
+        "one", task="Do {{item}}.", forEach={"items": [{"item": "1"}, {"item": "2"}]}, **BARE
+    )
+    return fleet
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
+    """Shared by the tests that only read its runs."""
     with closing(Fleet(tmp_path_factory.mktemp("reports"))) as fleet:
-        fleet.start_worker()
-        fleet.model.rules(
-            {"packet": "broken", "error": "refusal"},
-            {"packet": "locks", "model": "fast", "text": ""},
-            {"mode": "escalation", "usage": {"inputTokens": 5, "costUsd": 1}, "text": "It is sound."},
-        )
-        fleet.passed = fleet.run("locks", "queues<locks", labels={"task": "k", "=cmd": "1"})
-        fleet.failed = fleet.run("broken", "after<broken", labels={"task": "k"})
-        fleet.batch = fleet.run(
-            "one", task="Do {{item}}.", forEach={"items": [{"item": "1"}, {"item": "2"}]}, **BARE
-        )
-        yield fleet
+        yield with_runs(fleet)
 
 
 @pytest.fixture
@@ -148,8 +153,8 @@ def test_a_tasks_history_has_its_latest_verdict(site):
     assert "failed (packet_failed)" in shown
 
 
-def test_usage_is_the_same_while_and_after_runs_are_folded(site):
-    """It removes the runs, so it comes last."""
+def test_usage_is_the_same_while_and_after_runs_are_folded(fleet):
+    site = with_runs(fleet)
     before = json.loads(site.cli("usage", "--json").stdout)
     assert before["total"]["calls"] == len(site.model.calls())
     runs = [site.passed.run_id, site.failed.run_id, site.batch.run_id, site.batch.packets[0].run_id]
