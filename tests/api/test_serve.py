@@ -69,6 +69,8 @@ def test_a_drained_worker_exits(api):
     assert worker.process.wait(60) == 0
 
 
-def test_the_benchmark_loses_nothing_at_a_small_size(api):
-    result = measure(api, rate=10, seconds=0.5, streams=3)
+def test_the_benchmark_loses_nothing_at_a_small_size(fleet):
+    """With no worker, as in the benchmark: a call that outruns its cancellation adds events after the end."""
+    with Api(fleet) as api:
+        result = measure(api, rate=10, seconds=0.5, streams=3)
     assert (result.accepted, result.stored, result.whole_streams) == (5, 5, 3)

@@ -184,7 +184,7 @@ def test_a_whole_run_with_rabbitmq_as_the_broker(fleet, tmp_path, stack, tls):
 def test_a_full_redis_refuses_new_jobs_and_loses_nothing(fleet):
     worker, server = fleet.start_worker(), fleet.server.redis
     fleet.model.rules({"packet": ["first", "second"], "wait": "nearly"}, {"stage": "verify", "wait": "over"})
-    server.set("ballast", bytes(40 * 2**20))
+    server.setrange("ballast", 40 * 2**20, "x")  # A SET of that size would swell buffers for a while.
     nearly = fleet.submit("first", "next<first")
     fleet.model.await_calls()
 
