@@ -40,4 +40,5 @@ def standing_fleet(_standing_fleet):
     """A fleet with one worker that tests share, for those that neither harm it nor pause its accounts."""
     _standing_fleet.model.rules()
     (_standing_fleet.model.folder / "calls.jsonl").unlink(missing_ok=True)
-    return _standing_fleet
+    yield _standing_fleet
+    _standing_fleet.settle()

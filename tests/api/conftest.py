@@ -28,7 +28,7 @@ RULES = (
 
 
 @pytest.fixture(scope="session")
-def api(tmp_path_factory):
+def _api(tmp_path_factory):
     """One server and one worker for all. A packet named `held` runs until it is stopped."""
     with closing(Fleet(tmp_path_factory.mktemp("api"))) as fleet:
         fleet.model.rules(*RULES)
@@ -40,9 +40,14 @@ def api(tmp_path_factory):
 
 
 @pytest.fixture
+def api(_api):
+    yield _api
+    _api.fleet.settle()
+
+
+@pytest.fixture
 def held(api):
     """A running run of acme's."""
     run_id = api.submit("held")
     api.fleet.model.await_calls(run=run_id)
-    yield run_id
-    api.http().post(f"/v1/runs/{run_id}/cancel")
+    return run_id

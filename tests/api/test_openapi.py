@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.fleet import until
-
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_schema_conformance,ignored_auth"
@@ -32,11 +30,5 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(api, tmp_path):
     done = subprocess.run(
         command, cwd=tmp_path, env=api.fleet.environment(), capture_output=True, text=True, check=False
     )
-    until(lambda: not cancel_open_runs(api.http("globex")), "the fuzzer's runs to end")
     assert done.returncode == 0, done.stdout + done.stderr
     print(done.stdout)
-
-
-def cancel_open_runs(http):
-    runs = [run for run in http.get("/v1/runs?limit=500").json()["items"] if not run["finishedAt"]]
-    return [http.post(f"/v1/runs/{run['runId']}/cancel") for run in runs]

@@ -185,14 +185,13 @@ def test_metrics_follow_the_fleet(api):
     )
     assert rise["okstra_tokens_total", "fast", "input"] >= 100
     assert rise["okstra_cost_usd_total", "fast"] > 0
-    too_many = [api.submit("held") for _ in range(10)]
+    for _ in range(10):
+        api.submit("held")
     until(
         lambda: scrape()["okstra_backlog_steps", "fast"] == 2 and scrape()["okstra_busy_slots",] == 8,
         "a backlog",
     )
     assert scrape()["okstra_backlog_oldest_wait_seconds", "fast"] > 0
-    for run_id in reversed(too_many):
-        api.http().post(f"/v1/runs/{run_id}/cancel")
 
 
 def test_alerts_and_docs_name_real_metrics(api):

@@ -45,6 +45,7 @@ def test_a_signal_only_stops_following_and_cancel_stops_the_run(user):
     assert user.command("cancel", run_id).returncode == 0
     done = user.command("wait", run_id, "--json")
     assert (done.returncode, json.loads(done.stdout)["status"]) == (5, "cancelled")
+    until(lambda: "0/3" in user.command("workers").stdout, "the call's slot")
 
 
 def test_a_follower_rides_out_an_outage(tmp_path, fleet):

@@ -1,5 +1,6 @@
 """The real API, behind a proxy that misbehaves on request."""
 
+import secrets
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -60,7 +61,7 @@ def test_a_lost_reply_starts_one_run_and_repeats_no_other_change(proxy):
 
 
 def test_events_outlast_an_outage_without_a_gap(proxy, connect, api, standing_fleet):
-    gate = f"outage-{proxy.server_port}"
+    gate = secrets.token_hex()
     standing_fleet.model.rules({"wait": gate})
     run = connect(proxy.url, api.token("acme")).submit(JOB)
     events = run.events()

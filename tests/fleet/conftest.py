@@ -32,7 +32,8 @@ def _gated_fleet(tmp_path_factory):
 def gated_fleet(_gated_fleet):
     """A shared fleet whose worker has gates and two more models."""
     _gated_fleet.model.rules()
-    return _gated_fleet
+    yield _gated_fleet
+    _gated_fleet.settle()
 
 
 @pytest.fixture

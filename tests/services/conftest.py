@@ -28,7 +28,8 @@ def _shared(tmp_path_factory, collector):
 def fleet(_shared):
     """One server and one worker, which logs JSON and exports spans, for all tests that break neither."""
     _shared.model.rules()
-    return _shared
+    yield _shared
+    _shared.settle()
 
 
 @pytest.fixture

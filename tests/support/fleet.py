@@ -228,6 +228,20 @@ class Fleet:
             **options,
         )
 
+    def settle(self):
+        """Cancel what is open and wait for every slot, so that no work reaches into the next test."""
+        operations = self.client._operations
+
+        def idle():
+            status = operations.fleet()
+            if status.open_runs:
+                for run in self.client.runs(10_000):
+                    if not run.finished_at:
+                        operations.cancel(run.run_id)
+            return not (status.open_runs or status.busy)
+
+        until(idle, "an idle fleet")
+
     def close(self):
         for worker in self.workers:
             worker.kill()

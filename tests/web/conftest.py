@@ -33,11 +33,7 @@ def _served(_standing_fleet):
 
 @pytest.fixture
 def api(_served, standing_fleet):
-    yield _served
-    # Other tests share the fleet, and count its calls.
-    for run in _served.http().get("/v1/runs").json()["items"]:
-        if not run["finishedAt"] and run["tenant"] != "local":
-            _served.http().post(f"/v1/runs/{run['runId']}/cancel")
+    return _served
 
 
 @pytest.fixture
