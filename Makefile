@@ -34,11 +34,12 @@ CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 
 .PHONY: help demo test test-local-model soak chaos format-fixtures lint format install tools constraints always
-.PHONY: bench bench-api bench-tokens bench-capacity
+.PHONY: test-shuffled bench bench-api bench-tokens bench-capacity
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
+	@echo 'make test-shuffled  run them in a random order, to find one that leans on another; SEED=7 repeats an order'
 	@echo 'make test-local-model  run jobs on a small real model, through llama.cpp; downloads 500 MB'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
 	@echo 'make bench        measure against the peers and the targets, for some minutes; ARGS=--help lists the parts'
@@ -57,6 +58,10 @@ demo: $(VENV) $(VALKEY)
 
 test: $(VENV) tools
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(TESTS)
+
+# Work stealing already runs a file's tests in any order, but seldom, so it hides a test that needs one order.
+test-shuffled: $(VENV) tools
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal --random-order-seed $(or $(SEED),$(shell date +%s)) $(TESTS)
 
 LOCAL_MODEL ?= .tools/local-model
 
