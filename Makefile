@@ -60,8 +60,8 @@ test: $(VENV) tools
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(TESTS)
 
 # Work stealing already runs a file's tests in any order, but seldom, so it hides a test that needs one order.
-test-shuffled: $(VENV) tools
-	$(BIN)/pytest -q -n $(JOBS) --dist worksteal --random-order-seed $(or $(SEED),$(shell date +%s)) $(TESTS)
+test-shuffled: override TESTS += --random-order-seed $(or $(SEED),$(shell date +%s))
+test-shuffled: test
 
 LOCAL_MODEL ?= .tools/local-model
 
