@@ -25,6 +25,8 @@ class Call:
     """An empty private folder, which the caller removes."""
     schema: dict[str, Any] | None = None
     """The JSON Schema of a structured reply."""
+    budget_usd: float | None = None
+    """What is left for this call, for a CLI that has a limit of its own."""
     run_id: str
     packet_id: str = ""
     stage: str

@@ -1,0 +1,195 @@
+"""Reads the events that claude prints."""
+
+import json
+
+from okstra_workers.contracts.calls import Usage, total_usage
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.claude_tools import (
+    files_shown_by,
+    mcp_prefixes,
+    tools_of,
+)
+from okstra_workers.runtimes.failures import class_in, failure_of
+from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.values import (
+    Json,
+    as_amount,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    valid_text,
+)
+from okstra_workers.runtimes.vendor_cli import VendorReader
+
+# By the codes of a failed result and of the API error before it.
+_CLASSES = {
+    "error_max_budget_usd": ErrorClass.MAX_BUDGET,
+    "error_max_turns": ErrorClass.MAX_TURNS,
+    "error_max_structured_output_retries": ErrorClass.BAD_STRUCTURED_OUTPUT,
+    "usage_limit_reached": ErrorClass.USAGE_LIMIT,
+    "connection_failed": ErrorClass.CONNECTION,
+    "max_output_tokens": ErrorClass.MAX_TOKENS,
+    "prompt_too_long": ErrorClass.CONTEXT_TOO_LONG,
+    "refusal": ErrorClass.REFUSAL,
+    "overloaded_error": ErrorClass.OVERLOADED,
+    "authentication_failed": ErrorClass.AUTH,
+    "billing_error": ErrorClass.NO_CREDIT,
+    "model_not_found": ErrorClass.UNKNOWN_MODEL,
+    "rate_limit": ErrorClass.RATE_LIMIT,
+    "aborted_streaming": ErrorClass.KILLED,
+    "aborted_tools": ErrorClass.KILLED,
+}
+_VAGUE_CLASSES = {"server_error": ErrorClass.SERVER_ERROR, "invalid_request": ErrorClass.BAD_INVOCATION}
+
+
+class ClaudeReader(VendorReader):
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__(call, monitor)
+        self.files_read = {}
+        self._continued = ""  # Earlier pieces of a reply that was cut at the token limit and resumed.
+        self._message_id = ""
+        self._usage_by_message: dict[str, Usage] = {}
+        self._pending_uses: dict[str, Json] = {}
+        self._api_error: Json = {}
+        self._reset: object = None
+
+    def on_event(self, event: Json) -> None:
+        match event["type"]:
+            case "stream_event":
+                self._on_stream(as_object(event.get("event")))
+            case "assistant":
+                self._on_assistant(event)
+            case "user":
+                self._on_user(event)
+            case "result":
+                self._on_result(event)
+            case "system" if event.get("subtype") == "init":
+                self._on_init(event)
+            case "system" if event.get("subtype") == "thinking_tokens":
+                self.progress()
+            case "tool_progress":
+                self.progress()
+            case "rate_limit_event":
+                limit = as_object(event.get("rate_limit_info"))
+                self._reset = limit.get("resetsAt") if limit.get("status") == "rejected" else None
+
+    def weight(self, event: Json, size: int) -> int:
+        if event.get("subtype") == "thinking_tokens":
+            return 1
+        if event["type"] != "stream_event":
+            return size
+        delta = as_object(as_object(event.get("event")).get("delta"))
+        return sum(len(as_text(delta.get(key)).encode()) for key in ("text", "thinking", "partial_json")) or 1
+
+    def _on_init(self, event: Json) -> None:
+        self.began = True
+        self.progress()
+        self.model_id = as_text(event.get("model")) or None
+        offered = event["tools"] if isinstance(event.get("tools"), list) else []
+        granted = (*tools_of(self.call.model, self.call.access), "StructuredOutput")
+        servers = as_objects(event.get("mcp_servers"))
+        started = [server.get("name") for server in servers if server.get("status") == "connected"]
+        if down := [name for name in self.call.model.mcp_servers if name not in started]:
+            self.failure = Failure(ErrorClass.CRASHED, f"The MCP server '{down[0]}' did not start.")
+            self.finished = True
+        prefixes = mcp_prefixes(self.call.model)  # Their other tools are shown, but cannot be called.
+        if extra := [t for t in map(as_text, offered) if t not in granted and not t.startswith(prefixes)]:
+            self.notices.append(f"claude offered tools that were not granted: {', '.join(extra)[:500]}.")
+
+    def _on_stream(self, event: Json) -> None:
+        if event.get("type") == "message_start":
+            message = as_object(event.get("message"))
+            self._message_id = as_text(message.get("id"))
+            self._count(self._message_id, as_object(message.get("usage")))
+        elif event.get("type") == "message_delta":
+            self._count(self._message_id, as_object(event.get("usage")))
+        if event.get("type") != "ping":
+            self.progress()
+
+    def _count(self, message_id: str, usage: Json) -> None:
+        """A message's usage is told several times over, so each figure keeps its highest value."""
+        if not usage:
+            return
+        known = self._usage_by_message.get(message_id, Usage())
+        self._usage_by_message[message_id] = Usage(
+            input_tokens=max(known.input_tokens, as_count(usage.get("input_tokens"))),
+            cached_input_tokens=max(
+                known.cached_input_tokens, as_count(usage.get("cache_read_input_tokens"))
+            ),
+            cache_write_tokens=max(
+                known.cache_write_tokens, as_count(usage.get("cache_creation_input_tokens"))
+            ),
+            output_tokens=max(known.output_tokens, as_count(usage.get("output_tokens"))),
+        )
+        self.note_usage_so_far(total_usage(self._usage_by_message.values()))
+
+    def _on_assistant(self, event: Json) -> None:
+        message = as_object(event.get("message"))
+        if message.get("model") == "<synthetic>":  # The CLI's own words.
+            self._api_error = event
+            return
+        self.progress()
+        self.model_id = as_text(message.get("model")) or self.model_id
+        self._count(as_text(message.get("id")), as_object(message.get("usage")))
+        for block in as_objects(message.get("content")):
+            if block.get("type") == "text":
+                self.text += as_text(block.get("text"))
+            elif block.get("type") == "tool_use":
+                self.text = self._continued = ""
+                self._pending_uses[as_text(block.get("id"))] = block
+
+    def _on_user(self, event: Json) -> None:
+        self.progress()
+        blocks = as_objects(as_object(event.get("message")).get("content"))
+        if event.get("isSynthetic"):
+            resumed = any(as_text(block.get("text")).startswith("Output token limit hit") for block in blocks)
+            self.text = self._continued = self.text if resumed else ""
+        for block in blocks:
+            use = self._pending_uses.pop(as_text(block.get("tool_use_id")), None)
+            if use:
+                self.note_shown(files_shown_by(use, block, self.call.cwd))
+
+    def _on_result(self, event: Json) -> None:
+        self.finished = True
+        self.usage = _final_usage(event) or self.usage
+        if event.get("is_error") or event.get("subtype") != "success":
+            self.failure = self._failure_in(event)
+        elif event.get("num_turns") == 0:
+            message = f"claude ended without calling a model: {as_text(event.get('result'))}"
+            self.failure = failure_of(ErrorClass.BAD_INVOCATION, message)
+        elif (structured := event.get("structured_output")) is not None:
+            self.text = valid_text(json.dumps(structured, ensure_ascii=False, separators=(",", ":")))
+        else:
+            last = as_text(event.get("result"))
+            self.text = self.text if self._continued and self.text.endswith(last) else last
+            if self.call.schema is not None and self.text.strip():
+                self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
+
+    def _failure_in(self, event: Json) -> Failure:
+        errors = event["errors"] if isinstance(event.get("errors"), list) else []
+        message = (
+            as_text(event.get("result")) or "; ".join(map(as_text, errors)) or "claude reported an error."
+        )
+        codes = [
+            as_text(event.get(key)) for key in ("subtype", "api_error", "terminal_reason", "stop_reason")
+        ]
+        codes += [as_text(self._api_error.get(key)) for key in ("api_error_type", "error")]
+        error_class = next((_CLASSES[code] for code in codes if code in _CLASSES), None)
+        error_class = error_class or class_in(message) or _VAGUE_CLASSES.get(codes[-1], ErrorClass.CRASHED)
+        return failure_of(error_class, message, self._reset)
+
+
+def _final_usage(result: Json) -> Usage | None:
+    """From `modelUsage`: the result's `usage` leaves turns out after some failures."""
+    if not isinstance(result.get("modelUsage"), dict):
+        return None
+    models = as_objects(list(result["modelUsage"].values()))
+    return Usage(
+        input_tokens=sum(as_count(model.get("inputTokens")) for model in models),
+        cached_input_tokens=sum(as_count(model.get("cacheReadInputTokens")) for model in models),
+        cache_write_tokens=sum(as_count(model.get("cacheCreationInputTokens")) for model in models),
+        output_tokens=sum(as_count(model.get("outputTokens")) for model in models),
+        cost_usd=as_amount(result.get("total_cost_usd")),
+    )

@@ -1,0 +1,104 @@
+"""Reads the events that codex prints."""
+
+import json
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
+from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.shell_reads import files_shown
+from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
+from okstra_workers.runtimes.vendor_cli import VendorReader
+
+
+class CodexReader(VendorReader):
+    streams_progress = False  # It prints nothing while the model thinks or writes.
+
+    def __init__(self, call: Call, monitor: CallMonitor) -> None:
+        super().__init__(call, monitor)
+        self.files_read = {}
+        self._has_worked = False
+
+    def on_event(self, event: Json) -> None:
+        item = as_object(event.get("item"))
+        if event["type"] == "error" or item.get("type") == "error":
+            self._on_retry(as_text(event.get("message")))  # Or a warning: successful calls have both.
+            return
+        self.progress()
+        self.waiting_out = None
+        self.allow_silence_of(self.call.stage)
+        self._has_worked = self._has_worked or bool(item)
+        match event["type"], item.get("type"):
+            case "turn.started", _:
+                self.began = True
+            case "item.completed", "agent_message":
+                self.text = as_text(item.get("text"))
+            case "item.completed", "command_execution":
+                self.text = ""  # What it said before a command is not the answer.
+                self._on_command(item)
+            case "item.completed", "mcp_tool_call":
+                self.text = ""
+                self.note_shown(None)
+            case "item.completed", "file_change":
+                self.text = ""
+                changes = as_objects(item.get("changes")) if item.get("status") == "completed" else []
+                self.note_shown([as_text(change.get("path")) for change in changes])
+            case "turn.completed", _:
+                self._on_completed(as_object(event.get("usage")))
+            case "turn.failed", _:
+                message = as_text(as_object(event.get("error")).get("message")) or "codex reported an error."
+                self.failure = failure_of(class_in(message) or ErrorClass.CRASHED, message)
+                self.finished = True
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+        complaints = [line for line in stderr.splitlines() if line.strip() and not line.startswith("WARNING")]
+        if not self.began and "required MCP servers failed" in stderr:
+            return failure_of(ErrorClass.CRASHED, complaints[-1])
+        if self.began and exit_code == 1 and not complaints:  # How it answers SIGTERM.
+            return Failure(ErrorClass.KILLED, "codex was interrupted.")
+        return super().failure_without_final_event(exit_code, stderr)
+
+    def _on_retry(self, message: str) -> None:
+        """Codex sleeps for as long as a rate limit says, even an hour. The fleet waits without a slot."""
+        if not message.startswith("Reconnecting"):
+            return
+        error_class = class_in(message)
+        self.waiting_out = failure_of(error_class, message) if error_class in LIMITS else None
+        if self.waiting_out and not self._has_worked:  # Nothing is lost by ending the call now.
+            self.stall_seconds = self.confirm_seconds = 0
+        else:
+            self.allow_silence_of(self.call.stage)
+
+    def _on_command(self, item: Json) -> None:
+        if self.files_read is None:
+            return
+        shown = files_shown(
+            as_text(item.get("command")), as_text(item.get("aggregated_output")), self.call.cwd
+        )
+        self.note_shown(None if shown and item.get("exit_code") != 0 else shown)
+
+    def _on_completed(self, usage: Json) -> None:
+        self.finished = True
+        if usage:
+            cached = as_count(usage.get("cached_input_tokens"))
+            written = as_count(usage.get("cache_write_input_tokens"))
+            self.usage = Usage(
+                input_tokens=max(as_count(usage.get("input_tokens")) - cached - written, 0),
+                cached_input_tokens=cached,
+                cache_write_tokens=written,
+                output_tokens=as_count(usage.get("output_tokens")),
+            )
+        if self.call.schema and self.text.strip():
+            self._on_structured_reply(self.call.schema)
+
+    def _on_structured_reply(self, schema: Json) -> None:
+        if strict_schema(schema) is None and (schema.get("type") != "object" or "{" in self.text):
+            return  # No schema was sent, so the value may lie among fences and prose.
+        try:
+            reply = json.loads(self.text)
+            if (restored := without_stand_in_nulls(reply, schema)) != reply:
+                self.text = valid_text(json.dumps(restored, ensure_ascii=False))
+        except (ValueError, RecursionError):
+            self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
