@@ -70,6 +70,12 @@ def _checked_base_url(url: str) -> str:
     return re.sub(r"(/chat/completions|/messages)?/*$", "", url.strip(), count=1)
 
 
+def _checked_host(host: str) -> str:
+    if not re.fullmatch(r"(\w([\w.-]*\w)?|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?", host.strip(), re.ASCII):
+        raise ValueError('must be one host, such as "mirror.internal", "10.0.0.5:8081" or "[fd00::5]"')
+    return host.strip().lower()
+
+
 def _checked_mcp_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
         raise ValueError("must be ASCII letters and digits, with single - or _ between them")
@@ -261,9 +267,18 @@ class Gate(_Section):
     )
     pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that they get.")
     timeout_seconds: Amount = Field(default=1800, description="The longest that each may take.")
-    sandbox: bool | None = Field(
-        default=None, description="true requires a sandbox and false forgoes it. Absent: where there is one."
+    sandbox: bool = Field(default=True, description="false runs it with all the rights of the worker's user.")
+
+
+class SandboxSettings(_Section):
+    """What a confined command may reach and use."""
+
+    allow_hosts: Many[Annotated[Filled, AfterValidator(_checked_host)]] = Field(
+        default=[], description="Private hosts that a set-up may reach, each as `host` or `host:port`."
     )
+    memory_mb: Count = Field(default=8192, description="The most memory of all its processes together.")
+    processes: Count = Field(default=1024, description="The most processes at once.")
+    disk_mb: Count = Field(default=16384, description="The most that it may write.")
 
 
 class Account(_Section):
@@ -297,7 +312,7 @@ class Api(_Section):
     allowed_repos: Many[Filled] = Field(default=[], description="URL prefixes for `workspace.repo`.")
     allowed_callbacks: Many[Filled] = Field(default=[], description="URL prefixes for `callbackUrl`.")
     allow_unsandboxed_gates: bool = Field(
-        default=False, description="Run remote jobs' gates with no sandbox."
+        default=False, description="Let remote jobs use gates that have sandbox = false."
     )
 
 
@@ -327,6 +342,7 @@ class Settings(_Section):
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
     agent_dirs: Many[Filled] = Field(default=[], description="Folders of agents' Markdown files.")
     gates: dict[Key, Gate] = Field(default={}, description="Checks that jobs can name.")
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings, description="Bounds on gates.")
     api: Api = Field(default_factory=Api, description="What remote callers may do.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
 
