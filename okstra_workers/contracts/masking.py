@@ -6,10 +6,14 @@ Every pattern starts with a literal and cannot backtrack far, so masking is line
 import json
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
+
+from okstra_workers.contracts.private_files import learn_private
 
 if TYPE_CHECKING:
     from okstra_workers.contracts.settings import Settings
@@ -22,6 +26,7 @@ _ALWAYS_READ = """
     OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
     HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
 """
+_LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "HOME", "GOOGLE_APPLICATION_CREDENTIALS")
 _SECRET_NAME = r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE)(_|$)"
 _SECRET_WORD = r"(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|HEADERS|WEBHOOK|DSN)(_|$)"
 _PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|REV|DIGEST|VERSION)$"
@@ -187,12 +192,30 @@ def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]
 
 
 _of_process = Masker()
+_learning = threading.Lock()
 
 
 def learn_secrets(settings: "Settings") -> None:
     """From now on, this process masks the secrets that these settings hold or name."""
+    _learn(secrets_of(settings, os.environ))
+    learn_private(settings.state_dir, *_login_folders(settings))
+
+
+def learn_variables(variables: Mapping[str, str]) -> None:
+    """Likewise for the secrets among variables that come from elsewhere, such as a CLI's own settings."""
+    _learn({secret for name, value in variables.items() for secret in _secrets_of_variable(name, value)})
+
+
+def _learn(secrets: set[str]) -> None:
     global _of_process  # noqa: PLW0603 - swapped whole, so that threads need no lock
-    _of_process = Masker(_of_process.secrets | secrets_of(settings, os.environ))
+    with _learning:
+        if not secrets <= _of_process.secrets:
+            _of_process = Masker(_of_process.secrets | secrets)
+
+
+def _login_folders(settings: "Settings") -> list[Path]:
+    variables = [pair for model in settings.models.values() for pair in model.env.items()]
+    return [Path(value) for name, value in variables if name in _LOGIN_FOLDERS and value.startswith("/")]
 
 
 def masked(text: str) -> str:

@@ -13,6 +13,7 @@ from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import list_in, map_in
 from okstra_workers.contracts.masking import learn_secrets
+from okstra_workers.contracts.private_files import learn_private
 from okstra_workers.contracts.settings import ENV_PREFIX, Settings
 from okstra_workers.contracts.settings_env import CONFIG_VARIABLE, apply_environment
 from okstra_workers.contracts.settings_rules import settings_faults, unknown_runtimes
@@ -42,6 +43,7 @@ def load_settings(path: Path | None = None, *, find_plugins: bool = True) -> Set
         return parse_settings("", None, os.environ, find_plugins=find_plugins)
     what = "configuration" if path or not os.environ.get(CONFIG_VARIABLE) else f"{CONFIG_VARIABLE} file"
     content = read_bytes(file, what, _MAX_BYTES)
+    learn_private(file)
     if len(content) > _MAX_BYTES:
         raise InvalidInput(_summary(file), [Problem("", "the file is larger than 1 MiB; check the path")])
     return parse_settings(decode(content, _summary(file)), file, os.environ, find_plugins=find_plugins)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from okstra_workers.contracts.errors import Conflict, OkstraError
+from okstra_workers.contracts.private_files import learnt_private
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.server import Server
 
@@ -98,6 +99,7 @@ def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int)
             update={"redis_url": server.url, "broker_url": None, "state_dir": settings.state_dir}
         )
         orders = {"settings": own.model_dump(mode="json", exclude_unset=True), "run": run_id, "slots": slots}
+        orders["private"] = list(map(str, learnt_private()))  # It does not read the configuration itself.
         try:
             with suppress(ConnectionError):  # `check` tells why
                 socket.send_fds(line, [b"."], [log.fileno(), server.lock_fd])

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from okstra_workers.contracts.startup import start_lean
@@ -36,10 +37,12 @@ def main() -> None:
             importlib.import_module(module)
     orders = _await_orders()
 
+    from okstra_workers.contracts.private_files import learn_private
     from okstra_workers.contracts.settings import Settings
     from okstra_workers.fleet.worker import configure_worker_logging, serve
 
     settings = Settings.model_validate(orders["settings"])
+    learn_private(*map(Path, orders["private"]))
     configure_worker_logging(settings, logging.WARNING)
     # Once the node has left there is nothing to hand over, and Celery's own shutdown takes a second.
     node, controller = serve(settings, orders["run"], orders["slots"], "embedded", lambda: os._exit(0))
