@@ -1,6 +1,7 @@
 """Claude Code, run headless."""
 
 import json
+import math
 import threading
 from contextlib import suppress
 
@@ -57,6 +58,7 @@ class Claude(VendorCli):
             ("--model", model.model_id),
             ("--effort", model.effort),
             ("--json-schema", schema),
+            ("--max-budget-usd", _budget(call)),
         ):
             argv += [f"{flag}={value}"] if value else []
         env = self.environment(model) | shell_environment(call) | mcp_environment(call)
@@ -98,3 +100,10 @@ class Claude(VendorCli):
             answer = as_object(json.loads(self.ask(model, ["auth", "status"]).stdout)).get("loggedIn")
             return answer if isinstance(answer, bool) else None
         return None
+
+
+def _budget(call: Call) -> str | None:
+    """claude refuses zero."""
+    if call.budget_usd is None or math.isinf(call.budget_usd):
+        return None
+    return f"{max(call.budget_usd, 1e-6):.6f}"

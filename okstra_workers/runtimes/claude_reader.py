@@ -11,6 +11,7 @@ from okstra_workers.runtimes.claude_tools import (
     tools_of,
 )
 from okstra_workers.runtimes.failures import class_in, failure_of
+from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.values import (
     Json,
@@ -102,6 +103,7 @@ class ClaudeReader(VendorReader):
         if event.get("type") == "message_start":
             message = as_object(event.get("message"))
             self._message_id = as_text(message.get("id"))
+            self.model_id = as_text(message.get("model")) or self.model_id
             self._count(self._message_id, as_object(message.get("usage")))
         elif event.get("type") == "message_delta":
             self._count(self._message_id, as_object(event.get("usage")))
@@ -113,7 +115,7 @@ class ClaudeReader(VendorReader):
         if not usage:
             return
         known = self._usage_by_message.get(message_id, Usage())
-        self._usage_by_message[message_id] = Usage(
+        counted = Usage(
             input_tokens=max(known.input_tokens, as_count(usage.get("input_tokens"))),
             cached_input_tokens=max(
                 known.cached_input_tokens, as_count(usage.get("cache_read_input_tokens"))
@@ -123,6 +125,8 @@ class ClaudeReader(VendorReader):
             ),
             output_tokens=max(known.output_tokens, as_count(usage.get("output_tokens"))),
         )
+        # Priced by itself: a long-context rate is for one long request, not for many short ones.
+        self._usage_by_message[message_id] = priced(counted, self.model_id, self.call.model.price)
         self.note_usage_so_far(total_usage(self._usage_by_message.values()))
 
     def _on_assistant(self, event: Json) -> None:

@@ -69,6 +69,7 @@ class Step:
     # or send `body` as a last in-stream event.
     cut: Literal["drop", "eof", "hang", "event"] | None = None
     delay: float = 0.0  # seconds before each stream event
+    fresh: int = FRESH  # the fresh input tokens that the reply reports
 
 
 def _errors(
@@ -145,7 +146,7 @@ def _anthropic_message(step: Step, model: str, n: int) -> Json:
         content.append({"type": "tool_use", "id": f"toolu_{n}", "name": step.tool, "input": step.args})
     stop = step.stop if step.stop != "end" else "tool_use" if step.tool else "end_turn"
     usage = {
-        "input_tokens": FRESH,
+        "input_tokens": step.fresh,
         "cache_read_input_tokens": CACHE_READ,
         "cache_creation_input_tokens": CACHE_WRITE,
         "output_tokens": VISIBLE + REASONING,
@@ -200,11 +201,11 @@ def _responses(step: Step, model: str, n: int) -> Iterator[Event]:
         output.append(call)
     response["output"] = output
     response["usage"] = {
-        "input_tokens": FRESH + CACHE_READ,
+        "input_tokens": step.fresh + CACHE_READ,
         "input_tokens_details": {"cached_tokens": CACHE_READ},
         "output_tokens": VISIBLE + REASONING,
         "output_tokens_details": {"reasoning_tokens": REASONING},
-        "total_tokens": FRESH + CACHE_READ + VISIBLE + REASONING,
+        "total_tokens": step.fresh + CACHE_READ + VISIBLE + REASONING,
     }
     if step.stop == "end":
         yield _named("response.completed", response={**response, "status": "completed"})
@@ -223,11 +224,11 @@ def _gemini_reply(step: Step, model: str, text: str) -> Json:
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish}],
         "modelVersion": model,
         "usageMetadata": {
-            "promptTokenCount": FRESH + CACHE_READ,
+            "promptTokenCount": step.fresh + CACHE_READ,
             "cachedContentTokenCount": CACHE_READ,
             "candidatesTokenCount": VISIBLE,
             "thoughtsTokenCount": REASONING,
-            "totalTokenCount": FRESH + CACHE_READ + VISIBLE + REASONING,
+            "totalTokenCount": step.fresh + CACHE_READ + VISIBLE + REASONING,
         },
     }
 
@@ -256,11 +257,11 @@ def _chat(step: Step, model: str, n: int) -> Iterator[Event]:
     normal = "tool_calls" if step.tool else "stop"
     yield chunk({}, {"end": normal, "max_tokens": "length", "refusal": "content_filter"}[step.stop])
     usage = {
-        "prompt_tokens": FRESH + CACHE_READ,
+        "prompt_tokens": step.fresh + CACHE_READ,
         "prompt_tokens_details": {"cached_tokens": CACHE_READ},
         "completion_tokens": VISIBLE + REASONING,
         "completion_tokens_details": {"reasoning_tokens": REASONING},
-        "total_tokens": FRESH + CACHE_READ + VISIBLE + REASONING,
+        "total_tokens": step.fresh + CACHE_READ + VISIBLE + REASONING,
     }
     yield None, {**head, "choices": [], "usage": usage}
     yield None, "[DONE]"

@@ -1,0 +1,25 @@
+"""What the real claude costs while it runs, and the limit of its own that it is given."""
+
+import pytest
+
+from okstra_workers.contracts.calls import Usage
+from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.pricing import list_cost
+from tests.support.vendor_clis import model_config
+from tests.support.vendor_mock import Step
+
+TIERED_MODEL = "claude-sonnet-4-5"  # A request of over 200,000 tokens costs twice as much.
+
+
+def test_claude_stops_at_the_budget_and_its_short_turns_are_priced_as_short(mock, make_call):
+    mock.script = [Step(tool="Glob", args={"pattern": "*"}, fresh=90_000)]
+    config = model_config("claude", mock, model_id=TIERED_MODEL)
+    monitor = CallMonitor()
+
+    result = run_call(make_call(config, access="read", budget_usd=1.0), monitor)
+
+    assert (result.error_class, len(mock.model_requests)) == ("max_budget", 4)
+    turn = Usage(input_tokens=90_000, cached_input_tokens=1000, cache_write_tokens=10, output_tokens=50)
+    assert monitor.usage.cost_usd == pytest.approx(4 * list_cost(turn, TIERED_MODEL))
+    assert monitor.usage.cost_usd == pytest.approx(result.usage.cost_usd)
+    assert list_cost(monitor.usage, TIERED_MODEL) > 1.9 * monitor.usage.cost_usd
