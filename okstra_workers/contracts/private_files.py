@@ -29,5 +29,5 @@ def learnt_private() -> list[Path]:
 def private_paths() -> list[Path]:
     """Those that exist, by their real names. A checkout or a toolchain may still lie inside one."""
     named = [os.environ[name] for name in _VARIABLES if os.environ.get(name)]
-    paths = {os.path.realpath(path) for path in (Path.home(), *named, *_OF_THE_SYSTEM, *_learnt)}
+    paths = {os.path.realpath(str(path)) for path in (Path.home(), *named, *_OF_THE_SYSTEM, *_learnt)}
     return sorted(Path(path) for path in paths - {"/"} if os.path.exists(path))  # noqa: PTH110 - never raises
