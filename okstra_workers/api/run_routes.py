@@ -19,7 +19,15 @@ from okstra_workers.api.bodies import (
     takes,
 )
 from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import MAX_FILE_BYTES, MAX_PAGE, FileRecord, Page, RunQuery, RunStatus
+from okstra_workers.contracts.listings import (
+    MAX_FILE_BYTES,
+    MAX_PAGE,
+    FileRecord,
+    Page,
+    RunQuery,
+    RunStatus,
+    SnapshotExcerpt,
+)
 from okstra_workers.contracts.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -128,6 +136,12 @@ def list_attempts(
 @router.get("/runs/{runId}/attempts/{attemptId}/log")
 def get_attempt_log(operations: Reader, run_id: RunId, attempt_id: AttemptId) -> AttemptLog:
     return operations.attempt_log(run_id, attempt_id)
+
+
+@router.get("/runs/{runId}/snapshot")
+def get_snapshot(operations: Reader, run_id: RunId) -> SnapshotExcerpt:
+    """The originals of the files that the patch edits. 404 once the snapshot is no longer kept."""
+    return operations.snapshot(run_id)
 
 
 @router.get("/runs/{runId}/webhooks")

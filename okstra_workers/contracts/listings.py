@@ -35,6 +35,15 @@ class FileRecord(Document):
     size: int
 
 
+class SnapshotExcerpt(Document):
+    """Of a run's snapshot, what it takes to apply the patch to files that have changed or moved since."""
+
+    originals: dict[str, str] = {}
+    """The files that the patch edits, as the run saw them: in base64, by git's id of each blob."""
+    blob_ids: dict[str, str] = {}
+    """By path, for up to 1,000 of its files."""
+
+
 class Backlog(Document):
     """Steps that are ready, and wait for a slot."""
 

@@ -17,6 +17,7 @@ from okstra_workers.contracts.listings import (
     ModelCounters,
     Page,
     RunQuery,
+    SnapshotExcerpt,
     SpendRow,
 )
 from okstra_workers.contracts.receipt import (
@@ -169,6 +170,11 @@ class DirectOperations:
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
         return receipts.attempt_log(self.ledger, self._own(run_id), attempt_id)
+
+    def snapshot(self, run_id: str) -> SnapshotExcerpt:
+        from okstra_workers.operations.snapshots import excerpt_of
+
+        return excerpt_of(self.ledger, self._own(run_id))
 
     def events(self, run_id: str, after: str | None = None, wait: float = 0) -> list[Event]:
         return self.events_of_many({self._own(run_id): after}, wait).get(run_id, [])

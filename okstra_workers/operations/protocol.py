@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import FileRecord, FleetStatus, Page, RunQuery, SpendRow
+from okstra_workers.contracts.listings import (
+    FileRecord,
+    FleetStatus,
+    Page,
+    RunQuery,
+    SnapshotExcerpt,
+    SpendRow,
+)
 from okstra_workers.contracts.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -42,6 +49,9 @@ class Operations(Protocol):
         """In order of start, with a cursor like that of `packets`."""
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog: ...
+
+    def snapshot(self, run_id: str) -> SnapshotExcerpt:
+        """NotFound if the run has none, or it is no longer kept."""
 
     def events(self, run_id: str, after: str | None = None, wait: float = 0) -> list[Event]:
         """One page of the events after that id. If there is none, waits a little, up to `wait`, for one."""

@@ -10,13 +10,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.errors import InvalidInput, NotFound, OkstraError
-from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.listings import (
     MAX_FILE_BYTES,
     FileRecord,
     FleetStatus,
     Page,
     RunQuery,
+    SnapshotExcerpt,
     SpendRow,
 )
 from okstra_workers.contracts.receipt import (
@@ -31,6 +32,7 @@ from okstra_workers.contracts.receipt import (
 )
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.operations.remote_requests import Requests
+from okstra_workers.operations.uploads import remember_folder, with_uploads
 
 _LONGEST_WAIT_SECONDS = 20
 _BATCH_SECONDS = 0.2
@@ -66,16 +68,18 @@ def _submission_headers(idempotency_key: str | None, traceparent: str | None) ->
 class RemoteOperations:
     def __init__(self, url: str, token: str | None = None, settings: Settings | None = None) -> None:
         self._requests = Requests(url, token)
-        self._max_workspace_mb = (settings or Settings()).limits.max_workspace_mb
+        self._settings = settings or Settings()
 
     def submit(self, job: Job, *, idempotency_key: str | None = None, traceparent: str | None = None) -> str:
         headers = _submission_headers(idempotency_key, traceparent)
+        sent = job
         if job.workspace or job.attachments:
-            from okstra_workers.operations.uploads import with_uploads
-
-            job = with_uploads(job, self.upload, self._max_workspace_mb)
-        body = job.model_dump_json(exclude_unset=True, exclude_none=True)
-        return self._post(_Named, "/runs", repeatable=True, content=body, headers=headers).run_id
+            sent = with_uploads(job, self.upload, self._settings.limits.max_workspace_mb)
+        body = sent.model_dump_json(exclude_unset=True, exclude_none=True)
+        run_id = self._post(_Named, "/runs", repeatable=True, content=body, headers=headers).run_id
+        if job.workspace and job.workspace.path and access_of(job) == "write":
+            remember_folder(self._settings.state_dir, run_id, job.workspace.path)
+        return run_id
 
     def upload(self, data: bytes) -> FileRecord:
         if len(data) > MAX_FILE_BYTES:  # The server would hang up in mid-upload, which looks like an outage.
@@ -108,6 +112,9 @@ class RemoteOperations:
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
         return self._get(AttemptLog, _path("run", run_id) + _path("attempt", attempt_id) + "/log")
+
+    def snapshot(self, run_id: str) -> SnapshotExcerpt:
+        return self._get(SnapshotExcerpt, _path("run", run_id) + "/snapshot")
 
     def events(self, run_id: str, after: str | None = None, wait: float = 0) -> list[Event]:
         seconds = round(min(max(wait, 0), _LONGEST_WAIT_SECONDS), 3)

@@ -1,8 +1,7 @@
 """Applies a run's patch to a user's folder, or commits it to a new branch: whole or not at all."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -10,15 +9,17 @@ from pathlib import Path
 
 from okstra_workers.contracts.errors import Conflict, InvalidInput, OkstraError, PatchConflict
 from okstra_workers.contracts.receipt import Receipt
-from okstra_workers.workspace import branches
+from okstra_workers.workspace import branches, reconciling
 from okstra_workers.workspace.capture import CannotCapture, escaping, read_file, shown
+from okstra_workers.workspace.conversions import Conversions, attributes_on_disk
 from okstra_workers.workspace.git import GitError
-from okstra_workers.workspace.merging import Merger
+from okstra_workers.workspace.merging import sides_of
+from okstra_workers.workspace.originals import Read, Source, find_originals
 from okstra_workers.workspace.patches import BadPatch, FilePatch, split_patch
 from okstra_workers.workspace.selection import printable, some
 from okstra_workers.workspace.store import Store
 from okstra_workers.workspace.swap import swap_in
-from okstra_workers.workspace.trees import Edits, File, blocked_by, is_git_path, links_among
+from okstra_workers.workspace.trees import Edits, File, blocked_by, links_among
 
 _UNCHANGED = "Nothing was changed."
 
@@ -47,52 +48,48 @@ def patch_of(receipt: Receipt, *, force: bool) -> str:
     return receipt.patch
 
 
-def choose_folder(receipt: Receipt, asked: Path | None) -> tuple[Path, str]:
-    """The folder, and why that one."""
-    pinned = receipt.workspace and receipt.workspace.path
-    if asked:
-        folder, reason = asked.expanduser(), "given by --to"
-    elif pinned and os.path.isdir(pinned):  # noqa: PTH112 (this one never raises)
-        folder, reason = Path(pinned), "the run's workspace"
-    else:
-        folder, reason = Path(), "the current folder"
-    if not os.path.isdir(folder):  # noqa: PTH112
-        raise InvalidInput(f"{folder} is not a folder. Give --to the folder that holds the run's files.")
-    if is_git_path(str(folder.resolve())):
-        raise InvalidInput(f"{folder} is inside .git. Give --to the folder that holds the run's files.")
-    return folder.resolve(), reason
-
-
-def apply_to_folder(patch: str, folder: Path) -> Applied:
-    with _explained():
-        parts = split_patch(patch.encode())
+def apply_to_folder(patch: str, folder: Path, source: Source) -> Applied:
+    with _explained(), _store() as store:
+        parts, read = split_patch(patch.encode()), cache(partial(_on_disk, folder))
+        changed, conversions = _changed(parts, folder, read, source, store), Conversions(folder)
+        if source.is_repo:
+            changed = reconciling.in_working_form(parts, changed, read, conversions)
         try:
-            edits = _merge(parts, cache(partial(_on_disk, folder)), folder, str(folder))
+            edits = _checked(reconciling.merged(parts, changed, read, conversions, store), str(folder))
         except PatchConflict as conflict:
             raise Conflict(
                 f"The patch conflicts with {some(conflict.paths)} in {folder}. {_UNCHANGED} If the files "
                 "have changed since the run, use --branch NAME and merge it. For another folder, use --to."
             ) from None
+        if source.is_repo:
+            edits = reconciling.new_files_in_working_form(edits, parts, _conversions_after(edits, folder))
         swap_in(folder, edits)
     return Applied(shown(edits))
 
 
-def apply_to_branch(patch: str, folder: Path, name: str, *, pinned: str | None, message: str) -> Applied:
+def apply_to_branch(patch: str, folder: Path, source: Source, *, name: str, message: str) -> Applied:
     """Adds objects and one ref. The work tree, the index and HEAD are not touched."""
-    with _explained():
+    with _explained(), _store() as store:
         parts = split_patch(patch.encode())
-        base = branches.Base(folder, pinned, parts)
+        base = branches.Base(folder, source.commit, parts)
         base.check_new_branch(name)
         place = f"commit {base.commit[:12]}"
+        changed = _changed(parts, folder, cache(partial(_on_disk, folder)), source, store)
+        if source.is_repo:
+            changed = reconciling.in_working_form(parts, changed, lambda _: None, base.conversions)
+        seen = {part.old_path: old for part in parts if part.old_id and (old := changed[part.old_path][0])}
+        ours = base.working_files(seen)
         try:
-            edits = _merge(parts, base.read, folder, place)
+            edits = _checked(reconciling.merged(parts, changed, ours.get, base.conversions, store), place)
         except PatchConflict as conflict:
             raise Conflict(_why_no_branch(base, place, conflict.paths)) from None
+        if source.is_repo:
+            edits = reconciling.new_files_in_working_form(edits, parts, base.conversions_after(edits))
         base.add_branch(name, edits, message)
     notices = []
-    if pinned and not base.is_pinned:
-        notices.append(f"The run's commit {pinned[:12]} is not in this repository, so HEAD was used.")
-    if differing := _differing(parts, base.read):
+    if source.commit and not base.is_pinned:
+        notices.append(f"The run's commit {source.commit[:12]} is not in this repository, so HEAD was used.")
+    if differing := [p for p, old in seen.items() if p not in ours or ours[p].content != old.content]:
         notices.append(
             f"The run saw other versions of {some(differing)} than {place} holds, as with uncommitted "
             "changes. The branch has the run's own changes only."
@@ -105,30 +102,34 @@ def commit_message(receipt: Receipt) -> str:
     return f"{subject}\n\nMade by okstra-workers run {receipt.run_id} ({receipt.status}).\n"
 
 
-def _merge(parts: Sequence[FilePatch], read: Callable[[str], File | None], folder: Path, place: str) -> Edits:
-    already = Conflict(f"The patch is already applied to {place}. {_UNCHANGED}")
-    with tempfile.TemporaryDirectory() as scratch:
-        store = Store(Path(scratch))
-        merger = Merger(read, store)
-        if differing := set(_differing(parts, read)):
-            # Among repeated lines, a hunk could find a second place to go.
-            files = {path: file for part in parts for path in part.paths if (file := read(path))}
-            if store.apply(files, b"".join(part.text for part in parts), "--reverse") is not None:
-                raise already
-            for path, file in branches.originals(folder, [p for p in parts if p.old_path in differing]):
-                merger.remember(path, file)
-        merger.add(parts)
-    if not (edits := merger.edits()):
-        raise already
+def _changed(
+    parts: Sequence[FilePatch], folder: Path, on_disk: Read, source: Source, store: Store
+) -> reconciling.Changed:
+    changed = sides_of(parts, find_originals(parts, folder, on_disk, source, store), store)
+    if unknown := [part.old_path for part in parts if part.old_path not in changed]:
+        cause = (
+            f"no repository here has its commit {source.commit:.12}. Fetch that, and apply again"
+            if source.is_repo and source.commit
+            else "its snapshot is no longer kept. Restore what it saw, or run the job again"
+        )
+        raise Conflict(
+            f"The run saw other versions of {some(unknown)} than {folder} holds. A merge needs those, "
+            f"and {cause}. {_UNCHANGED}"
+        )
+    return changed
+
+
+def _checked(edits: Edits, place: str) -> Edits:
+    if not edits:
+        raise Conflict(f"The patch is already applied to {place}. {_UNCHANGED}")
     if leaving := escaping(links_among(edits)):
         raise BadPatch(f"it makes links that lead outside the folder or into .git: {some(leaving)}")
     return edits
 
 
-def _differing(parts: Sequence[FilePatch], read: Callable[[str], File | None]) -> list[str]:
-    """The files that are not as the patch's maker saw them."""
-    found = ((part, read(part.old_path)) for part in parts if not part.creates)
-    return [part.old_path for part, file in found if not (file and part.was_made_against(file))]
+def _conversions_after(edits: Edits, folder: Path) -> Conversions:
+    edited = {folder / path: file.content if file else b"" for path, file in edits.items()}
+    return Conversions(folder, lambda place: edited.get(place, attributes_on_disk(place)))
 
 
 def _on_disk(folder: Path, path: str) -> File | None:
@@ -154,13 +155,19 @@ def _why_no_branch(base: branches.Base, place: str, paths: list[str]) -> str:
 
 
 @contextmanager
+def _store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Store(Path(scratch))
+
+
+@contextmanager
 def _explained() -> Iterator[None]:
     try:
         yield
     except BadPatch as error:
         raise InvalidInput(f"The patch is refused: {error}. {_UNCHANGED}") from None
     except GitError as error:
-        raise OkstraError(f"Git failed: {printable(str(error))}. {_UNCHANGED}") from None
+        raise OkstraError(f"Git failed: {printable(str(error), 600)}. {_UNCHANGED}") from None
     except OSError as error:
         raise OkstraError(
             f"The patch could not be written: {error}. {_UNCHANGED} "

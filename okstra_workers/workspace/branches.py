@@ -1,17 +1,18 @@
 """The user's repository, as `apply` needs it: the files of one commit, and a new branch on top of it."""
 
-import io
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from okstra_workers.contracts.errors import Conflict, InvalidInput
 from okstra_workers.workspace.archive import Kind
+from okstra_workers.workspace.conversions import Conversions, attributes_on_disk
 from okstra_workers.workspace.git import GitError, git, git_line, output_of, start_git
 from okstra_workers.workspace.patches import FilePatch, quoted
 from okstra_workers.workspace.selection import printable
-from okstra_workers.workspace.store import EMAIL, KINDS, NAME, file_command
+from okstra_workers.workspace.store import EMAIL, KINDS, NAME, Files, file_command
 from okstra_workers.workspace.trees import Edits, File, folders_above
+from okstra_workers.workspace.worktree import find_commit, is_repository, read_blobs
 
 _UNWRITTEN_REF = b"refs/okstra-workers/apply"
 
@@ -22,17 +23,43 @@ class Base:
     def __init__(self, folder: Path, pinned: str | None, parts: Sequence[FilePatch]) -> None:
         self._folder = folder
         self._prefix = _prefix_of(folder)
-        found = pinned and _commit(folder, pinned)
-        if not (commit := found or _commit(folder, "HEAD")):
+        self._top = folder.parents[self._prefix.count("/") - 1] if self._prefix else folder
+        found = find_commit(folder, pinned)
+        if not (commit := found or find_commit(folder, "HEAD")):
             raise Conflict(f"The repository at {folder} has no commit yet. Make one, or leave out --branch.")
         self.commit, self.is_pinned = commit, bool(found)
         listing = git("-C", folder, "ls-tree", "-r", "-z", "--full-tree", commit).split("\0")[:-1]
         self._entries = {line.partition("\t")[2]: line.partition("\t")[0].split() for line in listing}
         self._files = self._fetch([path for part in parts for path in part.paths])
-        self._converted = {part.new_path for part in parts if self._take_as_crlf(part)}
+        self.conversions = Conversions(folder, self._attributes)
 
     def read(self, path: str) -> File | None:
+        """As git stores it."""
         return self._files.get(path)
+
+    def working_files(self, seen: Files) -> dict[str, File]:
+        """As a checkout holds them. Where the run saw a form that is stored alike, that is the one."""
+        again = self.conversions.as_stored({path: seen[path] for path in seen.keys() & self._files.keys()})
+        alike = {
+            path: File(self._files[path].kind, seen[path].content)
+            for path, file in again.items()
+            if file.content == self._files[path].content
+        }
+        others = {path: file for path, file in self._files.items() if path not in alike}
+        return alike | self.conversions.as_checked_out(others)
+
+    def conversions_after(self, edits: Edits) -> Conversions:
+        """By the branch's attributes, and also those that the work tree has gained, such as a filter."""
+        edited = {self._folder / path: file.content if file else b"" for path, file in edits.items()}
+
+        def attributes(place: Path) -> bytes:
+            stored = self._attributes(place)
+            before, after = stored.splitlines(), edited.get(place, stored).splitlines()
+            own = attributes_on_disk(place).splitlines()
+            gained = [] if own == before else [line for line in own if line in after or line not in before]
+            return b"\n".join([*after, *gained])
+
+        return Conversions(self._folder, attributes)
 
     def check_new_branch(self, name: str) -> None:
         ref = f"refs/heads/{name}"
@@ -45,7 +72,10 @@ class Base:
                 raise Conflict(f"The branch {existing} already exists. Give --branch another name.")
 
     def add_branch(self, name: str, edits: Edits, message: str) -> None:
+        """The edits are to the working files."""
         self._check_room(edits)
+        written = {path: file for path, file in edits.items() if file}
+        stored = self.conversions_after(edits).as_stored(written, self._files)
         text = message.encode(errors="replace")
         stream = [
             b"commit %s\nmark :1\n" % _UNWRITTEN_REF,
@@ -54,7 +84,7 @@ class Base:
             ),
             b"data %d\n%s\nfrom %s\n" % (len(text), text, self.commit.encode()),
             *(b"D %s\n" % quoted(self._prefix + path) for path, file in edits.items() if not file),
-            *(file_command(self._prefix + p, self._as_stored(p, file)) for p, file in edits.items() if file),
+            *(file_command(self._prefix + path, file) for path, file in stored.items()),
             # The ref is dropped again, so that `git branch` alone makes one, and refuses one that exists.
             b"\nget-mark :1\nreset %s\n" % _UNWRITTEN_REF,
         ]
@@ -64,7 +94,7 @@ class Base:
     def _fetch(self, paths: Sequence[str]) -> dict[str, File]:
         for path in paths:
             for above in folders_above(self._prefix + path):
-                if above in self._entries and self._entries[above][1] == "commit":
+                if "commit" in self._entries.get(above, ()) or is_repository(self._top / above):
                     raise Conflict(
                         f"The patch changes files of the submodule {printable(above)}, which a branch of "
                         "this repository cannot hold. Apply it without --branch."
@@ -72,26 +102,16 @@ class Base:
         entries = {
             path: e for path in paths if (e := self._entries.get(self._prefix + path)) and e[1] == "blob"
         }
-        contents = _blobs(self._folder, [blob for _, _, blob in entries.values()])
+        contents = read_blobs(self._folder, [blob for _, _, blob in entries.values()])
         return {
             path: File(KINDS.get(mode.encode(), Kind.FILE), contents[blob])
             for path, (mode, _, blob) in entries.items()
             if blob in contents
         }
 
-    def _take_as_crlf(self, part: FilePatch) -> bool:
-        """Where git converts line endings, the run saw CRLF in a file that is stored with LF."""
-        stored = self._files.get(part.old_path)
-        if not stored or b"\r" in stored.content or part.was_made_against(stored):
-            return False
-        seen = File(stored.kind, stored.content.replace(b"\n", b"\r\n"))
-        if not part.was_made_against(seen):
-            return False
-        self._files[part.old_path] = seen
-        return True
-
-    def _as_stored(self, path: str, file: File) -> File:
-        return File(file.kind, file.content.replace(b"\r\n", b"\n")) if path in self._converted else file
+    def _attributes(self, place: Path) -> bytes:
+        mode, _, blob = self._entries.get(place.relative_to(self._top).as_posix(), ("", "", ""))
+        return read_blobs(self._folder, [blob]).get(blob, b"") if mode.startswith("100") else b""
 
     def _check_room(self, edits: Edits) -> None:
         """Git would let a file replace a whole folder, and the reverse, without a word."""
@@ -109,29 +129,6 @@ class Base:
         return own or f"{NAME} <{EMAIL}> {time.time():.0f} +0000"
 
 
-def originals(folder: Path, parts: Sequence[FilePatch]) -> Iterator[tuple[str, File]]:
-    """The versions that the patch was made against, where a repository here still has them."""
-    try:
-        contents = _blobs(folder, [part.old_id for part in parts if part.old_id])
-    except (GitError, OSError):
-        return
-    for part in parts:
-        if part.old_id in contents:
-            yield part.old_path, File(Kind.FILE, contents[part.old_id])
-
-
-def _blobs(folder: Path, ids: Sequence[str]) -> dict[str, bytes]:
-    asked = "".join(f"{blob}\n" for blob in ids).encode()
-    answers = io.BytesIO(output_of(start_git("-C", folder, "cat-file", "--batch"), asked))
-    contents = {}
-    for blob in ids:
-        _, kind, *size = answers.readline().split()
-        content = answers.read(int(size[0]) + 1)[:-1] if size else b""
-        if kind == b"blob":
-            contents[blob] = content
-    return contents
-
-
 def _prefix_of(folder: Path) -> str:
     try:
         return git("-C", folder, "rev-parse", "--show-prefix").removesuffix("\n")
@@ -140,9 +137,3 @@ def _prefix_of(folder: Path) -> str:
             f"--branch needs a git repository, and {folder} is not in one that git can read "
             f"({printable(str(error))}). Leave out --branch, or name the repository with --to."
         ) from None
-
-
-def _commit(folder: Path, name: str) -> str | None:
-    return git_line(
-        "-C", folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"
-    )

@@ -1,7 +1,7 @@
 """Merges patches three-way, file by file. Each was made against the base plus some of those before it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -9,11 +9,14 @@ from okstra_workers.contracts.errors import PatchConflict
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.patches import BadPatch, FilePatch, split_patch
 from okstra_workers.workspace.selection import printable
-from okstra_workers.workspace.store import KINDS, Store
+from okstra_workers.workspace.store import KINDS, Files, Store
 from okstra_workers.workspace.trees import Edits, File, folders_above
 
 MAX_TRIAL_MERGES = 300
-"""In search of the version that a patch was made against. Past that, its context lines place it."""
+"""In search of the version that a patch was made against. Past that, the patch conflicts."""
+
+Sides = tuple[File | None, File | None]
+"""A file before and after a patch."""
 
 
 class _Clash(Exception):
@@ -34,6 +37,16 @@ def merge_patches(read: Callable[[str], File | None], patches: Sequence[str], st
     return merger.edits()
 
 
+def sides_of(parts: Sequence[FilePatch], originals: Files, store: Store) -> dict[str, Sides]:
+    """By old path, for each part that makes a new file or whose original is given."""
+    found = {part.old_path: part for part in parts if part.creates or part.old_path in originals}
+    before = {path: _as_patched(part, originals[path]) for path, part in found.items() if not part.creates}
+    after = store.apply(before, b"".join(part.text for part in found.values())) if found else {}
+    if after is None or after.keys() != {part.new_path for part in found.values() if not part.deletes}:
+        raise BadPatch("it is damaged")
+    return {path: (before.get(path), after.get(part.new_path)) for path, part in found.items()}
+
+
 class Merger:
     def __init__(self, read: Callable[[str], File | None], store: Store) -> None:
         self._read = read
@@ -47,15 +60,17 @@ class Merger:
     def edits(self) -> Edits:
         return {path: file for path, file in self._now.items() if file != self._read(path)}
 
-    def remember(self, path: str, version: File) -> None:
-        """A version that a patch may have been made against."""
-        self._history(path).versions.append(version)
-
-    def add(self, parts: Sequence[FilePatch]) -> None:
+    def add(self, parts: Sequence[FilePatch], sides: Mapping[str, Sides] | None = None) -> None:
+        """Without `sides`, each part's original is looked for among the versions that earlier ones made."""
+        if sides is None:
+            originals = {p.old_path: old for p in parts if not p.creates and (old := self._ancestor(p))}
+            sides = sides_of(parts, originals, self._store)
         clashes: set[str] = set()
-        for part, sides in zip(parts, self._sides(parts), strict=True):
+        for part in parts:
             try:
-                self._merge_part(part, *(sides or self._sides_by_context(part)))
+                if part.old_path not in sides:
+                    raise _Clash
+                self._merge_part(part, *sides[part.old_path])
             except _Clash:
                 clashes |= {*part.paths, self._place_of(part.old_path)}
         if clashes := clashes or self._files_where_folders_are():
@@ -66,31 +81,12 @@ class Merger:
                 self._touched_by[path].add(self._count)
         self._count += 1
 
-    def _sides(self, parts: Sequence[FilePatch]) -> list[tuple[File | None, File | None] | None]:
-        """Each part's file before and after, where the version that it was made against is found."""
-        before = {part.old_path: old for part in parts if not part.creates and (old := self._ancestor(part))}
-        found = {part.old_path: part for part in parts if part.creates or part.old_path in before}
-        after = self._store.apply(before, b"".join(part.text for part in found.values())) if found else {}
-        if after is None or after.keys() != {part.new_path for part in found.values() if not part.deletes}:
-            raise BadPatch("it is damaged")
-        return [
-            (before.get(part.old_path), after.get(part.new_path)) if part.old_path in found else None
-            for part in parts
-        ]
-
-    def _sides_by_context(self, part: FilePatch) -> tuple[File, File | None]:
-        for version in dict.fromkeys(reversed(self._history(part.old_path).versions)):
-            old = _as_patched(part, version)
-            if (after := self._store.apply({part.old_path: old}, part.text)) is not None:
-                return old, after.get(part.new_path)
-        raise _Clash
-
     def _ancestor(self, part: FilePatch) -> File | None:
         history = self._history(part.old_path)
         for versions in (reversed(history.versions), islice(self._blends(history), MAX_TRIAL_MERGES)):
             for version in versions:
                 if version and part.was_made_against(version):
-                    return _as_patched(part, version)
+                    return version
         return None
 
     def _blends(self, history: _History) -> Iterator[File | None]:

@@ -1,14 +1,17 @@
 """What git knows about a local folder, and the ignore rules in force there. Nothing here writes."""
 
+import io
 import os
 import shutil
 import stat
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from okstra_workers.workspace.git import git, git_line, new_store
+from okstra_workers.workspace.git import git, git_line, new_store, output_of, start_git
 from okstra_workers.workspace.patterns import Patterns, levels, lfs_patterns, matches
 
 _SUBMODULE_MODE = "160000"
@@ -57,6 +60,33 @@ class Scope:
 def is_repository(folder: Path) -> bool:
     marker = folder / ".git"
     return os.path.isfile(marker) or os.path.lexists(marker / "HEAD")  # noqa: PTH113 (this one never raises)
+
+
+def by_repository(folder: Path, paths: Iterable[str]) -> dict[Path, dict[str, str]]:
+    """For the top of each repository that holds some of the folder's paths: those, by their names in it."""
+    groups: dict[Path, dict[str, str]] = defaultdict(dict)
+    for path in paths:
+        if top := next(filter(is_repository, (folder / path).parents), None):
+            groups[top][(folder / path).relative_to(top).as_posix()] = path
+    return groups
+
+
+def find_commit(folder: Path, name: str | None) -> str | None:
+    query = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    return git_line("-C", folder, *query) if name else None
+
+
+def read_blobs(folder: Path, names: Sequence[str], env: Mapping[str, str] | None = None) -> dict[str, bytes]:
+    """Those that the repository has."""
+    asked = os.fsencode("".join(f"{name}\n" for name in names))
+    answers = io.BytesIO(output_of(start_git("-C", folder, "cat-file", "--batch", env=env), asked))
+    contents = {}
+    for name in names:
+        *_, kind, size = answers.readline().split()
+        content = answers.read(int(size) + 1)[:-1] if size.isdigit() else None
+        if kind == b"blob" and content is not None:
+            contents[name] = content
+    return contents
 
 
 def scope_of(folder: Path) -> Scope:

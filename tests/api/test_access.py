@@ -23,6 +23,7 @@ SCOPES = {
     },
     **{f"GET {RUN}/{part}": "read" for part in ("receipt", "overview", "packets", "attempts", "events")},
     f"GET {RUN}/webhooks": "read",
+    f"GET {RUN}/snapshot": "read",
     f"GET {RUN}/attempts/{{attemptId}}/log": "read",
     **{f"POST {RUN}/{part}": "control" for part in ("cancel", "resume", "answer", "approve")},
     "POST /v1/attempts/{attemptId}/abandon": "control",

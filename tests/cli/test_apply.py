@@ -1,9 +1,12 @@
+import json
 import shutil
+import subprocess
 
 import pytest
 
-from tests.support.fleet import Fleet
-from tests.workspace.helpers import commit, git, write
+from tests.support.api import Api
+from tests.support.fleet import BARE, COMMAND, PATIENCE, Fleet, packets
+from tests.workspace.helpers import commit, git, lines, write
 
 
 @pytest.fixture(scope="module")
@@ -48,3 +51,28 @@ def test_a_failed_run_needs_force_and_may_go_elsewhere(fleet, tmp_path):
     assert (refused.returncode, "--force" in refused.stderr) == (2, True)
     assert fleet.cli("apply", receipt.run_id, "--to", copy, "--force").returncode == 0
     assert [(folder / "a").read_text() for folder in (project, copy)] == ["broken\n", "fixed\n"]
+
+
+def test_an_item_of_an_uploaded_folder_is_merged_into_that_folder_through_the_api(fleet, tmp_path):
+    project = write(tmp_path / "project", {"a": lines()})
+    commit(tmp_path / "unrelated", {"a": lines()})
+    job = {"task": "Fix {{n}}.", "workspace": str(project), "access": "write", "reviewPlan": False, **BARE}
+    job |= {"packets": packets("fix"), "forEach": {"items": [{"n": "1"}]}}
+    write(tmp_path, {"job.json": json.dumps(job)})
+    fleet.model.rules({"stage": "packet", "shell": "sed 's/line 10/run/' a > b; mv b a"})
+
+    with Api(fleet) as api:
+
+        def cli(*words):
+            env = fleet.environment(OKSTRA_WORKERS_URL=api.url, OKSTRA_WORKERS_TOKEN=api.token("acme"))
+            options = {"env": env, "cwd": tmp_path / "unrelated", "timeout": PATIENCE}
+            done = subprocess.run([*COMMAND, *words], capture_output=True, check=False, **options)
+            assert done.returncode == 0, done.stderr
+            return done.stdout
+
+        item = json.loads(cli("run", tmp_path / "job.json", "--json"))["packets"][0]["runId"]
+        write(project, {"a": lines(l8="mine")})
+        cli("apply", item)
+        assert list(api.http("acme").get(f"/v1/runs/{item}/snapshot").json()["blobIds"]) == ["a"]
+    assert (project / "a").read_text() == lines(l8="mine", l10="run")
+    assert git(tmp_path / "unrelated", "status", "--short") == ""

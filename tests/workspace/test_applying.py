@@ -4,8 +4,11 @@ from pathlib import Path
 import pytest
 
 from okstra_workers.contracts.errors import Conflict, InvalidInput, OkstraError
-from okstra_workers.contracts.receipt import Receipt, WorkspaceRecord
-from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder, choose_folder, patch_of
+from okstra_workers.contracts.receipt import Receipt
+from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder, patch_of
+from okstra_workers.workspace.archive import Kind
+from okstra_workers.workspace.originals import Source
+from okstra_workers.workspace.trees import File
 from tests.workspace.helpers import act, commit, exactly, git, lines, write
 
 WORK = {"a": lines(l10="run"), "new/file": "new\n"}
@@ -18,7 +21,14 @@ def creating(path, mode="100644", text="x"):
 
 def branch(fleet, folder, work=WORK, name="fix"):
     pin = fleet.snapshot(folder)
-    return apply_to_branch(fleet.patch(pin, work), folder, name, pinned=pin.commit, message="Fix\n")
+    return apply_to_branch(fleet.patch(pin, work), folder, Source(pin.commit), name=name, message="Fix\n")
+
+
+def kept(*texts):
+    """A run whose snapshot has these files."""
+    return Source(
+        snapshot=lambda: {File(Kind.FILE, text.encode()).blob_id(): text.encode() for text in texts}
+    )
 
 
 def everything(folder):
@@ -28,21 +38,67 @@ def everything(folder):
 def test_a_plain_folder_that_moved_on_takes_the_patch_once(fleet, project):
     patch = fleet.patch(fleet.snapshot(write(project, {"a": lines()})), WORK)
     (write(project, {"a": lines(l1="one\nmore")}) / "a").chmod(0o600)
-    assert apply_to_folder(patch, project).paths == ["a", "new/file"]
+    assert apply_to_folder(patch, project, kept(lines())).paths == ["a", "new/file"]
     assert (project / "a").read_text() == lines(l1="one\nmore", l10="run")
     assert (project / "a").stat().st_mode & 0o777 == 0o600
     before = everything(project)
     with pytest.raises(Conflict, match="already applied"):
-        apply_to_folder(patch, project)
+        apply_to_folder(patch, project, kept(lines()))
     assert everything(project) == before
 
 
-@pytest.mark.parametrize("work", [{"a": "x\n" * 21}, {"a": "x\n" * 19}, "mv a b", "rm a", "chmod +x a"])
-def test_a_second_apply_is_refused_where_the_hunk_would_fit_again(fleet, project, work):
+@pytest.mark.parametrize(
+    "work",
+    [{"a": "x\n" * 21}, {"a": "x\n" * 19}, "mv a b", "mv a b; echo >> b", "rm a", "chmod +x a", "ln -sf b a"],
+)
+def test_a_second_apply_is_refused_with_no_snapshot(fleet, project, work):
     patch = fleet.patch(fleet.snapshot(write(project, {"a": "x\n" * 20})), work)
-    apply_to_folder(patch, project)
+    apply_to_folder(patch, project, Source())
     with pytest.raises(Conflict, match="already applied"):
-        apply_to_folder(patch, project)
+        apply_to_folder(patch, project, Source())
+
+
+BLOCK = "  a: 1\n  b: 2\n  c: 3\n  debug: false\n  d: 4\n  e: 5\n  f: 6\n"
+
+
+def environments(staging):
+    return f"staging:\n{staging}production:\n{BLOCK}"
+
+
+@pytest.mark.parametrize(
+    ("source", "refusal"),
+    [(kept(environments(BLOCK)), None), (Source(), "no longer kept"), (Source("1" * 40, True), "Fetch")],
+)
+def test_an_edit_never_goes_to_another_place_that_looks_the_same(fleet, project, source, refusal):
+    pin = fleet.snapshot(write(project, {"a": environments(BLOCK)}))
+    patch = fleet.patch(pin, {"a": environments(BLOCK.replace("false", "true"))})
+    mine = BLOCK.replace("a: 1", "a: 9")
+    write(project, {"a": environments(mine)})
+    if refusal:
+        with pytest.raises(Conflict, match=refusal):
+            apply_to_folder(patch, project, source)
+    else:
+        apply_to_folder(patch, project, source)
+    assert (project / "a").read_text() == environments(mine if refusal else mine.replace("false", "true"))
+
+
+def test_a_move_takes_along_later_edits_and_a_deletion_does_not_lose_them(fleet, project):
+    pin = fleet.snapshot(write(project, {"a": lines()}))
+    move, delete = fleet.patch(pin, "mv a b; chmod +x b"), fleet.patch(pin, "rm a")
+    write(project, {"a": "mine"})
+    with pytest.raises(Conflict, match="conflicts with a"):
+        apply_to_folder(delete, project, Source())
+    apply_to_folder(move, project, Source())
+    assert exactly(project) == {"b": (b"mine", 0o100)}
+
+
+def test_a_submodule_gives_the_originals_of_its_own_files(fleet, project):
+    commit(project / "lib", {"a": lines()})
+    commit(project, {"top": ""})
+    patch = fleet.patch(fleet.snapshot(project), {"lib/a": lines(l10="run")})
+    write(project, {"lib/a": lines(l8="mine")})
+    apply_to_folder(patch, project, Source())
+    assert (project / "lib/a").read_text() == lines(l8="mine", l10="run")
 
 
 def test_a_subfolder_merges_three_way_and_keeps_the_index(fleet, project):
@@ -50,7 +106,7 @@ def test_a_subfolder_merges_three_way_and_keeps_the_index(fleet, project):
     folder = write(project / "sub", {"dirty": "uncommitted\n"})
     patch = fleet.patch(fleet.snapshot(folder), WORK | {"dirty": "uncommitted\nrun\n"})
     write(folder, {"a": lines(l8="near")})
-    apply_to_folder(patch, folder)
+    apply_to_folder(patch, folder, Source())
     assert (folder / "a").read_text() == lines(l8="near", l10="run")
     assert (folder / "dirty").read_text() == "uncommitted\nrun\n"
     assert git(project, "diff", "--cached") == ""
@@ -64,8 +120,8 @@ def test_a_conflict_changes_nothing(fleet, project, since):
     patch = fleet.patch(fleet.snapshot(write(project, {"a": lines()})), WORK)
     act(project, since)
     before = everything(project)
-    with pytest.raises(Conflict, match="Nothing was changed"):
-        apply_to_folder(patch, project)
+    with pytest.raises(Conflict, match=r"conflicts with|is in the way"):
+        apply_to_folder(patch, project, kept(lines()))
     assert everything(project) == before
     assert not (project.parent / "file").exists()
 
@@ -86,7 +142,7 @@ def test_a_failure_at_any_step_is_undone(fleet, project, monkeypatch, fault, see
 
         monkeypatch.setattr(Path, "rename", faulty)
         with pytest.raises(seen):
-            apply_to_folder(patch, project)
+            apply_to_folder(patch, project, Source())
         assert everything(project) == before
 
 
@@ -98,7 +154,7 @@ def test_a_patch_cannot_leave_the_folder_or_enter_git(project, tmp_path):
     disguised = creating("fine").replace("+++ b/fine", "+++ b/../out")
     for patch in [*map(creating, paths), *links, disguised]:
         with pytest.raises(InvalidInput, match="refused"):
-            apply_to_folder(creating("first") + patch, project)
+            apply_to_folder(creating("first") + patch, project, Source())
     assert everything(tmp_path) == before
 
 
@@ -108,7 +164,7 @@ def test_a_branch_starts_at_the_pinned_commit_and_disturbs_nothing(fleet, projec
     head = commit(project, {"sub/a": "rewritten"})
     act(project, "echo staged > top; git add top; echo dirty > top")
     before = exactly(project), (project / ".git/index").read_bytes()
-    applied = apply_to_branch(patch, project / "sub", "fix/it", pinned=pinned, message="Fix\n")
+    applied = apply_to_branch(patch, project / "sub", Source(pinned), name="fix/it", message="Fix\n")
     assert (exactly(project), (project / ".git/index").read_bytes()) == before
     assert git(project, "rev-parse", "HEAD", "fix/it^").split() == [head, pinned]
     assert git(project, "for-each-ref", "--format=%(refname)").split() == [
@@ -121,10 +177,10 @@ def test_a_branch_starts_at_the_pinned_commit_and_disturbs_nothing(fleet, projec
     assert not applied.notices
     for name in ("fix/it", "fix", "trunk/x"):
         with pytest.raises(Conflict, match="already exists"):
-            apply_to_branch(patch, project / "sub", name, pinned=pinned, message="")
+            apply_to_branch(patch, project / "sub", Source(pinned), name=name, message="")
     for name in ("", "-f", "a b", "HEAD", "@{-1}"):
         with pytest.raises(InvalidInput, match="cannot be a branch"):
-            apply_to_branch(patch, project / "sub", name, pinned=pinned, message="")
+            apply_to_branch(patch, project / "sub", Source(pinned), name=name, message="")
 
 
 def test_a_branch_says_when_uncommitted_changes_matter(fleet, project):
@@ -157,7 +213,9 @@ def test_a_branch_keeps_the_repositorys_line_endings_and_identity(fleet, project
 
 def test_without_the_pinned_commit_a_branch_starts_at_head(project):
     def attempt():
-        return apply_to_branch(creating("new"), write(project, {}), "fix", pinned="1" * 40, message="Fix")
+        return apply_to_branch(
+            creating("new"), write(project, {}), Source("1" * 40), name="fix", message="Fix"
+        )
 
     with pytest.raises(InvalidInput, match="needs a git repository"):
         attempt()
@@ -180,13 +238,3 @@ def test_a_run_without_a_patch_is_explained_even_with_force():
     for fields, reason in [({}, "changed no file"), ({"status": "running", "finished_at": None}, "still")]:
         with pytest.raises(Conflict, match=reason):
             patch_of(receipt(**fields), force=True)
-
-
-def test_the_current_folder_stands_in_for_a_workspace_that_is_not_here(project, monkeypatch):
-    commit(project, {"a": ""})
-    monkeypatch.chdir(project)
-    run = receipt(workspace=WorkspaceRecord(digest="", path=str(project / "missing")))
-    assert choose_folder(run, None) == (project, "the current folder")
-    for wrong in ("missing", "a", ".git"):
-        with pytest.raises(InvalidInput, match="--to"):
-            choose_folder(run, Path(wrong))

@@ -7,6 +7,7 @@ import pytest
 from okstra_workers.contracts.checks import Changes
 from okstra_workers.workspace import Workspaces, capture
 from okstra_workers.workspace.applying import apply_to_folder
+from okstra_workers.workspace.originals import Source
 from tests.workspace.helpers import act, exactly, git, lines, unprivileged_folder, write
 
 ODD_NAMES = ["with space ", 'q"uote\\', "new\nline", "tab\t", "é한", "-rf", ":(glob)*", "x b/y", "a/a"]
@@ -52,7 +53,7 @@ def test_every_kind_of_change_comes_back_exactly(fleet, project, tmp_path):
     with fleet.worker().checkout(pin) as copy:
         subprocess.run(["git", "apply"], cwd=copy.path, input=changes.patch.encode(), check=True)
         assert exactly(copy.path) == left
-    apply_to_folder(changes.patch, project)
+    apply_to_folder(changes.patch, project, Source())
     assert exactly(project) == left
 
 

@@ -39,7 +39,9 @@ def test_a_patch_may_rest_on_any_choice_of_earlier_ones(fleet, pin, monkeypatch)
     assert text(fleet, pin, [first, other, "", third, last]) == lines(l1="y", l3="x", l30="y")
     monkeypatch.setattr(merging, "MAX_TRIAL_MERGES", 0)
     far = fleet.patch(pin, {"a": lines(l1="x", l15="z", l30="x")}, [first, third])
-    assert text(fleet, pin, [first, other, third, far]) == lines(l1="x", l3="x", l15="z", l30="x")
+    with pytest.raises(PatchConflict) as caught:  # with its original not found, it is redone on top of all
+        text(fleet, pin, [first, other, third, far])
+    assert (caught.value.later, caught.value.earlier) == (3, [0, 1, 2])
 
 
 def test_edits_follow_a_rename_and_keep_a_mode(fleet, pin):
