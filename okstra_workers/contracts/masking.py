@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from okstra_workers.contracts.private_files import learn_private
 
@@ -198,7 +198,7 @@ _learning = threading.Lock()
 def learn_secrets(settings: "Settings") -> None:
     """From now on, this process masks the secrets that these settings hold or name."""
     _learn(secrets_of(settings, os.environ))
-    learn_private(settings.state_dir, *_login_folders(settings))
+    learn_private(settings.state_dir, *_login_folders(settings), *_socket_of(settings.redis_url))
 
 
 def learn_variables(variables: Mapping[str, str]) -> None:
@@ -211,6 +211,11 @@ def _learn(secrets: set[str]) -> None:
     with _learning:
         if not secrets <= _of_process.secrets:
             _of_process = Masker(_of_process.secrets | secrets)
+
+
+def _socket_of(url: str | None) -> list[Path]:
+    parts = urlsplit(url or "")
+    return [Path(unquote(parts.path))] if parts.scheme in ("unix", "redis+socket") else []
 
 
 def _login_folders(settings: "Settings") -> list[Path]:

@@ -1,18 +1,17 @@
 """This process's files and folders that hold secrets. No confined command may read them."""
 
 import os
+import stat
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _VARIABLES = (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OKSTRA_WORKERS_CONFIG", "CREDENTIALS_DIRECTORY"),
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"),
 )
-# Where a machine's own secrets lie among the system's folders, which are readable otherwise.
-_OF_THE_SYSTEM = (
-    *("/etc/okstra", "/etc/okstra-workers", "/etc/claude-code", "/etc/codex", "/etc/redis", "/etc/valkey"),
-    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private"),
-    *("/etc/environment", "/etc/credstore", "/etc/letsencrypt", "/etc/kubernetes"),
-)
+_OWN_FOLDERS = ("/etc/okstra", "/etc/okstra-workers", "/etc/claude-code", "/etc/codex")
+_SETTINGS_FOLDER = "/etc"
 
 _learnt: frozenset[Path] = frozenset()
 
@@ -29,5 +28,22 @@ def learnt_private() -> list[Path]:
 def private_paths() -> list[Path]:
     """Those that exist, by their real names. A checkout or a toolchain may still lie inside one."""
     named = [os.environ[name] for name in _VARIABLES if os.environ.get(name)]
-    paths = {os.path.realpath(str(path)) for path in (Path.home(), *named, *_OF_THE_SYSTEM, *_learnt)}
-    return sorted(Path(path) for path in paths - {"/"} if os.path.exists(path))  # noqa: PTH110 - never raises
+    # Under /etc, a configuration shares its folder with such things as a service's variables.
+    folders = [path.parent for path in _learnt if Path(_SETTINGS_FOLDER) in path.parent.parents]
+    paths = [Path.home(), *named, *_OWN_FOLDERS, *_learnt, *folders, *closed_to_others(_SETTINGS_FOLDER)]
+    real = {os.path.realpath(str(path)) for path in paths} - {"/"}
+    return sorted(Path(path) for path in real if os.path.exists(path))  # noqa: PTH110 - never raises
+
+
+@cache
+def closed_to_others(folder: str) -> list[str]:
+    """What not every user may read there was closed for a reason, though the worker's user may read it."""
+    closed = []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if not entry.stat(follow_symlinks=False).st_mode & stat.S_IROTH:
+                    closed.append(entry.path)
+                elif entry.is_dir(follow_symlinks=False):
+                    closed += closed_to_others.__wrapped__(entry.path)
+    return closed

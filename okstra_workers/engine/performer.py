@@ -2,9 +2,8 @@
 
 import json
 import logging
-import sys
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from okstra_workers.contracts.calls import CallResult
@@ -14,7 +13,6 @@ from okstra_workers.contracts.errors import GateUnavailable, PatchConflict, Unre
 from okstra_workers.contracts.masking import learn_secrets
 from okstra_workers.contracts.pins import is_attachment_path
 from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import config_path
 from okstra_workers.engine.assignments import Assignment, Done, Patience, failed
 from okstra_workers.engine.calling import ModelCalls
 from okstra_workers.engine.items import ItemStarter
@@ -32,12 +30,6 @@ _MOST_DRAFT_INPUTS = 8
 log = logging.getLogger(__name__)
 
 
-def _config_files(arguments: Sequence[str]) -> list[Path]:
-    """Wherever this process may have read its settings, which can hold passwords and tokens."""
-    words = [part for word in arguments for part in word.split("=", word.startswith("--config="))]
-    return [config_path(), *(config_path(Path(path)) for flag, path in pairwise(words) if flag == "--config")]
-
-
 class Performer:
     def __init__(
         self, ledger: Ledger, scope: str, settings: Settings, scratch: Path, patiently: Patience
@@ -51,9 +43,7 @@ class Performer:
             lambda digest: patiently(lambda: ledger.texts.chunk(digest)),
             settings.limits.max_workspace_mb,
         )
-        self._gates = Gates(
-            settings.state_dir / "gates", hidden=[settings.state_dir, *_config_files(sys.argv)]
-        )
+        self._gates = Gates(settings)
         self._items = ItemStarter(ledger, scope)
         self._calls = ModelCalls(ledger.moves(scope), settings, self._workspaces, scratch, patiently)
 
@@ -127,13 +117,19 @@ class Performer:
         strict = self._settings.require_proven_isolation or task.setup.require_proven_isolation
         strict = strict or task.setup.caller.needs_gate_sandbox
         changed = sorted({path for patch in task.patches for path in patch.paths})
+
+        @contextmanager
+        def unpatched() -> Iterator[Path]:
+            with self._workspaces.checkout(task.workspace) as original:
+                yield original.path
+
         try:
             with self._workspaces.checkout(task.workspace, task.patch_texts()) as checkout:
                 where = (name, gate, checkout.path, task.workspace.digest)
                 if task.step.stage == "setup":
                     self._gates.prepare(*where, stop, require_sandbox=strict)
                 else:
-                    ran = self._gates.run(*where, changed, stop, require_sandbox=strict)
+                    ran = self._gates.run(*where, changed, stop, require_sandbox=strict, unpatched=unpatched)
         except GateUnavailable as error:
             if not stop.is_set():
                 return failed(ErrorClass.GATE_UNAVAILABLE, error), None

@@ -201,6 +201,7 @@ class _Supervision:
         output, poller, pause = self._output, select.poll(), _SHORTEST_LOOK
         poller.register(self._keeper, select.POLLIN)
         poller.register(output.stderr_pipe, select.POLLIN)
+        self._watch.on_start(self._pid)
         while True:
             ready = dict(poller.poll(pause * 1000))
             if self._keeper.fileno() in ready:
@@ -213,6 +214,7 @@ class _Supervision:
             if output.size == seen:
                 quiet = time.monotonic() - (self._watch.last_progress or self._started)
                 pause = min(max(quiet / 4, _SHORTEST_LOOK), _LONGEST_LOOK)
+            self._watch.on_tick()
             if self._ending is None and self._reason_to_end():
                 self._end()
 

@@ -20,6 +20,12 @@ class Watch:
         self.overflowed = False
         """There is too much output: the program is killed."""
 
+    def on_start(self, pid: int) -> None:
+        """The program is running."""
+
+    def on_tick(self) -> None:
+        """At least ten times a second, while it runs."""
+
     def on_stdout(self, chunk: bytes) -> None:
         self.progress()
 

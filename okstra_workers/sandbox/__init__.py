@@ -1,5 +1,21 @@
 """Confine a command: its files, its network and what it may use."""
 
 from okstra_workers.contracts.private_files import private_paths
+from okstra_workers.sandbox.addresses import Reach
+from okstra_workers.sandbox.limits import Meter
+from okstra_workers.sandbox.networks import reach_of
+from okstra_workers.sandbox.policy import Policy, Sandbox
+from okstra_workers.sandbox.proof import NoSandbox, find_sandbox
+from okstra_workers.sandbox.proxy import Proxy
 
-__all__ = ["private_paths"]
+__all__ = [
+    "Meter",
+    "NoSandbox",
+    "Policy",
+    "Proxy",
+    "Reach",
+    "Sandbox",
+    "find_sandbox",
+    "private_paths",
+    "reach_of",
+]

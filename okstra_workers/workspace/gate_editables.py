@@ -22,9 +22,13 @@ def shadowing_folders(checkout: Path, programs: Sequence[str], search_path: str)
     if not installs:
         return []
     files = (file for depth in _DEPTHS for name in _PROJECT_FILES for file in checkout.glob(depth + name))
-    projects = {(_name_in(file), file.parent) for file in files if not file.is_symlink()}
+    projects = {(_name_in(file), file.parent) for file in files if _is_plain(file)}
     folders = {root / source for name, source in installs for known, root in projects if known == name}
     return sorted(folder.relative_to(checkout) for folder in folders)
+
+
+def _is_plain(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
 
 
 def _prefixes(programs: Sequence[str], search_path: str) -> set[Path]:

@@ -51,6 +51,8 @@ class Inputs(Document):
     removed: list[str]
     saw_reads: bool
     """False on a disk that keeps no access times."""
+    hosts: list[str]
+    """Those that it reached, each as `host:port`."""
 
     def hold_for(self, gate: Gate, patched: Mapping[str, str]) -> bool:
         paths = {*patched, *self.patched}

@@ -33,7 +33,7 @@ class Observation:
             self._before[path] = (work / path).lstat()
         self.outputs: dict[str, os.stat_result] = {}
 
-    def finish(self, patched: dict[str, str]) -> Inputs:
+    def finish(self, patched: dict[str, str], hosts: list[str]) -> Inputs:
         before = self._before
         after = {path: found for path, found in walk(self.work, self._stop) if not self._is_waste(path)}
         self.outputs = {path: found for path, found in after.items() if _differ(before.get(path), found)}
@@ -58,6 +58,7 @@ class Observation:
                 if path not in after and _parent(path) in after and not self._is_waste(path)
             ),
             saw_reads=self._saw_reads,
+            hosts=hosts,
         )
 
     def _is_waste(self, path: str) -> bool:
@@ -91,6 +92,10 @@ def _records_reads(folder: Path) -> bool:
     return recorded
 
 
+def _inputs_of(entry: Path) -> Inputs:
+    return Inputs.model_validate(json.loads((entry / "inputs.json").read_text()))
+
+
 class Setups:
     """An entry is complete before it gets its name, and never changes afterwards."""
 
@@ -112,6 +117,13 @@ class Setups:
         with self.scratch() as bin_, suppress(FileNotFoundError):
             folder.rename(bin_ / "discarded")
 
+    def unpatched(self, key: str) -> Inputs | None:
+        for entry in self._entries.glob(f"{key}-*"):
+            with suppress(FileNotFoundError, ValueError):
+                if not (inputs := _inputs_of(entry)).patched:
+                    return inputs
+        return None
+
     def restore(
         self, key: str, fits: Callable[[Inputs], bool], work: Path, stop: threading.Event
     ) -> Inputs | None:
@@ -119,7 +131,7 @@ class Setups:
             with ExitStack() as held:
                 try:
                     held.enter_context(holding(entry, fcntl.LOCK_SH, stop))
-                    inputs = Inputs.model_validate(json.loads((entry / "inputs.json").read_text()))
+                    inputs = _inputs_of(entry)
                 except (FileNotFoundError, ValueError):
                     continue  # Evicted meanwhile, or damaged.
                 if fits(inputs):

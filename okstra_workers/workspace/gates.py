@@ -4,20 +4,20 @@ import os
 import shlex
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import GateRun
 from okstra_workers.contracts.errors import GateUnavailable
-from okstra_workers.contracts.settings import Gate
+from okstra_workers.contracts.settings import Gate, Settings
+from okstra_workers.sandbox import NoSandbox, Sandbox, find_sandbox, reach_of
 from okstra_workers.workspace.gate_files import Stopped, copy_tree
 from okstra_workers.workspace.gate_inputs import ABSENT, Inputs, fingerprints
 from okstra_workers.workspace.gate_room import Room
 from okstra_workers.workspace.gate_setups import Observation, Setups
 from okstra_workers.workspace.gate_tools import installs_outside
-from okstra_workers.workspace.sandbox import NoSandbox, Sandbox, find_sandbox
 
 
 class _Unready(Exception):
@@ -30,14 +30,27 @@ class _Unready(Exception):
 _WHY = "require_proven_isolation asks for one, and so does a remote job without api.allow_unsandboxed_gates."
 
 
+def sandbox_for(name: str, gate: Gate, *, required: bool = False) -> Sandbox | None:
+    """None where the gate's configuration forgoes it. Raises GateUnavailable."""
+    if not gate.sandbox:
+        if required:
+            raise GateUnavailable(
+                f"Gate {name!r} has sandbox = false, but this run needs a sandbox. Remove it. {_WHY}"
+            )
+        return None
+    try:
+        return find_sandbox()
+    except NoSandbox as lack:
+        raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack}") from None
+
+
 class Gates:
     """For any number of threads; processes may share the cache. A gate runs on a copy of its checkout."""
 
-    def __init__(self, cache_dir: Path, hidden: Sequence[Path] = ()) -> None:
-        self._cache_dir = cache_dir
-        self._hidden = [*hidden, cache_dir]
-        self._setups = Setups(cache_dir)
-        self._sandbox: Sandbox | None = None
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._cache_dir = settings.state_dir / "gates"
+        self._setups = Setups(self._cache_dir)
 
     def prepare(
         self,
@@ -48,10 +61,10 @@ class Gates:
         stop: threading.Event,
         *,
         require_sandbox: bool,
-    ) -> None:
+    ) -> Inputs | None:
         """Raises GateUnavailable unless the gate could run on this unpatched checkout."""
         with self._room(name, gate, checkout, stop, require_sandbox) as room:
-            self._make_ready(name, room, workspace_digest, {})
+            return self._make_ready(name, room, workspace_digest, {}, None)
 
     def run(
         self,
@@ -63,11 +76,19 @@ class Gates:
         stop: threading.Event,
         *,
         require_sandbox: bool,
+        unpatched: Callable[[], AbstractContextManager[Path]],
     ) -> GateRun:
         """Raises GateUnavailable when stopped, and for a fault that no patch can have caused."""
+        hosts = None
+        if changed and gate.setup and (sandbox := sandbox_for(name, gate, required=require_sandbox)):
+            # Patched code gets only the hosts that the unpatched set-up reached, so that must run here.
+            if not (inputs := self._setups.unpatched(self._key(gate, workspace_digest, sandbox))):
+                with unpatched() as original:
+                    inputs = self.prepare(name, gate, original, workspace_digest, stop, require_sandbox=True)
+            hosts = inputs.hosts if inputs else []
         with self._room(name, gate, checkout, stop, require_sandbox) as room:
             try:
-                self._make_ready(name, room, workspace_digest, fingerprints(checkout, changed))
+                self._make_ready(name, room, workspace_digest, fingerprints(checkout, changed), hosts)
             except _Unready as unready:
                 if not unready.by_patch:
                     raise
@@ -79,19 +100,20 @@ class Gates:
     def _room(
         self, name: str, gate: Gate, checkout: Path, stop: threading.Event, require_sandbox: bool
     ) -> Iterator[Room]:
-        sandbox = self._sandbox_for(name, gate, require_sandbox)
+        sandbox = sandbox_for(name, gate, required=require_sandbox)
+        mounted = sandbox and sandbox.has_mounts
         try:
             with ExitStack() as stack:
                 scratch = stack.enter_context(self._setups.scratch())
                 work, tmp = scratch / "work", scratch / "tmp"
                 tmp.mkdir()
-                if not sandbox:  # A socket's path must be short.
+                if not mounted:  # A socket's path must be short.
                     tmp = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-                if not sandbox and gate.setup:
+                if not mounted and gate.setup:
                     work = stack.enter_context(self._fixed_folder(gate, stop))
                 (work / "home").mkdir(parents=True)
                 copy_tree(checkout, work / "workspace", stop)
-                yield Room(gate, work, tmp, sandbox, stop)
+                yield Room(gate, work, tmp, sandbox, self._settings.sandbox, stop)
         except _Unready as unready:
             output = f"\n{unready.run.output.strip()}".rstrip()
             raise GateUnavailable(
@@ -107,7 +129,7 @@ class Gates:
 
     @contextmanager
     def _fixed_folder(self, gate: Gate, stop: threading.Event) -> Iterator[Path]:
-        """Stands in for the sandbox's mount point: paths that a set-up stored lead to this run's files."""
+        """Stands in for a mount point: paths that a set-up stored lead to this run's files."""
         with self._setups.turn(_key_of(gate.setup, gate.cwd), stop) as folder:
             self._setups.discard(folder / "work")
             try:
@@ -115,28 +137,20 @@ class Gates:
             finally:
                 self._setups.discard(folder / "work")
 
-    def _sandbox_for(self, name: str, gate: Gate, required: bool) -> Sandbox | None:
-        if gate.sandbox is False:
-            if required:
-                raise GateUnavailable(
-                    f"Gate {name!r} has sandbox = false, but this run needs a sandbox. Remove it. {_WHY}"
-                )
-            return None
-        try:
-            self._sandbox = self._sandbox or find_sandbox(self._hidden)
-        except NoSandbox as lack:
-            if required or gate.sandbox:
-                why = f" {_WHY}" if required else ""
-                raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack}{why}") from None
-        return self._sandbox
+    def _key(self, gate: Gate, digest: str, sandbox: Sandbox | None) -> str:
+        passed = [os.environ.get(variable) for variable in ("PATH", *gate.pass_env)]
+        confinement = sandbox and (sandbox.name, self._settings.sandbox.allow_hosts)
+        return _key_of(gate.model_dump_json(), passed, digest, confinement)
 
-    def _make_ready(self, name: str, room: Room, digest: str, patched: dict[str, str]) -> None:
+    def _make_ready(
+        self, name: str, room: Room, digest: str, patched: dict[str, str], hosts: list[str] | None
+    ) -> Inputs | None:
         gate = room.gate
         if not (room.checkout / gate.cwd).is_dir():
             nothing = GateRun(passed=False, sandboxed=room.sandbox is not None)
             cause = f"the workspace has no folder {gate.cwd!r}"
             raise _Unready(cause, f"Correct gates.{name}.cwd.", nothing, by_patch=bool(patched))
-        inputs = self._set_up(name, room, digest, patched) if gate.setup else None
+        inputs = self._set_up(name, room, digest, patched, hosts) if gate.setup else None
         if not (search := room.finds_command()).passed:
             program = gate.command[0]
             in_checkout = os.sep in program and not program.startswith(os.sep)
@@ -146,11 +160,13 @@ class Gates:
                 search,
                 by_patch=bool(patched and (in_checkout or (inputs and inputs.depend_on(gate, patched)))),
             )
+        return inputs
 
-    def _set_up(self, name: str, room: Room, digest: str, patched: dict[str, str]) -> Inputs:
+    def _set_up(
+        self, name: str, room: Room, digest: str, patched: dict[str, str], hosts: list[str] | None
+    ) -> Inputs:
         gate, setups, stop = room.gate, self._setups, room.stop
-        passed = [os.environ.get(variable) for variable in ("PATH", *gate.pass_env)]
-        key = _key_of(gate.model_dump_json(), passed, digest, room.sandbox is None)
+        key = self._key(gate, digest, room.sandbox)
 
         def restore() -> Inputs | None:
             return setups.restore(key, lambda inputs: inputs.hold_for(gate, patched), room.work, stop)
@@ -161,8 +177,8 @@ class Gates:
             if cached := restore():
                 return cached
             observed = Observation(room.work, stop)
-            result = room.set_up()
-            inputs = observed.finish(patched)
+            result, reached = room.set_up(reach_of(self._settings, only=hosts))
+            inputs = observed.finish(patched, reached)
             if result.passed:
                 if room.sandbox or not installs_outside(gate, observed.outputs):
                     setups.keep(key, observed, inputs, stop)

@@ -265,6 +265,6 @@ def link_tools(folder):
 
 
 def link_sandbox(folder):
-    """Put bwrap in `folder`, such as a fleet's `bin`. Without it, gates run there with no sandbox."""
+    """Put bwrap in `folder`, such as a fleet's `bin`. Without it, gates run there under Landlock."""
     assert BWRAP.exists(), "bwrap is missing: run `make tools`"
     (folder / BWRAP.name).symlink_to(BWRAP)

@@ -4,15 +4,24 @@ import shutil
 import sys
 import tempfile
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.settings import Gate
+from okstra_workers.contracts import private_files
+from okstra_workers.contracts.settings import Gate, Settings
+from okstra_workers.sandbox import find_sandbox
 from okstra_workers.workspace.gates import Gates
 from tests.support.fleet import link_sandbox, link_tools
 
-each_manner = pytest.mark.parametrize("sandbox", [True, False], ids=["sandboxed", "bare"])
+each_manner = pytest.mark.parametrize(
+    ("bench", "sandbox"),
+    [("bubblewrap", True), ("Landlock", True), ("bubblewrap", False)],
+    ids=["bubblewrap", "landlock", "bare"],
+    indirect=["bench"],
+)
+each_sandbox = pytest.mark.parametrize("bench", ["bubblewrap", "Landlock"], indirect=True)
 
 
 def sh(script):
@@ -31,21 +40,29 @@ def write(folder, files):
 
 
 class Bench:
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, request):
+        """Its sandbox is the fixture's parameter, or bubblewrap."""
         self.folder, self.home, self.bin = folder, folder / "home", folder / "tools/bin"
         self.original, self.state = folder / "original", folder / "state"
         for made in (self.home, self.bin, self.original, self.state):
             made.mkdir(parents=True)
         link_tools(self.bin)
-        link_sandbox(self.bin)
+        self.kind = getattr(request, "param", "bubblewrap")
+        if self.kind == "bubblewrap":
+            link_sandbox(self.bin)
         for name in ("cp", "yes", "od", "setsid"):
             (self.bin / name).symlink_to(shutil.which(name))
         (self.bin / "uv").symlink_to(Path(sys.executable).with_name("uv"))
         monkeypatch.setenv("HOME", str(self.home))
         monkeypatch.setenv("PATH", str(self.bin))
         monkeypatch.delenv("PYENV_ROOT", raising=False)
-        self.gates = Gates(self.state / "gates", hidden=[self.state])
+        assert find_sandbox().name == self.kind
+        monkeypatch.setattr(private_files, "_learnt", frozenset([self.state]))
+        self.restart()
         self.stop = threading.Event()
+
+    def restart(self, **settings):
+        self.gates = Gates(Settings(state_dir=self.state, **settings))
 
     def checkout(self, patch):
         folder = Path(tempfile.mkdtemp(dir=self.state)) / "checkout"
@@ -60,7 +77,5 @@ class Bench:
 
     def run(self, gate, patch=None, digest="one"):
         patch = patch or {}
-        checkout = self.checkout(patch)
-        return self.gates.run(
-            "unit", Gate(**gate), checkout, digest, [*patch], self.stop, require_sandbox=False
-        )
+        where = ("unit", Gate(**gate), self.checkout(patch), digest, [*patch], self.stop)
+        return self.gates.run(*where, require_sandbox=False, unpatched=lambda: nullcontext(self.checkout({})))

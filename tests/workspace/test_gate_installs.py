@@ -40,8 +40,8 @@ SHOW = ["-c", "import shop; print(shop.PRICE)"]
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
-    bench = Bench(tmp_path, monkeypatch)
+def bench(tmp_path, monkeypatch, request):
+    bench = Bench(tmp_path, monkeypatch, request)
     write(bench.original, {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "src/shop.py": "PRICE = 1"})
     return bench
 

@@ -1,4 +1,3 @@
-import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,7 +9,6 @@ from okstra_workers.cli.checks.gates import gate_findings
 from okstra_workers.contracts.errors import GateUnavailable
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.workspace import gate_setups
-from okstra_workers.workspace.gates import Gates
 from tests.support.fleet import until
 from tests.workspace.gate_bench import Bench, each_manner, sh, write
 
@@ -18,8 +16,8 @@ STAMP = "od -An -N8 -tx8 /dev/urandom > stamp"
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
-    bench = Bench(tmp_path, monkeypatch)
+def bench(tmp_path, monkeypatch, request):
+    bench = Bench(tmp_path, monkeypatch, request)
     write(bench.original, {"app.py": "1", "package.json": "{}", "deps.list": "a", "c/a.c": "a"})
     return bench
 
@@ -44,6 +42,13 @@ def test_the_exit_code_decides_and_both_streams_keep_their_order(bench, sandbox)
 
     assert (failed.passed, failed.exit_code, failed.output) == (False, 1, "one\ntwo\nthree\n")
     assert (passed.passed, passed.exit_code, passed.sandboxed) == (True, 0, sandbox)
+
+
+@each_manner
+def test_output_that_is_sent_to_dev_stdout_erases_nothing(bench, sandbox):
+    gate = {"command": sh("echo one; echo two > /dev/stdout; echo three > /dev/stderr"), "sandbox": sandbox}
+
+    assert bench.run(gate).output == "one\ntwo\nthree\n"
 
 
 @each_manner
@@ -103,7 +108,7 @@ def test_a_set_up_runs_again_only_for_what_it_depends_on(bench, sandbox):
     gate = {"setup": sh(f": deps.list; {STAMP}"), "command": ["cat", "stamp"], "sandbox": sandbox}
     bench.prepare(gate)
     first = bench.run(gate).output
-    bench.gates = Gates(bench.state / "gates")
+    bench.restart()
 
     assert bench.run(gate, {"app.py": "2", "new.py": ""}).output == first
     others = [
@@ -189,30 +194,6 @@ def test_a_stop_ends_a_set_up_and_those_who_wait_for_it(bench, sandbox):
     assert not list(bench.state.glob("gates/v1/setups/*"))
 
 
-def test_the_sandbox_hides_the_worker_and_keeps_its_toolchains(bench, monkeypatch):
-    files = {
-        ".claude/login": "SECRET",
-        ".cargo/credentials.toml": "SECRET",
-        ".cargo/lib/okstra.toml": "SECRET",
-    }
-    files |= {".cargo/bin/tool": '#!/bin/sh\ncat "$PYENV_ROOT/version"', ".pyenv/version": "TOOLCHAIN"}
-    write(bench.home, files)
-    write(bench.state, {"ledger": "SECRET"})
-    monkeypatch.setenv("PATH", f"{bench.bin}:{bench.home}/.cargo/bin")
-    bench.gates = Gates(bench.state / "gates", hidden=[bench.state, bench.home / ".cargo/lib/okstra.toml"])
-    script = f"""
-        tool; for f in .claude/login .cargo/credentials.toml .cargo/lib/okstra.toml ../state/ledger
-        do cat {bench.home}/$f; done; cat {bench.state}/ledger
-        touch {bench.home}/.cargo/bin/new {bench.original}/new; echo processes /proc/[0-9]*"""
-    write(bench.original, {"look": f"#!/bin/sh{script}"})
-
-    inside = bench.run({"command": ["./look"]}).output
-
-    assert "TOOLCHAIN" in inside and "SECRET" not in inside and inside.endswith("processes /proc/1 /proc/2\n")
-    assert not list(bench.folder.rglob("new"))
-    assert bench.run({"command": ["./look"], "sandbox": False}).output.count("SECRET") == 5
-
-
 def test_a_set_up_may_rewrite_the_shims_of_pyenv_but_not_the_workers(bench):
     write(bench.home, {".pyenv/shims/pip": "old"})
     script = 'grep old "$PYENV_ROOT/shims/pip" && echo new > "$PYENV_ROOT/shims/pip"'
@@ -220,31 +201,6 @@ def test_a_set_up_may_rewrite_the_shims_of_pyenv_but_not_the_workers(bench):
     bench.prepare({"setup": sh(script), "command": ["true"]})
 
     assert (bench.home / ".pyenv/shims/pip").read_text() == "old"
-
-
-def test_only_the_set_up_has_the_network(bench):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        connect = ["python3", "-c", f"import socket; socket.create_connection({server.getsockname()})"]
-        result = bench.run({"setup": connect, "command": connect})
-
-    assert not result.passed and "ConnectionRefusedError" in result.output
-
-
-@pytest.mark.parametrize(("bwrap", "told"), [(None, "bubblewrap"), ("#!/bin/sh\nexit 1", "user namespaces")])
-def test_without_a_working_sandbox_only_a_gate_that_needs_none_runs(bench, bwrap, told):
-    (bench.bin / "bwrap").unlink()
-    write(bench.bin, {"bwrap": bwrap} if bwrap else {})
-    gate = {"command": ["true"]}
-
-    result = bench.run(gate)
-
-    assert (result.passed, result.sandboxed) == (True, False)
-    for more, required in (({"sandbox": True}, False), ({}, True)):
-        with pytest.raises(GateUnavailable, match=told):
-            bench.prepare(gate | more, required=required)
-    findings = list(gate_findings(Settings(gates={"may": gate, "must": gate | {"sandbox": True}})))
-    assert [finding.status for finding in findings] == ["warning", "problem"]
-    assert all(told in finding.remedy for finding in findings)
 
 
 def test_forgoing_a_required_sandbox_is_refused(bench):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from okstra_workers.cli.checks import Finding
 from okstra_workers.contracts.settings import Gate, Settings
 from okstra_workers.process import allowed_environment, find_executable
-from okstra_workers.workspace.sandbox import NoSandbox, find_sandbox
+from okstra_workers.sandbox import NoSandbox, find_sandbox
 
 
 def gate_findings(settings: Settings) -> Iterator[Finding]:
@@ -30,15 +30,14 @@ def _program_findings(name: str, gate: Gate) -> Iterator[Finding]:
 
 def _sandbox_finding(name: str, gate: Gate, required: bool) -> Finding:
     subject = f"gate {name}"
-    if gate.sandbox is False and required:
+    if not gate.sandbox and required:
         message = "It has sandbox = false, which require_proven_isolation forbids."
         return Finding(subject, "problem", message, "Remove one of the two.")
-    if gate.sandbox is False:
+    if not gate.sandbox:
         return Finding(subject, "ok", "It runs without a sandbox, as configured.")
     try:
-        return Finding(subject, "ok", f"Its sandbox is {find_sandbox().executable}.")
+        return Finding(
+            subject, "ok", f"Its sandbox is {find_sandbox().name}, and a trial could not get out of it."
+        )
     except NoSandbox as lack:
-        if required or gate.sandbox:
-            return Finding(subject, "problem", f"It must run in a sandbox, but {lack.cause}.", lack.fix)
-        message = f"It runs patched code with all the rights of this user, since {lack.cause}."
-        return Finding(subject, "warning", message, lack.fix)
+        return Finding(subject, "problem", f"It must run in a sandbox, but {lack.cause}.", lack.fix)

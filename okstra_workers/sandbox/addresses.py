@@ -1,0 +1,73 @@
+"""Which addresses a set-up may reach. Pure: the proxy resolves the names."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+
+Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+_GLOBAL_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Protocol assignments that some Pythons take for public, and the host service of Azure's machines.
+_NOT_PUBLIC = [ip_network(each) for each in ("192.0.0.0/24", "2001::/23", "168.63.129.16/32")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    allow_hosts: Collection[str] = ()
+    """Each is `host` or `host:port`."""
+    only: Collection[str] | None = None
+    """Where it is given, nothing but these, each as `host:port`."""
+    own_networks: Collection[Network] = ()
+    """Those of the worker's interfaces, which are private whatever their numbers."""
+    ledger: Collection[tuple[Address, int]] = ()
+
+    def objection_to_name(self, host: str, port: int) -> str | None:
+        if self.only is not None and endpoint(host, port) not in self.only:
+            return "the set-up did not reach it before the files were patched"
+        return None
+
+    def objection(self, host: str, port: int, addresses: Sequence[Address]) -> str | None:
+        """Why a set-up may not connect to `host`, which has these addresses."""
+        plain = [unwrapped(address) for address in addresses]
+        if any(
+            port == own_port and self._same_machine(own, each)
+            for own, own_port in self.ledger
+            for each in plain
+        ):
+            return "it is the fleet's own server"
+        names = (endpoint(host, port), endpoint(host, port).rpartition(":")[0])
+        if any(name in self.allow_hosts for name in names):
+            return None
+        if all(is_public(address) and not self._is_near(address) for address in plain):
+            return None
+        return f'it is not a public address; to allow it, add "{names[0]}" to sandbox.allow_hosts'
+
+    def _is_near(self, address: Address) -> bool:
+        return any(address in network for network in self.own_networks)
+
+    def _same_machine(self, one: Address, other: Address) -> bool:
+        return one == other or all(each.is_loopback or each.is_unspecified for each in (one, other))
+
+
+def endpoint(host: str, port: int) -> str:
+    name = host.lower().removesuffix(".")
+    return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+
+
+def unwrapped(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def is_public(address: Address) -> bool:
+    address = unwrapped(address)
+    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
+        return False
+    special = address.is_multicast or any(address in network for network in _NOT_PUBLIC)
+    return address.is_global and not special

@@ -1,0 +1,94 @@
+"""The small program that stands before a confined command, sets its limits and then becomes it.
+
+It runs as `python -I -S`, so this package imports only itself and the standard library.
+"""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+_CANNOT_CONFINE, _CANNOT_START = 125, 127
+
+
+def launcher(**orders: object) -> list[str]:
+    """The words to put before a command."""
+    here = os.path.dirname(os.path.dirname(__file__))
+    start = "import sys; sys.path.append(sys.argv[1]); import launcher; launcher.main()"
+    return [os.path.realpath(sys.executable), "-I", "-S", "-c", start, here, json.dumps(orders)]
+
+
+def main() -> NoReturn:
+    orders: dict[str, Any] = json.loads(sys.argv[2])
+
+    def become_command() -> NoReturn:
+        _become(sys.argv[3:], orders.get("cwd"))
+
+    try:
+        _limit(orders.get("limits", {}))
+        if "hand_over" in orders:
+            _hand_over(**orders["hand_over"])
+        if "landlock" in orders:
+            _in_landlock(orders["landlock"], become_command)
+        if orders.get("no_keyrings"):
+            from . import seccomp
+
+            seccomp.install(seccomp.NO_KEYRINGS)
+    except OSError as error:
+        _fail(f"The sandbox did not start: {error}", _CANNOT_CONFINE)
+    become_command()
+
+
+def _limit(limits: Mapping[str, int]) -> None:
+    import resource
+
+    for name, most in limits.items():
+        kind = getattr(resource, name)
+        now = [
+            most if limit == resource.RLIM_INFINITY else min(limit, most)
+            for limit in resource.getrlimit(kind)
+        ]
+        resource.setrlimit(kind, (now[0], now[1]))
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")  # Short of memory, the kernel ends this command and not the worker.
+
+
+def _hand_over(path: str, port: int) -> None:
+    """Only a process in the sandbox can listen on its loopback. The proxy outside then answers there."""
+    import socket
+
+    with socket.create_server(("127.0.0.1", port)) as listener, socket.socket(socket.AF_UNIX) as line:
+        line.connect(path)
+        socket.send_fds(line, [b"."], [listener.fileno()])
+
+
+def _in_landlock(orders: Mapping[str, Any], become_command: Callable[[], NoReturn]) -> NoReturn:
+    from . import landlock, loopback
+
+    def restrict() -> None:
+        landlock.restrict(orders["readable"], orders["listable"], orders["writable"], orders["shared"])
+
+    loopback.run_behind(restrict, become_command, orders["writable"], orders["proxy_port"])
+
+
+def _become(command: Sequence[str], cwd: str | None) -> NoReturn:
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # Python ignores these, and the command would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        if cwd:
+            os.chdir(cwd)
+            os.environ["PWD"] = cwd
+        os.execvp(command[0], list(command))
+    except OSError as error:
+        _fail(f"{command[0]} did not start: {error}", _CANNOT_START)
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    print(message, file=sys.stderr, flush=True)
+    os._exit(exit_code)
