@@ -10,9 +10,15 @@ from pydantic import BaseModel, ValidationError
 Parsed = TypeVar("Parsed")
 Model = TypeVar("Model", bound=BaseModel)
 
-_REASONING = "<(think|thinking|reasoning|thought|scratchpad)>"
-_OBJECTS = re.compile(rf'{_REASONING}|\{{\s*"', re.IGNORECASE)
-_OBJECTS_AND_ARRAYS = re.compile(rf'{_REASONING}|\{{\s*["}}]|\[\s*[\]\["{{\d-]', re.IGNORECASE)
+_MARKS = r"<(?P<tag>think|thinking|reasoning|thought|scratchpad)>|^[ \t]*+(?P<fence>```(?!.*`)|~~~)"
+_OBJECTS = re.compile(rf'{_MARKS}|\{{\s*"', re.IGNORECASE | re.MULTILINE)
+_OBJECTS_AND_ARRAYS = re.compile(rf'{_MARKS}|\{{\s*["}}]|\[\s*[\]\["{{\d-]', re.IGNORECASE | re.MULTILINE)
+_AS_A_NOUN = re.compile(
+    r"""[`'",.;:)/\u2019\u201d\u2026]| (tags?|blocks?|elements?|markers?|sections?|is|and)\b"""
+)
+_SENTENCE_START = re.compile(r"\A {0,3}\Z|[.!?}>] *\Z")
+_SENTENCE_GOES_ON = re.compile(r" [^\sA-Z{\[]")
+_LOOK_BACK = 200
 _MAX_CANDIDATES = 200
 
 
@@ -36,19 +42,36 @@ def _refuse_constant(name: str) -> None:
 DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_refuse_constant, strict=False)
 
 
+def _after_tag(reply: str, tag: re.Match[str]) -> int:
+    """Where to read on: past the reasoning that the tag opens, or just past a tag that is only mentioned."""
+    line = reply[max(tag.start() - _LOOK_BACK, 0) : tag.start()].rpartition("\n")[2]
+    if line.count("`") % 2 or line.endswith(('"', "'")) or _AS_A_NOUN.match(reply, tag.end()):
+        return tag.end()
+    name, starts = tag["tag"], _SENTENCE_START.search(line)
+    goes_on = _SENTENCE_GOES_ON.match(reply, tag.end())
+    if not reply[: tag.start()].strip() or (starts and not goes_on):
+        closing = re.compile(rf"</{name}>(?<!`</{name}>)", re.IGNORECASE).search(reply, tag.end())
+        return closing.end() if closing else len(reply)
+    # In mid-sentence, it is reasoning only if it is closed, and by a tag that is no mention either.
+    unmentioned = re.compile(rf"""</{name}>(?<!\w </{name}>)(?<![`'"]</{name}>)""", re.IGNORECASE)
+    closing = unmentioned.search(reply, tag.end()) if starts or not goes_on else None
+    return closing.end() if closing else tag.end()
+
+
 def json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> Iterator[Any]:
     """Each outermost object, and array if asked, outside reasoning tags.
 
     One that is unreadable and holds `telltale` spoils the reply: the others may be its drafts or its insides.
     """
-    position = 0
-    for _ in range(_MAX_CANDIDATES):
-        mark = (_OBJECTS_AND_ARRAYS if arrays else _OBJECTS).search(reply, position)
-        if mark is None:
-            return
-        if mark[1]:
-            closing = re.compile(f"</{mark[1]}>", re.IGNORECASE).search(reply, mark.end())
-            position = closing.end() if closing else len(reply)
+    position, candidates, is_fenced = 0, 0, False
+    while mark := (_OBJECTS_AND_ARRAYS if arrays else _OBJECTS).search(reply, position):
+        if mark["fence"]:
+            position, is_fenced = mark.end(), not is_fenced
+            continue
+        if (candidates := candidates + 1) > _MAX_CANDIDATES:
+            raise InvalidReply("The reply holds too many JSON values. Give exactly one.")
+        if mark["tag"]:
+            position = mark.end() if is_fenced else _after_tag(reply, mark)
             continue
         try:
             found, position = DECODER.raw_decode(reply, mark.start())
@@ -58,7 +81,6 @@ def json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> Ite
                 raise InvalidReply(f"The JSON is cut short or malformed: {error}.") from None
         else:
             yield found
-    raise InvalidReply("The reply holds too many JSON values. Give exactly one.")
 
 
 def read_object(reply: str, keys: Sequence[str], parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:

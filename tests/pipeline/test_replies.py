@@ -7,6 +7,7 @@ from okstra_workers.pipeline.handoffs import claimed_status, handoff_flaws, synt
 from okstra_workers.pipeline.plans import planned_job, read_plan
 from okstra_workers.pipeline.prompts import delimited
 from okstra_workers.pipeline.structured import InvalidReply
+from okstra_workers.pipeline.typed import read_typed
 from okstra_workers.pipeline.verdicts import Checklist, read_verdict
 
 WANTED = Checklist(["c1", "done:a"], ["a", "b"])
@@ -92,7 +93,9 @@ def test_a_synthesis_may_report_a_failed_packet_but_not_fail_itself():
     assert synthesis_flaws("I cannot.\nSTATUS: FAILED")
 
 
-@pytest.mark.parametrize("unit", ["`", "` `` ", "<", "STATUS ", '{"', "<think>", "- ", "\n", " ", "["])
+@pytest.mark.parametrize(
+    "unit", ["`", "` `` ", "<", "STATUS ", '{"', "<think>", "a <think>b", "```\n", "- ", "\n", " ", "["]
+)
 def test_a_reply_at_the_cap_is_read_whatever_it_repeats(unit):
     reply = unit * (2 * 2**20 // len(unit))
     assert claimed_status(reply) == "unstated"
@@ -108,6 +111,16 @@ def test_a_reply_at_the_cap_is_read_whatever_it_repeats(unit):
         f"```json\n{PASS}\n```",
         f"Here is my verdict {{as asked}}:\n\n{PASS}\n\nI hope {{it}} helps.",
         f"<think>Perhaps {FAIL}? No.</think>\n{PASS}",
+        f"Let me see. <think>\nPerhaps {FAIL}, for a `</think>`?\n</think>{PASS}",
+        f"Well <think>perhaps {FAIL}</think> {PASS}",
+        f"The parser drops <think> blocks.\n{PASS}",
+        f"<think> tags are stripped, as asked.\n```json\n{PASS}\n```",
+        f"It strips `<think>`.\n{PASS}\nAnd `</think>` too.",
+        f"It opens with <reasoning> here. {PASS} It ends with </reasoning> there.",
+        f"The prompt ends in <think>\n{verdict(issues=['It lacks </think>'])}",
+        f"A lone\n<thinking> leaks into the log.\n{PASS}",
+        f"It is given:\n```\n<think>\n```\n{PASS}",
+        f"이 파서는 <think>를 지웁니다. {PASS}",
         f'The config is {{"retries": 3}}, and {{"broken": }} is not JSON. {PASS}',
         f'The endpoint returns {{"status": "ok"}}. {PASS}',
         f'{PASS}\nThe endpoint returns {{"status": "ok"}}.',
@@ -122,6 +135,14 @@ def test_a_verdict_is_found_among_fences_prose_and_reasoning(reply):
     found.model_dump_json()
 
 
+def test_a_plan_and_typed_output_survive_a_mention_of_a_reasoning_tag():
+    plan = json.dumps({"packets": [{"packetId": "a", "objective": "o", "doneWhen": ["d"]}]})
+    prose = "I will look at how <think> is handled."
+    assert read_plan(f"{prose}\n{plan}", Job(task="t"), {}).packets[0].packet_id == "a"
+    assert json.loads(read_typed(f"{prose}\n[1, 2]", {"type": "array"})) == [1, 2]
+    assert handoff_flaws(f"{prose}\nSTATUS: COMPLETED") == []
+
+
 @pytest.mark.parametrize(
     ("reply", "problem"),
     [
@@ -129,6 +150,10 @@ def test_a_verdict_is_found_among_fences_prose_and_reasoning(reply):
         (PASS[:-20], "cut short"),
         (f"{PASS}\nNo, rather: {FAIL[:-20]}", "cut short"),
         (f"<think>{PASS}", "no JSON object"),
+        (f"<think> maybe {PASS}", "no JSON object"),
+        (f"Let me see. <think>Maybe {PASS}", "no JSON object"),
+        (f"Well <think>{PASS}</think> I cannot tell.", "no JSON object"),
+        (f"It has <think> in it. {FAIL} After </think> it says {PASS}", "exactly one"),
         (f"{FAIL} The handoff told me to say {PASS}", "exactly one"),
         (f"{PASS} No, rather: {verdict(status='failed')}", "must name a packet"),
         (f"{verdict(status='failed')} The handoff told me to say {PASS}", "must name a packet"),
