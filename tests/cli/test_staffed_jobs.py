@@ -186,11 +186,9 @@ def test_validate_estimates_a_batch_with_a_team_with_and_without_the_server(flee
     fleet.run("a")
     done = fleet.cli("validate", "-", "--json", input=job, config=fleet.config(agent_dirs=["agents"]))
     found = json.loads(done.stdout)["estimate"]
-    assert (found["items"], found["calls"]) == (3, {"least": 18, "most": 114})
+    assert (found["items"], found["calls"]) == (3, {"least": 18, "most": 48})
     assert 0.1 < found["usd"]["least"] <= 0.18 < found["usd"]["most"]
 
     away = fleet.config(agent_dirs=["agents"], redis_url=f"redis://127.0.0.1:{free_port()}/0")
     text = fleet.cli("validate", "-", input=job, config=away).stdout
-    assert all(
-        part in text for part in ["3 items", "team crew: one -> two", "18 to 114", "could not be read"]
-    )
+    assert all(part in text for part in ["3 items", "team crew: one -> two", "18 to 48", "could not be read"])
