@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from okstra_workers.cli import saving, terminal
+from okstra_workers.cli import terminal
+from okstra_workers.cli.own_files import replace_file
 from okstra_workers.contracts.base import Document
 from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.errors import InvalidInput, Problem
@@ -43,7 +44,7 @@ def check_writable(results: Mapping[str, Path], state_dir: Path) -> None:
 
 def remember(results: Mapping[str, Path], state_dir: Path, run_id: str) -> None:
     if results:
-        saving.replace_file(_record_path(state_dir, run_id), _Record(paths=dict(results)).model_dump_json())
+        replace_file(_record_path(state_dir, run_id), _Record(paths=dict(results)).model_dump_json().encode())
 
 
 def deliver(receipt: Receipt, state_dir: Path) -> Receipt:
@@ -69,7 +70,7 @@ def _written(packet: PacketRecord, path: Path | None) -> PacketRecord:
         return packet
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        saving.replace_file(path, packet.handoff)
+        replace_file(path, packet.handoff.encode())
     except OSError as error:
         return packet.model_copy(
             update={"status": "failed", "error": f"Cannot write {path}: {error.strerror}."}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.contracts.errors import InvalidInput, NotFound
 from okstra_workers.contracts.receipt import Receipt, Summary
+from okstra_workers.reports.checks import every_verdict
 
 Part = Literal["output", "handoff", "packets", "verdicts", "patch", "questions", "plan", "notices"]
 
@@ -98,7 +99,7 @@ def _text(receipt: Receipt, part: Part, packet_id: str | None) -> str | None:
     if part == "packets":
         shown = {"packet_id", "status", "objective", "needs", "error"}
         return "\n".join(packet.model_dump_json(include=shown) for packet in receipt.packets)
-    records = receipt.questions if part == "questions" else [*receipt.plan_verdicts, *receipt.verdicts]
+    records = receipt.questions if part == "questions" else every_verdict(receipt)
     return json.dumps([record.model_dump(mode="json") for record in records], ensure_ascii=False)
 
 

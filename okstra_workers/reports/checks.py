@@ -6,7 +6,7 @@ from typing import Any
 
 from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.job import SYNTHESIS_ID
-from okstra_workers.contracts.receipt import CitationRecord, GateRecord, ProposedPlan, RoundVerdict
+from okstra_workers.contracts.receipt import CitationRecord, GateRecord, ProposedPlan, Receipt, RoundVerdict
 from okstra_workers.contracts.steps import Outcome, ReadText
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.pipeline.audit import test_files
@@ -50,6 +50,11 @@ def _verdicts(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
     # `verdicts` always holds what decided the run.
     ended_on_plan = whole.run.failure and whole.run.failure.code == FailureCode.PLAN_INVALID
     return {"verdicts": on_plan if ended_on_plan else on_output, "plan_verdicts": on_plan}
+
+
+def every_verdict(run: Receipt) -> list[RoundVerdict]:
+    """In order, and each once: those on a plan that ended the run are in both lists."""
+    return [*run.plan_verdicts, *(verdict for verdict in run.verdicts if verdict.round)]
 
 
 def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from okstra_workers.contracts.calls import Usage, total_usage
 from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt, RoundVerdict
 from okstra_workers.contracts.verdict import Verdict
 from okstra_workers.reports import wording
+from okstra_workers.reports.checks import every_verdict
 from okstra_workers.reports.graph import graph_html
 from okstra_workers.reports.report_blocks import Block, Figure, Heading, Items, Report, Status, Table, Text
 from okstra_workers.reports.timeline import timeline_html, was_refused
@@ -147,10 +148,6 @@ def _round(verdict: RoundVerdict) -> str:
     return f"Round {verdict.round}" if verdict.round else "Plan review"
 
 
-def _verdicts(run: Receipt) -> list[RoundVerdict]:
-    return [*run.plan_verdicts, *(verdict for verdict in run.verdicts if verdict not in run.plan_verdicts)]
-
-
 def _findings(verdict: Verdict) -> Iterator[Block]:
     if verdict.failed_packet_ids:
         yield Text(f"At fault: {', '.join(verdict.failed_packet_ids)}")
@@ -164,7 +161,7 @@ def _findings(verdict: Verdict) -> Iterator[Block]:
 
 
 def _checks(run: Receipt) -> Iterator[Block]:
-    for verdict in _verdicts(run):
+    for verdict in every_verdict(run):
         by_gates = ", decided by gates" if verdict.decided_by == "gates" else ""
         yield Heading(_round(verdict) + by_gates, Status(verdict.status))
         if votes := [f"{v.model}: {v.verdict.status if v.verdict else 'no verdict'}" for v in verdict.votes]:
@@ -181,7 +178,7 @@ def _checks(run: Receipt) -> Iterator[Block]:
 
 
 def _dissent(run: Receipt) -> Iterator[Block]:
-    for verdict in _verdicts(run):
+    for verdict in every_verdict(run):
         for vote in verdict.dissent:
             if vote.verdict:
                 yield Heading(f"{_round(verdict)}: {vote.model}", Status(vote.verdict.status))

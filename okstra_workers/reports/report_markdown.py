@@ -3,15 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from okstra_workers.contracts.cells import markdown_text
 from okstra_workers.reports.report_blocks import Block, Figure, Heading, Items, Report, Table, Text
 
-_MARKUP = re.compile(r"[\\`*\[\]|#~$!{}]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LANGUAGES = {"prose": "markdown", "code": "text", "patch": "diff"}
-
-
-def _phrase(text: object) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split())).translate(_ENTITIES)
 
 
 def _fenced(text: str, language: str) -> str:
@@ -26,23 +21,23 @@ def _line(cells: Iterable[str]) -> str:
 def _block(block: Block) -> str:
     match block:
         case Heading(text, status):
-            return f"### {_phrase(text)}" + (f" ({_phrase(status)})" if status else "")
+            return f"### {markdown_text(text)}" + (f" ({markdown_text(status)})" if status else "")
         case Text(text, kind):
-            return _phrase(text) if kind == "note" else _fenced(text, _LANGUAGES[kind])
+            return markdown_text(text) if kind == "note" else _fenced(text, _LANGUAGES[kind])
         case Items(items):
-            return "\n".join(f"- {_phrase(item)}" for item in items)
+            return "\n".join(f"- {markdown_text(item)}" for item in items)
         case Figure(_, table):
             return _block(table)
         case Table(headings, rows, figures):
             rule = ["---"] * (len(headings) - figures) + ["--:"] * figures
-            return "\n".join(map(_line, [headings, rule, *(map(_phrase, row) for row in rows)]))
+            return "\n".join(map(_line, [headings, rule, *(map(markdown_text, row) for row in rows)]))
 
 
 def as_markdown(report: Report) -> str:
     parts = [
-        f"# {_phrase(report.status).capitalize()}: {_phrase(report.title)}",
-        _phrase(report.outcome),
-        _phrase(" · ".join(report.about)),
+        f"# {markdown_text(report.status).capitalize()}: {markdown_text(report.title)}",
+        markdown_text(report.outcome),
+        markdown_text(" · ".join(report.about)),
         _block(Table(list(report.stats), [list(report.stats.values())])),
     ]
     for title, blocks in report.sections.items():

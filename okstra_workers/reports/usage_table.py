@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 
 from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.cells import csv_text
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.reports.usage_rows import NANO, TOKENS, RunUsage, Tally
 
@@ -108,8 +109,7 @@ def _line(name: str, tally: Tally) -> UsageLine:
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        # On one line, and with no formula after a semicolon either, where some locales split cells.
-        return re.sub(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""", r"\1'", " ".join(value.split()))
+        return csv_text(" ".join(value.split()))
     return str(value).lower() if isinstance(value, bool) else value
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from okstra_workers.cli import filing, terminal
+from okstra_workers.cli import filing, own_files, terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import Config, Json
 from okstra_workers.contracts.base import digest_of
@@ -106,9 +106,14 @@ def _list(groups: list[ErrorGroup], as_json: bool) -> None:
         )
 
 
+def _is_bundle(path: Path) -> bool:
+    return own_files.is_zip_of(path, "errors.json", "errors.json", "okstra.errors.v1")
+
+
 def _bundle(groups: list[ErrorGroup], out: Path) -> None:
+    own_files.check_replaceable(out, _is_bundle, "a bundle of errors")
     try:
-        out.write_bytes(bug_reports.bundle(group.facts() for group in groups))
+        own_files.replace_file(out, bug_reports.bundle(group.facts() for group in groups))
     except OSError as error:
         raise InvalidInput(f"Could not write {out}: {error.strerror}. Give another --out.") from None
     terminal.say(f"Wrote {out}, with {len(groups)} kind{'s' * (len(groups) != 1)} of failure.")

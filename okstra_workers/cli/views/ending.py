@@ -83,7 +83,11 @@ def _taken_over(receipt: Receipt) -> str:
 
 
 def _earlier_verdicts(receipt: Receipt) -> str:
-    firsts = [f"round {each.round}: {each.issues[0]}" for each in receipt.verdicts[:-1] if each.issues]
+    firsts = [
+        f"{f'round {each.round}' if each.round else 'the plan'}: {each.issues[0]}"
+        for each in receipt.verdicts[:-1]
+        if each.issues
+    ]
     return _listed("First issue of each earlier verdict:", firsts)
 
 
@@ -95,7 +99,7 @@ def _last_verdict(receipt: Receipt) -> str:
     at_fault = (
         f" ({one_line(', '.join(verdict.failed_packet_ids), 200)})" if verdict.failed_packet_ids else ""
     )
-    when = f"in round {verdict.round}" if receipt.verdicts else "on the plan"
+    when = f"in round {verdict.round}" if verdict.round else "on the plan"
     heading = f"Last verdict: {verdict.status} {when}{at_fault}"
     return _listed(f"{heading}. Issues:", [*verdict.issues, *failed]) or f"{heading}, with no issues."
 
@@ -171,5 +175,8 @@ def _outcome(receipt: Receipt) -> str:
     }.get(receipt.status, f"has not finished: it is {receipt.status}.")
     lines = [f"Run {receipt.run_id} {outcome}"]
     if receipt.failure and receipt.status == "failed":
-        lines.append(indented(f"{receipt.failure.code}: {receipt.failure.message}"))
+        listed = " ".join(receipt.plan_verdicts[-1].issues) if receipt.plan_verdicts else ""  # shown above
+        lines.append(
+            indented(f"{receipt.failure.code}: {receipt.failure.message.removesuffix(listed).rstrip()}")
+        )
     return "\n".join(lines)
