@@ -2,35 +2,40 @@
 
 import json
 import os
+import re
+import tempfile
 import threading
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from okstra_workers.contracts.codes import Access
+from okstra_workers.contracts.codes import Access, ErrorClass
+from okstra_workers.contracts.masking import masked
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex_install import CodexInstall, overrides
+from okstra_workers.runtimes.codex_home import login_for, make_home
+from okstra_workers.runtimes.codex_install import QUIET, CodexInstall, overrides
+from okstra_workers.runtimes.codex_login import StoredLogin, access_token
 from okstra_workers.runtimes.codex_reader import CodexReader
+from okstra_workers.runtimes.codex_route import Route, route_of
+from okstra_workers.runtimes.codex_sandbox import PROFILE, CodexSandbox
+from okstra_workers.runtimes.codex_turns import LOG_FILTER
 from okstra_workers.runtimes.mcp_servers import server_commands
-from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health
 from okstra_workers.runtimes.strict_schema import strict_schema
-from okstra_workers.runtimes.values import Json, valid_text
-from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
+from okstra_workers.runtimes.values import Json, as_text, valid_text
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli, trouble_in
 
-_HEADLESS = (
-    "exec",
-    "--json",
-    "--skip-git-repo-check",
-    "--ephemeral",
-    "--ignore-user-config",
-    "--ignore-rules",
-)
+_HEADLESS = ("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules")
 _FEATURES_OFF = (
-    *("plugins", "hooks", "apps", "goals", "view_image", "sleep_tool", "image_generation", "tool_suggest"),
-    *("shell_snapshot", "skill_mcp_dependency_install", "unbounded_connection_retries"),
+    *("goals", "view_image", "sleep_tool", "image_generation", "tool_suggest", "shell_snapshot"),
+    *("skill_mcp_dependency_install", "unbounded_connection_retries"),
 )
 _ISOLATED: Json = {
+    **QUIET,
+    "default_permissions": PROFILE,  # Defined in the call's own home alone, so codex starts in no other.
     "approval_policy": "never",
     "web_search": "disabled",
     "agents.enabled": False,
@@ -40,12 +45,10 @@ _ISOLATED: Json = {
     "shell_environment_policy.inherit": "core",  # Hides the API key from the model's shell.
     "allow_login_shell": False,
     "include_environment_context": False,  # The call's own folder, before the prompt, would defeat caches.
-    "analytics.enabled": False,
-    "check_for_update_on_startup": False,
+    "include_permissions_instructions": False,  # So would these, which also name the private files.
     **{f"features.{feature}": False for feature in _FEATURES_OFF},
 }
-_NO_SHELL: Json = {"sandbox_mode": "read-only", "features.shell_tool": False}
-_NO_FOLDERS_NAMED: Json = {"include_permissions_instructions": False}  # Those list the writable ones.
+_VENDORS_HOSTS = ("api.openai.com", "chatgpt.com")
 
 
 class Codex(VendorCli):
@@ -54,37 +57,65 @@ class Codex(VendorCli):
     package = "@openai/codex"
     tested_version = "0.177.3"
     login_command = "codex login"
-    login_variables = ("CODEX_HOME",)
+    login_variables = (
+        "CODEX_HOME",
+        "DBUS_SESSION_BUS_ADDRESS",
+        "XDG_RUNTIME_DIR",
+    )  # The last two lead to a keyring.
     gives_mcp = True
     key_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
 
     def __init__(self) -> None:
         self._install = CodexInstall(self)
+        self._sandbox = CodexSandbox(self._install)
 
     def program(self, call: Call, stop: threading.Event) -> Program:
-        model, env = call.model, self.environment(call.model)
-        entry = self._install.catalog_entry(model, stop)
-        settings = _ISOLATED | _provider(env.get("OPENAI_BASE_URL"))
-        settings |= self._sandbox(call, stop) | _mcp_settings(call)
+        model, home = call.model, call.scratch.resolve() / "codex"
+        if problem := self._effort_problem(call.model_name, model, stop):
+            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problem)))
+        stored, entry = self._stored_login(model), self._install.catalog_entry(model, stop)
+        # Else codex comes to trust a checkout that it may write to, and loads its settings.
+        distrust = {"projects": {str(call.cwd.resolve()): {"trust_level": "untrusted"}}}
+        env = make_home(home, stored, self._sandbox.confine(call, home, stop) | distrust, stop)
+        settings = _ISOLATED | _mcp_settings(call) | {"features.shell_tool": call.access != "none"}
         if call.access == "write":
             entry["apply_patch_tool_type"] = "freeform"
         settings["model_catalog_json"] = _write(call, "models.json", json.dumps({"models": [entry]}))
         settings["model_instructions_file"] = _write(call, "instructions.md", SYSTEM_PROMPT)
         if model.effort:
             settings["model_reasoning_effort"] = model.effort
-        argv = [self.require_executable(model), *_HEADLESS, *overrides(settings)]
-        argv.append(f"--model={model.model_id or entry['slug']}")
+        argv = [stored.executable, *_HEADLESS, *overrides(settings), f"--model={entry['slug']}"]
         if call.schema and (strict := strict_schema(call.schema)):  # The API refuses any other.
             argv += ["--output-schema", _write(call, "schema.json", json.dumps(strict))]
-        return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
+        return Program(
+            [*argv, "-"], env | {"RUST_LOG": LOG_FILTER}, call.cwd, valid_text(call.prompt).encode()
+        )
 
-    def _sandbox(self, call: Call, stop: threading.Event) -> Json:
-        if call.access == "none":
-            return _NO_SHELL
-        if call.access == "read":
-            return self._install.read_only_sandbox(call.model, stop)
-        (tmp := call.scratch.resolve() / "tmp").mkdir(exist_ok=True)
-        return self._install.writing_sandbox(call.model, stop, tmp) | _NO_FOLDERS_NAMED
+    def vendor_of(self, model: ModelSettings) -> str:
+        try:
+            route = self._route(model)
+        except CannotCall:
+            return "no host: the settings of codex cannot be read"
+        host = route.host(by_subscription=False)
+        if host != (other := route.host(by_subscription=True)):
+            with suppress(CannotCall, OSError):  # The call will say what is wrong.
+                if access_token(login_for(self._stored_login(model), threading.Event())):
+                    host = other
+        return f"{self.vendor} ({host})" if host in _VENDORS_HOSTS else host
+
+    def _route(self, model: ModelSettings) -> Route:
+        return route_of(self.environment(model), {*model.env, *model.pass_env})
+
+    def _stored_login(self, model: ModelSettings) -> StoredLogin:
+        return StoredLogin(self.require_executable(model), self._route(model))
+
+    def _effort_problem(
+        self, name: str, model: ModelSettings, stop: threading.Event
+    ) -> tuple[str, str] | None:
+        if not model.effort or model.effort in (valid := self._install.efforts(model, stop)):
+            return None
+        problem = f"codex has no effort {model.effort!r} for {model.model_id or 'its default model'}."
+        return problem, f"Set models.{name}.effort to one of {', '.join(valid)}."
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         reader = CodexReader(call, monitor)
@@ -124,24 +155,48 @@ class Codex(VendorCli):
             ModelSettings(runtime="codex", model_id="gpt-6.3-astra", effort="medium"),
         )
 
+    def logged_in(self, model: ModelSettings) -> bool | None:
+        return self.executable(model) is not None and self.has_login(model)
+
     def has_login(self, model: ModelSettings) -> bool | None:
-        answer = self.ask(model, ["login", "status"])
-        if answer.exit_code == 0:
-            return True
-        return False if "not logged in" in (answer.stdout + answer.stderr).lower() else None
+        try:
+            return self._try_login(model)
+        except CannotCall as refusal:
+            return False if refusal.failure.error_class is ErrorClass.AUTH else None
+
+    def _try_login(self, model: ModelSettings) -> bool:
+        """In a home such as a call gets."""
+        stored = self._stored_login(model)
+        with tempfile.TemporaryDirectory() as home:
+            env = make_home(Path(home), stored, {}, threading.Event())
+            answer = self.ask(model.model_copy(update={"env": env}), ["login", "status"])
+        if answer.exit_code != 0 and "not logged in" not in (answer.stdout + answer.stderr).lower():
+            cause = masked(re.sub(r"(?m)^WARNING.*\n", "", answer.stderr).strip() or trouble_in(answer))
+            cause = " ".join(cause.replace(home, str(stored.route.home)).split())
+            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"codex refuses its settings: {cause}"))
+        return answer.exit_code == 0 or bool(env.get("CODEX_API_KEY")) or not stored.route.uses_login
 
     def check(self, name: str, model: ModelSettings) -> Health:
-        health = super().check(name, model)
-        if health.version:
-            try:
-                self._install.read_only_sandbox(model, threading.Event())
-            except CannotCall as refusal:
-                health.warnings.append((refusal.failure.message, "Until then, use it only with access none."))
-        env = self.environment(model)
-        if (rules := Path(env.get("CODEX_HOME") or f"{env.get('HOME', '')}/.codex", "AGENTS.md")).is_file():
-            remedy = f"To keep it out, log in under another CODEX_HOME, and set that in models.{name}.env."
-            health.warnings.append((f"codex adds {rules} to every call.", remedy))
-        return health
+        health, stop = super().check(name, model), threading.Event()
+        if not health.version:
+            return health
+        try:
+            if not health.logged_in:
+                self._try_login(model)  # For the cause.
+            if problem := self._effort_problem(name, model, stop):
+                health.problems.append(problem)
+            route = self._route(model)
+        except CannotCall as refusal:
+            return replace(health, problems=[(refusal.failure.message, "Until then, its calls are refused.")])
+        try:
+            self._sandbox.prove(model, stop)
+        except CannotCall as refusal:
+            health.warnings.append((refusal.failure.message, "Until then, use it only with access none."))
+        if route.uses_login:
+            return health
+        if key := as_text(route.provider.get("env_key")):
+            return replace(health, pays_by=f"The key in {key} pays.")
+        return replace(health, pays_by=f"The credentials of codex's provider '{route.provider_id}' pay.")
 
 
 def _write(call: Call, name: str, text: str) -> str:
@@ -158,11 +213,3 @@ def _mcp_settings(call: Call) -> Json:
         tools = list(call.model.mcp_servers[name].tools)
         settings[f"mcp_servers.{name}"] = server | ({"enabled_tools": tools} if tools else {})
     return settings
-
-
-def _provider(base_url: str | None) -> Json:
-    if not base_url:
-        return {}
-    provider = {"name": "okstra", "base_url": base_url, "wire_api": "responses", "requires_openai_auth": True}
-    retries = {"request_max_retries": 0, "stream_max_retries": 1}
-    return {"model_provider": "okstra", "model_providers.okstra": provider | retries}

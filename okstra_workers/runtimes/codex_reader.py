@@ -2,15 +2,19 @@
 
 import json
 
-from okstra_workers.contracts.calls import Usage
+from okstra_workers.contracts.calls import Usage, total_usage
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.codex_turns import beyond, total_in, turn_in, without_turns
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
+from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.shell_reads import files_shown
 from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
-from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
+from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import VendorReader
+
+_MAX_LOG_LINE_BYTES = 4096
 
 
 class CodexReader(VendorReader):
@@ -20,6 +24,28 @@ class CodexReader(VendorReader):
         super().__init__(call, monitor)
         self.files_read = {}
         self._has_worked = False
+        self._log_line = b""
+        self._turns = Usage()
+        self._total: Usage | None = None
+
+    def on_stderr(self, chunk: bytes) -> None:
+        *lines, rest = (self._log_line + chunk).split(b"\n")
+        self._log_line = rest[:_MAX_LOG_LINE_BYTES]
+        for line in lines:
+            if turn := turn_in(line[:_MAX_LOG_LINE_BYTES].decode(errors="replace")):
+                self._add(turn)
+                self.note_usage_so_far(self._turns)
+
+    def on_end(self) -> None:
+        super().on_end()
+        if self._total:  # Only now, since the last turn's line may be read after the total.
+            self._add(beyond(self._total, self._turns))
+            self.usage = self._turns
+
+    def _add(self, turn: Usage) -> None:
+        """Priced by itself: a long-context rate is for one long request, not for many short ones."""
+        model = self.call.model
+        self._turns = total_usage([self._turns, priced(turn, self.model_id, model.price)])
 
     def on_event(self, event: Json) -> None:
         item = as_object(event.get("item"))
@@ -53,6 +79,11 @@ class CodexReader(VendorReader):
                 self.finished = True
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+        stderr = without_turns(stderr)
+        if not self.began and "default_permissions" in stderr:
+            problem = "The executable sets CODEX_HOME itself, so the call cannot be confined."
+            remedy = f"Set it in models.{self.call.model_name}.env instead."
+            return Failure(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}")
         complaints = [line for line in stderr.splitlines() if line.strip() and not line.startswith("WARNING")]
         if not self.began and "required MCP servers failed" in stderr:
             return failure_of(ErrorClass.CRASHED, complaints[-1])
@@ -81,15 +112,7 @@ class CodexReader(VendorReader):
 
     def _on_completed(self, usage: Json) -> None:
         self.finished = True
-        if usage:
-            cached = as_count(usage.get("cached_input_tokens"))
-            written = as_count(usage.get("cache_write_input_tokens"))
-            self.usage = Usage(
-                input_tokens=max(as_count(usage.get("input_tokens")) - cached - written, 0),
-                cached_input_tokens=cached,
-                cache_write_tokens=written,
-                output_tokens=as_count(usage.get("output_tokens")),
-            )
+        self._total = total_in(usage) if usage else None
         if self.call.schema and self.text.strip():
             self._on_structured_reply(self.call.schema)
 

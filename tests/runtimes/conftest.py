@@ -8,6 +8,7 @@ from okstra_workers.contracts.settings import CallLimits, ModelSettings
 from okstra_workers.runtimes import Call
 from tests.runtimes.plugin_install import install_tiny_plugin
 from tests.support import vendor_clis
+from tests.support.codex_mock import CodexMock
 from tests.support.vendor_mock import Step, VendorMock
 
 
@@ -69,3 +70,16 @@ def make_call(tmp_path, checkout):
         return Call(**defaults | fields)
 
     return make
+
+
+@pytest.fixture
+def api(mock):
+    """A second server, for codex. `mock` is the proxy, and so sees any try to reach the vendor."""
+    with CodexMock([Step(text="Hello.")]) as server:
+        yield server
+
+
+@pytest.fixture
+def codex_home(home):
+    (folder := home / ".codex").mkdir(parents=True)
+    return folder

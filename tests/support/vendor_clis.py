@@ -84,6 +84,17 @@ def model_config(cli, mock, *, key=True, **settings):
     }
 
 
+def codex_token(expiry=4_000_000_000, serial=0):
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "dummy", "chatgpt_user_id": "dummy"}
+    claims = json.dumps({"exp": expiry, "jti": serial, "https://api.openai.com/auth": account})
+    return f"e30.{base64.urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.ZHVtbXk"
+
+
+def codex_login(token, refresh_token="dummy"):
+    tokens = {"id_token": token, "access_token": token, "refresh_token": refresh_token, "account_id": "dummy"}
+    return {"tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()}
+
+
 def store_login(cli, home):
     """A dummy subscription login, where the CLI keeps a real one."""
     if cli == "claude":
@@ -91,14 +102,7 @@ def store_login(cli, home):
         login |= {"scopes": ["user:inference", "user:profile"], "subscriptionType": "max"}
         path, content = home / ".claude/.credentials.json", {"claudeAiOauth": login}
     else:
-        account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "dummy"}
-        claims = json.dumps({"exp": 4_000_000_000, "https://api.openai.com/auth": account})
-        token = f"e30.{base64.urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.ZHVtbXk"
-        tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "dummy"}
-        path, content = (
-            home / ".codex/auth.json",
-            {"tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()},
-        )
+        path, content = home / ".codex/auth.json", codex_login(codex_token())
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content))
 
