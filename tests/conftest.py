@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, settings
 
+from okstra_workers.contracts import masking, private_files
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 
@@ -15,6 +16,13 @@ settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True)
+def _own_secrets(monkeypatch):
+    """A process never forgets a secret or a private file that it has learnt. A test must."""
+    monkeypatch.setattr(masking, "_of_process", masking._of_process)
+    monkeypatch.setattr(private_files, "_learnt", private_files._learnt)
 
 
 @pytest.fixture

@@ -7,28 +7,34 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote, unquote, urlsplit
 
 from okstra_workers.contracts.private_files import learn_private
 
 if TYPE_CHECKING:
+    from okstra_workers.contracts.job import Job
     from okstra_workers.contracts.settings import Settings
+
+Value = TypeVar("Value")
 
 MASK = "***"
 _SHORTEST = 6
 _FRAGMENT = 8
+_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
 _ALWAYS_READ = """
     ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN CODEX_API_KEY OPENAI_API_KEY
-    OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
+    GEMINI_API_KEY OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
     HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
 """
 _LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "HOME", "GOOGLE_APPLICATION_CREDENTIALS")
 _SECRET_NAME = r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE)(_|$)"
 _SECRET_WORD = r"(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|HEADERS|WEBHOOK|DSN)(_|$)"
+_SECRET_OPTION = r"(API_?KEY|(ACCESS|SECRET)_KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$"
 _PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|REV|DIGEST|VERSION)$"
 _URL_PASSWORD = r"://[^\s/:@]*+:([^\s/]+)@|[?&]password=([^\s&;]+)"
 _GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
@@ -80,12 +86,27 @@ class Masker:
         self._values = sorted(spellings, key=len, reverse=True)
         # A password such as "postgres" is also a word, and a reply must keep its words.
         self._unmistakable = [value for value in self._values if not _may_be_prose(value)]
+        self._encoded = {
+            value.encode(encoding, "replace"): MASK.encode(encoding)
+            for value in self._unmistakable
+            for encoding in _ENCODINGS
+        }
 
     def work(self, text: str) -> str:
         """For a reply: only whole values that cannot be anything but the secret."""
         for value in self._unmistakable:
             text = text.replace(value, MASK)
         return text
+
+    def is_in(self, data: bytes) -> bool:
+        wide = b"\0" in data
+        return any(value in data for value in self._encoded if wide or b"\0" not in value)
+
+    def data(self, data: bytes) -> bytes:
+        """Like `work`, for a file."""
+        for value, mask in self._encoded.items():
+            data = data.replace(value, mask)
+        return data
 
     def log(self, text: str) -> str:
         if not text:
@@ -174,6 +195,30 @@ def _secrets_of_variable(name: str, value: str) -> Iterator[str]:
         yield from (value, *random, *(line for line in value.splitlines() if len(line) >= 2 * _FRAGMENT))
 
 
+def _named_as_secret(name: str, value: str) -> list[tuple[str, str]]:
+    """Stricter than for a variable: here `key` or a random word more often stands for a file or an id."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).upper()
+    named = re.search(_SECRET_OPTION, name) and re.fullmatch(r"(Bearer )?[^\s<>]+", value)
+    return [(name, value)] if named else [("", value)] * ("://" in value)
+
+
+def _options_in(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in options.items():
+        if isinstance(value, str):
+            yield from _named_as_secret(name, value)
+        elif isinstance(value, dict):
+            yield from _options_in(value)
+
+
+def _flags_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """`--token=VALUE`, `--token VALUE`, `TOKEN=VALUE` and passwords in URLs."""
+    for before, word in pairwise(["", *command]):
+        if assigned := re.fullmatch(r"([\w-]+)=(\S+)", word):
+            yield from _named_as_secret(assigned[1], assigned[2])
+        elif not word.startswith("-"):
+            yield from _named_as_secret(before if re.fullmatch(r"-[\w-]+", before) else "", word)
+
+
 def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]:
     models = list(settings.models.values())
     servers = [server for model in models for server in model.mcp_servers.values()]
@@ -183,6 +228,10 @@ def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]
     passed = [*_ALWAYS_READ.split(), *(name for _, names in given for name in names)]
     variables = [pair for env, _ in given for pair in env.items()]
     variables += [(name, environment[name]) for name in passed if name in environment]
+    variables += [pair for model in models for pair in _options_in(model.options)]
+    commands = [each.command for kind in (models, servers, settings.gates.values()) for each in kind]
+    commands += [gate.setup for gate in settings.gates.values()]
+    variables += [pair for command in commands for pair in _flags_in(command)]
     declared = [*settings.webhook_secret_env.values(), *(t.token_env for t in settings.api.tokens.values())]
     return {
         *(secret for name, value in variables for secret in _secrets_of_variable(name, value)),
@@ -229,6 +278,44 @@ def masked(text: str) -> str:
 
 def masked_work(text: str) -> str:
     return _of_process.work(text)
+
+
+def masked_data(data: bytes) -> bytes:
+    return _of_process.data(data)
+
+
+def masked_within(value: Value) -> Value:
+    """`masked_work` on every text in a document, list or map. What holds no secret is returned itself."""
+    changed: Any = value
+    if isinstance(value, str):
+        changed = masked_work(value)
+    elif isinstance(value, list):
+        changed = [masked_within(each) for each in value]
+    elif isinstance(value, dict):
+        changed = {key: masked_within(each) for key, each in value.items()}
+    elif hasattr(value, "model_copy"):
+        fields = {name: new for name, old in vars(value).items() if (new := masked_within(old)) is not old}
+        return cast(Value, value.model_copy(update=fields)) if fields else value
+    return value if changed == value else cast(Value, changed)
+
+
+def masked_job(job: "Job") -> "Job":
+    """Its addresses stay as they are, since a masked one would lead nowhere."""
+    addresses = {name: getattr(job, name) for name in ("workspace", "attachments", "callback_url")}
+    changed = masked_within(job)
+    return (
+        job
+        if changed is job
+        else changed.model_copy(update={name: value for name, value in addresses.items() if value})
+    )
+
+
+def holds_configured_secret(data: bytes) -> bool:
+    return _of_process.is_in(data)
+
+
+def configured_secrets() -> frozenset[str]:
+    return _of_process.secrets
 
 
 def masked_with_url(text: str, url: str | None) -> str:

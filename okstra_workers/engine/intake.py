@@ -9,6 +9,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.job import Job, access_of
+from okstra_workers.contracts.masking import masked_data
 from okstra_workers.contracts.pins import AttachmentPin, WorkspacePin
 from okstra_workers.engine.earlier_runs import accounts_of
 from okstra_workers.ledger.files import Files, chunks_of
@@ -37,7 +38,7 @@ def pin_files(ledger: Ledger, job: Job, caller: Caller, max_mb: float) -> Pinned
     fetch = partial(Files(ledger.store, ledger.texts).get, caller.owner)
     accounts = accounts_of(ledger, job.inputs_from, caller)
     names = [*(f"run-{run_id}.md" for run_id in accounts), *map(name_of, job.attachments)]
-    contents = [*accounts.values(), *_attached(job, fetch, max_mb)]
+    contents = [*accounts.values(), *map(masked_data, _attached(job, fetch, max_mb))]
     texts = _account_texts(job, accounts)
     texts += prompt_texts(contents[len(accounts) :], sum(len(text.encode()) for text in texts if text))
     _check_reach(job, texts[len(accounts) :])

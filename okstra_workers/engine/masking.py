@@ -1,12 +1,12 @@
 """Masking an attempt's report, before it is stored anywhere."""
 
 from okstra_workers.contracts.checks import Findings
-from okstra_workers.contracts.masking import masked, masked_work
+from okstra_workers.contracts.masking import masked, masked_within, masked_work
 from okstra_workers.ledger.records import Report
 
 
 def masked_report(report: Report) -> Report:
-    """Patches, paths and cited lines stay exact."""
+    """Masking never alters a patch: a file that holds a secret is neither checked out nor captured."""
     result = report.result
     # Only a model writes a reply. Other steps put the worker's own JSON there.
     reply = masked_work(result.text) if report.ticket.model else result.text
@@ -23,6 +23,7 @@ def masked_report(report: Report) -> Report:
 
 
 def _masked_findings(findings: Findings) -> Findings:
+    findings = masked_within(findings)
     gate, changes = findings.gate, findings.changes
     if gate:
         gate = gate.model_copy(update={"output": masked(gate.output)})

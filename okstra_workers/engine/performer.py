@@ -63,6 +63,8 @@ class Performer:
         try:
             setup = setup_of(claim.work.state, self._read)
             result, findings = self._do(Assignment(claim, setup, monitor, self._read))
+            if notices := setup.workspace and self._workspaces.notices(setup.workspace):
+                result = result.model_copy(update={"notices": [*result.notices, *notices]})
         except WorkspaceUnavailable as error:
             result = failed(ErrorClass.WORKSPACE_UNAVAILABLE, error)
         except Unreachable:

@@ -10,6 +10,7 @@ from okstra_workers.contracts.callers import Caller
 from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.errors import InvalidInput, NotFound, Problem
 from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.masking import masked_job, masked_work
 from okstra_workers.contracts.pins import Request
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.settings import Settings
@@ -66,7 +67,8 @@ def _checked_id(run_id: str) -> str:
 
 def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     run_id = _checked_id(origin.run_id or new_run_id())
-    request = Request(job=job, caller=origin.caller, traceparent=origin.traceparent, staff=staff_of(settings))
+    staff = staff_of(settings)
+    request = Request(job=masked_job(job), caller=origin.caller, traceparent=origin.traceparent, staff=staff)
     roles = _try_staffing(ledger, request, embedded=origin.embedded)
     if job.workspace or job.attachments or job.inputs_from:
         files = pin_files(ledger, job, origin.caller, settings.limits.max_workspace_mb)
@@ -103,9 +105,9 @@ def _with_precedent(ledger: Ledger, request: Request, run_id: str | None) -> tup
 
 def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:
     """Record a job that cannot run, for a submitter who can be told in no other way."""
-    readable = task.encode(errors="replace").decode().replace("\0", "").strip()
+    readable = masked_work(task).encode(errors="replace").decode().replace("\0", "").strip()
     request = Request(job=Job(task=readable[:_KEPT_CHARACTERS] or "(no task)"))
-    reasons = problems[:_KEPT_CHARACTERS].encode(errors="replace").decode()
+    reasons = masked_work(problems)[:_KEPT_CHARACTERS].encode(errors="replace").decode()
     change = Change(end=failure(FailureCode.JOB_INVALID, reasons))
     ledger.controls.submit(_checked_id(run_id), FLEET_SCOPE, request, change=change)
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from okstra_workers.contracts.checks import Changes
+from okstra_workers.contracts.masking import holds_configured_secret
 from okstra_workers.contracts.pins import is_attachment_path
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.selection import printable, stays_inside
@@ -22,6 +23,7 @@ _TOO_LARGE = (
     f"The changes are too large for a patch of {MAX_PATCH_BYTES // MB} MB. "
     "Remove generated files, or list them in .gitignore."
 )
+_HOLDS_SECRET = "holds a secret of this fleet's configuration. Have the code read it from its environment."
 
 
 class CannotCapture(Exception):
@@ -69,7 +71,9 @@ class WritableCheckout:
             except CannotCapture as error:
                 failures[path] = f"{printable(path)} {error}."
                 continue
-            if file != self._tree.read(path):
+            if holds_configured_secret(os.fsencode(path) + b"\0" + file.content):
+                failures[path] = f"{printable(path)} {_HOLDS_SECRET}"
+            elif file != self._tree.read(path):
                 edits[path] = file
                 room -= len(file.content)
         return edits, failures

@@ -1,6 +1,5 @@
 """A worker's side of workspaces: pinning a ref, and giving each attempt a folder of its own."""
 
-import shutil
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +11,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import Changes
 from okstra_workers.contracts.errors import InvalidInput, NotFound, WorkspaceUnavailable
 from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.masking import masked_with_url
+from okstra_workers.contracts.masking import configured_secrets, masked_data, masked_with_url
 from okstra_workers.contracts.pins import AttachmentPin, WorkspacePin
 from okstra_workers.workspace.archive import MB, BadArchive, pack, unpack
 from okstra_workers.workspace.cache import Cache
@@ -23,14 +22,16 @@ from okstra_workers.workspace.patches import BadPatch
 from okstra_workers.workspace.patterns import literal
 from okstra_workers.workspace.pool import Pool, ReadOnlyCheckout
 from okstra_workers.workspace.repository import RepositoryReader
-from okstra_workers.workspace.selection import Selection, printable
+from okstra_workers.workspace.selection import Reason, Selection, notice_of, printable
 from okstra_workers.workspace.store import Store, make_repository
 from okstra_workers.workspace.trees import Tree, write_edits
+from okstra_workers.workspace.withholding import is_withheld
 
 CACHED_WORKSPACES = 8
 """The cache has room for this many workspaces of the largest size."""
 POOLED_WORKSPACES = 4
 """Likewise for the read-only checkouts that wait to be used again."""
+_REMEMBERED_WORKSPACES = 256
 
 Attachments = Sequence[AttachmentPin]
 
@@ -52,6 +53,7 @@ class Workspaces:
         self._get = get
         self._max_mb = max_mb
         self._pool = Pool(POOLED_WORKSPACES * max_mb * MB)
+        self._withheld: dict[tuple[str, frozenset[str]], list[str]] = {}
         weakref.finalize(self, self._pool.clear)
         with suppress(OSError):  # The first use reports it; jobs without a workspace still run.
             self._cache.remove_leftovers()
@@ -76,8 +78,8 @@ class Workspaces:
             repo=url,
             ref=spec.ref,
             include=spec.include,
-            # A worker that can fetch more submodules than this one must still get the same files.
-            exclude=[*spec.exclude, *map(literal, reader.unfetched_submodules)],
+            # A worker that can fetch more submodules, or knows other secrets, must still get the same files.
+            exclude=[*spec.exclude, *map(literal, [*reader.unfetched_submodules, *selection.withheld])],
             notices=selection.notices(),
             allowed_repos=allowed_repos,
         )
@@ -100,7 +102,7 @@ class Workspaces:
         if not any(patches):
             return Changes()
         with self._open(pin) as archive, self._explained_locally(), self._cache.scratch() as scratch:
-            base, store = Tree(archive), Store(scratch)
+            base, store = self._tree(pin, archive)[0], Store(scratch)
             return describe(base, merge_patches(base.read, patches, store), store)
 
     @contextmanager
@@ -110,7 +112,7 @@ class Workspaces:
         with self._open(pin) as archive, ExitStack() as cleanup:
             with self._explained_locally():
                 folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
-                tree = self._fill(folder, archive, patches)
+                tree = self._fill(folder, pin, archive, patches)
                 make_repository(folder, tree.items())
                 self._attach(folder, attachments)
                 checkout = WritableCheckout(folder, tree, self._late_store)
@@ -127,7 +129,12 @@ class Workspaces:
         self, pin: WorkspacePin, patches: Sequence[str], attachments: Attachments
     ) -> Iterator[Checkout]:
         attached = [(attachment.name, attachment.digest) for attachment in attachments]
-        key = (pin.digest, *attached, *(digest_of(patch) for patch in patches if patch))
+        key = (
+            pin.digest,
+            configured_secrets(),
+            tuple(attached),
+            tuple(map(digest_of, filter(None, patches))),
+        )
         checkout = self._pool.take(key) or self._new_read_only(pin, patches, attachments)
         try:
             yield checkout
@@ -139,17 +146,31 @@ class Workspaces:
     ) -> ReadOnlyCheckout:
         with self._open(pin) as archive, self._explained_locally(), ExitStack() as cleanup:
             folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
-            self._fill(folder, archive, patches)
+            self._fill(folder, pin, archive, patches)
             self._attach(folder, attachments)
             return ReadOnlyCheckout(folder, cleanup)
 
-    def _fill(self, folder: Path, archive: BinaryIO, patches: Sequence[str]) -> Tree:
-        tree = Tree(archive)
+    def notices(self, pin: WorkspacePin) -> list[str]:
+        """On the files that this worker has kept out of its checkouts, and the pin does not name."""
+        withheld = self._withheld.get((pin.digest, configured_secrets()))
+        return [notice_of(Reason.SECRET, withheld)] if withheld else []
+
+    def _tree(self, pin: WorkspacePin, archive: BinaryIO) -> tuple[Tree, list[str]]:
+        """Without the files that hold this worker's secrets, which the submitter may not know; and those."""
+        tree, key = Tree(archive), (pin.digest, configured_secrets())
+        if (withheld := self._withheld.get(key)) is None:
+            withheld = [path for path, file in tree.items() if is_withheld(path, file.content)]
+            self._withheld = dict([*self._withheld.items(), (key, withheld)][-_REMEMBERED_WORKSPACES:])
+        tree.forget(withheld)
+        return tree, withheld
+
+    def _fill(self, folder: Path, pin: WorkspacePin, archive: BinaryIO, patches: Sequence[str]) -> Tree:
+        tree, withheld = self._tree(pin, archive)
         if any(patches):
             with self._cache.scratch() as scratch:
                 tree.edits = merge_patches(tree.read, patches, Store(scratch))
         unpack(archive, folder)
-        write_edits(folder, tree.edits)
+        write_edits(folder, {**dict.fromkeys(withheld), **tree.edits})
         return tree
 
     def _attach(self, folder: Path, attachments: Attachments) -> None:
@@ -158,7 +179,7 @@ class Workspaces:
             place.parent.mkdir(exist_ok=True)
             fetch = partial(self._fetch_chunks, attachment)
             with self._cache.open_archive(attachment.digest, fetch) as cached, place.open("xb") as file:
-                shutil.copyfileobj(cached, file)
+                file.write(masked_data(cached.read()))
 
     def _open(self, pin: WorkspacePin) -> BinaryIO:
         fetch = self._fetch_commit if pin.repo else self._fetch_chunks
@@ -173,7 +194,7 @@ class Workspaces:
                 raise BadArchive(f"its chunk {digest} is no longer stored") from error
 
     def _fetch_commit(self, pin: WorkspacePin, archive: BinaryIO) -> None:
-        selection = Selection(pin.include, pin.exclude)
+        selection = Selection(pin.include, pin.exclude, withholds=False)
         with (
             self._cache.scratch() as scratch,
             RepositoryReader(scratch, selection, pin.allowed_repos) as reader,

@@ -9,6 +9,7 @@ from pathlib import Path
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.job import Workspace
 from okstra_workers.contracts.pins import WorkspacePin
+from okstra_workers.contracts.private_files import private_paths
 from okstra_workers.workspace.archive import Kind, pack
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
@@ -78,6 +79,7 @@ class _Walk:
     def __init__(self, root: Path, selection: Selection) -> None:
         self._root = root
         self._selection = selection
+        self._private = {os.path.relpath(path, root) for path in private_paths()}
         self._pending: list[tuple[str, Scope]] = []
 
     def run(self, scope: Scope) -> None:
@@ -97,10 +99,14 @@ class _Walk:
             path = prefix + child.name
             if child.name in VERSION_CONTROL or scope.ignores(child.name, is_folder):
                 continue
+            if self._selection.excludes(path, True) if is_folder else not self._selection.wants(path):
+                continue
             try:
-                if is_folder and not self._selection.excludes(path, True):
+                if path in self._private:
+                    self._selection.leave_out(Reason.SECRET, path)
+                elif is_folder:
                     self._enter(path, child.name, scope)
-                elif not is_folder and self._selection.wants(path):
+                else:
                     self._offer(path, child, scope)
             except OSError:
                 self._selection.leave_out(Reason.UNREADABLE, path)

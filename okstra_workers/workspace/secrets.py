@@ -1,4 +1,7 @@
-"""Recognises files that exist to hold a secret."""
+"""Recognises files that exist to hold a secret.
+
+A repository's pin is a digest of what these rules leave, so a new rule belongs in withholding.py.
+"""
 
 import re
 

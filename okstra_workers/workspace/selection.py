@@ -10,6 +10,7 @@ from okstra_workers.contracts.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.workspace import secrets
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
 from okstra_workers.workspace.patterns import Patterns, expression_of, levels
+from okstra_workers.workspace.withholding import is_withheld
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _NAMES_IN_A_NOTICE = 5
@@ -41,7 +42,9 @@ class Candidate:
 
 
 class Selection:
-    def __init__(self, include: list[str], exclude: list[str]) -> None:
+    def __init__(self, include: list[str], exclude: list[str], *, withholds: bool = True) -> None:
+        self._withholds = withholds
+        self.withheld: list[str] = []
         _check_globs({"include": include, "exclude": exclude})
         self._include = Patterns(map(_anchored, include)) if include else None
         self._exclude = Patterns(map(_anchored, exclude))
@@ -103,17 +106,20 @@ class Selection:
                 continue
             if len(content) > MAX_FILE_BYTES:
                 self.leave_out(Reason.OVERSIZED, candidate.path)
+            elif self._withholds and is_withheld(candidate.path, content):
+                self.withheld.append(candidate.path)
+                self.leave_out(Reason.SECRET, candidate.path)
             else:
                 yield Entry(candidate.path, candidate.kind, content)
 
     def notices(self) -> list[str]:
-        notices = [
-            f"Left out of the workspace, {reason.value}: {some(self._left_out[reason])}."
-            for reason in Reason
-            if reason in self._left_out
-        ]
+        notices = [notice_of(reason, self._left_out[reason]) for reason in Reason if reason in self._left_out]
         empty = [] if self._kept else ["The workspace holds no files."]
         return [*notices, *map(printable, self.remarks[:_NAMES_IN_A_NOTICE]), *empty]
+
+
+def notice_of(reason: Reason, paths: list[str]) -> str:
+    return f"Left out of the workspace, {reason.value}: {some(paths)}."
 
 
 def printable(text: str, limit: int = 400) -> str:

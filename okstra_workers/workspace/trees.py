@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -55,6 +55,10 @@ class Tree:
         self._places: dict[str, tuple[Kind, int, int]] = {}
         for path, kind, size in headers(archive):
             self._places[path] = kind, size, archive.seek(size, os.SEEK_CUR) - size
+
+    def forget(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            del self._places[path]
 
     def read(self, path: str) -> File | None:
         if path in self.edits or path not in self._places:

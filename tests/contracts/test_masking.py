@@ -43,6 +43,22 @@ def test_secrets_are_told_from_ordinary_values():
     assert masker.work("Use postgres with my-own-key.") == "Use postgres with ***."
 
 
+def test_secrets_are_found_in_commands_and_options():
+    text = """
+        roles.worker = "m"
+        models.m.runtime = "command"
+        models.m.command = ["m", "--api-key", "in-a-flag-1", "--key", "tests/rsa.pem"]
+        models.api = {runtime = "openai", model_id = "m", options.extra.apiKey = "in-options-1"}
+        models.local = {runtime = "openai", model_id = "m", options.eos_token = "<|im_end|>"}
+        gates.g.setup = ["get", "https://ci:in-a-url-1@example.com"]
+        gates.g.command = ["env", "GH_TOKEN=assigned-1"]
+    """
+
+    found = Masker(secrets_of(parse_settings(text, None, {}), {})).secrets
+
+    assert found == {"in-options-1", "in-a-flag-1", "in-a-url-1", "assigned-1"}
+
+
 @pytest.mark.parametrize("spell", [str, repr, json.dumps, lambda text: json.dumps(json.dumps(text))])
 def test_escaped_secrets(spell):
     assert Masker([SECRET]).log(spell(SECRET)) == spell("***")

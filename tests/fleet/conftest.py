@@ -10,6 +10,7 @@ CHECK = 'if [ -e tests/test_calc.sh ]; then sh tests/test_calc.sh; else echo "no
 GATES = {
     "check": {"command": ["sh", "-c", CHECK]},
     "second": {"command": ["sh", "-c", "! grep -r TODO src"]},
+    "bare": {"command": ["true"], "sandbox": False},
     "absent": {"command": ["no-such-program"]},
     "broken": {"setup": ["sh", "-c", "echo cannot install; exit 7"], "command": ["true"]},
 }

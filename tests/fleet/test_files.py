@@ -114,7 +114,7 @@ def test_uploaded_files_are_kept_for_the_run_and_stay_out_of_its_patch(
 
 
 def test_a_remote_jobs_gate_needs_a_sandbox(gated_fleet, ledger, project):
-    receipt = run_as(gated_fleet, ledger, job_of(workspace=project, gates="second"), needs_gate_sandbox=True)
+    receipt = run_as(gated_fleet, ledger, job_of(workspace=project, gates="bare"), needs_gate_sandbox=True)
     assert receipt.failure.code == "gate_unavailable"
     assert "allow_unsandboxed_gates" in receipt.failure.message
 

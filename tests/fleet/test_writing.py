@@ -85,7 +85,7 @@ def test_a_packets_gate_sends_its_output_to_the_repair(gated_fleet, fleet_run):
     assert "calc is not right" in prompt(gated_fleet, receipt, "a")
     assert [(gate.packet_id, gate.status) for gate in receipt.gates] == [("a", "failed"), ("a", "passed")]
     assert (receipt.status, receipt.changed_files) == ("passed", ["src/calc.txt"])
-    assert any("without a sandbox" in notice for notice in receipt.notices) != receipt.gates[0].sandboxed
+    assert all(gate.sandboxed for gate in receipt.gates)
 
 
 def test_a_failed_gate_names_the_writers_and_calls_no_verifier(gated_fleet, fleet_run):
