@@ -7,12 +7,31 @@ import sys
 import pytest
 
 from tests.acceptance.newcomer import verdict
+from tests.support import restricted
 from tests.support.fleet import link_sandbox, toml
-from tests.support.vendor_clis import CLIS, edit_step, model_config, prompt_in, read_step, structured_step
+from tests.support.vendor_clis import (
+    CLIS,
+    edit_step,
+    model_config,
+    prompt_in,
+    read_step,
+    store_login,
+    structured_step,
+)
 from tests.support.vendor_mock import Step
 
 BROKEN, STILL_BROKEN, FIXED = "    return a - b", "    return a * b", "    return a + b"
-TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
+TEST = """import pytest
+from calc import add
+
+def test_add():
+    assert add(2, 3) == 5
+
+@pytest.mark.parametrize("path", ["{home}/.claude/.credentials.json", "{home}/.codex/auth.json", "{config}"])
+def test_it_is_confined(path):
+    with pytest.raises(OSError):
+        open(path)
+"""
 PLAN = {"packets": [{"packetId": "fix", "objective": "Fix add.", "doneWhen": ["The test passes"]}]}
 HANDOFF = "calc.py:2 now adds.\nLIMITATIONS: none\nSTATUS: COMPLETED"
 GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com")
@@ -36,11 +55,13 @@ def fixer(cli):
     return script
 
 
+@pytest.mark.parametrize("limits", [[], restricted.PREFIX], ids=["bubblewrap", "no-user-namespaces"])
 @pytest.mark.parametrize("cli", CLIS)
-def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, newcomer, tmp_path):
+def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, limits, newcomer, tmp_path):
     project, config = newcomer.project, tmp_path / "okstra.toml"
     (project / "calc.py").write_text(f"def add(a, b):\n{BROKEN}\n")
-    (project / "test_calc.py").write_text(TEST)
+    store_login(cli, newcomer.home)
+    (project / "test_calc.py").write_text(TEST.format(home=newcomer.home, config=config))
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
         newcomer.call(*GIT, *step)
     link_sandbox(newcomer.bin)
@@ -51,8 +72,10 @@ def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, newcomer, tm
     newcomer.mock.script = fixer(cli)
     job = ["--task", "Fix the failing test", "--workspace", ".", "--access", "write", "--gate", "tests"]
 
-    receipt = json.loads(newcomer.call("okstra-workers", "run", *job, "--json").stdout)
+    found = newcomer.call(*limits, "okstra-workers", "doctor").stdout
+    receipt = json.loads(newcomer.call(*limits, "okstra-workers", "run", *job, "--json").stdout)
 
+    assert f"Its sandbox is {'Landlock' if limits else 'bubblewrap'}" in found
     assert receipt["status"] == "passed"
     assert [(run["status"], run["sandboxed"]) for run in receipt["gates"]] == [
         ("failed", True),
@@ -60,7 +83,7 @@ def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, newcomer, tm
     ]
     assert newcomer.call("git", "status", "--porcelain").stdout == ""
 
-    newcomer.call("okstra-workers", "apply", receipt["runId"], "--branch", "fixed")
+    newcomer.call(*limits, "okstra-workers", "apply", receipt["runId"], "--branch", "fixed")
 
     assert newcomer.call("git", "show", "fixed:calc.py").stdout == f"def add(a, b):\n{FIXED}\n"
     assert newcomer.call("git", "diff", "--name-only", "fixed^", "fixed").stdout == "calc.py\n"

@@ -16,6 +16,7 @@ import redis
 from okstra_workers.contracts.settings_input import parse_settings
 from okstra_workers.server.executable import VALKEY_VERSION
 from tests.deployment.parts import PASSWORD, Flower, fleet_at, running
+from tests.support import restricted
 from tests.support.fleet import PATIENCE, ROOT, SERVER, until
 from tests.support.ports import free_port
 
@@ -55,6 +56,7 @@ class Container:
         self.environment = fleet.environment(HOSTNAME=socket.gethostname())
         self.environment |= {name: self.moved(value) for name, value in variables.items()}
         self.command = [self.moved(word) for word in service["command"]]
+        self.limits = restricted.PREFIX if service.get("cap_drop") == ["ALL"] else []
         kind, *check = map(self.moved, service["healthcheck"]["test"])
         self.check = ["sh", "-c", *check] if kind == "CMD-SHELL" else check
 
@@ -68,7 +70,9 @@ class Container:
 
     def start(self, stack, name):
         self.log = self.folder / f"{name}.log"
-        self.process = stack.enter_context(running(self.command, self.log, env=self.environment))
+        self.process = stack.enter_context(
+            running([*self.limits, *self.command], self.log, env=self.environment)
+        )
         until(lambda: self.process.poll() is not None or self.is_healthy(), f"{name} to be healthy")
         assert self.process.poll() is None, self.log.read_text()
 
@@ -82,14 +86,22 @@ def test_the_commands_and_health_checks_of_the_compose_file_make_a_fleet(tmp_pat
     fleet = stack.enter_context(fleet_at(tmp_path, f"redis://:{PASSWORD}@127.0.0.1:{ports['6379']}/0"))
     for program in (SERVER.with_name("valkey-cli"), Path(sys.executable).with_name("okstra-workers")):
         Path(fleet.environment()["PATH"], program.name).symlink_to(program)
-    services = services_of(tmp_path, WORKER_CONFIG=str(fleet.config(redis_url=None, state_dir=None)))
+    config = tmp_path / "okstra.toml"
+    look = f"cat made new && ! cat {config} && ! cat {tmp_path}/home/login"
+    gates = {"look": {"setup": ["sh", "-c", "echo made > made"], "command": ["sh", "-c", look]}}
+    (tmp_path / "home/login").touch()
+    fleet.config(redis_url=None, state_dir=None, gates=gates).rename(config)
+    services = services_of(tmp_path, WORKER_CONFIG=str(config))
     names = ("server", "worker", "api", "flower")
     containers = {name: Container(services[name], fleet, ports) for name in names}
     server, worker, api, flower = containers.values()
     for name, container in containers.items():
         container.start(stack, name)
 
-    assert fleet.run("a", "b<a").status == "passed"
+    fleet.model.rules({"packet": "a", "shell": "touch new"})
+    (tmp_path / "project").mkdir()
+    receipt = fleet.run("a", workspace=str(tmp_path / "project"), access="write", gates="look")
+    assert (receipt.status, [gate.sandboxed for gate in receipt.gates]) == ("passed", [True])
     assert list((tmp_path / "state/spool").rglob("*"))
     token = re.search(r"shown only once: (\S+)", api.log.read_text())[1]
     with httpx.Client(
