@@ -8,6 +8,7 @@ x-okstra: &okstra
   build: .
   init: true
   restart: unless-stopped
+  # Gates need neither: they run under Landlock.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   depends_on:

@@ -166,4 +166,8 @@ def test_the_image_has_the_tested_clis_all_its_sources_and_no_root():
     }
     assert copied == set(re.findall(r"(?m)^!(.*)", (ROOT / ".dockerignore").read_text()))
     assert all((ROOT / name).exists() for name in copied)
+    example = ROOT / "config/okstra.toml"
+    gates = parse_settings(example.read_text(), example, {}).gates.values()
+    installed = re.search(r"pip install .*", dockerfile)[0].split()
+    assert gates and all(argv[0] in installed for gate in gates for argv in (gate.setup, gate.command))
     assert re.findall(r"(?m)^USER (.*)", dockerfile.rpartition("\nFROM ")[2]) == ["10001"]
