@@ -28,7 +28,9 @@ _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multip
 class AnthropicApi(HttpApi):
     vendor = "Anthropic"
     default_url = "https://api.anthropic.com"
+    url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
+    efforts = ("low", "medium", "high", "xhigh", "max")
 
     def request(self, call: Call, key: str) -> Json:
         output: Json = {"effort": call.model.effort} if call.model.effort else {}

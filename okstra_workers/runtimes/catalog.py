@@ -61,7 +61,9 @@ def tools_sentence(model: ModelSettings, access: Access) -> str:
 
 
 def check_model(name: str, model: ModelSettings) -> Health:
-    health = runtime_of(model).check(name, model)
+    runtime = runtime_of(model)
+    health = runtime.check(name, model)
+    health.problems.extend(runtime.setting_problems(name, model))
     health.problems.extend([*grant_problems(name, model), *mcp_problems(name, model)])
     return health
 

@@ -2,27 +2,29 @@
 
 import json
 import math
+import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.claude_reader import ClaudeReader
+from okstra_workers.runtimes.claude_route import Route, helpers_headers, route_of
 from okstra_workers.runtimes.claude_tools import (
     mcp_arguments,
     mcp_environment,
+    permissions_of,
     shell_environment,
-    tool_arguments,
     tools_of,
 )
+from okstra_workers.runtimes.environment import environment_of
+from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute
 from okstra_workers.runtimes.reader import Reader
-from okstra_workers.runtimes.runtime import commands_sentence
-from okstra_workers.runtimes.values import (
-    as_object,
-    valid_text,
-)
+from okstra_workers.runtimes.runtime import commands_sentence, effort_problems
+from okstra_workers.runtimes.values import Json, as_object, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages")
@@ -37,6 +39,8 @@ _DEFAULT_ENV = {
 }
 _FIXED_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}  # Else `@path` in a prompt uploads that file.
 _FIRST_LINE = "Instructions:\n"  # A prompt that starts with a slash would be taken for a command.
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")  # With any other, it warns and uses its default.
+_EFFORT_ALIASES: dict[str | None, str] = {"med": "medium", "ultracode": "xhigh"}
 
 
 class Claude(VendorCli):
@@ -50,9 +54,11 @@ class Claude(VendorCli):
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 
     def program(self, call: Call, stop: threading.Event) -> Program:
-        model = call.model
+        self.require_sound_settings(call)
+        model, route = call.model, route_of(call.model)
         argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, "--system-prompt", SYSTEM_PROMPT]
-        argv += [*tool_arguments(call), *mcp_arguments(call)]
+        argv += ["--tools", ",".join(tools_of(model, call.access)), *mcp_arguments(call)]
+        argv.append(_settings_argument(call.scratch, route.settings | permissions_of(call)))
         schema = None if call.schema is None else json.dumps(call.schema)
         for flag, value in (
             ("--model", model.model_id),
@@ -61,14 +67,39 @@ class Claude(VendorCli):
             ("--max-budget-usd", _budget(call)),
         ):
             argv += [f"{flag}={value}"] if value else []
-        env = self.environment(model) | shell_environment(call) | mcp_environment(call)
+        carried = route.variables
+        if route.headers_helper:
+            carried |= helpers_headers(route.headers_helper, self._environment(model, carried), stop)
+        named = environment_of(model)
+        hidden = [name for name, value in carried.items() if named.get(name) != value]
+        env = self._environment(model, carried) | shell_environment(call, hidden) | mcp_environment(call)
         return Program(argv, env, call.cwd, valid_text(_FIRST_LINE + call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         return ClaudeReader(call, monitor)
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
-        return _DEFAULT_ENV | super().environment(model) | _FIXED_ENV
+        route = _readable_route(model)
+        return self._environment(model, route.variables if route else {})
+
+    def _environment(self, model: ModelSettings, carried: dict[str, str]) -> dict[str, str]:
+        return _DEFAULT_ENV | super().environment(model) | carried | _FIXED_ENV
+
+    def vendor_of(self, model: ModelSettings) -> str:
+        return route.recipient if (route := _readable_route(model)) else UNKNOWN_HOST
+
+    def pays_by(self, model: ModelSettings) -> str:
+        route = _readable_route(model)
+        return route.payer if route and route.payer else super().pays_by(model)
+
+    def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        effort = model.effort and model.effort.lower()
+        problems = effort_problems(name, _EFFORT_ALIASES.get(effort, effort), _EFFORTS)
+        try:
+            route_of(model)
+        except UnknownRoute as error:
+            problems.append(error.problem)
+        return problems
 
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
@@ -96,10 +127,27 @@ class Claude(VendorCli):
         )
 
     def has_login(self, model: ModelSettings) -> bool | None:
-        with suppress(ValueError):
-            answer = as_object(json.loads(self.ask(model, ["auth", "status"]).stdout)).get("loggedIn")
+        route = _readable_route(model)
+        with tempfile.TemporaryDirectory() as folder, suppress(ValueError):
+            settings = _settings_argument(Path(folder), route.settings if route else {})
+            status = self.ask(model, ["--restricted", settings, "auth", "status"])
+            answer = as_object(json.loads(status.stdout)).get("loggedIn")
             return answer if isinstance(answer, bool) else None
         return None
+
+
+def _readable_route(model: ModelSettings) -> Route | None:
+    with suppress(UnknownRoute):
+        return route_of(model)
+    return None
+
+
+def _settings_argument(folder: Path, settings: Json) -> str:
+    """A file, since anyone on the machine can read a command line."""
+    path = folder.absolute() / "claude-settings.json"
+    path.touch(0o600)
+    path.write_text(json.dumps(settings), encoding="utf-8")
+    return f"--settings={path}"
 
 
 def _budget(call: Call) -> str | None:

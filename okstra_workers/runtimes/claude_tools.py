@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from os.path import isfile
 from pathlib import Path
 
@@ -35,8 +36,7 @@ def tools_of(model: ModelSettings, access: Access) -> tuple[str, ...]:
     return (*_TOOLS[access], *(["Bash"] if access == "write" and model.shell_commands else []))
 
 
-def tool_arguments(call: Call) -> list[str]:
-    arguments = ["--tools", ",".join(tools_of(call.model, call.access))]
+def permissions_of(call: Call) -> Json:
     rules = [
         f"mcp__{name}__{re.sub(r'[./]', '_', tool)}"
         for name, server in call.model.mcp_servers.items()
@@ -44,7 +44,7 @@ def tool_arguments(call: Call) -> list[str]:
     ]
     if call.access == "write":
         rules += ["Edit(./**)", *(f"Bash({command.strip()} *)" for command in call.model.shell_commands)]
-    return [*arguments, "--settings", json.dumps({"permissions": {"allow": rules}})] if rules else arguments
+    return {"permissions": {"allow": rules}} if rules else {}
 
 
 def mcp_arguments(call: Call) -> list[str]:
@@ -62,12 +62,14 @@ def mcp_prefixes(model: ModelSettings) -> tuple[str, ...]:
     return tuple(f"mcp__{name}__" for name in model.mcp_servers)
 
 
-def shell_environment(call: Call) -> dict[str, str]:
+def shell_environment(call: Call, hidden: Iterable[str]) -> dict[str, str]:
+    """The commands do not get the variables named in `hidden`."""
     if "Bash" not in tools_of(call.model, call.access):
         return {}
     check = [sys.executable, "-I", "-S", shell_grants.__file__, json.dumps(call.model.shell_commands)]
     wrapper = call.scratch.absolute() / "shell"
-    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(check)} "$1"\n', encoding="utf-8")
+    unset = "".join(f"unset {shlex.quote(name)}\n" for name in hidden)
+    wrapper.write_text(f'#!/bin/sh\n{unset}exec {shlex.join(check)} "$1"\n', encoding="utf-8")
     wrapper.chmod(0o700)
     return _SHELL_ENV | {"CLAUDE_CODE_SHELL_PREFIX": str(wrapper)}
 

@@ -12,6 +12,11 @@ def environment_of(model: ModelSettings, login_variables: tuple[str, ...] = ()) 
     return allowed_environment((*login_variables, *model.pass_env), model.env)
 
 
+def named_variables(model: ModelSettings) -> dict[str, str]:
+    """Those of the model's `pass_env` and `env` alone."""
+    return {name: os.environ[name] for name in model.pass_env if name in os.environ} | model.env
+
+
 def anchored(program: str) -> str:
     """A relative path starts from the worker's folder, never from the checkout in which it will run."""
     if os.sep not in program:

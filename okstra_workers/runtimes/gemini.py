@@ -12,6 +12,8 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.gemini_reader import GeminiReader, recording_of
+from okstra_workers.runtimes.gemini_route import BASE_URL, route_variables
+from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute, recipient
 from okstra_workers.runtimes.reader import MIB, Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence
 from okstra_workers.runtimes.values import Json, valid_text
@@ -61,8 +63,7 @@ class Gemini(VendorCli):
         model, home = call.model, call.scratch.absolute() / "gemini"
         argv = [self.require_executable(model), *_HEADLESS, f"--model={model.model_id or _DEFAULT_MODEL}"]
         argv.append(f"--record-responses={recording_of(call)}")
-        if problems := _problems(call.model_name, model):
-            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+        self.require_sound_settings(call)
         if not self.key_variable(model):
             remedy = self.login_remedy(call.model_name)
             raise CannotCall(Failure(ErrorClass.AUTH, f"gemini has no key. {remedy}"))
@@ -70,12 +71,16 @@ class Gemini(VendorCli):
             (home / folder).mkdir(parents=True, exist_ok=True)
         (home / ".gemini/settings.json").write_text(json.dumps(_settings(call)), encoding="utf-8")
         (home / "system.md").write_text(SYSTEM_PROMPT, encoding="utf-8")
-        env = self.environment(model) | {
-            "GEMINI_CLI_HOME": str(home),
-            "GEMINI_SYSTEM_MD": str(home / "system.md"),
-            "TMPDIR": str(home / "tmp"),  # Its reports of errors hold the prompt.
-            "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
-        }
+        env = (
+            self.environment(model)
+            | route_variables(model)
+            | {
+                "GEMINI_CLI_HOME": str(home),
+                "GEMINI_SYSTEM_MD": str(home / "system.md"),
+                "TMPDIR": str(home / "tmp"),  # Its reports of errors hold the prompt.
+                "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
+            }
+        )
         cwd = home / "empty" if call.access == "none" else call.cwd
         return Program(argv, env, cwd, _stdin(call.prompt, cwd))
 
@@ -102,6 +107,20 @@ class Gemini(VendorCli):
         reasons = {"none": "gemini is offered one tool, which lists an empty folder"}
         return reasons | ({"write": shell} if model.shell_commands else {})
 
+    def vendor_of(self, model: ModelSettings) -> str:
+        try:
+            env = self.environment(model) | route_variables(model)
+        except UnknownRoute:
+            return UNKNOWN_HOST
+        return recipient(self.vendor, "generativelanguage.googleapis.com", env.get(BASE_URL))
+
+    def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        try:
+            route_variables(model)
+        except UnknownRoute as error:
+            return [error.problem, *_problems(name, model)]
+        return _problems(name, model)
+
     def has_login(self, model: ModelSettings) -> bool:
         return False
 
@@ -110,7 +129,6 @@ class Gemini(VendorCli):
 
     def check(self, name: str, model: ModelSettings) -> Health:
         health = super().check(name, model)
-        health.problems.extend(_problems(name, model))
         return health if self.key_variable(model) else replace(health, pays_by="Only a key can pay.")
 
 
@@ -128,7 +146,7 @@ def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
     else:
         form, wanted = "minimal|low|medium|high", "minimal, low, medium or high"
     if model.effort and not re.fullmatch(form, model.effort.lower()):
-        problem = f"This Gemini model has no effort {model.effort!r}."
+        problem = f"The model '{name}' has no effort {model.effort!r}."
         problems.append((problem, f"Set models.{name}.effort to {wanted}."))
     return problems
 

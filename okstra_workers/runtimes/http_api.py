@@ -16,9 +16,10 @@ from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.environment import environment_of, passing_warnings
 from okstra_workers.runtimes.failures import class_in, exit_failure, failure_of, reset_time_in, timestamp
+from okstra_workers.runtimes.hosts import host_of, recipient
 from okstra_workers.runtimes.pricing import list_cost
 from okstra_workers.runtimes.reader import EventReader, Failure
-from okstra_workers.runtimes.runtime import CannotCall, Health, Runtime
+from okstra_workers.runtimes.runtime import CannotCall, Health, Runtime, effort_problems
 from okstra_workers.runtimes.scripts import script_program
 from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
 from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
@@ -50,18 +51,25 @@ _BY_CODE = {
 class HttpApi(Runtime):
     accesses = ("none",)
     default_url: str
+    url_variable: str
     key_variable: str
+    efforts: tuple[str, ...]
 
     @abstractmethod
     def request(self, call: Call, key: str) -> Json:
         """`url`, `headers`, `body`, and `optional`: fields to drop when a refusal matches their pattern."""
 
     def base_url(self, model: ModelSettings) -> str:
-        return model.base_url or self.default_url
+        """The variable is the one that the vendor's own libraries follow."""
+        exported = environment_of(model, (self.url_variable,)).get(self.url_variable, "")
+        return model.base_url or exported.strip().rstrip("/") or self.default_url
 
     def vendor_of(self, model: ModelSettings) -> str:
-        host = urlsplit(self.base_url(model)).netloc
-        return f"{self.vendor} ({host})" if host == urlsplit(self.default_url).netloc else host
+        return recipient(self.vendor, host_of(self.default_url), self.base_url(model))
+
+    def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        """Many compatible servers ignore an effort that they do not know."""
+        return effort_problems(name, model.effort, self.efforts)
 
     def key_name(self, model: ModelSettings) -> str | None:
         """The vendor's usual variable, else the model's only one that is named as a key."""
@@ -78,6 +86,7 @@ class HttpApi(Runtime):
         return [] if self.base_url(model) != self.default_url else [("The model has no API key.", remedy)]
 
     def program(self, call: Call, stop: threading.Event) -> Program:
+        self.require_sound_settings(call)
         if problems := self._key_problems(call.model_name, call.model):
             raise CannotCall(Failure(ErrorClass.AUTH, " ".join(problems[0])))
         env = environment_of(call.model)

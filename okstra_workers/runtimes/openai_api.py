@@ -21,7 +21,9 @@ _STOPS = {
 class OpenAiApi(HttpApi):
     vendor = "OpenAI"
     default_url = "https://api.openai.com/v1"
+    url_variable = "OPENAI_BASE_URL"
     key_variable = "OPENAI_API_KEY"
+    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def request(self, call: Call, key: str) -> Json:
         body: Json = {

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -16,16 +17,24 @@ from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.environment import environment_of
+from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.opencode_reader import OpencodeReader
+from okstra_workers.runtimes.opencode_route import (
+    CONFIG,
+    CONFIG_FILES,
+    Route,
+    own_config,
+    provider_of,
+    route_of,
+)
 from okstra_workers.runtimes.pricing import list_cost
 from okstra_workers.runtimes.reader import Failure, Reader
-from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence
+from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence, effort_problems
 from okstra_workers.runtimes.values import Json, as_object, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
 _AGENT = "okstra"
-_CONFIG = "OPENCODE_CONFIG_CONTENT"
 # A title saves the call that would invent one. Only the log tells of retries, and of some causes.
 _HEADLESS = ("run", "--format=json", "--pure", "--title=job", "--print-logs", "--log-level=WARN")
 _DEFAULT_ENV = {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
@@ -49,7 +58,6 @@ _CHECK_LINE = (
     "import json, runpy, shlex, sys; script, grants, line = sys.argv[1:]; "
     "runpy.run_path(script)['main'](json.loads(grants), shlex.join(['&&', 'eval', line]))"
 )
-_CONFIG_FILES = ("opencode.json", "opencode.jsonc")
 _EXCLUDE = "Leave it out with the job's workspace.exclude, or use another runtime."
 _UNWRITABLE = (".git", ".git/*", ".opencode/*", "opencode.json*")
 _SECRET_NAME = re.compile(r"\w*(KEY|TOKEN|SECRET)\w*", re.ASCII)
@@ -64,16 +72,47 @@ class Opencode(VendorCli):
     key_variables = ()
     gives_mcp = True
 
+    def __init__(self) -> None:
+        self._variants: dict[str, list[str]] = {}
+
     def vendor_of(self, model: ModelSettings) -> str:
-        return _provider(model)
+        with suppress(UnknownRoute):
+            return route_of(model).recipient
+        return UNKNOWN_HOST
+
+    def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        if problems := _problems(name, model):
+            return problems
+        try:
+            route = route_of(model)
+        except UnknownRoute as error:
+            return [error.problem]
+        variants = self._variants_of(model, route) if model.effort and self.executable(model) else None
+        return [] if variants is None else effort_problems(name, model.effort, variants)
+
+    def _variants_of(self, model: ModelSettings, route: Route) -> list[str] | None:
+        """It ignores a variant that the model lacks. None where it does not know the model."""
+        config = json.dumps({"provider": route.providers})
+        if (key := f"{model.executable} {model.model_id} {config}") not in self._variants:
+            with tempfile.TemporaryDirectory() as scratch:
+                env = route.variables | model.env | _private_folders(model, Path(scratch)) | {CONFIG: config}
+                question = ["models", provider_of(model), "--verbose", "--pure"]
+                listing = self.ask(model.model_copy(update={"env": env}), question).stdout
+            with suppress(ValueError):  # Each model is a line with its id, then an object.
+                entry, _ = json.JSONDecoder().raw_decode(f"\n{listing}".partition(f"\n{model.model_id}\n")[2])
+                self._variants[key] = list(as_object(as_object(entry).get("variants")))
+        return self._variants.get(key)
 
     def program(self, call: Call, stop: threading.Event) -> Program:
         model = call.model
         argv = [self.require_executable(model), *_HEADLESS, f"--agent={_AGENT}", f"--model={model.model_id}"]
         argv += [f"--variant={model.effort}"] if model.effort else []
-        if problems := _problems(call.model_name, model) + _place_problems(call):
+        self.require_sound_settings(call)
+        if problems := _place_problems(call):
             raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
-        env = self.environment(model) | _private_folders(call) | {_CONFIG: json.dumps(_config(call))}
+        route = route_of(model)
+        env = self.environment(model) | route.variables | _private_folders(model, call.scratch)
+        env[CONFIG] = json.dumps(_config(call, route))
         return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
@@ -111,11 +150,12 @@ class Opencode(VendorCli):
         return next((name for name in named if _SECRET_NAME.fullmatch(name) and env.get(name)), None)
 
     def has_login(self, model: ModelSettings) -> bool | None:
-        """A provider that the model defines may need no key, or hold its own."""
-        if _provider(model) in as_object((_own_config(model) or {}).get("provider")):
-            return True
+        """A provider that is configured may need no key, or hold its own."""
+        with suppress(UnknownRoute):
+            if provider_of(model) in route_of(model).providers:
+                return True
         with suppress(OSError, ValueError):
-            if _provider(model) in as_object(json.loads(_login_file(model).read_bytes())):
+            if provider_of(model) in as_object(json.loads(_login_file(model).read_bytes())):
                 return True
         return None  # Some providers need no login, and some have their cloud's own.
 
@@ -124,42 +164,29 @@ class Opencode(VendorCli):
 
     def check(self, name: str, model: ModelSettings) -> Health:
         health = super().check(name, model)
-        health.problems.extend(_problems(name, model))
         if not find_executable("rg", environment_of(model)):
             warning = "rg is not on PATH, so opencode downloads it before its first search."
             health.warnings.append((warning, "Install ripgrep."))
         return health
 
 
-def _provider(model: ModelSettings) -> str:
-    return (model.model_id or "").partition("/")[0]
-
-
 def _providers_id(model: ModelSettings) -> str:
     return (model.model_id or "").partition("/")[2]
 
 
-def _own_config(model: ModelSettings) -> Json | None:
-    """None where it is no JSON object."""
-    with suppress(ValueError, RecursionError):
-        config = json.loads(environment_of(model).get(_CONFIG) or "{}")
-        return config if isinstance(config, dict) else None
-    return None
-
-
 def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
     problems = []
-    if not (_provider(model) and _providers_id(model)):  # Else it would choose who gets the prompt.
+    if not (provider_of(model) and _providers_id(model)):  # Else it would choose who gets the prompt.
         remedy = f"Set models.{name}.model_id to one that `opencode models` lists."
         problems.append(("opencode needs a model id of the form provider/model.", remedy))
-    config = _own_config(model)
+    config = own_config(model)
     if config is None or set(config) - {"provider", "$schema"}:
-        problem = f'{_CONFIG} must be a JSON object that holds "provider" alone.'
+        problem = f'{CONFIG} must be a JSON object that holds "provider" alone.'
         problems.append((problem, f"Correct it in models.{name}.env."))
     env = environment_of(model)
     for variable in ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_PERMISSION"):
         if env.get(variable):
-            remedy = f"Remove it from models.{name}, and define providers in {_CONFIG}."
+            remedy = f"Remove it from models.{name}, and define providers in {CONFIG}."
             problems.append((f"{variable} could give opencode tools that are not granted.", remedy))
     return problems
 
@@ -187,7 +214,7 @@ def _place_problems(call: Call) -> list[tuple[str, str]]:
 def _plugin_sources(folder: Path) -> list[Path]:
     own = folder / ".opencode"
     found = [path for path in (own / "plugin", own / "plugins") if os.path.isdir(path)]  # noqa: PTH112
-    for path in (place / name for place in (folder, own) for name in _CONFIG_FILES):
+    for path in (place / name for place in (folder, own) for name in CONFIG_FILES):
         with suppress(OSError):
             if re.search(rb"plugin|\\u00[67]", path.read_bytes()):  # Also where its letters are escaped.
                 found.append(path)
@@ -199,25 +226,25 @@ def _login_file(model: ModelSettings) -> Path:
     return Path(env.get("XDG_DATA_HOME") or f"{env.get('HOME', '')}/.local/share", "opencode/auth.json")
 
 
-def _private_folders(call: Call) -> dict[str, str]:
-    home = call.scratch.absolute() / "opencode"
+def _private_folders(model: ModelSettings, scratch: Path) -> dict[str, str]:
+    home = scratch.absolute() / "opencode"
     folders = {f"XDG_{kind.upper()}_HOME": home / kind for kind in ("config", "data", "state")}
     folders |= {"TMPDIR": home / "tmp", "OPENCODE_TEST_HOME": home}  # The last hides ~/.opencode.
     for folder in (*folders.values(), home / "data/opencode"):
         folder.mkdir(parents=True, exist_ok=True)
-    if (login := _login_file(call.model)).is_file():  # A link, so that a refreshed token is kept.
+    if (login := _login_file(model)).is_file():  # A link, so that a refreshed token is kept.
         (home / "data/opencode/auth.json").symlink_to(login.absolute())
     return {name: str(folder) for name, folder in folders.items()}
 
 
-def _config(call: Call) -> Json:
+def _config(call: Call, route: Route) -> Json:
     permission = _permission(call)
     config = _ISOLATED | {
-        "provider": as_object((_own_config(call.model) or {}).get("provider")),
+        "provider": route.providers,
         "agent": {_AGENT: {"mode": "primary", "prompt": SYSTEM_PROMPT, "permission": permission}},
         "mcp": {name: {"type": "local", "command": argv} for name, argv in server_commands(call).items()},
     }
-    return config | ({"shell": _granted_shell(call)} if "bash" in permission else {})
+    return config | ({"shell": _granted_shell(call, route)} if "bash" in permission else {})
 
 
 def _permission(call: Call) -> Json:
@@ -235,11 +262,11 @@ def _permission(call: Call) -> Json:
     return rules
 
 
-def _granted_shell(call: Call) -> str:
+def _granted_shell(call: Call, route: Route) -> str:
     """A shell that runs only the granted commands, held by the same check as claude's."""
     grants = json.dumps(call.model.shell_commands)
     check = [sys.executable, "-I", "-S", "-c", _CHECK_LINE, shell_grants.__file__, grants]
-    secrets = [_CONFIG, *filter(_SECRET_NAME.fullmatch, environment_of(call.model))]
+    secrets = [CONFIG, *route.variables, *filter(_SECRET_NAME.fullmatch, environment_of(call.model))]
     shell = call.scratch.absolute() / "shell"
     shell.write_text(
         f'#!/bin/sh\nunset {" ".join(secrets)}\nexec {shlex.join(check)} "$2"\n', encoding="utf-8"

@@ -2,9 +2,10 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from okstra_workers.contracts.codes import ACCESS_ORDER, Access
+from okstra_workers.contracts.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
@@ -39,8 +40,16 @@ class Runtime(ABC):
     """Whether `program` starts the model's `mcp_servers`: see mcp_servers.py."""
 
     def vendor_of(self, model: ModelSettings) -> str:
-        """Who gets the prompts."""
+        """Who gets the prompts, with the host where that is known: see hosts.py."""
         return self.vendor
+
+    def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        """Why every call of this model would go wrong. Each is the cause, and its remedy."""
+        return []
+
+    def require_sound_settings(self, call: Call) -> None:
+        if problems := self.setting_problems(call.model_name, call.model):
+            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
 
     @abstractmethod
     def program(self, call: Call, stop: threading.Event) -> Program:
@@ -70,6 +79,17 @@ def commands_sentence(model: ModelSettings) -> str:
         return "You cannot run commands."
     named = ", ".join(f"`{command}`" for command in model.shell_commands)
     return f"You may run only these commands, with any further arguments: {named}."
+
+
+def effort_problems(name: str, effort: str | None, valid: Sequence[str]) -> list[tuple[str, str]]:
+    if effort is None or effort in valid:
+        return []
+    remedy = (
+        f"Set models.{name}.effort to one of {', '.join(valid)}."
+        if valid
+        else f"Remove models.{name}.effort."
+    )
+    return [(f"The model '{name}' has no effort {effort!r}.", remedy)]
 
 
 def grant_problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:

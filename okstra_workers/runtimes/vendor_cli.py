@@ -81,6 +81,10 @@ class VendorCli(Runtime):
             bool(self.key_variable(model)) or self.has_login(model)
         )
 
+    def pays_by(self, model: ModelSettings) -> str:
+        key = self.key_variable(model)
+        return f"The key in {key} pays." if key else f"The login of {self.name} pays."
+
     def reports_cost(self, model: ModelSettings) -> bool:
         return (
             model.price is not None
@@ -89,8 +93,7 @@ class VendorCli(Runtime):
         )
 
     def check(self, name: str, model: ModelSettings) -> Health:
-        key = self.key_variable(model)
-        pays_by = f"The key in {key} pays." if key else f"The login of {self.name} pays."
+        pays_by = self.pays_by(model)
         install = f"npm install -g {self.package}@{self.tested_version}"
         warnings = passing_warnings(name, model)
         if (executable := self.executable(model)) is None:

@@ -259,7 +259,7 @@ def test_a_pin_says_what_cannot_be_proven_or_measured():
 
     claude = pin_of("strong", ModelSettings(runtime="claude", max_attempts=3))
     assert (claude.vendor, claude.account, claude.unproven, claude.limits) == (
-        "Anthropic",
+        "Anthropic (api.anthropic.com)",
         "claude",
         {},
         {"max_attempts": 3},

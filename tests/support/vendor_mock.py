@@ -3,6 +3,8 @@
 Standard library only (Python 3.10+). Always binds 127.0.0.1.
 
     POST .../messages                    Anthropic Messages       Claude Code
+    POST ...:streamRawPredict            the same on Vertex AI
+    POST .../invoke-with-response-stream the same on Bedrock
     POST .../responses                   OpenAI Responses         Codex CLI
     POST ...:[stream]GenerateContent     Gemini                   Gemini CLI
     POST .../chat/completions            OpenAI chat completions  opencode
@@ -34,10 +36,13 @@ Credential header values are never logged, only which headers were present.
 from __future__ import annotations
 
 import argparse
+import base64
 import json
 import socket
+import struct
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -267,9 +272,22 @@ def _chat(step: Step, model: str, n: int) -> Iterator[Event]:
     yield None, "[DONE]"
 
 
+_BEDROCK = "/invoke-with-response-stream"
+
+
+def _bedrock_frame(payload: str) -> bytes:
+    """One message of AWS's binary event stream."""
+    fields = {b":event-type": b"chunk", b":content-type": b"application/json", b":message-type": b"event"}
+    headers = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
+    body = json.dumps({"bytes": base64.b64encode(payload.encode()).decode()}).encode()
+    lengths = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    message = lengths + struct.pack(">I", zlib.crc32(lengths)) + headers + body
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
 # API -> (path suffixes, event generator, events up to and including the first text chunk)
 _APIS = {
-    "anthropic": (("/messages",), _anthropic, 3),
+    "anthropic": (("/messages", ":streamRawPredict", _BEDROCK), _anthropic, 3),
     "responses": (("/responses",), _responses, 3),
     "gemini": ((":streamGenerateContent", ":generateContent"), _gemini, 1),
     "chat": (("/chat/completions",), _chat, 2),
@@ -308,12 +326,12 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._send_json(200, {"input_tokens": FRESH, "totalTokens": FRESH})
             return self._send_json(404, {"error": {"message": "not mocked"}})
         step = self.server.step_for(n, body)
-        model = body.get("model") or path.rpartition("/")[2].partition(":")[0]
+        model = body.get("model") or path.removesuffix(_BEDROCK).rpartition("/")[2].partition(":")[0]
         if step.status:
             self._send_json(step.status, step.body or {}, step.headers)
         elif step.error:
             self._send_json(*ERRORS[step.error][api], step.headers)
-        elif api == "anthropic" and not body.get("stream"):
+        elif api == "anthropic" and not (body.get("stream") or path.endswith(_BEDROCK)):
             self._send_whole(step, _anthropic_message(step, model, n))
         elif path.endswith(":generateContent"):
             self._send_whole(step, _gemini_reply(step, model, step.text))
@@ -338,15 +356,16 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(200, body, step.headers)
 
     def _send_stream(self, step: Step, events: list[Event]) -> None:
-        self._start(
-            200, {"content-type": "text/event-stream", "transfer-encoding": "chunked", **step.headers}
-        )
+        is_bedrock = self.path.endswith(_BEDROCK)
+        kind = "application/vnd.amazon.eventstream" if is_bedrock else "text/event-stream"
+        self._start(200, {"content-type": kind, "transfer-encoding": "chunked", **step.headers})
         if step.cut == "event" and step.body:
             events.append((step.body.get("type"), step.body))
         for name, data in events:
             time.sleep(step.delay)
             payload = data if isinstance(data, str) else json.dumps(data)
             frame = ((f"event: {name}\n" if name else "") + f"data: {payload}\n\n").encode()
+            frame = _bedrock_frame(payload) if is_bedrock else frame
             self.wfile.write(b"%x\r\n%s\r\n" % (len(frame), frame))
         if step.cut in ("drop", "hang"):
             self._break_off(step)
@@ -372,6 +391,7 @@ class VendorMock(ThreadingHTTPServer):
 
     `requests` holds one dict per request: time, method, path, api (None when it was
     not a model call), headers and body. `log`, if given, gets the same as JSON lines.
+    `credentials` holds the values of the credential headers, in memory only.
     """
 
     def __init__(
@@ -381,6 +401,7 @@ class VendorMock(ThreadingHTTPServer):
             raise ValueError("the script needs at least one step")
         self.script = script
         self.requests: list[Json] = []
+        self.credentials: set[str] = set()
         self.closing = threading.Event()
         self._log = log
         self._lock = threading.Lock()
@@ -408,6 +429,7 @@ class VendorMock(ThreadingHTTPServer):
         entry = {"time": time.time(), "method": handler.command, "path": path, "api": api}
         entry |= {"headers": headers, "body": body}
         with self._lock:
+            self.credentials.update(v for k, v in handler.headers.items() if k.lower() in SECRET_HEADERS)
             self.requests.append(entry)
             self._model_calls += api is not None
             if self._log:

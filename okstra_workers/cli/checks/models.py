@@ -49,7 +49,9 @@ def _health_findings(name: str, model: ModelSettings, health: Health) -> Iterato
     program = " ".join(filter(None, [model.runtime, health.version]))
     found = f"{program} at {health.executable}{_LOGIN[health.logged_in]}."
     if not health.problems:
-        yield Finding(subject, "ok", f"{found} {health.pays_by}")
+        vendor = pin_of(name, model).vendor
+        recipient = f" The task and the files go to {vendor}." if vendor else ""
+        yield Finding(subject, "ok", f"{found} {health.pays_by}{recipient}")
     for message, remedy in health.problems:
         yield Finding(
             subject, "problem", f"{message} ({found[:-1]})" if health.executable else message, remedy
