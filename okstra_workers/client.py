@@ -91,9 +91,9 @@ class Client:
 
     def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> Run:
         """Start a Job, a mapping of its fields, or the job file at a path."""
-        from okstra_workers.contracts.job_input import load_job, parse_job, with_items
+        from okstra_workers.contracts.job_input import load_job, parse_local_job
 
-        checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else with_items(parse_job(job))
+        checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else parse_local_job(job)
         run_id = self._operations.submit(checked, idempotency_key=idempotency_key, traceparent=_traceparent())
         return Run(self._operations, run_id)
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from okstra_workers.contracts.faults import Fault, Location, quoted, suggestion, validated
 from okstra_workers.contracts.job import ForEach, Job, Workspace
-from okstra_workers.contracts.job_rules import glob_objection
-from okstra_workers.contracts.templating import filled, names_in, varies_workspace
+from okstra_workers.contracts.templating import filled, glob_faults, names_in, varies_workspace
 
 MOST_LISTED = 20
 """One mistake is often in every item."""
@@ -34,6 +33,7 @@ def batch_faults(job: Job) -> Iterator[Fault]:
         yield from faults
     else:
         yield from islice(_workspace_faults(job), MOST_LISTED)
+        yield from islice(glob_faults(job), MOST_LISTED)
 
 
 def item_workspaces(job: Job) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -57,8 +57,6 @@ def _source_faults(job: Job, batch: ForEach) -> Iterator[Fault]:
         yield Fault(("forEach",), "has no items; give one of items, glob and file")
     if batch.glob is None:
         return
-    if objection := glob_objection(batch.glob):
-        yield Fault(("forEach", "glob"), f"{quoted(batch.glob)} {objection}")
     if job.workspace is None:
         yield Fault(("forEach", "glob"), "needs a workspace, whose files it matches; add one")
     elif varies_workspace(job):

@@ -16,6 +16,7 @@ from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import Fault, Location, path_of, validated
 from okstra_workers.contracts.fields import is_sound_text, list_in, map_in
 from okstra_workers.contracts.job import EditedPlan, Job, as_attachment, as_workspace
+from okstra_workers.contracts.job_lists import attachments_in, read_lists
 from okstra_workers.contracts.job_rules import gate_faults, job_faults, model_faults, plan_faults
 from okstra_workers.contracts.receipt import ProposedPlan
 from okstra_workers.contracts.settings import Settings
@@ -29,14 +30,26 @@ _NO_OVERRIDES: Mapping[str, object] = MappingProxyType({})
 
 
 def parse_job(data: object) -> Job:
-    """Check a mapping, or a Job. A workspace path stays as it is given."""
-    return _checked(_fields_of(data, _INVALID), _INVALID, lambda _: None)
+    """Check a mapping, or a Job. A workspace path stays as it is given, and no file is looked at."""
+    fields = _fields_of(data, _INVALID)
+    return _checked(fields, _INVALID, lambda _: None, read_lists(fields))
+
+
+def parse_local_job(data: object) -> Job:
+    """For a job that was made on this machine but not from a file. Reads a batch's item file."""
+    fields = _fields_of(data, _INVALID)
+    if attachments := attachments_in(fields.get("attachments"), Path()):
+        fields["attachments"] = attachments
+    faults = read_lists(fields, is_here=True)
+    fields, item_faults = _with_items(fields, Path())
+    return _checked(fields, _INVALID, lambda _: None, [*faults, *item_faults])
 
 
 def parse_job_bytes(content: bytes) -> Job:
     """Check YAML or JSON that is not in a file, such as a request's body."""
     tree = _read(content, _INVALID, json_only=False)
-    return _checked(_fields_of(tree.data, _INVALID), _INVALID, tree.line_of, tree.duplicates)
+    fields = _fields_of(tree.data, _INVALID)
+    return _checked(fields, _INVALID, tree.line_of, [*tree.faults, *read_lists(fields)])
 
 
 @dataclass(frozen=True)
@@ -93,20 +106,14 @@ def load_job(
     def line_of(location: Location) -> int | None:
         return None if _is_overridden(location, flags) else tree.line_of(location)
 
-    fields, local = _with_items(_overridden(fields, flags), folder)
+    fields = _overridden(fields, flags)
+    list_faults = read_lists(fields, is_here=True)
+    fields, local = _with_items(fields, folder)
     if settings:
         local += [*_folder_faults(fields), *_file_faults(fields), *model_faults(fields, settings.models)]
     if settings and not settings.redis_url:
         local += gate_faults(fields, settings.gates)
-    return _checked(fields, summary, line_of, [*tree.duplicates, *local])
-
-
-def with_items(job: Job) -> Job:
-    """Read a batch's item file, for a job that was made on this machine but not from a file."""
-    if job.for_each is None or job.for_each.file is None:
-        return job
-    fields, faults = _with_items(_fields_of(job, _INVALID), Path())
-    return _checked(fields, _INVALID, lambda _: None, faults)
+    return _checked(fields, summary, line_of, [*tree.faults, *list_faults, *local])
 
 
 def check_gates(job: Job, settings: Settings) -> None:
@@ -121,8 +128,9 @@ def load_plan(path: Path) -> ProposedPlan:
     source = read_source(path, "plan")
     tree, summary = source.tree, source.summary
     fields = _fields_of(tree.data if isinstance(tree.data, dict) else {"packets": tree.data}, summary)
+    list_faults = read_lists(fields)
     plan, shape_faults = validated(EditedPlan, fields)
-    faults = [*tree.duplicates, *shape_faults, *plan_faults(fields)]
+    faults = [*tree.faults, *list_faults, *shape_faults, *plan_faults(fields)]
     if plan is None or faults:
         raise _refusal(summary, faults, tree.line_of)
     return ProposedPlan(packets=plan.packets, criteria=plan.criteria, synthesis_brief=plan.synthesis_brief)
@@ -179,7 +187,7 @@ def _refusal(
 
 
 def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if attachments := list_in(fields.get("attachments")):
+    if attachments := attachments_in(fields.get("attachments"), folder):
         fields = {**fields, "attachments": [_anchored_attachment(item, folder) for item in attachments]}
     workspace = as_workspace(fields.get("workspace"))
     if not isinstance(workspace, dict):

@@ -5,9 +5,7 @@ They read the data as it was given, so that they are reported together with faul
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -23,7 +21,6 @@ from okstra_workers.contracts.work_orders import work_order_faults
 
 Part = tuple[Location, dict[str, Any]]
 _FALSE = ("false", "no", "off", "n", "f", "0", "0.0")
-_ON_A_MACHINE = re.compile(r"!?(~/|[A-Za-z]:[\\/]|//|/(home|Users|root|private/(tmp|var))/)")
 _UNSAFE_NAME = re.compile(r'[/\\"<>\x00-\x1f\x7f-\x9f\u2028\u2029]|\A(\.{0,2}|\.git)\Z')
 _MAX_NAME_BYTES = 255
 _SNAKE = {name: to_snake(name) for name in ("gates", "outputSchema", "protectedPaths", "writePaths")}
@@ -156,26 +153,6 @@ def _change_faults(job: dict[str, Any]) -> Iterator[Fault]:
                 yield Fault(location, "needs a workspace; add one, or remove this")
             elif values and name == "writePaths" and (part.get("access") or job.get("access")) != "write":
                 yield Fault(location, "needs write access; set access: write, or remove this")
-            for index, glob in enumerate(values if name != "gates" else ()):
-                if isinstance(glob, str) and glob.strip() and (objection := glob_objection(glob)):
-                    yield Fault((*location, index), f"{quoted(glob)} {objection}")
-
-
-@lru_cache(maxsize=1024)
-def glob_objection(glob: str) -> str | None:
-    """As in .gitignore, a leading slash stands for the workspace's top."""
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    if ".." in glob.removeprefix("!").split("/") or _ON_A_MACHINE.match(glob):
-        return "must be relative to the workspace's top and stay inside it, such as src/**"
-    try:
-        expression, _ = GitIgnoreSpecPattern.pattern_to_regex(glob)
-        with warnings.catch_warnings(action="ignore"):
-            if expression and re.compile(expression) and "\n" not in glob:
-                return None
-    except (ValueError, re.error):
-        pass
-    return "is not a pattern; write it as in .gitignore"
 
 
 def _schema_faults(job: dict[str, Any]) -> Iterator[Fault]:

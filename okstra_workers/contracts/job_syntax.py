@@ -5,11 +5,14 @@ The job's models then make numbers and booleans where they expect them, so `no` 
 
 import json
 import re
+from contextlib import suppress
 
 import yaml
 
+from okstra_workers.contracts.faults import Fault
 from okstra_workers.contracts.text_files import pasting_hint
 from okstra_workers.contracts.tree import MERGE_KEY, TOO_DEEP, Tree, Unquoted, Unreadable
+from okstra_workers.contracts.yaml_comments import LOST_WORDS, Comments, hide_number_signs, may_be_words
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -63,18 +66,37 @@ def _json_tree(text: str) -> Tree:
 
 
 def _yaml_tree(text: str) -> Tree:
-    tree = Tree()
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         message = f"holds the control character U+{ord(bad[0]):04X}; remove it"
         raise Unreadable(message, text.count("\n", 0, bad.start()) + 1)
+    if (hidden := hide_number_signs(text)) != text:
+        with suppress(Unreadable):  # where no text can stand, as in `packets: #1 first`, it is a comment
+            return _parsed(hidden, Comments(text, hidden))
+    return _parsed(text, Comments(text, text))
+
+
+def _parsed(text: str, comments: Comments) -> Tree:
+    tree = Tree()
     try:
         for event in yaml.parse(text, Loader=_LOADER):
+            if isinstance(event, yaml.ScalarEvent):
+                _keep_words(tree, event, comments)
             _take(tree, event)
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, text) from None
     except (ValueError, OverflowError):  # only without libyaml
         raise Unreadable("not valid YAML: an escape names no character") from None
     return tree
+
+
+def _keep_words(tree: Tree, event: yaml.ScalarEvent, comments: Comments) -> None:
+    event.value = comments.restored(event.value)
+    if not event.style and (start := event.start_mark) and (end := event.end_mark):
+        if comments.heads_a_list(event.value, start.line, end.line):
+            raise Unreadable("is a comment")
+        comment = comments.after(end.line, end.column)
+        if comment and may_be_words(comment, tree.location(), event.value):
+            tree.faults.append(Fault(tree.location(), LOST_WORDS))
 
 
 def _take(tree: Tree, event: yaml.Event) -> None:
@@ -132,4 +154,6 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
         message += "; put single quotes around text that holds a backslash"
     elif "cannot start any token" in message or "alias" in message:
         message += "; put quotes around text that starts with a symbol"
+    elif "flow" in (error.context or "") and " #" in text:
+        message += "; inside brackets, put quotes around text that holds a #"
     return Unreadable(message, line)

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from okstra_workers.contracts.faults import Fault, quoted
+from okstra_workers.contracts.globs import Top, escaped, read_globs
 from okstra_workers.contracts.job import Job
 
 _NAME = re.compile(r"\{\{\s*([^{}\n]*?)\s*\}\}")
+_GLOB_PLACE = re.compile(r"(write|protected)Paths\[\d+\]$")
 _PACKET_FIELDS = dict.fromkeys(["objective", "doneWhen", "expectedOutput", "inputs", "writePaths"])
 _FIELDS: dict[str, Any] = {
     **dict.fromkeys(
@@ -50,10 +54,37 @@ def names_in(job: Job) -> Iterator[tuple[str, str]]:
 
 def filled(job: Job, values: Mapping[str, str]) -> dict[str, Any]:
     """The job of one item, as data that has yet to be checked."""
-    data: dict[str, Any] = _rewritten(
-        _as_data(job), _FIELDS, "", lambda _, text: _NAME.sub(lambda use: values[use[1]], text)
-    )
+
+    def fill(place: str, text: str) -> str:
+        if _GLOB_PLACE.search(place) and _NAME.search(text):
+            with suppress(ValueError):  # the item's own check reports it
+                return ", ".join(_filled_globs(job, text, values))
+        return _NAME.sub(lambda use: values[use[1]], text)
+
+    data: dict[str, Any] = _rewritten(_as_data(job), _FIELDS, "", fill)
     return data
+
+
+def _filled_globs(job: Job, text: str, values: Mapping[str, str]) -> list[str]:
+    """A file that forEach.glob found is a name, whatever it holds. Other values are typed globs."""
+    is_found = bool(job.for_each and job.for_each.glob)
+    text = _NAME.sub(lambda use: escaped(values[use[1]]) if is_found else values[use[1]], text)
+    return read_globs(text, Top(job.workspace.path if job.workspace else None), is_listed=True)
+
+
+def glob_faults(job: Job) -> Iterator[Fault]:
+    """The items whose values make a glob wrong."""
+    globs = [*job.write_paths, *job.protected_paths, *(g for p in job.packets for g in p.write_paths)]
+    varying = [glob for glob in dict.fromkeys(globs) if _NAME.search(glob)]
+    for index, item in enumerate(job.for_each.items if job.for_each else []):
+        for glob in varying:
+            try:
+                whole_names = filter(None, map(_NAME.fullmatch, glob.split("/")))
+                if not all(item[use[1]].strip() for use in whole_names):
+                    raise ValueError("a value is empty; fill it in")
+                _filled_globs(job, glob, item)
+            except ValueError as error:
+                yield Fault(("forEach", "items", index), f"in {quoted(glob)} of item {index + 1}, {error}")
 
 
 def varies_workspace(job: Job) -> bool:

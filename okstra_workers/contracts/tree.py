@@ -93,11 +93,12 @@ class _Open:
 
 
 class Tree:
-    """Built from a parser's events. Remembers each value's line, and each key given twice."""
+    """Built from a parser's events. Remembers each value's line."""
 
     def __init__(self) -> None:
         self.data: Any = None
-        self.duplicates: list[Fault] = []
+        self.faults: list[Fault] = []
+        """Those that the data no longer shows, such as a key given twice."""
         self._lines: dict[tuple[int, object], int] = {}
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[object, int]] = {}
@@ -172,12 +173,13 @@ class Tree:
                 raise Unreadable("<< merges a map, or a list of maps", line)
             parent.merged += sources
         elif key in parent.items:
-            self.duplicates.append(Fault(self._location(), f"duplicate key, again on line {line}; keep one"))
+            self.faults.append(Fault(self.location(), f"duplicate key, again on line {line}; keep one"))
         else:
             parent.items[key] = value
             self._lines[id(parent.items), key] = line
         parent.key = _NO_KEY
 
-    def _location(self) -> Location:
+    def location(self) -> Location:
+        """Of the value that comes next."""
         steps = (len(part.items) if isinstance(part.items, list) else part.key for part in self._open)
         return tuple(step for step in steps if isinstance(step, str | int))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from okstra_workers.contracts.checks import Changes
+from okstra_workers.contracts.globs import plain_globs
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.steps import Step
 
@@ -30,9 +31,9 @@ def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
         return set()
     from pathspec import GitIgnoreSpec
 
-    spec = GitIgnoreSpec.from_lines(
-        glob.removeprefix(".") if glob.startswith("./") else glob for glob in globs
-    )
+    # A plan's globs, and those of forEach, come as they were written.
+    lines = (re.sub(r"^(!?)\./", r"\1/", glob) for text in globs for glob in plain_globs(text))
+    spec = GitIgnoreSpec.from_lines(lines)
     return set(filter(spec.match_file, paths))
 
 

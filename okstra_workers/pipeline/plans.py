@@ -1,10 +1,11 @@
 """Reading a planner's reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from okstra_workers.contracts.agents import AgentPin
 from okstra_workers.contracts.codes import ACCESS_ORDER
+from okstra_workers.contracts.globs import read_globs
 from okstra_workers.contracts.graph import graph_problems
 from okstra_workers.contracts.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
 from okstra_workers.contracts.questions import Clarification
@@ -78,7 +79,7 @@ def plan_problems(plan: Plan, job: Job, roster: Mapping[str, AgentPin]) -> list[
     problems += [
         f"packet '{packet.packet_id}': {problem}"
         for packet in plan.packets
-        for problem in agents.packet_problems(packet, roster)
+        for problem in [*agents.packet_problems(packet, roster), *_glob_problems(packet)]
     ]
     problems += map(str, graph_problems([(packet.packet_id, packet.needs) for packet in plan.packets]))
     if len(planned_job(job, plan).criteria) > MAX_CRITERIA:
@@ -88,6 +89,14 @@ def plan_problems(plan: Plan, job: Job, roster: Mapping[str, AgentPin]) -> list[
             "packets: the job has an output schema and no synthesis, so exactly one packet must be last"
         )
     return problems
+
+
+def _glob_problems(packet: Packet) -> Iterator[str]:
+    for glob in packet.write_paths:
+        try:
+            read_globs(glob, is_listed=True)
+        except ValueError as error:
+            yield f"writePaths: {error}"
 
 
 def _packet_problems(packet: Packet) -> list[str]:

@@ -98,7 +98,7 @@ packets:
         ({**WRITING, "writePaths": ["a", "../b"]}, "writePaths[1]: '../b' must be relative"),
         ({**WRITING, "protectedPaths": "/home/me/a"}, "must be relative"),
         ({**WRITING, "protectedPaths": "#a"}, "is not a pattern"),
-        ({**WRITING, "writePaths": "a\\"}, "is not a pattern"),
+        ({**WRITING, "writePaths": "^a"}, "is not a pattern"),
         ({**WRITING, "writePaths": "[z-a]"}, "is not a pattern"),
         ({"access": "read"}, "access: 'read' needs a workspace"),
         ({"packets": [packet("a", access="read")]}, "packets[0].access: 'read' needs a workspace"),

@@ -102,7 +102,7 @@ def _read_order(source: Source) -> _Order:
     order, faults = validated(_Order, data)
     slots = [_known(slot, RoleSlot) for slot in list_in(data.get("roleSlots"))]
     edges = [_known(edge, Edge) for edge in list_in(data.get("edges"))]
-    faults += [*source.tree.duplicates, *work_order_faults({"roleSlots": slots, "edges": edges})]
+    faults += [*source.tree.faults, *work_order_faults({"roleSlots": slots, "edges": edges})]
     if order and not order.role_slots:
         faults.append(Fault(("roleSlots",), "is empty; give 1 to 32 slots"))
     if order is None or faults:
@@ -117,7 +117,7 @@ def _known(data: object, model: type[RoleSlot | Edge]) -> dict[str, Any]:
 
 def _read_plan(source: Source, order: _Order) -> _Plan:
     plan, faults = validated(_Plan, source.fields())
-    faults += [*source.tree.duplicates, *(_plan_faults(plan, order) if plan else [])]
+    faults += [*source.tree.faults, *(_plan_faults(plan, order) if plan else [])]
     if plan is None or faults:
         raise source.refusal(faults)
     return plan

@@ -154,7 +154,7 @@ def _listed(source: Source) -> tuple[Location, list[Any], list[str]]:
 
 def convert(source: Source, settings: Settings) -> Converted:
     where, listed, ignored = _listed(source)
-    rows = _Rows(source, settings, faults=list(source.tree.duplicates))
+    rows = _Rows(source, settings, faults=list(source.tree.faults))
     for index, row in enumerate(listed):
         if not isinstance(row, dict):
             rows.faults.append(Fault((*where, index), "must be a map of fields"))
