@@ -5,34 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from okstra_workers.contracts.faults import quoted
+from okstra_workers.contracts.item_rows import Row, item_rows
 from okstra_workers.contracts.tree import MAX_JOB_BYTES, Unreadable
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'\A"?sep=(.)"?[,;\t ]*(?=\n)', re.I)
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)
 _MOST_TITLE_ROWS = 50
 
 NumberedItem = tuple[int, dict[str, str]]
 """With the line that it starts on."""
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
-
-
 @dataclass(frozen=True)
 class _Reading:
     """The file as one separator splits it."""
 
-    rows: list[_Row]
+    rows: list[Row]
     """From the header on."""
     fault: Unreadable | None
 
@@ -55,14 +45,14 @@ def table_items(text: str, names: Collection[str]) -> list[NumberedItem]:
         return []
     header, *rows = best.rows
     columns = _columns(header, rows)
-    _refuse_strays(header, rows)
-    return [(row.line, _item(row, columns, names)) for row in rows]
+    return [(row.line, _item(row, columns, names)) for row in item_rows(header, rows, columns)]
 
 
-def _likeness(row: _Row, names: Collection[str]) -> tuple[int, int]:
+def _likeness(row: Row, names: Collection[str]) -> tuple[int, int]:
     """How much a row looks like the header. A name in another case counts, so that the error can say so."""
     cells = {cell.casefold() for cell in row.filled}
-    return sum(name.casefold() in cells for name in names), len(row.filled)
+    width = max(index for index, cell in enumerate(row.cells) if cell.strip())
+    return sum(name.casefold() in cells for name in names), width
 
 
 def _read(lines: list[str], separator: str, names: Collection[str]) -> _Reading:
@@ -80,14 +70,14 @@ def _read(lines: list[str], separator: str, names: Collection[str]) -> _Reading:
     return _Reading(rows[rows.index(header) :] if header else [], fault)
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
+def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_JOB_BYTES))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     start = 0
     try:
         for cells in reader:
             typed = "".join(lines[start : reader.line_num])
-            if (row := _Row(start + 1, [_trimmed(cell, typed) for cell in cells])).filled:
+            if (row := Row(start + 1, [_trimmed(cell, typed) for cell in cells])).filled:
                 yield row
             start = reader.line_num
     except csv.Error:
@@ -101,7 +91,7 @@ def _trimmed(cell: str, typed: str) -> str:
     return cell if bare != cell and '"' + cell.replace('"', '""') + '"' in typed else bare
 
 
-def _columns(header: _Row, rows: list[_Row]) -> dict[int, str]:
+def _columns(header: Row, rows: list[Row]) -> dict[int, str]:
     for name, count in Counter(header.filled).items():
         if count > 1:
             raise Unreadable(f"{count} columns are named {quoted(name)}; rename or remove one", header.line)
@@ -118,23 +108,7 @@ def _columns(header: _Row, rows: list[_Row]) -> dict[int, str]:
     return columns
 
 
-def _refuse_strays(header: _Row, rows: list[_Row]) -> None:
-    """Each would be paid for as an item."""
-    for row in rows:
-        if row.filled == header.filled:
-            raise Unreadable("repeats the header; remove it", row.line)
-        if row.filled == ["```"]:
-            raise Unreadable("remove the Markdown fence (```)", row.line)
-        if all(re.fullmatch(r":?-{3,}:?", cell) for cell in row.filled):
-            raise Unreadable("is a rule, not an item; remove it", row.line)
-    if rows and len((last := rows[-1]).filled) < len(header.filled):
-        is_apart = len(rows) > 1 and len(last.filled) == 1 and all(len(row.filled) > 1 for row in rows[:-1])
-        if _TOTAL.fullmatch(last.filled[0]) or (is_apart and last.line > rows[-2].line + 1):
-            message = f"{quoted(last.filled[0])} looks like a total or a note below the table; remove it"
-            raise Unreadable(f"{message}, or fill its row", last.line)
-
-
-def _item(row: _Row, columns: dict[int, str], names: Collection[str]) -> dict[str, str]:
+def _item(row: Row, columns: dict[int, str], names: Collection[str]) -> dict[str, str]:
     cut = [name for index, name in columns.items() if index >= len(row.cells)]
     # Some programs leave out the empty cells at a row's end. A lone cell is more often a note.
     if cut and (len(row.cells) == 1 or any(name in names for name in cut)):

@@ -38,6 +38,34 @@ def test_tables_as_spreadsheets_save_them_give_the_same_items(items, content):
     assert items(content) == ITEMS
 
 
+@pytest.mark.parametrize("units", [",kg,$", "-,(kg),[EUR]", "Unit,km/h,", ",in hours,%", ",-,-"])
+def test_a_row_of_units_is_no_item(items, units):
+    found = items(f'name,a,b\n{units}\nx,1.5,"1,200"\ny,2,30\n', task="{{name}}")
+    assert [item["name"] for item in found] == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("name,note\nmin,a\nsum,\n", "min sum"),
+        ("name,note\nMIN,a\nSUM,\n", "MIN SUM"),
+        ("name,note\nmean,a\ntotal,\n", "mean total"),
+        ("name,id\nmin,1\nmax,2\nsum,3\n", "min max sum"),
+        ("name,lines,note\nmin,10,a\nmax,20,b\ntotal,12,\n", "min max total"),
+        ("name,a,b\nx,1,k\ny,3,l\nz,4,\n", "x y z"),
+        ("name\nid\nname\nsum\n", "id name sum"),
+        ("name,type\nname,text\nid,int\n", "name id"),
+        (",name\n0,id\n1,name\n", "id name"),
+        ("name,size\nm,n/a\ns,2\nkg,3\n", "m s kg"),
+        ("name,version\napi,latest\nweb,1.2\ncli,2.0\n", "api web cli"),
+        ("name,unit\nlength,m\nmass,kg\n", "length mass"),
+        ('name,note\na,"two\nlines"\nb,\n', "a b"),
+    ],
+)
+def test_a_real_item_is_not_taken_for_units_a_header_or_a_total(items, content, names):
+    assert [item["name"] for item in items(content, task="{{name}}")] == names.split()
+
+
 def test_windows_1252_is_read_with_a_warning(items):
     with pytest.warns(UserWarning, match="read as Windows-1252"):
         assert items(CSV.encode("cp1252")) == ITEMS
@@ -65,6 +93,15 @@ def test_json_values_stay_as_typed(items, form):
         ("i.csv", 'name,id\n"a,1\nb,2\n', "line 2: a quote is not closed"),
         ("i.csv", "name,id\na,1\nname,id\nb,2\n", "line 3: repeats the header"),
         ("i.csv", "name,id\na,1\nTotal,\n", "line 3: 'Total' looks like a total"),
+        ("i.csv", "name,id\na,10\nb,25\nsum,35\n", "line 4: 'sum' looks like a total"),
+        ("i.csv", "name;id\na;1.000,5\nb;2,25\n;1.002,75\n", "line 4: '1.002,75' looks like a total"),
+        ("i.csv", "name,id\na,1\nTotal,=SUM(B2:B2)\n", "line 3: 'Total' looks like a total"),
+        ("i.csv", "name,id\na,1\n\nFrom the wiki,\n", "line 4: 'From the wiki' looks like a total or a note"),
+        ("i.csv", "name,id\n,widgets\na,1\n", "line 2: 'widgets' looks like a unit; remove the row or"),
+        ("i.csv", "name,id\nfull,kg\na,1\n", "line 2: 'kg' looks like a unit"),
+        ("i.csv", "name,id\n(full),(short)\na,b\n", "line 2: '(full)' looks like a unit"),
+        ("i.csv", "\ufeffname\na\n\ufeffname\nb\n", "line 3: repeats the header"),
+        ("i.csv", "id\n[mm]\n1\n", "line 2: '[mm]' looks like a unit"),
         ("i.csv", "name,id\n", "holds no items"),
         ("i.csv", "Name,id\na,1\n", "unknown name '{{name}}'; did you mean 'Name'?"),
         ("i.csv", "name,id\n이름입니다,1\n".encode("cp949"), "line 2 is not UTF-8"),
