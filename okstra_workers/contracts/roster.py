@@ -1,8 +1,9 @@
-"""Reads the agents in the configured folders. Raises InvalidInput with every problem at once."""
+"""Reads the agents in the configured folders. A bad file gives an agent that has only its fault."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +14,10 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import quoted, suggestion
 from okstra_workers.contracts.settings import ModelSettings, Settings
-from okstra_workers.contracts.text_files import absolute, decode, read_bytes
+from okstra_workers.contracts.text_files import absolute, decode
 
 _MAX_BYTES = 1024 * 1024
+_MARKDOWN = re.compile(r"[^.].*\.md", re.I)
 _FAMILIES = ("haiku", "sonnet", "opus", "fable")
 
 
@@ -26,69 +28,86 @@ class _File(NamedTuple):
 
 
 def load_roster(settings: Settings) -> dict[str, AgentPin]:
+    """Raises InvalidInput for a configured folder that cannot be read."""
     problems: list[Problem] = []
     files: dict[str, _File] = {}
-    for folder in settings.agent_dirs:
-        for file in _markdown_files(absolute(folder, Path()), problems):
-            files.setdefault(os.path.realpath(file.path), file)  # folders may overlap
-    agents, faults = _read(tuple(files.values()))
-    if problems or faults:
-        raise InvalidInput("The agents in agent_dirs are not valid:", [*problems, *faults])
-    return {agent.name: _with_model(agent, settings.models) for agent in agents}
+    for folder in (absolute(folder, Path()) for folder in settings.agent_dirs):
+        try:
+            os.scandir(folder).close()
+        except OSError as error:
+            problems.append(Problem(folder, f"cannot be read: {error.strerror}; check agent_dirs"))
+        for path in _markdown_files(folder):
+            files.setdefault(os.path.realpath(path), _File(path, _stamp(path)))  # folders may overlap
+    if problems:
+        raise InvalidInput("The agents in agent_dirs cannot be read:", problems)
+    return {agent.name: _with_model(agent, settings.models) for agent in _read(tuple(files.values()))}
 
 
-def _markdown_files(folder: str, problems: list[Problem]) -> Iterator[_File]:
-    def unreadable(error: OSError) -> None:
-        problems.append(Problem(str(error.filename), f"cannot be read: {error.strerror}; check agent_dirs"))
-
+def _markdown_files(folder: str) -> Iterator[Path]:
+    """Then each folder that cannot be listed, so that it is reported as a bad file is."""
     entered: set[str] = set()
-    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append, followlinks=True):
         if (real := os.path.realpath(parent)) in entered:
             folders.clear()
             continue
         entered.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            try:
-                if path.suffix.lower() == ".md" and (stat := path.stat()) and path.is_file():
-                    yield _File(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-            except OSError as error:
-                unreadable(error)
+        yield from (Path(parent, name) for name in sorted(names) if _MARKDOWN.fullmatch(name))
+    yield from (Path(error.filename) for error in errors)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 @lru_cache(maxsize=4)
-def _read(files: tuple[_File, ...]) -> tuple[list[AgentPin], list[Problem]]:
+def _read(files: tuple[_File, ...]) -> list[AgentPin]:
+    found = [(path, agent) for path, _ in files if (agent := _agent_in(path))]
     agents: dict[str, AgentPin] = {}
-    paths: dict[str, Path] = {}
-    problems: list[Problem] = []
-    for path, _ in files:
-        try:
-            agent = _agent_in(path)
-        except InvalidInput as error:
-            causes = list(map(str, error.problems)) or [error.summary]
-            problems += [Problem(str(path), cause) for cause in causes]
-            continue
-        if agent and agent.name in agents:
-            message = f"name: {quoted(agent.name)} is also that of {paths[agent.name]}; rename one of them"
-            problems.append(Problem(str(path), message))
-        elif agent:
-            agents[agent.name], paths[agent.name] = agent, path
-    for name, agent in agents.items():
-        problems += [Problem(str(paths[name]), f"members: {fault}") for fault in _team_faults(agent, agents)]
-    return list(agents.values()), problems
+    paths: dict[str, list[Path]] = defaultdict(list)
+    for path, agent in sorted(found, key=lambda pair: not pair[1].name):
+        # A bad file that gives no name goes by its own, and displaces no agent.
+        name = agent.name or (str(path) if path.stem in agents else path.stem)
+        if name not in agents or agents[name].digest != agent.digest:  # a mere copy leaves no doubt
+            agents.setdefault(name, agent if agent.name else agent.model_copy(update={"name": name}))
+            paths[name].append(path)
+
+    def refuse(name: str, faults: Iterable[str]) -> None:
+        if fault := "; ".join(faults):
+            agents[name] = AgentPin(name=name, digest="", fault=f"{paths[name][0]}: {fault}.")
+
+    for name, (_, *twins) in paths.items():
+        clash = f"name: {quoted(name)} is also that of {', '.join(map(str, twins))}; rename one of them"
+        refuse(name, filter(None, [agents[name].fault, clash if twins else None]))
+    before = dict(agents)
+    for name, team in before.items():
+        refuse(name, (f"members: {fault}" for fault in _team_faults(team, before)))
+    return list(agents.values())
 
 
 def _agent_in(path: Path) -> AgentPin | None:
-    content = read_bytes(path, "agent", _MAX_BYTES)
     try:
-        if len(content) > _MAX_BYTES:
-            raise InvalidInput("is larger than 1 MiB; shorten it")
-        text = decode(content, "")
-    except InvalidInput:
-        if content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \r\n").startswith(b"---"):
-            raise
+        if path.is_fifo():
+            return None
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        return AgentPin(name="", digest="", fault=f"cannot be read: {error.strerror}")
+    agent = parse_agent(decode(content, "", errors="replace"), digest_of(content))
+    if agent is None:
         return None
-    return parse_agent(text, digest_of(content))
+    if len(content) > _MAX_BYTES:
+        return agent.model_copy(update={"fault": "is larger than 1 MiB; shorten it"})
+    try:
+        decode(content, "")
+    except InvalidInput as error:
+        return agent.model_copy(update={"fault": str(error.problems[0])})
+    return agent
 
 
 def _team_faults(team: AgentPin, agents: Mapping[str, AgentPin]) -> Iterator[str]:
@@ -99,6 +118,8 @@ def _team_faults(team: AgentPin, agents: Mapping[str, AgentPin]) -> Iterator[str
             yield f"no agent is named {quoted(name)}{suggestion(name, agents.keys() - {team.name})}"
         elif agents[name].members:
             yield f"{quoted(name)} is itself a team; list its members instead"
+        elif fault := agents[name].fault:
+            yield f"{quoted(name)} cannot be used: {fault.removesuffix('.')}"
 
 
 def _with_model(agent: AgentPin, models: Mapping[str, ModelSettings]) -> AgentPin:

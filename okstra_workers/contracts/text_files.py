@@ -29,10 +29,10 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
         raise InvalidInput(f"Cannot read the {what} {path}: {error.strerror}.") from None
 
 
-def decode(content: bytes, summary: str) -> str:
+def decode(content: bytes, summary: str, errors: str = "strict") -> str:
     encoding = _encoding_of(content)
     try:
-        text = content.decode(encoding)
+        text = content.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         problem = Problem(f"line {line}", f"is not {encoding.upper()} text; save the file as UTF-8")

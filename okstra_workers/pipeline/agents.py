@@ -1,17 +1,18 @@
 """What an agent changes about a packet: its model, its access and its instructions."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 
 from okstra_workers.contracts.agents import AgentPin
 from okstra_workers.contracts.codes import ACCESS_ORDER, Access
 from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.job import Packet, access_of
+from okstra_workers.contracts.faults import nearest
+from okstra_workers.contracts.job import Job, Packet, access_of
 from okstra_workers.contracts.pins import ModelPin, Request, Setup
+from okstra_workers.contracts.work_orders import agent_named
 
 
 class MissingAgents(InvalidInput):
-    """The job names an agent that is not on the roster."""
+    """The job names an agent that is not on the roster, or whose file is bad."""
 
 
 def model_for(setup: Setup, packet: Packet) -> str:
@@ -32,13 +33,28 @@ def is_team(setup: Setup, packet: Packet) -> bool:
     return packet.agent is not None and bool(setup.agents[packet.agent].members)
 
 
+def usable(roster: Mapping[str, AgentPin]) -> dict[str, AgentPin]:
+    return {name: agent for name, agent in roster.items() if agent.fault is None}
+
+
+def slot_problems(job: Job, roster: Mapping[str, AgentPin]) -> list[Problem]:
+    """A slot that has the name of a bad file's agent is not handed to another."""
+    return [
+        Problem(f"roleSlots[{index}]", f"the agent '{name}' cannot be used: {roster[name].fault}")
+        for index, slot in enumerate(job.role_slots)
+        if (name := agent_named(slot, roster)) and roster[name].fault
+    ]
+
+
 def packet_problems(packet: Packet, roster: Mapping[str, AgentPin]) -> list[str]:
     if packet.agent is None:
         return []
     if packet.agent not in roster:
-        near = get_close_matches(packet.agent, roster, n=1)
-        hint = f"did you mean '{near[0]}'?" if near else f"known: {', '.join(sorted(roster)) or 'none'}"
+        near = nearest(packet.agent, roster)
+        hint = f"did you mean '{near}'?" if near else f"known: {', '.join(sorted(usable(roster))) or 'none'}"
         return [f"no agent is named '{packet.agent}' ({hint})"]
+    if fault := roster[packet.agent].fault:
+        return [f"the agent '{packet.agent}' cannot be used: {fault}"]
     if roster[packet.agent].members and packet.gates:
         return ["a team's packet cannot have gates of its own; give them to the job"]
     return []
@@ -60,9 +76,10 @@ def pin_agents(
         for index, packet in enumerate(job.packets)
         for problem in packet_problems(packet, roster)
     ]
-    if problems:
+    if problems := problems + slot_problems(job, roster):
         raise MissingAgents("The job's agents cannot be used.", problems)
+    roster = usable(roster)
     named = {packet.agent for packet in job.packets if packet.agent} if job.packets else set(roster)
     named |= {member for name in named for member in roster[name].members}
-    usable = {name: pin for name, pin in models.items() if allowed is None or name in allowed}
-    return {name: _with_known_model(agent, usable) for name, agent in roster.items() if name in named}
+    offered = {name: pin for name, pin in models.items() if allowed is None or name in allowed}
+    return {name: _with_known_model(agent, offered) for name, agent in roster.items() if name in named}

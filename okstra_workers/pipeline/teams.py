@@ -27,7 +27,7 @@ _LONGEST_ID = 128
 
 
 def read_team_plan(reply: str, setup: Setup, packet: Packet) -> ProposedPlan:
-    members = setup.agents[packet.agent or ""].members
+    members = list(setup.agents[packet.agent or ""].member_ids)
 
     def parse(data: dict[str, Any]) -> ProposedPlan:
         plan = validated(ProposedPlan, data)
@@ -46,6 +46,7 @@ def team_steps(setup: Setup, planning: Step, plan: ProposedPlan) -> list[Step]:
     team = planning.packet
     assert team
     ceiling, needs, members = access_for(setup, team), list(planning.needs), []
+    names = setup.agents[team.agent or ""].member_ids
     for index, assignment in enumerate(plan.packets):
         packet = Packet(
             packet_id=f"{team.packet_id}/{assignment.packet_id}"[-_LONGEST_ID:],
@@ -53,7 +54,7 @@ def team_steps(setup: Setup, planning: Step, plan: ProposedPlan) -> list[Step]:
             done_when=assignment.done_when,
             expected_output=assignment.expected_output,
             inputs=team.inputs,
-            agent=assignment.packet_id,
+            agent=names[assignment.packet_id],
             model=team.model,
             access=min(ceiling, assignment.access or ceiling, key=ACCESS_ORDER.index),
             write_paths=team.write_paths,

@@ -10,6 +10,7 @@ from okstra_workers.contracts.errors import InvalidInput, Problem
 from okstra_workers.contracts.faults import path_of
 from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.work_orders import agent_named, cycle_fault, packet_ids, waits
+from okstra_workers.pipeline.agents import slot_problems
 
 
 def _certain_slots(job: Job, roster: Mapping[str, AgentPin]) -> list[str]:
@@ -18,9 +19,11 @@ def _certain_slots(job: Job, roster: Mapping[str, AgentPin]) -> list[str]:
 
 
 def refuse_cycle(job: Job, roster: Mapping[str, AgentPin]) -> None:
+    problems = slot_problems(job, roster)
     if cycle := cycle_fault(job.edges, _certain_slots(job, roster)):
-        problem = Problem(path_of(cycle.location), cycle.message)
-        raise InvalidInput("The job is not valid with this roster:", [problem])
+        problems.append(Problem(path_of(cycle.location), cycle.message))
+    if problems:
+        raise InvalidInput("The job is not valid with this roster:", problems)
 
 
 def slot_graph(job: Job, roster: Mapping[str, AgentPin]) -> list[dict[str, Any]]:
