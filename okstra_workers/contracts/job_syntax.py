@@ -152,8 +152,8 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
         message += "; check the indentation, and put quotes around text that holds a colon"
     elif "escape" in message or "hexdecimal" in message:
         message += "; put single quotes around text that holds a backslash"
-    elif "cannot start any token" in message or "alias" in message:
+    elif "cannot start any token" in message or "alias" in f"{message} {error.context}":
         message += "; put quotes around text that starts with a symbol"
-    elif "flow" in (error.context or "") and " #" in text:
-        message += "; inside brackets, put quotes around text that holds a #"
+    elif "flow" in (error.context or "") and re.search(r" #|[\w/.]\{", text):
+        message += "; inside brackets, put quotes around text that holds a # or a brace"
     return Unreadable(message, line)

@@ -131,6 +131,12 @@ def test_a_glob_that_cannot_be_read_is_refused_in_each_field(typed, cause):
     assert [cause in problem.message for problem in refusal.value.problems] == [True] * 6
 
 
+@pytest.mark.parametrize("typed", ["*.csv", "[a/, *.csv]", "[src/{a,b}]", "!tests/"])
+def test_a_glob_that_yaml_cannot_read_asks_for_quotes(typed):
+    with pytest.raises(InvalidInput, match=r"line 2: .*quotes"):
+        parse_job_bytes(f"task: t\nprotectedPaths: {typed}\n".encode())
+
+
 def test_a_glob_from_the_folder_above_is_refused(top):
     with pytest.raises(InvalidInput, match=r"starts with the workspace's own name; write './unit/'"):
         parse_local_job({"task": "t", "workspace": top / "tests", "protectedPaths": "tests/unit/"})

@@ -140,3 +140,29 @@ def test_a_teams_calls_are_within_the_budget(gated_fleet, staffed):
     assert staffed(TEAM, budget={"usd": 0.04}, **BARE).wait(PATIENCE).status == "unverified"
     receipt = staffed(TEAM, budget={"usd": 0.035}, **BARE).wait(PATIENCE)
     assert (receipt.failure.code, receipt.usage.cost_usd) == ("budget_exceeded", 0.01)
+
+
+def test_agents_and_guards_hold_as_people_type_them(gated_fleet, staffed, project, tmp_path):
+    files = {
+        "dev": "name: Backend Developer",
+        "qa": "name: QA & Review\nAccess: Read",
+        "duo": "name: The Duo\nmembers: Backend Developer, QA & Review",
+        "bad": "name: sloppy\nacess: read",
+    }
+    for file, fields in files.items():
+        (tmp_path / f"agents/{file}.md").write_text(f"---\n{fields}\n---\nWork.\n")
+    gated_fleet.model.rules(
+        PLANNING | {"text": team_plan("Backend-Developer", "QA-Review")},
+        {"packet": "t/Backend-Developer", "mode": "first", "shell": "echo x > src/calc.txt; touch new.csv"},
+        {"packet": "t/Backend-Developer", "shell": "touch notes.md"},
+        {"packet": "t/QA-Review", "mode": "first", "shell": "touch review.md"},
+    )
+    job = {"workspace": project, "access": "write", "reviewPlan": False}
+    run = staffed(TEAM | {"agent": "The Duo"}, protectedPaths=f"{project}/src/, *.{{csv,tsv}}", **job)
+    receipt = run.wait(PATIENCE)
+    given = prompts(run, receipt)
+    assert "It changed new.csv, src/calc.txt, inside protectedPaths" in given["packet", "t/Backend-Developer"]
+    assert "It changed review.md, but it may only read" in given["packet", "t/QA-Review"]
+    assert (receipt.status, receipt.changed_files) == ("passed", ["notes.md"])
+    with pytest.raises(InvalidInput, match=r"'sloppy' cannot be used: .*bad\.md: acess"):
+        staffed(TEAM | {"agent": "sloppy"}, **job)

@@ -25,7 +25,9 @@ def agent_findings(settings: Settings) -> Iterator[Finding]:
 def _finding(agent: AgentPin, settings: Settings) -> Finding:
     subject = f"{'team' if agent.members else 'agent'} {agent.name}"
     if agent.fault:
-        return Finding(subject, "warning", agent.fault, "Correct it: a job that names it is refused.")
+        return Finding(
+            subject, "warning", agent.fault, "Correct the file. Only a job that names it is refused."
+        )
     facts = [f"members {', '.join(agent.members)}"] if agent.members else []
     facts += [f"model {agent.model}" if agent.model else "the job's model"]
     facts += [f"access up to {agent.access}" if agent.access else "the job's access"]
