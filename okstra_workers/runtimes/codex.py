@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tempfile
 import threading
 from contextlib import suppress
@@ -10,12 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.contracts.codes import Access, ErrorClass
-from okstra_workers.contracts.masking import masked
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex_home import login_for, make_home
-from okstra_workers.runtimes.codex_install import QUIET, CodexInstall, overrides
+from okstra_workers.runtimes.codex_install import QUIET, CodexInstall, overrides, refusal
 from okstra_workers.runtimes.codex_login import StoredLogin, access_token
 from okstra_workers.runtimes.codex_reader import CodexReader
 from okstra_workers.runtimes.codex_route import Route, route_of
@@ -26,7 +24,7 @@ from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_text, valid_text
-from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli, trouble_in
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
 _HEADLESS = ("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules")
 _FEATURES_OFF = (
@@ -161,8 +159,8 @@ class Codex(VendorCli):
     def has_login(self, model: ModelSettings) -> bool | None:
         try:
             return self._try_login(model)
-        except CannotCall as refusal:
-            return False if refusal.failure.error_class is ErrorClass.AUTH else None
+        except CannotCall as error:
+            return False if error.failure.error_class is ErrorClass.AUTH else None
 
     def _try_login(self, model: ModelSettings) -> bool:
         """In a home such as a call gets."""
@@ -171,9 +169,8 @@ class Codex(VendorCli):
             env = make_home(Path(home), stored, {}, threading.Event())
             answer = self.ask(model.model_copy(update={"env": env}), ["login", "status"])
         if answer.exit_code != 0 and "not logged in" not in (answer.stdout + answer.stderr).lower():
-            cause = masked(re.sub(r"(?m)^WARNING.*\n", "", answer.stderr).strip() or trouble_in(answer))
-            cause = " ".join(cause.replace(home, str(stored.route.home)).split())
-            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"codex refuses its settings: {cause}"))
+            remedy = f"Correct {stored.route.home / 'config.toml'}."
+            raise refusal(answer, "codex refuses the route in its settings", remedy)
         return answer.exit_code == 0 or bool(env.get("CODEX_API_KEY")) or not stored.route.uses_login
 
     def check(self, name: str, model: ModelSettings) -> Health:
@@ -186,12 +183,12 @@ class Codex(VendorCli):
             if problem := self._effort_problem(name, model, stop):
                 health.problems.append(problem)
             route = self._route(model)
-        except CannotCall as refusal:
-            return replace(health, problems=[(refusal.failure.message, "Until then, its calls are refused.")])
+        except CannotCall as error:
+            return replace(health, problems=[(error.failure.message, "Until then, its calls are refused.")])
         try:
             self._sandbox.prove(model, stop)
-        except CannotCall as refusal:
-            health.warnings.append((refusal.failure.message, "Until then, use it only with access none."))
+        except CannotCall as error:
+            health.warnings.append((error.failure.message, "Until then, use it only with access none."))
         if route.uses_login:
             return health
         if key := as_text(route.provider.get("env_key")):

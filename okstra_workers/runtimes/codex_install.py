@@ -1,12 +1,15 @@
 """What must be asked of an installed codex before its tools can be limited, and how it takes settings."""
 
 import json
+import re
 import tempfile
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.contracts.masking import masked
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Ending, Outcome
 from okstra_workers.runtimes.reader import Failure
@@ -72,12 +75,17 @@ class CodexInstall:
         path = Path(self.cli.require_executable(model)).resolve()
         return path, path.stat().st_ctime_ns
 
-    def ask(self, model: ModelSettings, arguments: list[str], stop: threading.Event) -> Outcome:
+    @property
+    def install_command(self) -> str:
+        return f"npm install -g {self.cli.package}@{self.cli.tested_version}"
+
+    def ask(
+        self, model: ModelSettings, arguments: list[str], stop: threading.Event, home: Path | None = None
+    ) -> Outcome:
         """Without the user's own configuration, as in a call."""
-        with tempfile.TemporaryDirectory() as home:
-            return self.cli.ask(
-                model.model_copy(update={"env": model.env | {"CODEX_HOME": home}}), arguments, stop
-            )
+        with tempfile.TemporaryDirectory() as empty:
+            env = model.env | {"CODEX_HOME": str(home or empty)}
+            return self.cli.ask(model.model_copy(update={"env": env}), arguments, stop)
 
     def _catalog(self, model: ModelSettings, stop: threading.Event) -> list[Json]:
         identity = self.identity(model)
@@ -91,10 +99,8 @@ class CodexInstall:
             entries = as_objects(as_object(json.loads(answer.stdout)).get("models"))
             if entries := [entry for entry in entries if as_text(entry.get("slug"))]:
                 return sorted(entries, key=lambda entry: as_count(entry.get("priority")))
-        install = f"npm install -g {self.cli.package}@{self.cli.tested_version}"
-        raise refusal(
-            answer, "codex did not list its models, so its tools cannot be limited", f"Run `{install}`."
-        )
+        problem = "codex did not list its models, so its tools cannot be limited"
+        raise refusal(answer, problem, f"Run `{self.install_command}`.")
 
 
 def may_pass(answer: Outcome) -> bool:
@@ -103,7 +109,8 @@ def may_pass(answer: Outcome) -> bool:
 
 def refusal(answer: Outcome, problem: str, remedy: str) -> CannotCall:
     error_class = ErrorClass.DID_NOT_LAUNCH if may_pass(answer) else ErrorClass.BAD_INVOCATION
-    return CannotCall(Failure(error_class, f"{problem}: {trouble_in(answer)} {remedy}"))
+    trouble = trouble_in(replace(answer, stderr=re.sub(r"(?m)^WARNING.*\n?", "", answer.stderr)))
+    return CannotCall(Failure(error_class, masked(f"{problem}: {' '.join(trouble.split())} {remedy}")))
 
 
 def overrides(settings: Json) -> list[str]:

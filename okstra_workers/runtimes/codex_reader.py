@@ -75,7 +75,7 @@ class CodexReader(VendorReader):
                 self._on_completed(as_object(event.get("usage")))
             case "turn.failed", _:
                 message = as_text(as_object(event.get("error")).get("message")) or "codex reported an error."
-                self.failure = failure_of(class_in(message) or ErrorClass.CRASHED, message)
+                self.failure = failure_of(_class_of(message), message)
                 self.finished = True
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
@@ -125,3 +125,11 @@ class CodexReader(VendorReader):
                 self.text = valid_text(json.dumps(restored, ensure_ascii=False))
         except (ValueError, RecursionError):
             self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
+
+
+def _class_of(message: str) -> ErrorClass:
+    if message.startswith(
+        "Failed to refresh token: 5"
+    ):  # The token server failed, and the login still holds.
+        return ErrorClass.CONNECTION
+    return class_in(message) or ErrorClass.CRASHED

@@ -1,20 +1,40 @@
-"""How the tools of codex are confined."""
+"""How the tools of codex are confined: by its own sandbox, or where that cannot serve, by ours.
+
+For ours, codex runs its shell and its edits in a second process, the exec-server, which starts inside.
+"""
 
 import re
 import shlex
+import tempfile
 import threading
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Outcome
 from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.runtimes.call import Call
-from okstra_workers.runtimes.codex_install import CodexInstall, Identity, overrides, refusal
+from okstra_workers.runtimes.codex_install import (
+    QUIET,
+    CodexInstall,
+    Identity,
+    may_pass,
+    overrides,
+    refusal,
+    toml_file,
+)
+from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json
-from okstra_workers.sandbox import private_paths
+from okstra_workers.sandbox import NoSandbox, Policy, find_sandbox, private_paths
 
 PROFILE = "okstra"
-NO_FILES: Json = {"filesystem": {":minimal": "read"}}
+
+_PERMISSIONS = f"permissions.{PROFILE}"
+_NO_FILES: Json = {"filesystem": {":minimal": "read"}}
+_LEFT_TO_OURS: Json = {"filesystem": {":root": "write"}, "network": {"enabled": True}}
 # What codex means by ":minimal", on Linux and on macOS.
 _MINIMAL = [
     *(Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib64", "etc", "nix/store")),
@@ -23,66 +43,126 @@ _MINIMAL = [
         for name in ("Library", "Applications", "opt/homebrew/lib", "private/etc", "private/var/db")
     ),
 ]
+_SHELL_VARIABLES = ("PATH", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE")
+_CANNOT_CONFINE = "codex cannot be given tools here: its own sandbox cannot be used"
 
 
 class CodexSandbox:
+    """Each way is tried once before it is used, since a sandbox that fails leaves no event."""
+
     def __init__(self, install: CodexInstall) -> None:
         self._install = install
-        self._own_files: dict[Identity, list[Path]] = {}
+        self._for_its_own: dict[Identity, list[Path] | None] = {}
+        self._binaries: dict[Identity, Path] = {}
 
-    def prove(self, model: ModelSettings, stop: threading.Event) -> list[Path]:
-        """Tried first, since a failing sandbox leaves no event. Gives the files that codex needs in it."""
-        identity = self._install.identity(model)
-        if identity not in self._own_files:
-            self._own_files[identity] = self._try(model, stop)
-        return self._own_files[identity]
+    def prove(self, model: ModelSettings, stop: threading.Event) -> None:
+        if self._files_for_its_own(model, stop) is None:
+            self._binary_for_ours(model, stop)
 
     def confine(self, call: Call, home: Path, stop: threading.Event) -> Json:
-        """The settings for the call's own config.toml."""
+        """The settings for the call's config.toml. May write into its home."""
+        model, cwd, tmp = call.model, call.cwd.resolve(), call.scratch.resolve() / "tmp"
         if call.access == "none":
-            return {f"permissions.{PROFILE}": NO_FILES}
-        readable = self.prove(call.model, stop)
-        if call.access == "read":
-            return {f"permissions.{PROFILE}": _profile(readable, {})}
-        # Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains.
-        if programs := [shlex.split(command)[0] for command in call.model.shell_commands]:
-            path = self._install.cli.environment(call.model)["PATH"]
-            readable = [*readable, *toolchain_paths(programs, path)]
-        (tmp := call.scratch.resolve() / "tmp").mkdir(exist_ok=True)
-        return {
-            f"permissions.{PROFILE}": _profile(readable, {":workspace_roots": "write", str(tmp): "write"}),
-            # Bytecode is no part of a patch.
-            "shell_environment_policy.set": {"TMPDIR": str(tmp), "PYTHONDONTWRITEBYTECODE": "1"},
-        }
+            return {_PERMISSIONS: _NO_FILES}
+        tmp.mkdir(exist_ok=True)
+        writes, tools = call.access == "write", self._toolchains(call)
+        # Bytecode is no part of a patch.
+        shell = {"shell_environment_policy.set": {"TMPDIR": str(tmp), "PYTHONDONTWRITEBYTECODE": "1"}}
+        own_files = self._files_for_its_own(model, stop)
+        would_be_hidden = any(set(_private_among(tools)).intersection(path.parents) for path in (cwd, tmp))
+        if own_files is not None and not would_be_hidden:
+            writable = (":workspace_roots", str(tmp)) if writes else ()
+            return shell | {_PERMISSIONS: _profile([*own_files, *tools], writable)}
+        policy = Policy(cwd=cwd, tmp=tmp, readable=[*tools, cwd], writable=[cwd] if writes else [])
+        _run_tools_with(self._exec_server(model, self._binary_for_ours(model, stop), policy), home)
+        return shell | {_PERMISSIONS: _LEFT_TO_OURS}
 
-    def _try(self, model: ModelSettings, stop: threading.Event) -> list[Path]:
+    def _toolchains(self, call: Call) -> list[Path]:
+        """Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains."""
+        if call.access != "write" or not call.model.shell_commands:
+            return []
+        programs = [shlex.split(command)[0] for command in call.model.shell_commands]
+        return toolchain_paths(programs, self._install.cli.environment(call.model)["PATH"])
+
+    def _files_for_its_own(self, model: ModelSettings, stop: threading.Event) -> list[Path] | None:
+        """What codex itself needs inside its own sandbox. None where that does not start."""
+
         def attempt(own_files: list[Path]) -> Outcome:
-            settings = {"default_permissions": PROFILE, f"permissions.{PROFILE}": _profile(own_files, {})}
-            return self._install.ask(
-                model, ["sandbox", *overrides(settings), "--", "/bin/sh", "-c", ":"], stop
-            )
+            settings = overrides({"default_permissions": PROFILE, _PERMISSIONS: _profile(own_files)})
+            return self._install.ask(model, ["sandbox", *settings, "--", "/bin/sh", "-c", ":"], stop)
 
-        own_files: list[Path] = []
-        answer = attempt(own_files)
-        # On Linux codex starts itself inside the sandbox. Behind a launcher, only it knows from where.
-        if missing := re.search(r"execvp (/.+?): No such file", answer.stderr):
-            binary = Path(missing[1])
-            package = binary.parent.parent
-            own_files = [package if (package / "codex-package.json").exists() else binary]
+        identity = self._install.identity(model)
+        if identity not in self._for_its_own:
+            own_files: list[Path] = []
             answer = attempt(own_files)
-        if answer.exit_code != 0:
-            remedy = "On Linux it needs unprivileged user namespaces: allow them on this worker."
-            raise refusal(answer, "The sandbox of codex does not start, so it cannot read files", remedy)
-        return own_files
+            # On Linux codex starts itself inside the sandbox. Behind a launcher, only it knows from where.
+            if missing := re.search(r"execvp (/.+?): No such file", answer.stderr):
+                answer = attempt(own_files := [_installation(Path(missing[1]))])
+            if may_pass(answer):
+                raise refusal(answer, "The sandbox of codex did not start", "The machine may be too busy.")
+            self._for_its_own[identity] = own_files if answer.exit_code == 0 else None
+        return self._for_its_own[identity]
+
+    def _binary_for_ours(self, model: ModelSettings, stop: threading.Event) -> Path:
+        """A codex that ignored the exec-server would run unconfined, so it must be seen to use one."""
+        identity = self._install.identity(model)
+        if identity in self._binaries:
+            return self._binaries[identity]
+        with tempfile.TemporaryDirectory() as folder:
+            tmp = Path(folder).resolve()
+
+            def attempt(server: list[str]) -> Outcome:
+                _run_tools_with(server, tmp / "home")
+                arguments = ["debug", "prompt-input", *overrides(QUIET)]
+                return self._install.ask(model, arguments, stop, tmp / "home")
+
+            answer = attempt(["/bin/sh", "-c", 'cp -P /proc/$PPID/exe "$0"', str(link := tmp / "binary")])
+            if link.is_symlink():
+                binary = link.readlink()
+                answer = attempt(self._exec_server(model, binary, Policy(cwd=tmp, tmp=tmp)))
+                if answer.exit_code == 0 and "<shell>" in answer.stdout:
+                    return self._binaries.setdefault(identity, binary)
+        remedy = f"Allow unprivileged user namespaces, or run `{self._install.install_command}`."
+        raise refusal(answer, f"{_CANNOT_CONFINE}, and it does not run them in ours", remedy)
+
+    def _exec_server(self, model: ModelSettings, binary: Path, policy: Policy) -> list[str]:
+        try:
+            sandbox = find_sandbox()
+        except NoSandbox as lack:
+            fix = lack.fix.partition(" Or set sandbox = false")[0]  # Only a gate may do without.
+            message = f"{_CANNOT_CONFINE}, and {lack.cause}. {fix}"
+            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, message)) from None
+        known = self._install.cli.environment(model)
+        env = {name: known[name] for name in _SHELL_VARIABLES if name in known} | {"HOME": str(policy.tmp)}
+        return [
+            *("/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items())),
+            *sandbox.prefix(replace(policy, readable=[*policy.readable, _installation(binary)])),
+            *(str(binary), "exec-server", "--listen", "stdio"),
+        ]
 
 
-def _profile(readable: list[Path], writable: Json) -> Json:
-    shown = [path.resolve() for path in readable]
-    rights = dict.fromkeys((":minimal", ":workspace_roots", *map(str, shown)), "read")
-    return {"filesystem": rights | dict.fromkeys(map(str, _private_among(shown)), "deny") | writable}
+def _run_tools_with(server: list[str], home: Path) -> None:
+    environment = {"id": PROFILE, "program": server[0], "args": server[1:], "cwd": "/"}
+    settings = {"default": PROFILE, "include_local": False, "environments": [environment]}
+    home.mkdir(0o700, exist_ok=True)
+    (home / "environments.toml").write_text(toml_file(settings), encoding="utf-8")
 
 
-def _private_among(shown: list[Path]) -> list[Path]:
+def _installation(binary: Path) -> Path:
+    package = binary.parent.parent
+    return package if (package / "codex-package.json").exists() else binary
+
+
+def _profile(readable: list[Path], writable: Sequence[str] = ()) -> Json:
+    rights = dict.fromkeys(
+        (":minimal", ":workspace_roots", *(str(path.resolve()) for path in readable)), "read"
+    )
+    rights |= dict.fromkeys(map(str, _private_among(readable)), "deny")
+    return {"filesystem": rights | dict.fromkeys(writable, "write")}
+
+
+def _private_among(readable: list[Path]) -> list[Path]:
     """Only what would be visible: codex hides all that lies in a denied folder, even the checkout."""
-    visible = [path for path in private_paths() if any(map(path.is_relative_to, [*_MINIMAL, *shown]))]
+    shown = [*_MINIMAL, *(path.resolve() for path in readable)]
+    visible = [path for path in private_paths() if any(map(path.is_relative_to, shown))]
     return [path for path in visible if not set(path.parents).intersection(visible)]

@@ -196,12 +196,12 @@ def test_a_reply_that_streams_for_longer_than_the_stall_time_lives(mock, make_ca
 
 
 @pytest.mark.parametrize(
-    ("broken", "cause"), [("sandbox", "user namespaces"), ("debug", "cannot be limited")]
+    ("broken", "cause"), [("sandbox*|*prompt-input*", "user namespaces"), ("debug*", "cannot be limited")]
 )
 def test_a_codex_that_cannot_be_confined_is_not_called(mock, make_call, home, broken, cause):
     wrapper = home / "bin/codex"
     real = vendor_clis.executable("codex")
-    wrapper.write_text(f'#!/bin/sh\n[ "$1" = {broken} ] && echo refused >&2 && exit 1\nexec {real} "$@"')
+    wrapper.write_text(f'#!/bin/sh\ncase "$*" in {broken}) echo refused >&2; exit 1; esac\nexec {real} "$@"')
     wrapper.chmod(0o755)
 
     result = run_call(
