@@ -84,7 +84,8 @@ def test_groups_and_the_bundle(fleet):
     listed = fleet.cli("errors", "--json", "--since", "1h").stdout
     groups = {group["code"]: group for group in json.loads(listed)}
     assert {code: group["runs"] for code, group in groups.items()} == {"crashed": 2, "packet_failed": 2}
-    assert groups["crashed"]["firstSeen"] < groups["crashed"]["lastSeen"]
+    first, last = (datetime.fromisoformat(groups["crashed"][key]) for key in ("firstSeen", "lastSeen"))
+    assert first < last
     assert KEY not in listed
     assert fleet.cli("errors", "bundle", "--out", "b.zip").returncode == 0
     bundle = zipfile.ZipFile(fleet.folder / "b.zip").read("errors.json").decode()
