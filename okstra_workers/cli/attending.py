@@ -177,10 +177,17 @@ def _what_next(receipt: Receipt, stop: Stop, delivery: Delivery, continue_with: 
         return [*filter(None, [reason]), f"To continue: {command(continue_with)}"]
     failure = receipt.failure
     if delivery.resumable and (failure.resumable if failure else receipt.status == "cancelled"):
-        more = " --budget-usd N" if failure and failure.code == "budget_exceeded" else ""
+        if failure and failure.code == "budget_exceeded":
+            return _past_the_budget(failure.budget_limit, command("resume"))
         aim = "retry the items that did not pass" if batch.is_batch(receipt) else "continue"
-        return [f"To {aim}: {command('resume')}{more}"]
+        return [f"To {aim}: {command('resume')}"]
     return []
+
+
+def _past_the_budget(limit: str | None, resume: str) -> list[str]:
+    if limit in ("maxBudgetUsd", "perItemUsd"):  # `resume` cannot raise these; the failure says what can
+        return []
+    return [f"To continue: {resume}" + ("" if limit in ("default", "dailyUsd") else " --budget-usd N")]
 
 
 def _request(receipt: Receipt) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from okstra_workers.contracts.base import Document, empty_list
+from okstra_workers.contracts.budgets import Allowance
 
 MAX_REPLY_BYTES = 2 * 1024 * 1024
 
@@ -42,6 +43,8 @@ class CallResult(Document):
     """The CLI's own words for the failure."""
     retry_at: float | None = None
     """When a limit resets, in seconds since the epoch."""
+    exhausted: Allowance | None = None
+    """The budget that stopped the call."""
     usage: Usage | None = None
     model_id: str | None = None
     files_read: list[str] | None = None

@@ -18,6 +18,8 @@ class Failure(Document):
     code: str
     message: str
     resumable: bool
+    budget_limit: str | None = None
+    """With `budget_exceeded`: which limit it was."""
 
 
 class WorkspaceRecord(Document):

@@ -1,13 +1,24 @@
 """The configuration's shape. These models check each setting alone; `load_settings` checks the whole."""
 
+import math
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from platformdirs import user_state_path
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.fields import (
@@ -30,6 +41,7 @@ HTTP_RUNTIMES = ("anthropic", "openai")
 RUNTIMES = (*CLI_RUNTIMES, *HTTP_RUNTIMES, "command")
 PLUGIN_GROUP = "okstra_workers.runtimes"
 DEFAULT_STALL_SECONDS: dict[str, float] = {"default": 360, "synthesis": 1260}
+DEFAULT_BUDGET_USD = 50
 
 
 def _checked_url(url: str) -> str:
@@ -127,6 +139,19 @@ def _over_default_stalls(seconds: dict[str, float]) -> dict[str, float]:
     return DEFAULT_STALL_SECONDS | seconds
 
 
+def _checked_bound(value: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (0 < (usd := float(value)) <= 10**9 or usd == math.inf) and not isinstance(value, bool):
+            return usd
+    raise ValueError("must be a number above 0 and up to 1,000,000,000, or inf for no limit")
+
+
+_AmountOrInf = Annotated[
+    float,
+    BeforeValidator(_checked_bound),
+    PlainSerializer(lambda usd: "inf" if usd == math.inf else usd),  # JSON has no such number
+    WithJsonSchema({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"const": "inf"}]}),
+]
 _Url = Annotated[Filled, AfterValidator(_checked_url)]
 _Variable = Annotated[Text, AfterValidator(_checked_variable)]
 _StageSeconds = Annotated[dict[Key, Amount], BeforeValidator(as_stage_map)]
@@ -175,7 +200,10 @@ class Limits(CallLimits):
         default=10, description="How long a worker may be silent before its calls run elsewhere."
     )
     max_workspace_mb: Amount = Field(default=256, description="The largest workspace.")
-    default_budget_usd: Amount | None = Field(default=None, description="For jobs that set no budget.")
+    default_budget_usd: _AmountOrInf = Field(
+        default=DEFAULT_BUDGET_USD,
+        description="For jobs that set no `budget.usd`, at list price. inf: no limit.",
+    )
     max_budget_usd: Amount | None = Field(default=None, description="The largest budget of any job.")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from okstra_workers.contracts.base import Document, digest_of, empty_list
+from okstra_workers.contracts.budgets import Allowance, DefaultBudget
 from okstra_workers.contracts.checks import Collision, GateRun
 from okstra_workers.contracts.codes import Access, Mode
 from okstra_workers.contracts.job import Budget, Packet
@@ -57,6 +58,7 @@ class Outcome(Document):
     claimed_status: str | None = None
     error_class: str | None = None
     message: str = ""
+    budget_limit: str | None = None
     data: str | None = None
     patch: str | None = None
     changed: list[str] = empty_list()
@@ -180,6 +182,8 @@ class Result(Document):
     message: str = ""
     final: bool = False
     """The ledger would not admit the step, so there is no point in a retry."""
+    exhausted: Allowance | None = None
+    """The budget that stopped the call, or would not admit it."""
 
 
 class Tries(Document):
@@ -258,6 +262,7 @@ class Terms:
     """What admission enforces for a run, and the names it uses to say what is missing."""
 
     budget: Budget
+    default_budget: DefaultBudget | None
     capability_names: dict[str, str]
 
 

@@ -101,6 +101,7 @@ class ModelCalls:
             cwd=cwd,
             scratch=private,
             schema=prompts.reply_schema(setup, step),
+            budget_usd=task.monitor.spending.usd_left,
             run_id=work.run_id,
             packet_id=step.packet.packet_id if step.packet else "",
             stage=step.stage,

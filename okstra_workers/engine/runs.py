@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
+from okstra_workers.contracts.budgets import DefaultBudget
 from okstra_workers.contracts.errors import Conflict, InvalidInput
 from okstra_workers.contracts.pins import Setup
 from okstra_workers.contracts.receipt import ProposedPlan
@@ -10,7 +11,7 @@ from okstra_workers.contracts.steps import Change, ReadText, RunState
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import being_pruned
 from okstra_workers.ledger.records import WholeRun
-from okstra_workers.pipeline import planning
+from okstra_workers.pipeline import budgets, planning
 from okstra_workers.pipeline.resuming import reopen
 from okstra_workers.pipeline.run import Run
 from okstra_workers.pipeline.staffing import budget_problems
@@ -46,13 +47,22 @@ def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: b
             raise Conflict(f"Run {run_id} was started in {where}. Resume it the same way.")
         if whole.run.finished_at is None and budget_usd is None:
             return
-        if ledger.controls.resume(whole, _reopening(ledger, whole, budget_usd), budget_usd):
+        change = _reopening(ledger, whole, budget_usd)
+        if ledger.controls.resume(whole, change, budget_usd, _default_budget(ledger, whole)):
             return
+
+
+def _default_budget(ledger: Ledger, whole: WholeRun) -> DefaultBudget | None:
+    """A stored run may have none, and is then given it."""
+    if whole.state.setup is None:
+        return None
+    run = for_the_rules(whole, ledger.texts.read)
+    return budgets.default_budget(run.request.job, run.setup)
 
 
 def resume_item(ledger: Ledger, run_id: str) -> None:
     while (whole := ledger.reads.whole(run_id, attempts=False)).run.finished_at:
-        if ledger.controls.resume(whole, _reopening(ledger, whole, None), None):
+        if ledger.controls.resume(whole, _reopening(ledger, whole, None), None, None):
             return
 
 

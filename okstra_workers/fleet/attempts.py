@@ -4,10 +4,11 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from okstra_workers.contracts.budgets import Allowance
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.errors import LedgerFull, Unreachable
 from okstra_workers.contracts.logs import log_fields
@@ -68,6 +69,7 @@ class Attempts:
         patiently: OutageWaiter,
         reconnects: Reconnects,
         telemetry: Telemetry,
+        beat_soon: Callable[[], None],
     ) -> None:
         self._worker_id = worker_id
         self._moves = moves
@@ -77,6 +79,7 @@ class Attempts:
         self._patiently = patiently
         self._reconnects = reconnects
         self._telemetry = telemetry
+        self._beat_soon = beat_soon
         self._live: dict[str, _Live] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
         self._previews = Previews()
@@ -110,6 +113,11 @@ class Attempts:
             if live.ticket and live.ticket.attempt in attempt_ids:
                 live.monitor.stop()
 
+    def allow(self, allowances: Mapping[str, Sequence[Allowance]]) -> None:
+        for live in list(self._live.values()):
+            if live.ticket and live.ticket.attempt in allowances:
+                live.monitor.spending.allow(allowances[live.ticket.attempt])
+
     def hand_back(self) -> None:
         """Stop every call, now and from now on. Their steps run elsewhere, and lose no attempt."""
         self._handing_back = True
@@ -126,6 +134,8 @@ class Attempts:
             claim = self._patiently(lambda: self._claim(run_id, attempt_id, claimant, draft))
             if claim is None:
                 return Ended()
+            live.monitor.spending.allow(claim.allowances)
+            live.monitor.spending.on_urgent_news = self._beat_soon
             live.ticket = claim.ticket
             with log_fields(runId=run_id, attemptId=attempt_id):
                 return self._deliver(self._perform(claim, live.monitor), claim.work)

@@ -76,8 +76,17 @@ class Node:
         self._telemetry = Telemetry(
             self.id, lambda state: patiently(lambda: setup_of(state, self._ledger.texts.read))
         )
+        self._beat_due = threading.Event()
         self.attempts = Attempts(
-            self.id, self._moves, performer, self.coordinator, spool, patiently, reconnects, self._telemetry
+            self.id,
+            self._moves,
+            performer,
+            self.coordinator,
+            spool,
+            patiently,
+            reconnects,
+            self._telemetry,
+            self._beat_due.set,
         )
         self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, reconnects)
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
@@ -112,16 +121,20 @@ class Node:
         """The first signal drains the worker, and a second hands its calls back."""
         if self._draining.is_set():
             self.attempts.hand_back()
-        self._draining.set()
+        self._drain()
 
     def stop_now(self) -> None:
-        self._draining.set()
+        self._drain()
         self.attempts.hand_back()
 
     def await_leaving(self) -> None:
-        self._draining.set()
+        self._drain()
         if self._heart:
             self._heart.join()
+
+    def _drain(self) -> None:
+        self._draining.set()
+        self._beat_due.set()
 
     def _advert(self, name: str, slots: int) -> Advert:
         pins = self._staff.models.values()
@@ -151,12 +164,13 @@ class Node:
         threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
         self._start_chore("courier", lambda: self._courier.tend(advert.name, self._pulse.poll_seconds))
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
-        while not self._draining.wait(_HURRIED_SECONDS if self._cut_off else interval):
+        while not self._draining.wait(_HURRIED_SECONDS):
+            self._beat_due.wait(0 if self._cut_off else interval - _HURRIED_SECONDS)
             self._guarded(lambda: self._beat(advert))
         log.info("Draining: running calls finish, and no new one starts. A second signal hands them back")
         beaten = 0.0
         while not (beaten and self.attempts.idle):
-            if time.monotonic() > beaten + interval:
+            if time.monotonic() > beaten + (_HURRIED_SECONDS if self._beat_due.is_set() else interval):
                 beaten = time.monotonic()
                 self._guarded(lambda: self._beat(advert))
             else:
@@ -174,6 +188,7 @@ class Node:
         on_left()
 
     def _beat(self, advert: Advert) -> None:
+        self._beat_due.clear()
         try:
             pulse = self._pulse.beat(
                 advert,
@@ -195,6 +210,7 @@ class Node:
             log.info("Redis is back")
         self._cut_off = False
         self.attempts.stop(set(pulse.stop))
+        self.attempts.allow(pulse.allowances)
         if pulse.draining and not self._draining.is_set():
             log.info("The `drain` command was given for this worker")
             self._draining.set()

@@ -45,7 +45,11 @@ def _verb(outcome: Outcome, step: Step | None) -> str:
 
 def _ending(end: str | Failure) -> dict[str, Any]:
     if isinstance(end, Failure):
-        return {"status": "failed", "failure": end.model_dump(), "message": f"Failed: {end.code}."}
+        return {
+            "status": "failed",
+            "failure": end.model_dump(exclude_none=True),
+            "message": f"Failed: {end.code}.",
+        }
     return {"status": end, "message": _ENDINGS[end]}
 
 
@@ -63,7 +67,8 @@ def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
             "state": change.state and change.state.model_dump_json(),
             "terms": terms
             and {"budget": terms.budget.model_dump(exclude_none=True), "names": terms.capability_names},
-            "halt": change.halt and change.halt.model_dump(),
+            "defaultBudget": terms and terms.default_budget and terms.default_budget.model_dump(),
+            "halt": change.halt and change.halt.model_dump(exclude_none=True),
             "ending": change.end and _ending(change.end),
             "wait": change.wait,
             "notices": change.notices,

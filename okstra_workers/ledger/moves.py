@@ -3,11 +3,12 @@
 import itertools
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.budgets import Allowance, DefaultBudget
 from okstra_workers.contracts.codes import ANSWERS, ErrorClass, Priority
 from okstra_workers.contracts.errors import Conflict, LedgerFull, NotFound
 from okstra_workers.contracts.pins import Request
@@ -66,6 +67,8 @@ class Pulse:
     asks_for_reports: bool
     workers: int
     """How many the ledger knows."""
+    allowances: Mapping[str, Sequence[Allowance]]
+    """By attempt, for those that were reported."""
 
 
 def unknown_run(run_id: str) -> NotFound:
@@ -99,8 +102,13 @@ def result_of(report: Report) -> Result:
         model=report.ticket.model,
         error_class=call.error_class,
         message=call.message[:_MESSAGE_CHARACTERS],
+        exhausted=call.exhausted,
         findings=digest_of(report.findings.model_dump_json()) if report.findings else None,
     )
+
+
+def _allowances(answer: Any) -> list[Allowance]:
+    return [Allowance.model_validate(each) for each in answer]
 
 
 def _moved(answer: dict[str, Any], run_id: str, step_id: str | None = None) -> Moved:
@@ -193,7 +201,9 @@ class Controls:
             raise no_such_attempt(attempt_id)
         return str(answer["run"])
 
-    def resume(self, whole: WholeRun, change: Change, budget_usd: float | None) -> bool:
+    def resume(
+        self, whole: WholeRun, change: Change, budget_usd: float | None, default: DefaultBudget | None
+    ) -> bool:
         """False if the run has changed since it was read."""
         answer = self._store.call(
             "resume",
@@ -201,6 +211,7 @@ class Controls:
             run=whole.run.id,
             version=whole.run.version,
             budgetUsd=budget_usd,
+            defaultBudget=default and default.model_dump(),
             unfinished=[node.step_id for node in whole.nodes.values() if node.outcome is None],
             change=encoded(change),
         )
@@ -235,10 +246,10 @@ class Moves:
         answer = self._store.call("claim", blobs, prompt=blobs[0].digest if blobs else None, **who)
         if not answer:
             return None
-        ticket = Ticket.model_validate(answer["ticket"])
+        ticket, allowances = Ticket.model_validate(answer["ticket"]), _allowances(answer["allowances"])
         if draft is None:
-            return Claim(ticket, Work.parse(answer["work"]))
-        return Claim(ticket, draft.work, draft.prompt, asked_at if answer["wanted"] else None)
+            return Claim(ticket, Work.parse(answer["work"]), allowances=allowances)
+        return Claim(ticket, draft.work, draft.prompt, asked_at if answer["wanted"] else None, allowances)
 
     def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
         """False if the call is no longer wanted."""
@@ -328,7 +339,10 @@ class Moves:
             answer = self._store.call("heartbeat", advert=advert.model_dump(exclude_none=True), **fields)
         if "format" in answer:
             raise newer_format(answer["format"])
-        return Pulse(list(answer["stop"]), answer.get("draining", False), answer["asks"], answer["workers"])
+        allowances = {attempt: _allowances(each) for attempt, each in answer["allowances"]}
+        return Pulse(
+            list(answer["stop"]), answer.get("draining", False), answer["asks"], answer["workers"], allowances
+        )
 
     def leave(self, worker_id: str) -> None:
         self._store.call("leave", worker=worker_id)

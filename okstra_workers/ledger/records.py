@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from okstra_workers.contracts.base import Document
+from okstra_workers.contracts.budgets import Allowance
 from okstra_workers.contracts.calls import CallResult, Usage
 from okstra_workers.contracts.checks import Findings
 from okstra_workers.contracts.pins import ModelPin
@@ -234,6 +235,7 @@ class Claim:
     """Set if it was recorded with the claim."""
     wanted_at: float | None = None
     """When the call was last known to be wanted, by `time.monotonic()`."""
+    allowances: Sequence[Allowance] = ()
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class Tools:
     def resume(self, run_id: RunId, budget_usd: Budget = None) -> RunState:
         """Continue a cancelled or failed run without repeating its finished calls. Call poll next.
 
-        After budget_exceeded, give a larger budget_usd.
+        After budget_exceeded, give a larger budget_usd. Without one, a default budget is granted again.
         """
         run = self._run(run_id)
 

@@ -39,6 +39,7 @@ _REMEDIES: dict[str | None, str] = {
     ErrorClass.MAX_TOKENS: "Split the work, or ask for a shorter reply.",
     ErrorClass.GATE_UNAVAILABLE: "`okstra-workers doctor` on the worker checks its gates.",
     ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` raises a dollar budget.",
+    ErrorClass.MAX_BUDGET: "Raise any spending limit that the program has of its own, then `resume`.",
 }
 
 
@@ -74,6 +75,8 @@ def explain(result: Result) -> str:
     return " ".join(filter(None, [cause, _REMEDIES.get(result.error_class)]))
 
 
-def failure(code: FailureCode, message: str, *, final: bool = False) -> Failure:
+def failure(
+    code: FailureCode, message: str, *, final: bool = False, budget_limit: str | None = None
+) -> Failure:
     resumable = not final and code not in {*REJECTIONS, FailureCode.JOB_INVALID}
-    return Failure(code=code, message=message, resumable=resumable)
+    return Failure(code=code, message=message, resumable=resumable, budget_limit=budget_limit)

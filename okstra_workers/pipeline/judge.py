@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.budgets import Allowance
 from okstra_workers.contracts.checks import GateRun
 from okstra_workers.contracts.codes import ANSWERS, ErrorClass, FailureCode
 from okstra_workers.contracts.receipt import ProposedPlan
-from okstra_workers.contracts.steps import Change, Outcome, Refusal, Step
-from okstra_workers.pipeline import failures, steps
+from okstra_workers.contracts.steps import Change, ItemEnding, Outcome, Refusal, Retry, Step
+from okstra_workers.pipeline import budgets, failures, steps
 from okstra_workers.pipeline.audit import listed
 from okstra_workers.pipeline.batches import item_outcome
 from okstra_workers.pipeline.evidence import Seen, seen_in
@@ -35,7 +36,7 @@ def judge(finished: Finished, jitter: float) -> Change:
     error_class, findings = finished.result.error_class, finished.findings
     step = finished.step
     if finished.result.item:
-        return Change(outcome=item_outcome(finished.result.item))
+        return _after_item(finished, finished.result.item)
     if step.item and not error_class:
         return Change(delegate=True)
     if findings.collision and (step.stage == "combine" or (step.packet and step.calls_a_model)):
@@ -46,8 +47,33 @@ def judge(finished: Finished, jitter: float) -> Change:
     return _after_gate(finished, findings.gate) if findings.gate else _after_reply(finished)
 
 
+def _after_item(finished: Finished, ending: ItemEnding) -> Change:
+    if ending.failure and ending.failure.budget_limit in budgets.OF_A_WHOLE_RUN:
+        message = f"{finished.step.title} is unfinished. {ending.failure.message}"
+        return Change(
+            retry=Retry(finished.tries), halt=ending.failure.model_copy(update={"message": message})
+        )
+    return Change(outcome=item_outcome(ending))
+
+
+def _after_budget(finished: Finished, allowance: Allowance) -> Change:
+    setup, result = finished.setup, finished.result
+    message, limit = budgets.explain(result, allowance, setup), budgets.limit_of(allowance, setup)
+    if not budgets.stops_the_run(result):
+        return _fail(
+            finished,
+            Outcome(status="failed", error_class=result.error_class, message=message, budget_limit=limit),
+        )
+    # The step stays as it is, even an optional one, for `resume` to take up.
+    message = f"{finished.step.title} was {'not started' if result.final else 'stopped'}. {message}"
+    halt = failures.failure(FailureCode.BUDGET_EXCEEDED, message, budget_limit=limit)
+    return Change(retry=Retry(finished.tries), halt=halt)
+
+
 def _after_error(finished: Finished, jitter: float) -> Change:
     setup, step, result = finished.setup, finished.step, finished.result
+    if result.exhausted:
+        return _after_budget(finished, result.exhausted)
     retry = failures.retry_after(result, finished.tries, call_limits(setup, step.model).max_attempts, jitter)
     if retry is None:
         failed = Outcome(status="failed", error_class=result.error_class, message=failures.explain(result))
@@ -122,6 +148,8 @@ def _climb(finished: Finished, step: Step, refused: Outcome, problems: list[str]
 def failure_code(step: Step, outcome: Outcome) -> FailureCode:
     if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.BUDGET_UNMEASURABLE):
         return FailureCode(outcome.error_class)
+    if outcome.error_class == ErrorClass.MAX_BUDGET:
+        return FailureCode.BUDGET_EXCEEDED
     if step.is_managers:
         return FailureCode.PACKET_FAILED
     if step.stage == "plan" and outcome.text:
@@ -144,7 +172,8 @@ def _fail(finished: Finished, outcome: Outcome) -> Change:
         return _with_upstream_seen(
             finished, replace(change, notices=[f"{message} It is optional, so the run went on."])
         )
-    return replace(change, halt=failures.failure(failure_code(step, outcome), message))
+    halt = failures.failure(failure_code(step, outcome), message, budget_limit=outcome.budget_limit)
+    return replace(change, halt=halt)
 
 
 def _with_upstream_seen(finished: Finished, change: Change) -> Change:

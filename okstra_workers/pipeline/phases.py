@@ -7,7 +7,7 @@ from okstra_workers.contracts.pins import Request, Setup, WorkspacePin
 from okstra_workers.contracts.receipt import RoleRecord
 from okstra_workers.contracts.steps import Change, Phase, ReadText, RunState, Terms, gate_capability
 from okstra_workers.contracts.templating import varies_workspace
-from okstra_workers.pipeline import batches, closing, planning, reuse, rounds, steps
+from okstra_workers.pipeline import batches, budgets, closing, planning, reuse, rounds, steps
 from okstra_workers.pipeline.run import Run, extended
 from okstra_workers.pipeline.staffing import gates_of
 
@@ -27,7 +27,8 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     started = ("started", "Started with " + ", ".join(f"{role.role} '{role.model}'" for role in roles) + ".")
     change = extended(change, texts=[setup.model_dump_json()], events=[started])
     change = extended(change, notices=setup.job.imported.notices if setup.job.imported else [])
-    return replace(_reusing(run, change), terms=Terms(setup.job.budget, names))
+    terms = Terms(setup.job.budget, budgets.default_budget(request.job, setup), names)
+    return replace(_reusing(run, change), terms=terms)
 
 
 def _describe(setup: Setup, model: str) -> str:

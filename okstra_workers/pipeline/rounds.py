@@ -27,7 +27,9 @@ def adjudicate(run: Run) -> Change:
     absences = [f"Verifier '{step.model}' gave no verdict. {outcome.message}" for step, outcome in missing]
     verdict = panel.tally(votes, run.setup.job.quorum, run.state.round)
     if verdict is None:
-        return Change(end=failure(failure_code(*missing[0]), " ".join(absences)))
+        step, outcome = missing[0]
+        code = failure_code(step, outcome)
+        return Change(end=failure(code, " ".join(absences), budget_limit=outcome.budget_limit))
     advice = panel.advice(run.setup, votes, run.state.round)
     return extended(after_verdict(run, verdict), notices=[*absences, *advice])
 

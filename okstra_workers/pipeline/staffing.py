@@ -185,8 +185,8 @@ def pin_run(
     if caller.max_budget_usd:
         limits["max_budget_usd"] = min(caller.max_budget_usd, limits.get("max_budget_usd") or math.inf)
     # A limit on a token's day can be kept only on runs that are measured.
-    defaults = [limits.get("default_budget_usd"), limits.get("max_budget_usd"), caller.daily_usd]
-    usd = job.budget.usd or min(filter(None, defaults), default=None)
+    ceilings = [limits.get("max_budget_usd"), caller.daily_usd]
+    usd = job.budget.usd or min(filter(None, ceilings), default=None)
     problems = budget_problems(usd, limits, models) if usd else []
     if not usd and (job.budget.per_packet_usd or (job.for_each and job.for_each.per_item_usd)):
         problems += _unmeasurable(models)

@@ -8,6 +8,7 @@ from typing import Any
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.codes import Access
 from okstra_workers.contracts.settings import CallLimits, ModelSettings
+from okstra_workers.runtimes.spending import Spending
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,9 @@ class CallMonitor:
         self.activity: str | None = None
         """The stage that a `jsonl` command has declared."""
         self.usage: Usage | None = None
-        """So far."""
+        """So far, priced where that is possible."""
         self.stopping = threading.Event()
+        self.spending = Spending(self.stopping)
 
     def stop(self) -> None:
         """End the call as `cancelled`, unless its result has arrived. Returns at once."""

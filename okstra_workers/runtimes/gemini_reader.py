@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,8 +47,8 @@ def recording_of(call: Call) -> Path:
 class _Recording:
     """One line for each response that came to its end, written before the event that follows it."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+    def __init__(self, path: Path, priced_turn: Callable[[Usage, str], Usage]) -> None:
+        self._path, self._offset, self._priced_turn = path, 0, priced_turn
         self.usages: list[Usage] = []
         self.last_text = self.last_reason = ""
 
@@ -70,6 +71,7 @@ class _Recording:
         self.last_reason = as_text(_last(candidates, "finishReason"))
         counts = as_object(_last(chunks, "usageMetadata"))
         usage = _usage(counts, "totalTokenCount", "promptTokenCount", "cachedContentTokenCount")
+        usage = self._priced_turn(usage, as_text(_last(chunks, "modelVersion")))
         self.usages.append(usage.model_copy(update={"complete": bool(counts and self.last_reason)}))
 
 
@@ -94,7 +96,7 @@ class GeminiReader(VendorReader):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
         self.files_read = {}
-        self._recording = _Recording(recording_of(call))
+        self._recording = _Recording(recording_of(call), self.priced_turn)
         self._pending_uses: dict[str, Json] = {}
         self._complaint = ""
 
@@ -164,7 +166,16 @@ class GeminiReader(VendorReader):
             is_cut = self.failure is not None and self.failure.error_class in _UNCOUNTED
             complete = not is_cut and all(usage.complete for usage in self._recording.usages)
             usage = _usage(stats, "total_tokens", "input_tokens", "cached")
-            self.usage = usage.model_copy(update={"complete": complete})
+            self.usage = usage.model_copy(update={"complete": complete, "cost_usd": self._cost_of(usage)})
+
+    def _cost_of(self, total: Usage) -> float | None:
+        """Each recorded turn at its own rate. The rest are its short requests on the side."""
+        turns = self._recording.usages
+        recorded = total_usage(turns)
+        counts = ("input_tokens", "cached_input_tokens", "output_tokens")
+        rest = {name: max(getattr(total, name) - getattr(recorded, name), 0) for name in counts}
+        parts = [*turns, self.priced_total(Usage.model_validate(rest))]
+        return None if any(part.cost_usd is None for part in parts) else total_usage(parts).cost_usd
 
     def _failure_in(self, result: Json, *, asked: bool) -> Failure | None:
         # What follows an API error is advice for a person at a terminal.

@@ -120,7 +120,7 @@ class OpencodeReader(VendorReader):
 
     def _on_step_finish(self, part: Json) -> None:
         self._in_step = False
-        self._steps.append(_usage_in(part))
+        self._steps.append(self.priced_turn(_usage_in(part)))
         total, reason = total_usage(self._steps), as_text(part.get("reason"))
         self.note_usage_so_far(total)
         if reason in _ENDINGS and not self._used_tool:  # Some providers say "stop" beside a tool call.

@@ -7,15 +7,18 @@ from pathlib import Path
 
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.settings import DEFAULT_STALL_SECONDS
+from okstra_workers.contracts.settings import DEFAULT_STALL_SECONDS, HTTP_RUNTIMES
 from okstra_workers.process import Watch
 from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.values import Json
 
 MIB = 1024 * 1024
 _MAX_LINE_BYTES = 7 * MIB  # The longest reply, with every character escaped as JSON writers do it.
 _MAX_FILES_READ = 20_000
 _MAX_PATH_LENGTH = 4096
+_CHARACTERS_A_TOKEN = 4
+_SHORT_TURN_TOKENS = 16_000  # below every long-context rate
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -71,7 +74,27 @@ class Reader(Watch):
         self.confirm_seconds = seconds / 2 if confirm is None else confirm
 
     def note_usage_so_far(self, usage: Usage) -> None:
-        self.usage = self.monitor.usage = usage.model_copy(update={"complete": False})
+        self.usage = usage.model_copy(update={"complete": False})
+        self.monitor.usage = with_cost = self.priced_total(self.usage)
+        self.monitor.spending.note(with_cost)
+
+    def priced_turn(self, usage: Usage, model_id: str | None = None) -> Usage:
+        """The usage of one request, with its cost. `model_id` is the model that answered it."""
+        return self._priced(usage, model_id, None)
+
+    def priced_total(self, usage: Usage) -> Usage:
+        """With its cost, if it has none. Of the turns in it, only the prompt that each holds is known."""
+        if self.call.model.runtime in HTTP_RUNTIMES:
+            return self.priced_turn(usage)
+        return self._priced(
+            usage, None, max(len(self.call.prompt) // _CHARACTERS_A_TOKEN, _SHORT_TURN_TOKENS)
+        )
+
+    def _priced(self, usage: Usage, model_id: str | None, turn_tokens: int | None) -> Usage:
+        model = self.call.model
+        # Another server's price has nothing to do with the list price of a model of that name.
+        listed_as = None if model.base_url and model.price else model_id or self.model_id or model.model_id
+        return priced(usage, listed_as, model.price, turn_tokens)
 
     def note_shown(self, paths: list[str] | None) -> None:
         """None, for unknown files, is final: a partial list would make true citations look unread."""

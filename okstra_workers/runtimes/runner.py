@@ -2,17 +2,20 @@
 
 import errno
 
-from okstra_workers.contracts.calls import MAX_REPLY_BYTES, CallResult
+from okstra_workers.contracts.budgets import Allowance
+from okstra_workers.contracts.calls import MAX_REPLY_BYTES, CallResult, Usage
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.process import Bounds, Ending, Outcome, supervise
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
-from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import MIB, Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, grant_problems
+from okstra_workers.runtimes.spending import Spending
 
 _MAX_RAW_BYTES = 256 * MIB  # Stderr, and the framing of text deltas, which the stream's cap leaves out.
 _CANCELLED = Failure(ErrorClass.CANCELLED, "The call was stopped.")
+_OVER_BUDGET = Failure(ErrorClass.BUDGET_EXCEEDED, "The call used more than its budget had left.")
+_NEARLY_ALL = 0.99  # A CLI's own limit is rounded.
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.ETXTBSY)
 
 
@@ -27,6 +30,11 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
     if call.model.mcp_servers and not runtime.gives_mcp:
         message = f"The {call.model.runtime} runtime cannot be given MCP servers."
         return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
+    if spent := monitor.spending.reached(None):  # Other calls have used it up since this one was admitted.
+        nothing = {"exhausted": spent, "usage": Usage(cost_usd=0)}
+        return _refused(Failure(ErrorClass.BUDGET_EXCEEDED, "Its budget had nothing left.")).model_copy(
+            update=nothing
+        )
     try:
         program = runtime.program(call, monitor.stopping)
     except CannotCall as refusal:
@@ -49,21 +57,26 @@ def _refused(failure: Failure) -> CallResult:
 def result_of(reader: Reader, outcome: Outcome) -> CallResult:
     model, reply = reader.call.model, reader.text.encode()
     failure = _process_failure(reader, outcome) or _reply_failure(reader.text, len(reply))
-    model_id = reader.model_id or model.model_id
-    # Another server's price has nothing to do with the list price of a model of that name.
-    listed_as = None if model.base_url and model.price else model_id
+    usage = reader.priced_total(reader.usage) if reader.usage else None
     streams = (("stdout", outcome.stdout), ("stderr", outcome.stderr))
     return CallResult(
         text=reply[:MAX_REPLY_BYTES].decode(errors="ignore"),
         error_class=failure.error_class.value if failure else None,
         message=reader.redacted(failure.message) if failure else "",
         retry_at=failure.retry_at if failure else None,
-        usage=priced(reader.usage, listed_as, model.price) if reader.usage else None,
-        model_id=model_id,
+        exhausted=_budget_behind(failure, reader.monitor.spending, usage),
+        usage=usage,
+        model_id=reader.model_id or model.model_id,
         files_read=None if reader.files_read is None else list(reader.files_read),
         notices=reader.notices,
         log="".join(f"--- {name} ---\n{reader.redacted(text).rstrip()}\n" for name, text in streams if text),
     )
+
+
+def _budget_behind(failure: Failure | None, spending: Spending, usage: Usage | None) -> Allowance | None:
+    if failure and failure.error_class == ErrorClass.MAX_BUDGET:
+        return spending.reached(usage, _NEARLY_ALL)
+    return spending.stopped_by if failure is _OVER_BUDGET else None
 
 
 def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
@@ -74,7 +87,7 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
         case Ending.TIMED_OUT | Ending.STALLED if reader.waiting_out:
             return reader.waiting_out
         case Ending.STOPPED:
-            return _CANCELLED
+            return _OVER_BUDGET if reader.monitor.spending.stopped_by else _CANCELLED
         case Ending.TIMED_OUT:
             message = f"The call took more than {limits.timeout_seconds:g} s (timeout_seconds)."
             return Failure(ErrorClass.TIMEOUT, message)

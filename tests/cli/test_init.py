@@ -52,4 +52,4 @@ def test_any_name_and_value_loads_again():
 def test_the_commented_settings_load_and_show_the_true_defaults():
     settings = parse_settings(re.sub(r"(?m)^# (?=\w+ = |\[)", "", configuration_text({}, Roles())), None, {})
     assert set(settings.models) == {"fast", "mine"}
-    assert settings.limits.model_dump() == Limits(default_budget_usd=5).model_dump()
+    assert settings.limits.model_dump() == Limits().model_dump()

@@ -5,6 +5,7 @@ A rule matches on any of: run, stage, packet, mode, round, model, worker (the WO
 holds (a text in the prompt), subject ("plan" for a verifier that reads the plan, else "work") and
 `nth` (a list of call numbers, from 1, among the run's calls with the same stage and packet).
 It acts with, in this order:
+  used    a list of usages, each to report as the total so far, a moment after the one before
   wait    the name of a file in FOLDER; the call goes on once it exists
   talk    whether to print progress while it waits
   shell   a command to run in the working directory
@@ -98,6 +99,9 @@ def main():
         )
     log(event="start", pid=os.getpid(), **call)
     emit("progress", stage="working")
+    for usage in rule.get("used", []):
+        emit("progress", usage=usage)
+        time.sleep(0.1)
     while "wait" in rule and not os.path.exists(f"{FOLDER}/{rule['wait']}"):
         if rule.get("talk"):
             emit("progress", usage={"inputTokens": 7, "outputTokens": 0})

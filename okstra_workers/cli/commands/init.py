@@ -78,8 +78,9 @@ def configuration_text(models: Mapping[str, ModelSettings], roles: Roles) -> str
     for name, model in models.items():
         lines += ["", f"[models.{_key(name)}]", *_assignments(model.model_dump(exclude_defaults=True))]
     lines += [_CLOSING, *(f"# {line}" for line in _assignments(Limits().model_dump(exclude_none=True)))]
-    lines += ["", "# For jobs that set no budget, in USD at list price. Absent: no limit."]
-    return "\n".join([*lines, "# default_budget_usd = 5", ""])
+    return "\n".join(
+        [*lines, "# The budget is for jobs that set none, in USD at list price; inf lifts it.", ""]
+    )
 
 
 def _assignments(table: Mapping[str, object]) -> Iterator[str]:

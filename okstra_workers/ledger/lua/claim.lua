@@ -29,6 +29,7 @@ end
 return reply({
   work = not args.prompt and describe(run, step) or nil,
   wanted = step.holder == attempt.id,
+  allowances = step.paid and allowances_of(run, step, attempt.usage) or {},
   ticket = {
     run = run.id, step = step.id, seal = step.seal, attempt = attempt.id, worker = attempt.worker,
     workerName = attempt.workerName, cap = attempt.cap, model = attempt.model,

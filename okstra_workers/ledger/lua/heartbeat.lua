@@ -1,4 +1,4 @@
--- Renew a worker and its attempts, take back those that were reaped, and say which must stop.
+-- Renew a worker and its attempts, take back those that were reaped, and say which must stop and what the others may use.
 -- `args.unchanged` are attempts with nothing to report. If a mere renewal may not do for one, the reply asks for reports.
 
 local function join(advert)
@@ -77,9 +77,18 @@ local stop = {}
 for _, report in ipairs(args.reports) do
   if not renew(worker, report) then stop[#stop + 1] = report.ticket.attempt end
 end
+-- Only now, so that each counts what the others have just reported.
+local allowances = {}
+for _, report in ipairs(args.reports) do
+  local run = get_live_run(report.ticket.run)
+  local attempt = run and get_attempt(run, report.ticket.attempt)
+  if attempt and attempt.paid then
+    allowances[#allowances + 1] = {attempt.id, allowances_of(run, get_step(run, attempt.step), attempt.usage)}
+  end
+end
 if worker.hasNews and #args.unchanged == 0 then save(worker).hasNews = nil end
 local renewed = renew_leases(worker, args.unchanged)
 return reply({
-  stop = stop, draining = worker.draining, asks = worker.hasNews or not renewed,
+  stop = stop, allowances = allowances, draining = worker.draining, asks = worker.hasNews or not renewed,
   workers = call('ZCARD', PREFIX .. 'pulses'),
 })

@@ -2,9 +2,12 @@
 
 local run = get_run(args.run)
 if not run then return reply({resumed = false}) end
+local stopped_by = run.failure and run.failure.budgetLimit
 if args.budgetUsd and (not run.finishedAt or run.version == args.version) then
   -- Kept apart as well, for a run whose terms are not pinned yet.
-  save(run).budget.usd, run.resumedUsd = args.budgetUsd, args.budgetUsd
+  save(run).budget.usd, run.resumedUsd, run.defaultBudget = args.budgetUsd, args.budgetUsd, nil
+  -- Nothing else can raise these two, so the new budget takes the place of the one that stopped the run.
+  if stopped_by == 'tokens' or stopped_by == 'perPacketUsd' then run.budget[stopped_by] = nil end
   unpark(run)
 end
 if not run.finishedAt then return reply({resumed = true}) end
@@ -12,6 +15,12 @@ local batch = batch_of(run)
 if batch and batch.finishedAt then return reply({resumed = true}) end
 if run.version ~= args.version then return reply({resumed = false}) end
 
+local default = run.defaultBudget
+if not default then
+  grant_default(run, args.defaultBudget)
+elseif stopped_by == 'default' or spent_by(run) >= default.limit then
+  default.limit = math.max(default.limit, spent_by(run)) + default.usd
+end
 save(run).epoch, run.finishedAt, run.failure, run.halt, run.unmeasured = run.epoch + 1, nil, nil, nil, nil
 if run.deadlineMs then
   run.deadline = NOW + run.deadlineMs

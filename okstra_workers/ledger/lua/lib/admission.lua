@@ -39,8 +39,8 @@ local function reserve(run, step, seat, attempt_id)
   return grant
 end
 
-local function refuse(run, step, class, message)
-  await_decision(run, step, cjson.encode({errorClass = class, message = message, final = true}))
+local function refuse(run, step, class, message, exhausted)
+  await_decision(run, step, cjson.encode({errorClass = class, message = message, final = true, exhausted = exhausted}))
   park(run)
   wake_a_worker(run)
 end
@@ -78,15 +78,12 @@ local function try_to_seat(run, lane, seat, grants)
   if step.stage == 'item' and open_items(run) >= math.min(run.maxParallel or math.huge, calls_in_flight(run) + IDLE_ITEMS) then
     return park(run)
   end
-  local objection, class = check_budget(run, step)
-  if run.batch and step.paid and not objection then
-    objection, class = check_batch(batch_of(run), step)
-    if objection == 'wait' then call('SADD', run_key(batch_of(run), 'stalled'), run.id) end
-  end
+  local objection, exhausted = check_budgets(run, step)
   if objection == 'wait' then
+    if run.batch then call('SADD', run_key(batch_of(run), 'stalled'), run.id) end
     park(run)
   elseif objection then
-    refuse(run, step, class, objection)
+    refuse(run, step, exhausted and 'budget_exceeded' or 'budget_unmeasurable', objection, exhausted)
   else
     grants[#grants + 1] = reserve(run, step, seat, string.sub(redis.sha1hex(args.seed .. #grants), 1, 20))
   end

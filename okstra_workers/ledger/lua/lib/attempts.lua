@@ -21,6 +21,8 @@ local function set_usage(run, attempt, usage)
   local node = save(get_node(run, get_step(run, attempt.step).node))
   add_usage(run, node, attempt.usage, -1)
   add_usage(save(run), node, usage, 1)
+  local more = (usage.costUsd or 0) - (attempt.usage and attempt.usage.costUsd or 0)
+  if run.token and more ~= 0 then charge_token(run.token, more) end
   save(attempt).usage = usage
 end
 

@@ -1,50 +1,88 @@
--- Whether a run can afford one more call. Each call in flight reserves the mean of those that ended.
+-- What a run's budgets have left for a call that is running, and whether they can afford one more.
 
 local EPSILON = 1e-9
 
 local function dollars(amount) return string.format('$%.4g', amount) end
 local function tokens(amount) return string.format('%d tokens', amount) end
 
--- nil to go ahead, 'wait' until a call ends, or the reason to refuse.
-local function check_limit(limit, spent, sample, in_flight, held_back, show)
-  if not limit then return nil end
-  local mean = sample.calls > 0 and sample.sum / sample.calls or 0
-  local fits = spent < limit and spent + (in_flight + 1 + held_back) * mean <= limit + EPSILON
-  if in_flight > 0 then return (sample.calls == 0 or not fits) and 'wait' or nil end
-  if fits then return nil end
-  local later = held_back > 0 and ', and ' .. held_back .. ' more must follow this one' or ''
-  return show(spent) .. ' of ' .. show(limit) .. ' is spent. The next would cost about ' .. show(mean) .. later .. '.'
+local function spent_by(run) return run.usage.costUsd or 0 end
+
+-- An item is bound by its batch's.
+local function grant_default(run, default)
+  if not default or run.batch or run.resumedUsd then return end
+  default.limit = spent_by(run) + default.usd
+  save(run).defaultBudget = default
 end
 
-local function check_totals(run, step, costs, token_counts, in_flight)
-  if run.unmeasured then return run.unmeasured, 'budget_unmeasurable' end
-  return check_limit(run.budget.usd, run.usage.costUsd or 0, costs, in_flight, step.hold, dollars)
-    or check_limit(run.budget.tokens, budget_tokens(run.usage), token_counts, in_flight, step.hold, tokens),
-    'budget_exceeded'
+-- Every limit on a step, the widest first. `spent` includes what running calls have used so far.
+-- A limit with an `owner` is weighed against that run's calls so far and in flight.
+local function limits_on(run, step)
+  local whole, limits = batch_of(run) or run, {}
+  local function add(kind, limit, spent, owner)
+    if limit then limits[#limits + 1] = {kind = kind, limit = limit, spent = spent, owner = owner} end
+  end
+  if run.dailyUsd then add('dailyUsd', run.dailyUsd, spent_today(run.token)) end
+  add('usd', whole.budget.usd, spent_by(whole), whole)
+  add('tokens', whole.budget.tokens, budget_tokens(whole.usage), whole)
+  local default = whole.defaultBudget
+  if default then add('default', default.limit, spent_by(whole), default.forecast and whole or nil) end
+  if run.batch then add('perItemUsd', run.budget.usd, spent_by(run), run) end
+  if step.packet and step.paid and run.budget.perPacketUsd then
+    add('perPacketUsd', run.budget.perPacketUsd, get_node(run, step.node).cost or 0)
+  end
+  return limits
+end
+
+local function allowance(run, limit, usage)
+  local own = usage and (limit.kind == 'tokens' and budget_tokens(usage) or usage.costUsd) or 0
+  return {kind = limit.kind, limit = limit.limit, left = math.max(0, limit.limit - limit.spent + own), inItem = run.batch and true}
+end
+
+-- `usage` is what the ledger holds of the call's own.
+local function allowances_of(run, step, usage)
+  local allowances = {}
+  for index, limit in ipairs(limits_on(run, step)) do allowances[index] = allowance(run, limit, usage) end
+  return allowances
 end
 
 local function calls_in_flight(run) return call('SCARD', run_key(run, 'paying')) end
 
-local function check_budget(run, step)
+-- The calls that ended, how many are in flight, and how many must follow. Each reserves the mean.
+local function weighed_by(run, step, limit)
+  local owner, in_tokens = limit.owner, limit.kind == 'tokens'
+  if limit.kind == 'perPacketUsd' then return {sum = limit.spent, calls = get_node(run, step.node).pricedCalls or 0}, 0, 0 end
+  if not owner then return {calls = 0}, 0, 0 end
   -- An item is weighed whole, so that a budget ends with finished items and not with many begun.
-  if step.stage == 'item' then return check_totals(run, step, run.itemCosts, run.itemTokens, open_items(run)) end
-  if not step.paid or not next(run.budget) then return nil end
-  if run.dailyUsd and spent_today(run.token) >= run.dailyUsd then
-    return "Token '" .. run.token .. "' has spent its " .. dollars(run.dailyUsd) .. ' for today.', 'budget_exceeded'
-  end
-  local verdict, class = check_totals(run, step, run.costs, run.tokens, calls_in_flight(run))
-  if verdict then return verdict, class end
-  local node = get_node(run, step.node)
-  local own = {sum = node.cost or 0, calls = node.pricedCalls or 0}
-  verdict = step.packet and check_limit(run.budget.perPacketUsd, own.sum, own, 0, 0, dollars)
-  return verdict and 'For this packet, ' .. verdict, 'budget_exceeded'
+  if step.stage == 'item' then return in_tokens and owner.itemTokens or owner.itemCosts, open_items(owner), step.hold end
+  return in_tokens and owner.tokens or owner.costs, calls_in_flight(owner), step.hold
 end
 
--- The same for a call of an item, against its batch's limits.
-local function check_batch(batch, step)
-  local in_flight = calls_in_flight(batch)
-  if batch.maxParallel and in_flight >= batch.maxParallel then return 'wait' end
-  return check_totals(batch, step, batch.costs, batch.tokens, in_flight)
+-- nil to go ahead, 'wait' until a call ends, or the reason to refuse.
+local function check_limit(run, step, limit)
+  local sample, in_flight, held_back = weighed_by(run, step, limit)
+  local spent, mean = limit.spent, sample.calls > 0 and sample.sum / sample.calls or 0
+  local fits = spent < limit.limit and spent + (in_flight + 1 + held_back) * mean <= limit.limit + EPSILON
+  if in_flight > 0 then return (sample.calls == 0 or not fits) and 'wait' or nil end
+  if fits then return nil end
+  if limit.kind == 'dailyUsd' then return "'" .. run.token .. "' has spent its " .. dollars(limit.limit) .. ' for today.' end
+  local show = limit.kind == 'tokens' and tokens or dollars
+  local reason = show(spent) .. ' of ' .. show(limit.limit) .. ' is spent.'
+  if mean == 0 then return reason end
+  local later = held_back > 0 and ', and ' .. held_back .. ' more must follow this one' or ''
+  return reason .. ' The next would cost about ' .. show(mean) .. later .. '.'
+end
+
+-- As `check_limit`, and then the limit that objects, unless the run cannot be measured.
+local function check_budgets(run, step)
+  if not (step.paid or step.stage == 'item') then return nil end
+  local batch = batch_of(run)
+  if batch and batch.maxParallel and calls_in_flight(batch) >= batch.maxParallel then return 'wait' end
+  local unmeasured = run.unmeasured or batch and batch.unmeasured
+  if unmeasured then return unmeasured end
+  for _, limit in ipairs(limits_on(run, step)) do
+    local objection = check_limit(run, step, limit)
+    if objection then return objection, allowance(run, limit) end
+  end
 end
 
 -- A failure that used nothing says nothing about what a call costs.
@@ -63,8 +101,9 @@ local function sample_call(run, step, attempt, answered)
         node.pricedCalls = (node.pricedCalls or 0) + 1
       end
     end
-    local budget = owner.budget
-    local unpriced = (budget.usd or budget.perPacketUsd) and not (usage and usage.costUsd)
+    local budget, costless = owner.budget, not (usage and usage.costUsd)
+    if attempt.status == 'completed' and costless and owner.defaultBudget then save(owner).defaultBudget.forecast = false end
+    local unpriced = (budget.usd or budget.perPacketUsd) and costless
     if attempt.status == 'completed' and (unpriced or (budget.tokens and not usage)) then
       save(owner).unmeasured = 'A completed call of ' .. run.names[attempt.cap] .. ' reported no ' ..
         (unpriced and 'cost' or 'usage') .. ', so the budget cannot be measured. ' ..

@@ -83,6 +83,7 @@ local function apply(run, step, change)
   if change.terms then
     run.budget, run.names = change.terms.budget, change.terms.names
     run.budget.usd = run.resumedUsd or run.budget.usd
+    grant_default(run, change.defaultBudget)
   end
   if change.state then call('HSET', run_key(run, 'head'), 'state', change.state) end
   for _, event in ipairs(change.events) do emit(run, event[1], event[2]) end

@@ -39,11 +39,13 @@ local function count_usage(run, attempt)
       if usage[name] then total[name] = (total[name] or 0) + math.max(0, usage[name] - (before[name] or 0)) end
     end
   end
-  if run.token and usage.costUsd then
-    call('HINCRBYFLOAT', spend_key('token-spend'), run.token, math.max(0, usage.costUsd - (before.costUsd or 0)))
-    call('EXPIRE', spend_key('token-spend'), 2 * DAY_MS / 1000)
-  end
   save(attempt).counted = not attempt.reported and usage or nil
+end
+
+-- As calls go, so that a token's running calls count against its day.
+local function charge_token(token, usd)
+  call('HINCRBYFLOAT', spend_key('token-spend'), token, usd)
+  call('EXPIRE', spend_key('token-spend'), 2 * DAY_MS / 1000)
 end
 
 local function spent_today(token) return tonumber(call('HGET', spend_key('token-spend'), token) or 0) end

@@ -1,0 +1,81 @@
+"""A running call's usage, held against what its budgets have left."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from okstra_workers.contracts.budgets import Allowance
+from okstra_workers.contracts.calls import Usage
+
+_GRACE_SECONDS = 0.5
+_URGENT_SHARE = 1 / 32
+_EPSILON = 1e-9
+
+
+def _used(allowance: Allowance, usage: Usage | None) -> float:
+    if usage is None:
+        return 0
+    if allowance.kind == "tokens":
+        return usage.input_tokens + usage.cache_write_tokens + usage.output_tokens
+    return usage.cost_usd or 0
+
+
+class Spending:
+    """The call's thread tells it the usage, and the heartbeat's what is left."""
+
+    def __init__(self, stopping: threading.Event) -> None:
+        self.stopped_by: Allowance | None = None
+        self.on_urgent_news: Callable[[], None] = lambda: None
+        """Called when other calls should hear of this one's usage before the next heartbeat."""
+        self._stopping = stopping
+        self._allowances: Sequence[Allowance] = ()
+        self._usage: Usage | None = None
+        self._told: Usage | None = None
+        self._in_grace = False
+        self._lock = threading.RLock()
+
+    @property
+    def usd_left(self) -> float | None:
+        return min((each.left for each in self._allowances if each.kind != "tokens"), default=None)
+
+    def reached(self, usage: Usage | None, share: float = 1) -> Allowance | None:
+        """The limit of whose remainder `usage` takes that share or more."""
+        return next((each for each in self._allowances if _used(each, usage) >= share * each.left), None)
+
+    def allow(self, allowances: Sequence[Allowance]) -> None:
+        with self._lock:
+            self._allowances, self._told = allowances, self._usage
+            self._review()
+
+    def note(self, usage: Usage) -> None:
+        with self._lock:
+            before, self._usage = self._usage, usage
+            over = self._crossed()
+            if over and self._in_grace and _used(over, usage) > _used(over, before):
+                self._stop_if_over()
+            self._review()
+            if over or any(map(self._is_urgent, self._allowances)):
+                self.on_urgent_news()
+
+    def _is_urgent(self, allowance: Allowance) -> bool:
+        told = _used(allowance, self._told)
+        return _used(allowance, self._usage) - told > _URGENT_SHARE * max(allowance.left - told, 0)
+
+    def _crossed(self) -> Allowance | None:
+        over = (each for each in self._allowances if _used(each, self._usage) > each.left + _EPSILON)
+        return next(over, None)
+
+    def _review(self) -> None:
+        """A last turn's usage comes just ahead of its result, so a call that uses no more gets a moment."""
+        if self._crossed() and not self._in_grace:
+            self._in_grace = True
+            timer = threading.Timer(_GRACE_SECONDS, self._stop_if_over)
+            timer.daemon = True
+            timer.start()
+
+    def _stop_if_over(self) -> None:
+        with self._lock:
+            over = self._crossed()
+            self._in_grace = over is not None
+            if over and not self._stopping.is_set():
+                self.stopped_by = over
+                self._stopping.set()
