@@ -1,6 +1,7 @@
 from okstra_workers.cli import address, result_files, terminal
 from okstra_workers.cli.asking import has_person
 from okstra_workers.cli.attending import Delivery, ready_to_serve, serve
+from okstra_workers.cli.budget_warning import warn_of_batch
 from okstra_workers.cli.connection import connect
 from okstra_workers.cli.cross_check import with_models
 from okstra_workers.cli.following import Follower
@@ -71,6 +72,7 @@ def run(
     with connect(settings) as connection:
         if template == CROSS_CHECK:
             job = with_models(job, models, connection)
+        warn_of_batch(job, importer)
         started = connection.client.submit(job)
         terminal.say(f"Run {started.run_id}")
         result_files.remember(importer.results, settings.state_dir, started.run_id)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
+from okstra_workers.cli.budget_warning import warn_of_batch
 from okstra_workers.cli.connection import connect, fleet_settings
 from okstra_workers.cli.cross_check import with_models
 from okstra_workers.cli.following import Follower
@@ -70,6 +71,7 @@ def submit(
     with connect(settings) as connection:
         if template == CROSS_CHECK:
             job = with_models(job, models, connection)
+        warn_of_batch(job, importer)
         run = connection.client.submit(job, idempotency_key=idempotency_key)
         if as_json:
             terminal.show_json({"runId": run.run_id})

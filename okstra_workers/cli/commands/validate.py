@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import address, terminal
+from okstra_workers.cli.budget_warning import warn_if_short
 from okstra_workers.cli.forecast import Forecast, count_items, forecast
 from okstra_workers.cli.imports import JOB_HELP, DelegationPlan, Importer
 from okstra_workers.cli.options import Config, Json
@@ -45,6 +46,7 @@ def validate(
         terminal.show("\n".join(_description(job, depths, roster, expected)))
         if job.role_slots:
             terminal.show(f"\n{work_order.slot_table(job, roster)}")
+    warn_if_short(job, importer.settings, expected)
 
 
 def _checked(

@@ -1,0 +1,74 @@
+"""Saying ahead that a batch will not fit its budget."""
+
+from contextlib import suppress
+
+from okstra_workers.cli import address, terminal
+from okstra_workers.cli.estimate import Estimate
+from okstra_workers.cli.forecast import Forecast, count_items, forecast
+from okstra_workers.cli.imports import Importer
+from okstra_workers.cli.views import words
+from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.settings import Settings
+
+_CHEAP_CALL_USD = 0.1
+
+
+def warn_of_batch(job: Job, importer: Importer) -> None:
+    if job.for_each:
+        with suppress(InvalidInput):  # The submission reports it.
+            items = count_items(job, importer.settings)
+            warn_if_short(job, importer.settings, forecast(job, importer.settings, importer.roster, items))
+
+
+def warn_if_short(job: Job, settings: Settings, expected: Forecast) -> None:
+    if job.for_each is None or expected.items is None:
+        return
+    usd, name, remedy = _budget(job, settings)
+    least, each = expected.estimate.least_usd, job.for_each.per_item_usd
+    if shortfall := _shortfall(expected.estimate, usd, name, settings):
+        reused = " Reused items are not taken off." if job.reuse else ""
+        terminal.warn(
+            f"{shortfall}{reused} It stops when that is spent, and keeps what is finished. {remedy}"
+        )
+    if each and least and least / expected.items > each:
+        terminal.warn(
+            f"An item is estimated at {_dollars(least / expected.items)} or more, above forEach.perItemUsd "
+            f"({_dollars(each)}), at which it fails."
+        )
+
+
+def _dollars(usd: float) -> str:
+    return words.cost(usd, True)
+
+
+def _budget(job: Job, settings: Settings) -> tuple[float, str, str]:
+    limits = settings.limits
+    raise_it = "--budget-usd N or budget.usd sets another."
+    if job.budget.usd:
+        return job.budget.usd, "its budget", raise_it
+    if limits.max_budget_usd and limits.max_budget_usd <= limits.default_budget_usd:
+        return limits.max_budget_usd, "max_budget_usd", "Split it, or raise that setting."
+    if address.of_fleet(settings) and "default_budget_usd" not in limits.model_fields_set:
+        raise_it += " The fleet's workers may have another default."
+    return limits.default_budget_usd, "the default budget", f"`resume` goes on from there. {raise_it}"
+
+
+def _shortfall(found: Estimate, usd: float, name: str, settings: Settings) -> str | None:
+    budget = f"{name} of {_dollars(usd)}"
+    if found.least_usd is not None:
+        estimated = f"This batch is estimated at {_dollars(found.least_usd)} or more, above {budget}."
+        return estimated if found.least_usd > usd else None
+    if usd / found.least_calls >= _CHEAP_CALL_USD or _costs_nothing(settings):
+        return None
+    return (
+        f"This batch makes {found.least_calls:,} calls or more, with no history to estimate them from, "
+        f"and {budget} leaves {_dollars(usd / found.least_calls)} for each."
+    )
+
+
+def _costs_nothing(settings: Settings) -> bool:
+    from okstra_workers.runtimes import pin_of
+
+    pins = [pin_of(name, model) for name, model in settings.models.items()]
+    return bool(pins) and not any(pin.reports_cost for pin in pins)
