@@ -12,16 +12,17 @@ from okstra_workers.contracts.codes import Access, ErrorClass
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex_home import login_for, make_home
+from okstra_workers.runtimes.codex_home import login_for, make_home, needs_users_home
 from okstra_workers.runtimes.codex_install import QUIET, CodexInstall, overrides, refusal
 from okstra_workers.runtimes.codex_login import StoredLogin, access_token
 from okstra_workers.runtimes.codex_reader import CodexReader
 from okstra_workers.runtimes.codex_route import Route, route_of
 from okstra_workers.runtimes.codex_sandbox import PROFILE, CodexSandbox
 from okstra_workers.runtimes.codex_turns import LOG_FILTER
+from okstra_workers.runtimes.hosts import UNKNOWN_HOST, recipient
 from okstra_workers.runtimes.mcp_servers import server_commands
-from okstra_workers.runtimes.reader import Failure, Reader
-from okstra_workers.runtimes.runtime import CannotCall, Health
+from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.runtime import CannotCall, Health, effort_problems
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
@@ -33,7 +34,7 @@ _FEATURES_OFF = (
 )
 _ISOLATED: Json = {
     **QUIET,
-    "default_permissions": PROFILE,  # Defined in the call's own home alone, so codex starts in no other.
+    "default_permissions": PROFILE,  # The call's home defines it, so codex starts in no other.
     "approval_policy": "never",
     "web_search": "disabled",
     "agents.enabled": False,
@@ -46,7 +47,7 @@ _ISOLATED: Json = {
     "include_permissions_instructions": False,  # So would these, which also name the private files.
     **{f"features.{feature}": False for feature in _FEATURES_OFF},
 }
-_VENDORS_HOSTS = ("api.openai.com", "chatgpt.com")
+_OF_A_KEYRING = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
 
 
 class Codex(VendorCli):
@@ -55,11 +56,7 @@ class Codex(VendorCli):
     package = "@openai/codex"
     tested_version = "0.177.3"
     login_command = "codex login"
-    login_variables = (
-        "CODEX_HOME",
-        "DBUS_SESSION_BUS_ADDRESS",
-        "XDG_RUNTIME_DIR",
-    )  # The last two lead to a keyring.
+    login_variables = ("CODEX_HOME", *_OF_A_KEYRING)
     gives_mcp = True
     key_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
 
@@ -68,13 +65,13 @@ class Codex(VendorCli):
         self._sandbox = CodexSandbox(self._install)
 
     def program(self, call: Call, stop: threading.Event) -> Program:
-        model, home = call.model, call.scratch.resolve() / "codex"
-        if problem := self._effort_problem(call.model_name, model, stop):
-            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problem)))
+        self.require_sound_settings(call)
+        model, folder = call.model, call.scratch.resolve() / "codex"
         stored, entry = self._stored_login(model), self._install.catalog_entry(model, stop)
+        confined = self._sandbox.confine(call, None if needs_users_home(stored.route) else folder, stop)
         # Else codex comes to trust a checkout that it may write to, and loads its settings.
-        distrust = {"projects": {str(call.cwd.resolve()): {"trust_level": "untrusted"}}}
-        env = make_home(home, stored, self._sandbox.confine(call, home, stop) | distrust, stop)
+        confined["projects"] = {str(call.cwd.resolve()): {"trust_level": "untrusted"}}
+        home = make_home(folder, stored, confined, call.limits.timeout_seconds, stop)
         settings = _ISOLATED | _mcp_settings(call) | {"features.shell_tool": call.access != "none"}
         if call.access == "write":
             entry["apply_patch_tool_type"] = "freeform"
@@ -82,38 +79,45 @@ class Codex(VendorCli):
         settings["model_instructions_file"] = _write(call, "instructions.md", SYSTEM_PROMPT)
         if model.effort:
             settings["model_reasoning_effort"] = model.effort
-        argv = [stored.executable, *_HEADLESS, *overrides(settings), f"--model={entry['slug']}"]
+        argv = [stored.executable, *_HEADLESS, *home.arguments, *overrides(settings)]
+        argv.append(f"--model={entry['slug']}")
         if call.schema and (strict := strict_schema(call.schema)):  # The API refuses any other.
             argv += ["--output-schema", _write(call, "schema.json", json.dumps(strict))]
-        return Program(
-            [*argv, "-"], env | {"RUST_LOG": LOG_FILTER}, call.cwd, valid_text(call.prompt).encode()
-        )
+        env = home.env | {"RUST_LOG": LOG_FILTER}
+        return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
 
     def vendor_of(self, model: ModelSettings) -> str:
         try:
             route = self._route(model)
         except CannotCall:
-            return "no host: the settings of codex cannot be read"
-        host = route.host(by_subscription=False)
-        if host != (other := route.host(by_subscription=True)):
+            return UNKNOWN_HOST
+        if not route.url(by_subscription=False):
             with suppress(CannotCall, OSError):  # The call will say what is wrong.
                 if access_token(login_for(self._stored_login(model), threading.Event())):
-                    host = other
-        return f"{self.vendor} ({host})" if host in _VENDORS_HOSTS else host
+                    return recipient(self.vendor, "chatgpt.com", route.url(by_subscription=True))
+        return recipient(self.vendor, "api.openai.com", route.url(by_subscription=False))
+
+    def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        with suppress(CannotCall, OSError):  # A codex that does not answer is reported elsewhere.
+            return effort_problems(name, model.effort, self._install.efforts(model, threading.Event()))
+        return []
+
+    def pays_by(self, model: ModelSettings) -> str:
+        with suppress(CannotCall):
+            if not (route := self._route(model)).uses_login:
+                key = as_text(route.provider.get("env_key"))
+                return (
+                    f"The key in {key} pays."
+                    if key
+                    else f"The account at codex's provider '{route.provider_id}' pays."
+                )
+        return super().pays_by(model)
 
     def _route(self, model: ModelSettings) -> Route:
         return route_of(self.environment(model), {*model.env, *model.pass_env})
 
     def _stored_login(self, model: ModelSettings) -> StoredLogin:
         return StoredLogin(self.require_executable(model), self._route(model))
-
-    def _effort_problem(
-        self, name: str, model: ModelSettings, stop: threading.Event
-    ) -> tuple[str, str] | None:
-        if not model.effort or model.effort in (valid := self._install.efforts(model, stop)):
-            return None
-        problem = f"codex has no effort {model.effort!r} for {model.model_id or 'its default model'}."
-        return problem, f"Set models.{name}.effort to one of {', '.join(valid)}."
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         reader = CodexReader(call, monitor)
@@ -165,8 +169,8 @@ class Codex(VendorCli):
     def _try_login(self, model: ModelSettings) -> bool:
         """In a home such as a call gets."""
         stored = self._stored_login(model)
-        with tempfile.TemporaryDirectory() as home:
-            env = make_home(Path(home), stored, {}, threading.Event())
+        with tempfile.TemporaryDirectory() as folder:
+            env = make_home(Path(folder), stored, {}, 0, threading.Event()).env
             answer = self.ask(model.model_copy(update={"env": env}), ["login", "status"])
         if answer.exit_code != 0 and "not logged in" not in (answer.stdout + answer.stderr).lower():
             remedy = f"Correct {stored.route.home / 'config.toml'}."
@@ -174,26 +178,23 @@ class Codex(VendorCli):
         return answer.exit_code == 0 or bool(env.get("CODEX_API_KEY")) or not stored.route.uses_login
 
     def check(self, name: str, model: ModelSettings) -> Health:
-        health, stop = super().check(name, model), threading.Event()
+        health = super().check(name, model)
         if not health.version:
             return health
         try:
             if not health.logged_in:
                 self._try_login(model)  # For the cause.
-            if problem := self._effort_problem(name, model, stop):
-                health.problems.append(problem)
             route = self._route(model)
         except CannotCall as error:
             return replace(health, problems=[(error.failure.message, "Until then, its calls are refused.")])
         try:
-            self._sandbox.prove(model, stop)
+            self._sandbox.prove(model, not needs_users_home(route), threading.Event())
         except CannotCall as error:
             health.warnings.append((error.failure.message, "Until then, use it only with access none."))
-        if route.uses_login:
-            return health
-        if key := as_text(route.provider.get("env_key")):
-            return replace(health, pays_by=f"The key in {key} pays.")
-        return replace(health, pays_by=f"The credentials of codex's provider '{route.provider_id}' pay.")
+        if needs_users_home(route) and (rules := route.home / "AGENTS.md").is_file():
+            remedy = f"To keep it out, log in under another CODEX_HOME, and set that in models.{name}.env."
+            health.warnings.append((f"With this kind of login, codex adds {rules} to every call.", remedy))
+        return health
 
 
 def _write(call: Call, name: str, text: str) -> str:

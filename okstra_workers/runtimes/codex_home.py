@@ -1,15 +1,16 @@
-"""A CODEX_HOME for one call. Of the user's own it has the route and the login, and no instructions."""
+"""The CODEX_HOME of a call. Of the user's own it has the route and the login, and no instructions."""
 
 import json
 import shutil
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.masking import learn_variables
-from okstra_workers.runtimes.codex_install import toml_file
-from okstra_workers.runtimes.codex_login import StoredLogin, access_token
+from okstra_workers.contracts.masking import learn_variables, masked
+from okstra_workers.runtimes.codex_install import overrides, toml_file
+from okstra_workers.runtimes.codex_login import StoredLogin, access_token, expires_within
 from okstra_workers.runtimes.codex_refresh import Refresher
 from okstra_workers.runtimes.codex_route import Route
 from okstra_workers.runtimes.reader import Failure
@@ -18,6 +19,14 @@ from okstra_workers.runtimes.values import Json, as_object, as_text
 
 _REFRESHER = Refresher()
 _SKILL_DEPTH = 6  # As deep as codex looks. `**` would not follow links.
+_EARLY_REFRESH_SECONDS = 600  # codex refreshes a token some minutes before its end.
+
+
+@dataclass(frozen=True)
+class Home:
+    env: dict[str, str]
+    arguments: list[str]
+    """For `codex exec`."""
 
 
 def login_for(stored: StoredLogin, stop: threading.Event) -> Json:
@@ -29,30 +38,67 @@ def login_for(stored: StoredLogin, stop: threading.Event) -> Json:
     return stored.read(stop) if route.uses_login or route.provider_id.startswith("amazon-bedrock") else {}
 
 
-def make_home(folder: Path, stored: StoredLogin, settings: Json, stop: threading.Event) -> dict[str, str]:
-    """Gives the environment of a codex that lives there."""
+def needs_users_home(route: Route) -> bool:
+    """codex files a gateway's sign-in, and a login in the keyring, under the path of its home."""
+    must_stay_in_keyring = (
+        route.store_is_managed and route.settings["cli_auth_credentials_store"] == "keyring"
+    )
+    return "token_url" in as_object(route.provider.get("gateway_oauth")) or (
+        must_stay_in_keyring and route.uses_login and not route.env.get("CODEX_API_KEY")
+    )
+
+
+def make_home(
+    folder: Path, stored: StoredLogin, settings: Json, seconds: float, stop: threading.Event
+) -> Home:
+    """For a codex with these further settings, that may run for so long."""
     route, login = stored.route, login_for(stored, stop)
-    if problem := _key_problem(route) or _sign_in_problem(route) or _login_problem(stored, login):
+    if problem := _credentials_problem(route) or _login_problem(route, login):
         raise CannotCall(Failure(ErrorClass.AUTH, problem))
     folder.mkdir(0o700, exist_ok=True)
-    settings = route.settings | settings | {"cli_auth_credentials_store": "file"}
-    settings["skills.config"] = [{"path": str(skill), "enabled": False} for skill in _own_skills(route)]
+    settings = settings | {
+        "skills.config": [{"path": str(skill), "enabled": False} for skill in _own_skills(route)]
+    }
+    if needs_users_home(route):
+        if expires_within(token := access_token(login), seconds + _EARLY_REFRESH_SECONDS):
+            stored.renewed(token)  # Now, under the lock: this call could not be kept from doing it itself.
+        return _in_users_home(route, settings | {"sqlite_home": str(folder)})
+    settings |= route.settings | {"cli_auth_credentials_store": "file"}
     (folder / "config.toml").write_text(toml_file(settings), encoding="utf-8")
     with suppress(OSError):
         shutil.copy(route.home / "installation_id", folder)
-    if "gateway_oauth" in route.provider and not (folder / "secrets").is_symlink():
-        (folder / "secrets").symlink_to(route.home / "secrets")  # codex refreshes these under its own lock.
-    env = route.env | {"CODEX_HOME": str(folder)}
+    return Home(route.env | {"CODEX_HOME": str(folder)} | _lend(stored, login, folder), [])
+
+
+def _lend(stored: StoredLogin, login: Json, folder: Path) -> dict[str, str]:
+    env = {}
     if access_token(login):
         login, env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = _REFRESHER.lend(stored, login)
-        direct = env.get("NO_PROXY") or env.get("no_proxy")
+        direct = stored.route.env.get("NO_PROXY") or stored.route.env.get("no_proxy")
         env["NO_PROXY"] = env["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    elif route.uses_login and (key := as_text(login.get("OPENAI_API_KEY"))):
+    elif stored.route.uses_login and (key := as_text(login.get("OPENAI_API_KEY"))):
         learn_variables({"CODEX_API_KEY": key})
-        return env | {"CODEX_API_KEY": key}
+        return {"CODEX_API_KEY": key}
     if login:
         (folder / "auth.json").write_text(json.dumps(login))
     return env
+
+
+def _in_users_home(route: Route, settings: Json) -> Home:
+    """There the route can only be given on the command line, so its headers go through variables."""
+    # With a forced_ setting, codex would delete a login that does not fit.
+    carried = {key: value for key, value in route.settings.items() if not key.startswith("forced_")}
+    provider, env = dict(route.provider), route.env | {"CODEX_HOME": str(route.home)}
+    for number, (header, value) in enumerate(as_object(provider.pop("http_headers", None)).items()):
+        env[name := f"OKSTRA_HEADER_{number}"] = as_text(value)
+        provider["env_http_headers"] = {header: name} | as_object(provider.get("env_http_headers"))
+    if provider:
+        carried["model_providers"] = {route.provider_id: provider}
+    if (text := toml_file(carried)) != masked(text):
+        problem = f"A secret of codex's provider '{route.provider_id}' would show on a command line."
+        remedy = "Give it through env_key, http_headers or env_http_headers."
+        raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}"))
+    return Home(env, ["--ignore-user-config", *overrides(carried | settings)])
 
 
 def _own_skills(route: Route) -> list[Path]:
@@ -61,43 +107,24 @@ def _own_skills(route: Route) -> list[Path]:
     return [skill for depth in range(_SKILL_DEPTH + 1) for skill in folder.glob("*/" * depth + "SKILL.md")]
 
 
-def _key_problem(route: Route) -> str | None:
+def _credentials_problem(route: Route) -> str | None:
+    provider = f"codex's provider '{route.provider_id}'"
     if name := route.missing_key:
-        problem = f"codex's provider '{route.provider_id}' takes its key from {name}, which is not set."
-        return f"{problem} Set it where the worker runs."
+        return f"{provider} takes its key from {name}, which is not set. Set it where the worker runs."
+    signs_in = "token_url" in as_object(route.provider.get("gateway_oauth"))
+    if signs_in and all(file.suffix == ".lock" for file in (route.home / "secrets").glob("*")):
+        return f"Nobody has signed in to {provider}. Run `codex` once, and sign in."
     return None
 
 
-def _sign_in_problem(route: Route) -> str | None:
-    """Without these tokens codex would open a browser, and wait."""
-    oauth = as_object(route.provider.get("gateway_oauth"))
-    if "token_url" not in oauth:
+def _login_problem(route: Route, login: Json) -> str | None:
+    if not login or not route.uses_login:
         return None
-    if oauth.get("credentials_store") == "file" and (route.home / "secrets/gateway_oauth.json").exists():
-        return None
-    return (
-        f"codex's provider '{route.provider_id}' has no sign-in that a call can use. Set "
-        'credentials_store = "file" in its gateway_oauth table, then run `codex` once and sign in.'
-    )
-
-
-def _login_problem(stored: StoredLogin, login: Json) -> str | None:
-    if not login or not stored.route.uses_login:
-        return None
-    settings, is_key = stored.route.settings, bool(login.get("OPENAI_API_KEY")) and not access_token(login)
-    if settings.get("forced_login_method") == ("chatgpt" if is_key else "api"):
+    is_key = bool(login.get("OPENAI_API_KEY")) and not access_token(login)
+    if route.settings.get("forced_login_method") == ("chatgpt" if is_key else "api"):
         return "The login of codex is not of the kind that its forced_login_method asks. Run `codex login`."
-    allowed = settings.get("forced_chatgpt_workspace_id")
-    account = as_object(login.get("tokens")).get("account_id")
-    if (
-        allowed
-        and access_token(login)
-        and account not in (allowed if isinstance(allowed, list) else [allowed])
-    ):
+    allowed = route.settings.get("forced_chatgpt_workspace_id")
+    workspaces = allowed if isinstance(allowed, list) else [allowed]
+    if allowed and access_token(login) and login["tokens"].get("account_id") not in workspaces:
         return "The login of codex is not in its forced_chatgpt_workspace_id. Run `codex login`."
-    if stored.route.store_is_managed and stored.store == "keyring" and not is_key:
-        return (
-            "/etc/codex keeps the login of codex in the keyring, where parallel calls cannot share it "
-            "safely. Name CODEX_API_KEY in the model's pass_env."
-        )
     return None

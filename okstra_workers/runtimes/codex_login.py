@@ -56,8 +56,7 @@ class StoredLogin:
         with self._locked(threading.Event()) as lock:
             login = self._at_hand() or {}
             token = access_token(login)
-            expiry = as_amount(_claims(token).get("exp"))
-            if token and token != refused and (expiry is None or expiry > time.time()):
+            if token and token != refused and not expires_within(token, 0):
                 return login
             return self._ask_codex(lock, refused)
 
@@ -150,6 +149,11 @@ def access_token(login: Json) -> str:
     """Empty unless a ChatGPT subscription pays."""
     mode = login.get("auth_mode") or ("apikey" if login.get("OPENAI_API_KEY") else "chatgpt")
     return "" if mode == "apikey" else as_text(as_object(login.get("tokens")).get("access_token"))
+
+
+def expires_within(token: str, seconds: float) -> bool:
+    expiry = as_amount(_claims(token).get("exp"))
+    return expiry is not None and expiry <= time.time() + seconds
 
 
 def _login_of(method: object, token: str) -> Json:

@@ -32,6 +32,9 @@ class CodexReader(VendorReader):
         *lines, rest = (self._log_line + chunk).split(b"\n")
         self._log_line = rest[:_MAX_LOG_LINE_BYTES]
         for line in lines:
+            if line.startswith(b"Authorize the model provider"):  # It would wait for a browser.
+                message = "The sign-in to codex's provider has ended. Run `codex` once, and sign in again."
+                self.failure, self.finished = Failure(ErrorClass.AUTH, message), True
             if turn := turn_in(line[:_MAX_LOG_LINE_BYTES].decode(errors="replace")):
                 self._add(turn)
                 self.note_usage_so_far(self._turns)

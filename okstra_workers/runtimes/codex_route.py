@@ -5,7 +5,6 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.masking import learn_variables
@@ -69,11 +68,10 @@ class Route:
         name = as_text(self.provider.get("env_key"))
         return name if name and not self.env.get(name, "").strip() else None
 
-    def host(self, by_subscription: bool) -> str:
+    def url(self, by_subscription: bool) -> str | None:
+        """None for the vendor's own."""
         url = as_text(self.provider.get("base_url")) or self._built_in_url()
-        if not url and by_subscription:
-            url = as_text(self.settings.get("chatgpt_base_url")) or "https://chatgpt.com"
-        return urlsplit(url or "https://api.openai.com").netloc.rpartition("@")[2]
+        return url or (self.settings.get("chatgpt_base_url") if by_subscription else None)
 
     def _built_in_url(self) -> str:
         env = self.env
@@ -129,7 +127,7 @@ def _carried(settings: Json, home: Path) -> Json:
     file = home / "config.toml"
     carried = {key: settings[key] for key in _CARRIED if key in settings}
     features = as_object(settings.get("features"))
-    carried["features"] = {name: features[name] for name in _FEATURES if name in features}
+    carried |= {f"features.{name}": features[name] for name in _FEATURES if name in features}
     name = carried.get("model_provider", "openai")
     table = as_object(as_object(settings.get("model_providers")).get(str(name)))
     if not table and str(name) not in _BUILT_IN:

@@ -43,6 +43,10 @@ _MINIMAL = [
         for name in ("Library", "Applications", "opt/homebrew/lib", "private/etc", "private/var/db")
     ),
 ]
+_OFFLINE: Json = {  # With its own provider, codex would connect to the vendor as it starts.
+    "model_provider": "none",
+    "model_providers.none": {"name": "none", "base_url": "file:///"},
+}
 _SHELL_VARIABLES = ("PATH", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE")
 _CANNOT_CONFINE = "codex cannot be given tools here: its own sandbox cannot be used"
 
@@ -55,12 +59,14 @@ class CodexSandbox:
         self._for_its_own: dict[Identity, list[Path] | None] = {}
         self._binaries: dict[Identity, Path] = {}
 
-    def prove(self, model: ModelSettings, stop: threading.Event) -> None:
+    def prove(self, model: ModelSettings, has_own_home: bool, stop: threading.Event) -> None:
         if self._files_for_its_own(model, stop) is None:
+            if not has_own_home:
+                raise _needs_own_home()
             self._binary_for_ours(model, stop)
 
-    def confine(self, call: Call, home: Path, stop: threading.Event) -> Json:
-        """The settings for the call's config.toml. May write into its home."""
+    def confine(self, call: Call, home: Path | None, stop: threading.Event) -> Json:
+        """The settings for the call. May write into its home, if that is its own."""
         model, cwd, tmp = call.model, call.cwd.resolve(), call.scratch.resolve() / "tmp"
         if call.access == "none":
             return {_PERMISSIONS: _NO_FILES}
@@ -73,9 +79,14 @@ class CodexSandbox:
         if own_files is not None and not would_be_hidden:
             writable = (":workspace_roots", str(tmp)) if writes else ()
             return shell | {_PERMISSIONS: _profile([*own_files, *tools], writable)}
+        if home is None:
+            raise _needs_own_home()
         policy = Policy(cwd=cwd, tmp=tmp, readable=[*tools, cwd], writable=[cwd] if writes else [])
         _run_tools_with(self._exec_server(model, self._binary_for_ours(model, stop), policy), home)
-        return shell | {_PERMISSIONS: _LEFT_TO_OURS}
+        return shell | {
+            _PERMISSIONS: _LEFT_TO_OURS,
+            "features.unified_exec_tty": False,
+        }  # Landlock gives no terminal.
 
     def _toolchains(self, call: Call) -> list[Path]:
         """Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains."""
@@ -113,7 +124,7 @@ class CodexSandbox:
 
             def attempt(server: list[str]) -> Outcome:
                 _run_tools_with(server, tmp / "home")
-                arguments = ["debug", "prompt-input", *overrides(QUIET)]
+                arguments = ["debug", "prompt-input", *overrides(QUIET | _OFFLINE)]
                 return self._install.ask(model, arguments, stop, tmp / "home")
 
             answer = attempt(["/bin/sh", "-c", 'cp -P /proc/$PPID/exe "$0"', str(link := tmp / "binary")])
@@ -139,6 +150,12 @@ class CodexSandbox:
             *sandbox.prefix(replace(policy, readable=[*policy.readable, _installation(binary)])),
             *(str(binary), "exec-server", "--listen", "stdio"),
         ]
+
+
+def _needs_own_home() -> CannotCall:
+    problem = f"{_CANNOT_CONFINE}, and ours cannot with a login that is tied to CODEX_HOME."
+    remedy = "Allow unprivileged user namespaces on this worker, or pay by key."
+    return CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}"))
 
 
 def _run_tools_with(server: list[str], home: Path) -> None:

@@ -1,7 +1,11 @@
 """The route and the login settings in codex's own config.toml, with the real binary."""
 
 import json
+import subprocess
 import threading
+import time
+from urllib.parse import parse_qsl, urlsplit
+from urllib.request import urlopen
 
 import pytest
 
@@ -10,7 +14,15 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.runtimes import check_model, detect_models, pin_of
 from okstra_workers.runtimes.catalog import runtime_of
 from tests.support.codex_mock import called, codex_config
-from tests.support.vendor_clis import executable, model_config, shell_step, store_login, tools_offered
+from tests.support.vendor_clis import (
+    codex_login,
+    codex_token,
+    executable,
+    model_config,
+    shell_step,
+    store_login,
+    tools_offered,
+)
 from tests.support.vendor_mock import Step
 
 pytestmark = pytest.mark.usefixtures("mock")
@@ -83,6 +95,50 @@ def test_a_profiles_token_command_runs_in_the_users_folder_and_not_in_the_checko
     assert api.posts[0]["authorization"] == "Bearer mine"
 
 
+def sign_in(folder):
+    """As the user does: codex prints a URL, and the browser comes back to codex with a code."""
+    quiet = ["-c", "features.plugins=false", "-c", "analytics.enabled=false"]
+    command = [executable("codex"), "exec", "--skip-git-repo-check", "--ephemeral", *quiet, "Hello."]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=folder, text=True, **streams) as codex:
+        asked = dict(parse_qsl(urlsplit(next(line for line in codex.stderr if "redirect_uri" in line)).query))
+        urlopen(f"{asked['redirect_uri']}?code=dummy&state={asked['state']}").close()
+        codex.communicate()
+
+
+def test_a_gateways_own_sign_in_is_used_and_the_login_is_refreshed_before_the_call(
+    api, make_call, home, codex_home, checkout
+):
+    settings = f"""requires_openai_auth = true
+        http_headers = {{ X-Api-Key = "from-the-header-5" }}
+        [model_providers.corp.gateway_oauth]
+        authorization_url = "{api.url}/gateway/authorize"
+        token_url = "{api.url}/gateway/token"
+        client_id = "dummy"
+        credentials_store = "file"
+        delivery = {{ kind = "header", name = "x-gateway" }}"""
+    start = f'developer_instructions = "PRIVATE"\nchatgpt_base_url = "{api.url}/backend-api"\n'
+    (codex_home / "config.toml").write_text(start + provider(api.url, settings))
+    config = codex_config(env={"CODEX_REFRESH_TOKEN_URL_OVERRIDE": f"{api.url}/oauth/token"})
+    assert "sign in" in called(make_call(config)).message
+    sign_in(checkout)
+    login = codex_login(codex_token(expiry=int(time.time()) + 1800), api.refresh_token)
+    (codex_home / "auth.json").write_text(json.dumps(login))
+    call = make_call(config | {"timeout_seconds": 3600}, access="read")
+
+    argv = runtime_of(call.model).program(call, threading.Event()).argv
+    presented, result = api.presented.copy(), called(call)
+
+    assert (result.text, presented, api.presented) == ("Hello.", ["refresh-0"], ["refresh-0"]), result.message
+    assert (api.posts[-1]["x-gateway"], api.posts[-1]["x-api-key"]) == (
+        "Bearer signed-in",
+        "from-the-header-5",
+    )
+    assert "from-the-header" not in " ".join(argv) and "PRIVATE" not in json.dumps(api.model_requests[-1])
+    (codex_home / "secrets/gateway_oauth.json").write_text("{}")
+    assert called(make_call(config)).error_class == "auth"
+
+
 def test_the_models_own_gateway_wins_and_gets_none_of_the_others_secrets(api, mock, make_call, codex_home):
     (codex_home / "config.toml").write_text(provider(mock.url, 'http_headers = { X-Api-Key = "theirs" }'))
     config = model_config("codex", api, key=False)
@@ -151,7 +207,7 @@ def test_settings_that_cannot_be_followed_send_nothing(
             False,
             "bedrock-mantle.eu-west-1.api.aws",
         ),
-        ("[", False, "no host: the settings of codex cannot be read"),
+        ("[", False, "an unknown host"),
     ],
 )
 def test_the_host_that_gets_the_files_is_named(home, codex_home, content, subscribed, named):

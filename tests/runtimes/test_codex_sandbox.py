@@ -83,6 +83,7 @@ def test_the_tools_work_in_the_checkout_and_reach_nothing_private(
     assert [result.text for result in results] == ["Read.", "Written."], results
     offered = [tools_offered(request["body"]) for request in mock.model_requests]
     assert (offered[0], offered[-1]) == (READ_TOOLS["codex"], WRITE_TOOLS["codex"])
+    assert mock.requests == mock.model_requests
     assert "PROJECT-RULES" not in json.dumps(mock.model_requests)
     shown = outputs(mock)
     assert "The answer is 42" in shown and "notes.txt:1" in shown and shown.count("TRIED-2") == 2

@@ -14,6 +14,11 @@ class _Handler(vendor_mock._Handler):
         if self.path == "/oauth/token":
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             return self._send_json(*server.exchange(body["refresh_token"]))
+        if self.path == "/gateway/token":
+            self.rfile.read(int(self.headers["content-length"]))
+            return self._send_json(
+                200, {"access_token": "signed-in", "token_type": "Bearer", "expires_in": 3600}
+            )
         headers = {name.lower(): value for name, value in self.headers.items()}
         server.posts.append({"path": self.path, **headers})
         if headers.get("authorization", "").removeprefix("Bearer ") in server.expired:
