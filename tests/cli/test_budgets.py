@@ -28,7 +28,7 @@ def user(tmp_path):
     until(lambda: not user.leftovers(), "every process to end")
 
 
-@pytest.mark.parametrize("cli", ["claude"])
+@pytest.mark.parametrize("cli", ["claude", "codex"])
 def test_a_real_cli_that_would_never_end_is_stopped_and_resume_goes_on(machine, cli):
     (machine.home / "bin" / SERVER.name).symlink_to(SERVER)
     notes = machine.home / "project/notes.txt"
