@@ -1,24 +1,41 @@
 """Saying ahead that a batch will not fit its budget."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from okstra_workers.cli import address, terminal
-from okstra_workers.cli.estimate import Estimate
+from okstra_workers.cli.connection import Connection
+from okstra_workers.cli.estimate import Calls, Estimate, estimate
 from okstra_workers.cli.forecast import Forecast, count_items, forecast
 from okstra_workers.cli.imports import Importer
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.errors import OkstraError
 from okstra_workers.contracts.job import Job
+from okstra_workers.contracts.listings import SpendRow
 from okstra_workers.contracts.settings import Settings
 
 _CHEAP_CALL_USD = 0.1
+_HISTORY_DAYS = 30
 
 
-def warn_of_batch(job: Job, importer: Importer) -> None:
-    if job.for_each:
-        with suppress(InvalidInput):  # The submission reports it.
-            items = count_items(job, importer.settings)
-            warn_if_short(job, importer.settings, forecast(job, importer.settings, importer.roster, items))
+def warn_of_batch(job: Job, importer: Importer, connection: Connection) -> None:
+    if job.for_each is None:
+        return
+    settings = importer.settings
+    with suppress(OkstraError):  # The submission reports what matters of it.
+        expected = forecast(job, settings, importer.roster, count_items(job, settings))
+        if not (job.roles.worker or settings.roles.worker):
+            expected = _at_the_fleets_mean(expected, connection.operations.spend(_HISTORY_DAYS))
+        warn_if_short(job, settings, expected)
+
+
+def _at_the_fleets_mean(expected: Forecast, history: Sequence[SpendRow]) -> Forecast:
+    """For a job that leaves the choice of models to the fleet."""
+    found = expected.estimate
+    calls = Calls(None, found.least_calls, found.most_calls)
+    pooled = [row.model_copy(update={"model": None}) for row in history]
+    return replace(expected, estimate=estimate([calls], pooled))
 
 
 def warn_if_short(job: Job, settings: Settings, expected: Forecast) -> None:

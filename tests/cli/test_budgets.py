@@ -116,3 +116,14 @@ def test_inf_is_read_and_stays_valid_json(text, environment):
 def test_other_ways_to_ask_for_no_limit_are_told_the_way(value):
     with pytest.raises(InvalidInput, match=r"default_budget_usd \(line 1\): .*or inf for no limit"):
         parse_settings(f"limits.default_budget_usd = {value}", None, {})
+
+
+def test_a_submitter_that_names_no_model_is_warned_at_the_fleets_mean(standing_fleet, tmp_path):
+    standing_fleet.run("a", **BARE)
+    job = {"task": "See {{n}}.", "forEach": {"items": [{"n": "1"}]}, "budget": {"usd": 0.000001}}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    bare = standing_fleet.config(roles=None, models=None)
+    assert (
+        "This batch is estimated at"
+        in standing_fleet.cli("submit", tmp_path / "job.json", config=bare).stderr
+    )

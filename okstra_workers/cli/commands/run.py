@@ -72,7 +72,7 @@ def run(
     with connect(settings) as connection:
         if template == CROSS_CHECK:
             job = with_models(job, models, connection)
-        warn_of_batch(job, importer)
+        warn_of_batch(job, importer, connection)
         started = connection.client.submit(job)
         terminal.say(f"Run {started.run_id}")
         result_files.remember(importer.results, settings.state_dir, started.run_id)

@@ -71,7 +71,7 @@ def submit(
     with connect(settings) as connection:
         if template == CROSS_CHECK:
             job = with_models(job, models, connection)
-        warn_of_batch(job, importer)
+        warn_of_batch(job, importer, connection)
         run = connection.client.submit(job, idempotency_key=idempotency_key)
         if as_json:
             terminal.show_json({"runId": run.run_id})
