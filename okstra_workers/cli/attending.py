@@ -18,6 +18,7 @@ from okstra_workers.cli.views.requests import plan_text, question_text, recommen
 from okstra_workers.client import Run
 from okstra_workers.contracts.codes import ENDED_STATUSES, REJECTIONS
 from okstra_workers.contracts.errors import InvalidInput, OkstraError, Unreachable
+from okstra_workers.contracts.job import Job
 from okstra_workers.contracts.receipt import Receipt
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.fleet.embedded import embedded_worker, is_served, stand_by
@@ -36,9 +37,10 @@ class Delivery:
     resumable: bool = True
     reuse: str | None = None
 
-    def check(self) -> None:
+    def check(self, work: Job | Run) -> None:
         if self.out:
-            saving.check_writable(self.out)
+            known = work.receipt().packets if isinstance(work, Run) else [] if work.for_each else work.packets
+            saving.check_writable(self.out, [packet.packet_id for packet in known])
 
 
 def command_line(config: Path | None, *words: str) -> str:

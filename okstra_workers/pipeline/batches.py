@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from okstra_workers.contracts.base import digest_of
+from okstra_workers.contracts.cells import markdown_text
 from okstra_workers.contracts.codes import FailureCode
 from okstra_workers.contracts.job import MAX_PACKETS, Packet, is_packet_id
 from okstra_workers.contracts.job_input import parse_job
@@ -83,7 +84,12 @@ def item_outcome(ending: ItemEnding) -> Outcome:
 def _cell(text: str) -> str:
     line = " ".join(text.split())
     short = line if len(line) <= _CELL_CHARACTERS else line[: _CELL_CHARACTERS - 1] + "…"
-    return short.replace("\\", "\\\\").replace("|", "\\|")
+    return markdown_text(short)
+
+
+def _heading(title: str) -> str:
+    number, _, label = title.partition(" ")
+    return f"{number} {markdown_text(label)}"
 
 
 def _result(run: Run, node: Node) -> str:
@@ -128,7 +134,7 @@ def after_items(run: Run) -> Change:
     failed = [node for node in run.packets.values() if not accepted_text(node)]
     total = len(run.packets)
     needed = terms.min_passed or total
-    whole = (f"## {' '.join(title.split())}\n\n{text}" for title, text in _sections(run).items())
+    whole = (f"## {_heading(title)}\n\n{text}" for title, text in _sections(run).items())
     output = "\n\n".join([_table(run), *whole])
     data = [] if run.setup.job.output_schema is None else [_data(run)]
     run = run.moved(output=digest_of(output), data=digest_of(data[0]) if data else None)

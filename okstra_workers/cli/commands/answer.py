@@ -49,7 +49,7 @@ def answer(
     settings = ready_to_serve(load_settings(config), slots)
     delivery = Delivery(config, as_json, out, fail_if)
     with open_run(settings, run_id) as (connection, run):
-        delivery.check()
+        delivery.check(run)
         served_elsewhere = connection.server is not None and is_served(settings, run.run_id)
         summary = run.summary()
         if connection.server:

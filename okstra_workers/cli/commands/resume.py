@@ -22,7 +22,7 @@ def resume(
     settings = ready_to_serve(load_settings(config), slots)
     delivery = Delivery(config, as_json, out, fail_if)
     with open_run(settings, run_id) as (connection, run):
-        delivery.check()
+        delivery.check(run)
         if connection.server:
             if is_served(settings, run.run_id):
                 follow = command_line(config, "wait", run.run_id)

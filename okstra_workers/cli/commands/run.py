@@ -66,7 +66,7 @@ def run(
     if not address.of_fleet(settings):
         check_gates(job, settings)
     delivery = Delivery(config, as_json, out, fail_if, reuse=job.reuse)
-    delivery.check()
+    delivery.check(job)
     result_files.check_writable(importer.results, settings.state_dir)
     opening.warn_without_files(job)
     with connect(settings) as connection:

@@ -28,5 +28,5 @@ def wait(
         raise InvalidInput("--timeout is not a number. Give it in seconds.")
     delivery = Delivery(config, as_json, out, fail_if)
     with open_run(load_settings(config), run_id) as (connection, run):
-        delivery.check()
+        delivery.check(run)
         watch(connection, Follower(run), timeout, delivery)
