@@ -130,9 +130,9 @@ def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin 
     if spec is None:
         return empty_snapshot(put)  # Calls need a folder in which to find the attachments.
     if spec.digest is None:
-        return snapshot_folder(spec, max_mb, put)
+        return snapshot_folder(spec, max_mb, put, job.protected_paths)
     try:
-        return snapshot_upload(fetch(spec.digest), spec, max_mb, put)
+        return snapshot_upload(fetch(spec.digest), spec, max_mb, put, job.protected_paths)
     except InvalidInput as error:
         problems = error.problems or [Problem("workspace.digest", error.summary)]
         raise InvalidInput(_UNUSABLE, problems) from None

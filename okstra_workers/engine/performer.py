@@ -100,8 +100,9 @@ class Performer:
                 paths=conflict.paths,
             )
             return failed(ErrorClass.PATCH_CONFLICT, conflict), Findings(collision=collision)
-        assert task.setup.job.workspace
-        pin = self._workspaces.pin_ref(task.setup.job.workspace, task.setup.caller.allowed_repos)
+        job = task.setup.job
+        assert job.workspace
+        pin = self._workspaces.pin_ref(job.workspace, task.setup.caller.allowed_repos, job.protected_paths)
         return CallResult(text=pin.model_dump_json()), None
 
     def _list_items(self, task: Assignment) -> CallResult:

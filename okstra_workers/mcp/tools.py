@@ -10,7 +10,7 @@ from okstra_workers.client import Client, Run
 from okstra_workers.contracts.codes import ENDED_STATUSES, Access
 from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.contracts.fields import map_in
-from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.contracts.job_input import parse_local_job
 from okstra_workers.contracts.listings import RunStatus
 from okstra_workers.mcp.hosts import Host, needs_person
 from okstra_workers.mcp.replies import Part, RunList, RunState, TextPage, page_of, state_of
@@ -65,7 +65,7 @@ class Tools:
             fields["workspace"] = {**map_in(fields.get("workspace")), "path": folder}
         if budget_usd is not None:
             fields["budget"] = {**map_in(fields.get("budget")), "usd": budget_usd}
-        checked = parse_job(fields)
+        checked = parse_local_job(fields)
         return self._state(
             self._host.start(lambda client: client.submit(checked, idempotency_key=idempotency_key))
         )

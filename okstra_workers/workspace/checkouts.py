@@ -62,10 +62,12 @@ class Workspaces:
         """Removes the idle checkouts. Needed only before `os._exit`, which runs no finalizer."""
         self._pool.clear()
 
-    def pin_ref(self, spec: Workspace, allowed_repos: list[str] | None = None) -> WorkspacePin:
+    def pin_ref(
+        self, spec: Workspace, allowed_repos: list[str] | None = None, protected: Sequence[str] = ()
+    ) -> WorkspacePin:
         url, ref = spec.repo or "", spec.ref or "HEAD"
         with self._explained(url, ref), self._cache.scratch() as scratch:
-            selection = Selection(spec.include, spec.exclude)
+            selection = Selection(spec.include, spec.exclude, protected)
             reader = RepositoryReader(scratch, selection, allowed_repos)
             with reader, (scratch / "archive").open("wb") as archive:
                 commit = reader.read(url, ref)

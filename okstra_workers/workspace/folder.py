@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from okstra_workers.workspace.worktree import Scope, is_repository, scope_of
 VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
 
 
-def snapshot_folder(spec: Workspace, max_mb: float, put: Callable[[bytes], str]) -> WorkspacePin:
-    selection, commit = select_folder(spec, max_mb)
+def snapshot_folder(
+    spec: Workspace, max_mb: float, put: Callable[[bytes], str], protected: Sequence[str] = ()
+) -> WorkspacePin:
+    selection, commit = select_folder(spec, max_mb, protected)
     return snapshot_of(selection, spec, commit, put)
 
 
@@ -27,10 +29,12 @@ def empty_snapshot(put: Callable[[bytes], str]) -> WorkspacePin:
     return snapshot_of(Selection([], []), Workspace(), None, put).model_copy(update={"notices": []})
 
 
-def select_folder(spec: Workspace, max_mb: float) -> tuple[Selection, str | None]:
+def select_folder(
+    spec: Workspace, max_mb: float, protected: Sequence[str] = ()
+) -> tuple[Selection, str | None]:
     """The folder's files, and its commit."""
     root = _readable_folder(spec.path)
-    selection = Selection(spec.include, spec.exclude)
+    selection = Selection(spec.include, spec.exclude, protected)
     scope = _scope_or_remark(root, Scope(), selection)
     _Walk(root, selection).run(scope)
     selection.check_size(max_mb)

@@ -1,7 +1,7 @@
 """Decides which files a workspace holds, alike for folders and repositories, and words the notices."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -41,20 +41,39 @@ class Candidate:
     """Gives at most that many bytes of the content, or of a link's target."""
 
 
+class _Unmatched:
+    """The globs that no path has matched so far."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        # A batch's {{name}} is filled in later.
+        wanted = (glob for glob in globs if not glob.startswith("!") and "{{" not in glob)
+        self.globs = {glob: Patterns([_anchored(glob)]) for glob in wanted}
+
+    def see(self, path: str, is_folder: bool) -> None:
+        for glob, pattern in list(self.globs.items()):
+            if any(pattern.decide(*level) for level in levels(path, is_folder)):
+                del self.globs[glob]
+
+
 class Selection:
-    def __init__(self, include: list[str], exclude: list[str], *, withholds: bool = True) -> None:
+    def __init__(
+        self, include: list[str], exclude: list[str], protected: Sequence[str] = (), *, withholds: bool = True
+    ) -> None:
         self._withholds = withholds
         self.withheld: list[str] = []
         _check_globs({"include": include, "exclude": exclude})
         self._include = Patterns(map(_anchored, include)) if include else None
         self._exclude = Patterns(map(_anchored, exclude))
+        self._idle_excludes, self._idle_guards = _Unmatched(exclude), _Unmatched(protected)
         self._kept: list[Candidate] = []
         self._links: dict[str, str] = {}
         self._left_out: dict[Reason, list[str]] = defaultdict(list)
         self.remarks: list[str] = []
 
     def excludes(self, path: str, is_folder: bool) -> bool:
-        return any(self._exclude.decide(*level) for level in levels(path, is_folder))
+        if is_excluded := any(self._exclude.decide(*level) for level in levels(path, is_folder)):
+            self._idle_excludes.see(path, is_folder)
+        return is_excluded
 
     def wants(self, path: str) -> bool:
         if self.excludes(path, False):
@@ -68,6 +87,7 @@ class Selection:
         self._left_out[reason].append(what)
 
     def offer(self, candidate: Candidate) -> None:
+        self._idle_guards.see(candidate.path, False)
         try:
             if reason := _objection(candidate):
                 self.leave_out(reason, candidate.path)
@@ -114,6 +134,11 @@ class Selection:
 
     def notices(self) -> list[str]:
         notices = [notice_of(reason, self._left_out[reason]) for reason in Reason if reason in self._left_out]
+        notices += [
+            f"These globs of {field} match no file that the run would get: {some(list(idle.globs))}."
+            for field, idle in (("protectedPaths", self._idle_guards), ("exclude", self._idle_excludes))
+            if idle.globs
+        ]
         empty = [] if self._kept else ["The workspace holds no files."]
         return [*notices, *map(printable, self.remarks[:_NAMES_IN_A_NOTICE]), *empty]
 

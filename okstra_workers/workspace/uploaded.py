@@ -1,7 +1,7 @@
 """Pins an uploaded archive as a snapshot, by the rules for a folder. Git never sees it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -27,8 +27,10 @@ _MAX_NOTICES, _MAX_NOTICE_CHARACTERS = 20, 2000
 Members = dict[str, Member]
 
 
-def snapshot_upload(data: bytes, spec: Workspace, max_mb: float, put: Callable[[bytes], str]) -> WorkspacePin:
-    selection = Selection(spec.include, spec.exclude)
+def snapshot_upload(
+    data: bytes, spec: Workspace, max_mb: float, put: Callable[[bytes], str], protected: Sequence[str] = ()
+) -> WorkspacePin:
+    selection = Selection(spec.include, spec.exclude, protected)
     with listing_of(data, max_mb) as listing:
         origin = _origin_of(listing)
         members = _by_path(listing, selection, as_is=origin is not None)

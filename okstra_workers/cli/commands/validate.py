@@ -18,7 +18,7 @@ from okstra_workers.contracts.job import Job, access_of
 from okstra_workers.contracts.job_input import load_job
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.pipeline.agents import packet_problems
+from okstra_workers.pipeline.agents import packet_problems, usable
 
 
 def validate(
@@ -67,7 +67,7 @@ def _checked(
         if importer.roster or not (errors or address.of_fleet(settings)):
             _check_agents(job, importer.roster)
         if job.role_slots:
-            work_order.refuse_cycle(job, importer.roster)
+            work_order.check_slots(job, importer.roster)
     except InvalidInput as error:
         errors.append(error)
     if not errors:
@@ -143,7 +143,7 @@ def _description(
         ("Reuses", f"{job.reuse}, which the estimate does not count on" if job.reuse else ""),
         ("Batch", _batch(job, expected.items)),
         ("First item", _first_item(job)),
-        ("Agents", "" if job.packets else terminal.one_line(", ".join(roster), 300)),
+        ("Agents", "" if job.packets else terminal.one_line(", ".join(usable(roster)), 300)),
         ("Stages", "for each item: " * bool(job.for_each) + " -> ".join(stages)),
         *expected.rows(),
     ]

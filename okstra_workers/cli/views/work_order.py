@@ -18,7 +18,7 @@ def _certain_slots(job: Job, roster: Mapping[str, AgentPin]) -> list[str]:
     return [s.slot_id for s in job.role_slots if s.criticality == "required" or agent_named(s, roster)]
 
 
-def refuse_cycle(job: Job, roster: Mapping[str, AgentPin]) -> None:
+def check_slots(job: Job, roster: Mapping[str, AgentPin]) -> None:
     problems = slot_problems(job, roster)
     if cycle := cycle_fault(job.edges, _certain_slots(job, roster)):
         problems.append(Problem(path_of(cycle.location), cycle.message))
