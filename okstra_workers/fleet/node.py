@@ -13,7 +13,7 @@ from contextlib import suppress
 from celery import Celery
 
 from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import InvalidInput, Unreachable
+from okstra_workers.contracts.errors import GateUnavailable, InvalidInput, Unreachable
 from okstra_workers.contracts.logs import name_process
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.steps import ANY_WORKER, gate_capability
@@ -38,6 +38,7 @@ from okstra_workers.ledger.store import Store
 from okstra_workers.operations.direct import DirectOperations
 from okstra_workers.process.heap import return_free_memory
 from okstra_workers.process.keepers import KEEPERS
+from okstra_workers.workspace.gates import sandbox_for
 
 _LONGEST_BEAT_SECONDS = 1.0
 _CHORE_SECONDS = 0.5
@@ -152,11 +153,24 @@ class Node:
             offers=dict.fromkeys([ANY_WORKER, *gates.values()], "")
             | {pin.capability: pin.account for pin in pins},
             gates=gates,
+            refusals={}
+            if self._scope
+            else self._gate_refusals(),  # An embedded worker has no other to defer to.
             model_names={pin.capability: pin.name for pin in pins},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},
             mailbox=None if self._settings.broker_url else self._dispatcher.mailbox(self.id),
         )
+
+    def _gate_refusals(self) -> dict[str, str]:
+        refusals = {}
+        for name, gate in self._settings.gates.items():
+            try:
+                sandbox_for(name, gate, required=self._settings.require_proven_isolation)
+            except GateUnavailable as refusal:
+                log.warning("%s", refusal)
+                refusals[gate_capability(name)] = str(refusal)
+        return refusals
 
     def _live(self, advert: Advert, on_left: Callable[[], None]) -> None:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)

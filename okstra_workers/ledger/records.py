@@ -98,6 +98,8 @@ class Advert(Document):
     """Capability to the model's name."""
     gates: dict[str, str] = {}
     """Name to capability."""
+    refusals: dict[str, str] = {}
+    """Capability to why this worker cannot run that gate. Where no other can, a step fails with it."""
     caps: dict[str, int]
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]

@@ -215,10 +215,10 @@ class Fleet:
     def run(self, *specs, **job):
         return self.submit(*specs, **job).wait(PATIENCE)
 
-    def cli(self, *arguments, config=None, **options):
+    def cli(self, *arguments, config=None, prefix=(), **options):
         environment = self.environment(OKSTRA_WORKERS_CONFIG=str(config or self.config()))
         return subprocess.run(
-            [*COMMAND, *map(str, arguments)],
+            [*prefix, *COMMAND, *map(str, arguments)],
             env=environment,
             cwd=self.folder,
             capture_output=True,

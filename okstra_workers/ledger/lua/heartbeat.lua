@@ -11,6 +11,7 @@ local function join(advert)
     call('HINCRBY', scope_key(worker.scope, 'accounts:' .. cap), account, 1)
   end
   for account, cap in pairs(worker.caps) do call('ZADD', account_key(account, 'caps'), cap, worker.id) end
+  for cap, message in pairs(worker.refusals or {}) do bench(worker, cap, 'gate_unavailable', message, 'for good') end
   refresh_slots(worker)
   return worker
 end
@@ -71,7 +72,7 @@ stamp_clock(worker.leaseMs)
 call('ZADD', PREFIX .. 'pulses', NOW + worker.leaseMs, worker.id)
 if args.draining and not worker.draining then withdraw_offers(worker) end
 for cap, benched in pairs(worker.benches) do
-  if NOW >= benched.ends then lift_bench(worker, cap) end
+  if benched.ends and NOW >= benched.ends then lift_bench(worker, cap) end
 end
 local stop = {}
 for _, report in ipairs(args.reports) do

@@ -27,7 +27,9 @@ if run.deadlineMs then
   call('ZADD', PREFIX .. 'deadlines', run.deadline, run.id)
 end
 for cap in pairs(run.names) do
-  for _, id in ipairs(call('ZRANGE', scope_key(run.scope, 'bench:' .. cap), 0, -1)) do lift_bench(get_worker(id), cap) end
+  for _, id in ipairs(call('ZRANGE', scope_key(run.scope, 'bench:' .. cap), 0, -1)) do
+    if get_worker(id).benches[cap].ends then lift_bench(get_worker(id), cap) end
+  end
 end
 for _, id in ipairs(args.unfinished) do
   local step = save(get_step(run, id))

@@ -18,8 +18,8 @@ local function refresh_slots(worker)
   end
 end
 
-local function bench(worker, cap, class, message)
-  save(worker).benches[cap] = {class = class, message = message, ends = NOW + BENCH_MS}
+local function bench(worker, cap, class, message, for_good)
+  save(worker).benches[cap] = {class = class, message = message, ends = not for_good and NOW + BENCH_MS or nil}
   call('ZADD', scope_key(worker.scope, 'bench:' .. cap), NOW + BENCH_MS, worker.id)
   refresh_slots(worker)
 end
