@@ -10,6 +10,7 @@ from okstra_workers.contracts.calls import CallResult
 from okstra_workers.contracts.checks import Changes, Findings
 from okstra_workers.contracts.codes import ANSWERS, ErrorClass
 from okstra_workers.contracts.errors import PatchConflict, WorkspaceUnavailable
+from okstra_workers.contracts.masking import masked_work
 from okstra_workers.contracts.pins import ModelPin, Setup
 from okstra_workers.contracts.settings import ModelSettings, Settings
 from okstra_workers.contracts.steps import ReadText, Step
@@ -116,7 +117,8 @@ class ModelCalls:
 
 
 def _render(setup: Setup, work: Work, model: ModelSettings, read: ReadText) -> str:
-    return prompts.render(setup, work.step, work.inputs, tools_sentence(model, work.step.access), read)
+    tools = tools_sentence(model, work.step.access)
+    return masked_work(prompts.render(setup, work.step, work.inputs, tools, read))
 
 
 def _inspect(task: Assignment, result: CallResult, checkout: Callable[[], Checkout]) -> Findings:

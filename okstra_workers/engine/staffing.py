@@ -2,6 +2,7 @@
 
 from okstra_workers.contracts.agents import AgentPin
 from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.contracts.masking import masked_within
 from okstra_workers.contracts.pins import ModelPin, Staff
 from okstra_workers.contracts.settings import Settings
 from okstra_workers.ledger.ledger import Ledger
@@ -26,7 +27,7 @@ def roster_of(settings: Settings) -> dict[str, AgentPin]:
         return {}
     from okstra_workers.contracts.roster import load_roster
 
-    return load_roster(settings)
+    return masked_within(load_roster(settings))
 
 
 def staff_of(settings: Settings) -> Staff:

@@ -20,6 +20,7 @@ from okstra_workers.contracts.listings import (
     SnapshotExcerpt,
     SpendRow,
 )
+from okstra_workers.contracts.masking import masked_within
 from okstra_workers.contracts.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -211,12 +212,12 @@ class DirectOperations:
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
         from okstra_workers.engine.runs import answer
 
-        answer(self.ledger, self._own(run_id), answers, assume=assume)
+        answer(self.ledger, self._own(run_id), masked_within(dict(answers)), assume=assume)
 
     def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
         from okstra_workers.engine.runs import approve
 
-        approve(self.ledger, self._own(run_id), plan)
+        approve(self.ledger, self._own(run_id), masked_within(plan))
 
     def abandon(self, attempt_id: str, reason: str) -> str:
         if not reason.strip():
@@ -226,7 +227,7 @@ class DirectOperations:
         run_id = self.ledger.reads.run_of_attempt(attempt_id)
         if run_id is None or not self._caller.sees(self.ledger.reads.tenant_of(run_id)):
             raise no_such_attempt(attempt_id)
-        return self.ledger.controls.abandon(attempt_id, reason)
+        return self.ledger.controls.abandon(attempt_id, masked_within(reason))
 
     def workers(self) -> list[WorkerRecord]:
         records = sorted(map(worker_record, self.ledger.reads.workers(calls=True)), key=lambda w: w.name)

@@ -20,6 +20,7 @@ from okstra_workers.contracts.listings import (
     SnapshotExcerpt,
     SpendRow,
 )
+from okstra_workers.contracts.masking import masked_job
 from okstra_workers.contracts.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -75,7 +76,7 @@ class RemoteOperations:
         sent = job
         if job.workspace or job.attachments:
             sent = with_uploads(job, self.upload, self._settings.limits.max_workspace_mb)
-        body = sent.model_dump_json(exclude_unset=True, exclude_none=True)
+        body = masked_job(sent).model_dump_json(exclude_unset=True, exclude_none=True)
         run_id = self._post(_Named, "/runs", repeatable=True, content=body, headers=headers).run_id
         if job.workspace and job.workspace.path and access_of(job) == "write":
             remember_folder(self._settings.state_dir, run_id, job.workspace.path)

@@ -9,11 +9,12 @@ from okstra_workers.contracts.attachments import name_of, read_attachment
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.job import Attachment, Job, Workspace
 from okstra_workers.contracts.listings import FileRecord
+from okstra_workers.contracts.masking import masked_data
 
 
 def with_uploads(job: Job, upload: Callable[[bytes], FileRecord], max_mb: float) -> Job:
     """The job with digests in place of paths. Nothing is sent unless every file could be read."""
-    contents = {item.path: read_attachment(item) for item in job.attachments if item.path}
+    contents = {item.path: masked_data(read_attachment(item)) for item in job.attachments if item.path}
     workspace = job.workspace
     if workspace and workspace.path:
         from okstra_workers.workspace import bundle_folder

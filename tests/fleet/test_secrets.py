@@ -8,6 +8,21 @@ from tests.support.fleet import packets
 KEY = "q7-configured-0123456789"
 
 
+def test_a_secret_that_only_the_worker_knows_reaches_no_prompt_and_no_checkout(fleet, project, tmp_path):
+    fleet.start_worker(models={"fast": {"env": {"MY_KEY": KEY}}})
+    for path in (Path(project, "settings.py"), tmp_path / "crash.log"):
+        path.write_text(KEY)
+    seen = tmp_path / "seen"
+    fleet.model.rules(
+        {"holds": KEY, "exit": 1}, {"packet": "a", "shell": f"cat settings.py .okstra-attachments/* > {seen}"}
+    )
+
+    receipt = fleet.run("a", task=f"Try {KEY}.", workspace=project, attachments=[str(tmp_path / "crash.log")])
+
+    assert (receipt.status, seen.read_text()) == ("passed", "***")
+    assert "Left out of the workspace, secrets: settings.py." in receipt.notices
+
+
 def test_a_secret_in_the_files_the_job_or_the_work_is_stored_nowhere(fleet, project, tmp_path):
     config = fleet.config(models={"fast": {"env": {"MY_KEY": KEY}}})
     fleet.start_worker(models={"fast": {"env": {"MY_KEY": KEY}}})
