@@ -87,6 +87,9 @@ class CodexReader(VendorReader):
             problem = "The executable sets CODEX_HOME itself, so the call cannot be confined."
             remedy = f"Set it in models.{self.call.model_name}.env instead."
             return Failure(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}")
+        if not self.began and "requirements do not allow `sandbox_mode" in stderr:
+            problem = "The requirements that an administrator set for codex ask for its own sandbox."
+            return Failure(ErrorClass.BAD_INVOCATION, f"{problem} Allow user namespaces on this worker.")
         complaints = [line for line in stderr.splitlines() if line.strip() and not line.startswith("WARNING")]
         if not self.began and "required MCP servers failed" in stderr:
             return failure_of(ErrorClass.CRASHED, complaints[-1])

@@ -96,6 +96,9 @@ class Route:
 def route_of(env: dict[str, str], named: set[str]) -> Route:
     """`env` is the model's environment. What okstra.toml has `named` in it wins over codex's files."""
     home = Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex")).absolute()
+    if env.get("CODEX_HOME") and not os.path.isdir(home):  # noqa: PTH112 - never raises
+        message = f"CODEX_HOME is {home}, which is no folder. Give the absolute path of codex's own folder."
+        raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, message))
     learn_private(home)
     base_url, has_key = env.get("OPENAI_BASE_URL"), bool(env.get("CODEX_API_KEY"))
     own = {} if base_url and has_key else _users_settings(home)
@@ -136,7 +139,7 @@ def _carried(settings: Json, home: Path) -> Json:
         if key.endswith("base_url") and not re.match(r"https?://[^/\s]", as_text(url)):
             raise _unusable(file, f"{key} does not start with https:// or http://")
     if auth := as_object(table.get("auth")):  # Its command would start in the checkout, a stranger's folder.
-        table = table | {"auth": auth | {"cwd": str(home / os.path.expanduser(auth.get("cwd", "")))}}  # noqa: PTH111
+        table = table | {"auth": auth | {"cwd": str(home / os.path.expanduser(as_text(auth.get("cwd"))))}}  # noqa: PTH111
     if table:
         carried["model_providers"] = {name: table if name in _BUILT_IN else _RETRIES | table}
     return carried

@@ -218,6 +218,13 @@ def test_the_host_that_gets_the_files_is_named(home, codex_home, content, subscr
     assert vendor() == named
 
 
+def test_a_codex_home_that_is_not_there_is_not_taken_for_an_empty_one(mock, make_call):
+    result = called(make_call(codex_config(env={"CODEX_HOME": "~/.codex-work", "CODEX_API_KEY": "dummy"})))
+
+    assert result.error_class == "bad_invocation" and "CODEX_HOME" in result.message
+    assert mock.requests == []
+
+
 def test_a_wrapper_cannot_bring_the_users_whole_configuration_back(api, make_call, home, codex_home):
     wrapper = home / "bin/codex"
     wrapper.write_text(f'#!/bin/sh\nCODEX_HOME={codex_home} exec {executable("codex")} "$@"')
