@@ -16,7 +16,8 @@ def with_detected_models(settings: Settings) -> Settings:
     if not models:
         raise InvalidInput(
             "No model is configured, and no logged-in `claude` or `codex` is on PATH. Log one of them in, "
-            "or write a configuration with `okstra-workers init`. `okstra-workers demo` needs no account."
+            "or write a configuration with `okstra-workers init`. "
+            "`okstra-workers doctor` says what is wrong with each, and `okstra-workers demo` needs no account."
         )
     chosen = roles.model_copy(update=settings.roles.model_dump(exclude_defaults=True))
     return settings.model_copy(update={"models": models, "roles": chosen})

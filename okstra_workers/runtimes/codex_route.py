@@ -2,9 +2,10 @@
 
 import os
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomli
 
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.contracts.masking import learn_variables
@@ -184,8 +185,8 @@ def _merged(below: Json, above: Json) -> Json:
 
 def _table(file: Path) -> Json:
     try:
-        return tomllib.loads(_text(file))
-    except tomllib.TOMLDecodeError as error:
+        return tomli.loads(_text(file))
+    except tomli.TOMLDecodeError as error:
         raise _unusable(file, str(error)) from None
 
 

@@ -140,8 +140,7 @@ class CodexSandbox:
         try:
             sandbox = find_sandbox()
         except NoSandbox as lack:
-            fix = lack.fix.partition(" Or set sandbox = false")[0]  # Only a gate may do without.
-            message = f"{_CANNOT_CONFINE}, and {lack.cause}. {fix}"
+            message = f"{_CANNOT_CONFINE}, and {lack}"
             raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, message)) from None
         known = self._install.cli.environment(model)
         env = {name: known[name] for name in _SHELL_VARIABLES if name in known} | {"HOME": str(policy.tmp)}

@@ -34,7 +34,6 @@ for what, attempt in {
         pass
 print("tried", end="")
 """
-_FORGO = "Or set sandbox = false on the gate, to run a model's code with all the rights of the worker's user."
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io")
 
@@ -81,21 +80,19 @@ def _candidates(bwrap: str | None) -> Iterator[Sandbox]:
 
 def remedy(platform: str, *, in_container: bool, has_apparmor_rule: bool) -> str:
     if platform == "darwin":
-        fix = "Start the worker outside any other sandbox, or on Linux."
-    elif in_container:
-        fix = (
+        return "Start the worker outside any other sandbox, or on Linux."
+    if in_container:
+        return (
             "In a container, use a host with Linux 6.2 or later and Landlock on, and a seccomp profile that "
             "allows Landlock, as Docker's default does."
         )
-    elif has_apparmor_rule:
-        fix = (
+    if has_apparmor_rule:
+        return (
             "AppArmor forbids user namespaces here, as on Ubuntu 24.04: install bubblewrap and "
             "apparmor-profiles, copy /usr/share/apparmor/extra-profiles/bwrap-userns-restrict into "
             "/etc/apparmor.d, and run `sudo systemctl reload apparmor`."
         )
-    else:
-        fix = "Install bubblewrap and allow user namespaces, or use Linux 6.2 or later with Landlock on."
-    return f"{fix} {_FORGO}"
+    return "Install bubblewrap and allow user namespaces, or use Linux 6.2 or later with Landlock on."
 
 
 def fault_of(sandbox: Sandbox) -> str | None:

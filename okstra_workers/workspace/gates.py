@@ -27,6 +27,7 @@ class _Unready(Exception):
         self.cause, self.fix, self.run, self.by_patch = cause, fix, run, by_patch
 
 
+FORGO = "Or set sandbox = false on the gate, to run a model's code with all the rights of the worker's user."
 _WHY = "require_proven_isolation asks for one, and so does a remote job without api.allow_unsandboxed_gates."
 
 
@@ -41,7 +42,7 @@ def sandbox_for(name: str, gate: Gate, *, required: bool = False) -> Sandbox | N
     try:
         return find_sandbox()
     except NoSandbox as lack:
-        raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack}") from None
+        raise GateUnavailable(f"Gate {name!r} must run in a sandbox, but {lack} {FORGO}") from None
 
 
 class Gates:

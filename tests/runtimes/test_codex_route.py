@@ -207,6 +207,7 @@ def test_settings_that_cannot_be_followed_send_nothing(
             False,
             "bedrock-mantle.eu-west-1.api.aws",
         ),
+        ('model_provider = "a"\nmodel_providers.a = {\n  base_url = "https://gw.test",\n}', False, "gw.test"),
         ("[", False, "an unknown host"),
     ],
 )

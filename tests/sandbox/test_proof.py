@@ -34,7 +34,7 @@ def test_a_sandbox_is_believed_only_if_the_canary_and_the_sockets_are_out_of_rea
 def test_the_remedy_is_for_that_system(in_container, has_apparmor_rule, told):
     fix = remedy("linux", in_container=in_container, has_apparmor_rule=has_apparmor_rule)
 
-    assert told in fix and "sandbox = false" in fix
+    assert told in fix
 
 
 def test_seatbelts_profile_lets_the_closer_path_decide_and_keeps_a_path_as_text(bench):

@@ -7,6 +7,7 @@ from okstra_workers.cli.checks import Finding
 from okstra_workers.contracts.settings import Gate, Settings
 from okstra_workers.process import allowed_environment, find_executable
 from okstra_workers.sandbox import NoSandbox, find_sandbox
+from okstra_workers.workspace.gates import FORGO
 
 
 def gate_findings(settings: Settings) -> Iterator[Finding]:
@@ -40,4 +41,6 @@ def _sandbox_finding(name: str, gate: Gate, required: bool) -> Finding:
             subject, "ok", f"Its sandbox is {find_sandbox().name}, and a trial could not get out of it."
         )
     except NoSandbox as lack:
-        return Finding(subject, "problem", f"It must run in a sandbox, but {lack.cause}.", lack.fix)
+        return Finding(
+            subject, "problem", f"It must run in a sandbox, but {lack.cause}.", f"{lack.fix} {FORGO}"
+        )
