@@ -1,21 +1,21 @@
 """Whether a user's JSON Schema can be applied, with nothing fetched. Slow to import."""
 
 import json
+import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from jsonschema import Draft202012Validator
 from jsonschema.exceptions import SchemaError, best_match
-from jsonschema.validators import validator_for
-from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import specification_with
 
 from okstra_workers.contracts.faults import Fault, quoted
-from okstra_workers.contracts.fields import is_sound_text, list_in
+from okstra_workers.contracts.fields import is_sound_text, list_in, map_in
+from okstra_workers.contracts.schema_drafts import DraftSchema, UnknownDraft
+from okstra_workers.contracts.schema_patterns import matcher
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_DEFINITIONS = ("$defs", "definitions")
 _ON_THE_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
@@ -23,17 +23,21 @@ def schema_faults(schema: dict[str, Any]) -> list[Fault]:
     """Locations start from the schema."""
     if not _is_json(schema):
         return [Fault((), "must hold only JSON values: text, finite numbers, true, false and null")]
-    dialect = schema.get("$schema", Draft202012Validator.META_SCHEMA["$id"])
-    specification = _specification_of(dialect)
-    if specification is None:
-        return [Fault(("$schema",), "names no known draft of JSON Schema; remove it to use 2020-12")]
-    validator = validator_for(schema, Draft202012Validator)
     try:
-        validator.check_schema(schema)
-        return list(dict.fromkeys(_reference_faults(schema, specification, validator)))
+        drafted = DraftSchema(schema)
+        drafted.check(drafted.root)
+        return list(dict.fromkeys(_reference_faults(drafted)))
+    except UnknownDraft:
+        return [Fault(("$schema",), "names no known draft of JSON Schema; remove it to use 2020-12")]
     except SchemaError as error:
         return [_invalid(error)]
-    except (ValueError, OverflowError, AttributeError, TypeError):  # as where a part names another draft
+    except (
+        ValueError,
+        OverflowError,
+        AttributeError,
+        TypeError,
+        re.error,
+    ):  # as where a part names another draft
         return [Fault((), "is not a valid JSON Schema: an $id or a pattern cannot be read")]
 
 
@@ -44,11 +48,6 @@ def _is_json(schema: object) -> bool:
         return False
 
 
-def _specification_of(dialect: object) -> Specification[Any] | None:
-    found = specification_with(str(dialect), default=Specification.OPAQUE)
-    return None if found is Specification.OPAQUE else found
-
-
 def _invalid(error: SchemaError) -> Fault:
     cause = best_match(error.context) or error
     message = cause.message if len(cause.message) <= 200 else f"its value breaks the rule {cause.validator}"
@@ -57,10 +56,11 @@ def _invalid(error: SchemaError) -> Fault:
     return Fault(tuple(cause.absolute_path), f"is not valid JSON Schema: {message}")
 
 
-def _reference_faults(schema: Any, specification: Specification[Any], validator: Any) -> Iterator[Fault]:
-    root = specification.create_resource(schema)
-    base = root.id() or ""
-    waiting = [(root, Registry().with_resource(base, root).crawl().resolver(base))]
+def _reference_faults(schema: DraftSchema) -> Iterator[Fault]:
+    """A definition that nothing refers to has no effect, so its references need lead nowhere."""
+    specification = schema.specification
+    waiting = [(specification.create_resource(schema.root), schema.resolver())]
+    checked: set[int] = set()
     same_value: dict[int, list[int]] = {}
     while waiting:
         resource, resolver = waiting.pop()
@@ -68,9 +68,14 @@ def _reference_faults(schema: Any, specification: Specification[Any], validator:
         if id(part) in same_value or not isinstance(part, dict):
             continue
         same_value[id(part)] = [id(inner) for key in _ON_THE_SAME_VALUE for inner in list_in(part.get(key))]
-        waiting += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
-        for keyword in (keyword for keyword in _REFERENCES if keyword in part):
-            target = _target(resolver, part[keyword], validator)
+        for pattern in map_in(part.get("patternProperties")):  # Before draft 6, no rule checks these.
+            matcher(pattern)
+        defined = {id(each) for key in _DEFINITIONS for each in map_in(part.get(key)).values()}
+        for inner in resource.subresources():
+            if id(inner.contents) not in defined or "$dynamicAnchor" in map_in(inner.contents):
+                waiting.append((inner, resolver.in_subresource(inner)))
+        for keyword in (key for key in _REFERENCES if key in part and key in schema.draft.VALIDATORS):
+            target = _target(resolver, part[keyword], schema, checked)
             if target is None:
                 yield Fault((), _unresolved(keyword, str(part[keyword])))
             else:
@@ -82,10 +87,12 @@ def _reference_faults(schema: Any, specification: Specification[Any], validator:
         yield Fault((), "has a $ref that leads back to itself; recurse only through properties or items")
 
 
-def _target(resolver: Any, reference: object, validator: Any) -> Any:
+def _target(resolver: Any, reference: object, schema: DraftSchema, checked: set[int]) -> Any:
     try:
         target = resolver.lookup(reference)
-        validator.check_schema(target.contents)
+        if id(target.contents) not in checked and "$schema" not in map_in(target.contents):
+            schema.check(target.contents)
+            checked.add(id(target.contents))
     except (Unresolvable, SchemaError, ValueError, TypeError, AttributeError):
         return None
     return target

@@ -27,12 +27,9 @@ def _candidates(reply: str) -> list[Any]:
 
 def read_typed(reply: str, schema: dict[str, Any]) -> str:
     """The value as tidy JSON."""
-    from jsonschema import Draft202012Validator
-    from jsonschema.validators import validator_for
-    from referencing import Registry
+    from okstra_workers.contracts.schema_drafts import DraftSchema
 
-    # With a registry of its own, it fetches no `$ref`.
-    validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+    validator = DraftSchema(schema).validator()
     try:
         if not (candidates := _candidates(reply)):
             raise InvalidReply("The reply holds no JSON value.")

@@ -4,6 +4,7 @@ from okstra_workers.contracts.calls import Usage
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.http_api import SCHEMA_CUE, HttpApi, HttpReader, raw_text
+from okstra_workers.runtimes.plain_schema import rewritten
 from okstra_workers.runtimes.reader import Reader
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
@@ -35,7 +36,7 @@ class AnthropicApi(HttpApi):
     def request(self, call: Call, key: str) -> Json:
         output: Json = {"effort": call.model.effort} if call.model.effort else {}
         if call.schema and (strict := strict_schema(call.schema)):
-            output["format"] = {"type": "json_schema", "schema": _unbounded(strict)}
+            output["format"] = {"type": "json_schema", "schema": rewritten(strict, _unbounded)}
         body = {
             "model": call.model.model_id,
             "max_tokens": _MAX_TOKENS,
@@ -55,12 +56,7 @@ class AnthropicApi(HttpApi):
 
 
 def _unbounded(node: Json) -> Json:
-    plain = {key: value for key, value in node.items() if key not in _BOUNDS}
-    for key in plain.keys() & {"properties", "$defs"}:
-        plain[key] = {name: _unbounded(each) for name, each in plain[key].items()}
-    if "anyOf" in plain:
-        plain["anyOf"] = [_unbounded(each) for each in plain["anyOf"]]
-    return plain | ({"items": _unbounded(plain["items"])} if "items" in plain else {})
+    return {key: value for key, value in node.items() if key not in _BOUNDS}
 
 
 class _MessagesReader(HttpReader):

@@ -17,6 +17,7 @@ from okstra_workers.runtimes.claude_tools import (
     mcp_arguments,
     mcp_environment,
     permissions_of,
+    reply_schema,
     shell_environment,
     tools_of,
 )
@@ -59,7 +60,7 @@ class Claude(VendorCli):
         argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, "--system-prompt", SYSTEM_PROMPT]
         argv += ["--tools", ",".join(tools_of(model, call.access)), *mcp_arguments(call)]
         argv.append(_settings_argument(call.scratch, route.settings | permissions_of(call)))
-        schema = None if call.schema is None else json.dumps(call.schema)
+        schema = json.dumps(form) if (form := reply_schema(call)) else None
         for flag, value in (
             ("--model", model.model_id),
             ("--effort", model.effort),

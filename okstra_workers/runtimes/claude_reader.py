@@ -8,6 +8,7 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.claude_tools import (
     files_shown_by,
     mcp_prefixes,
+    reply_schema,
     tools_of,
 )
 from okstra_workers.runtimes.failures import class_in, failure_of
@@ -168,7 +169,7 @@ class ClaudeReader(VendorReader):
         else:
             last = as_text(event.get("result"))
             self.text = self.text if self._continued and self.text.endswith(last) else last
-            if self.call.schema is not None and self.text.strip():
+            if reply_schema(self.call) and self.text.strip():
                 self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
 
     def _failure_in(self, event: Json) -> Failure:

@@ -13,6 +13,7 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
+from okstra_workers.runtimes.plain_schema import plain_schema
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 
 _READING = ("Read", "Grep", "Glob")
@@ -29,6 +30,7 @@ _MCP_ENV = {
     "ENABLE_TOOL_SEARCH": "false",
     "MCP_CONNECTION_NONBLOCKING": "false",
 }
+_PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _NEVER_RAN = ("Permission to use Bash has been denied", f"Exit code 1\n{shell_grants.REFUSAL}")
 
 
@@ -45,6 +47,12 @@ def permissions_of(call: Call) -> Json:
     if call.access == "write":
         rules += ["Edit(./**)", *(f"Bash({command.strip()} *)" for command in call.model.shell_commands)]
     return {"permissions": {"allow": rules}} if rules else {}
+
+
+def reply_schema(call: Call) -> Json | None:
+    """It becomes a tool's input. None where claude or its API would refuse it: the prompt has it too."""
+    form = plain_schema(call.schema)
+    return form if form and all(map(_PROPERTY_NAME.fullmatch, form.get("properties", {}))) else None
 
 
 def mcp_arguments(call: Call) -> list[str]:

@@ -14,8 +14,10 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.gemini_reader import GeminiReader, recording_of
 from okstra_workers.runtimes.gemini_route import BASE_URL, route_variables
 from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute, recipient
+from okstra_workers.runtimes.plain_schema import is_recursive, plain_schema, rewritten
 from okstra_workers.runtimes.reader import MIB, Failure, Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence
+from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, valid_text
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT, VendorCli
 
@@ -43,6 +45,10 @@ _TOOLS: dict[Access, tuple[str, ...]] = {
     "read": _READING,
     "write": (*_READING, "replace", "write_file"),
 }
+_SCHEMA_KEYWORDS = frozenset(
+    {"type", "title", "description", "properties", "required", "additionalProperties", "$defs", "anyOf"}
+    | {"items", "minItems", "maxItems", "minimum", "maximum"}
+)
 _DEFAULT_MODEL = "pro"  # With none named, it pays for further calls that choose one.
 _FIRST_LINE = "Instructions:\n"  # A prompt that starts with a slash would be taken for a command.
 _MAX_PROMPT_BYTES = 6 * MIB  # More than any context window. From 8 MiB on it would be cut silently.
@@ -166,9 +172,26 @@ def _generation(call: Call) -> Json:
     if _is_before_gemini_3(call.model):  # These take no schema beside tools.
         return {"thinkingConfig": {"thinkingBudget": int(effort)}} if effort else {}
     config: Json = {"thinkingConfig": {"thinkingLevel": effort.upper()}} if effort else {}
-    if call.schema:
-        config |= {"responseMimeType": "application/json", "responseJsonSchema": call.schema}
+    if form := _response_schema(call.schema):
+        config |= {"responseMimeType": "application/json", "responseJsonSchema": form}
     return config
+
+
+def _response_schema(schema: Json | None) -> Json | None:
+    """The API keeps a reply to the named properties, as strict mode does, and takes no recursion."""
+    if not (schema and strict_schema(schema) and (plain := plain_schema(schema))):
+        return None
+    form = rewritten(plain, _in_geminis_keywords)
+    # In its settings, gemini would replace `$GEMINI_API_KEY` with that variable's value.
+    names_a_variable = re.search(r'\$(?!ref"|defs["/])[\w{]', json.dumps(form))
+    return None if names_a_variable or is_recursive(form) else form
+
+
+def _in_geminis_keywords(node: Json) -> Json:
+    if "$ref" in node:
+        return {"$ref": node["$ref"]}
+    has_plain_enum = all(type(value) in (str, int, float) for value in node.get("enum", []))
+    return {k: v for k, v in node.items() if k in _SCHEMA_KEYWORDS or (k == "enum" and has_plain_enum)}
 
 
 def _stdin(prompt: str, cwd: Path) -> bytes:

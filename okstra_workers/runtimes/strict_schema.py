@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from okstra_workers.runtimes.plain_schema import plain_schema
 from okstra_workers.runtimes.values import Json
 
 _KEPT = frozenset(
-    {"type", "enum", "const", "title", "description", "pattern", "minItems", "maxItems", "multipleOf"}
-    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "$ref"}
+    {"type", "enum", "title", "description", "pattern", "minItems", "maxItems", "multipleOf"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 )
-_DROPPED = frozenset(
-    {"$schema", "$id", "$comment", "default", "examples", "deprecated", "readOnly", "writeOnly"}
-    | {"format", "minLength", "maxLength", "uniqueItems"}  # Left to whoever validates the reply.
-)
-_NESTED = frozenset({"properties", "required", "additionalProperties", "items", "anyOf", "$defs"})
+# The API's limits. A plain form's size keeps it within those on names and on the count of properties.
+_MAX_DEPTH = 10
+_MAX_ENUM_VALUES = 1000
+_MAX_ENUM_CHARACTERS = 15_000
 
 
 class _NoStrictForm(Exception):
@@ -20,50 +20,53 @@ class _NoStrictForm(Exception):
 
 
 def strict_schema(schema: Json) -> Json | None:
-    """An optional property becomes one that may be null. None where strict mode cannot say the same."""
-    if schema.get("type") != "object" or "anyOf" in schema:
+    """An optional property becomes one that may be null. None where strict mode would bar a sound reply."""
+    if (plain := plain_schema(schema)) is None:
         return None
     try:
-        return _strict(schema, schema)
+        return _Closer(plain).strict(plain, 0)
     except (_NoStrictForm, RecursionError):
         return None
 
 
 def without_stand_in_nulls(value: Any, schema: Json) -> Any:
     """A reply to `strict_schema(schema)`, without the nulls that stand for an absent property."""
-    return _restored(value, [schema], schema)
+    plain = plain_schema(schema)
+    return _restored(value, [plain], plain) if plain and strict_schema(schema) else value
 
 
-def _strict(node: Any, root: Json) -> Json:
-    if not isinstance(node, dict) or node.keys() - _KEPT - _DROPPED - _NESTED:
-        raise _NoStrictForm
-    strict = {key: value for key, value in node.items() if key in _KEPT}
-    if "$ref" in node:
-        if strict.keys() - {"$ref", "title", "description"} or node.keys() & _NESTED:
+class _Closer:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._enum_values = 0
+
+    def strict(self, node: Json, depth: int) -> Json:
+        if "$ref" in node:
+            _forms(node, self._root)  # It must not lead back to itself.
+            return {"$ref": node["$ref"]}
+        strict = {key: value for key, value in node.items() if key in _KEPT}
+        if "anyOf" in node:
+            return strict | {"anyOf": [self.strict(branch, depth) for branch in node["anyOf"]]}
+        self._enum_values += len(values := node.get("enum", []))
+        is_large = self._enum_values > _MAX_ENUM_VALUES or len(str(values)) > _MAX_ENUM_CHARACTERS
+        if "type" not in node or depth > _MAX_DEPTH or is_large:
             raise _NoStrictForm
-        _forms(node, root)  # The reference must lead somewhere.
-        return {"$ref": node["$ref"]}
-    if "anyOf" in node:
-        strict["anyOf"] = [_strict(branch, root) for branch in node["anyOf"]]
-    elif "type" not in node:
-        raise _NoStrictForm
-    if "$defs" in node:
-        strict["$defs"] = {name: _strict(each, root) for name, each in node["$defs"].items()}
-    if "array" in _types(node):
-        strict["items"] = _strict(node.get("items"), root)
-    return strict | _closed(node, root) if "object" in _types(node) else strict
+        if "$defs" in node:
+            strict["$defs"] = {name: self.strict(each, 1) for name, each in node["$defs"].items()}
+        if "array" in _types(node):
+            strict["items"] = self.strict(node.get("items", {}), depth + 1)
+        return strict | self._closed(node, depth) if "object" in _types(node) else strict
 
-
-def _closed(node: Json, root: Json) -> Json:
-    properties, required = node.get("properties", {}), node.get("required", [])
-    is_open = node.get("additionalProperties", not properties) is not False
-    if is_open or set(required) - properties.keys():
-        raise _NoStrictForm
-    strict = {name: _strict(each, root) for name, each in properties.items()}
-    for name in strict:
-        if _null_means_absent(name, node, root):
-            strict[name] = {"anyOf": [strict[name], {"type": "null"}]}
-    return {"properties": strict, "required": list(strict), "additionalProperties": False}
+    def _closed(self, node: Json, depth: int) -> Json:
+        properties, required = node.get("properties", {}), node.get("required", [])
+        is_open = node.get("additionalProperties", not properties) is not False
+        if is_open or set(required) - properties.keys():
+            raise _NoStrictForm
+        strict = {name: self.strict(each, depth + 1) for name, each in properties.items()}
+        for name in strict:
+            if _null_means_absent(name, node, self._root):
+                strict[name] = {"anyOf": [strict[name], {"type": "null"}]}
+        return {"properties": strict, "required": list(strict), "additionalProperties": False}
 
 
 def _types(node: Json) -> list[str]:
@@ -72,12 +75,9 @@ def _types(node: Json) -> list[str]:
 
 
 def _forms(node: Json, root: Json) -> list[Json]:
-    """The plain schemas that a node stands for, through references and `anyOf`."""
+    """The schemas that a node stands for, through references and `anyOf`."""
     if "$ref" in node:
-        targets = {"#": root} | {f"#/$defs/{name}": each for name, each in root.get("$defs", {}).items()}
-        if not isinstance(target := targets.get(node["$ref"]), dict):
-            raise _NoStrictForm
-        return _forms(target, root)
+        return _forms(root if node["$ref"] == "#" else root["$defs"][node["$ref"].rpartition("/")[2]], root)
     return [form for branch in node["anyOf"] for form in _forms(branch, root)] if "anyOf" in node else [node]
 
 

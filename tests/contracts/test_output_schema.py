@@ -62,7 +62,9 @@ def test_a_schema_keeps_its_types_while_the_rest_stays_as_typed():
         ({"$schema": 3}, "no known draft"),
         ({"items": {"$schema": "http://json-schema.org/draft-04/schema#", "id": 3}}, "not"),
         ({"items": {"$ref": "other.json"}}, "is outside the schema"),
-        ({"$defs": {"unused": {"$dynamicRef": "urn:other#a"}}}, "is outside the schema"),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"$dynamicRef": "urn:other#a"}}}, "is outside the schema"),
+        ({"$schema": "http://json-schema.org/draft-04/schema", "patternProperties": {"(": {}}}, "a pattern"),
+        ({"prefixItems": [{}], "items": [{}]}, "outputSchema.items: is not valid"),
         ({"$ref": "#/aside", "aside": {"items": {"$ref": "urn:other"}}}, "is outside the schema"),
         ({"$ref": "#/$defs/gone"}, "points at no schema"),
         ({"$dynamicRef": "#gone"}, "points at no schema"),
@@ -81,6 +83,7 @@ def test_a_schema_that_cannot_be_applied_is_refused(schema, expected):
     "schema",
     [
         {},
+        {"$defs": {"unused": {"$ref": "other.json"}}},
         {"properties": {"$ref": {"const": {"$ref": "urn:only-data"}}, "child": {"$ref": "#"}}},
         {"$id": "urn:a", "$defs": {"b": {"$id": "urn:b", "$anchor": "c"}}, "$ref": "urn:b#c"},
         {"$dynamicAnchor": "node", "items": {"$dynamicRef": "#node"}},
