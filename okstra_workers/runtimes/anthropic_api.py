@@ -10,7 +10,7 @@ from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
 
-_MAX_TOKENS = 32_000  # The API requires a figure.
+_MAX_TOKENS = 128_000  # The most that any model allows. One that allows fewer says how many.
 _COUNTS = {
     "input_tokens": "input_tokens",
     "cached_input_tokens": "cache_read_input_tokens",
@@ -49,6 +49,7 @@ class AnthropicApi(HttpApi):
             "headers": {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}),
             "body": body | ({"output_config": output} if output else {}),
             "optional": {"output_config.format": SCHEMA_CUE} if "format" in output else {},
+            "fit_max_tokens": "max_tokens" not in call.model.options,
         }
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
@@ -59,7 +60,14 @@ def _unbounded(node: Json) -> Json:
     return {key: value for key, value in node.items() if key not in _BOUNDS}
 
 
+def is_thinking(block: Json) -> bool:
+    """Its text is often left out, so that nothing arrives until the model has finished thinking."""
+    return block.get("type") in ("thinking", "redacted_thinking")
+
+
 class _MessagesReader(HttpReader):
+    _awaits_block = False
+
     def on_data(self, data: Json) -> None:
         delta = as_object(data.get("delta") or data.get("content_block"))
         match data.get("type"):
@@ -68,8 +76,18 @@ class _MessagesReader(HttpReader):
                 self.model_id = as_text(message.get("model")) or None
                 self.add("".join(raw_text(block.get("text")) for block in as_objects(message.get("content"))))
                 self._count(as_object(message.get("usage")), as_text(message.get("stop_reason")))
+                self._awaits_block = True
             case "content_block_start" | "content_block_delta":
                 self.add(raw_text(delta.get("text")), raw_text(delta.get("thinking")))
+                self._awaits_block = False
+                if is_thinking(delta):
+                    self.stall_seconds = None
+            case "content_block_stop":
+                self.progress()
+                self.allow_silence_of(self.call.stage)
+                self._awaits_block = True
+            case "ping" if self._awaits_block:  # A gateway may hold back a block of thinking.
+                self.progress()
             case "message_delta":
                 self._count(as_object(data.get("usage")), as_text(delta.get("stop_reason")))
 

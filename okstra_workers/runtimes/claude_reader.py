@@ -1,9 +1,12 @@
 """Reads the events that claude prints."""
 
 import json
+import re
+from functools import lru_cache
 
 from okstra_workers.contracts.calls import Usage, total_usage
 from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.runtimes.anthropic_api import is_thinking
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.claude_tools import (
     files_shown_by,
@@ -11,8 +14,8 @@ from okstra_workers.runtimes.claude_tools import (
     reply_schema,
     tools_of,
 )
-from okstra_workers.runtimes.failures import class_in, failure_of
-from okstra_workers.runtimes.pricing import priced
+from okstra_workers.runtimes.failures import class_in, failure_of, lasting_class_in
+from okstra_workers.runtimes.pricing import list_cost
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.values import (
     Json,
@@ -56,6 +59,7 @@ class ClaudeReader(VendorReader):
         self._pending_uses: dict[str, Json] = {}
         self._api_error: Json = {}
         self._reset: object = None
+        self._stall_seconds = self.stall_seconds
 
     def on_event(self, event: Json) -> None:
         match event["type"]:
@@ -108,6 +112,12 @@ class ClaudeReader(VendorReader):
             self._count(self._message_id, as_object(message.get("usage")))
         elif event.get("type") == "message_delta":
             self._count(self._message_id, as_object(event.get("usage")))
+        elif event.get("type") == "content_block_start":
+            self.stall_seconds = (
+                None if is_thinking(as_object(event.get("content_block"))) else self._stall_seconds
+            )
+        if event.get("type") in ("message_start", "content_block_stop"):
+            self.stall_seconds = self._stall_seconds
         if event.get("type") != "ping":
             self.progress()
 
@@ -126,8 +136,9 @@ class ClaudeReader(VendorReader):
             ),
             output_tokens=max(known.output_tokens, as_count(usage.get("output_tokens"))),
         )
+        listed = None if self.call.model.price else _latest_listed(self.model_id or "")
         # Priced by itself: a long-context rate is for one long request, not for many short ones.
-        self._usage_by_message[message_id] = priced(counted, self.model_id, self.call.model.price)
+        self._usage_by_message[message_id] = self.priced_turn(counted, listed)
         self.note_usage_so_far(total_usage(self._usage_by_message.values()))
 
     def _on_assistant(self, event: Json) -> None:
@@ -159,7 +170,9 @@ class ClaudeReader(VendorReader):
     def _on_result(self, event: Json) -> None:
         self.finished = True
         self.usage = _final_usage(event) or self.usage
-        if event.get("is_error") or event.get("subtype") != "success":
+        if event.get("subtype") == "error_max_budget_usd" and (answer := self._whole_answer(event)):
+            self.text = answer
+        elif event.get("is_error") or event.get("subtype") != "success":
             self.failure = self._failure_in(event)
         elif event.get("num_turns") == 0:
             message = f"claude ended without calling a model: {as_text(event.get('result'))}"
@@ -172,6 +185,13 @@ class ClaudeReader(VendorReader):
             if reply_schema(self.call) and self.text.strip():
                 self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
 
+    def _whole_answer(self, result: Json) -> str | None:
+        """claude reports its budget's end even when the turn that crossed it was the last."""
+        if not reply_schema(self.call):
+            return self.text if result.get("stop_reason") == "end_turn" else None
+        given = [use for use in self._pending_uses.values() if use.get("name") == "StructuredOutput"]
+        return valid_text(json.dumps(given[-1].get("input"), ensure_ascii=False)) if given else None
+
     def _failure_in(self, event: Json) -> Failure:
         errors = event["errors"] if isinstance(event.get("errors"), list) else []
         message = (
@@ -181,9 +201,22 @@ class ClaudeReader(VendorReader):
             as_text(event.get(key)) for key in ("subtype", "api_error", "terminal_reason", "stop_reason")
         ]
         codes += [as_text(self._api_error.get(key)) for key in ("api_error_type", "error")]
-        error_class = next((_CLASSES[code] for code in codes if code in _CLASSES), None)
+        error_class = lasting_class_in(message, self._reset)
+        error_class = error_class or next((_CLASSES[code] for code in codes if code in _CLASSES), None)
         error_class = error_class or class_in(message) or _VAGUE_CLASSES.get(codes[-1], ErrorClass.CRASHED)
         return failure_of(error_class, message, self._reset)
+
+
+@lru_cache(maxsize=64)
+def _latest_listed(model_id: str) -> str | None:
+    """claude's aliases reach a new version before the price list does. Its result then corrects the cost."""
+    if (
+        not (found := re.search(r"(claude-[a-z]+-\d+)-(\d)\b", model_id))
+        or list_cost(Usage(), model_id) is not None
+    ):
+        return None
+    versions = [*(f"{found[1]}-{minor}" for minor in range(int(found[2]), 0, -1)), found[1]]
+    return next((version for version in versions if list_cost(Usage(), version) is not None), None)
 
 
 def _final_usage(result: Json) -> Usage | None:

@@ -4,7 +4,7 @@ import re
 import signal
 import time
 from contextlib import suppress
-from datetime import datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from okstra_workers.contracts.codes import ErrorClass
@@ -15,6 +15,15 @@ LIMITS = (ErrorClass.RATE_LIMIT, ErrorClass.USAGE_LIMIT)
 MAX_MESSAGE_LENGTH = 2000
 
 _STATUS = r"(?:status|error|http)(?: code)?:? "
+# These never pass by waiting a moment, though they often come with a rate limit's status and code.
+_TOO_LARGE_FOR_THE_LIMIT = r"request too large for .{0,200}\bon (?:\w+ )?tokens per"
+_NOT_PAID_FOR = (
+    r"spend(?:ing)?[ _](?:limit|cap)|(?:reached|hit) your (?:specified |workspace )*api usage limit"
+    r"|billing[ _]hard[ _]limit|budget has been exceeded|(?:organization|project)_usage_limit"
+    r"|(?:out of|draws? from(?: your)?|requires) (?:extra usage|usage credits)"
+    r"|(?:extra usage|usage credits) (?:is |are )?required|no credits remaining|credit_balance_exhausted"
+    r"|with your chatgpt plan, upgrade|usage_not_included"
+)
 # The first match wins: codex says "stream disconnected" before many a more exact cause.
 _PHRASES = (
     (ErrorClass.USAGE_LIMIT, r"usage limit|hit your [\w -]{0,20}limit|(?:weekly|session|hour) limit"),
@@ -43,21 +52,38 @@ _PHRASES = (
         rf"|trusted directory|invalid_request_error|not a valid json schema|{_STATUS}4\d\d",
     ),
 )
-_CUE = r"(?:try again|retry|resets?)"
+_CUE = r"(?:try again|retry|resets?|regain access)"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNIT = r"ms|milliseconds?|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?"
 _SPAN = rf"(\d{{1,9}}(?:\.\d+)?) ?({_UNIT})(?![a-z])"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_CLOCK = (
-    rf"{_CUE} (?:at |on )?(?:(?P<month>{'|'.join(_MONTHS)})[a-z]* (?P<day>\d\d?)(?:st|nd|rd|th)?,? "
-    r"(?:(?P<year>\d{4}),? )?(?:at )?)?"
-    r"(?P<hour>\d\d?)(?=:\d\d|\s?[ap]m)(?::(?P<minute>\d\d))?\s?(?P<half>[ap]m)?"
-    r"(?: \(?(?P<zone>UTC|\w+/[\w/+-]+))?"
+_WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_DAY = r"\d\d?(?![\d:]|\s?[ap]m)(?:st|nd|rd|th)?"
+_MOMENT = re.compile(
+    rf"{_CUE}(?: at| on| after)? (?:(?P<tomorrow>tomorrow),? ?"
+    rf"|(?P<weekday>{'|'.join(_WEEKDAYS)})(?:[a-z]*day)?\b,? ?)?"
+    rf"(?:(?P<date>\d{{4}}-\d\d-\d\d|(?:{_MONTH} {_DAY}|{_DAY} {_MONTH})(?:,? \d{{4}})?),? ?)?"
+    r"(?:(?:at )?(?P<hour>\d\d?)(?=:\d\d|\s?[ap]m)"
+    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d))?)?\s?(?P<half>[ap]m)?)?"
+    r"(?: ?\(?(?P<zone>UTC|GMT|\w+/[\w/+-]+))?",
+    re.IGNORECASE,
 )
 
 
+def lasting_class_in(message: str, reset: object = None) -> ErrorClass | None:
+    """For words that say more than any status or code. What is not paid for is a limit if it has a reset."""
+    if re.search(_TOO_LARGE_FOR_THE_LIMIT, message, re.IGNORECASE):
+        return ErrorClass.CONTEXT_TOO_LONG
+    if re.search(_NOT_PAID_FOR, message, re.IGNORECASE):
+        ends = timestamp(reset) or reset_time_in(message, time.time())
+        return ErrorClass.USAGE_LIMIT if ends else ErrorClass.NO_CREDIT
+    return None
+
+
 def class_in(message: str) -> ErrorClass | None:
-    return next((found for found, phrase in _PHRASES if re.search(phrase, message, re.IGNORECASE)), None)
+    found = (error_class for error_class, phrase in _PHRASES if re.search(phrase, message, re.IGNORECASE))
+    return lasting_class_in(message) or next(found, None)
 
 
 def failure_of(error_class: ErrorClass, message: str, reset: object = None) -> Failure:
@@ -88,17 +114,18 @@ def timestamp(value: object) -> float | None:
 
 
 def reset_time_in(message: str, now: float) -> float | None:
-    """Understands "try again in 2s", "resets 3pm (Europe/Paris)", "try again at Jan 2nd, 2027 9:05 AM"."""
+    """Understands "try again in 2s", "resets 3pm (Europe/Paris)", "regain access on 2027-01-01"."""
     if stamp := re.search(
-        rf"(?:\||{_CUE} (?:at )?)(\d{{10,13}}|\d{{4}}-\d\d-\d\dT[\d:.+Z-]*[\dZ])", message, re.I
+        rf"(?:\||{_CUE} (?:at |on |after )?)(\d{{10,13}}|\d{{4}}-\d\d-\d\dT[\d:.+Z-]*[\dZ])", message, re.I
     ):
         return timestamp(stamp[1])
     if wait := re.search(rf"{_CUE} (?:in|after) ((?:{_SPAN}(?:,? and |,? )?)+)", message, re.I):
         spans = re.findall(_SPAN, wait[1].lower())
         return now + sum(float(amount) * _seconds_in(unit) for amount, unit in spans)
-    if clock := re.search(_CLOCK, message, re.I):
-        with suppress(ValueError):
-            return _next_time(clock, now)
+    for moment in _MOMENT.finditer(message):
+        if any(moment[part] for part in ("tomorrow", "weekday", "date", "hour")):
+            with suppress(ValueError, OverflowError):
+                return _next_time(moment, now)
     return None
 
 
@@ -113,17 +140,29 @@ def _zone(name: str | None) -> tzinfo | None:
     return None
 
 
-def _next_time(clock: re.Match[str], now: float) -> float:
-    hour = int(clock["hour"])
-    if clock["half"]:
-        hour = hour % 12 + (12 if clock["half"].lower() == "pm" else 0)
-    today = datetime.fromtimestamp(now, _zone(clock["zone"]))
-    moment = today.replace(hour=hour, minute=int(clock["minute"] or 0), second=0, microsecond=0)
-    if clock["month"]:
-        month = _MONTHS.index(clock["month"].lower()) + 1
-        year = int(clock["year"] or today.year + (month < today.month - 1))
-        return moment.replace(year=year, month=month, day=int(clock["day"])).timestamp()
-    # Seconds are not shown, so a time just past means "any moment now", not tomorrow.
-    if moment < today - timedelta(minutes=5):
+def _next_time(words: re.Match[str], now: float) -> float:
+    """A day without a time means its start."""
+    hour = int(words["hour"] or 0)
+    if words["half"]:
+        hour = hour % 12 + (12 if words["half"].lower() == "pm" else 0)
+    today = datetime.fromtimestamp(now, _zone(words["zone"]))
+    minute, second = int(words["minute"] or 0), int(words["second"] or 0)
+    moment = today.replace(hour=hour, minute=minute, second=second, microsecond=0)
+    if words["date"]:
+        return datetime.combine(_day(words["date"], today), moment.timetz()).timestamp()
+    if words["weekday"]:
+        moment += timedelta(days=(_WEEKDAYS.index(words["weekday"].lower()) - today.weekday()) % 7)
+    elif words["tomorrow"]:
         moment += timedelta(days=1)
+    # Seconds are seldom shown, so a time just past means "any moment now", not the next one.
+    if moment < today - timedelta(minutes=5):
+        moment += timedelta(days=7 if words["weekday"] else 1)
     return moment.timestamp() if moment > today else now + 60
+
+
+def _day(text: str, today: date) -> date:
+    if not (name := re.search("|".join(_MONTHS), text.lower())):
+        return date.fromisoformat(text)
+    month = _MONTHS.index(name[0]) + 1
+    day, *year = map(int, re.findall(r"\d+", text))
+    return date(year[0] if year else today.year + (month < today.month - 1), month, day)

@@ -15,7 +15,14 @@ from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.environment import environment_of, passing_warnings
-from okstra_workers.runtimes.failures import class_in, exit_failure, failure_of, reset_time_in, timestamp
+from okstra_workers.runtimes.failures import (
+    class_in,
+    exit_failure,
+    failure_of,
+    lasting_class_in,
+    reset_time_in,
+    timestamp,
+)
 from okstra_workers.runtimes.hosts import host_of, recipient
 from okstra_workers.runtimes.pricing import list_cost
 from okstra_workers.runtimes.reader import EventReader, Failure
@@ -57,7 +64,10 @@ class HttpApi(Runtime):
 
     @abstractmethod
     def request(self, call: Call, key: str) -> Json:
-        """`url`, `headers`, `body`, and `optional`: fields to drop when a refusal matches their pattern."""
+        """`url`, `headers`, `body`, and `optional`: fields to drop when a refusal matches their pattern.
+
+        With `fit_max_tokens`, that field is lowered to what a refusal allows.
+        """
 
     def base_url(self, model: ModelSettings) -> str:
         """The variable is the one that the vendor's own libraries follow."""
@@ -186,7 +196,7 @@ class HttpReader(EventReader):
                 ErrorClass.TRUNCATED_OUTPUT, f"The stream from {self._url} ended before the reply."
             )
         if (error_class := self.stop_class()) is ErrorClass.MAX_TOKENS:
-            remedy = f"Raise it in models.{self.call.model_name}.options, or the server's context size."
+            remedy = f"Raise any that models.{self.call.model_name}.options or the server sets."
             return Failure(error_class, f"The reply was cut at the token limit. {remedy}")
         return Failure(error_class, f"The model stopped: {self.stop_reason}.") if error_class else None
 
@@ -217,7 +227,10 @@ class HttpReader(EventReader):
         message = f"{self._url} answered{f' {status}' if status else ''}: {words}"
         if status == 404 and error_class is ErrorClass.BAD_INVOCATION:
             message = f"Check base_url, which often ends in /v1. {message}"
-        return failure_of(error_class, message, _reset_in(headers, time.time()))
+        reset = _reset_in(headers, time.time()) or error.get("resets_at")
+        # The headers tell of the limits per minute, also when a longer one has been reached.
+        is_longer = error_class is ErrorClass.USAGE_LIMIT and reset_time_in(words, time.time())
+        return failure_of(error_class, message, None if is_longer else reset)
 
     def redacted(self, text: str) -> str:
         """Some servers repeat the key that they refuse. A short one is a placeholder, such as `none`."""
@@ -238,7 +251,11 @@ def _error_in(body: str) -> Json:
 
 
 def _class_of(status: int, error: Json, words: str) -> ErrorClass:
-    for code in (as_text(error.get("code")), as_text(error.get("type"))):
+    codes = (as_text(error.get("code")), as_text(error.get("type")))
+    detail = as_text(as_object(error.get("details")).get("error_code"))
+    if lasting := lasting_class_in(" ".join([words, *codes, detail])):
+        return lasting
+    for code in codes:
         if code in _BY_CODE:
             return _BY_CODE[code]
     if status in _BY_STATUS:

@@ -9,6 +9,7 @@ from typing import Any
 _MAX_EVENT_BYTES = 7 * 1024 * 1024
 _MAX_ERROR_BYTES = 64 * 1024
 _CONNECT_SECONDS = 30
+_MODEST_TOKENS = 32_000  # For a server that refuses a figure, and names no other.
 
 
 class _TooLong(Exception):
@@ -73,14 +74,29 @@ def _relay(response: Any) -> None:
     _say("end")
 
 
+def _allowed_tokens(refusal: str) -> int | None:
+    """The `max_tokens` that a refusal leaves room for."""
+    if found := re.search(r"context limit: (\d+) \+ \d+ (?:>|\\u003e) (\d+)", refusal):
+        return int(found[2]) - int(found[1])
+    if not re.search(r"max.(?:\w+.)?tokens|context (?:length|window)", refusal, re.IGNORECASE):
+        return None
+    found = re.search(r"(?:\d (?:>|\\u003e)|\[1,|at most|equal to|model limit of) `?(\d+)", refusal)
+    return int(found[1]) if found else _MODEST_TOKENS
+
+
 def _ask(client: Any, order: dict[str, Any]) -> None:
     """A server that refuses an optional field is asked again without it. A refused request costs nothing."""
     body, optional = order["body"], order["optional"]
+    fittings = 3 if order.get("fit_max_tokens") else 0
     while True:
         with client.stream("POST", order["url"], headers=order["headers"], json=body) as response:
             if response.is_success:
                 return _relay(response)
             words = _head(response.iter_bytes(), _MAX_ERROR_BYTES)
+        allowed = _allowed_tokens(words) if fittings and response.status_code in (400, 402, 422) else None
+        if allowed is not None and 0 < allowed < body["max_tokens"]:
+            body["max_tokens"], fittings = allowed, fittings - 1
+            continue
         blamed = next((key for key, cue in optional.items() if re.search(cue, words, re.IGNORECASE)), None)
         if blamed is None or response.status_code not in (400, 422, 500, 501):
             headers = {k: v for k, v in response.headers.items() if re.search("retry|ratelimit|^location", k)}

@@ -54,7 +54,11 @@ class OpenAiApi(HttpApi):
 
 
 class _ChatReader(HttpReader):
-    _refused = False
+    def __init__(self, call: Call, monitor: CallMonitor, api: HttpApi) -> None:
+        super().__init__(call, monitor, api)
+        self._refused = False
+        if call.model.effort not in (None, "none") and "stall_seconds" not in call.model.model_fields_set:
+            self.stall_seconds = None  # OpenAI sends nothing while a model reasons.
 
     def on_data(self, data: Json) -> None:
         self.model_id = as_text(data.get("model")) or self.model_id
@@ -65,6 +69,7 @@ class _ChatReader(HttpReader):
             thinking = raw_text(delta.get("reasoning_content") or delta.get("reasoning"))
             if text or refusal or thinking:
                 self.add(text + refusal, thinking)
+                self.allow_silence_of(self.call.stage)
             self._refused = self._refused or bool(refusal)
             self.stop_reason = as_text(choice.get("finish_reason")) or self.stop_reason
         if "prompt_tokens" in (usage := as_object(data.get("usage"))):

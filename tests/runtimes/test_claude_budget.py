@@ -20,6 +20,30 @@ def test_claude_stops_at_the_budget_and_its_short_turns_are_priced_as_short(mock
 
     assert (result.error_class, len(mock.model_requests)) == ("max_budget", 4)
     turn = Usage(input_tokens=90_000, cached_input_tokens=1000, cache_write_tokens=10, output_tokens=50)
-    assert monitor.usage.cost_usd == pytest.approx(4 * list_cost(turn, TIERED_MODEL))
-    assert monitor.usage.cost_usd == pytest.approx(result.usage.cost_usd)
+    # claude may stop before it prints the last turn's output tokens.
+    assert monitor.usage.cost_usd == pytest.approx(4 * list_cost(turn, TIERED_MODEL), rel=1e-3)
+    assert monitor.usage.cost_usd == pytest.approx(result.usage.cost_usd, rel=1e-3)
     assert list_cost(monitor.usage, TIERED_MODEL) > 1.9 * monitor.usage.cost_usd
+
+
+@pytest.mark.parametrize("alias", ["sonnet", "opus"])
+def test_the_default_models_have_a_running_cost(mock, make_call, alias):
+    monitor = CallMonitor()
+
+    result = run_call(make_call(model_config("claude", mock, model_id=alias)), monitor)
+
+    assert monitor.usage.cost_usd == pytest.approx(result.usage.cost_usd, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("step", "schema", "ending"),
+    [
+        ({"text": "Done."}, None, (None, "Done.")),
+        ({"tool": "StructuredOutput", "args": {"a": 1}}, {"type": "object"}, (None, '{"a": 1}')),
+        ({"text": "Cut", "stop": "max_tokens"}, None, ("max_budget", "Cut")),
+    ],
+)
+def test_a_whole_answer_that_crosses_the_budget_is_kept(mock, make_call, step, schema, ending):
+    mock.script = [Step(**step, fresh=900_000)]
+    result = run_call(make_call(model_config("claude", mock), schema=schema, budget_usd=1.0), CallMonitor())
+    assert (result.error_class, result.text) == ending

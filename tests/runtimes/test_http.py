@@ -58,6 +58,41 @@ def test_a_silent_stream_stalls(ask):
     assert result.error_class == "stalled"
 
 
+@pytest.mark.parametrize(("cut", "error_class"), [(None, None), ("hang", "stalled")])
+def test_silent_thinking_is_no_stall_but_silence_after_it_is(ask, cut, error_class):
+    step = Step(text="Hello.", thinking=2.5, cut=cut)
+
+    result = ask("anthropic", step, stall_seconds=2, stall_confirm_seconds=0)
+
+    assert (result.error_class, result.text[:3]) == (error_class, "Hel")
+
+
+@pytest.mark.parametrize(
+    ("refusal", "options", "asked"),
+    [
+        (
+            "max_tokens: 128000 > 64000, which is the maximum allowed number of output tokens",
+            {},
+            [128_000, 64_000],
+        ),
+        (
+            "input length and `max_tokens` exceed context limit: 178959 + 128000 > 200000",
+            {},
+            [128_000, 21_041],
+        ),
+        ("max_tokens is too large", {}, [128_000, 32_000]),
+        ("max_tokens: 70000 > 64000, which is the maximum", {"max_tokens": 70_000}, [70_000]),
+    ],
+)
+def test_anthropic_asks_for_as_many_tokens_as_the_model_allows(ask, mock, refusal, options, asked):
+    result = ask(
+        "anthropic", Step(status=400, body={"error": {"message": refusal}}), Step(text="Hi."), options=options
+    )
+
+    assert [request["body"]["max_tokens"] for request in mock.model_requests] == asked
+    assert (result.error_class, result.notices) == ("bad_invocation" if options else None, [])
+
+
 def test_the_limit_that_is_spent_gives_the_reset_time(ask):
     limits = {
         "remaining-tokens": "0",

@@ -36,6 +36,15 @@ NOW = at("2026-12-25T12:00:30")
         ("resets Dec 27, 10:07am (UTC)", at("2026-12-27T10:07Z")),
         ("usage limit reached|1798193221", 1798193221),
         ("resets at 2026-12-26T01:00:00Z.", at("2026-12-26T01:00Z")),
+        ("You will regain access on 2027-01-01 at 00:00 UTC.", at("2027-01-01T00:00Z")),
+        ("Your limit will reset at 2026-12-26 08:15:30", at("2026-12-26T08:15:30")),
+        ("resets on 2027-01-01T00:00:00+02:00", at("2027-01-01T00:00+02:00")),
+        ("resets Jan 3 (Europe/Paris)", at("2027-01-03T00:00+01:00")),
+        ("Resets on Friday, 1 January 2027 at 9am", at("2027-01-01T09:00")),
+        ("resets Mon 9am", at("2026-12-28T09:00")),
+        ("resets Friday at 9am", at("2027-01-01T09:00")),
+        ("resets tomorrow at 3pm", at("2026-12-26T15:00")),
+        ("Try again later: it resets monthly, and resets Feb 30", None),
         ("try again at 99:99", None),
         ("retry 3 of 5 failed; try again later", None),
     ],
@@ -97,6 +106,26 @@ def test_claudes_api_error_fails_the_call_even_with_exit_code_0(make_call):
     events = [json.loads(line) for line in recorded("claude/overloaded.stdout").splitlines()]
     result = result_after(make_call({"runtime": "claude"}), events)
     assert (result.error_class, result.text) == ("overloaded", "")
+
+
+def test_claudes_stall_timer_rests_while_the_model_thinks(make_call):
+    call = make_call({"runtime": "claude"})
+    reader = runtime_of(call.model).reader(call, CallMonitor())
+
+    def timer_after(**event):
+        reader.on_stdout(json.dumps({"type": "stream_event", "event": event}).encode() + b"\n")
+        return reader.stall_seconds
+
+    assert timer_after(type="content_block_start", content_block={"type": "thinking"}) is None
+    assert timer_after(type="content_block_stop") == 360
+
+
+def test_openais_stall_timer_waits_for_a_reasoning_models_first_words(make_call):
+    call = make_call({"runtime": "openai", "model_id": "m", "effort": "high"})
+    reader = runtime_of(call.model).reader(call, CallMonitor())
+    assert reader.stall_seconds is None
+    reader.on_event({"type": "data", "data": {"choices": [{"delta": {"content": "Hi"}}]}})
+    assert reader.stall_seconds == 360
 
 
 def test_text_deltas_count_by_their_text(make_call):

@@ -43,10 +43,11 @@ import struct
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,6 +75,7 @@ class Step:
     # or send `body` as a last in-stream event.
     cut: Literal["drop", "eof", "hang", "event"] | None = None
     delay: float = 0.0  # seconds before each stream event
+    thinking: float = 0.0  # seconds of silence in a first block of thinking (Anthropic only)
     fresh: int = FRESH  # the fresh input tokens that the reply reports
 
 
@@ -165,7 +167,16 @@ def _anthropic(step: Step, model: str, n: int) -> Iterator[Event]:
     message = _anthropic_message(step, model, n)
     early = {**message["usage"], "output_tokens": 1, "output_tokens_details": None}
     yield _named("message_start", message={**message, "content": [], "stop_reason": None, "usage": early})
-    for index, block in enumerate(message["content"]):
+    if step.thinking:
+        yield _named(
+            "content_block_start",
+            index=0,
+            content_block={"type": "thinking", "thinking": "", "signature": ""},
+        )
+        time.sleep(step.thinking)
+        yield _named("content_block_delta", index=0, delta={"type": "signature_delta", "signature": "c2ln"})
+        yield _named("content_block_stop", index=0)
+    for index, block in enumerate(message["content"], bool(step.thinking)):
         if block["type"] == "text":
             start = {**block, "text": ""}
             deltas = [{"type": "text_delta", "text": part} for part in _chunks(step.text)]
@@ -337,8 +348,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_whole(step, _gemini_reply(step, model, step.text))
         else:
             _, generate, lead = _APIS[api]
-            events = list(generate(step, model, n))
-            self._send_stream(step, events[:lead] if step.cut else events)
+            events = generate(step, model, n)
+            self._send_stream(step, islice(events, lead + 3 * bool(step.thinking)) if step.cut else events)
         return None
 
     def _send_json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:
@@ -355,12 +366,12 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send_json(200, body, step.headers)
 
-    def _send_stream(self, step: Step, events: list[Event]) -> None:
+    def _send_stream(self, step: Step, events: Iterable[Event]) -> None:
         is_bedrock = self.path.endswith(_BEDROCK)
         kind = "application/vnd.amazon.eventstream" if is_bedrock else "text/event-stream"
         self._start(200, {"content-type": kind, "transfer-encoding": "chunked", **step.headers})
         if step.cut == "event" and step.body:
-            events.append((step.body.get("type"), step.body))
+            events = [*events, (step.body.get("type"), step.body)]
         for name, data in events:
             time.sleep(step.delay)
             payload = data if isinstance(data, str) else json.dumps(data)
