@@ -11,14 +11,14 @@ from functools import lru_cache
 from importlib import import_module
 from types import SimpleNamespace
 
+import regress
+
 _PYTHONS_ALONE = re.compile(r"\\[AZ]|\{,\d")  # Without its `u` flag, ECMA-262 reads these as plain text.
 
 
 @lru_cache(maxsize=1024)
 def matcher(pattern: str) -> Callable[[str], object]:
     """A pattern that only Python can read, as from pydantic, has Python's meaning. Raises `re.error`."""
-    import regress
-
     for flags in ("u",) if _PYTHONS_ALONE.search(pattern) else ("u", ""):
         with suppress(regress.RegressError):
             return regress.Regex(pattern, flags).find
