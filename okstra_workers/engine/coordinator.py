@@ -12,7 +12,7 @@ from okstra_workers.contracts.masking import masked
 from okstra_workers.contracts.pins import Request, Staff
 from okstra_workers.contracts.steps import Change, Outcome, Result
 from okstra_workers.engine.runs import for_the_rules, setup_of
-from okstra_workers.engine.staffing import fleet_models
+from okstra_workers.engine.staffing import fleet_models, with_real_hosts
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import Reading, result_of
 from okstra_workers.ledger.records import Grant, Moved, Report, WholeRun, Work
@@ -131,4 +131,5 @@ class Coordinator:
             setup, roles = pin_run(request, self._staff, {})
         except MissingModels:
             setup, roles = pin_run(request, self._staff, fleet_models(self._ledger, self._scope))
+        roles = with_real_hosts(roles, setup, self._ledger, self._scope)
         return phases.start(whole.state, request, setup, roles, read)

@@ -17,7 +17,7 @@ from okstra_workers.contracts.settings import Settings
 from okstra_workers.contracts.steps import Change
 from okstra_workers.engine.intake import pin_files
 from okstra_workers.engine.runs import for_the_rules
-from okstra_workers.engine.staffing import fleet_models, staff_of
+from okstra_workers.engine.staffing import check_models, fleet_models, staff_of
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import Idempotency, Kept, unknown_run
 from okstra_workers.ledger.records import Work
@@ -70,6 +70,7 @@ def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
     staff = staff_of(settings)
     request = Request(job=masked_job(job), caller=origin.caller, traceparent=origin.traceparent, staff=staff)
     roles = _try_staffing(ledger, request, embedded=origin.embedded)
+    check_models(settings, (role.model for role in roles))
     if job.workspace or job.attachments or job.inputs_from:
         files = pin_files(ledger, job, origin.caller, settings.limits.max_workspace_mb)
         request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
