@@ -349,7 +349,9 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             _, generate, lead = _APIS[api]
             events = generate(step, model, n)
-            self._send_stream(step, islice(events, lead + 3 * bool(step.thinking)) if step.cut else events)
+            events = islice(events, lead + 3 * bool(step.thinking)) if step.cut else events
+            # A subclass may edit a list. Thinking must pause while it is sent.
+            self._send_stream(step, events if step.thinking else list(events))
         return None
 
     def _send_json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:
