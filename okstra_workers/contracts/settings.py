@@ -256,7 +256,7 @@ class ModelSettings(CallLimits):
     )
     price: Price | None = Field(default=None, description="For a model whose list price is not known.")
     base_url: Annotated[Filled, AfterValidator(_checked_base_url)] | None = Field(
-        default=None, description="For `anthropic` and `openai`. Absent: the vendor's own API."
+        default=None, description="For `anthropic` and `openai`. Absent: the exported one, else the vendor's."
     )
     options: dict[str, Any] = Field(
         default={},
