@@ -5,6 +5,7 @@ So each process claims a block below the kernel's range, by holding the block's 
 """
 
 import socket
+import threading
 from contextlib import suppress
 from itertools import cycle
 
@@ -31,7 +32,9 @@ def _own_ports():
 
 
 _ports = _own_ports()
+_taking = threading.Lock()
 
 
 def free_port():
-    return next(_ports)
+    with _taking:
+        return next(_ports)
