@@ -8,7 +8,7 @@ from pathlib import Path
 
 _VARIABLES = (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OKSTRA_WORKERS_CONFIG", "CREDENTIALS_DIRECTORY"),
-    *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"),
+    *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "TMPDIR"),
 )
 _OWN_FOLDERS = ("/etc/okstra", "/etc/okstra-workers", "/etc/claude-code", "/etc/codex")
 _SETTINGS_FOLDER = "/etc"

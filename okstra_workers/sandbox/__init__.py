@@ -2,6 +2,7 @@
 
 from okstra_workers.contracts.private_files import private_paths
 from okstra_workers.sandbox.addresses import Reach
+from okstra_workers.sandbox.folders import short_folder
 from okstra_workers.sandbox.limits import Meter
 from okstra_workers.sandbox.networks import reach_of
 from okstra_workers.sandbox.policy import Policy, Sandbox
@@ -18,4 +19,5 @@ __all__ = [
     "find_sandbox",
     "private_paths",
     "reach_of",
+    "short_folder",
 ]

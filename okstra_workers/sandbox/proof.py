@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from okstra_workers.process import Bounds, Program, allowed_environment, find_executable, supervise
 from okstra_workers.sandbox.bubblewrap import Bubblewrap
+from okstra_workers.sandbox.folders import short_folder
 from okstra_workers.sandbox.landlock import Landlock
 from okstra_workers.sandbox.policy import Policy, Sandbox, own_python
 from okstra_workers.sandbox.seatbelt import Seatbelt
@@ -99,7 +99,7 @@ def fault_of(sandbox: Sandbox) -> str | None:
     """None if a command runs in it, and reaches neither a canary file nor a socket of ours."""
     try:
         with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+            folder = stack.enter_context(short_folder())
             for name in ("shown", "work"):
                 (folder / name).mkdir()
             for name in ("canary", "shown/canary"):

@@ -5,14 +5,13 @@ import os
 import re
 import selectors
 import socket
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from okstra_workers.sandbox.addresses import Address, Reach, endpoint
+from okstra_workers.sandbox.folders import short_folder
 from okstra_workers.sandbox.networks import resolved
 
 _MAX_HEAD_BYTES = 64 * 1024
@@ -41,7 +40,7 @@ class Proxy(ExitStack):
         self.callback(closer.close)
         listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = listener.getsockname()[1]
-        self.hand_over_path = Path(self.enter_context(tempfile.TemporaryDirectory()), "proxy")
+        self.hand_over_path = self.enter_context(short_folder()) / "proxy"
         """Where a command with a network of its own sends a socket that listens there, at the same port."""
         hand_over = socket.create_server(os.fspath(self.hand_over_path), family=socket.AF_UNIX)
         self._accept(listener, self._serve)
@@ -109,6 +108,8 @@ class Proxy(ExitStack):
     def _open(self, head: bytes) -> tuple[socket.socket, bytes]:
         """The connection, and the head to send on it. A tunnel of our own making has none."""
         first, *headers = head.split(b"\r\n")
+        if re.search(rb"[\r\n]", b"".join([first, *headers])):  # It would hide a second request from us.
+            raise _Refusal("400 Bad Request", "Each line must end in CR LF.")
         method, url, host, port = _target_of(first)
         tunnel, outer = method == "CONNECT", _outer_proxy(self._outer, host, port, method)
         addresses = self._checked(host, port, resolves_elsewhere=outer is not None)

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -12,7 +11,7 @@ from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.checks import GateRun
 from okstra_workers.contracts.errors import GateUnavailable
 from okstra_workers.contracts.settings import Gate, Settings
-from okstra_workers.sandbox import NoSandbox, Sandbox, find_sandbox, reach_of
+from okstra_workers.sandbox import NoSandbox, Sandbox, find_sandbox, reach_of, short_folder
 from okstra_workers.workspace.gate_files import Stopped, copy_tree
 from okstra_workers.workspace.gate_inputs import ABSENT, Inputs, fingerprints
 from okstra_workers.workspace.gate_room import Room
@@ -108,8 +107,8 @@ class Gates:
                 scratch = stack.enter_context(self._setups.scratch())
                 work, tmp = scratch / "work", scratch / "tmp"
                 tmp.mkdir()
-                if not mounted:  # A socket's path must be short.
-                    tmp = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+                if not mounted:
+                    tmp = stack.enter_context(short_folder())
                 if not mounted and gate.setup:
                     work = stack.enter_context(self._fixed_folder(gate, stop))
                 (work / "home").mkdir(parents=True)

@@ -1,5 +1,6 @@
 """A set-up's network. Every server is the test's own, on loopback; other addresses are only classed."""
 
+import socket
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +9,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from okstra_workers.contracts.errors import GateUnavailable
+from okstra_workers.sandbox import Proxy
 from okstra_workers.sandbox.addresses import Reach, is_public
 from tests.workspace.gate_bench import each_sandbox, write
 
@@ -122,6 +124,18 @@ def test_the_workers_own_proxy_is_used_and_its_password_stays_outside(bench, new
     login, place = "Basic bWU6aHVudGVyMg==", f"127.0.0.1:{mirror.port}"
     assert company.seen == [(f"http://{place}/package?v=1", login), (place, login), ("/package", None)]
     assert mirror.seen == [("/package?v=1", None)]
+
+
+def test_a_request_hidden_in_a_header_is_not_passed_on(new_server):
+    company = new_server()
+    head = b"GET http://127.0.0.1:1/ HTTP/1.1\r\nX: y\n\nGET http://127.0.0.1:2/ HTTP/1.1\r\n\r\n"
+    with (
+        Proxy(Reach(allow_hosts=["127.0.0.1:1"]), {"http_proxy": f"127.0.0.1:{company.port}"}) as proxy,
+        socket.create_connection(("127.0.0.1", proxy.port)) as client,
+    ):
+        client.sendall(head)
+
+        assert client.recv(100).startswith(b"HTTP/1.1 400") and company.seen == []
 
 
 NOT_PUBLIC = """

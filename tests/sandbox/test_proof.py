@@ -1,9 +1,11 @@
+import tempfile
+
 import pytest
 
 from okstra_workers.sandbox import Policy, find_sandbox
 from okstra_workers.sandbox.proof import fault_of, remedy
 from okstra_workers.sandbox.seatbelt import profile
-from tests.workspace.gate_bench import write
+from tests.workspace.gate_bench import each_sandbox, write
 
 NO_WALLS = '#!/bin/sh\nwhile [ "$1" != -- ]; do [ "$1" = --chdir ] && cd "$2"; shift; done; shift; exec "$@"'
 
@@ -25,6 +27,15 @@ def test_a_sandbox_is_believed_only_if_the_canary_and_the_sockets_are_out_of_rea
     write(bench.folder, {"other/bwrap": NO_WALLS})
     monkeypatch.setenv("PATH", f"{bench.folder}/other:{bench.bin}")
     assert find_sandbox().name == "Landlock"
+
+
+@each_sandbox
+def test_a_deep_temporary_folder_is_no_obstacle(bench, monkeypatch):
+    (deep := bench.folder / ("deep" * 30)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+
+    assert fault_of(find_sandbox()) is None
+    assert bench.run({"setup": ["true"], "command": ["true"]}).passed
 
 
 @pytest.mark.parametrize(
