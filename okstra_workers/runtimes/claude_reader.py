@@ -57,6 +57,7 @@ class ClaudeReader(VendorReader):
         self._message_id = ""
         self._usage_by_message: dict[str, Usage] = {}
         self._pending_uses: dict[str, Json] = {}
+        self._structured_use: Json = {}  # The last structured reply, unless claude has refused it.
         self._api_error: Json = {}
         self._reset: object = None
         self._stall_seconds = self.stall_seconds
@@ -155,6 +156,7 @@ class ClaudeReader(VendorReader):
             elif block.get("type") == "tool_use":
                 self.text = self._continued = ""
                 self._pending_uses[as_text(block.get("id"))] = block
+                self._structured_use = block if block.get("name") == "StructuredOutput" else {}
 
     def _on_user(self, event: Json) -> None:
         self.progress()
@@ -164,6 +166,8 @@ class ClaudeReader(VendorReader):
             self.text = self._continued = self.text if resumed else ""
         for block in blocks:
             use = self._pending_uses.pop(as_text(block.get("tool_use_id")), None)
+            if use is self._structured_use and block.get("is_error"):
+                self._structured_use = {}
             if use:
                 self.note_shown(files_shown_by(use, block, self.call.cwd))
 
@@ -189,8 +193,8 @@ class ClaudeReader(VendorReader):
         """claude reports its budget's end even when the turn that crossed it was the last."""
         if not reply_schema(self.call):
             return self.text if result.get("stop_reason") == "end_turn" else None
-        given = [use for use in self._pending_uses.values() if use.get("name") == "StructuredOutput"]
-        return valid_text(json.dumps(given[-1].get("input"), ensure_ascii=False)) if given else None
+        use = self._structured_use
+        return valid_text(json.dumps(use.get("input"), ensure_ascii=False)) if use else None
 
     def _failure_in(self, event: Json) -> Failure:
         errors = event["errors"] if isinstance(event.get("errors"), list) else []

@@ -4,6 +4,7 @@ import pytest
 
 from okstra_workers.contracts.calls import Usage
 from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.claude_reader import ClaudeReader
 from okstra_workers.runtimes.pricing import list_cost
 from tests.support.vendor_clis import model_config
 from tests.support.vendor_mock import Step
@@ -47,3 +48,20 @@ def test_a_whole_answer_that_crosses_the_budget_is_kept(mock, make_call, step, s
     mock.script = [Step(**step, fresh=900_000)]
     result = run_call(make_call(model_config("claude", mock), schema=schema, budget_usd=1.0), CallMonitor())
     assert (result.error_class, result.text) == ending
+
+
+@pytest.mark.parametrize(("outcomes", "kept"), [([], True), ([False], True), ([True], False)])
+def test_a_structured_answer_is_kept_whether_or_not_claude_took_it_before_it_stopped(
+    mock, make_call, outcomes, kept
+):
+    reader = ClaudeReader(make_call(model_config("claude", mock), schema={"type": "object"}), CallMonitor())
+    use = {"type": "tool_use", "id": "1", "name": "StructuredOutput", "input": {"a": 1}}
+
+    reader.on_event({"type": "assistant", "message": {"content": [use]}})
+    for is_error in outcomes:
+        reader.on_event(
+            {"type": "user", "message": {"content": [{"tool_use_id": "1", "is_error": is_error}]}}
+        )
+    reader.on_event({"type": "result", "subtype": "error_max_budget_usd", "is_error": True})
+
+    assert (reader.failure is None, reader.text) == (kept, '{"a": 1}' if kept else "")
