@@ -2,10 +2,10 @@
 
 import json
 
-from okstra_workers.contracts.calls import Usage, total_usage
+from okstra_workers.contracts.calls import Usage, total_usage, usage_beyond
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex_turns import beyond, total_in, turn_in, without_turns
+from okstra_workers.runtimes.codex_turns import total_in, turn_in, without_turns
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
 from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import Failure
@@ -42,7 +42,7 @@ class CodexReader(VendorReader):
     def on_end(self) -> None:
         super().on_end()
         if self._total:  # Only now, since the last turn's line may be read after the total.
-            self._add(beyond(self._total, self._turns))
+            self._add(usage_beyond(self._total, self._turns))
             self.usage = self._turns
 
     def _add(self, turn: Usage) -> None:

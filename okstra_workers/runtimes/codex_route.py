@@ -12,7 +12,7 @@ from okstra_workers.contracts.masking import learn_variables
 from okstra_workers.contracts.private_files import learn_private
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall
-from okstra_workers.runtimes.values import Json, as_object, as_text
+from okstra_workers.runtimes.values import Json, as_object, as_text, merged
 
 _MACHINE = Path("/etc/codex")
 _FORCED = ("forced_login_method", "forced_chatgpt_workspace_id")
@@ -108,8 +108,8 @@ def route_of(env: dict[str, str], named: set[str]) -> Route:
     if base_url:
         provider = {"name": "okstra", "base_url": base_url, "requires_openai_auth": True}
         own |= {"model_provider": "okstra", "model_providers": {"okstra": provider}}
-    managed = _merged(_table(_MACHINE / "managed_config.toml"), _table(_MACHINE / "requirements.toml"))
-    settings = _carried(_merged(_merged(_table(_MACHINE / "config.toml"), own), managed), home)
+    managed = merged(_table(_MACHINE / "managed_config.toml"), _table(_MACHINE / "requirements.toml"))
+    settings = _carried(merged(merged(_table(_MACHINE / "config.toml"), own), managed), home)
     needed = _variables(Route(home, settings, env))
     env = env | needed | {name: env[name] for name in named if name in env}
     route = Route(home, settings, env, "cli_auth_credentials_store" in managed)
@@ -124,7 +124,7 @@ def _users_settings(home: Path) -> Json:
     inline, file = as_object(settings.get("profiles")).get(name), home / f"{name}.config.toml"
     if inline is None and not os.path.lexists(file):
         raise _unusable(home / "config.toml", f"it has no profile named {name!r}")
-    return _merged(_merged(settings, as_object(inline)), _table(file))
+    return merged(merged(settings, as_object(inline)), _table(file))
 
 
 def _carried(settings: Json, home: Path) -> Json:
@@ -174,13 +174,6 @@ def _learn_secrets(route: Route, variables: dict[str, str]) -> None:
     learn_variables({name.replace("-", "_"): as_text(value) for name, value in values.items()})
     files = [provider.get("credential_file"), *map(route.env.get, _CREDENTIAL_FILES)]
     learn_private(*(Path(file) for file in map(as_text, files) if file))
-
-
-def _merged(below: Json, above: Json) -> Json:
-    return below | {
-        key: _merged(as_object(below.get(key)), value) if isinstance(value, dict) else value
-        for key, value in above.items()
-    }
 
 
 def _table(file: Path) -> Json:

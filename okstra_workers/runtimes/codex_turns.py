@@ -10,7 +10,6 @@ from okstra_workers.runtimes.values import as_count
 LOG_FILTER = "error,codex_core::tools=off,codex_otel.trace_safe[{input_token_count}]=info"
 
 _TURN = re.compile(r'^\S+ +INFO .*event\.name="codex\.sse_event" event\.kind=response\.completed .*\n?', re.M)
-_COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
 
 
 def turn_in(line: str) -> Usage | None:
@@ -28,11 +27,6 @@ def without_turns(log: str) -> str:
 def total_in(usage: Mapping[str, object]) -> Usage:
     names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
     return _usage(*(as_count(usage.get(name)) for name in names))
-
-
-def beyond(total: Usage, turns: Usage) -> Usage:
-    """What the total has that no turn showed."""
-    return Usage(**{name: max(getattr(total, name) - getattr(turns, name), 0) for name in _COUNTS})
 
 
 def _usage(all_input: int, cached: int, written: int, output: int) -> Usage:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.contracts.calls import Usage, total_usage
+from okstra_workers.contracts.calls import Usage, total_usage, usage_beyond
 from okstra_workers.contracts.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import class_in, failure_of
@@ -171,10 +171,7 @@ class GeminiReader(VendorReader):
     def _cost_of(self, total: Usage) -> float | None:
         """Each recorded turn at its own rate. The rest are its short requests on the side."""
         turns = self._recording.usages
-        recorded = total_usage(turns)
-        counts = ("input_tokens", "cached_input_tokens", "output_tokens")
-        rest = {name: max(getattr(total, name) - getattr(recorded, name), 0) for name in counts}
-        parts = [*turns, self.priced_total(Usage.model_validate(rest))]
+        parts = [*turns, self.priced_total(usage_beyond(total, total_usage(turns)))]
         return None if any(part.cost_usd is None for part in parts) else total_usage(parts).cost_usd
 
     def _failure_in(self, result: Json, *, asked: bool) -> Failure | None:

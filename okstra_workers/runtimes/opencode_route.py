@@ -13,7 +13,7 @@ from okstra_workers.contracts.masking import learn_variables
 from okstra_workers.contracts.settings import ModelSettings
 from okstra_workers.runtimes.environment import environment_of
 from okstra_workers.runtimes.hosts import UnknownRoute, host_of, recipient
-from okstra_workers.runtimes.values import Json, as_object, as_text
+from okstra_workers.runtimes.values import Json, as_object, as_text, merged
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 CONFIG_FILES = ("opencode.json", "opencode.jsonc")
@@ -59,14 +59,14 @@ def route_of(model: ModelSettings) -> Route:
     if not (_url_in(as_object(providers.get(name))) or env.get(url_variable)):
         users: Json = {}
         for config in _users_configs(env):
-            users = _merged(users, as_object(as_object(config.get("provider")).get(name)))
+            users = merged(users, as_object(as_object(config.get("provider")).get(name)))
         needed = [url_variable, *_VARIABLE.findall(json.dumps(users))]
         variables = {key: os.environ[key] for key in needed if key in os.environ and key not in env}
         options = as_object(users.get("options"))
         secrets = {"API_KEY": options.get("apiKey"), "URL": options.get("baseURL")}
         secrets |= {key.replace("-", "_"): text for key, text in as_object(options.get("headers")).items()}
         learn_variables(variables | {k: as_text(v) for k, v in secrets.items() if "{" not in as_text(v)})
-        providers = _merged({name: users} if users else {}, providers)
+        providers = merged({name: users} if users else {}, providers)
     env |= variables
     url = _VARIABLE.sub(lambda found: env.get(found[1], ""), _url_in(as_object(providers.get(name))))
     return Route(providers, variables, _recipient(name, url or env.get(url_variable, "")))
@@ -111,8 +111,3 @@ def _parsed(text: str, source: Path | str) -> Json:
         return as_object(json.loads(text)) if text.strip() else {}
     except (ValueError, RecursionError) as error:
         raise UnknownRoute(source, f"it is not JSON: {error}") from None
-
-
-def _merged(base: Json, over: Json) -> Json:
-    both = (key for key in over if isinstance(base.get(key), dict) and isinstance(over[key], dict))
-    return base | over | {key: _merged(base[key], over[key]) for key in both}

@@ -26,6 +26,12 @@ def as_objects(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def merged(below: Json, above: Json) -> Json:
+    """Objects are merged at every depth. Of other values, the one above wins."""
+    both = (key for key in above if isinstance(below.get(key), dict) and isinstance(above[key], dict))
+    return below | above | {key: merged(below[key], above[key]) for key in both}
+
+
 def as_amount(value: object) -> float | None:
     """A finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, int | float):
