@@ -10,11 +10,10 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
-from okstra_workers.contracts.private_files import learn_private
+from okstra_workers.contracts.private_files import learn_private, private_paths_in
 
 if TYPE_CHECKING:
     from okstra_workers.contracts.job import Job
@@ -31,7 +30,6 @@ _ALWAYS_READ = """
     GEMINI_API_KEY OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
     HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
 """
-_LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "HOME", "GOOGLE_APPLICATION_CREDENTIALS")
 _SECRET_NAME = r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE)(_|$)"
 _SECRET_WORD = r"(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|HEADERS|WEBHOOK|DSN)(_|$)"
 _SECRET_OPTION = r"(API_?KEY|(ACCESS|SECRET)_KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$"
@@ -247,7 +245,7 @@ _learning = threading.Lock()
 def learn_secrets(settings: "Settings") -> None:
     """From now on, this process masks the secrets that these settings hold or name."""
     _learn(secrets_of(settings, os.environ))
-    learn_private(settings.state_dir, *_login_folders(settings), *_socket_of(settings.redis_url))
+    learn_private(*private_paths_in(settings))
 
 
 def learn_variables(variables: Mapping[str, str]) -> None:
@@ -256,20 +254,10 @@ def learn_variables(variables: Mapping[str, str]) -> None:
 
 
 def _learn(secrets: set[str]) -> None:
-    global _of_process  # noqa: PLW0603 - swapped whole, so that threads need no lock
+    global _of_process  # noqa: PLW0603 - swapped whole, so that readers need no lock
     with _learning:
         if not secrets <= _of_process.secrets:
             _of_process = Masker(_of_process.secrets | secrets)
-
-
-def _socket_of(url: str | None) -> list[Path]:
-    parts = urlsplit(url or "")
-    return [Path(unquote(parts.path))] if parts.scheme in ("unix", "redis+socket") else []
-
-
-def _login_folders(settings: "Settings") -> list[Path]:
-    variables = [pair for model in settings.models.values() for pair in model.env.items()]
-    return [Path(value) for name, value in variables if name in _LOGIN_FOLDERS and value.startswith("/")]
 
 
 def masked(text: str) -> str:

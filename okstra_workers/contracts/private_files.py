@@ -2,23 +2,41 @@
 
 import os
 import stat
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+if TYPE_CHECKING:
+    from okstra_workers.contracts.settings import Settings
 
 _VARIABLES = (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OKSTRA_WORKERS_CONFIG", "CREDENTIALS_DIRECTORY"),
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "TMPDIR"),
 )
+_LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "HOME", "GOOGLE_APPLICATION_CREDENTIALS")
 _OWN_FOLDERS = ("/etc/okstra", "/etc/okstra-workers", "/etc/claude-code", "/etc/codex")
 _SETTINGS_FOLDER = "/etc"
 
 _learnt: frozenset[Path] = frozenset()
+_learning = threading.Lock()
 
 
 def learn_private(*paths: Path) -> None:
-    global _learnt  # noqa: PLW0603 - swapped whole, so that threads need no lock
-    _learnt |= {path.absolute() for path in paths}
+    global _learnt  # noqa: PLW0603 - swapped whole, so that readers need no lock
+    with _learning:
+        _learnt |= {path.absolute() for path in paths}
+
+
+def private_paths_in(settings: "Settings") -> list[Path]:
+    """The state, the models' own logins, and the ledger's socket."""
+    variables = [pair for model in settings.models.values() for pair in model.env.items()]
+    logins = [Path(value) for name, value in variables if name in _LOGIN_FOLDERS and value.startswith("/")]
+    ledger = urlsplit(settings.redis_url or "")
+    sockets = [Path(unquote(ledger.path))] if ledger.scheme in ("unix", "redis+socket") else []
+    return [settings.state_dir, *logins, *sockets]
 
 
 def learnt_private() -> list[Path]:
