@@ -41,9 +41,8 @@ def with_real_hosts(roles: list[RoleRecord], setup: Setup, ledger: Ledger, scope
     """A CLI's route is that of the worker that runs it, whoever pinned the model."""
     if all(role.runtime == "command" for role in roles):
         return roles
-    adverts = [worker.advert for worker in ledger.reads.workers() if worker.advert.scope == scope]
     hosts: dict[str, set[str]] = {}
-    for pin in (pin for advert in adverts for pin in advert.models.values()):
+    for pin in _offered(ledger, scope):
         hosts.setdefault(pin.capability, set()).add(pin.vendor)
 
     def named(role: RoleRecord) -> str:
@@ -72,5 +71,9 @@ def staff_of(settings: Settings) -> Staff:
 
 
 def fleet_models(ledger: Ledger, scope: str) -> dict[str, ModelPin]:
+    return {pin.name: pin for pin in _offered(ledger, scope)}
+
+
+def _offered(ledger: Ledger, scope: str) -> list[ModelPin]:
     adverts = [worker.advert for worker in ledger.reads.workers() if worker.advert.scope == scope]
-    return {name: pin for advert in adverts for name, pin in advert.models.items()}
+    return [pin for advert in adverts for pin in advert.models.values()]

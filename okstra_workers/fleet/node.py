@@ -141,6 +141,8 @@ class Node:
         pins = self._staff.models.values()
         accounts = self._settings.accounts.items()
         gates = {name: gate_capability(name) for name in self._settings.gates}
+        # An embedded worker has no other to defer to.
+        refusals = {} if self._scope else self._gate_refusals()
         return Advert(
             id=self.id,
             name=name,
@@ -153,9 +155,7 @@ class Node:
             offers=dict.fromkeys([ANY_WORKER, *gates.values()], "")
             | {pin.capability: pin.account for pin in pins},
             gates=gates,
-            refusals={}
-            if self._scope
-            else self._gate_refusals(),  # An embedded worker has no other to defer to.
+            refusals=refusals,
             model_names={pin.capability: pin.name for pin in pins},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},
