@@ -1,11 +1,12 @@
 """What a job may take, in calls and dollars. Pure."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from okstra_workers.contracts.agents import AgentPin
+from okstra_workers.contracts.graph import dependants_in, downstream
 from okstra_workers.contracts.job import Job, Packet, RoleSlot, access_of
 from okstra_workers.contracts.listings import SpendRow
 from okstra_workers.contracts.settings import Settings
@@ -152,17 +153,9 @@ class _Counter:
 
 
 def _downstream(packets: Sequence[Packet], starts: Sequence[Packet]) -> list[Packet]:
-    dependants = defaultdict(list)
-    for packet in packets:
-        for need in packet.needs:
-            dependants[need].append(packet)
-    found: dict[str, Packet] = {}
-    pending = list(starts)
-    while pending:
-        after = {packet.packet_id: packet for packet in dependants.pop(pending.pop().packet_id, [])}
-        pending += after.values()
-        found |= after
-    return list(found.values())
+    dependants = dependants_in([(packet.packet_id, packet.needs) for packet in packets])
+    found = downstream(dependants, (packet.packet_id for packet in starts))
+    return [packet for packet in packets if packet.packet_id in found]
 
 
 def calls_of(job: Job, settings: Settings, roster: Mapping[str, AgentPin], items: int) -> list[Calls]:

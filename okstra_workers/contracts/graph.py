@@ -1,6 +1,6 @@
 """What makes a set of packets a graph that can run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from okstra_workers.contracts.errors import Problem
 from okstra_workers.contracts.faults import Fault, nearest, path_of, quoted
@@ -11,6 +11,25 @@ Packets = Sequence[tuple[str, Sequence[str]]]
 # Each suggestion compares one name with every id.
 _MAX_COMPARISONS = 20_000
 _MAX_CYCLE_SHOWN = 24
+
+
+def dependants_in(packets: Packets) -> dict[str, list[str]]:
+    dependants: dict[str, list[str]] = {}
+    for name, needs in packets:
+        for need in needs:
+            dependants.setdefault(need, []).append(name)
+    return dependants
+
+
+def downstream(dependants: Mapping[str, Sequence[str]], starts: Iterable[str]) -> set[str]:
+    """The packets that need any of `starts`, however indirectly."""
+    found: set[str] = set()
+    queue = list(starts)
+    while queue:
+        fresh = set(dependants.get(queue.pop(), ())) - found
+        found |= fresh
+        queue += fresh
+    return found
 
 
 def graph_problems(packets: Packets) -> list[Problem]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from okstra_workers.contracts import graph
 from okstra_workers.contracts.base import digest_of
 from okstra_workers.contracts.pins import Request, Setup
 from okstra_workers.contracts.receipt import Failure, RoundVerdict
@@ -71,21 +72,10 @@ class Run:
 
     @cached_property
     def _dependants(self) -> dict[str, list[str]]:
-        dependants: dict[str, list[str]] = {}
-        for name, node in self.packets.items():
-            for need in node.step.needs:
-                dependants.setdefault(need, []).append(name)
-        return dependants
+        return graph.dependants_in([(name, node.step.needs) for name, node in self.packets.items()])
 
     def downstream(self, nodes: Iterable[str]) -> set[str]:
-        """The packets that need any of `nodes`, however indirectly."""
-        found: set[str] = set()
-        queue = list(nodes)
-        while queue:
-            fresh = set(self._dependants.get(queue.pop(), ())) - found
-            found |= fresh
-            queue += fresh
-        return found
+        return graph.downstream(self._dependants, nodes)
 
 
 def accepted_text(node: Node) -> str | None:
