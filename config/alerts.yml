@@ -1,4 +1,4 @@
-# Example Prometheus alerts on the metrics of `serve`, which docs/api.md describes.
+# Example Prometheus alerts on the metrics of `serve`, which docs/reference/api.md describes.
 # Every server reports the whole fleet, so the rules take `max` over servers and never `sum`.
 groups:
   - name: okstra-workers

@@ -17,7 +17,7 @@ from tests.acceptance.pages import blocks_in
 from tests.api.replies import places, problem
 from tests.support.fleet import BARE, PATIENCE, ROOT, packets, until
 
-PAGE = ROOT / "docs/api.md"
+PAGE = ROOT / "docs/reference/api.md"
 
 
 def pages_of(client, path, **query):

@@ -37,7 +37,7 @@ def test_every_command_loads_takes_config_and_is_documented(name):
     result = CliRunner().invoke(cli._app(name), [name, "--help"])
     assert result.exit_code == 0
     assert "--config" in result.output
-    assert f"| `{name}" in (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    assert f"| `{name}" in (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
 
 
 @pytest.mark.parametrize(

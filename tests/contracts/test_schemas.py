@@ -26,7 +26,7 @@ def validator(name):
 
 
 def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/reference" / page).read_text(), re.S)[1]
 
 
 def test_check_fails_on_each_kind_of_drift_and_writes_nothing(tmp_path, capsys):
@@ -85,4 +85,4 @@ def test_a_receipt_fits_its_schema():
 )
 def test_every_field_is_documented(page, models):
     names = {field.alias or name for model in models for name, field in model.model_fields.items()}
-    assert names <= set(re.findall(r"`\[?(\w+)", (ROOT / "docs" / page).read_text()))
+    assert names <= set(re.findall(r"`\[?(\w+)", (ROOT / "docs/reference" / page).read_text()))
