@@ -103,13 +103,13 @@ lint: $(VENV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
-	$(BIN)/python -m okstra_workers.contracts.schemas schemas --check
+	$(BIN)/python -m okstra_workers.api.schemas schemas --check
 	$(BIN)/python -m okstra_workers.api schemas/openapi.json --check
 
 format: $(VENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/python -m okstra_workers.contracts.schemas schemas
+	$(BIN)/python -m okstra_workers.api.schemas schemas
 	$(BIN)/python -m okstra_workers.api schemas/openapi.json
 
 install: $(VENV)
@@ -134,7 +134,7 @@ $(VENV): pyproject.toml constraints.txt | $(BIN)/uv
 	@touch $@
 
 $(VALKEY): | $(VENV)
-	$(BIN)/python -m okstra_workers.server $(@D)
+	$(BIN)/python -m okstra_workers.embedded $(@D)
 	@touch $@
 
 $(PEERS): benchmarks/peers/requirements.txt | $(VENV)

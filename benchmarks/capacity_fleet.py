@@ -9,20 +9,20 @@ from itertools import compress
 from operator import not_
 from queue import PriorityQueue
 
-from okstra_workers.contracts.calls import CallResult, Usage
-from okstra_workers.contracts.settings import Limits
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.engine.coordinator import Coordinator
-from okstra_workers.engine.runs import setup_of
-from okstra_workers.engine.staffing import staff_of
-from okstra_workers.fleet import node
-from okstra_workers.fleet.app import create_app
-from okstra_workers.fleet.dispatch import Dispatcher
-from okstra_workers.fleet.heartbeats import REPORT_SECONDS, poll_seconds
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Limits
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Progress, Report
-from okstra_workers.pipeline import prompts
+from okstra_workers.model.calls import CallResult, Usage
+from okstra_workers.rules import prompts
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
+from okstra_workers.service.runs import setup_of
+from okstra_workers.service.staffing import staff_of
+from okstra_workers.worker import node
+from okstra_workers.worker.celery.app import create_app
+from okstra_workers.worker.celery.dispatch import Dispatcher
+from okstra_workers.worker.coordinator import Coordinator
+from okstra_workers.worker.heartbeats import REPORT_SECONDS, poll_seconds
 from tests.support.adverts import advert_of
 from tests.support.fleet import BARE
 

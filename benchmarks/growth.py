@@ -8,8 +8,8 @@ from unittest import mock
 from benchmarks import systems
 from benchmarks.measuring import in_turns, require, resident_mb, seconds_of
 from benchmarks.systems import OURS, job_of, named, open_fleet
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.service.direct import DirectOperations
 
 _SMALL_JOB = parse_job(job_of(named([[0, 0]]), prompt=None))
 _PATTERN = "stored-pattern"

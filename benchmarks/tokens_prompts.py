@@ -3,17 +3,24 @@
 import json
 from dataclasses import replace
 
-from okstra_workers.contracts.agents import AgentPin
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.checks import GateRun
-from okstra_workers.contracts.job import Packet
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.pins import AttachmentPin, ModelPin, Request, Staff, WorkspacePin
-from okstra_workers.contracts.questions import Decision
-from okstra_workers.contracts.settings import ModelSettings, Roles
-from okstra_workers.contracts.steps import Node, Outcome, Refusal, Review, Step
-from okstra_workers.pipeline import prompts, steps
-from okstra_workers.pipeline.staffing import pin_run
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.checks import GateRun
+from okstra_workers.model.job import Packet
+from okstra_workers.model.pins import (
+    AgentPin,
+    AttachmentPin,
+    Decision,
+    ModelPin,
+    Request,
+    Roles,
+    Staff,
+    WorkspacePin,
+)
+from okstra_workers.model.step import Node, Outcome, Refusal, Review, Step
+from okstra_workers.rules import prompts, steps
+from okstra_workers.rules.staffing import pin_run
 from okstra_workers.runtimes import claude, tools_sentence
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.tokens_prompts import read, setup_for
-from okstra_workers.contracts.job import Packet
-from okstra_workers.contracts.settings import CallLimits, ModelSettings
-from okstra_workers.contracts.steps import Step
-from okstra_workers.pipeline import prompts
+from okstra_workers.config.settings import CallLimits, ModelSettings
+from okstra_workers.model.job import Packet
+from okstra_workers.model.step import Step
+from okstra_workers.rules import prompts
 from okstra_workers.runtimes import Call, CallMonitor, run_call, tools_sentence
 from tests.support import vendor_clis, vendor_mock
 

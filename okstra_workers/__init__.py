@@ -30,13 +30,13 @@ __all__ = [
     "WorkerRecord",
 ]
 
-_HOMES = ("contracts.errors", "contracts.job", "contracts.receipt", "client", "async_client")
+_HOMES = ("model.errors", "model.job", "model.receipt", "client", "async_client")
 """Searched in this order, lightest first, when a name is first used."""
 
 if TYPE_CHECKING:
     from okstra_workers.async_client import AsyncClient, AsyncRun
     from okstra_workers.client import Client, Run
-    from okstra_workers.contracts.errors import (
+    from okstra_workers.model.errors import (
         Conflict,
         Forbidden,
         InvalidInput,
@@ -47,15 +47,8 @@ if TYPE_CHECKING:
         Problem,
         Unreachable,
     )
-    from okstra_workers.contracts.job import Job, Packet
-    from okstra_workers.contracts.receipt import (
-        AttemptLog,
-        Event,
-        ProposedPlan,
-        Receipt,
-        Summary,
-        WorkerRecord,
-    )
+    from okstra_workers.model.job import Job, Packet
+    from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 else:
 
     def __getattr__(name: str) -> object:

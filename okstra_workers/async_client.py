@@ -9,8 +9,8 @@ from functools import partial
 from typing import Self, TypeVar
 
 from okstra_workers.client import Client, JobSource, Run
-from okstra_workers.contracts.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
-from okstra_workers.operations.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
+from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.service.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
 
 _CALLS_AT_ONCE = 16
 # Each holds a thread and a socket, and macOS allows a process 256 files by default.

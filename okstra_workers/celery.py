@@ -2,9 +2,9 @@
 
 import sys
 
-from okstra_workers.contracts.errors import OkstraError
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.fleet.worker import stock_app
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import OkstraError
+from okstra_workers.worker.celery.running import stock_app
 
 try:
     app = stock_app(load_settings())

@@ -11,14 +11,14 @@ from typing import Self, TypeAlias
 
 from pydantic import ValidationError
 
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import MAX_PAGE, RunQuery
-from okstra_workers.contracts.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.operations.addresses import TOKEN_VARIABLE, is_api
-from okstra_workers.operations.protocol import Operations
-from okstra_workers.operations.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.job import Job
+from okstra_workers.model.listings import MAX_PAGE, RunQuery
+from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.service.addresses import TOKEN_VARIABLE, is_api
+from okstra_workers.service.protocol import Operations
+from okstra_workers.service.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
 
 JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
 
@@ -91,7 +91,7 @@ class Client:
 
     def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> Run:
         """Start a Job, a mapping of its fields, or the job file at a path."""
-        from okstra_workers.contracts.job_input import load_job, parse_local_job
+        from okstra_workers.jobs.reading import load_job, parse_local_job
 
         checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else parse_local_job(job)
         run_id = self._operations.submit(checked, idempotency_key=idempotency_key, traceparent=_traceparent())
@@ -141,10 +141,10 @@ class Client:
 
     def _open(self) -> Operations:
         if self._is_remote:
-            from okstra_workers.operations.remote import RemoteOperations
+            from okstra_workers.service.remote import RemoteOperations
 
             return RemoteOperations(self._url, self._token, self._settings)
-        from okstra_workers.operations.direct import DirectOperations
+        from okstra_workers.service.direct import DirectOperations
 
         try:
             settings = self._settings or Settings(redis_url=self._url)

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, settings
 
-from okstra_workers.contracts import masking, private_files
+from okstra_workers.config import masking, private_files
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 

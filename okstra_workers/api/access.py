@@ -7,8 +7,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityS
 
 from okstra_workers.api.auth import Authenticator
 from okstra_workers.api.problems import Unauthorized
-from okstra_workers.contracts.errors import Forbidden
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.model.errors import Forbidden
+from okstra_workers.service.direct import DirectOperations
 
 _bearer = HTTPBearer(scheme_name="token", auto_error=False)
 

@@ -9,9 +9,9 @@ from okstra_workers.api import event_routes, fleet_routes, openapi, run_routes
 from okstra_workers.api.auth import Authenticator
 from okstra_workers.api.event_hub import EventHub
 from okstra_workers.api.problems import answer_errors_with_problems
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.tokens import MadeToken
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.service.direct import DirectOperations
 
 ROOTS = frozenset({"v1", "healthz", "readyz", "metrics", "openapi.json"})
 """The first segments of the API's paths."""

@@ -10,10 +10,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from okstra_workers.contracts.callers import EVERY_TENANT, Caller
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.settings import Api, Settings, Token
+from okstra_workers.config.settings import Api, Settings, Token
 from okstra_workers.ledger.tokens import MadeToken
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.pins import EVERY_TENANT, Caller
 
 SCOPES = frozenset({"submit", "read", "control", "admin"})
 MADE_TOKEN_NAME = "admin"

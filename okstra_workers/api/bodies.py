@@ -8,12 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
 from okstra_workers.api.problems import TooLarge
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.faults import path_of, validated
-from okstra_workers.contracts.fields import Amount, Filled, Text
-from okstra_workers.contracts.job import EditedPlan, Job
-from okstra_workers.contracts.tree import MAX_JOB_BYTES
+from okstra_workers.jobs.tree import MAX_JOB_BYTES
+from okstra_workers.model.base import Document
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.faults import path_of, validated
+from okstra_workers.model.fields import Amount, Filled, Text
+from okstra_workers.model.job import EditedPlan, Job
 
 _INVALID = "The body is not valid:"
 M = TypeVar("M", bound=BaseModel)

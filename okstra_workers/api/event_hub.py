@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from okstra_workers.contracts.errors import OkstraError
-from okstra_workers.contracts.receipt import Event
+from okstra_workers.model.errors import OkstraError
+from okstra_workers.model.receipt import Event
 
 ReadMany = Callable[[Mapping[str, str | None], float], Mapping[str, list[Event]]]
 

@@ -10,10 +10,10 @@ from fastapi.responses import StreamingResponse
 from okstra_workers.api.access import Reader
 from okstra_workers.api.event_hub import EventHub
 from okstra_workers.api.run_routes import RunId
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import NotFound, Unreachable
-from okstra_workers.contracts.receipt import Event
-from okstra_workers.operations.protocol import Operations
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import NotFound, Unreachable
+from okstra_workers.model.receipt import Event
+from okstra_workers.service.protocol import Operations
 
 KEEP_ALIVE_SECONDS = 15
 MAX_WAIT_SECONDS = 30

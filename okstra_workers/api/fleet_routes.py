@@ -9,8 +9,8 @@ from fastapi.responses import PlainTextResponse
 from okstra_workers.api import metrics
 from okstra_workers.api.access import Admin, Reader, Submitter
 from okstra_workers.api.bodies import Drain, Health, WebhookSecret, read_model, takes
-from okstra_workers.contracts.listings import FleetStatus, SpendRow
-from okstra_workers.contracts.receipt import WorkerRecord
+from okstra_workers.model.listings import FleetStatus, SpendRow
+from okstra_workers.model.receipt import WorkerRecord
 
 router = APIRouter()
 

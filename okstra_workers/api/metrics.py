@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from okstra_workers.contracts.listings import FleetStatus, ModelCounters
-from okstra_workers.contracts.receipt import WorkerRecord
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.model.listings import FleetStatus, ModelCounters
+from okstra_workers.model.receipt import WorkerRecord
+from okstra_workers.service.direct import DirectOperations
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 _TOKEN_KINDS = ("input", "cached_input", "cache_write", "output")

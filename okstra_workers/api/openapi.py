@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode
 
 from okstra_workers.api import bodies, problems
-from okstra_workers.contracts.schemas import schema_of
+from okstra_workers.api.schemas import schema_of
 
 _ERRORS = {
     "401": "The token is missing or unknown.",

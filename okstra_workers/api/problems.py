@@ -11,8 +11,8 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.errors import (
+from okstra_workers.model.base import Document
+from okstra_workers.model.errors import (
     Conflict,
     Forbidden,
     InvalidInput,
@@ -23,7 +23,7 @@ from okstra_workers.contracts.errors import (
     Problem,
     Unreachable,
 )
-from okstra_workers.contracts.faults import path_of
+from okstra_workers.model.faults import path_of
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -18,8 +18,8 @@ from okstra_workers.api.bodies import (
     read_model,
     takes,
 )
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import (
+from okstra_workers.model.job import Job
+from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
     MAX_PAGE,
     FileRecord,
@@ -28,7 +28,7 @@ from okstra_workers.contracts.listings import (
     RunStatus,
     SnapshotExcerpt,
 )
-from okstra_workers.contracts.receipt import (
+from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
     PacketRecord,
@@ -36,7 +36,7 @@ from okstra_workers.contracts.receipt import (
     Receipt,
     Summary,
 )
-from okstra_workers.contracts.webhooks import WebhookDelivery
+from okstra_workers.model.webhooks import WebhookDelivery
 
 router = APIRouter(prefix="/v1")
 

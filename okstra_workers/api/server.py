@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from okstra_workers.api.app import ROOTS
 from okstra_workers.api.event_hub import EventHub
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 
 _BACKLOG = 2048
 _OPEN_FILES = 10_240

@@ -11,10 +11,11 @@ import typer
 
 from okstra_workers.cli import address, terminal
 from okstra_workers.cli.interrupts import interrupt_once
-from okstra_workers.cli.options import PROGRAM, Config
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
-from okstra_workers.contracts.masking import masked
-from okstra_workers.contracts.startup import start_lean
+from okstra_workers.cli.options import Config
+from okstra_workers.config.masking import masked
+from okstra_workers.config.startup import start_lean
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import InvalidInput, OkstraError
 
 COMMANDS = {
     "run": "Run a job and print its output.",

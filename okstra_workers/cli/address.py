@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import typer
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.operations.addresses import TOKEN_VARIABLE, URL_VARIABLE, is_api
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.addresses import TOKEN_VARIABLE, URL_VARIABLE, is_api
 
 if TYPE_CHECKING:
-    from okstra_workers.contracts.settings import Settings
+    from okstra_workers.config.settings import Settings
 
 WITHOUT_LEDGER = {"demo", "init", "templates"}
 _NEEDING_REDIS = {"export", "import", "prune", "doctor", "flower", "serve", "up", "webhook-secret", "worker"}

@@ -11,9 +11,9 @@ from pathlib import Path
 from okstra_workers.cli import terminal
 from okstra_workers.cli.views.requests import plan_text, question_text, recommended
 from okstra_workers.client import Run
-from okstra_workers.contracts.errors import Conflict, InvalidInput
-from okstra_workers.contracts.questions import Clarification
-from okstra_workers.contracts.receipt import ProposedPlan
+from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.model.pins import Clarification
+from okstra_workers.model.receipt import ProposedPlan
 
 
 def has_person() -> bool:
@@ -125,7 +125,7 @@ class _Draft:
 
     def plan(self) -> ProposedPlan | None:
         """None while it is as proposed."""
-        from okstra_workers.contracts.job_input import load_plan
+        from okstra_workers.jobs.reading import load_plan
 
         edited = load_plan(self.path) if self.path else None
         return None if edited and edited.model_dump() == self._proposed.model_dump() else edited

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import Connection
-from okstra_workers.cli.estimate import Calls, Estimate, estimate
 from okstra_workers.cli.forecast import Forecast, count_items, forecast
 from okstra_workers.cli.imports import Importer
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.errors import OkstraError
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import SpendRow
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.errors import OkstraError
+from okstra_workers.model.job import Job
+from okstra_workers.model.listings import SpendRow
+from okstra_workers.rules.estimate import Calls, Estimate, estimate
 
 _CHEAP_CALL_USD = 0.1
 _HISTORY_DAYS = 30

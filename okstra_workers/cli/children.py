@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
-from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.model.errors import OkstraError
 
 
 class Children:
@@ -16,7 +16,7 @@ class Children:
     def start(self, *arguments: str) -> int:
         process = self._processes[arguments[0]] = subprocess.Popen(
             # -P: the current folder may be a stranger's repository, and must not shadow a module.
-            [sys.executable, "-P", "-m", "okstra_workers.cli.tethered", *arguments],
+            [sys.executable, "-P", "-m", "okstra_workers.cli.child", *arguments],
             stdin=subprocess.PIPE,
             env=self._environment,
             pass_fds=self._kept_open,

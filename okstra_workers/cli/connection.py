@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from okstra_workers.cli import address, terminal
-from okstra_workers.cli.options import PROGRAM
 from okstra_workers.client import Client, Run
-from okstra_workers.contracts.errors import InvalidInput, NotFound
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.protocol import Operations
-from okstra_workers.server import Server, shared_server
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.embedded import Server, shared_server
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.service.protocol import Operations
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import re
 
 from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import Connection
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job
-from okstra_workers.operations.addresses import is_api
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job
+from okstra_workers.service.addresses import is_api
 
 
 def with_models(job: Job, asked: list[str] | None, connection: Connection) -> Job:

@@ -9,8 +9,8 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 
 from okstra_workers.cli import terminal
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.faults import quoted, suggestion
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.faults import quoted, suggestion
 
 _EXAMPLE = """as in --fail-if "findings[?severity=='high']\""""
 _NO_SCHEMA = "--fail-if reads the run's data, so the job needs an outputSchema. Add one, or drop the flag."

@@ -10,9 +10,9 @@ from okstra_workers.cli.asking import has_person, settle
 from okstra_workers.cli.views import opening
 from okstra_workers.cli.views.progress import Progress, progress_view
 from okstra_workers.client import Run
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import OverLimit, Unreachable
-from okstra_workers.contracts.receipt import Event, Receipt, Summary
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import OverLimit, Unreachable
+from okstra_workers.model.receipt import Event, Receipt, Summary
 
 TICK_SECONDS = 0.5
 CATCH_UP_SECONDS = 0.2

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from okstra_workers.cli import address
-from okstra_workers.cli.estimate import Estimate, calls_of, estimate
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.agents import AgentPin
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
-from okstra_workers.contracts.job import MAX_PACKETS, Job
-from okstra_workers.contracts.listings import SpendRow
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.model.job import MAX_PACKETS, Job
+from okstra_workers.model.listings import SpendRow
+from okstra_workers.model.pins import AgentPin
+from okstra_workers.rules.estimate import Estimate, calls_of, estimate
 
 _PATIENCE_SECONDS = 5
 _HISTORY_DAYS = 30
@@ -51,7 +51,7 @@ class Forecast:
 def forecast(job: Job, settings: Settings, roster: Mapping[str, AgentPin], items: int | None) -> Forecast:
     history = _history(settings)
     if history and not address.of_fleet(settings):
-        from okstra_workers.engine.staffing import with_detected_models
+        from okstra_workers.service.staffing import with_detected_models
 
         with suppress(InvalidInput):
             settings = with_detected_models(settings)
@@ -66,7 +66,7 @@ def count_items(job: Job, settings: Settings) -> int | None:
         return len(batch.items) if batch else 1
     if not (job.workspace and job.workspace.path):
         return None
-    from okstra_workers.pipeline.audit import matching
+    from okstra_workers.rules.audit import matching
     from okstra_workers.workspace.folder import select_folder
 
     selection, _ = select_folder(job.workspace, settings.limits.max_workspace_mb)

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.contracts.agents import AgentPin
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.job_input import Source, read_source
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.reading import Source, read_source
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.job import Job
+from okstra_workers.model.pins import AgentPin
 
 JOB_HELP = "A job file, YAML or JSON; - for stdin. Experimental: an agentlas work order or okstra jobs file."
 DelegationPlan = Annotated[
@@ -39,7 +39,7 @@ class Importer:
         data = source.tree.data
         if isinstance(data, dict) and "task" in data and "schemaVersion" not in data:
             return None
-        from okstra_workers.contracts.imports import agentlas, okstra_jobs
+        from okstra_workers.jobs.imports import agentlas, okstra_jobs
 
         if agentlas.is_agentlas(data):
             self._took_plan = True
@@ -62,15 +62,15 @@ class Importer:
 
     @cached_property
     def roster(self) -> Mapping[str, AgentPin]:
-        from okstra_workers.engine.staffing import roster_of
+        from okstra_workers.service.staffing import roster_of
 
         return roster_of(self.settings)
 
     def _check_demands(self, job: Job, slots: list[str]) -> None:
         """The worker that starts the run checks again, with the fleet's roster too."""
-        from okstra_workers.contracts.pins import Request
-        from okstra_workers.engine.staffing import staff_of
-        from okstra_workers.pipeline.staffing import pin_run
+        from okstra_workers.model.pins import Request
+        from okstra_workers.rules.staffing import pin_run
+        from okstra_workers.service.staffing import staff_of
 
         if not self.settings.models:
             message = "sets grants, and no model is configured here to show them on; add the models"

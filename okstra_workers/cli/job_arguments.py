@@ -8,10 +8,10 @@ import typer
 
 from okstra_workers.cli.imports import JOB_HELP, Importer
 from okstra_workers.cli.options import labels_in
-from okstra_workers.cli.templates import CROSS_CHECK, RECAP, template_path
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.job_input import load_job, parse_job
+from okstra_workers.jobs.reading import load_job, parse_job
+from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, template_path
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job
 
 JobFile = Annotated[Path | None, typer.Argument(metavar="[JOB]", help=JOB_HELP)]
 Task = Annotated[str | None, typer.Option("--task", metavar="TEXT", help="What to do.")]

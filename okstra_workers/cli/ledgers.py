@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from okstra_workers.cli import terminal
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.embedded import shared_server
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.server import shared_server
 
 
 @contextmanager

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from okstra_workers.contracts.errors import InvalidInput
-
-PROGRAM = "okstra-workers"
+from okstra_workers.model.errors import InvalidInput
 
 
 def _or_given_earlier(context: typer.Context, path: Path | None) -> Path | None:

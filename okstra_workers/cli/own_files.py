@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 
 _SEAL = re.compile(rb"(.*)\n[^\n]*okstra-workers report ([0-9a-f]{16})(?:\)| -->)\n", re.DOTALL)
 

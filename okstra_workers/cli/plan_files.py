@@ -5,7 +5,7 @@ import re
 import yaml
 
 from okstra_workers.cli.terminal import as_text
-from okstra_workers.contracts.receipt import ProposedPlan
+from okstra_workers.model.receipt import ProposedPlan
 
 _HEADING = "# Packets take the same fields as in a job.\n"
 

@@ -11,10 +11,10 @@ from typing import Literal
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.own_files import replace_file
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.codes import FailureCode
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.receipt import Failure, PacketRecord, Receipt
+from okstra_workers.model.base import Document
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.receipt import Failure, PacketRecord, Receipt
 
 
 class _Record(Document):

@@ -16,9 +16,9 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from okstra_workers.cli.own_files import replace_file
-from okstra_workers.contracts.cells import csv_text
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
-from okstra_workers.contracts.receipt import Receipt
+from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.model.receipt import Receipt
+from okstra_workers.views.cells import csv_text
 
 OUTPUT = "output.md"
 RECEIPT = "receipt.json"

@@ -14,7 +14,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.model.errors import OkstraError
 
 _READER_GONE = (errno.EPIPE, errno.EIO)
 

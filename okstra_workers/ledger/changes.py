@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from okstra_workers.contracts.receipt import Failure
-from okstra_workers.contracts.steps import Change, Outcome, Step
 from okstra_workers.ledger.store import Blob, present
+from okstra_workers.model.receipt import Failure
+from okstra_workers.model.step import Change, Outcome, Step
 
 _ENDINGS = {"passed": "Passed.", "unverified": "Finished, unverified."}
 

@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from okstra_workers.contracts.errors import InvalidInput, LedgerFull, OkstraError, Unreachable
+from okstra_workers.model.errors import InvalidInput, LedgerFull, OkstraError, Unreachable
 
 SOCKET_TIMEOUT_SECONDS = 5
 _CONNECT_TIMEOUT_SECONDS = 3

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.steps import Result
-from okstra_workers.contracts.webhooks import WebhookDelivery
 from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, inert_run
 from okstra_workers.ledger.reads import _event, _whole
 from okstra_workers.ledger.records import Glance, WholeRun
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.ledger.webhooks import _delivery
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.step import Result
+from okstra_workers.model.webhooks import WebhookDelivery
 
 _DEEPEST = 8
 _EVENT_ID = re.compile(r"([1-9][0-9]{0,13})-(0|[1-9][0-9]{0,8})")

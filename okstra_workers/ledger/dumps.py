@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 
 from pydantic import ConfigDict
 
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.errors import Conflict
 from okstra_workers.ledger.moves import being_pruned, unknown_run
 from okstra_workers.ledger.records import About, StoredRun
 from okstra_workers.ledger.store import Store, is_run_id, run_key
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.totals import label_index
+from okstra_workers.model.base import Document
+from okstra_workers.model.errors import Conflict
 
 HashName = Literal[
     "head", "nodes", "steps", "specs", "inputs", "results", "outcomes", "attempts", "item-calls", "webhooks"

@@ -1,10 +1,10 @@
 """Uploaded files. Each is one tenant's list of chunks, so a digest is of no use to another tenant."""
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.listings import MAX_FILE_BYTES, FileRecord
 from okstra_workers.ledger.store import PREFIX, Store
 from okstra_workers.ledger.texts import MissingText, Texts
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.listings import MAX_FILE_BYTES, FileRecord
 
 CHUNK_BYTES = 2**20
 KEPT_SECONDS = 24 * 3600

@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Iterator
 from datetime import date
 
-from okstra_workers.contracts.base import digest_of
 from okstra_workers.ledger.store import PREFIX, Store, compress
+from okstra_workers.model.base import digest_of
 
 _DAYS = f"{PREFIX}folded-days"
 # A full Redis must still be able to prune. The first rows of an epoch stay: they saw the run whole.

@@ -12,10 +12,10 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.ledger.store import PREFIX, Store, run_key
 from okstra_workers.ledger.totals import label_index
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.codes import ENDED_STATUSES
 
 _BLOBS_A_READ = 32
 _SHELVES = [*(f"runs:status:{status}" for status in ("open", *ENDED_STATUSES)), "runs:items:open"]

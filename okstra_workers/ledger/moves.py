@@ -7,13 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.budgets import Allowance, DefaultBudget
-from okstra_workers.contracts.codes import ANSWERS, ErrorClass, Priority
-from okstra_workers.contracts.errors import Conflict, LedgerFull, NotFound
-from okstra_workers.contracts.pins import Request
-from okstra_workers.contracts.receipt import RoleRecord
-from okstra_workers.contracts.steps import Change, Result, RunState
 from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.records import (
     About,
@@ -32,6 +25,13 @@ from okstra_workers.ledger.records import (
 from okstra_workers.ledger.store import PREFIX, Blob, Store, newer_format
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.totals import label_index
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.calls import Allowance, DefaultBudget
+from okstra_workers.model.codes import ANSWERS, ErrorClass, Priority
+from okstra_workers.model.errors import Conflict, LedgerFull, NotFound
+from okstra_workers.model.pins import Request
+from okstra_workers.model.receipt import RoleRecord
+from okstra_workers.model.step import Change, Result, RunState
 
 FULL_AT = 0.8
 _TASK_OPENING = 200

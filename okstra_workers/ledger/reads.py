@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from okstra_workers.contracts.receipt import Event
-from okstra_workers.contracts.steps import Node, Outcome, RunState, Step
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
 from okstra_workers.ledger.moves import unknown_run
 from okstra_workers.ledger.records import (
@@ -20,6 +18,8 @@ from okstra_workers.ledger.records import (
     WholeRun,
 )
 from okstra_workers.ledger.store import PREFIX, Store, is_run_id, parsed, run_key
+from okstra_workers.model.receipt import Event
+from okstra_workers.model.step import Node, Outcome, RunState, Step
 
 _EVENTS_A_PAGE = 1000
 _WORKERS_A_PAGE = 20

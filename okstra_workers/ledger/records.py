@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.budgets import Allowance
-from okstra_workers.contracts.calls import CallResult, Usage
-from okstra_workers.contracts.checks import Findings
-from okstra_workers.contracts.pins import ModelPin
-from okstra_workers.contracts.receipt import Failure
-from okstra_workers.contracts.steps import Node, Outcome, RunState, Step, Tries
+from okstra_workers.model.base import Document
+from okstra_workers.model.calls import Allowance, CallResult, Usage
+from okstra_workers.model.checks import Findings
+from okstra_workers.model.pins import ModelPin
+from okstra_workers.model.receipt import Failure
+from okstra_workers.model.step import Node, Outcome, RunState, Step, Tries
 
 
 class ChordSeat(Document):

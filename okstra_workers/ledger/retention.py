@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from okstra_workers.contracts.codes import ENDED_STATUSES
 from okstra_workers.ledger.records import About
 from okstra_workers.ledger.store import PREFIX, Store, run_key
 from okstra_workers.ledger.totals import label_index
+from okstra_workers.model.codes import ENDED_STATUSES
 
 Standing = Literal["kept", "busy", "closed", "hidden"]
 

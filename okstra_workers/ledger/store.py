@@ -13,10 +13,10 @@ from typing import Any, Literal
 import redis
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import InvalidInput
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
 from okstra_workers.ledger.line import Line
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput
 
 FORMAT = 1
 FORMAT_KEY = "okstra:format"

@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import islice
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import OkstraError
 from okstra_workers.ledger.store import PREFIX, Store, compress
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import OkstraError
 
 _CACHE_CHARACTERS = 2 * 1024 * 1024
 _UPLOAD_SECONDS = 3600

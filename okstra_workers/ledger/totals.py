@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.listings import ModelCounters, RunQuery, SpendRow
 from okstra_workers.ledger.records import Pause
 from okstra_workers.ledger.store import PREFIX, Store
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.listings import ModelCounters, RunQuery, SpendRow
 
 _FIRST_DAY = date(1970, 1, 1)
 _SCAN_PAGE = 200

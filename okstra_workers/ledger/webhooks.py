@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from okstra_workers.contracts.steps import RunState
-from okstra_workers.contracts.webhooks import WebhookDelivery, WebhookTry, new_secret, origin_of
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import About, Glance, StoredRun
 from okstra_workers.ledger.store import PREFIX, Store, run_key
+from okstra_workers.model.step import RunState
+from okstra_workers.model.webhooks import WebhookDelivery, WebhookTry, new_secret, origin_of
 
 _SECRETS = f"{PREFIX}webhook-secrets"
 

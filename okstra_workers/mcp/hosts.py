@@ -7,13 +7,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from okstra_workers.client import Client, Run
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import Conflict, OkstraError
-from okstra_workers.contracts.receipt import Summary
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.embedded import embedded_worker, is_served
-from okstra_workers.fleet.means import require_means
-from okstra_workers.server import Server, shared_server
+from okstra_workers.config.settings import Settings
+from okstra_workers.embedded import Server, shared_server
+from okstra_workers.embedded.worker import embedded_worker, is_served, require_means
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import Conflict, OkstraError
+from okstra_workers.model.receipt import Summary
 
 _LOOK_SECONDS = 0.25
 
@@ -109,7 +108,7 @@ class EmbeddedHost:
         self._held.close()
 
     def _find_models(self) -> None:
-        from okstra_workers.engine.staffing import with_detected_models
+        from okstra_workers.service.staffing import with_detected_models
 
         if not self._settings.models:
             detected = with_detected_models(self._settings)

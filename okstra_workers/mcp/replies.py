@@ -5,10 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import InvalidInput, NotFound
-from okstra_workers.contracts.receipt import Receipt, Summary
-from okstra_workers.reports.checks import every_verdict
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.model.receipt import Receipt, Summary, every_verdict
 
 Part = Literal["output", "handoff", "packets", "verdicts", "patch", "questions", "plan", "notices"]
 

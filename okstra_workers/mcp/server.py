@@ -14,9 +14,9 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from okstra_workers.contracts.errors import OkstraError
 from okstra_workers.mcp.hosts import Host
 from okstra_workers.mcp.tools import Tools
+from okstra_workers.model.errors import OkstraError
 
 _NAME = "okstra-workers"
 _INSTRUCTIONS = (

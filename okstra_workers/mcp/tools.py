@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from okstra_workers.client import Client, Run
-from okstra_workers.contracts.codes import ENDED_STATUSES, Access
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.fields import map_in
-from okstra_workers.contracts.job_input import parse_local_job
-from okstra_workers.contracts.listings import RunStatus
+from okstra_workers.jobs.reading import parse_local_job
 from okstra_workers.mcp.hosts import Host, needs_person
 from okstra_workers.mcp.replies import Part, RunList, RunState, TextPage, page_of, state_of
+from okstra_workers.model.codes import ENDED_STATUSES, Access
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.fields import map_in
+from okstra_workers.model.listings import RunStatus
 
 _LONGEST_POLL_SECONDS = 20
 _LOOK_SECONDS = 0.25

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import Access
-from okstra_workers.contracts.settings import CallLimits, ModelSettings
+from okstra_workers.config.settings import CallLimits, ModelSettings
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import Access
 from okstra_workers.runtimes.spending import Spending
 
 

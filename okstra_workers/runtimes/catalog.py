@@ -1,8 +1,8 @@
 """The runtimes by name, and what can be said of a model without calling it."""
 
-from okstra_workers.contracts.codes import Access
-from okstra_workers.contracts.pins import ModelPin
-from okstra_workers.contracts.settings import CallLimits, ModelSettings, Roles, account_of, mcp_grants
+from okstra_workers.config.settings import CallLimits, ModelSettings, account_of, mcp_grants
+from okstra_workers.model.codes import Access
+from okstra_workers.model.pins import ModelPin, Roles
 from okstra_workers.runtimes.anthropic_api import AnthropicApi
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex

@@ -7,8 +7,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.contracts.codes import Access
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.codes import Access
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.claude_reader import ClaudeReader

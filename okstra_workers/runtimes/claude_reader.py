@@ -4,8 +4,8 @@ import json
 import re
 from functools import lru_cache
 
-from okstra_workers.contracts.calls import Usage, total_usage
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.calls import Usage, total_usage
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.anthropic_api import is_thinking
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.claude_tools import (

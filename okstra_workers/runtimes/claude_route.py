@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.masking import learn_variables
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import learn_variables
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Bounds, Capture, Program, allowed_environment, supervise
 from okstra_workers.runtimes.claude_settings import ClaudeFiles, ClaudeSettings
 from okstra_workers.runtimes.environment import environment_of, named_variables

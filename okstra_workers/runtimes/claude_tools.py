@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from os.path import isfile
 from pathlib import Path
 
-from okstra_workers.contracts.codes import Access
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.codes import Access
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands

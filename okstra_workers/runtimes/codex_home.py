@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.masking import learn_variables, masked
+from okstra_workers.config.masking import learn_variables, masked
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.codex_install import overrides, toml_file
 from okstra_workers.runtimes.codex_login import StoredLogin, access_token, expires_within
 from okstra_workers.runtimes.codex_refresh import Refresher

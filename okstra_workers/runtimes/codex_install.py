@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.masking import masked
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import masked
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Ending, Outcome
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall

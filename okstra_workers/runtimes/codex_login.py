@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.codex_install import QUIET, overrides
 from okstra_workers.runtimes.codex_route import Route
 from okstra_workers.runtimes.reader import Failure

@@ -2,8 +2,8 @@
 
 import json
 
-from okstra_workers.contracts.calls import Usage, total_usage, usage_beyond
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.calls import Usage, total_usage, usage_beyond
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex_turns import total_in, turn_in, without_turns
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of

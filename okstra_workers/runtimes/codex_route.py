@@ -7,9 +7,9 @@ from pathlib import Path
 
 import tomli
 
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.masking import learn_variables
-from okstra_workers.contracts.private_files import learn_private
+from okstra_workers.config.masking import learn_variables
+from okstra_workers.config.private_files import learn_private
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_object, as_text, merged

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Outcome
 from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.runtimes.call import Call

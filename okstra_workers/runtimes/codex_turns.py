@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from okstra_workers.contracts.calls import Usage
+from okstra_workers.model.calls import Usage
 from okstra_workers.runtimes.values import as_count
 
 # Beside errors, one line for each reply. Those of tools are left out: they quote what the model wrote.

@@ -4,9 +4,9 @@ import threading
 
 from pydantic.alias_generators import to_camel
 
-from okstra_workers.contracts.calls import MAX_REPLY_BYTES, Usage
-from okstra_workers.contracts.codes import ACCESS_ORDER, Access, ErrorClass
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
+from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.environment import anchored, environment_of, passing_warnings

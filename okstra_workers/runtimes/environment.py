@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.process import allowed_environment
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.values import as_amount
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from os.path import lexists
 from pathlib import Path
 
-from okstra_workers.contracts.codes import Access, ErrorClass
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.gemini_reader import GeminiReader, recording_of

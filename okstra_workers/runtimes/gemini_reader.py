@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.contracts.calls import Usage, total_usage, usage_beyond
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.calls import Usage, total_usage, usage_beyond
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import class_in, failure_of
 from okstra_workers.runtimes.reader import Failure

@@ -5,8 +5,8 @@ import re
 from os.path import lexists
 from pathlib import Path
 
-from okstra_workers.contracts.masking import learn_variables
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import learn_variables
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes.environment import named_variables
 from okstra_workers.runtimes.hosts import UnknownRoute, host_of
 

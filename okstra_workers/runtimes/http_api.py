@@ -9,9 +9,9 @@ from email.utils import parsedate_to_datetime
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import Access, ErrorClass
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.environment import environment_of, passing_warnings

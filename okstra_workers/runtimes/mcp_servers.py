@@ -4,8 +4,8 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.settings import McpServer, ModelSettings, mcp_grants
+from okstra_workers.config.settings import McpServer, ModelSettings, mcp_grants
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import allowed_environment, find_executable
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.environment import anchored

@@ -1,7 +1,7 @@
 """OpenAI's chat completions, which llama.cpp, Ollama, vLLM and most gateways also serve."""
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.http_api import SCHEMA_CUE, HttpApi, HttpReader, raw_text
 from okstra_workers.runtimes.reader import Reader

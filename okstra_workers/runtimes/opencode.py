@@ -10,9 +10,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import Access, ErrorClass
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call, CallMonitor

@@ -2,8 +2,8 @@
 
 import re
 
-from okstra_workers.contracts.calls import Usage, total_usage
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.calls import Usage, total_usage
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from os.path import lexists
 from pathlib import Path
 
-from okstra_workers.contracts.masking import learn_variables
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import learn_variables
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes.environment import environment_of
 from okstra_workers.runtimes.hosts import UnknownRoute, host_of, recipient
 from okstra_workers.runtimes.values import Json, as_object, as_text, merged

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from okstra_workers.runtimes.values import Json, as_object
 
 if TYPE_CHECKING:
-    from okstra_workers.contracts.schema_drafts import DraftSchema
+    from okstra_workers.jobs.schema_drafts import DraftSchema
 
 _MAX_BYTES = 100_000  # One argument of a command line may have 128 KiB.
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -65,7 +65,7 @@ def is_recursive(form: Json) -> bool:
 def _plain_schema(text: str) -> Json | None:
     from referencing.exceptions import Unresolvable
 
-    from okstra_workers.contracts.schema_drafts import DraftSchema
+    from okstra_workers.jobs.schema_drafts import DraftSchema
 
     schema = DraftSchema(json.loads(text))
     if "required" not in schema.draft.VALIDATORS or "$ref" in schema.root:  # Draft 3 has other keywords.

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from okstra_workers.contracts.codes import ACCESS_ORDER
-from okstra_workers.contracts.settings import PLUGIN_GROUP, ModelSettings
+from okstra_workers.config.settings import PLUGIN_GROUP, ModelSettings
+from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.process import Bounds, Capture, Program, supervise
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.command import Command, JsonlReader

@@ -2,8 +2,8 @@
 
 from decimal import Decimal
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.settings import Price
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.pins import Price
 
 
 def priced(usage: Usage, model_id: str | None, price: Price | None, turn_tokens: int | None = None) -> Usage:

@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.settings import DEFAULT_STALL_SECONDS, HTTP_RUNTIMES
+from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, HTTP_RUNTIMES
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Watch
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.pricing import priced

@@ -2,9 +2,8 @@
 
 import errno
 
-from okstra_workers.contracts.budgets import Allowance
-from okstra_workers.contracts.calls import MAX_REPLY_BYTES, CallResult, Usage
-from okstra_workers.contracts.codes import ErrorClass
+from okstra_workers.model.calls import MAX_REPLY_BYTES, Allowance, CallResult, Usage
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Bounds, Ending, Outcome, supervise
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of

@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from okstra_workers.contracts.budgets import Allowance
-from okstra_workers.contracts.calls import Usage
+from okstra_workers.model.calls import Allowance, Usage
 
 _GRACE_SECONDS = 0.5
 _URGENT_SHARE = 1 / 32

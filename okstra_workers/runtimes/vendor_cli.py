@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.codes import ErrorClass
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Bounds, Capture, Ending, Outcome, Program, find_executable, supervise
 from okstra_workers.runtimes.environment import anchored, environment_of, passing_warnings
 from okstra_workers.runtimes.failures import class_in, exit_failure, failure_of

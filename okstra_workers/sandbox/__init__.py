@@ -1,6 +1,6 @@
 """Confine a command: its files, its network and what it may use."""
 
-from okstra_workers.contracts.private_files import private_paths
+from okstra_workers.config.private_files import private_paths
 from okstra_workers.sandbox.addresses import Reach
 from okstra_workers.sandbox.folders import short_folder
 from okstra_workers.sandbox.limits import Meter

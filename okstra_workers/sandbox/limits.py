@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from okstra_workers.contracts.settings import SandboxSettings
+from okstra_workers.config.settings import SandboxSettings
 from okstra_workers.process import Watch
 from okstra_workers.process.guard import descendants
 

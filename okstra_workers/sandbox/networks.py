@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
 from okstra_workers.sandbox.addresses import Address, Network, Reach
 
 _DEFAULT_PORTS = {"amqp": 5672, "amqps": 5671, "sentinel": 26379}

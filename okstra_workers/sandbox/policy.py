@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from okstra_workers.contracts.private_files import private_paths
-from okstra_workers.contracts.settings import SandboxSettings
+from okstra_workers.config.private_files import private_paths
+from okstra_workers.config.settings import SandboxSettings
 from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.sandbox.limits import kernel_limits
 from okstra_workers.sandbox.proxy import Proxy

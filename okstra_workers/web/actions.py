@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.job_input import parse_job, parse_job_bytes
+from okstra_workers.jobs.reading import parse_job, parse_job_bytes
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.model.job import Job
 from okstra_workers.web.rendering import redirect, url
 from okstra_workers.web.runs import run_page
 from okstra_workers.web.sessions import new_key

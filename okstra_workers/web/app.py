@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from okstra_workers.contracts.errors import OkstraError
+from okstra_workers.model.errors import OkstraError
 from okstra_workers.web import actions, lists, runs
 from okstra_workers.web.door import Door
 from okstra_workers.web.forms import JOB_FORM
@@ -17,7 +17,7 @@ from okstra_workers.web.sessions import Lookup
 from okstra_workers.web.visits import error_page
 
 if TYPE_CHECKING:
-    from okstra_workers.operations.direct import DirectOperations
+    from okstra_workers.service.direct import DirectOperations
 
 
 def create_dashboard(operations: "DirectOperations", identify: Lookup, by_name: Lookup) -> Starlette:

@@ -9,14 +9,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from okstra_workers.contracts.errors import Forbidden, OkstraError
+from okstra_workers.model.errors import Forbidden, OkstraError
 from okstra_workers.web.forms import SMALL_FORM, read_form
 from okstra_workers.web.rendering import redirect, render, url
 from okstra_workers.web.sessions import SESSION_SECONDS, Lookup, Session, new_key, seal, unseal
 from okstra_workers.web.visits import Visit, error_page
 
 if TYPE_CHECKING:
-    from okstra_workers.operations.direct import DirectOperations
+    from okstra_workers.service.direct import DirectOperations
 
 SESSION_COOKIE = "okstra_session"
 SIGN_IN_COOKIE = "okstra_sign_in"

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl, urlsplit
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from okstra_workers.contracts.errors import Forbidden, InvalidInput
-from okstra_workers.contracts.tree import MAX_JOB_BYTES
+from okstra_workers.jobs.tree import MAX_JOB_BYTES
+from okstra_workers.model.errors import Forbidden, InvalidInput
 
 SMALL_FORM = 256 * 1024
 JOB_FORM = 3 * MAX_JOB_BYTES + SMALL_FORM

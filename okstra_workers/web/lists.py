@@ -5,9 +5,9 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.listings import Page, RunQuery, RunStatus
-from okstra_workers.contracts.receipt import Summary
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.listings import Page, RunQuery, RunStatus
+from okstra_workers.model.receipt import Summary
 from okstra_workers.web.spending import chart_of, total_of, totals_by
 from okstra_workers.web.visits import Visit
 

@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from okstra_workers.reports import wording
-from okstra_workers.reports.markup import markdown_html, patch_html
-from okstra_workers.reports.timeline import was_refused
+from okstra_workers.views import wording
+from okstra_workers.views.markup import markdown_html, patch_html
+from okstra_workers.views.timeline import was_refused
 
 HEADERS = {
     "Content-Security-Policy": (

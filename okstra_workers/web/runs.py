@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from starlette.responses import PlainTextResponse, Response
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import NotFound, OkstraError
-from okstra_workers.contracts.listings import Page
-from okstra_workers.contracts.receipt import AttemptRecord, Summary
-from okstra_workers.operations.protocol import Operations
-from okstra_workers.reports.graph import MOST_BOXES, graph_html
-from okstra_workers.reports.timeline import timeline_html
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import NotFound, OkstraError
+from okstra_workers.model.listings import Page
+from okstra_workers.model.receipt import AttemptRecord, Summary
+from okstra_workers.service.protocol import Operations
+from okstra_workers.views.graph import MOST_BOXES, graph_html
+from okstra_workers.views.timeline import timeline_html
 from okstra_workers.web.rendering import HEADERS, url
 from okstra_workers.web.visits import Visit
 

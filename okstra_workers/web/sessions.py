@@ -13,7 +13,7 @@ from typing import Protocol
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from okstra_workers.contracts.callers import Caller
+from okstra_workers.model.pins import Caller
 
 SESSION_SECONDS = 12 * 3600
 _VERSION = "v1"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from okstra_workers.contracts.calls import Usage, total_usage
-from okstra_workers.contracts.listings import SpendRow
-from okstra_workers.reports.wording import dollars
+from okstra_workers.model.calls import Usage, total_usage
+from okstra_workers.model.listings import SpendRow
+from okstra_workers.views.wording import dollars
 
 COLOURS = 6
 _GRID_LINES = 4

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from okstra_workers.contracts import errors
-from okstra_workers.operations.protocol import Operations
+from okstra_workers.model import errors
+from okstra_workers.service.protocol import Operations
 from okstra_workers.web.rendering import render
 from okstra_workers.web.sessions import Session
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from okstra_workers.contracts.errors import Conflict, InvalidInput, OkstraError, PatchConflict
-from okstra_workers.contracts.receipt import Receipt
+from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, PatchConflict
+from okstra_workers.model.receipt import Receipt
 from okstra_workers.workspace import branches, reconciling
 from okstra_workers.workspace.capture import CannotCapture, escaping, read_file, shown
 from okstra_workers.workspace.conversions import Conversions, attributes_on_disk

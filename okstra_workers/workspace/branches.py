@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from okstra_workers.contracts.errors import Conflict, InvalidInput
+from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.conversions import Conversions, attributes_on_disk
 from okstra_workers.workspace.git import GitError, git, git_line, output_of, start_git

@@ -6,10 +6,10 @@ import os
 import tarfile
 from typing import Literal
 
-from okstra_workers.contracts.base import Document
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.listings import MAX_FILE_BYTES
+from okstra_workers.model.base import Document
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Workspace
+from okstra_workers.model.listings import MAX_FILE_BYTES
 from okstra_workers.workspace.archive import MB, Entry, Kind
 from okstra_workers.workspace.folder import select_folder
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from okstra_workers.server.locks import locked
+from okstra_workers.process.locks import locked
 from okstra_workers.workspace.archive import BadArchive, digest_of_file
 
 

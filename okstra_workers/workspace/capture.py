@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from okstra_workers.contracts.checks import Changes
-from okstra_workers.contracts.masking import holds_configured_secret
-from okstra_workers.contracts.pins import is_attachment_path
+from okstra_workers.config.masking import holds_configured_secret
+from okstra_workers.model.checks import Changes
+from okstra_workers.model.pins import is_attachment_path
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.selection import printable, stays_inside
 from okstra_workers.workspace.store import Store

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.checks import Changes
-from okstra_workers.contracts.errors import InvalidInput, NotFound, WorkspaceUnavailable
-from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.masking import configured_secrets, masked_data, masked_with_url
-from okstra_workers.contracts.pins import AttachmentPin, WorkspacePin
+from okstra_workers.config.masking import configured_secrets, masked_data, masked_with_url
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.checks import Changes
+from okstra_workers.model.errors import InvalidInput, NotFound, WorkspaceUnavailable
+from okstra_workers.model.job import Workspace
+from okstra_workers.model.pins import AttachmentPin, WorkspacePin
 from okstra_workers.workspace.archive import MB, BadArchive, pack, unpack
 from okstra_workers.workspace.cache import Cache
 from okstra_workers.workspace.capture import WritableCheckout, describe

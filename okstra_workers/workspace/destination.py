@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.masking import masked_with_url
-from okstra_workers.contracts.receipt import WorkspaceRecord
+from okstra_workers.config.masking import masked_with_url
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.receipt import WorkspaceRecord
 from okstra_workers.workspace.git import git_line
 from okstra_workers.workspace.selection import printable
 from okstra_workers.workspace.trees import folders_above, is_git_path

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.pins import WorkspacePin
-from okstra_workers.contracts.private_files import private_paths
+from okstra_workers.config.private_files import private_paths
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Workspace
+from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.workspace.archive import Kind, pack
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable

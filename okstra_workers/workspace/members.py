@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO
 
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.workspace.archive import MB, Kind
 from okstra_workers.workspace.selection import printable
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from okstra_workers.contracts.errors import PatchConflict
+from okstra_workers.model.errors import PatchConflict
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.patches import BadPatch, FilePatch, split_patch
 from okstra_workers.workspace.selection import printable

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 from contextlib import ExitStack
 from pathlib import Path
 
-from okstra_workers.contracts.checks import Changes
+from okstra_workers.model.checks import Changes
 from okstra_workers.workspace.capture import shown
 from okstra_workers.workspace.survey import first_survey, stamp_of, survey, visible_files
 from okstra_workers.workspace.trees import folders_above, is_git_path

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from okstra_workers.contracts.errors import Conflict, PatchConflict
+from okstra_workers.model.errors import Conflict, PatchConflict
 from okstra_workers.workspace.conversions import Conversions
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import Merger, Sides

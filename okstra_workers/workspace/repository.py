@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from subprocess import Popen
 
-from okstra_workers.contracts.masking import masked_with_url
-from okstra_workers.contracts.urls import is_allowed
+from okstra_workers.config.masking import masked_with_url
+from okstra_workers.config.urls import is_allowed
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.git import GitError, git, git_line, new_store, start_git
 from okstra_workers.workspace.selection import Candidate, Reason, Selection

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.pins import ATTACHMENTS_FOLDER, is_attachment_path
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.workspace import secrets
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
 from okstra_workers.workspace.patterns import Patterns, expression_of, levels

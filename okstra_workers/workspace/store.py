@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from okstra_workers.contracts.pins import ATTACHMENTS_FOLDER
+from okstra_workers.model.pins import ATTACHMENTS_FOLDER
 from okstra_workers.workspace.archive import MB, Kind
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
 from okstra_workers.workspace.patches import BadPatch, quoted, split_patch

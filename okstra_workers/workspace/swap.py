@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from okstra_workers.contracts.errors import Conflict, OkstraError
+from okstra_workers.model.errors import Conflict, OkstraError
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.selection import printable
 from okstra_workers.workspace.trees import (

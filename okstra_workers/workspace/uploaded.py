@@ -7,9 +7,9 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.pins import WorkspacePin
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Workspace
+from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.workspace.archive import MB, Kind
 from okstra_workers.workspace.bundles import ORIGIN_HEADER, Origin
 from okstra_workers.workspace.folder import VERSION_CONTROL, snapshot_of

@@ -6,7 +6,7 @@ commit is the one that was pinned, and a worker applies them again to whatever i
 
 import re
 
-from okstra_workers.contracts.masking import holds_configured_secret
+from okstra_workers.config.masking import holds_configured_secret
 from okstra_workers.workspace.patterns import Patterns
 
 _GLOBS = """

@@ -34,8 +34,8 @@ import typer
 import yaml
 
 from okstra_workers import cli
-from okstra_workers.contracts.job_input import parse_job_bytes
-from okstra_workers.contracts.settings_input import parse_settings
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.jobs.reading import parse_job_bytes
 from tests.acceptance.pages import arguments_of, blocks_in
 from tests.support.fleet import ROOT
 from tests.support.vendor_clis import install_logged_in

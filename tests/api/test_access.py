@@ -6,8 +6,8 @@ import json
 import pytest
 
 from okstra_workers.api.auth import Authenticator
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings_input import parse_settings
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.model.errors import InvalidInput
 from tests.api.replies import places, problem
 from tests.support.api import secret_of
 

@@ -7,7 +7,7 @@ from itertools import islice
 import psutil
 
 from okstra_workers.api.event_hub import EventHub
-from okstra_workers.contracts.receipt import Event
+from okstra_workers.model.receipt import Event
 from tests.api.replies import problem
 from tests.support.api import events_in
 

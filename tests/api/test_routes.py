@@ -11,8 +11,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from okstra_workers.engine.runs import for_the_rules
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.service.runs import for_the_rules
 from tests.acceptance.pages import blocks_in
 from tests.api.replies import places, problem
 from tests.support.fleet import BARE, PATIENCE, ROOT, packets, until

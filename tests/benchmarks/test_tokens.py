@@ -3,9 +3,9 @@ import pytest
 from benchmarks import tokens
 from benchmarks.tokens_prompts import CASES, STAGES, X, own_texts, read, setup_for
 from benchmarks.tokens_requests import OWN_PART, TASK, common_opening, shared_prefix
-from okstra_workers.contracts.pins import AttachmentPin
-from okstra_workers.contracts.steps import Step
-from okstra_workers.pipeline import prompts
+from okstra_workers.model.pins import AttachmentPin
+from okstra_workers.model.step import Step
+from okstra_workers.rules import prompts
 
 
 @pytest.mark.parametrize("case", tokens.LIMITED_CASES)

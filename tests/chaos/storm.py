@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
 
-from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.jobs.reading import parse_job
 from tests.chaos import jobs, judge
 from tests.chaos.faults import WEIGHTS, Faults
 from tests.chaos.proxy import Proxy

@@ -9,10 +9,10 @@ import pytest
 from celery import Celery
 from kombu.exceptions import OperationalError
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.app import create_app
-from okstra_workers.fleet.dispatch import ADJUDICATE_TASK
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.base import digest_of
+from okstra_workers.worker.celery.app import create_app
+from okstra_workers.worker.celery.dispatch import ADJUDICATE_TASK
 from tests.chaos.judge import leftovers
 from tests.chaos.proxy import CALLBACK_MESSAGE, SCRIPTS, STEP_MESSAGE
 from tests.support.fleet import PATIENCE, is_running, until

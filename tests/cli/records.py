@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt, Summary
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt, Summary
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 END = START + timedelta(seconds=75)

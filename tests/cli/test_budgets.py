@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from okstra_workers.cli.budget_warning import warn_if_short
-from okstra_workers.cli.estimate import Estimate
 from okstra_workers.cli.forecast import Forecast
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.settings_input import parse_settings
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.rules.estimate import Estimate
 from tests.cli import own_machine
 from tests.cli.commands import User, run_id_in
 from tests.support.fleet import BARE, SERVER, packets, toml, until

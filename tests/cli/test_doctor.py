@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.cli.checks.server import info_findings
+from okstra_workers.diagnostics.doctor.server import info_findings
 from tests.cli import own_machine
 from tests.support.vendor_clis import executable, install_logged_in
 

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from okstra_workers.diagnostics.triage import Sighting, grouped
 from okstra_workers.ledger.store import run_key
-from okstra_workers.reports.triage import Sighting, grouped
 from tests.support.fleet import BARE, COMMAND, PATIENCE
 from tests.workspace.helpers import write
 

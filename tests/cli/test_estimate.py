@@ -6,12 +6,12 @@ from itertools import combinations
 
 import pytest
 
-from okstra_workers.cli.estimate import calls_of
-from okstra_workers.contracts.agents import AgentPin
-from okstra_workers.contracts.checks import Changes, Findings, GateRun
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.pipeline.replies import checklist_for
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.checks import Changes, Findings, GateRun
+from okstra_workers.model.pins import AgentPin
+from okstra_workers.rules.estimate import calls_of
+from okstra_workers.rules.replies import checklist_for
 from tests.pipeline.simulation import STAFF, Simulation
 from tests.support.fleet import packets
 

@@ -1,7 +1,7 @@
 import pytest
 
 from okstra_workers.cli import fail_if
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 
 DATA = {"findings": [{"severity": "high"}], "none": [], "count": 0}
 

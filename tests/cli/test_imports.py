@@ -3,9 +3,9 @@ import json
 import pytest
 
 from okstra_workers.cli.imports import Importer
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import load_job
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.jobs.reading import load_job
+from okstra_workers.model.errors import InvalidInput
 from tests.support.fleet import toml
 
 REFS = [

@@ -1,8 +1,8 @@
 import pytest
 
 from okstra_workers.cli.job_arguments import with_additions
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.errors import InvalidInput
 
 
 def test_gate_flags_add_to_the_jobs_gates():

@@ -5,7 +5,7 @@ import pytest
 from okstra_workers.cli.commands.errors import errors
 from okstra_workers.cli.commands.export import export
 from okstra_workers.cli.commands.report import report
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 from tests.support.fleet import BARE, Fleet
 from tests.workspace.helpers import exactly
 

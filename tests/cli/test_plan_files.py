@@ -2,10 +2,10 @@ import pytest
 
 from okstra_workers.cli.plan_files import plan_yaml
 from okstra_workers.cli.terminal import as_text
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Packet
-from okstra_workers.contracts.job_input import load_plan
-from okstra_workers.contracts.receipt import ProposedPlan
+from okstra_workers.jobs.reading import load_plan
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Packet
+from okstra_workers.model.receipt import ProposedPlan
 from tests.cli.commands import HOSTILE
 
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from okstra_workers.cli import saving
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
+from okstra_workers.model.errors import InvalidInput, OkstraError
 from tests.cli.records import packet, receipt
 from tests.workspace.helpers import act, exactly
 

@@ -6,12 +6,12 @@ import json
 import pytest
 
 from okstra_workers.cli.job_arguments import Basis, job_from
-from okstra_workers.cli.templates import NAMES, template_path
 from okstra_workers.cli.views.ending import ending
-from okstra_workers.contracts.callers import Caller
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import load_job, parse_job
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.jobs.reading import load_job, parse_job
+from okstra_workers.jobs.templates import NAMES, template_path
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.pins import Caller
+from okstra_workers.service.direct import DirectOperations
 from tests.cli import records
 from tests.support.fleet import BARE, PATIENCE, Fleet, packets
 from tests.support.ports import free_port

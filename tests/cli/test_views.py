@@ -6,8 +6,8 @@ from rich.console import Console
 from okstra_workers.cli.views import opening
 from okstra_workers.cli.views.ending import ending
 from okstra_workers.cli.views.live import LiveView
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.receipt import Event, RoleRecord, RunningCall
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.receipt import Event, RoleRecord, RunningCall
 from tests.cli.records import START, attempt, packet, receipt, summary
 
 

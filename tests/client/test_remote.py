@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from okstra_workers import Client, Forbidden, InvalidInput, NotFound, OkstraError, OverLimit, Unreachable
-from okstra_workers.operations.remote import RemoteOperations
+from okstra_workers.service.remote import RemoteOperations
 from tests.client.test_clients import JOB
 from tests.support.fleet import PATIENCE
 from tests.support.ports import free_port

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from okstra_workers.contracts.callers import Caller
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import load_job, parse_job
-from okstra_workers.operations.policy import check_job
+from okstra_workers.jobs.reading import load_job, parse_job
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.pins import Caller
+from okstra_workers.service.policy import check_job
 
 ITEMS = [{"name": "Café, Zoë", "id": "007"}, {"name": "no", "id": "1.10"}]
 CSV = 'name,id\n"Café, Zoë",007\nno,1.10\n'

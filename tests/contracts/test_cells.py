@@ -1,7 +1,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from okstra_workers.contracts.cells import csv_text, markdown_text
+from okstra_workers.views.cells import csv_text, markdown_text
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-1+1", "@SUM(A1)", " =1", '"=1', "\uff1d1", "\t1"])

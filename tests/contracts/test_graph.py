@@ -3,7 +3,7 @@ from graphlib import CycleError, TopologicalSorter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from okstra_workers.contracts.graph import graph_problems
+from okstra_workers.jobs.graph import graph_problems
 
 
 def test_each_separate_cycle_is_reported():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import load_plan, parse_job_bytes
+from okstra_workers.jobs.reading import load_plan, parse_job_bytes
+from okstra_workers.model.errors import InvalidInput
 
 
 def test_a_number_sign_before_a_digit_is_text():

@@ -2,11 +2,11 @@
 
 import pytest
 
-from okstra_workers.contracts.attachments import MAX_PROMPT_BYTES, prompt_texts
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import access_of
-from okstra_workers.contracts.job_input import load_job, parse_job
-from okstra_workers.contracts.settings import Settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.attachments import MAX_PROMPT_BYTES, prompt_texts
+from okstra_workers.jobs.reading import load_job, parse_job
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import access_of
 
 DIGEST = "sha256:" + "a" * 64
 

@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from okstra_workers.contracts import job_syntax
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job, Packet, Workspace
-from okstra_workers.contracts.job_input import load_job, parse_job, parse_job_bytes
+from okstra_workers.jobs import syntax
+from okstra_workers.jobs.reading import load_job, parse_job, parse_job_bytes
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job, Packet, Workspace
 
 WRITING = {"workspace": ".", "access": "write"}
 
@@ -30,7 +30,7 @@ def packet(packet_id, **fields):
 @pytest.fixture(params=["libyaml", "python"])
 def read(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr(job_syntax, "_LOADER", yaml.BaseLoader)
+        monkeypatch.setattr(syntax, "_LOADER", yaml.BaseLoader)
     return lambda text: parse_job_bytes(text.encode())
 
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job, Packet
-from okstra_workers.contracts.job_input import load_job, parse_job, parse_job_bytes, parse_local_job
-from okstra_workers.contracts.templating import filled
-from okstra_workers.pipeline.audit import matching
-from okstra_workers.pipeline.plans import Plan, plan_problems
+from okstra_workers.jobs.reading import load_job, parse_job, parse_job_bytes, parse_local_job
+from okstra_workers.jobs.templating import filled
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job, Packet
+from okstra_workers.rules.audit import matching
+from okstra_workers.rules.plans import Plan, plan_problems
 from okstra_workers.workspace.selection import Selection
 
 A, CSV, UNIT, NOTES = "a/x.py", "d.csv", "tests/unit/t.py", "My Docs/n.md"

@@ -3,10 +3,10 @@ import logging
 
 import pytest
 
-from okstra_workers.contracts import masking
-from okstra_workers.contracts.logs import configure_logging
-from okstra_workers.contracts.masking import Masker, secrets_of
-from okstra_workers.contracts.settings_input import parse_settings
+from okstra_workers.config import masking
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.config.logs import configure_logging
+from okstra_workers.config.masking import Masker, secrets_of
 from okstra_workers.process.watch import Ends
 
 SECRET = 'Qz7"pl/ant\\ed-é-value-Xk29'

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.job_input import parse_job, parse_job_bytes
+from okstra_workers.jobs.reading import parse_job, parse_job_bytes
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job
 
 SCHEMA = {
     "properties": {"1": {"enum": [1, -2.5, 1000.0, True, None, "no", "2", "true", "010"]}, "null": False},

@@ -2,13 +2,13 @@ import re
 
 import pytest
 
-from okstra_workers.cli.checks.agents import agent_findings
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.pins import Request
-from okstra_workers.contracts.roster import load_roster
-from okstra_workers.contracts.settings_input import parse_settings
-from okstra_workers.pipeline.agents import pin_agents
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.diagnostics.doctor.agents import agent_findings
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.jobs.roster import load_roster
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.pins import Request
+from okstra_workers.rules.agents import pin_agents
 
 CLAUDE_CODE = """\
 ---

@@ -9,12 +9,13 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from okstra_workers.contracts import schemas
-from okstra_workers.contracts.job import Budget, Job, Packet, Workspace
-from okstra_workers.contracts.job_input import parse_job_bytes
-from okstra_workers.contracts.receipt import Receipt
-from okstra_workers.contracts.settings import Gate, Limits, ModelSettings, Roles, Settings
-from okstra_workers.contracts.settings_input import parse_settings
+from okstra_workers.api import schemas
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.config.settings import Gate, Limits, ModelSettings, Settings
+from okstra_workers.jobs.reading import parse_job_bytes
+from okstra_workers.model.job import Budget, Job, Packet, Workspace
+from okstra_workers.model.pins import Roles
+from okstra_workers.model.receipt import Receipt
 
 ROOT = Path(__file__).parents[2]
 

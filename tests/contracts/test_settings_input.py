@@ -1,8 +1,8 @@
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import default_config_path, load_settings
+from okstra_workers.config.loading import default_config_path, load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.errors import InvalidInput
 
 OPENAI = "[models.a]\nruntime = 'openai'\nmodel_id = 'm'\n"
 CLAUDE = '[models.a]\nruntime = "claude"\n'

@@ -1,6 +1,6 @@
 import pytest
 
-from okstra_workers.contracts.urls import is_allowed
+from okstra_workers.config.urls import is_allowed
 
 PREFIXES = ["https://git.example/team/", "https://git.example/solo/app.git", "git@git.example:team"]
 

@@ -13,8 +13,8 @@ import httpx
 import pytest
 import redis
 
-from okstra_workers.contracts.settings_input import parse_settings
-from okstra_workers.server.executable import VALKEY_VERSION
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.embedded.executable import VALKEY_VERSION
 from tests.deployment.parts import PASSWORD, Flower, fleet_at, running
 from tests.support import restricted
 from tests.support.fleet import PATIENCE, ROOT, SERVER, until

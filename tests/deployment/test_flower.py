@@ -1,7 +1,7 @@
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.fleet.flower import check_exposure
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.worker.celery.flower import check_exposure
 from tests.deployment.parts import PASSWORD, fleet_at, flower_of, listening_hosts
 from tests.support.fleet import PATIENCE, Server, until
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 import pytest
 import redis
 
-from okstra_workers.contracts.errors import InvalidInput, LedgerFull, Unreachable
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.fleet.app import check_broker, create_app
+from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.connection import connect, tls_options
 from okstra_workers.ledger.store import Store
+from okstra_workers.model.errors import InvalidInput, LedgerFull, Unreachable
+from okstra_workers.worker.celery.app import check_broker, create_app
 from tests.deployment.parts import (
     CELERY,
     PASSWORD,

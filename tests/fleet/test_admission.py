@@ -2,7 +2,7 @@
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 from tests.support.fleet import BARE, PATIENCE, await_status, until
 
 

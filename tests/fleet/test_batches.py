@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from okstra_workers.contracts.errors import Conflict
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.model.errors import Conflict
+from okstra_workers.service.direct import DirectOperations
 from tests.support.fleet import BARE, PATIENCE, is_running, until
 
 FAILED = "STATUS: FAILED"

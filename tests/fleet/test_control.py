@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from okstra_workers.contracts.errors import Conflict
-from okstra_workers.fleet.worker import default_slots
+from okstra_workers.model.errors import Conflict
+from okstra_workers.worker.celery.running import default_slots
 from tests.support.fleet import BARE, PATIENCE, is_running, until
 
 

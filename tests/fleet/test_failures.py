@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
-from okstra_workers.contracts.steps import Result, Tries
 from okstra_workers.ledger.store import PREFIX, run_key
-from okstra_workers.pipeline.failures import retry_after
+from okstra_workers.model.step import Result, Tries
+from okstra_workers.rules.failures import retry_after
 from tests.support.fleet import BARE, PATIENCE, await_status, is_running, until
 
 HOUR = 3600

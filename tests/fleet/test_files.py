@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.callers import Caller
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.listings import MAX_FILE_BYTES
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.engine.submission import Origin, submit
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.store import PREFIX
-from okstra_workers.operations.uploads import with_uploads
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.listings import MAX_FILE_BYTES
+from okstra_workers.model.pins import Caller
+from okstra_workers.service.snapshots import with_uploads
+from okstra_workers.service.submission import Origin, submit
 from tests.fleet.test_ladders import prompt
 from tests.support.fleet import BARE, COMMAND, PATIENCE, link_sandbox, packets
 

@@ -4,15 +4,15 @@ from contextlib import closing
 
 import pytest
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.engine.coordinator import Coordinator
-from okstra_workers.engine.staffing import staff_of
-from okstra_workers.fleet import heartbeats
-from okstra_workers.fleet.heartbeats import Heartbeats, is_news, poll_seconds
+from okstra_workers.config.loading import load_settings
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Progress
 from okstra_workers.ledger.store import PREFIX
+from okstra_workers.model.calls import Usage
+from okstra_workers.service.staffing import staff_of
+from okstra_workers.worker import heartbeats
+from okstra_workers.worker.coordinator import Coordinator
+from okstra_workers.worker.heartbeats import Heartbeats, is_news, poll_seconds
 from tests.support.adverts import advert_of
 from tests.support.fleet import BARE
 

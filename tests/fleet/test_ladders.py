@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job
 from tests.support.fleet import BARE, PATIENCE, packets, until
 
 FAILED = "I could not.\nSTATUS: FAILED"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from okstra_workers.contracts.errors import Conflict, InvalidInput
+from okstra_workers.model.errors import Conflict, InvalidInput
 from tests.fleet.test_ladders import calls, prompt
 from tests.support.fleet import PATIENCE, await_status
 

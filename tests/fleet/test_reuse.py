@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.errors import NotFound
+from okstra_workers.model.errors import NotFound
 from tests.support.fleet import BARE, packets
 
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from okstra_workers.contracts.base import digest_of
 from okstra_workers.ledger import store
+from okstra_workers.model.base import digest_of
 from tests.support.fleet import BARE, PATIENCE, until
 
 

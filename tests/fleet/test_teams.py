@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
+from okstra_workers.model.errors import InvalidInput
 from tests.support.fleet import BARE, PATIENCE
 
 AGENTS = {

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.errors import InvalidInput
 from tests.support.fleet import BARE, PATIENCE, await_status
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.store import FORMAT
-from okstra_workers.operations.archives import export_run
+from okstra_workers.service.archives import export_run
 from tests.formats.keys import contents
 from tests.support.fleet import BARE, PATIENCE, ROOT, Fleet, await_status, until
 

@@ -3,10 +3,10 @@ import zipfile
 
 import pytest
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import Conflict, InvalidInput
-from okstra_workers.operations.archives import export_run, import_run, open_archive
-from okstra_workers.operations.pruning import prune_runs
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.service.archives import export_run, import_run, open_archive
+from okstra_workers.service.usage import prune_runs
 from tests.formats.keys import FIXTURES, contents
 from tests.support.fleet import BARE
 

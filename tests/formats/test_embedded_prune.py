@@ -1,8 +1,8 @@
 import json
 
+from okstra_workers.embedded import shared_server
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.operations.pruning import prune_runs
-from okstra_workers.server import shared_server
+from okstra_workers.service.usage import prune_runs
 from tests.formats.keys import contents
 
 

@@ -2,9 +2,9 @@
 
 import json
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.operations.archives import import_run, open_archive
-from okstra_workers.operations.pruning import prune_runs
+from okstra_workers.model.base import digest_of
+from okstra_workers.service.archives import import_run, open_archive
+from okstra_workers.service.usage import prune_runs
 from tests.formats.keys import FIXTURES, contents
 from tests.support.fleet import PATIENCE, until
 

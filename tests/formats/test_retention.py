@@ -3,14 +3,13 @@ from datetime import date
 
 import pytest
 
-from okstra_workers.contracts.errors import Conflict
-from okstra_workers.contracts.job_input import parse_job
+from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.moves import Reading, result_of
 from okstra_workers.ledger.records import Report
 from okstra_workers.ledger.retention import Retention
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.operations.pruning import prune_runs
-from okstra_workers.operations.usage import usage_since
+from okstra_workers.model.errors import Conflict
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.usage import prune_runs, usage_since
 from tests.formats.keys import contents
 
 ENDED = {"passed", "rejected", "resumable", "batch", "patch", "reused"}

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.contracts.callers import Caller
-from okstra_workers.contracts.errors import Conflict, Forbidden, InvalidInput, NotFound, OverLimit
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.listings import RunQuery
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.model.errors import Conflict, Forbidden, InvalidInput, NotFound, OverLimit
+from okstra_workers.model.job import Job
+from okstra_workers.model.listings import RunQuery
+from okstra_workers.model.pins import Caller
+from okstra_workers.service.direct import DirectOperations
 from tests.support.fleet import BARE, PATIENCE, packets, until
 
 

@@ -10,7 +10,7 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
-from okstra_workers.pipeline.citations import citations_in
+from okstra_workers.rules.citations import citations_in
 
 _LEFT_OUT = {"__pycache__", "site-packages", "test"}
 _DOCS = (".md", ".rst", ".txt", "METADATA", "LICENSE", "README")

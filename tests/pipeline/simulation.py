@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.checks import Findings
-from okstra_workers.contracts.pins import ModelPin, Request, Staff, WorkspacePin
-from okstra_workers.contracts.settings import Roles
-from okstra_workers.contracts.steps import Node, Result, RunState, Tries
-from okstra_workers.engine.runs import setup_of
-from okstra_workers.pipeline import phases, prompts
-from okstra_workers.pipeline.judge import judge
-from okstra_workers.pipeline.replies import Finished
-from okstra_workers.pipeline.resuming import reopen
-from okstra_workers.pipeline.run import Run
-from okstra_workers.pipeline.staffing import pin_run
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.checks import Findings
+from okstra_workers.model.pins import ModelPin, Request, Roles, Staff, WorkspacePin
+from okstra_workers.model.step import Node, Result, RunState, Tries
+from okstra_workers.rules import phases, prompts
+from okstra_workers.rules.judge import judge
+from okstra_workers.rules.replies import Finished
+from okstra_workers.rules.resuming import reopen
+from okstra_workers.rules.run import Run
+from okstra_workers.rules.staffing import pin_run
+from okstra_workers.service.runs import setup_of
 
 STAFF = Staff(
     roles=Roles(worker="fast", lead="strong"),

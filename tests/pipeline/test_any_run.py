@@ -6,11 +6,11 @@ from collections import Counter
 from hypothesis import event, given, seed, settings
 from hypothesis import strategies as st
 
-from okstra_workers.contracts.checks import Changes, Collision, Findings, GateRun
-from okstra_workers.contracts.job import Job, Packet
-from okstra_workers.contracts.receipt import Failure
-from okstra_workers.pipeline.replies import checklist_for
-from okstra_workers.pipeline.run import accepted_text, patches_of
+from okstra_workers.model.checks import Changes, Collision, Findings, GateRun
+from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.receipt import Failure
+from okstra_workers.rules.replies import checklist_for
+from okstra_workers.rules.run import accepted_text, patches_of
 from tests.pipeline.simulation import Simulation
 
 MOST_MOVES = 2000

@@ -2,11 +2,11 @@
 
 import pytest
 
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.pins import ModelPin, Request, Setup, Staff
-from okstra_workers.contracts.settings import Limits, Roles
-from okstra_workers.pipeline.budgets import default_budget
-from okstra_workers.pipeline.staffing import pin_run
+from okstra_workers.config.settings import Limits
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.pins import ModelPin, Request, Roles, Setup, Staff
+from okstra_workers.rules.budgets import default_budget
+from okstra_workers.rules.staffing import pin_run
 
 INF = float("inf")
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from okstra_workers.pipeline.citations import candidates_for, citations_in
+from okstra_workers.rules.citations import candidates_for, citations_in
 from tests.pipeline import real_sentences
 
 ROOT = "/tmp/check out/w1"

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.receipt import Vote
-from okstra_workers.contracts.verdict import Verdict
-from okstra_workers.pipeline import audit
-from okstra_workers.pipeline.panel import tally
-from okstra_workers.pipeline.structured import InvalidReply
-from okstra_workers.pipeline.typed import read_typed
+from okstra_workers.model.checks import Verdict
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job
+from okstra_workers.model.receipt import Vote
+from okstra_workers.rules import audit
+from okstra_workers.rules.panel import tally
+from okstra_workers.rules.structured import InvalidReply
+from okstra_workers.rules.typed import read_typed
 from tests.pipeline.simulation import STAFF, Simulation
 from tests.support.fleet import packets
 

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 import redis
 
-from okstra_workers.contracts.errors import NotFound
+from okstra_workers.diagnostics.audit import RULES
 from okstra_workers.ledger.store import PREFIX, Store
-from okstra_workers.reports.audit import RULES
+from okstra_workers.model.errors import NotFound
 from tests.support.auditing import audited, breaches
 from tests.support.fleet import BARE, PATIENCE, Fleet, await_status
 

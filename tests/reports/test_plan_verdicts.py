@@ -2,10 +2,10 @@ import json
 from datetime import UTC, datetime
 
 from okstra_workers.cli.views.ending import ending
-from okstra_workers.contracts.receipt import Failure, RoundVerdict
 from okstra_workers.mcp import replies
-from okstra_workers.reports.report import report_of
-from okstra_workers.reports.report_markdown import as_markdown
+from okstra_workers.model.receipt import Failure, RoundVerdict
+from okstra_workers.views.report import report_of
+from okstra_workers.views.report_markdown import as_markdown
 from okstra_workers.web.rendering import render
 from tests.cli.records import receipt
 

@@ -9,17 +9,17 @@ from datetime import UTC, date, datetime
 import pytest
 from markdown_it import MarkdownIt
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.questions import Decision
-from okstra_workers.contracts.receipt import CitationRecord, GateRecord, Vote
 from okstra_workers.ledger.store import PREFIX
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.operations.usage import fold_run, usage_since
-from okstra_workers.reports.report import report_of
-from okstra_workers.reports.report_html import as_html
-from okstra_workers.reports.report_markdown import as_markdown
-from okstra_workers.reports.usage_rows import usage_of
-from okstra_workers.reports.usage_table import check_grouping, first_day, grouped, usage_csv
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.pins import Decision
+from okstra_workers.model.receipt import CitationRecord, GateRecord, Vote
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.usage import fold_run, usage_since
+from okstra_workers.service.usage_rows import usage_of
+from okstra_workers.service.usage_table import check_grouping, first_day, grouped, usage_csv
+from okstra_workers.views.report import report_of
+from okstra_workers.views.report_html import as_html
+from okstra_workers.views.report_markdown import as_markdown
 from tests.support.fleet import BARE, Fleet
 from tests.web.conftest import browser  # noqa: F401
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.settings import CallLimits, ModelSettings
+from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.runtimes import Call
 from tests.runtimes.plugin_install import install_tiny_plugin
 from tests.support import vendor_clis

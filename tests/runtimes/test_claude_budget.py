@@ -2,7 +2,7 @@
 
 import pytest
 
-from okstra_workers.contracts.calls import Usage
+from okstra_workers.model.calls import Usage
 from okstra_workers.runtimes import CallMonitor, run_call
 from okstra_workers.runtimes.claude_reader import ClaudeReader
 from okstra_workers.runtimes.pricing import list_cost

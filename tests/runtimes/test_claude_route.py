@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from okstra_workers.contracts.masking import masked
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import masked
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, claude_settings, detect_models, pin_of, run_call
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.claude_route import route_of

@@ -9,8 +9,8 @@ from urllib.request import urlopen
 
 import pytest
 
-from okstra_workers.contracts.masking import masked
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import masked
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes import check_model, detect_models, pin_of
 from okstra_workers.runtimes.catalog import runtime_of
 from tests.support.codex_mock import called, codex_config

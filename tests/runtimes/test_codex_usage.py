@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.contracts.calls import Usage
+from okstra_workers.model.calls import Usage
 from okstra_workers.runtimes import CallMonitor, run_call
 from okstra_workers.runtimes.pricing import list_cost
 from tests.process.waiting import until

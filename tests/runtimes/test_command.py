@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.contracts.calls import MAX_REPLY_BYTES, Usage
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
+from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
 from tests.process.waiting import alive, until
 

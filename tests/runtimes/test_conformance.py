@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.contracts.settings import HTTP_RUNTIMES, RUNTIMES
+from okstra_workers.config.settings import HTTP_RUNTIMES, RUNTIMES
 from okstra_workers.runtimes import CallMonitor, run_call
 from tests.process.waiting import until
 from tests.runtimes.plugin_install import SOURCE

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from okstra_workers.contracts.settings import HTTP_RUNTIMES, ModelSettings
+from okstra_workers.config.settings import HTTP_RUNTIMES, ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
 from tests.support.ports import free_port
 from tests.support.vendor_clis import DUMMY_KEY, http_config

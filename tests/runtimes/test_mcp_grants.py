@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call, servers_for
 from tests.support.fleet import Fleet
 from tests.support.vendor_clis import DUMMY_KEY, model_config, prompt_in, tools_offered

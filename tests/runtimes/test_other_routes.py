@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from okstra_workers.contracts.masking import masked
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.masking import masked
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes import CallMonitor, pin_of, run_call
 from tests.support.vendor_clis import DUMMY_KEY, model_config, tools_offered
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings_input import parse_settings
+from okstra_workers.config.loading import parse_settings
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
 
 CONFIG = "[models.mine]\nruntime = '{}'\noptions.url = 'somewhere'"

@@ -15,7 +15,7 @@ from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_i
 from tests.runtimes.test_strict_schema import TEXT, holding
 from tests.support.vendor_clis import model_config, structured_step, tools_offered
 
-TEMPLATES = sorted((Path(okstra_workers.__file__).parent / "cli/templates").glob("*.yaml"))
+TEMPLATES = sorted((Path(okstra_workers.__file__).parent / "jobs/templates").glob("*.yaml"))
 
 
 def test_our_own_templates_have_strict_forms():

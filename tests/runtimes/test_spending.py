@@ -5,8 +5,7 @@ import shlex
 
 import pytest
 
-from okstra_workers.contracts.budgets import Allowance
-from okstra_workers.contracts.calls import Usage
+from okstra_workers.model.calls import Allowance, Usage
 from okstra_workers.runtimes import CallMonitor, run_call
 from okstra_workers.runtimes.pricing import list_cost
 from tests.support.vendor_clis import http_config, model_config, read_step

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from okstra_workers.contracts.settings import ModelSettings
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call, tools_sentence
 from okstra_workers.runtimes.shell_grants import is_granted
 from okstra_workers.runtimes.shell_reads import files_shown

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from okstra_workers.contracts.private_files import closed_to_others, learn_private, private_paths
+from okstra_workers.config.private_files import closed_to_others, learn_private, private_paths
 from okstra_workers.sandbox.launcher.loopback import _is_ours
 from tests.workspace.gate_bench import each_sandbox, sh, write
 
@@ -156,7 +156,7 @@ def test_the_folder_of_a_configuration_under_etc_and_what_is_closed_there_are_pr
     etc = bench.folder / "etc"
     write(etc, dict.fromkeys(("fleet/main.toml", "fleet/worker.env", "open", "app/closed", "top.toml"), ""))
     (etc / "app/closed").chmod(0o640)
-    monkeypatch.setattr("okstra_workers.contracts.private_files._SETTINGS_FOLDER", str(etc))
+    monkeypatch.setattr("okstra_workers.config.private_files._SETTINGS_FOLDER", str(etc))
     learn_private(etc / "fleet/main.toml", etc / "top.toml")
 
     private = [str(path.relative_to(etc)) for path in private_paths() if path.is_relative_to(etc)]

@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from okstra_workers.contracts.errors import GateUnavailable
+from okstra_workers.model.errors import GateUnavailable
 from okstra_workers.sandbox import Proxy
 from okstra_workers.sandbox.addresses import Reach, is_public
 from tests.workspace.gate_bench import each_sandbox, write

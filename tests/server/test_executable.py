@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.contracts.errors import OkstraError
-from okstra_workers.server import server_executable
-from okstra_workers.server.executable import is_usable
+from okstra_workers.embedded import server_executable
+from okstra_workers.embedded.executable import is_usable
+from okstra_workers.model.errors import OkstraError
 
 
 def put_on_path(monkeypatch, folder, version):
@@ -42,5 +42,5 @@ def test_a_failed_install_names_the_fix(monkeypatch, tmp_path):
 
 
 def test_the_module_installs_into_a_folder(tmp_path):
-    subprocess.run([sys.executable, "-m", "okstra_workers.server", tmp_path / "valkey"], check=True)
+    subprocess.run([sys.executable, "-m", "okstra_workers.embedded", tmp_path / "valkey"], check=True)
     assert is_usable(tmp_path / "valkey" / "bin" / "valkey-server")

@@ -7,8 +7,8 @@ from pathlib import Path
 import celery
 import pytest
 
-from okstra_workers.fleet.intake import take
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.worker.producers import take
 from tests.support.fleet import BARE, PATIENCE, Server, packets, until
 
 JOB = {"task": "The confidential task.", "packets": packets("a"), **BARE}

@@ -5,7 +5,7 @@ import sys
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from okstra_workers.fleet.telemetry import wants_traces
+from okstra_workers.worker.telemetry import wants_traces
 from tests.support.fleet import BARE
 
 ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
@@ -58,7 +58,7 @@ def test_the_standard_variables_turn_traces_on(environment, wanted):
 
 def test_a_worker_loads_neither_the_tracer_nor_httpx_unasked():
     code = (
-        "import sys, okstra_workers.fleet.worker, okstra_workers.fleet.telemetry as t;"
+        "import sys, okstra_workers.worker.celery.running, okstra_workers.worker.telemetry as t;"
         "t.Telemetry('w', None);"
         "print(sorted({'opentelemetry.sdk.trace', 'opentelemetry.exporter', 'httpx'} & set(sys.modules)))"
     )

@@ -3,14 +3,14 @@ import json
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from okstra_workers.contracts.callers import Caller
-from okstra_workers.contracts.errors import InvalidInput, NotFound
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.webhooks import configured_secrets, new_secret
-from okstra_workers.fleet.courier import RETRY_SECONDS, retry_ms
-from okstra_workers.fleet.posting import post
+from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.store import PREFIX
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.model.pins import Caller
+from okstra_workers.model.webhooks import configured_secrets, new_secret
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.worker.webhook_request import post
+from okstra_workers.worker.webhooks import RETRY_SECONDS, retry_ms
 from tests.services.receiver import Receiver
 from tests.support.fleet import BARE, COMMAND, PATIENCE, packets, until
 from tests.support.ports import free_port

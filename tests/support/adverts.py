@@ -2,8 +2,8 @@
 
 import time
 
-from okstra_workers.contracts.steps import ANY_WORKER
 from okstra_workers.ledger.records import Advert
+from okstra_workers.model.step import ANY_WORKER
 
 
 def advert_of(staff, worker_id, name, *, slots, lease_ms, pid=1):

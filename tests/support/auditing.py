@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
+from okstra_workers.diagnostics.audit import audit_of
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.reports.audit import audit_of
 
 
 def audited(url, run_id=None):

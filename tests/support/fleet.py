@@ -12,8 +12,8 @@ import psutil
 import redis
 
 from okstra_workers.client import Client
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.jobs.reading import parse_job
 from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]

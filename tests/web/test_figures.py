@@ -6,12 +6,12 @@ from html.parser import HTMLParser
 
 import pytest
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord
-from okstra_workers.reports import wording
-from okstra_workers.reports.graph import graph_html
-from okstra_workers.reports.markup import LONGEST_MARKDOWN, markdown_html, patch_html
-from okstra_workers.reports.timeline import timeline_html
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.receipt import AttemptRecord, PacketRecord
+from okstra_workers.views import wording
+from okstra_workers.views.graph import graph_html
+from okstra_workers.views.markup import LONGEST_MARKDOWN, markdown_html, patch_html
+from okstra_workers.views.timeline import timeline_html
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 SCRIPT = '"><script>alert(1)</script>'

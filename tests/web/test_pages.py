@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.listings import Backlog, FleetStatus, Page, PausedAccount, SpendRow
-from okstra_workers.contracts.receipt import GateRecord, RoundVerdict, Vote
-from okstra_workers.contracts.verdict import Verdict
-from okstra_workers.reports.wording import cost
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.checks import Verdict
+from okstra_workers.model.listings import Backlog, FleetStatus, Page, PausedAccount, SpendRow
+from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
+from okstra_workers.views.wording import cost
 from okstra_workers.web.rendering import render
 from okstra_workers.web.runs import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
 from okstra_workers.web.spending import chart_of, total_of

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts import private_files
-from okstra_workers.contracts.settings import Gate, Settings
+from okstra_workers.config import private_files
+from okstra_workers.config.settings import Gate, Settings
+from okstra_workers.gates.running import Gates
 from okstra_workers.sandbox import find_sandbox
-from okstra_workers.workspace.gates import Gates
 from tests.support.fleet import link_sandbox, link_tools
 
 each_manner = pytest.mark.parametrize(

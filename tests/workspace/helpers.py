@@ -4,8 +4,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.job import Workspace
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import Workspaces, snapshot_folder
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"

@@ -4,8 +4,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from okstra_workers.contracts.errors import WorkspaceUnavailable
-from okstra_workers.contracts.job import Workspace
+from okstra_workers.model.errors import WorkspaceUnavailable
+from okstra_workers.model.job import Workspace
 from tests.workspace.helpers import commit, git
 
 

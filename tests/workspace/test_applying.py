@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.errors import Conflict, InvalidInput, OkstraError
-from okstra_workers.contracts.receipt import Receipt
+from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError
+from okstra_workers.model.receipt import Receipt
 from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder, patch_of
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.originals import Source

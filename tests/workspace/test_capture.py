@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from okstra_workers.contracts.checks import Changes
+from okstra_workers.model.checks import Changes
 from okstra_workers.workspace import Workspaces, capture
 from okstra_workers.workspace.applying import apply_to_folder
 from okstra_workers.workspace.originals import Source

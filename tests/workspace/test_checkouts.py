@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.errors import Unreachable, WorkspaceUnavailable
-from okstra_workers.contracts.pins import WorkspacePin
+from okstra_workers.model.errors import Unreachable, WorkspaceUnavailable
+from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.workspace import Workspaces
 from okstra_workers.workspace.archive import MB, Entry, Kind, pack
 from tests.workspace.helpers import contents, unprivileged_folder, write
 
 HOLDER = """
 import pathlib, sys
-from okstra_workers.contracts.pins import WorkspacePin
+from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.workspace import Workspaces
 with Workspaces(pathlib.Path(sys.argv[1]), None, 1).checkout(WorkspacePin(digest=sys.argv[2])) as checkout:
     print(checkout.path, flush=True)

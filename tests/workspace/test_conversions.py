@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from okstra_workers.contracts.errors import Conflict, OkstraError
+from okstra_workers.model.errors import Conflict, OkstraError
 from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder
 from okstra_workers.workspace.originals import Source
 from tests.workspace.helpers import act, commit, exactly, git, lines, write

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.receipt import WorkspaceRecord
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.receipt import WorkspaceRecord
 from okstra_workers.workspace.destination import choose_folder
 from tests.workspace.helpers import commit, git
 

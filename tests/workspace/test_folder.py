@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Workspace
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import snapshot_folder
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB
 from tests.workspace.helpers import LFS_POINTER, commit, git, unprivileged_folder, write

@@ -5,10 +5,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from okstra_workers.cli.checks.gates import gate_findings
-from okstra_workers.contracts.errors import GateUnavailable
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.workspace import gate_setups
+from okstra_workers.config.settings import Settings
+from okstra_workers.diagnostics.doctor.gates import gate_findings
+from okstra_workers.gates import setups
+from okstra_workers.model.errors import GateUnavailable
 from tests.support.fleet import until
 from tests.workspace.gate_bench import Bench, each_manner, sh, write
 
@@ -124,7 +124,7 @@ def test_a_set_up_runs_again_only_for_what_it_depends_on(bench, sandbox):
 @pytest.mark.parametrize("sees_reads", [True, False])
 def test_a_build_of_the_old_source_is_never_tested(bench, sees_reads, monkeypatch):
     if not sees_reads:
-        monkeypatch.setattr(gate_setups, "_records_reads", lambda folder: False)
+        monkeypatch.setattr(setups, "_records_reads", lambda folder: False)
     gate = {"setup": sh("mkdir out; cp */*.c out"), "command": sh("cat out/*")}
     bench.prepare(gate)
 
@@ -171,7 +171,7 @@ def test_a_file_name_that_is_not_utf8_is_cached(bench):
 
 
 def test_the_cache_is_bounded(bench, monkeypatch):
-    monkeypatch.setattr(gate_setups, "CACHED_SETUPS", 2)
+    monkeypatch.setattr(setups, "CACHED_SETUPS", 2)
     for digest in "abcd":
         bench.prepare({"setup": ["touch", "made"], "command": ["true"]}, digest)
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.contracts.errors import PatchConflict, WorkspaceUnavailable
+from okstra_workers.model.errors import PatchConflict, WorkspaceUnavailable
 from okstra_workers.workspace import merging
 from tests.workspace.helpers import act, lines, write
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from okstra_workers.contracts.checks import Changes
+from okstra_workers.model.checks import Changes
 from okstra_workers.workspace.pool import MAX_IDLE_CHECKOUTS
 from tests.workspace.helpers import act, contents, write
 

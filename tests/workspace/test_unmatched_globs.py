@@ -1,4 +1,4 @@
-from okstra_workers.contracts.job import Workspace
+from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import snapshot_folder
 
 

@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.job import Workspace
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import bundle_folder, bundles, members, snapshot_upload
 from tests.workspace.helpers import commit, git, write
 

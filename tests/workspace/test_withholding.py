@@ -2,10 +2,10 @@
 
 import pytest
 
-from okstra_workers.contracts import masking
-from okstra_workers.contracts.job import Workspace
-from okstra_workers.contracts.masking import Masker, learn_variables
-from okstra_workers.contracts.private_files import learn_private
+from okstra_workers.config import masking
+from okstra_workers.config.masking import Masker, learn_variables
+from okstra_workers.config.private_files import learn_private
+from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import bundle_folder, selection, snapshot_upload
 from tests.workspace.helpers import commit, write
 

@@ -5,8 +5,8 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import Config
-from okstra_workers.contracts.errors import NotFound
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import NotFound
 
 
 def abandon(

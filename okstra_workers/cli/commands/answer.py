@@ -3,16 +3,15 @@ from typing import Annotated
 
 import typer
 
-from okstra_workers.cli.attending import Delivery, ready_to_serve, serve, watch
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower, needs_person
 from okstra_workers.cli.options import Config, EmbeddedSlots, FailIf, Out, ReceiptJson, RunId
-from okstra_workers.contracts.errors import Conflict, InvalidInput
-from okstra_workers.contracts.faults import quoted
-from okstra_workers.contracts.job_input import load_plan
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.fleet.embedded import is_served
-from okstra_workers.fleet.means import require_means
+from okstra_workers.cli.waiting import Delivery, ready_to_serve, serve, watch
+from okstra_workers.config.loading import load_settings
+from okstra_workers.embedded.worker import is_served, require_means
+from okstra_workers.jobs.reading import load_plan
+from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.model.faults import quoted
 
 Answers = Annotated[
     list[str] | None,

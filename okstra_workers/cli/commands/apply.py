@@ -10,12 +10,12 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, RunId
 from okstra_workers.cli.views import batch
-from okstra_workers.contracts.errors import Conflict, NotFound
-from okstra_workers.contracts.listings import SnapshotExcerpt
-from okstra_workers.contracts.receipt import WorkspaceRecord
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.protocol import Operations
-from okstra_workers.operations.uploads import uploaded_folder
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import Conflict, NotFound
+from okstra_workers.model.listings import SnapshotExcerpt
+from okstra_workers.model.receipt import WorkspaceRecord
+from okstra_workers.service.protocol import Operations
+from okstra_workers.service.snapshots import uploaded_folder
 from okstra_workers.workspace import applying
 from okstra_workers.workspace.destination import choose_folder
 from okstra_workers.workspace.originals import Source

@@ -5,14 +5,15 @@ import typer
 
 from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import has_ledger
-from okstra_workers.cli.options import PROGRAM, Config, Json
-from okstra_workers.contracts.errors import InvalidInput, NotFound
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.cli.options import Config, Json
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.diagnostics.audit import Audit, Finding, audit_of
+from okstra_workers.embedded import shared_server
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.operations.addresses import is_api
-from okstra_workers.reports.audit import Audit, Finding, audit_of
-from okstra_workers.server import shared_server
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.service.addresses import is_api
 
 OneRun = Annotated[str | None, typer.Argument(metavar="[ID]", help="One run. Default: the whole ledger.")]
 _SIGHTINGS_SHOWN = 10

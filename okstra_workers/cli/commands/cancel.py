@@ -1,9 +1,9 @@
 from okstra_workers.cli import terminal
-from okstra_workers.cli.attending import command_line
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, RunId
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.cli.waiting import command_line
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.codes import ENDED_STATUSES
 
 
 def cancel(run_id: RunId, config: Config = None) -> None:

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.attending import Delivery, serve
 from okstra_workers.cli.connection import connect
 from okstra_workers.cli.demo import SAMPLE, demo_job, demo_settings, introduction
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.options import Config, ReceiptJson
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.fleet.embedded import stand_by
+from okstra_workers.cli.waiting import Delivery, serve
+from okstra_workers.config.loading import load_settings
+from okstra_workers.embedded.worker import stand_by
 
 Folder = Annotated[
     Path | None,

@@ -5,16 +5,17 @@ from pathlib import Path
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.checks import Finding
-from okstra_workers.cli.checks.agents import agent_findings
-from okstra_workers.cli.checks.gates import gate_findings
-from okstra_workers.cli.checks.machine import git_findings, state_findings
-from okstra_workers.cli.checks.models import model_findings
-from okstra_workers.cli.checks.server import server_findings
-from okstra_workers.cli.options import PROGRAM, Config, Json
-from okstra_workers.contracts.errors import InvalidInput, Unreachable
-from okstra_workers.contracts.settings import ENV_PREFIX
-from okstra_workers.contracts.settings_input import config_path, load_settings
+from okstra_workers.cli.options import Config, Json
+from okstra_workers.config.loading import config_path, load_settings
+from okstra_workers.config.settings import ENV_PREFIX
+from okstra_workers.diagnostics.doctor import Finding
+from okstra_workers.diagnostics.doctor.agents import agent_findings
+from okstra_workers.diagnostics.doctor.gates import gate_findings
+from okstra_workers.diagnostics.doctor.machine import git_findings, state_findings
+from okstra_workers.diagnostics.doctor.models import model_findings
+from okstra_workers.diagnostics.doctor.server import server_findings
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import InvalidInput, Unreachable
 
 
 def doctor(config: Config = None, as_json: Json = False) -> None:

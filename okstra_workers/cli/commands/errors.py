@@ -8,16 +8,16 @@ from typing import Annotated
 
 import typer
 
-from okstra_workers.cli import filing, own_files, terminal
+from okstra_workers.cli import own_files, terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import Config, Json
-from okstra_workers.contracts.base import digest_of
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.contracts.triage import ErrorGroup, IssueDraft
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.reports import bug_reports, triage
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.diagnostics import bug_reports, filing, triage
+from okstra_workers.diagnostics.error_facts import ErrorGroup, IssueDraft
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.direct import DirectOperations
 
 
 class Action(StrEnum):

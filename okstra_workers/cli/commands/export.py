@@ -7,10 +7,10 @@ from okstra_workers.cli import own_files, terminal
 from okstra_workers.cli.connection import has_ledger
 from okstra_workers.cli.ledgers import open_ledger
 from okstra_workers.cli.options import Config, RunId
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.engine.archive_files import KIND, MANIFEST
+from okstra_workers.config.loading import load_settings
 from okstra_workers.ledger.moves import unknown_run
-from okstra_workers.operations.archives import export_run
+from okstra_workers.service.archive_files import KIND, MANIFEST
+from okstra_workers.service.archives import export_run
 
 
 def export(

@@ -17,6 +17,6 @@ def flower(host: Host = "127.0.0.1", port: Port = 5555, config: Config = None) -
     """
     settings = fleet_settings(config, "flower")
 
-    from okstra_workers.fleet.flower import run_flower
+    from okstra_workers.worker.celery.flower import run_flower
 
     run_flower(settings, host, port, terminal.say)

@@ -6,8 +6,8 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.ledgers import open_ledger
 from okstra_workers.cli.options import Config
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.archives import import_run, open_archive
+from okstra_workers.config.loading import load_settings
+from okstra_workers.service.archives import import_run, open_archive
 
 
 def import_(

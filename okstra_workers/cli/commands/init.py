@@ -10,10 +10,12 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.options import PROGRAM, Config
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings import Limits, ModelSettings, Roles
-from okstra_workers.contracts.settings_input import config_path
+from okstra_workers.cli.options import Config
+from okstra_workers.config.loading import config_path
+from okstra_workers.config.settings import Limits, ModelSettings
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.pins import Roles
 from okstra_workers.runtimes import detect_models
 
 _OPENING = """\

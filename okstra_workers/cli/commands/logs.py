@@ -8,8 +8,8 @@ from okstra_workers.cli.options import Config, Json, RunId
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.progress import event_line
 from okstra_workers.client import Run
-from okstra_workers.contracts.receipt import AttemptLog, AttemptRecord, Event
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.receipt import AttemptLog, AttemptRecord, Event
 
 Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attempt's exact prompt.")]
 

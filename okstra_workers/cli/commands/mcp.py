@@ -1,8 +1,8 @@
 from okstra_workers.cli import address
-from okstra_workers.cli.attending import DEFAULT_SLOTS, refuse_slots
 from okstra_workers.cli.options import Config, EmbeddedSlots
+from okstra_workers.cli.waiting import DEFAULT_SLOTS, refuse_slots
 from okstra_workers.client import Client
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
 
 
 def mcp(slots: EmbeddedSlots = None, config: Config = None) -> None:

@@ -7,9 +7,9 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import has_ledger
 from okstra_workers.cli.ledgers import open_ledger
 from okstra_workers.cli.options import Config, Json
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.pruning import prune_runs
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.usage import prune_runs
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

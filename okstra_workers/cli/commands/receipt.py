@@ -5,8 +5,8 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, RunId
-from okstra_workers.contracts.errors import Conflict
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import Conflict
 
 AlwaysJson = Annotated[bool, typer.Option("--json", help="The receipt is always JSON.")]
 PlanOnly = Annotated[

@@ -7,11 +7,11 @@ import typer
 from okstra_workers.cli import own_files, terminal
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, RunId
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.reports.report import report_of
-from okstra_workers.reports.report_html import as_html
-from okstra_workers.reports.report_markdown import as_markdown
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.views.report import report_of
+from okstra_workers.views.report_html import as_html
+from okstra_workers.views.report_markdown import as_markdown
 
 File = Annotated[Path, typer.Option("--out", metavar="FILE", help="A name that ends in .html or .md.")]
 _HTML, _MARKDOWN = (as_html, b"<!-- %s -->"), (as_markdown, b"[//]: # (%s)")

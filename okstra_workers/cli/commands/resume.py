@@ -1,11 +1,10 @@
-from okstra_workers.cli.attending import Delivery, command_line, ready_to_serve, serve
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower, needs_person
 from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, FailIf, Out, ReceiptJson, RunId
-from okstra_workers.contracts.errors import Conflict
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.fleet.embedded import is_served
-from okstra_workers.fleet.means import require_means
+from okstra_workers.cli.waiting import Delivery, command_line, ready_to_serve, serve
+from okstra_workers.config.loading import load_settings
+from okstra_workers.embedded.worker import is_served, require_means
+from okstra_workers.model.errors import Conflict
 
 
 def resume(

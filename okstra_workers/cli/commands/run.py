@@ -1,6 +1,5 @@
 from okstra_workers.cli import address, result_files, terminal
 from okstra_workers.cli.asking import has_person
-from okstra_workers.cli.attending import Delivery, ready_to_serve, serve
 from okstra_workers.cli.budget_warning import warn_of_batch
 from okstra_workers.cli.connection import connect
 from okstra_workers.cli.cross_check import with_models
@@ -22,10 +21,11 @@ from okstra_workers.cli.job_arguments import (
     with_additions,
 )
 from okstra_workers.cli.options import BudgetUsd, Config, EmbeddedSlots, FailIf, Labels, Out, ReceiptJson
-from okstra_workers.cli.templates import CROSS_CHECK
 from okstra_workers.cli.views import opening
-from okstra_workers.contracts.job_input import check_gates
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.cli.waiting import Delivery, ready_to_serve, serve
+from okstra_workers.config.loading import load_settings
+from okstra_workers.jobs.reading import check_gates
+from okstra_workers.jobs.templates import CROSS_CHECK
 
 
 def run(

@@ -5,10 +5,11 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.commands.flower import Host, Port
-from okstra_workers.cli.options import PROGRAM, Config
-from okstra_workers.contracts.errors import InvalidInput, Unreachable
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.direct import DirectOperations
+from okstra_workers.cli.options import Config
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import InvalidInput, Unreachable
+from okstra_workers.service.direct import DirectOperations
 
 NewToken = Annotated[bool, typer.Option("--new-token", help="Replace the token made on the first start.")]
 
@@ -33,7 +34,7 @@ def serve(
 
     from okstra_workers.api import server
     from okstra_workers.api.app import create_app
-    from okstra_workers.contracts.logs import configure_logging
+    from okstra_workers.config.logs import configure_logging
     from okstra_workers.web.app import create_dashboard
 
     configure_logging(settings)

@@ -10,12 +10,12 @@ from okstra_workers.cli.views import batch, words
 from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.cli.views.history import history
 from okstra_workers.cli.views.progress import waiting_line
-from okstra_workers.contracts.codes import ENDED_STATUSES
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.listings import MAX_PAGE, RunStatus
-from okstra_workers.contracts.receipt import PacketRecord, Summary
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.listings import MAX_PAGE, RunStatus
+from okstra_workers.model.receipt import PacketRecord, Summary
 
 OptionalRunId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Absent: list the latest runs.")]
 Status = Annotated[RunStatus | None, typer.Option("--status", help="List only runs in this status.")]
@@ -47,12 +47,12 @@ def status(
     else:
         terminal.show(_details(summary, failed))
     if summary.waiting_reason in ("answers", "approval"):
-        from okstra_workers.cli.attending import command_line
+        from okstra_workers.cli.waiting import command_line
 
         terminal.say(f"To see what it asks: {command_line(config, 'answer', summary.run_id)}")
     elif connection.server and summary.status not in ENDED_STATUSES:
-        from okstra_workers.cli.attending import command_line
-        from okstra_workers.fleet.embedded import is_served
+        from okstra_workers.cli.waiting import command_line
+        from okstra_workers.embedded.worker import is_served
 
         if not is_served(settings, summary.run_id):
             resume = command_line(config, "resume", summary.run_id)

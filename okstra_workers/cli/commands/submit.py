@@ -25,9 +25,9 @@ from okstra_workers.cli.job_arguments import (
     with_additions,
 )
 from okstra_workers.cli.options import BudgetUsd, Config, Json, Labels
-from okstra_workers.cli.templates import CROSS_CHECK
 from okstra_workers.cli.views import opening
-from okstra_workers.contracts.errors import InvalidInput, OkstraError
+from okstra_workers.jobs.templates import CROSS_CHECK
+from okstra_workers.model.errors import InvalidInput, OkstraError
 
 IdempotencyKey = Annotated[
     str | None,

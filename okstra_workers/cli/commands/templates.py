@@ -3,8 +3,9 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.options import PROGRAM, Config, Json
-from okstra_workers.cli.templates import NAMES, purpose_of, template_path
+from okstra_workers.cli.options import Config, Json
+from okstra_workers.jobs.templates import NAMES, purpose_of, template_path
+from okstra_workers.model.codes import PROGRAM
 
 Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="Absent: list them.")]
 

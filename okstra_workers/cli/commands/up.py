@@ -15,13 +15,13 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.children import Children
 from okstra_workers.cli.options import Config
-from okstra_workers.contracts.errors import InvalidInput, Unreachable
-from okstra_workers.contracts.settings import ENV_PREFIX
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.engine.staffing import with_detected_models
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import ENV_PREFIX
+from okstra_workers.embedded import shared_server
 from okstra_workers.ledger.connection import hide_password
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.server import shared_server
+from okstra_workers.model.errors import InvalidInput, Unreachable
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.staffing import with_detected_models
 
 Host = Annotated[
     str, typer.Option("--host", metavar="HOST", help="The API's address. Flower stays on loopback.")

@@ -7,12 +7,12 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import Config, Json
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.operations.usage import usage_since
-from okstra_workers.reports.usage_table import UsageLine, check_grouping, first_day, grouped, usage_csv
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.usage import usage_since
+from okstra_workers.service.usage_table import UsageLine, check_grouping, first_day, grouped, usage_csv
 
 Since = Annotated[
     str, typer.Option("--since", metavar="WHEN", help="Whole UTC days, today included; or YYYY-MM-DD.")

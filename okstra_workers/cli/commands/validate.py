@@ -12,13 +12,13 @@ from okstra_workers.cli.forecast import Forecast, count_items, forecast
 from okstra_workers.cli.imports import JOB_HELP, DelegationPlan, Importer
 from okstra_workers.cli.options import Config, Json
 from okstra_workers.cli.views import words, work_order
-from okstra_workers.contracts.agents import AgentPin
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.job import Job, access_of
-from okstra_workers.contracts.job_input import load_job
-from okstra_workers.contracts.settings import Settings
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.pipeline.agents import packet_problems, usable
+from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.reading import load_job
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.pins import AgentPin
+from okstra_workers.rules.agents import packet_problems, usable
 
 
 def validate(

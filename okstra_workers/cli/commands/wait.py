@@ -3,12 +3,12 @@ from typing import Annotated
 
 import typer
 
-from okstra_workers.cli.attending import Delivery, watch
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.following import Follower
 from okstra_workers.cli.options import Config, FailIf, Out, ReceiptJson, RunId
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.cli.waiting import Delivery, watch
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import InvalidInput
 
 Timeout = Annotated[
     float | None,

@@ -6,11 +6,11 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.options import Config
-from okstra_workers.contracts.callers import LOCAL_TENANT, Caller
-from okstra_workers.contracts.errors import InvalidInput
-from okstra_workers.contracts.settings_input import load_settings
-from okstra_workers.operations.direct import DirectOperations
-from okstra_workers.server import shared_server
+from okstra_workers.config.loading import load_settings
+from okstra_workers.embedded import shared_server
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.pins import LOCAL_TENANT, Caller
+from okstra_workers.service.direct import DirectOperations
 
 Tenant = Annotated[str, typer.Option("--tenant", metavar="NAME", help="Whose secret.")]
 

@@ -10,11 +10,11 @@ Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Shown 
 
 
 def worker(slots: Slots = None, name: Name = None, config: Config = None) -> None:
-    from okstra_workers.engine.staffing import check_models, with_detected_models
+    from okstra_workers.service.staffing import check_models, with_detected_models
 
     settings = with_detected_models(fleet_settings(config, "worker"))
     check_models(settings, settings.models)
 
-    from okstra_workers.fleet.worker import run_worker
+    from okstra_workers.worker.celery.running import run_worker
 
     run_worker(settings, slots, name)

@@ -1,10 +1,11 @@
 from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import connect, has_ledger
-from okstra_workers.cli.options import PROGRAM, Config, Json
+from okstra_workers.cli.options import Config, Json
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.calls import calls_table
-from okstra_workers.contracts.receipt import WorkerRecord
-from okstra_workers.contracts.settings_input import load_settings
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.receipt import WorkerRecord
 
 
 def workers(as_json: Json = False, config: Config = None) -> None:

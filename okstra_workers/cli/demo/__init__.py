@@ -3,9 +3,10 @@
 import sys
 from pathlib import Path
 
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.job_input import parse_job
-from okstra_workers.contracts.settings import Limits, ModelSettings, Roles, Settings
+from okstra_workers.config.settings import Limits, ModelSettings, Settings
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.job import Job
+from okstra_workers.model.pins import Roles
 
 SAMPLE = Path(__file__).with_name("sample")
 PROGRAM = Path(__file__).with_name("program.py")

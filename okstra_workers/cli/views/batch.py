@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from okstra_workers.cli.options import PROGRAM
 from okstra_workers.cli.terminal import bullet, columns, one_line
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.calls import total_usage
-from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt
+from okstra_workers.model.calls import total_usage
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt
 
 MAX_ROWS = 20
 MAX_FAILURES = 10

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.receipt import RunningCall
+from okstra_workers.model.receipt import RunningCall
 
 _HEADING = ("Run", "Attempt", "Stage", "Model", "Worker", "Time", "Last progress", "Tokens so far")
 

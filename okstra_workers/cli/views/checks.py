@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from okstra_workers.contracts.receipt import GateRecord, Receipt
+from okstra_workers.model.receipt import GateRecord, Receipt
 
 _GATE_TAIL_LINES = 10
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from okstra_workers.cli.terminal import bullet, columns, indented, one_line
 from okstra_workers.cli.views import batch, checks, words
-from okstra_workers.contracts.calls import total_usage
-from okstra_workers.contracts.receipt import AttemptRecord, PacketRecord, Receipt
+from okstra_workers.model.calls import total_usage
+from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt
 
 MAX_PACKET_ROWS = 20
 MAX_LISTED = 30

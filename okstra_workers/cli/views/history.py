@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.calls import total_usage
-from okstra_workers.contracts.receipt import Receipt, Summary
+from okstra_workers.model.calls import total_usage
+from okstra_workers.model.receipt import Receipt, Summary
 
 
 def history(runs: Sequence[Summary], overview: Callable[[str], Receipt], *, cut: bool) -> str:

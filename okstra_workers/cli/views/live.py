@@ -18,7 +18,7 @@ from rich.text import Text
 from okstra_workers.cli import terminal
 from okstra_workers.cli.views import words
 from okstra_workers.cli.views.progress import event_line, is_bookkeeping, waiting_line
-from okstra_workers.contracts.receipt import Event, RunningCall, Summary
+from okstra_workers.model.receipt import Event, RunningCall, Summary
 
 LASTING_EVENTS = {"verdict": "bold", "refused": "yellow", "retry": "yellow"}
 """Their styles. These stay on the screen, up to MAX_LASTING; the others scroll through the view."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from okstra_workers.cli import terminal
-from okstra_workers.contracts.job import Job, access_of
-from okstra_workers.contracts.receipt import RoleRecord
-from okstra_workers.contracts.templating import names_in
+from okstra_workers.jobs.templating import names_in
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.receipt import RoleRecord
 
 
 def what_is_shared(job: Job) -> str:

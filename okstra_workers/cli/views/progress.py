@@ -9,7 +9,7 @@ from typing import Protocol
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.views import words
-from okstra_workers.contracts.receipt import Event, Receipt, Summary
+from okstra_workers.model.receipt import Event, Receipt, Summary
 
 BRIEF_WAIT_SECONDS = 5
 

@@ -1,9 +1,9 @@
 """What a run asks of a person: its questions, or its plan."""
 
 from okstra_workers.cli.terminal import one_line
-from okstra_workers.contracts.job import Packet
-from okstra_workers.contracts.questions import Clarification, Option
-from okstra_workers.contracts.receipt import ProposedPlan
+from okstra_workers.model.job import Packet
+from okstra_workers.model.pins import Clarification, Option
+from okstra_workers.model.receipt import ProposedPlan
 
 
 def question_text(question: Clarification) -> str:

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from okstra_workers.contracts.calls import Usage
-from okstra_workers.contracts.receipt import AttemptRecord, RunningCall
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.receipt import AttemptRecord, RunningCall
 
 UNKNOWN = "unknown"
 

@@ -5,12 +5,12 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from okstra_workers.cli import terminal
-from okstra_workers.contracts.agents import AgentPin
-from okstra_workers.contracts.errors import InvalidInput, Problem
-from okstra_workers.contracts.faults import path_of
-from okstra_workers.contracts.job import Job
-from okstra_workers.contracts.work_orders import agent_named, cycle_fault, packet_ids, waits
-from okstra_workers.pipeline.agents import slot_problems
+from okstra_workers.jobs.work_orders import agent_named, cycle_fault, packet_ids, waits
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.faults import path_of
+from okstra_workers.model.job import Job
+from okstra_workers.model.pins import AgentPin
+from okstra_workers.rules.agents import slot_problems
 
 
 def _certain_slots(job: Job, roster: Mapping[str, AgentPin]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Settings, reading them, and keeping their secrets out of what is stored or shown."""

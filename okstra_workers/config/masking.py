@@ -1,0 +1,317 @@
+"""The one masker: this process's secret values, and the shapes of common tokens.
+
+Every pattern starts with a literal and cannot backtrack far, so masking is linear in the text.
+"""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from urllib.parse import quote, unquote
+
+from okstra_workers.config.private_files import learn_private, private_paths_in
+
+if TYPE_CHECKING:
+    from okstra_workers.config.settings import Settings
+    from okstra_workers.model.job import Job
+
+Value = TypeVar("Value")
+
+MASK = "***"
+_SHORTEST = 6
+_FRAGMENT = 8
+_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
+_ALWAYS_READ = """
+    ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN CODEX_API_KEY OPENAI_API_KEY
+    GEMINI_API_KEY OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
+"""
+_SECRET_NAME = r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE)(_|$)"
+_SECRET_WORD = r"(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|HEADERS|WEBHOOK|DSN)(_|$)"
+_SECRET_OPTION = r"(API_?KEY|(ACCESS|SECRET)_KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$"
+_PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|REV|DIGEST|VERSION)$"
+_URL_PASSWORD = r"://[^\s/:@]*+:([^\s/]+)@|[?&]password=([^\s&;]+)"
+_GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
+_TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
+
+
+_Shape = tuple[tuple[str, ...], re.Pattern[str], str]
+"""Clues, of which every match holds one and which are quicker to look for; a pattern; its replacement."""
+
+
+def _token(prefix: str, rest: str, *clues: str) -> _Shape:
+    """At a word's start, or after an escape such as \\n. Looking behind last keeps the search fast."""
+    pattern = rf"{prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
+    return clues or (prefix,), re.compile(pattern, re.ASCII), MASK
+
+
+@cache
+def _shapes() -> list[tuple[str, re.Pattern[str], str]]:
+    private_key = (
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
+        r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
+    )
+    shapes: list[_Shape] = [
+        _token("sk-", r"[\w-]{20,}"),
+        _token("[sr]k_live_", r"\w{16,}", "k_live_"),
+        _token("gh[pousr]_", r"\w{20,}", "gh"),
+        _token("github_pat_", r"\w{20,}"),
+        _token("glpat-", r"[\w-]{20,}"),
+        _token("xox[abeprs]-", r"[\w-]{10,}", "xox"),
+        _token("A[KS]IA", r"[A-Z0-9]{16}\b", "IA"),
+        _token("AIza", r"[\w-]{30,}"),
+        _token("hf_", r"[A-Za-z0-9]{30,}"),
+        _token("npm_", r"[A-Za-z0-9]{30,}"),
+        _token("pypi-", r"[\w-]{50,}"),
+        _token("okw_", r"[\w-]{30,}"),
+        _token("whsec_", r"[\w+/=]{20,}"),
+        _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
+        (("-----BEGIN ",), re.compile(private_key, re.ASCII), MASK),
+        (("://",), re.compile(r"(://[^\s/:@\"']*+:)[^\s/\"]+@"), rf"\1{MASK}@"),
+        (("Bearer ", " Basic "), re.compile(r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}"), rf"\1{MASK}"),
+    ]
+    return [(clue, pattern, replacement) for clues, pattern, replacement in shapes for clue in clues]
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets = frozenset(secret for secret in secrets if len(secret) >= _SHORTEST)
+        spellings = {spelling for secret in self.secrets for spelling in _spellings(secret)}
+        self._values = sorted(spellings, key=len, reverse=True)
+        # A password such as "postgres" is also a word, and a reply must keep its words.
+        self._unmistakable = [value for value in self._values if not _may_be_prose(value)]
+        self._encoded = {
+            value.encode(encoding, "replace"): MASK.encode(encoding)
+            for value in self._unmistakable
+            for encoding in _ENCODINGS
+        }
+
+    def work(self, text: str) -> str:
+        """For a reply: only whole values that cannot be anything but the secret."""
+        for value in self._unmistakable:
+            text = text.replace(value, MASK)
+        return text
+
+    def is_in(self, data: bytes) -> bool:
+        wide = b"\0" in data
+        return any(value in data for value in self._encoded if wide or b"\0" not in value)
+
+    def data(self, data: bytes) -> bytes:
+        """Like `work`, for a file."""
+        for value, mask in self._encoded.items():
+            data = data.replace(value, mask)
+        return data
+
+    def log(self, text: str) -> str:
+        if not text:
+            return text
+        for value in self._values:
+            text = text.replace(value, MASK)
+        if " bytes left out]\n" in text:
+            text = self._without_cut_ends(text)
+        for clue, shape, replacement in _shapes():
+            if clue in text:
+                text = shape.sub(replacement, text)
+        return self._without_fragments(text)
+
+    def _without_fragments(self, text: str) -> str:
+        """What is left of a value where a message was shortened. Its spellings may overlap there."""
+        spans: list[tuple[int, int]] = []
+        for value in self._unmistakable:
+            if len(value) >= 2 * _FRAGMENT:
+                spans += _openings(text, value)
+                if value[-_FRAGMENT:] in text:
+                    backwards = _openings(text[::-1], value[::-1])
+                    spans += [(len(text) - end, len(text) - start) for start, end in backwards]
+        pieces, done = [], 0
+        for start, end in sorted(spans):
+            if start >= done:
+                pieces += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+    def _without_cut_ends(self, text: str) -> str:
+        parts = re.split(_GAP, text)
+        for gap in range(1, len(parts), 2):
+            parts[gap - 1] = _without_cut_end(parts[gap - 1], self._values)
+            backwards = [value[::-1] for value in self._values]
+            parts[gap + 1] = _without_cut_end(parts[gap + 1][::-1], backwards)[::-1]
+        return "".join(parts)
+
+
+def _may_be_prose(value: str) -> bool:
+    return len(value) < _FRAGMENT or (len(value) < 2 * _FRAGMENT and (value.isalpha() or value.isdigit()))
+
+
+def _spellings(secret: str) -> set[str]:
+    escaped = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+    escaped |= {spelling.replace("/", "\\/") for spelling in escaped}
+    twice = {json.dumps(spelling)[1:-1] for spelling in escaped}
+    return {secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"), *escaped, *twice}
+
+
+def _openings(text: str, value: str) -> Iterator[tuple[int, int]]:
+    """Each stretch that starts like the value."""
+    end = 0
+    while (start := text.find(value[:_FRAGMENT], end)) >= 0:
+        end = start + _FRAGMENT
+        while end - start < len(value) and text.startswith(value[end - start], end):
+            end += 1
+        yield start, end
+
+
+def _without_cut_end(text: str, values: Iterable[str]) -> str:
+    """A cut token has lost the shape that would show it, so a long word with a digit goes too."""
+    word = text[len(text.rstrip(_TOKEN_CHARACTERS)) :]
+    random = _FRAGMENT <= len(word) <= 256 and not word.isdigit() and any(map(str.isdigit, word))
+    sizes = [len(word)] if random else []
+    for value in values:
+        sizes += [size for size in range(3, min(len(value), 256)) if text.endswith(value[:size])]
+    return text[: -max(sizes)] + MASK if sizes else text
+
+
+def _passwords_in(url: str) -> Iterator[str]:
+    for found in re.finditer(_URL_PASSWORD, url):
+        password = found[1] or found[2]
+        yield from (password, unquote(password))
+
+
+def _secrets_of_variable(name: str, value: str) -> Iterator[str]:
+    name, value = name.upper(), value.strip()
+    yield from _passwords_in(value)
+    if re.search(_PLAIN_NAME, name) or (value.startswith(("/", "~/", "./")) and os.path.lexists(value)):
+        return
+    random = [run for run in re.findall(r"[A-Za-z0-9]{20,}", value) if not (run.isalpha() or run.isdigit())]
+    named = re.search(f"{_SECRET_NAME}|{_SECRET_WORD}", name)
+    if re.match(r"[\w+.-]+://", value):
+        yield from random if named else []
+    elif named or (random and re.fullmatch(r"[\w+/=.:-]+", value) and not value.startswith("/")):
+        yield from (value, *random, *(line for line in value.splitlines() if len(line) >= 2 * _FRAGMENT))
+
+
+def _named_as_secret(name: str, value: str) -> list[tuple[str, str]]:
+    """Stricter than for a variable: here `key` or a random word more often stands for a file or an id."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).upper()
+    named = re.search(_SECRET_OPTION, name) and re.fullmatch(r"(Bearer )?[^\s<>]+", value)
+    return [(name, value)] if named else [("", value)] * ("://" in value)
+
+
+def _options_in(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in options.items():
+        if isinstance(value, str):
+            yield from _named_as_secret(name, value)
+        elif isinstance(value, dict):
+            yield from _options_in(value)
+
+
+def _flags_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """`--token=VALUE`, `--token VALUE`, `TOKEN=VALUE` and passwords in URLs."""
+    for before, word in pairwise(["", *command]):
+        if assigned := re.fullmatch(r"([\w-]+)=(\S+)", word):
+            yield from _named_as_secret(assigned[1], assigned[2])
+        elif not word.startswith("-"):
+            yield from _named_as_secret(before if re.fullmatch(r"-[\w-]+", before) else "", word)
+
+
+def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]:
+    models = list(settings.models.values())
+    servers = [server for model in models for server in model.mcp_servers.values()]
+    given = [
+        (each.env, each.pass_env) for kind in (models, servers, settings.gates.values()) for each in kind
+    ]
+    passed = [*_ALWAYS_READ.split(), *(name for _, names in given for name in names)]
+    variables = [pair for env, _ in given for pair in env.items()]
+    variables += [(name, environment[name]) for name in passed if name in environment]
+    variables += [pair for model in models for pair in _options_in(model.options)]
+    commands = [each.command for kind in (models, servers, settings.gates.values()) for each in kind]
+    commands += [gate.setup for gate in settings.gates.values()]
+    variables += [pair for command in commands for pair in _flags_in(command)]
+    declared = [*settings.webhook_secret_env.values(), *(t.token_env for t in settings.api.tokens.values())]
+    return {
+        *(secret for name, value in variables for secret in _secrets_of_variable(name, value)),
+        *(environment.get(name or "", "").strip() for name in declared),
+        *_passwords_in(f"{settings.redis_url} {settings.broker_url}".replace(";", " ")),
+    }
+
+
+_of_process = Masker()
+_learning = threading.Lock()
+
+
+def learn_secrets(settings: "Settings") -> None:
+    """From now on, this process masks the secrets that these settings hold or name."""
+    _learn(secrets_of(settings, os.environ))
+    learn_private(*private_paths_in(settings))
+
+
+def learn_variables(variables: Mapping[str, str]) -> None:
+    """Likewise for the secrets among variables that come from elsewhere, such as a CLI's own settings."""
+    _learn({secret for name, value in variables.items() for secret in _secrets_of_variable(name, value)})
+
+
+def _learn(secrets: set[str]) -> None:
+    global _of_process  # noqa: PLW0603 - swapped whole, so that readers need no lock
+    with _learning:
+        if not secrets <= _of_process.secrets:
+            _of_process = Masker(_of_process.secrets | secrets)
+
+
+def masked(text: str) -> str:
+    return _of_process.log(text)
+
+
+def masked_work(text: str) -> str:
+    return _of_process.work(text)
+
+
+def masked_data(data: bytes) -> bytes:
+    return _of_process.data(data)
+
+
+def masked_within(value: Value) -> Value:
+    """`masked_work` on every text in a document, list or map. What holds no secret is returned itself."""
+    changed: Any = value
+    if isinstance(value, str):
+        changed = masked_work(value)
+    elif isinstance(value, list):
+        changed = [masked_within(each) for each in value]
+    elif isinstance(value, dict):
+        changed = {key: masked_within(each) for key, each in value.items()}
+    elif hasattr(value, "model_copy"):
+        fields = {name: new for name, old in vars(value).items() if (new := masked_within(old)) is not old}
+        return cast(Value, value.model_copy(update=fields)) if fields else value
+    return value if changed == value else cast(Value, changed)
+
+
+def masked_job(job: "Job") -> "Job":
+    """Its addresses stay as they are, since a masked one would lead nowhere."""
+    addresses = {name: getattr(job, name) for name in ("workspace", "attachments", "callback_url")}
+    changed = masked_within(job)
+    return (
+        job
+        if changed is job
+        else changed.model_copy(update={name: value for name, value in addresses.items() if value})
+    )
+
+
+def holds_configured_secret(data: bytes) -> bool:
+    return _of_process.is_in(data)
+
+
+def configured_secrets() -> frozenset[str]:
+    return _of_process.secrets
+
+
+def masked_with_url(text: str, url: str | None) -> str:
+    """For git's words about `url`. Hides a URL's user and query too, since a token often stands there."""
+    if credentials := re.match(r"[\w+-]+://([^/].*)@", url or "", re.S):
+        text = text.replace(f"{credentials[1]}@", f"{MASK}@")
+        # Git cuts a password at an unescaped @ or /, and quotes the pieces as if they were the host.
+        for piece in re.split(r"[@/]", credentials[1].partition(":")[2]):
+            text = text.replace(piece, MASK) if len(piece) > 2 else text
+    text = re.sub(r"://[^\s'\"]*@", f"://{MASK}@", text)
+    return masked(re.sub(r"(://[^\s'\"?]*\?)[^\s'\"]+", rf"\1{MASK}", text))

@@ -1,0 +1,357 @@
+"""The configuration's shape. These models check each setting alone; `load_settings` checks the whole."""
+
+import math
+import posixpath
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from platformdirs import user_state_path
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+)
+
+from okstra_workers.model.codes import Access
+from okstra_workers.model.fields import (
+    AS_NUMBER,
+    Amount,
+    AmountOrZero,
+    Count,
+    Filled,
+    Key,
+    Many,
+    Section,
+    Text,
+)
+from okstra_workers.model.pins import Price, Roles
+
+ENV_PREFIX = "OKSTRA_WORKERS_"
+REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+socket", "sentinel")
+CLI_RUNTIMES = ("claude", "codex", "gemini", "opencode")
+HTTP_RUNTIMES = ("anthropic", "openai")
+RUNTIMES = (*CLI_RUNTIMES, *HTTP_RUNTIMES, "command")
+PLUGIN_GROUP = "okstra_workers.runtimes"
+DEFAULT_STALL_SECONDS: dict[str, float] = {"default": 360, "synthesis": 1260}
+DEFAULT_BUDGET_USD = 50
+
+
+def _checked_url(url: str) -> str:
+    url = url.strip()
+    if not re.match(r"[a-z][a-z0-9+.-]*://", url):
+        raise ValueError("must be a URL, such as redis://127.0.0.1:6379/0")
+    try:
+        for address in url.split(";"):  # a sentinel or broker URL may list several
+            _ = urlsplit(address).port
+    except ValueError:
+        raise ValueError(
+            "has a bad host or port; in a password, write / as %2F, # as %23, ? as %3F"
+        ) from None
+    return url
+
+
+def _checked_redis_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in REDIS_SCHEMES:
+        raise ValueError("must start with one of " + ", ".join(f"{name}://" for name in REDIS_SCHEMES))
+    if parts.scheme in ("redis", "rediss") and not re.fullmatch(r"/?\d*/?", parts.path):
+        raise ValueError("must end in a database number, as in redis://127.0.0.1:6379/0")
+    if parts.scheme in ("unix", "redis+socket") and not parts.path:
+        raise ValueError("must name the socket, as in unix:///run/redis.sock")
+    return url
+
+
+def _checked_base_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or re.search(r"\s", url.strip()):
+        raise ValueError("must be an http:// or https:// URL, such as http://127.0.0.1:11434/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("must have no password or query; name the key's variable in pass_env")
+    return re.sub(r"(/chat/completions|/messages)?/*$", "", url.strip(), count=1)
+
+
+def _checked_host(host: str) -> str:
+    if not re.fullmatch(r"(\w([\w.-]*\w)?|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?", host.strip(), re.ASCII):
+        raise ValueError('must be one host, such as "mirror.internal", "10.0.0.5:8081" or "[fd00::5]"')
+    return host.strip().lower()
+
+
+def _checked_mcp_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
+        raise ValueError("must be ASCII letters and digits, with single - or _ between them")
+    return name
+
+
+def _checked_tool(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_./-]+", name):
+        raise ValueError("must be one tool's name, with no wildcard; leave tools out to grant them all")
+    return name
+
+
+def _checked_variable(name: str) -> str:
+    if not re.fullmatch(r"[^=\s,$\[\]]+", name):
+        raise ValueError('must be one variable\'s name, without a value; list several as ["A", "B"]')
+    if name.upper().startswith(ENV_PREFIX):
+        raise ValueError(f"must not start with {ENV_PREFIX}: a model never gets the fleet's own settings")
+    return name
+
+
+def _not_a_shell_line(value: object) -> object:
+    if isinstance(value, str) and len(value.split()) > 1:
+        raise ValueError('must be a list, such as ["python3", "model.py"]: no shell splits it')
+    return value
+
+
+def _within_checkout(folder: str) -> str:
+    if folder.startswith(("/", "~")) or posixpath.normpath(folder).split("/")[0] == "..":
+        raise ValueError('must be a folder inside the checkout, relative to its top, such as "backend"')
+    return folder
+
+
+def _as_path(value: object) -> object:
+    if isinstance(value, str) and (not value.strip() or "\0" in value):
+        raise ValueError("must be a folder's path")
+    return value
+
+
+def _as_variable_value(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def as_stage_map(value: object) -> object:
+    """One number stands for every stage."""
+    return dict.fromkeys(DEFAULT_STALL_SECONDS, value) if isinstance(value, str | int | float) else value
+
+
+def _over_default_stalls(seconds: dict[str, float]) -> dict[str, float]:
+    return DEFAULT_STALL_SECONDS | seconds
+
+
+def _checked_bound(value: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (0 < (usd := float(value)) <= 10**9 or usd == math.inf) and not isinstance(value, bool):
+            return usd
+    raise ValueError("must be a number above 0 and up to 1,000,000,000, or inf for no limit")
+
+
+_AmountOrInf = Annotated[
+    float,
+    BeforeValidator(_checked_bound),
+    PlainSerializer(lambda usd: "inf" if usd == math.inf else usd),  # JSON has no such number
+    WithJsonSchema({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"const": "inf"}]}),
+]
+_Url = Annotated[Filled, AfterValidator(_checked_url)]
+_Variable = Annotated[Text, AfterValidator(_checked_variable)]
+_StageSeconds = Annotated[dict[Key, Amount], BeforeValidator(as_stage_map)]
+_STALL_HELP = (
+    "How long a call may make no progress: one number, or a map from stage (or `default`) to seconds."
+)
+
+
+class CallLimits(Section):
+    """The limits that a model can override. `model_fields_set` tells which ones the user set."""
+
+    max_attempts: Count = Field(default=3, description="Tries of a step after failures that may pass.")
+    timeout_seconds: Amount = Field(default=3600, description="The longest that one call may take.")
+    launch_grace_seconds: Amount = Field(default=60, description="How long a CLI may print nothing at all.")
+    stall_seconds: _StageSeconds = Field(default=DEFAULT_STALL_SECONDS, description=_STALL_HELP)
+    stall_confirm_seconds: AmountOrZero | None = Field(
+        default=None, description="The further wait that confirms a stall. Absent: half of stall_seconds."
+    )
+
+
+class Limits(CallLimits):
+    """Bounds on calls and runs."""
+
+    stall_seconds: Annotated[_StageSeconds, AfterValidator(_over_default_stalls)] = Field(
+        default=DEFAULT_STALL_SECONDS, description=_STALL_HELP
+    )
+    lease_seconds: Annotated[float, Field(ge=1, le=10**9, allow_inf_nan=False), AS_NUMBER] = Field(
+        default=10, description="How long a worker may be silent before its calls run elsewhere."
+    )
+    max_workspace_mb: Amount = Field(default=256, description="The largest workspace.")
+    default_budget_usd: _AmountOrInf = Field(
+        default=DEFAULT_BUDGET_USD,
+        description="For jobs that set no `budget.usd`, at list price. inf: no limit.",
+    )
+    max_budget_usd: Amount | None = Field(default=None, description="The largest budget of any job.")
+
+
+class McpServer(Section):
+    """An MCP server that speaks on stdin and stdout."""
+
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(description="What to run.")
+    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that it gets.")
+    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
+        default={}, repr=False, description="Variables set for it."
+    )
+    tools: Many[Annotated[Text, AfterValidator(_checked_tool)]] = Field(
+        default=[], description="The tools that are granted. Absent: all."
+    )
+
+
+class ModelSettings(CallLimits):
+    """A runtime, a model id and an effort, under a name of your choice."""
+
+    runtime: Filled = Field(
+        description="The kind of program or API to call: one of the examples, or a plugin's name.",
+        examples=list(RUNTIMES),
+    )
+    model_id: Filled | None = Field(default=None, description="Absent: the CLI's own default.")
+    effort: Filled | None = Field(default=None, description="Reasoning effort, in the CLI's own words.")
+    executable: Filled | None = Field(default=None, description="The CLI's path. Absent: found on PATH.")
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+        default=[], description="The `command` runtime's program and arguments."
+    )
+    output: Literal["text", "jsonl"] = Field(default="text", description="What `command` prints.")
+    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that a call gets.")
+    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
+        default={}, repr=False, description="Variables set for each call."
+    )
+    account: Filled | None = Field(
+        default=None,
+        description="Who shares rate limits. Absent: base_url's host, the runtime or a command.",
+    )
+    fallback: Filled | None = Field(
+        default=None, description="A model on another account, used while this one's is paused."
+    )
+    context_tokens: Count = Field(
+        default=128_000, description="What a prompt may hold, for a batch's summary."
+    )
+    shell_commands: Many[Filled] = Field(
+        default=[], description="Commands that its writing calls may run, with any further arguments."
+    )
+    mcp_servers: dict[Annotated[Key, AfterValidator(_checked_mcp_name)], McpServer] = Field(
+        default={}, description="MCP servers that its packets may use, by name."
+    )
+    price: Price | None = Field(default=None, description="For a model whose list price is not known.")
+    base_url: Annotated[Filled, AfterValidator(_checked_base_url)] | None = Field(
+        default=None, description="For `anthropic` and `openai`. Absent: the exported one, else the vendor's."
+    )
+    options: dict[str, Any] = Field(
+        default={},
+        repr=False,
+        description="A plugin's own settings. For `anthropic` and `openai`, further fields of each request.",
+    )
+
+
+class Gate(Section):
+    """A command that must exit 0."""
+
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(description="What to run.")
+    setup: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+        default=[], description="Prepares the checkout. Its result is cached."
+    )
+    cwd: Annotated[Filled, AfterValidator(_within_checkout)] = Field(
+        default=".", description="A folder within the checkout."
+    )
+    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
+        default={}, repr=False, description="Variables set for both commands."
+    )
+    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that they get.")
+    timeout_seconds: Amount = Field(default=1800, description="The longest that each may take.")
+    sandbox: bool = Field(default=True, description="false runs it with all the rights of the worker's user.")
+
+
+class SandboxSettings(Section):
+    """What a confined command may reach and use."""
+
+    allow_hosts: Many[Annotated[Filled, AfterValidator(_checked_host)]] = Field(
+        default=[], description="Private hosts that a set-up may reach, each as `host` or `host:port`."
+    )
+    memory_mb: Count = Field(default=8192, description="The most memory of all its processes together.")
+    processes: Count = Field(default=1024, description="The most processes at once.")
+    disk_mb: Count = Field(default=16384, description="The most that it may write.")
+
+
+class Account(Section):
+    """Models that share rate limits."""
+
+    max_parallel: Count | None = Field(default=None, description="The most calls at once, across the fleet.")
+
+
+class Token(Section):
+    """A bearer token for the HTTP API."""
+
+    token_env: Filled | None = Field(default=None, description="The variable that holds it.")
+    token_sha256: Filled | None = Field(default=None, description="Or its SHA-256, in hexadecimal.")
+    scopes: Many[Literal["submit", "read", "control", "admin"]] = Field(
+        default=["submit", "read"], description="What it may do."
+    )
+    tenant: Filled | None = Field(
+        default=None, description="Whose runs it sees. Absent: the token's name. `*`, with admin: all."
+    )
+    requests_per_minute: Count = Field(default=60_000, description="Across all API servers.")
+    max_budget_usd: Amount | None = Field(default=None, description="The largest budget of one of its runs.")
+    daily_usd: Amount | None = Field(default=None, description="What its runs may spend in a day, in UTC.")
+    models: Many[Filled] = Field(default=[], description="The models that its runs may call. Absent: all.")
+    max_access: Access = Field(default="write", description="The most access that its jobs may have.")
+
+
+class Api(Section):
+    """What remote callers may do."""
+
+    tokens: dict[Key, Token] = Field(default={}, description="Absent: one is made on the first start.")
+    allowed_repos: Many[Filled] = Field(default=[], description="URL prefixes for `workspace.repo`.")
+    allowed_callbacks: Many[Filled] = Field(default=[], description="URL prefixes for `callbackUrl`.")
+    allow_unsandboxed_gates: bool = Field(
+        default=False, description="Let remote jobs use gates that have sandbox = false."
+    )
+
+
+class Settings(Section):
+    """The contents of okstra.toml. Every setting is optional."""
+
+    redis_url: Annotated[_Url, AfterValidator(_checked_redis_url)] | None = Field(
+        default=None, repr=False, description="The fleet's server. Absent: an embedded one in state_dir."
+    )
+    broker_url: _Url | None = Field(default=None, repr=False, description="Celery's. Absent: redis_url.")
+    state_dir: Annotated[Path, BeforeValidator(_as_path)] = Field(
+        default_factory=lambda: user_state_path("okstra-workers"),
+        description="Where this machine keeps its data. Absent: the user's state folder.",
+    )
+    require_proven_isolation: bool = Field(
+        default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
+    )
+    log_format: Literal["text", "json"] = Field(default="text", description="For workers and the API.")
+    retention_days: AmountOrZero = Field(
+        default=7, description="How long ended runs keep their snapshots and raw logs. 0: for good."
+    )
+    webhook_secret_env: dict[Key, Filled] = Field(
+        default={}, description="By tenant, the variable that holds its webhook secret. Absent: one is made."
+    )
+    roles: Roles = Field(default_factory=Roles, description="Which model does what.")
+    models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
+    accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
+    agent_dirs: Many[Filled] = Field(default=[], description="Folders of agents' Markdown files.")
+    gates: dict[Key, Gate] = Field(default={}, description="Checks that jobs can name.")
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings, description="Bounds on gates.")
+    api: Api = Field(default_factory=Api, description="What remote callers may do.")
+    limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
+
+
+def account_of(name: str, model: ModelSettings) -> str:
+    """Who shares this model's rate limits."""
+    if model.account:
+        return model.account
+    if model.base_url:
+        return model.base_url.partition("://")[2].partition("/")[0]
+    return name if model.runtime == "command" else model.runtime
+
+
+def mcp_grants(model: ModelSettings) -> list[str]:
+    """`server` where all its tools are granted, else `server.tool` for each."""
+    return [
+        grant
+        for name, server in model.mcp_servers.items()
+        for grant in [f"{name}.{tool}" for tool in server.tools] or [name]
+    ]

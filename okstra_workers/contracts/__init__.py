@@ -1,1 +1,0 @@
-"""The shapes that every other package shares: jobs, settings, receipts, codes and errors."""

@@ -1,0 +1,1 @@
+"""Finding out what is wrong: `doctor`, `audit` and error reports."""

@@ -1,0 +1,133 @@
+"""A run's raw records, parsed for the audit."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from okstra_workers.ledger.inspection import RawRun
+from okstra_workers.ledger.records import About, StoredAttempt, StoredRun
+from okstra_workers.model.base import Document
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.step import Outcome, Result, RunState, Step
+
+T = TypeVar("T")
+
+
+class Damaged(Exception):
+    """The records cannot be read, so no other invariant can be checked."""
+
+
+class Head(StoredRun):
+    count: dict[str, int]
+    nodes: int
+    attempts: int
+    parked: bool = False
+
+
+class NodeRecord(Document):
+    step: str
+    settled: str | None = None
+    digest: str | None = None
+    packet: bool = False
+
+
+class StepRecord(Document):
+    state: str
+    holder: str | None = None
+    child: str | None = None
+
+
+class Attempt(StoredAttempt):
+    held: bool = False
+
+
+class Input(Document):
+    step: str
+    digest: str | None = None
+
+
+class ItemTotals(Document):
+    status: str
+    calls: int
+    measured: int
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Records:
+    raw: RawRun
+    run: Head
+    state: RunState
+    nodes: dict[str, NodeRecord]
+    steps: dict[str, StepRecord]
+    specs: dict[str, Step]
+    inputs: dict[str, list[Input]]
+    results: dict[str, Result]
+    outcomes: dict[str, Outcome]
+    attempts: dict[str, Attempt]
+    items: dict[str, ItemTotals]
+
+    def current(self) -> Iterator[tuple[str, Step, Outcome | None]]:
+        for node in self.nodes.values():
+            yield node.step, self.specs[node.step], self.outcomes.get(node.step)
+
+    def votes(self) -> list[tuple[Step, Outcome | None]]:
+        """Those of the last round."""
+        return [
+            (step, outcome)
+            for _, step, outcome in self.current()
+            if step.stage == "verify" and not step.plan and step.round == self.state.round
+        ]
+
+
+def parsed(what: str, parse: Callable[[Any], T], stored: object) -> T:
+    if stored is None:
+        raise Damaged(f"{what} is missing.")
+    try:
+        return parse(stored)
+    except (ValueError, TypeError):
+        raise Damaged(f"{what} cannot be read.") from None
+
+
+def _inputs(stored: str) -> list[Input]:
+    return [Input.model_validate(one) for one in json.loads(stored)]
+
+
+def records_of(raw: RawRun) -> Records:
+    def each(name: str, parse: Callable[[str], T]) -> dict[str, T]:
+        return {key: parsed(f"Record {key} in `{name}`", parse, one) for key, one in raw.hashes[name].items()}
+
+    if raw.unreadable:
+        raise Damaged(f"Its key `{raw.unreadable[0]}` is of the wrong type.")
+    head = raw.hashes["head"]
+    records = Records(
+        raw=raw,
+        run=parsed("The run's own record", Head.model_validate_json, head.get("run")),
+        state=parsed("The run's state", RunState.model_validate_json, head.get("state")),
+        nodes=each("nodes", NodeRecord.model_validate_json),
+        steps=each("steps", StepRecord.model_validate_json),
+        specs=each("specs", Step.model_validate_json),
+        inputs=each("inputs", _inputs),
+        results=each("results", Result.model_validate_json),
+        outcomes=each("outcomes", Outcome.model_validate_json),
+        attempts=each("attempts", Attempt.model_validate_json),
+        items={
+            item: parsed(f"The run {item} of an item", ItemTotals.model_validate, totals or None)
+            for item, totals in raw.items.items()
+        },
+    )
+    parsed("The record of its task", About.model_validate_json, head.get("about"))
+    _check_links(records)
+    return records
+
+
+def _check_links(records: Records) -> None:
+    named = {*records.steps, *records.specs, *records.outcomes, *records.inputs}
+    named |= {node.step for node in records.nodes.values()}
+    named |= {attempt.step for attempt in records.attempts.values()}
+    named |= {one.step for inputs in records.inputs.values() for one in inputs}
+    if lost := named - (records.steps.keys() & records.specs.keys()):
+        raise Damaged(f"Step {min(lost)} is missing.")
+    if lost := {step.node for step in records.specs.values()} - records.nodes.keys():
+        raise Damaged(f"Node {min(lost)} is missing.")

@@ -1,1 +1,0 @@
-"""The coordinator: it gives the rules what they read, and the ledger what they decide. No Celery."""

@@ -1,1 +1,0 @@
-"""Workers: the Celery app, its thin tasks, dispatch, heartbeat and sweeper."""

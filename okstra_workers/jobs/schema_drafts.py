@@ -1,0 +1,108 @@
+"""A user's JSON Schema, with the meaning that its draft gives it. Nothing is fetched. Slow to import."""
+
+import json
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import jsonschema
+from jsonschema.exceptions import SchemaError, ValidationError
+from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
+from referencing.jsonschema import specification_with
+
+from okstra_workers.jobs import schema_patterns
+
+_NEWEST = jsonschema.Draft202012Validator
+# By `$schema`, without its scheme and its `#`, which people write in every way.
+_DRAFTS: dict[str, Any] = {
+    "json-schema.org/draft/2020-12/schema": _NEWEST,
+    "json-schema.org/draft/2019-09/schema": jsonschema.Draft201909Validator,
+    "json-schema.org/draft-07/schema": jsonschema.Draft7Validator,
+    "json-schema.org/draft-06/schema": jsonschema.Draft6Validator,
+    "json-schema.org/draft-05/schema": jsonschema.Draft4Validator,
+    "json-schema.org/draft-04/schema": jsonschema.Draft4Validator,
+    "json-schema.org/draft-03/schema": jsonschema.Draft3Validator,
+    "spec.openapis.org/oas/3.1/dialect/base": _NEWEST,
+}
+_UNNAMED = "json-schema.org/schema"
+_OLDER = (jsonschema.Draft201909Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
+_PATTERNS = jsonschema.FormatChecker(formats=[])
+_PATTERNS.checks("regex", raises=re.error)(
+    lambda value: not isinstance(value, str) or bool(schema_patterns.matcher(value))
+)
+schema_patterns.use_in_jsonschema()
+
+
+class UnknownDraft(Exception):
+    pass
+
+
+class DraftSchema:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.draft = _draft_of(schema)
+        self.specification = specification_with(self.draft.META_SCHEMA["$schema"])
+        self.root: dict[str, Any] = json.loads(json.dumps(schema), object_hook=_with_lists_first)
+        if self.draft is jsonschema.Draft3Validator:
+            self._list_extends(self.root)
+        self.root.pop("$schema", None)  # Else a `$ref` to the root would go back to the library's own rules.
+
+    def _list_extends(self, part: Any) -> None:
+        """The library of references knows only the list form of draft 3's `extends`."""
+        if isinstance(part, dict):
+            if isinstance(part.get("extends"), dict):
+                part["extends"] = [part["extends"]]
+            for inner in self.specification.subresources_of(part):
+                self._list_extends(inner)
+
+    def check(self, part: Any) -> None:
+        """Raises `SchemaError`."""
+        self.draft.check_schema(part, format_checker=_PATTERNS)
+
+    def resolver(self) -> Any:
+        resource = self.specification.create_resource(self.root)
+        base = resource.id() or ""
+        return META_SCHEMAS.with_resource(base, resource).crawl().resolver(base)
+
+    def validator(self) -> Any:
+        return _with_exact_multiples(self.draft)(self.root, registry=META_SCHEMAS)
+
+
+def _draft_of(schema: dict[str, Any]) -> Any:
+    named = re.sub(r"^https?://|/?#?/?$", "", str(schema.get("$schema", _UNNAMED)).strip())
+    if named == _UNNAMED:
+        return next((draft for draft in (_NEWEST, *_OLDER) if _is_written_in(draft, schema)), _NEWEST)
+    if named not in _DRAFTS:
+        raise UnknownDraft
+    return _DRAFTS[named]
+
+
+def _is_written_in(draft: Any, schema: dict[str, Any]) -> bool:
+    """A draft that would ignore one of the schema's keywords is not the one that was meant."""
+    text = json.dumps(schema)
+    ignored = _NEWEST.VALIDATORS.keys() - draft.VALIDATORS.keys() - {"exclusiveMinimum", "exclusiveMaximum"}
+    try:
+        draft.check_schema(schema, format_checker=None)
+    except SchemaError:
+        return False
+    return not any(f'"{keyword}": ' in text for keyword in ignored)
+
+
+def _with_lists_first(part: dict[str, Any]) -> dict[str, Any]:
+    """The library of references takes every entry of `dependencies` for a schema if the first is one."""
+    if isinstance(entries := part.get("dependencies"), dict):
+        part["dependencies"] = dict(sorted(entries.items(), key=lambda entry: isinstance(entry[1], dict)))
+    return part
+
+
+@cache
+def _with_exact_multiples(draft: Any) -> Any:
+    """In floating point, 19.99 is no multiple of 0.01."""
+
+    def multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[ValidationError]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+    keyword = "multipleOf" if "multipleOf" in draft.VALIDATORS else "divisibleBy"
+    return jsonschema.validators.extend(draft, {keyword: multiple_of})  # type: ignore[no-untyped-call]

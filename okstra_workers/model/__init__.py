@@ -1,0 +1,1 @@
+"""What is stored and shown: jobs, steps, receipts and codes. Data alone."""

@@ -1,0 +1,83 @@
+"""What one call of a model may spend, and what it used and returned."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from okstra_workers.model.base import Document, empty_list
+
+BudgetLimit = Literal["default", "usd", "maxBudgetUsd", "tokens", "perPacketUsd", "perItemUsd", "dailyUsd"]
+
+
+class DefaultBudget(Document):
+    """The bound on a run whose job sets no `budget.usd`. It counts the costs that are known."""
+
+    usd: float
+    """What the run starts with, and what each `resume` from its stop adds."""
+    forecast: bool
+    """Whether admission weighs calls ahead, as it does for a job's own budget."""
+
+
+class Allowance(Document):
+    """One limit, as it stands for one call."""
+
+    kind: BudgetLimit
+    limit: float
+    left: float
+    """The limit, less what all other calls have used so far. It is in tokens or dollars, like the limit."""
+    in_item: bool = False
+    """Whether the call is one of a batch's item."""
+
+
+MAX_REPLY_BYTES = 2 * 1024 * 1024
+
+
+class Usage(Document):
+    """The three input counts do not overlap, and output includes reasoning."""
+
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    complete: bool = True
+    """False when some of the use went unreported, so that the figures are a lower bound."""
+
+
+def total_usage(usages: Iterable[Usage | None]) -> Usage:
+    """Add what is known. None stands for a call that reported nothing."""
+    reports = list(usages)
+    known = [usage for usage in reports if usage is not None]
+    costs = [usage.cost_usd for usage in known if usage.cost_usd is not None]
+    return Usage(
+        input_tokens=sum(usage.input_tokens for usage in known),
+        cached_input_tokens=sum(usage.cached_input_tokens for usage in known),
+        cache_write_tokens=sum(usage.cache_write_tokens for usage in known),
+        output_tokens=sum(usage.output_tokens for usage in known),
+        cost_usd=round(sum(costs), 9) if costs else None,
+        complete=len(known) == len(reports) and all(usage.complete for usage in known),
+    )
+
+
+def usage_beyond(total: Usage, part: Usage) -> Usage:
+    """The tokens that the total has and the part does not."""
+    counts = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
+    return Usage(**{name: max(getattr(total, name) - getattr(part, name), 0) for name in counts})
+
+
+class CallResult(Document):
+    text: str = ""
+    """The reply; after a failure, whatever part of it arrived. Always encodable as UTF-8."""
+    error_class: str | None = None
+    message: str = ""
+    """The CLI's own words for the failure."""
+    retry_at: float | None = None
+    """When a limit resets, in seconds since the epoch."""
+    exhausted: Allowance | None = None
+    """The budget that stopped the call."""
+    usage: Usage | None = None
+    model_id: str | None = None
+    files_read: list[str] | None = None
+    """Paths relative to the checkout. None where the runtime cannot show reads."""
+    notices: list[str] = empty_list()
+    log: str = ""
+    """The bounded ends of the process's stdout and stderr."""

@@ -1,0 +1,99 @@
+"""Field types that take values as people write them. They know nothing of other fields."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+T = TypeVar("T")
+MAX_VERIFIERS = 16
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\+?\d{1,2}")
+
+
+def is_sound_text(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, str) and not is_sound_text(value):
+        culprit = "a NUL character" if "\0" in value else "half of a Unicode character (a lone surrogate)"
+        raise ValueError(f"holds {culprit}; remove it")
+    return value
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+def _as_number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    if isinstance(value, str) and _EXPONENT.fullmatch(value):
+        return float(value)
+    return value
+
+
+def as_list(value: object) -> object:
+    """One value stands for a list of one."""
+    if isinstance(value, str) and not value.strip():
+        return []
+    return [value] if isinstance(value, str | int | float | Mapping | BaseModel) else value
+
+
+def list_in(value: object) -> list[Any]:
+    """The list that unchecked data stands for; empty where it is of another shape."""
+    items = as_list(value)
+    return items if isinstance(items, list) else []
+
+
+def map_in(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+AS_TEXT = BeforeValidator(_as_text)
+AS_NUMBER = BeforeValidator(_as_number)
+AS_LIST = BeforeValidator(as_list)
+
+Text = Annotated[str, AS_TEXT]
+Key = Annotated[Text, AfterValidator(_not_blank)]
+Filled = Annotated[Key, Field(json_schema_extra={"pattern": r"\S"})]
+Many = Annotated[list[T], AS_LIST]
+Panel = Annotated[list[Filled], Field(max_length=MAX_VERIFIERS), AS_LIST]
+
+# The upper bounds keep every value exact in Lua and usable as a timeout.
+Count = Annotated[int, Field(ge=1, le=10**15), AS_NUMBER]
+Amount = Annotated[float, Field(gt=0, le=10**9, allow_inf_nan=False), AS_NUMBER]
+AmountOrZero = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), AS_NUMBER]
+
+
+@cache
+def _optional_keys(model: type[BaseModel]) -> frozenset[str]:
+    optional = {name: field for name, field in model.model_fields.items() if not field.is_required()}
+    return frozenset(optional) | {field.alias for field in optional.values() if field.alias}
+
+
+def without_empty(model: type[BaseModel], data: object) -> object:
+    """An optional field that is left empty counts as absent."""
+    if not isinstance(data, Mapping):
+        return data
+    optional = _optional_keys(model)
+    return {key: value for key, value in data.items() if value is not None or key not in optional}
+
+
+class Section(BaseModel):
+    """A table of the configuration file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, data: object) -> object:
+        return without_empty(cls, data)

@@ -1,0 +1,333 @@
+"""What is asked of the fleet. These models check each field alone; `parse_job` checks the whole."""
+
+import os
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from okstra_workers.model.base import Document, empty_list
+from okstra_workers.model.codes import Access, Priority
+from okstra_workers.model.faults import quoted
+from okstra_workers.model.fields import (
+    AS_LIST,
+    AS_NUMBER,
+    AS_TEXT,
+    Amount,
+    Count,
+    Filled,
+    Key,
+    Many,
+    Panel,
+    Text,
+    without_empty,
+)
+
+SYNTHESIS_ID = "synthesis"
+MAX_PACKETS = 10_000
+MAX_PLANNED_PACKETS = 64
+MAX_CRITERIA = 32
+MAX_DONE_WHEN = 16
+MAX_ATTACHMENTS = 100
+PACKET_ID_PATTERN = r"^[A-Za-z0-9._:/@-]{1,128}$"
+
+_DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+_PACKET_ID = re.compile(PACKET_ID_PATTERN)
+_GIT_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[^/@\s]+@[^/:\s]+:")
+_CREDENTIALS = re.compile(
+    r"\s*(\w+://[^/@:\[]*:(?!\d+/)[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I
+)
+
+
+def is_packet_id(text: str) -> bool:
+    return _PACKET_ID.fullmatch(text) is not None
+
+
+def _checked_id(text: str) -> str:
+    if not is_packet_id(text):
+        raise ValueError(f"{quoted(text)} is not an id: use 1 to 128 ASCII letters, digits and ._:/@-")
+    return text
+
+
+def _not_an_option(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("must not start with a dash")
+    return text
+
+
+def _checked_repo(url: str) -> str:
+    if _CREDENTIALS.match(url):
+        raise ValueError("must not carry credentials; remove them, and workers fetch with their own")
+    if re.match(r"[\w+.-]+::", url):
+        raise ValueError("must be a git URL, not a remote helper")
+    return _not_an_option(url)
+
+
+def _checked_callback(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not url.isprintable() or " " in url or "\\" in url:
+        raise ValueError("must be an http or https URL, such as https://example.com/hooks/okstra")
+    if "@" in parts.netloc:
+        raise ValueError("must not carry credentials; remove them, and check each delivery's signature")
+    return url
+
+
+def _each_once(ids: list[str]) -> list[str]:
+    return list(dict.fromkeys(ids))
+
+
+def _as_path_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def as_workspace(value: object) -> object:
+    """A string stands for a repository if it is a git URL, else for a folder."""
+    value = _as_path_text(value)
+    if isinstance(value, str):
+        return {"repo" if _GIT_URL.match(value) else "path": value}
+    return value
+
+
+def as_attachment(value: object) -> object:
+    """A string stands for a path."""
+    value = _as_path_text(value)
+    return {"path": value} if isinstance(value, str) else value
+
+
+PacketId = Annotated[
+    str, AS_TEXT, AfterValidator(_checked_id), Field(json_schema_extra={"pattern": PACKET_ID_PATTERN})
+]
+
+
+def _checked_digest(text: str) -> str:
+    if not re.fullmatch(_DIGEST_PATTERN, text):
+        raise ValueError("is not a digest; give sha256: and 64 hex digits, as the upload's reply has them")
+    return text
+
+
+Digest = Annotated[
+    str, AfterValidator(_checked_digest), Field(json_schema_extra={"pattern": _DIGEST_PATTERN})
+]
+
+
+class _JobPart(Document):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, data: object) -> object:
+        return without_empty(cls, data)
+
+
+class Workspace(_JobPart):
+    """The files that calls may read: a folder, a git repository or an uploaded archive."""
+
+    path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A folder on the submitter's machine, relative to the job file."
+    )
+    repo: Annotated[Filled, AfterValidator(_checked_repo)] | None = Field(
+        default=None, description="A git URL without credentials. Workers fetch it with their own."
+    )
+    ref: Annotated[Filled, AfterValidator(_not_an_option)] | None = Field(
+        default=None, description="A branch, tag or commit of `repo`. Absent: its default branch."
+    )
+    digest: Digest | None = Field(default=None, description="An uploaded archive: tar, tar.gz or zip.")
+    include: Many[Filled] = Field(default=[], description="Globs of the files to keep. Absent: all.")
+    exclude: Many[Filled] = Field(default=[], description="Globs of the files to leave out.")
+
+
+class Attachment(_JobPart):
+    """A file that every call is given."""
+
+    name: Filled | None = Field(default=None, description="Its file name. Absent: that of `path`.")
+    digest: Digest | None = Field(default=None, description="As its upload gave it.")
+    path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A file on the submitter's machine, relative to the job file."
+    )
+
+
+class Packet(_JobPart):
+    """One bounded piece of work."""
+
+    packet_id: PacketId = Field(description="Unique in the job. `synthesis` is reserved.")
+    objective: Filled = Field(description="What this packet must do.")
+    done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = empty_list(
+        "Conditions that can be checked from the handoff alone."
+    )
+    expected_output: Text | None = Field(default=None, description="The form that the handoff should take.")
+    inputs: Many[Text] = empty_list("Texts given to the packet.")
+    needs: Annotated[Many[PacketId], AfterValidator(_each_once)] = empty_list(
+        "The packets that this one waits for, and whose handoffs it receives."
+    )
+    access: Access | None = Field(default=None, description="At most the job's. Absent: the job's.")
+    required: bool = Field(default=True, description="Whether the run fails when this packet does.")
+    model: Filled | None = Field(default=None, description="A configured model. Absent: the worker role's.")
+    agent: Filled | None = Field(default=None, description="An agent or team on the roster.")
+    write_paths: Many[Filled] = empty_list("Globs that may change, within the job's.")
+    gates: Many[Filled] = empty_list("Configured gates that its patch must pass.")
+    output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for its handoff.")
+
+
+class RoleOverrides(_JobPart):
+    """Configured model names that replace the configuration's roles for this job."""
+
+    worker: Filled | None = Field(default=None, description="Does the packets.")
+    lead: Filled | None = Field(default=None, description="Plans, synthesises and takes escalations.")
+    planner: Filled | None = Field(default=None, description="Plans in place of the lead.")
+    synthesis: Filled | None = Field(default=None, description="Synthesises in place of the lead.")
+    verifier: Panel = Field(default=[], description="Judges the result. Several are a panel.")
+    critic: Filled | None = Field(
+        default=None, description="Tells the verifiers what the synthesis left out."
+    )
+
+
+class Budget(_JobPart):
+    """What the run may spend."""
+
+    usd: Amount | None = Field(default=None, description="For the whole run, at list price.")
+    tokens: Count | None = Field(default=None, description="Uncached input, cache writes and output.")
+    per_packet_usd: Amount | None = Field(default=None, description="For each packet, at list price.")
+
+
+class ForEach(_JobPart):
+    """Makes the job a batch, with one run for each item. Give one of `items`, `glob` and `file`."""
+
+    items: Annotated[list[dict[Key, Text]], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
+        default=[], description="Maps of names to the values that replace `{{name}}`."
+    )
+    glob: Filled | None = Field(default=None, description="Files of the workspace, each as `{{path}}`.")
+    file: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A CSV, JSON or JSONL file of items, relative to the job file."
+    )
+    min_passed: Count | None = Field(default=None, description="How many items must pass. Absent: all.")
+    per_item_usd: Amount | None = Field(default=None, description="The budget of each item.")
+    summarize: bool = Field(default=False, description="Whether a model also sums the results up.")
+
+
+class RoleSlot(_JobPart):
+    """A place in a work order, to be filled from the roster."""
+
+    slot_id: PacketId = Field(description="Unique in the job. An agent of this name fills it.")
+    title: Filled = Field(description="The role.")
+    task: Filled = Field(description="What it must do.")
+    cardinality: Annotated[int, Field(ge=1, le=16), AS_NUMBER] = Field(
+        default=1, description="How many do it."
+    )
+    criticality: Literal["required", "optional"] = Field(
+        default="required", description="Whether the run fails without it."
+    )
+
+
+class Edge(_JobPart):
+    """How two slots relate, and so which waits for which."""
+
+    from_: PacketId = Field(alias="from", description="A slot's id.")
+    to: PacketId = Field(description="A slot's id.")
+    relation: Literal["handsOffTo", "reportsTo", "reviews", "coordinatesWith"] = Field(
+        description="With handsOffTo and reportsTo, `to` waits. With reviews, `from` waits."
+    )
+
+
+class Demand(_JobPart):
+    """What an imported slot asks of every model that may do it."""
+
+    slot_id: PacketId = Field(description="The slot.")
+    packet_ids: Many[PacketId] = Field(default=[], description="Its packets, where a plan gave them.")
+    required: Many[Filled] = Field(default=[], description="Grants that the model must have.")
+    forbidden: Many[Filled] = Field(default=[], description="Grants that it must be shown not to have.")
+
+
+class Imported(_JobPart):
+    """Experimental. What an import keeps beyond the job's other fields."""
+
+    notices: Many[Filled] = Field(default=[], description="What the import left out, for the receipt.")
+    demands: Annotated[list[Demand], Field(max_length=32), AS_LIST] = Field(
+        default=[], description="Checked before any call."
+    )
+
+
+class Job(_JobPart):
+    """A task for the fleet. Only `task` is required."""
+
+    task: Filled = Field(description="What is asked.")
+    workspace: Annotated[Workspace, BeforeValidator(as_workspace)] | None = Field(
+        default=None, description="The files that calls may read."
+    )
+    access: Access | None = Field(
+        default=None,
+        description="Default and ceiling for packets. Absent: read if the job has files, else none.",
+    )
+    packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
+        default=[], description="Absent: the lead plans them."
+    )
+    max_packets: Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER] = Field(
+        default=8, description="The most packets that the planner may make."
+    )
+    criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = Field(
+        default=[], description="What the verifier checks. Absent: that the output answers the task."
+    )
+    synthesis_brief: Text | None = Field(default=None, description="Instructions for the synthesis.")
+    verifier_brief: Text | None = Field(default=None, description="Instructions for the verifier.")
+    synthesize: bool = Field(
+        default=True, description="When false, the output is the handoffs that no packet needs."
+    )
+    verify: bool = Field(default=True, description="When false, a finished run is `unverified`.")
+    write_paths: Many[Filled] = Field(default=[], description="Globs that may change. Absent: all.")
+    protected_paths: Many[Filled] = Field(default=[], description="Globs that may not change.")
+    gates: Many[Filled] = Field(default=[], description="Configured gates, run on all patches together.")
+    output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the output.")
+    citations: Literal["enforce", "warn", "off"] = Field(
+        default="enforce", description="What a `path:line` that is missing or unread does to a handoff."
+    )
+    quorum: Literal["majority", "all"] = Field(default="majority", description="How a panel passes a result.")
+    approve: Literal["plan"] | None = Field(
+        default=None, description="Wait for a person to approve the plan."
+    )
+    clarifications: Literal["ask", "assume"] | None = Field(
+        default=None, description="For the planner's questions. Absent: ask at a terminal, else assume."
+    )
+    review_plan: bool | None = Field(
+        default=None, description="A verifier reads the plan first. Absent: true with write access."
+    )
+    attachments: Annotated[
+        list[Annotated[Attachment, BeforeValidator(as_attachment)]],
+        Field(max_length=MAX_ATTACHMENTS),
+        AS_LIST,
+    ] = Field(default=[], description="Files that every call is given.")
+    callback_url: Annotated[Filled, AfterValidator(_checked_callback)] | None = Field(
+        default=None, description="Gets a signed webhook when the run ends."
+    )
+    for_each: ForEach | None = Field(default=None, description="Makes the job a batch.")
+    role_slots: Annotated[list[RoleSlot], Field(max_length=32), AS_LIST] = Field(
+        default=[], description="A work order, in place of packets."
+    )
+    edges: Annotated[list[Edge], Field(max_length=128), AS_LIST] = Field(
+        default=[], description="What orders the slots."
+    )
+    imported: Imported | None = Field(default=None, description="Experimental. Set by an import.")
+    inputs_from: Many[Filled] = Field(default=[], description="Runs whose outputs every call is given.")
+    reuse: Filled | None = Field(default=None, description="A run whose unchanged results are taken over.")
+    roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
+    budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
+    priority: Priority = Field(default="normal", description="Which runs get free slots first.")
+    max_parallel: Count | None = Field(default=None, description="The most calls at once. Absent: no limit.")
+    deadline_seconds: Amount | None = Field(default=None, description="Counted from submission.")
+    labels: dict[Key, Text] = Field(default={}, description="Your own names and values, kept with the run.")
+
+
+class EditedPlan(_JobPart):
+    """A plan as a person gives it back."""
+
+    packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST]
+    criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = []
+    synthesis_brief: Text | None = None
+
+
+def access_of(job: Job) -> Access:
+    """The default and the ceiling for the job's packets."""
+    return job.access or ("read" if job.workspace or job.attachments else "none")

@@ -1,0 +1,248 @@
+"""What a run fixes once, so that every worker reads it alike: its caller, agents, models and files."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import Field
+
+from okstra_workers.model.base import Document, digest_of
+from okstra_workers.model.codes import ACCESS_ORDER, Access
+from okstra_workers.model.fields import AmountOrZero, Filled, Panel, Section
+from okstra_workers.model.job import Job, is_packet_id
+
+LOCAL_TENANT = "local"
+"""Owns what is submitted through Redis or Celery, or with a token for every tenant."""
+EVERY_TENANT = "*"
+
+
+class Caller(Document):
+    """The defaults describe one who can reach Redis, and so is fully trusted."""
+
+    tenant: str = EVERY_TENANT
+    token: str | None = None
+    """The name of a remote caller's token."""
+    max_access: Access = "write"
+    models: list[str] | None = None
+    max_budget_usd: float | None = None
+    daily_usd: float | None = None
+    allowed_repos: list[str] | None = None
+    """URL prefixes. None allows any."""
+    allowed_callbacks: list[str] | None = None
+    needs_gate_sandbox: bool = False
+
+    @property
+    def owner(self) -> str:
+        return LOCAL_TENANT if self.tenant == EVERY_TENANT else self.tenant
+
+    def sees(self, tenant: str) -> bool:
+        return self.tenant in (EVERY_TENANT, tenant)
+
+
+class Option(Document):
+    answer: str
+    rationale: str
+    scope_effect: str
+    added_work: str
+    changes_direction: bool
+    recommended: bool = False
+
+
+class Clarification(Document):
+    id: str
+    question: str
+    options: list[Option] = []
+    """Two or more, one of them recommended. None asks for a fact in free text."""
+
+
+class Decision(Document):
+    id: str
+    question: str
+    answer: str | None
+    how: Literal["answered", "assumed", "unanswered"]
+
+
+class AgentPin(Document):
+    name: str
+    description: str = ""
+    instructions: str = ""
+    """For a team, its manager's."""
+    model: str | None = None
+    access: Access | None = None
+    """It can lower a packet's access, and never raise it."""
+    members: list[str] = []
+    """With members, in their order of work, the agent is a team."""
+    digest: str
+    """Of its file."""
+    fault: str | None = Field(default=None, exclude_if=lambda fault: fault is None)
+    """Why its file cannot be used. Such an agent is on the roster only to refuse the jobs that name it."""
+
+    @property
+    def member_ids(self) -> dict[str, str]:
+        """The members' names, by the ids of their packets."""
+        names: dict[str, str] = {}
+        for number, name in enumerate(self.members, 1):
+            key = name if is_packet_id(name) else "-".join(re.findall(r"[A-Za-z0-9]+", name))[:100]
+            while not key or key in names or (key != name and key in self.members):
+                key = f"{key or 'member'}-{number}"
+            names[key] = name
+        return names
+
+
+class FilledSlot(Document):
+    """Who fills one slot of a work order, and why."""
+
+    slot_id: str
+    agent: str | None = None
+    """None if the slot is empty."""
+    decided_by: str
+    """name or lead."""
+    reason: str
+    packet_ids: list[str] = []
+
+
+ATTACHMENTS_FOLDER = ".okstra-attachments"
+"""At the top of a call's checkout, since some CLIs may read nothing outside it."""
+
+
+def is_attachment_path(path: str) -> bool:
+    return path.partition("/")[0].lower() == ATTACHMENTS_FOLDER
+
+
+class WorkspacePin(Document):
+    """A folder's snapshot (`chunks`), or a repository at one commit (`repo`)."""
+
+    digest: str
+    commit: str | None = None
+    chunks: list[str] = []
+    repo: str | None = None
+    ref: str | None = None
+    include: list[str] = []
+    exclude: list[str] = []
+    notices: list[str] = []
+    allowed_repos: list[str] | None = None
+    """A remote caller's allow-list, which binds every fetch of `repo`."""
+
+
+class AttachmentPin(Document):
+    name: str
+    digest: str
+    size: int
+    chunks: list[str]
+    text: str | None = None
+    """The digest of what prompts hold of it. None if it is binary or too large."""
+
+    @property
+    def path(self) -> str:
+        return f"{ATTACHMENTS_FOLDER}/{self.name}"
+
+
+class Price(Section):
+    """USD a million tokens."""
+
+    input: AmountOrZero = Field(description="Uncached input.")
+    output: AmountOrZero = Field(description="Output, with reasoning.")
+    cached_input: AmountOrZero | None = Field(default=None, description="Input read from the cache.")
+    cache_write: AmountOrZero | None = Field(default=None, description="Input written to the cache.")
+
+
+class Roles(Section):
+    """Which model does what."""
+
+    worker: Filled | None = Field(default=None, description="Does the packets. Absent: the only model.")
+    lead: Filled | None = Field(
+        default=None, description="Plans, synthesises and takes escalations. Absent: the worker."
+    )
+    planner: Filled | None = Field(default=None, description="Absent: the lead.")
+    synthesis: Filled | None = Field(default=None, description="Absent: the lead.")
+    verifier: Panel = Field(
+        default=[], description="Judges the result. Several are a panel. Absent: the lead."
+    )
+    critic: Filled | None = Field(default=None, description="Reads the synthesis for gaps. Absent: nobody.")
+
+
+class ModelPin(Document):
+    """Only a worker whose model has the same name, runtime, model id and effort serves it."""
+
+    name: str
+    runtime: str
+    model_id: str | None = None
+    effort: str | None = None
+    vendor: str = ""
+    account: str = ""
+    fallback: str | None = None
+    price: Price | None = None
+    reports_cost: bool = False
+    """Whether a dollar budget can be measured on it."""
+    unproven: dict[str, str] = {}
+    """By access: why the runtime cannot prove that a call has only the granted tools."""
+    accesses: list[Access] = list(ACCESS_ORDER)
+    """What its runtime can give."""
+    shell_commands: list[str] = []
+    mcp_grants: list[str] = []
+    """`server` or `server.tool`. What these names stand for stays on the workers."""
+    grants: list[str] = []
+    """Both kinds together."""
+    gives_mcp: bool = False
+    """Whether its runtime can be given MCP servers, its own or another model's."""
+    context_tokens: int = 128_000
+    limits: dict[str, Any] = {}
+    """The call limits that this model overrides."""
+
+    @property
+    def capability(self) -> str:
+        """What a worker advertises, and a step asks for."""
+        identity = repr((self.name, self.runtime, self.model_id, self.effort))
+        return f"model:{digest_of(identity)[-16:]}"
+
+
+class Staff(Document):
+    """What one party's configuration says about roles, models and limits. Absent means not set."""
+
+    roles: Roles = Roles()
+    models: dict[str, ModelPin] = {}
+    agents: dict[str, AgentPin] = {}
+    gates: list[str] = []
+    limits: dict[str, Any] = {}
+    require_proven_isolation: bool = False
+
+
+class Request(Document):
+    """A submission."""
+
+    job: Job
+    caller: Caller = Caller()
+    traceparent: str | None = None
+    staff: Staff = Staff()
+    workspace: WorkspacePin | None = None
+    attachments: list[AttachmentPin] = []
+    precedent: str | None = None
+    """What can be taken over from the run that the job reuses."""
+
+    @property
+    def chunks(self) -> list[str]:
+        """All that was stored ahead of the run, and that it must keep."""
+        attached = [digest for pin in self.attachments for digest in (*pin.chunks, pin.text) if digest]
+        return list(dict.fromkeys([*(self.workspace.chunks if self.workspace else []), *attached]))
+
+
+class Setup(Document):
+    """A run's fixed terms. `job` has no packets: each travels with its step."""
+
+    job: Job
+    caller: Caller = Caller()
+    traceparent: str | None = None
+    worker: str
+    lead: str
+    planner: str
+    synthesis: str
+    verifiers: list[str]
+    critic: str | None = None
+    models: dict[str, ModelPin]
+    agents: dict[str, AgentPin] = {}
+    limits: dict[str, Any] = {}
+    require_proven_isolation: bool = False
+    workspace: WorkspacePin | None = None
+    attachments: list[AttachmentPin] = []
+    staffing: list[FilledSlot] = []
+    decisions: list[Decision] = []
+    """The planner's questions as they were settled. Every later prompt has them."""

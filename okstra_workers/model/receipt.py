@@ -1,0 +1,252 @@
+"""What users read about runs and workers."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from okstra_workers.model.base import Document, empty_list
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.checks import Evidence, Verdict
+from okstra_workers.model.job import Packet
+from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, FilledSlot
+from okstra_workers.model.webhooks import WebhookDelivery
+
+
+class Failure(Document):
+    code: str
+    message: str
+    resumable: bool
+    budget_limit: str | None = None
+    """With `budget_exceeded`: which limit it was."""
+
+
+class WorkspaceRecord(Document):
+    digest: str
+    commit: str | None = None
+    path: str | None = None
+    """The folder on the submitter's machine."""
+    repo: str | None = None
+
+
+class RoleRecord(Document):
+    """One model that gets the task, and in which role."""
+
+    role: str
+    """worker, lead, planner, synthesis, verifier, packet (named by one) or fallback."""
+    model: str
+    runtime: str
+    model_id: str | None = None
+    effort: str | None = None
+    vendor: str
+
+
+class PacketRecord(Document):
+    packet_id: str
+    status: str
+    """pending, running, completed, failed or not_run."""
+    objective: str
+    needs: list[str] = empty_list()
+    required: bool = True
+    handoff: str | None = None
+    claimed_status: str | None = None
+    """completed, partial, failed or unstated."""
+    data: Any = None
+    patch: str | None = None
+    escalated: bool = False
+    error: str | None = None
+    agent: str | None = None
+    reused_from: str | None = None
+    """The run that paid for it."""
+    item: dict[str, str] | None = None
+    """In a batch, each packet is an item, and its handoff the output of that item's run."""
+    run_id: str | None = None
+    """That item's run."""
+
+
+class Vote(Document):
+    model: str
+    verdict: Verdict | None
+    """None if this member could not give one."""
+
+
+class RoundVerdict(Verdict):
+    round: int
+    """0 for a verdict on the plan."""
+    decided_by: str = "verifiers"
+    """verifiers, or gates: a failed gate calls no verifier."""
+    votes: list[Vote] = []
+    """Those of a panel."""
+    dissent: list[Vote] = []
+    """The votes that lost."""
+
+
+class GateRecord(Document):
+    name: str
+    round: int
+    packet_id: str | None = None
+    """None for a run on all patches together."""
+    packet_ids: list[str] = []
+    """The packets whose patches it ran on."""
+    status: str
+    """passed or failed."""
+    exit_code: int | None = None
+    sandboxed: bool
+    output: str
+
+
+class CitationRecord(Evidence):
+    made_by: str
+    """A packet's id, or synthesis."""
+
+
+class ProposedPlan(Document):
+    """The form in which a plan is shown for approval, and given back edited."""
+
+    packets: list[Packet]
+    criteria: list[str] = []
+    synthesis_brief: str | None = None
+
+
+class AttemptRecord(Document):
+    attempt_id: str
+    run_id: str | None = None
+    """In a batch, the run of the item that it was made for."""
+    stage: str
+    packet_id: str | None = None
+    mode: str
+    round: int
+    role: str
+    model: str
+    runtime: str
+    model_id: str | None = None
+    effort: str | None = None
+    grants: list[str] = []
+    """What it could use beyond its access: MCP servers, `server.tool` and shell commands."""
+    worker_name: str
+    status: str
+    """running, completed, failed, cancelled or superseded."""
+    error_class: str | None = None
+    message: str | None = None
+    """Why it failed or was stopped, or why its reply was refused."""
+    usage: Usage | None = None
+    prompt_digest: str | None = None
+    output_digest: str | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+
+
+class RunningCall(Document):
+    attempt_id: str
+    run_id: str
+    stage: str
+    packet_id: str | None = None
+    mode: str
+    model: str | None = None
+    worker_name: str
+    started_at: datetime
+    last_progress_at: datetime | None = None
+    activity: str | None = None
+    """The stage that the program itself last declared."""
+    usage: Usage | None = None
+
+
+class _RunState(Document):
+    run_id: str
+    epoch: int
+    status: str
+    """queued, running, waiting, passed, unverified, failed or cancelled."""
+    task: str
+    tenant: str = LOCAL_TENANT
+    labels: dict[str, str] = {}
+    waiting_for: str | None = None
+    waiting_reason: str | None = None
+    """worker (none that is live can serve it), account (paused by a limit), answers or approval."""
+    waiting_until: datetime | None = None
+    failure: Failure | None = None
+    submitted_at: datetime
+    finished_at: datetime | None = None
+    roles: list[RoleRecord] = []
+    """Empty until the run's models are pinned."""
+    usage: Usage
+
+
+class Summary(_RunState):
+    """A run at a glance. Its size does not grow with the run's, and `task` is cut to its opening."""
+
+    packets_total: int = 0
+    packets_completed: int = 0
+    packets_failed: int = 0
+    round: int = 1
+    running: list[RunningCall] = []
+    imported: bool = False
+    """Whether it came from an archive, and so says only what its author chose."""
+
+
+class Receipt(_RunState):
+    schema_version: Literal["okstra.receipt.v1"] = "okstra.receipt.v1"
+    workspace: WorkspaceRecord | None = None
+    output: str | None = None
+    data: Any = None
+    patch: str | None = None
+    packets: list[PacketRecord] = []
+    verdicts: list[RoundVerdict] = []
+    attempts: list[AttemptRecord] = []
+    notices: list[str] = []
+    plan_verdicts: list[RoundVerdict] = []
+    gates: list[GateRecord] = []
+    evidence: list[CitationRecord] = []
+    changed_files: list[str] = []
+    changed_tests: list[str] = []
+    critique: str | None = None
+    questions: list[Clarification] = []
+    """Those that the run is waiting on."""
+    proposed_plan: ProposedPlan | None = None
+    """While the run waits for its approval."""
+    decisions: list[Decision] = []
+    agents: dict[str, str] = {}
+    """Those that the run could use, each with the digest of its file."""
+    staffing: list[FilledSlot] = []
+    """For a work order: who fills each slot, and why."""
+    reused: list[str] = []
+    """What was taken over from an earlier run: packets by id, and other stages by name."""
+    webhooks: list[WebhookDelivery] = []
+
+
+class Event(Document):
+    """One change in a run. Ids rise, and a reader can continue after any of them."""
+
+    event_id: str
+    at: datetime
+    type: str
+    message: str
+    """The event as one sentence. It may hold a model's words."""
+    stage: str | None = None
+    packet_id: str | None = None
+    attempt_id: str | None = None
+
+
+def every_verdict(run: Receipt) -> list[RoundVerdict]:
+    """In order, and each once: those on a plan that ended the run are in both lists."""
+    return [*run.plan_verdicts, *(verdict for verdict in run.verdicts if verdict.round)]
+
+
+class AttemptLog(Document):
+    attempt_id: str
+    prompt: str | None = None
+    output: str | None = None
+    log: str | None = None
+    """The ends of the process's own stdout and stderr."""
+
+
+class WorkerRecord(Document):
+    name: str
+    worker_id: str
+    host: str
+    pid: int
+    slots: int
+    busy: int
+    models: list[str]
+    gates: list[str] = []
+    benched: list[str] = []
+    draining: bool = False
+    started_at: datetime
+    running: list[RunningCall] = []

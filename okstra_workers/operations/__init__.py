@@ -1,1 +1,0 @@
-"""What can be asked of a fleet, by any front door, over Redis or over HTTP."""

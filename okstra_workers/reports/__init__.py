@@ -1,1 +1,0 @@
-"""What users read, built from the ledger without changing it."""

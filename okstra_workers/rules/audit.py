@@ -1,0 +1,70 @@
+"""The mutation audit: whether an attempt changed only what it was allowed to."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from okstra_workers.jobs.globs import plain_globs
+from okstra_workers.model.checks import Changes
+from okstra_workers.model.job import Job
+from okstra_workers.model.step import Step
+
+_SHOWN_PATHS = 20
+_TEST_FILE = re.compile(
+    r"(^|/)(tests?|specs?|__tests__|testdata|__snapshots__)/"
+    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|pytest\.ini)$"
+    r"|[._-](tests?|spec)\.\w+$"
+    r"|[a-z0-9](Tests?|Spec)\.\w+$"
+)
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _SHOWN_PATHS} more" if len(paths) > _SHOWN_PATHS else ""
+    return ", ".join(paths[:_SHOWN_PATHS]) + more
+
+
+def test_files(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if _TEST_FILE.search(path)]
+
+
+def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
+    if not globs:
+        return set()
+    from pathspec import GitIgnoreSpec
+
+    # A plan's globs, and those of forEach, come as they were written.
+    lines = (re.sub(r"^(!?)\./", r"\1/", glob) for text in globs for glob in plain_globs(text))
+    spec = GitIgnoreSpec.from_lines(lines)
+    return set(filter(spec.match_file, paths))
+
+
+def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
+    problems = []
+    for globs in (job.write_paths, step.packet.write_paths if step.packet else []):
+        if globs and (outside := sorted(set(paths) - matching(globs, paths))):
+            problems.append(f"It changed {listed(outside)}, outside writePaths ({', '.join(globs)}).")
+    if protected := sorted(matching(job.protected_paths, paths)):
+        problems.append(
+            f"It changed {listed(protected)}, inside protectedPaths ({', '.join(job.protected_paths)})."
+        )
+    return problems
+
+
+def _unsafe(changes: Changes) -> list[str]:
+    links = listed(changes.escaping_links)
+    return [*changes.problems, *([f"It made links that leave the checkout: {links}."] if links else [])]
+
+
+def audit(job: Job, step: Step, changes: Changes | None, *, claims_completion: bool) -> list[str]:
+    if changes is None:
+        return []
+    if step.stage == "combine":  # two sound patches can be unsound together
+        return _unsafe(changes)
+    if step.access != "write":
+        changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
+        return changed + changes.problems
+    problems = _forbidden(job, step, changes.paths) + _unsafe(changes)
+    if claims_completion and not changes.paths and not problems:
+        problems.append(
+            "It reports COMPLETED but changed nothing. Make the change, or report PARTIAL and say why."
+        )
+    return problems

@@ -1,0 +1,78 @@
+"""Which budgets a run has, and what is said when one of them stops it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from okstra_workers.config.settings import DEFAULT_BUDGET_USD
+from okstra_workers.model.calls import Allowance, BudgetLimit, DefaultBudget
+from okstra_workers.model.job import Job
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import Result
+
+OF_A_WHOLE_RUN = frozenset({"default", "usd", "maxBudgetUsd", "tokens", "dailyUsd"})
+"""Where one of these stops an item, it is the batch's."""
+
+_RESUME = "`okstra-workers resume ID"
+_REUSE = "run the job again with `--reuse ID`, which keeps what is finished"
+
+
+def _default_usd(limits: Mapping[str, Any]) -> float:
+    return float(limits.get("default_budget_usd", DEFAULT_BUDGET_USD))
+
+
+def default_budget(submitted: Job, setup: Setup) -> DefaultBudget | None:
+    """None if the job has a dollar budget of its own, or a ceiling binds it first."""
+    usd = _default_usd(setup.limits)
+    if submitted.budget.usd or usd >= (setup.job.budget.usd or math.inf):
+        return None
+    # A forecast holds calls back. That is for a figure that somebody chose, on models that have a cost.
+    chosen = "default_budget_usd" in setup.limits
+    return DefaultBudget(usd=usd, forecast=chosen and all(pin.reports_cost for pin in setup.models.values()))
+
+
+def limit_of(allowance: Allowance, setup: Setup) -> BudgetLimit:
+    at_ceiling = allowance.kind == "usd" and allowance.limit >= setup.limits.get("max_budget_usd", math.inf)
+    return "maxBudgetUsd" if at_ceiling else allowance.kind
+
+
+def stops_the_run(result: Result) -> bool:
+    """Optional work is left out to stay within a budget. Once the budget is overrun, the run stops."""
+    allowance = result.exhausted
+    if allowance is None or allowance.kind == "perPacketUsd":
+        return False
+    return not result.final or (allowance.kind == "default" and allowance.left <= 0)
+
+
+def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
+    amount = f"{allowance.limit:,.0f}" if allowance.kind == "tokens" else _dollars(allowance.limit)
+    whose = "The batch's" if allowance.in_item else "The run's"
+    dollars_instead = (
+        f"{_RESUME} --budget-usd N` goes on under a dollar budget in its place. Or raise it, and"
+    )
+    name, remedy = {
+        "default": (
+            f"{whose} default budget",
+            f"{_RESUME}` goes on with another {_dollars(_default_usd(setup.limits))}; with `--budget-usd N`, "
+            "up to N in all. For new runs, set budget.usd or limits.default_budget_usd (inf lifts it).",
+        ),
+        "usd": (f"{whose} budget", f"{_RESUME} --budget-usd N` goes on, up to N in all."),
+        "maxBudgetUsd": (
+            f"{whose} budget",
+            f"max_budget_usd allows no more for one run. To go on, {_REUSE}.",
+        ),
+        "tokens": (f"{whose} budget.tokens", f"{dollars_instead} {_REUSE}."),
+        "perPacketUsd": (
+            "The packet's budget.perPacketUsd",
+            f"{'Raise it, and' if allowance.in_item else dollars_instead} {_REUSE}.",
+        ),
+        "perItemUsd": ("The item's forEach.perItemUsd", f"Raise it, and {_REUSE}."),
+        "dailyUsd": ("The token's daily_usd", f"{_RESUME}` goes on after midnight UTC."),
+    }[limit_of(allowance, setup)]
+    if result.final:
+        return f"{name} does not cover it: {result.message} {remedy}"
+    return f"{name} of {amount} is spent. {remedy}"
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.4f}".rstrip("0").removesuffix(".")

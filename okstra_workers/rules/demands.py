@@ -1,0 +1,85 @@
+"""Showing, before any call, that an imported slot gets the grants it requires and none that it forbids."""
+
+from collections.abc import Collection, Iterator
+
+from okstra_workers.jobs.work_orders import agent_named
+from okstra_workers.model.codes import ACCESS_ORDER
+from okstra_workers.model.errors import Problem
+from okstra_workers.model.faults import quoted
+from okstra_workers.model.job import Demand, Job, Packet
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import Step
+from okstra_workers.rules import steps
+from okstra_workers.rules.agents import access_for
+
+
+def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list[Problem]:
+    """`own_models` are those whose settings the submitter has."""
+    problems = [
+        Problem(_place(demand, step), message)
+        for demand in (job.imported.demands if job.imported else [])
+        for step in _possible_steps(job, setup, demand)
+        for message in _objections(setup, step, demand, own_models)
+    ]
+    return list(dict.fromkeys(problems))
+
+
+def _place(demand: Demand, step: Step) -> str:
+    agent = step.packet.agent if step.packet else None
+    return f"slot '{demand.slot_id}'" + (f", if done by '{agent}'" if agent else "")
+
+
+def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[Step]:
+    """Where the lead is to choose, any agent may come to do the slot."""
+    packets = [packet for packet in job.packets if packet.packet_id in demand.packet_ids]
+    for slot in (slot for slot in job.role_slots if slot.slot_id == demand.slot_id):
+        named = agent_named(slot, setup.agents)
+        agents = [named] if named else list(setup.agents)
+        packets += [Packet(packet_id=slot.slot_id, objective=slot.task, agent=agent) for agent in agents]
+    for packet in packets:
+        yield steps.packet_step(setup, packet)
+        for member in setup.agents[packet.agent].members if packet.agent else []:
+            own = {"agent": member, "access": access_for(setup, packet)}
+            yield steps.packet_step(setup, packet.model_copy(update=own))
+
+
+def _covers(grant: str, name: str) -> bool:
+    """A server's grant covers its tools, and a command's covers its longer forms."""
+    return name.casefold() == grant.casefold() or name.casefold().startswith(
+        (f"{grant.casefold()}.", f"{grant.casefold()} ")
+    )
+
+
+def _takers(setup: Setup, step: Step, model: str) -> list[str]:
+    """They are given the step's own grants, and one that cannot give them is never called."""
+    others = [setup.models[model].fallback, setup.lead, setup.models[setup.lead].fallback]
+    return list(
+        dict.fromkeys([model, *(name for name in others if name and steps.can_take(setup, name, step))])
+    )
+
+
+def _objections(setup: Setup, step: Step, demand: Demand, own_models: Collection[str]) -> Iterator[str]:
+    model = step.model or setup.worker
+    accesses = ACCESS_ORDER[1 : ACCESS_ORDER.index(step.access) + 1]
+    given = [*step.mcp_grants, *step.shell_commands, *accesses]
+    for name in [] if step.is_managers else demand.required:
+        if not any(_covers(grant, name) for grant in given):
+            yield (
+                f"requires {quoted(name)}, and model '{model}' has no grant of that name with {step.access} "
+                f"access (it has: {', '.join(given) or 'none'}); grant it under [models.{model}]"
+            )
+    for taker in _takers(setup, step, model):
+        pin, who = (
+            setup.models[taker],
+            f"model '{taker}'" + ("" if taker == model else ", which may take over,"),
+        )
+        if taker not in own_models:
+            yield f"{who} is known only to the fleet, so its grants cannot be shown; configure it here too"
+        elif demand.forbidden and step.access in pin.unproven:
+            yield (
+                f"forbids {', '.join(map(quoted, demand.forbidden))}, and {who} cannot be shown "
+                f"to lack that: {pin.unproven[step.access]}; use a runtime that proves its tools"
+            )
+        for name in demand.forbidden:
+            if held := [g for g in [*given, *pin.grants] if _covers(g, name) or _covers(name, g)]:
+                yield f"forbids {quoted(name)}, and {who} would have {quoted(held[0])}; take that away"

@@ -1,0 +1,65 @@
+"""Checked citations: each must exist, and must have been read or written here or upstream."""
+
+from collections.abc import Iterable, Sequence
+
+from pydantic import RootModel
+
+from okstra_workers.model.base import Document
+from okstra_workers.model.checks import Cited, Evidence
+from okstra_workers.model.step import ReadText
+
+_FAULTS = {
+    "missing_file": "there is no such file in the workspace",
+    "missing_line": "the file does not have those lines",
+    "unread": "neither this packet nor one before it has read or written that file",
+}
+_SHOWN_FAULTS = 30
+
+
+class EvidenceList(RootModel[list[Evidence]]):
+    """As it is stored."""
+
+
+class Seen(Document):
+    read: list[str] = []
+    written: list[str] = []
+    blind: bool = False
+    """Some attempt's runtime could not show its reads."""
+
+
+def seen_in(digests: Iterable[str | None], own: Seen, read: ReadText) -> Seen:
+    parts = [own, *(Seen.model_validate_json(read(digest)) for digest in set(digests) if digest)]
+    return Seen(
+        read=sorted({path for part in parts for path in part.read}),
+        written=sorted({path for part in parts for path in part.written}),
+        blind=any(part.blind for part in parts),
+    )
+
+
+def weigh(cited: Sequence[Cited], seen: Seen) -> list[Evidence]:
+    written, read = set(seen.written), set(seen.read)
+
+    def weighed(citation: Cited) -> Evidence:
+        path, state = citation.path, "read_not_observed" if seen.blind else "unread"
+        if not citation.matches:
+            state = "missing_line" if citation.file_exists else "missing_file"
+        for known, name in ((read, "read"), (written, "written")):
+            if found := known.intersection(citation.matches):
+                path, state = min(found), name
+        lines = {"line": citation.line, "end_line": citation.end_line, "text": citation.text}
+        return Evidence.model_validate({"path": path, "state": state, **lines})
+
+    return [weighed(citation) for citation in cited]
+
+
+def faults(evidence: Sequence[Evidence]) -> list[str]:
+    found = [
+        f"It cites {item.path}:{item.line}{f'-{item.end_line}' if item.end_line != item.line else ''}, "
+        f"but {_FAULTS[item.state]}."
+        for item in evidence
+        if item.state in _FAULTS
+    ]
+    more = (
+        [f"{len(found) - _SHOWN_FAULTS} more citations are at fault."] if len(found) > _SHOWN_FAULTS else []
+    )
+    return found[:_SHOWN_FAULTS] + more

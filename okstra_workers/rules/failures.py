@@ -1,0 +1,82 @@
+"""Failures that are not the model's answer. They never use up a repair or an escalation."""
+
+from typing import Literal
+
+from okstra_workers.model.codes import REJECTIONS, ErrorClass, FailureCode
+from okstra_workers.model.receipt import Failure
+from okstra_workers.model.step import Result, Retry, Tries
+
+MAX_LOST_RETRIES = 10
+
+_TRANSIENT = frozenset(
+    {
+        ErrorClass.CONNECTION,
+        ErrorClass.SERVER_ERROR,
+        ErrorClass.OVERLOADED,
+        ErrorClass.TRUNCATED_OUTPUT,
+        ErrorClass.CRASHED,
+        ErrorClass.KILLED,
+        ErrorClass.STALLED,
+        ErrorClass.DID_NOT_LAUNCH,
+    }
+)
+_PAUSING = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.USAGE_LIMIT})
+_BENCHING = frozenset({ErrorClass.AUTH, ErrorClass.NO_CREDIT, ErrorClass.UNKNOWN_MODEL})
+_STOPPED_BY_US = frozenset({ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED})
+_MAX_BACKOFF_SECONDS = 120
+
+_REMEDIES: dict[str | None, str] = {
+    ErrorClass.AUTH: "Log the CLI in on the worker, or name a valid key in the model's pass_env; "
+    "`okstra-workers doctor` checks both.",
+    ErrorClass.NO_CREDIT: "Add credit to the account.",
+    ErrorClass.UNKNOWN_MODEL: "Correct the model's model_id, and submit the job again.",
+    ErrorClass.BAD_INVOCATION: "Check the model's configuration with `okstra-workers doctor`.",
+    ErrorClass.CONTEXT_TOO_LONG: "Split the work, or use a model with a larger context.",
+    ErrorClass.TIMEOUT: "Split the work, or raise timeout_seconds.",
+    ErrorClass.STALLED: "If the model is only slow, raise stall_seconds.",
+    ErrorClass.DID_NOT_LAUNCH: "If the program is only slow to start, raise launch_grace_seconds.",
+    ErrorClass.OUTPUT_LIMIT: "Split the work, or ask for a shorter reply.",
+    ErrorClass.MAX_TOKENS: "Split the work, or ask for a shorter reply.",
+    ErrorClass.GATE_UNAVAILABLE: "`okstra-workers doctor` on the worker checks its gates.",
+    ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` raises a dollar budget.",
+    ErrorClass.MAX_BUDGET: "Raise any spending limit that the program has of its own, then `resume`.",
+}
+
+
+def side_effect(error_class: str | None) -> Literal["pause", "bench"] | None:
+    """What a failure does beyond its own step: pause the account, or bench the model on that worker."""
+    if error_class in _PAUSING:
+        return "pause"
+    return "bench" if error_class in _BENCHING else None
+
+
+def retry_after(result: Result, tries: Tries, max_attempts: int, jitter: float) -> Retry | None:
+    """None when the step fails for good. `jitter` is in [0, 1)."""
+    kind = result.error_class
+    if result.final:
+        return None
+    if kind in _STOPPED_BY_US or side_effect(kind):
+        return Retry(tries)  # admission holds the step back, or gives up on it
+    if kind == ErrorClass.WORKER_LOST and tries.lost < MAX_LOST_RETRIES:
+        return Retry(tries.model_copy(update={"lost": tries.lost + 1}))
+    if kind in _TRANSIENT and tries.failed + 1 < max_attempts:
+        counted = {"failed": tries.failed + 1, "stalled": tries.stalled + (kind == ErrorClass.STALLED)}
+        delay = min(_MAX_BACKOFF_SECONDS, 3**tries.failed) * (1 + jitter) / 2
+        return Retry(tries.model_copy(update=counted), delay)
+    return None
+
+
+def remedy_for(error_class: str) -> str | None:
+    return _REMEDIES.get(error_class)
+
+
+def explain(result: Result) -> str:
+    cause = f"{result.error_class}: {result.message.strip()}" if result.message else f"{result.error_class}."
+    return " ".join(filter(None, [cause, _REMEDIES.get(result.error_class)]))
+
+
+def failure(
+    code: FailureCode, message: str, *, final: bool = False, budget_limit: str | None = None
+) -> Failure:
+    resumable = not final and code not in {*REJECTIONS, FailureCode.JOB_INVALID}
+    return Failure(code=code, message=message, resumable=resumable, budget_limit=budget_limit)

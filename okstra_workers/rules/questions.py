@@ -1,0 +1,58 @@
+"""Settling a planner's questions, by a person's answers or by its own recommendations."""
+
+from collections.abc import Mapping, Sequence
+
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.pins import Clarification, Decision
+
+
+def assumed(question: Clarification) -> Decision:
+    answer = next((option.answer for option in question.options if option.recommended), None)
+    how = "unanswered" if answer is None else "assumed"
+    return Decision.model_validate(
+        {"id": question.id, "question": question.question, "answer": answer, "how": how}
+    )
+
+
+def _chosen(question: Clarification, given: str) -> str | None:
+    """An option by its text or number, or else the person's words. None for a number out of range."""
+    texts = [option.answer for option in question.options]
+    if texts and given not in texts and given.isdecimal():
+        return texts[int(given) - 1] if 1 <= int(given) <= len(texts) else None
+    return given
+
+
+def decide(asked: Sequence[Clarification], answers: Mapping[str, str], *, assume: bool) -> list[Decision]:
+    ids = [question.id for question in asked]
+    problems = [
+        Problem(name, f"is not a question; they are {', '.join(ids)}") for name in answers if name not in ids
+    ]
+    decisions = []
+    for question in asked:
+        given = answers.get(question.id, "").strip()
+        if not given:
+            decisions.append(assumed(question))
+            problems += (
+                [] if assume else [Problem(question.id, "has no answer; give one, or assume the rest")]
+            )
+        elif answer := _chosen(question, given):
+            decisions.append(
+                Decision(id=question.id, question=question.question, answer=answer, how="answered")
+            )
+        else:
+            problems.append(
+                Problem(question.id, f"has no option {given}; choose 1 to {len(question.options)}")
+            )
+    if problems:
+        raise InvalidInput("The answers cannot be used.", problems)
+    return decisions
+
+
+def assumptions(decisions: Sequence[Decision]) -> list[str]:
+    return [
+        f"Assumed: {decision.question} {decision.answer}"
+        if decision.answer
+        else f"Unanswered: {decision.question}"
+        for decision in decisions
+        if decision.how != "answered"
+    ]

@@ -1,0 +1,1 @@
+"""The operations that every front door shares, and who may do them."""

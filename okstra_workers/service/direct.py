@@ -1,0 +1,261 @@
+"""The operations, done on the ledger itself, for one caller."""
+
+import copy
+import os
+import re
+from collections.abc import Mapping
+from itertools import islice
+from typing import Self
+
+from okstra_workers.config.masking import masked_within
+from okstra_workers.config.settings import Settings
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import no_such_attempt, unknown_run
+from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
+from okstra_workers.model.job import Job
+from okstra_workers.model.listings import (
+    MAX_PAGE,
+    FileRecord,
+    FleetStatus,
+    ModelCounters,
+    Page,
+    RunQuery,
+    SnapshotExcerpt,
+    SpendRow,
+)
+from okstra_workers.model.pins import EVERY_TENANT, Caller
+from okstra_workers.model.receipt import (
+    AttemptLog,
+    AttemptRecord,
+    Event,
+    PacketRecord,
+    ProposedPlan,
+    Receipt,
+    Summary,
+    WorkerRecord,
+)
+from okstra_workers.model.webhooks import WebhookDelivery, configured_secrets
+from okstra_workers.service import policy, receipts
+from okstra_workers.service.summaries import fleet_status, summary_of, worker_record
+
+_MOST_RUNS_SCANNED = 1000
+_MOST_DAYS = 3660
+_LONGEST_KEY = 255
+_EVENT_ID = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})?")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def _window(cursor: str | None, limit: int) -> range:
+    if not re.fullmatch(r"[0-9]{0,9}", cursor or ""):
+        raise InvalidInput("That cursor is not one that a page gave. Start again without it.")
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidInput(f"The limit must be from 1 to {MAX_PAGE}.")
+    return range(int(cursor or 0), int(cursor or 0) + limit)
+
+
+def _event_id(after: str | None) -> str | None:
+    if after and not _EVENT_ID.fullmatch(after):
+        raise InvalidInput("That is not an event's id. Give the id of the last event that you have, or none.")
+    return after
+
+
+def _matches(summary: Summary, query: RunQuery) -> bool:
+    return (
+        query.status in (None, summary.status)
+        and query.tenant in (None, summary.tenant)
+        and query.labels.items() <= summary.labels.items()
+    )
+
+
+class DirectOperations:
+    def __init__(self, url: str, settings: Settings | None = None) -> None:
+        self.ledger = Ledger(url)
+        self._settings = settings or Settings(redis_url=url)
+        self._embedded = self._settings.redis_url is None
+        self._caller = Caller()
+
+    def as_caller(self, caller: Caller) -> Self:
+        view = copy.copy(self)
+        view._caller = caller
+        return view
+
+    @property
+    def _tenant(self) -> str | None:
+        """None for a caller who sees every tenant."""
+        return None if self._caller.tenant == EVERY_TENANT else self._caller.tenant
+
+    def _own(self, run_id: str) -> str:
+        if not self._caller.sees(self.ledger.reads.tenant_of(run_id)):
+            raise unknown_run(run_id)
+        return run_id
+
+    def ping(self) -> None:
+        self.ledger.store.check_format()
+
+    def take_request(self, token_name: str, per_minute: int) -> None:
+        if seconds := self.ledger.totals.take_request(token_name, per_minute):
+            raise OverLimit(f"This token may make {per_minute} requests a minute. Wait {seconds} s.", seconds)
+
+    def _check_daily_spend(self) -> None:
+        token, limit = self._caller.token, self._caller.daily_usd
+        if token and limit and self.ledger.totals.spent_today(token) >= limit:
+            raise OverLimit(
+                f"This token has spent its daily_usd of {limit:g}. It is renewed at 00:00 UTC.", 3600
+            )
+
+    def submit(
+        self,
+        job: Job | bytes,
+        *,
+        idempotency_key: str | None = None,
+        traceparent: str | None = None,
+        run_id: str | None = None,
+    ) -> str:
+        from okstra_workers.jobs.reading import parse_job_bytes
+        from okstra_workers.service.submission import Origin, earlier_run, submit
+
+        job = parse_job_bytes(job) if isinstance(job, bytes) else job
+        policy.check_job(job, self._caller)
+        if idempotency_key is not None and not 0 < len(idempotency_key) <= _LONGEST_KEY:
+            raise InvalidInput(f"An idempotency key must have 1 to {_LONGEST_KEY} characters.")
+        traceparent = traceparent if traceparent and _TRACEPARENT.fullmatch(traceparent) else None
+        origin = Origin(self._caller, self._embedded, run_id, idempotency_key, traceparent)
+        # A repeat must find its run even if a limit has been reached since.
+        if earlier := earlier_run(self.ledger, job, origin):
+            return earlier
+        self._check_daily_spend()
+        return submit(self.ledger, self._settings, job, origin)
+
+    def reject(self, run_id: str, task: str, problems_text: str) -> None:
+        from okstra_workers.service.submission import reject
+
+        reject(self.ledger, run_id, task, problems_text)
+
+    def upload(self, data: bytes) -> FileRecord:
+        self.ledger.controls.check_room(len(data))
+        return self.ledger.files.put(self._caller.owner, data)
+
+    def runs(self, query: RunQuery) -> Page[Summary]:
+        self.ping()
+        if self._tenant and query.tenant not in (None, self._tenant):
+            return Page[Summary](items=[])
+        query = query.model_copy(update={"tenant": self._tenant or query.tenant})
+        candidates = self.ledger.totals.candidates(query)
+        items: list[Summary] = []
+        cursor = None
+        for run_id, cursor in islice(candidates, _MOST_RUNS_SCANNED):  # noqa: B007
+            try:
+                summary = summary_of(self.ledger.reads.glance(run_id))
+            except NotFound:
+                continue  # removed a moment ago
+            items += [summary] if _matches(summary, query) else []
+            if len(items) == query.limit:
+                break
+        return Page[Summary](items=items, next_cursor=cursor if next(candidates, None) else None)
+
+    def summary(self, run_id: str) -> Summary:
+        return summary_of(self.ledger.reads.glance(self._own(run_id)))
+
+    def receipt(self, run_id: str) -> Receipt:
+        return receipts.receipt_of(self.ledger, self._own(run_id))
+
+    def overview(self, run_id: str) -> Receipt:
+        return receipts.overview_of(self.ledger, self._own(run_id))
+
+    def packets(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[PacketRecord]:
+        return receipts.packets_of(self.ledger, self._own(run_id), _window(cursor, limit))
+
+    def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]:
+        return receipts.attempts_of(self.ledger, self._own(run_id), _window(cursor, limit))
+
+    def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
+        return receipts.attempt_log(self.ledger, self._own(run_id), attempt_id)
+
+    def snapshot(self, run_id: str) -> SnapshotExcerpt:
+        from okstra_workers.service.snapshots import excerpt_of
+
+        return excerpt_of(self.ledger, self._own(run_id))
+
+    def events(self, run_id: str, after: str | None = None, wait: float = 0) -> list[Event]:
+        return self.events_of_many({self._own(run_id): after}, wait).get(run_id, [])
+
+    def events_of_many(self, cursors: Mapping[str, str | None], wait: float) -> dict[str, list[Event]]:
+        """For runs that the caller has already been shown to own."""
+        return self.ledger.reads.events({run_id: _event_id(after) for run_id, after in cursors.items()}, wait)
+
+    def await_change(self, run_id: str, mark: str | None, wait: float) -> str | None:
+        return self.ledger.reads.await_signal(self._own(run_id), _event_id(mark) or "0", wait)
+
+    def webhooks(self, run_id: str) -> list[WebhookDelivery]:
+        return self.ledger.webhooks.of_run(self._own(run_id))
+
+    def webhook_secret(self) -> str:
+        tenant = self._caller.owner
+        # Where the variable is not set, the ledger has what the workers were given.
+        if (name := self._settings.webhook_secret_env.get(tenant)) and os.environ.get(name):
+            self.ledger.webhooks.set_secrets(configured_secrets({tenant: name}, os.environ))
+        return self.ledger.webhooks.secret(tenant)
+
+    def cancel(self, run_id: str) -> None:
+        self.ledger.controls.cancel(self._own(run_id))
+
+    def resume(self, run_id: str, budget_usd: float | None = None) -> None:
+        from okstra_workers.service.runs import resume
+
+        self._own(run_id)
+        if problems := list(policy.beyond_budget(budget_usd, self._caller)):
+            raise Forbidden("The run cannot have that budget.", problems)
+        self._check_daily_spend()
+        resume(self.ledger, run_id, budget_usd, embedded=self._embedded)
+
+    def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
+        from okstra_workers.service.runs import answer
+
+        answer(self.ledger, self._own(run_id), masked_within(dict(answers)), assume=assume)
+
+    def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
+        from okstra_workers.service.runs import approve
+
+        approve(self.ledger, self._own(run_id), masked_within(plan))
+
+    def abandon(self, attempt_id: str, reason: str) -> str:
+        if not reason.strip():
+            raise InvalidInput(
+                "The reason is blank. Say why the attempt is abandoned: it goes on the receipt."
+            )
+        run_id = self.ledger.reads.run_of_attempt(attempt_id)
+        if run_id is None or not self._caller.sees(self.ledger.reads.tenant_of(run_id)):
+            raise no_such_attempt(attempt_id)
+        return self.ledger.controls.abandon(attempt_id, masked_within(reason))
+
+    def workers(self) -> list[WorkerRecord]:
+        records = sorted(map(worker_record, self.ledger.reads.workers(calls=True)), key=lambda w: w.name)
+        if self._tenant is None:
+            return records
+        run_ids = {call.run_id for record in records for call in record.running}
+        own = {run_id for run_id in run_ids if self.ledger.reads.tenant_of(run_id) == self._tenant}
+        return [w.model_copy(update={"running": [c for c in w.running if c.run_id in own]}) for w in records]
+
+    def drain(self, name: str) -> list[WorkerRecord]:
+        live = self.workers()
+        named = [worker for worker in live if name in (worker.name, worker.worker_id)]
+        if not named:
+            known = ", ".join(worker.name for worker in live) or "none"
+            raise NotFound(f"No live worker is named '{name}'. Live workers: {known}.")
+        for worker in named:
+            self.ledger.controls.drain(worker.worker_id)
+        return named
+
+    def fleet(self) -> FleetStatus:
+        return fleet_status(self.ledger.reads.workers(calls=True), self.ledger.totals.pressure(self._tenant))
+
+    def spend(self, days: int = 30) -> list[SpendRow]:
+        if not 1 <= days <= _MOST_DAYS:
+            raise InvalidInput(f"The number of days must be from 1 to {_MOST_DAYS}.")
+        return [row for row in self.ledger.totals.spend(days) if self._caller.sees(row.tenant)]
+
+    def counters(self) -> list[ModelCounters]:
+        return self.ledger.totals.counters()
+
+    def close(self) -> None:
+        self.ledger.store.close()

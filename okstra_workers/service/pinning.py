@@ -1,0 +1,182 @@
+"""Pinning a job's files at submission: its folder or uploaded archive, attachments and earlier runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from okstra_workers.config.masking import masked_data
+from okstra_workers.jobs.attachments import MAX_PROMPT_BYTES, name_of, prompt_texts, read_attachment
+from okstra_workers.ledger.files import Files, chunks_of
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import unknown_run
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of
+from okstra_workers.model.pins import AttachmentPin, Caller, Request, WorkspacePin
+
+_OUTCOMES = {
+    "passed": "passed: its output was verified",
+    "unverified": "unverified: nobody checked its output",
+    "failed": "failed: the output below is its last, and did not pass",
+    "cancelled": "cancelled: the output below is its last, and did not pass",
+}
+
+
+def accounts_of(ledger: Ledger, run_ids: list[str], caller: Caller) -> dict[str, bytes]:
+    """By run. Raises InvalidInput with every run that cannot be used."""
+    if len(run_ids) > MAX_ATTACHMENTS:
+        raise InvalidInput(f"inputsFrom names {len(run_ids):,} runs, and the limit is {MAX_ATTACHMENTS}.")
+    accounts, problems = {}, []
+    for index, run_id in enumerate(run_ids):
+        try:
+            accounts[run_id] = _account(ledger, run_id, caller).encode()
+        except InvalidInput as error:
+            problems.append(Problem(f"inputsFrom[{index}]", error.summary))
+    if problems:
+        raise InvalidInput("The job's earlier runs cannot be used:", problems)
+    return accounts
+
+
+def _account(ledger: Ledger, run_id: str, caller: Caller) -> str:
+    if not caller.sees(ledger.reads.tenant_of(run_id)):
+        raise unknown_run(run_id)
+    glance = ledger.reads.glance(run_id)
+    run, state = glance.run, glance.state
+    if run.finished_at is None:
+        raise InvalidInput(f"Run {run_id} has not ended. Wait for it, and submit again.")
+    if state.output is None:
+        raise InvalidInput(f"Run {run_id} ended as {run.status} with no output. Resume it, or leave it out.")
+    output = ledger.texts.read(state.output)
+    data = ledger.texts.read(state.data) if state.data else ""
+    reason = f"\n{run.failure.code}: {run.failure.message}" if run.failure else ""
+    sections = {
+        "Outcome": _OUTCOMES[run.status] + reason,
+        "Its task": Request.model_validate_json(ledger.texts.read(state.request)).job.task,
+        "Its output": output,
+        "Its data": "" if data.strip() in output else data,
+    }
+    texts = [f"## {title}\n\n{text.strip()}" for title, text in sections.items() if text]
+    return "\n\n".join([f"# Earlier run {run_id}", *texts]) + "\n"
+
+
+_UNUSABLE = "The job's files cannot be used:"
+Fetch = Callable[[str], bytes]
+Put = Callable[[bytes], str]
+
+
+@dataclass(frozen=True)
+class PinnedFiles:
+    """For the Request's fields of the same names. A repository is pinned later, by a worker."""
+
+    workspace: WorkspacePin | None
+    attachments: list[AttachmentPin]
+
+
+def pin_files(ledger: Ledger, job: Job, caller: Caller, max_mb: float) -> PinnedFiles:
+    """Reads any path that the job names: refuse those of a remote caller first."""
+
+    def put(chunk: bytes) -> str:
+        ledger.controls.check_room(len(chunk))
+        return ledger.texts.upload(chunk)
+
+    fetch = partial(Files(ledger.store, ledger.texts).get, caller.owner)
+    accounts = accounts_of(ledger, job.inputs_from, caller)
+    names = [*(f"run-{run_id}.md" for run_id in accounts), *map(name_of, job.attachments)]
+    contents = [*accounts.values(), *map(masked_data, _attached(job, fetch, max_mb))]
+    texts = _account_texts(job, accounts)
+    texts += prompt_texts(contents[len(accounts) :], sum(len(text.encode()) for text in texts if text))
+    _check_reach(job, texts[len(accounts) :])
+    _check_names(job, names[: len(accounts)])
+    workspace = _workspace(job, fetch, max_mb, put)
+    attachments = [
+        AttachmentPin(
+            name=name,
+            digest=digest_of(data),
+            size=len(data),
+            chunks=[put(chunk) for chunk in chunks_of(data)],
+            text=None if text is None else put(text.encode()),
+        )
+        for name, data, text in zip(names, contents, texts, strict=True)
+    ]
+    return PinnedFiles(workspace, attachments)
+
+
+def _attached(job: Job, fetch: Fetch, max_mb: float) -> list[bytes]:
+    contents, problems = [], []
+    for index, attachment in enumerate(job.attachments):
+        try:
+            contents.append(fetch(attachment.digest) if attachment.digest else read_attachment(attachment))
+        except InvalidInput as error:
+            problems.append(Problem(f"attachments[{index}]", error.summary))
+        if sum(map(len, contents)) > max_mb * 2**20:
+            message = f"hold over {max_mb:g} MB together; attach less, or raise limits.max_workspace_mb"
+            raise InvalidInput(_UNUSABLE, [*problems, Problem("attachments", message)])
+    if problems:
+        raise InvalidInput(_UNUSABLE, problems)
+    return contents
+
+
+def _accesses(job: Job) -> set[str]:
+    return {packet.access or access_of(job) for packet in job.packets} or {access_of(job)}
+
+
+def _account_texts(job: Job, accounts: dict[str, bytes]) -> list[str | None]:
+    """Earlier runs come first in the prompts' room. One that does not fit is a file for every packet."""
+    texts: list[str | None] = []
+    problems, room = [], MAX_PROMPT_BYTES
+    for run_id, account in accounts.items():
+        fits = len(account) <= room
+        room -= len(account) * fits
+        texts.append(account.decode() if fits else None)
+        if not fits and "none" in _accesses(job):
+            message = (
+                f"run {run_id} gives {len(account) / 1024:,.0f} KiB, and a prompt has room for "
+                f"{room / 1024:,.0f} more; give every packet read access (--access read), so that it can "
+                "open the run as a file, or name fewer runs"
+            )
+            problems.append(Problem(f"inputsFrom[{job.inputs_from.index(run_id)}]", message))
+    if problems:
+        raise InvalidInput(_UNUSABLE, problems)
+    return texts
+
+
+def _check_names(job: Job, taken: list[str]) -> None:
+    folded = {name.casefold() for name in taken}
+    problems = [
+        Problem(f"attachments[{index}]", f"{name} is the name of a run in inputsFrom; set another name")
+        for index, name in enumerate(map(name_of, job.attachments))
+        if name.casefold() in folded
+    ]
+    if problems:
+        raise InvalidInput(_UNUSABLE, problems)
+
+
+def _check_reach(job: Job, texts: list[str | None]) -> None:
+    problems = [
+        Problem(
+            f"attachments[{index}]",
+            f"{name_of(attachment)} is binary or too large for a prompt, and no packet has tools to open it; "
+            "set access: read, or attach a shorter text",
+        )
+        for index, (attachment, text) in enumerate(zip(job.attachments, texts, strict=True))
+        if text is None and _accesses(job) == {"none"}
+    ]
+    if problems:
+        raise InvalidInput(_UNUSABLE, problems)
+
+
+def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin | None:
+    spec = job.workspace
+    if spec.repo if spec else access_of(job) == "none":
+        return None
+    from okstra_workers.workspace import empty_snapshot, snapshot_folder, snapshot_upload
+
+    if spec is None:
+        return empty_snapshot(put)  # Calls need a folder in which to find the attachments.
+    if spec.digest is None:
+        return snapshot_folder(spec, max_mb, put, job.protected_paths)
+    try:
+        return snapshot_upload(fetch(spec.digest), spec, max_mb, put, job.protected_paths)
+    except InvalidInput as error:
+        problems = error.problems or [Problem("workspace.digest", error.summary)]
+        raise InvalidInput(_UNUSABLE, problems) from None

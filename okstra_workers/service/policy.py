@@ -1,0 +1,93 @@
+"""What a caller may ask for. Pure."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from okstra_workers.config.urls import is_allowed
+from okstra_workers.jobs.batch_checks import MOST_LISTED, item_workspaces
+from okstra_workers.model.codes import ACCESS_ORDER
+from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.pins import Caller
+
+
+def local_paths(job: Job) -> Iterator[Problem]:
+    if job.workspace and job.workspace.path is not None:
+        yield Problem(
+            "workspace.path", "a remote job cannot name a path; upload an archive and give its digest"
+        )
+    for index, attachment in enumerate(job.attachments):
+        if attachment.path is not None:
+            yield Problem(f"attachments[{index}].path", "a remote job cannot name a path; upload the file")
+
+
+def _unread_items(job: Job) -> Iterator[Problem]:
+    """A client has read its own file by now. This one would be the server's, or a worker's."""
+    if job.for_each and job.for_each.file:
+        yield Problem(
+            "forEach.file", "a remote job cannot name a path; give the file's rows as forEach.items"
+        )
+
+
+def repos_of(job: Job) -> list[tuple[str, str]]:
+    """Each repository that the job would fetch, after its place. In a batch, that is each item's."""
+    varied = [
+        (f"workspace.repo of forEach.items[{index}]", workspace["repo"])
+        for index, workspace in item_workspaces(job)
+        if "repo" in workspace
+    ]
+    return varied or (
+        [("workspace.repo", job.workspace.repo)] if job.workspace and job.workspace.repo else []
+    )
+
+
+def _unlisted_urls(job: Job, caller: Caller) -> Iterator[Problem]:
+    repos = [] if caller.allowed_repos is None else repos_of(job)
+    for url, prefixes, place, setting in (
+        *((repo, caller.allowed_repos, place, "api.allowed_repos") for place, repo in repos),
+        (job.callback_url, caller.allowed_callbacks, "callbackUrl", "api.allowed_callbacks"),
+    ):
+        if url and prefixes is not None and not is_allowed(url, prefixes):
+            yield Problem(
+                place, f"is not on the server's allow-list; ask its operator to add it to {setting}"
+            )
+
+
+def _named_models(job: Job) -> Iterator[tuple[str, str]]:
+    for role, names in job.roles:
+        yield from (
+            (f"roles.{role}", name) for name in (names if isinstance(names, list) else [names]) if name
+        )
+    yield from (
+        (f"packets[{index}].model", packet.model) for index, packet in enumerate(job.packets) if packet.model
+    )
+
+
+def beyond_budget(usd: float | None, caller: Caller) -> Iterator[Problem]:
+    if usd and caller.max_budget_usd and usd > caller.max_budget_usd:
+        yield Problem(
+            "budget.usd", f"{usd:g} is above this token's max_budget_usd ({caller.max_budget_usd:g})"
+        )
+
+
+def _beyond_limits(job: Job, caller: Caller) -> Iterator[Problem]:
+    if ACCESS_ORDER.index(access_of(job)) > ACCESS_ORDER.index(caller.max_access):
+        yield Problem(
+            "access", f"'{access_of(job)}' is above this token's max_access ('{caller.max_access}')"
+        )
+    if caller.models is not None:
+        allowed = ", ".join(caller.models)
+        for place, name in _named_models(job):
+            if name not in caller.models:
+                yield Problem(place, f"this token may not use model '{name}' (it may use: {allowed})")
+    yield from beyond_budget(job.budget.usd, caller)
+
+
+def check_job(job: Job, caller: Caller) -> None:
+    invalid = [*(local_paths(job) if caller.token else ()), *_unread_items(job)]
+    invalid += islice(_unlisted_urls(job, caller), MOST_LISTED)
+    forbidden = list(_beyond_limits(job, caller))
+    if invalid:
+        raise InvalidInput("The job cannot be accepted.", invalid + forbidden)
+    if forbidden:
+        raise Forbidden("The job asks for more than this token allows.", forbidden)

@@ -1,0 +1,74 @@
+"""The operations. A front door calls these and has no rules of its own."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from okstra_workers.model.job import Job
+from okstra_workers.model.listings import FileRecord, FleetStatus, Page, RunQuery, SnapshotExcerpt, SpendRow
+from okstra_workers.model.receipt import (
+    AttemptLog,
+    AttemptRecord,
+    Event,
+    PacketRecord,
+    ProposedPlan,
+    Receipt,
+    Summary,
+    WorkerRecord,
+)
+
+
+class Operations(Protocol):
+    """Each raises an OkstraError. Another tenant's run is NotFound, like one that does not exist."""
+
+    def submit(self, job: Job, *, idempotency_key: str | None = None, traceparent: str | None = None) -> str:
+        """The run's id. The job must have come through `parse_job` or its like."""
+
+    def upload(self, data: bytes) -> FileRecord: ...
+
+    def runs(self, query: RunQuery) -> Page[Summary]:
+        """Newest first. A page may be short, or even empty, and still have a next one."""
+
+    def summary(self, run_id: str) -> Summary: ...
+
+    def receipt(self, run_id: str) -> Receipt: ...
+
+    def overview(self, run_id: str) -> Receipt:
+        """The receipt without its packets, their evidence and its attempts, so that its cost is flat."""
+
+    def packets(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[PacketRecord]:
+        """In the plan's order. The cursor is the number of items to skip, as text."""
+
+    def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]:
+        """In order of start, with a cursor like that of `packets`."""
+
+    def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog: ...
+
+    def snapshot(self, run_id: str) -> SnapshotExcerpt:
+        """NotFound if the run has none, or it is no longer kept."""
+
+    def events(self, run_id: str, after: str | None = None, wait: float = 0) -> list[Event]:
+        """One page of the events after that id. If there is none, waits a little, up to `wait`, for one."""
+
+    def await_change(self, run_id: str, mark: str | None, wait: float) -> str | None:
+        """Wait a little, up to `wait`, for a reason to look at the run's status. Returns the next `mark`."""
+
+    def cancel(self, run_id: str) -> None: ...
+
+    def resume(self, run_id: str, budget_usd: float | None = None) -> None: ...
+
+    def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None: ...
+
+    def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None: ...
+
+    def abandon(self, attempt_id: str, reason: str) -> str:
+        """The id of the attempt's run."""
+
+    def workers(self) -> list[WorkerRecord]: ...
+
+    def drain(self, name: str) -> list[WorkerRecord]: ...
+
+    def fleet(self) -> FleetStatus: ...
+
+    def spend(self, days: int = 30) -> list[SpendRow]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,279 @@
+"""The receipt: all that a run did, at one instant."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from okstra_workers.config.masking import masked
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.reads import moment
+from okstra_workers.ledger.records import StoredAttempt, WholeRun
+from okstra_workers.model.calls import total_usage
+from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
+from okstra_workers.model.errors import NotFound
+from okstra_workers.model.job import SYNTHESIS_ID, Packet
+from okstra_workers.model.listings import Page
+from okstra_workers.model.pins import Request, Setup
+from okstra_workers.model.receipt import (
+    AttemptLog,
+    AttemptRecord,
+    CitationRecord,
+    GateRecord,
+    PacketRecord,
+    ProposedPlan,
+    Receipt,
+    RoundVerdict,
+    WorkspaceRecord,
+)
+from okstra_workers.model.step import Node, Outcome, ReadText, Step
+from okstra_workers.rules.audit import test_files
+from okstra_workers.service.summaries import run_fields, running_total, standing
+
+
+def _gates(whole: WholeRun) -> list[GateRecord]:
+    in_order = dict.fromkeys(attempt.step for attempt in whole.attempts if not attempt.paid)
+    ran = [
+        (whole.steps[step_id], whole.outcomes[step_id]) for step_id in in_order if step_id in whole.outcomes
+    ]
+    return [
+        GateRecord(
+            name=step.gate,
+            round=step.round,
+            packet_id=step.packet.packet_id if step.packet else None,
+            packet_ids=[patch.packet_id for patch in (step.candidate or outcome).patches],
+            status="passed" if outcome.gate.passed else "failed",
+            exit_code=outcome.gate.exit_code,
+            sandboxed=outcome.gate.sandboxed,
+            output=outcome.gate.output,
+        )
+        for step, outcome in ran
+        if step.gate and outcome.gate
+    ]
+
+
+def _evidence(whole: WholeRun, texts: Mapping[str, str]) -> list[CitationRecord]:
+    return [
+        CitationRecord(made_by=node.step.packet.packet_id if node.step.packet else SYNTHESIS_ID, **item)
+        for node in whole.nodes.values()
+        if node.outcome and node.outcome.evidence
+        for item in json.loads(texts[node.outcome.evidence])
+    ]
+
+
+def _verdicts(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
+    on_output, on_plan = (
+        [RoundVerdict.model_validate_json(texts[digest]) for digest in digests]
+        for digests in (whole.state.verdicts, whole.state.plan_verdicts)
+    )
+    # `verdicts` always holds what decided the run.
+    ended_on_plan = whole.run.failure and whole.run.failure.code == FailureCode.PLAN_INVALID
+    return {"verdicts": on_plan if ended_on_plan else on_output, "plan_verdicts": on_plan}
+
+
+def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
+    if not (whole.run.person and whole.state.plan):
+        return {}
+    plan = json.loads(texts[whole.state.plan])
+    if whole.run.person == "answers":
+        return {"questions": plan["clarifications"]}
+    return {"proposed_plan": ProposedPlan.model_validate(plan)}
+
+
+def checks_of(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[str, Any]:
+    fields = {"gates": _gates(whole), "evidence": _evidence(whole, texts)} | _verdicts(whole, texts)
+    if whole.state.combined:
+        combined = Outcome.model_validate_json(texts[whole.state.combined])
+        patch = combined.patch and (texts.get(combined.patch) or read(combined.patch))
+        fields |= {
+            "patch": patch,
+            "changed_files": combined.changed,
+            "changed_tests": test_files(combined.changed),
+        }
+    critic = next((node.outcome for node in whole.nodes.values() if node.step.stage == "critic"), None)
+    if critic and critic.status == "accepted" and critic.text:
+        fields["critique"] = texts[critic.text]
+    return fields | _asked(whole, texts)
+
+
+_CALLS_A_READ = 500
+_MOST_CHORES = 500
+"""Runs of gates and the like that an overview shows."""
+
+
+def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
+    return PacketRecord(
+        packet_id=packet.packet_id,
+        status="not_run" if whole.run.status in ENDED_STATUSES else "pending",
+        objective=packet.objective,
+        needs=packet.needs,
+        required=packet.required,
+        agent=packet.agent,
+    )
+
+
+def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
+    return json.loads(texts[digest]) if digest else None
+
+
+def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
+    record, outcome = _unstarted(packet, whole), node.outcome
+    if item := node.step.item:
+        record = record.model_copy(update={"item": item.values, "run_id": whole.children.get(node.step_id)})
+    escalated = node.step.escalated and (node.called or node.step.mode != "escalation")
+    if outcome is None or outcome.status == "deferred":
+        midway = node.step.candidate or (node.step.is_managers and node.step.stage == "synthesis")
+        at_work = midway or whole.step_states[node.step_id] in ("running", "undecided", "delegated")
+        running = record.status == "pending" and at_work
+        return record.model_copy(
+            update={"escalated": escalated, "status": "running" if running else record.status}
+        )
+    accepted = outcome.status == "accepted"
+    never_called = not node.called and node.step.mode == "first"
+    return record.model_copy(
+        update={
+            "status": "completed" if accepted else "not_run" if never_called else "failed",
+            "handoff": texts.get(outcome.text) if accepted and outcome.text else None,
+            "data": _parsed(outcome.data, texts),
+            "patch": texts.get(outcome.patch or ""),
+            "reused_from": outcome.run_id if outcome.reused else None,
+            "claimed_status": outcome.claimed_status,
+            "escalated": escalated,
+            "error": outcome.message or None,
+        }
+    )
+
+
+def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
+    pin = setup.models[attempt.model or ""]
+    return AttemptRecord(
+        attempt_id=attempt.id,
+        run_id=attempt.run,
+        stage=step.stage,
+        packet_id=step.packet.packet_id if step.packet else None,
+        mode=step.mode,
+        round=step.round,
+        role=step.role,
+        model=pin.name,
+        runtime=pin.runtime,
+        model_id=attempt.model_id or pin.model_id,
+        effort=pin.effort,
+        grants=[*step.mcp_grants, *step.shell_commands],
+        worker_name=attempt.worker_name,
+        status=attempt.status,
+        error_class=attempt.error_class,
+        message=attempt.message,
+        usage=attempt.usage,
+        prompt_digest=attempt.prompt,
+        output_digest=attempt.output,
+        started_at=moment(attempt.started_at),
+        finished_at=moment(attempt.finished_at) if attempt.finished_at else None,
+    )
+
+
+def _texts(ledger: Ledger, whole: WholeRun, *more: str | None) -> dict[str, str]:
+    outcomes = [node.outcome for node in whole.nodes.values() if node.outcome]
+    return ledger.texts.read_all(
+        [*more, *(d for o in outcomes for d in (o.text, o.data, o.patch, o.evidence))]
+    )
+
+
+def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
+    return Setup.model_validate_json(ledger.texts.read(whole.state.setup)) if whole.state.setup else None
+
+
+def _request(ledger: Ledger, whole: WholeRun) -> Request:
+    return Request.model_validate_json(ledger.texts.read(whole.state.request))
+
+
+def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: slice) -> list[PacketRecord]:
+    if not whole.run.packets["total"]:
+        return [_unstarted(packet, whole) for packet in _request(ledger, whole).job.packets[window]]
+    return [
+        _packet(node.step.packet, node, whole, texts)
+        for node in whole.nodes.values()
+        if node.step.packet and node.step.is_listed
+    ]
+
+
+def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
+    return [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
+
+
+def packets_of(ledger: Ledger, run_id: str, window: range) -> Page[PacketRecord]:
+    # One more than was asked for tells whether there is a next page.
+    part = ledger.reads.part(run_id, "packets", "", range(window.start, window.stop + 1))
+    items = _packets(ledger, part, _texts(ledger, part), slice(window.start, window.stop + 1))
+    following = str(window.stop) if len(items) > len(window) else None
+    return Page[PacketRecord](items=items[: len(window)], next_cursor=following)
+
+
+def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
+    part = ledger.reads.part(run_id, "", "calls", window)
+    following = str(window.stop) if window.stop < part.run.calls else None
+    return Page[AttemptRecord](items=_attempts(part, _setup(ledger, part)), next_cursor=following)
+
+
+def overview_of(ledger: Ledger, run_id: str) -> Receipt:
+    part = ledger.reads.part(run_id, "others", "chores", range(_MOST_CHORES))
+    return _receipt(ledger, part, slice(0)).model_copy(update={"usage": running_total(part.run)})
+
+
+def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
+    return _receipt(ledger, ledger.reads.whole(run_id), slice(None))
+
+
+def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
+    state, setup = whole.state, _setup(ledger, whole)
+    own = [state.output, state.data, state.plan, state.combined, *state.verdicts, *state.plan_verdicts]
+    texts = _texts(ledger, whole, *own)
+    terms = setup or _request(ledger, whole)
+    packets, attempts = _packets(ledger, whole, texts, window), _attempts(whole, setup)
+    if setup and setup.job.for_each and window.stop is None:
+        windows = (range(start, start + _CALLS_A_READ) for start in range(0, whole.run.calls, _CALLS_A_READ))
+        parts = (ledger.reads.part(whole.run.id, "", "calls", calls) for calls in windows)
+        attempts = [attempt for part in parts for attempt in _attempts(part, setup)]
+    pin, spec = terms.workspace, terms.job.workspace
+    source = {"path": spec.path, "repo": spec.repo} if spec else {}
+    return Receipt(
+        **run_fields(whole.run) | _waiting(ledger, whole),
+        task=terms.job.task,
+        labels=terms.job.labels,
+        roles=state.roles,
+        workspace=WorkspaceRecord(digest=pin.digest, commit=pin.commit, **source) if pin else None,
+        output=texts.get(state.output) if state.output else None,
+        packets=packets,
+        data=_parsed(state.data, texts),
+        agents={name: agent.digest for name, agent in setup.agents.items()} if setup else {},
+        reused=[
+            node.step.packet.packet_id if node.step.packet else node.step.stage
+            for node in whole.nodes.values()
+            if node.outcome and node.outcome.reused
+        ],
+        staffing=setup.staffing if setup else [],
+        decisions=setup.decisions if setup else [],
+        **checks_of(whole, texts, ledger.texts.read),
+        attempts=attempts,
+        usage=total_usage(attempt.usage for attempt in attempts),
+        notices=whole.notices,
+        webhooks=ledger.webhooks.of_run(whole.run.id) if terms.job.callback_url else [],
+    )
+
+
+def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
+    if whole.run.finished_at:
+        return {}
+    glance = ledger.reads.glance(whole.run.id)
+    # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
+    return standing(replace(glance, run=whole.run)) if glance.run.names == whole.run.names else {}
+
+
+def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
+    attempt = ledger.reads.attempt(run_id, attempt_id)
+    if attempt is None:
+        raise NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
+    digests = {"prompt": attempt.prompt, "output": attempt.output, "log": attempt.log}
+    texts = {digest: masked(text) for digest, text in ledger.texts.read_all(digests.values()).items()}
+    return AttemptLog(
+        attempt_id=attempt_id, **{name: texts.get(digest or "") for name, digest in digests.items()}
+    )

@@ -1,0 +1,182 @@
+"""The operations over HTTP."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import TypeAdapter, ValidationError
+
+from okstra_workers.config.masking import masked_job
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.base import Document
+from okstra_workers.model.errors import InvalidInput, NotFound, OkstraError
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.listings import (
+    MAX_FILE_BYTES,
+    FileRecord,
+    FleetStatus,
+    Page,
+    RunQuery,
+    SnapshotExcerpt,
+    SpendRow,
+)
+from okstra_workers.model.receipt import (
+    AttemptLog,
+    AttemptRecord,
+    Event,
+    PacketRecord,
+    ProposedPlan,
+    Receipt,
+    Summary,
+    WorkerRecord,
+)
+from okstra_workers.service.remote_requests import Requests
+from okstra_workers.service.snapshots import remember_folder, with_uploads
+
+_LONGEST_WAIT_SECONDS = 20
+_BATCH_SECONDS = 0.2
+_SHORT_PAGE = 50
+
+Reply = TypeVar("Reply")
+_adapters: dict[Any, TypeAdapter[Any]] = {}
+
+
+class _Named(Document):
+    run_id: str
+
+
+def _path(kind: str, name: str) -> str:
+    """No id is like these, and a URL that held one would name another route."""
+    if not name.strip(".") or "/" in name or not name.isprintable():
+        raise NotFound(f"There is no {kind} {name!r}.")
+    return f"/{kind}s/{quote(name, safe='')}"
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _submission_headers(idempotency_key: str | None, traceparent: str | None) -> dict[str, str]:
+    # With a key, a submission whose reply was lost can be sent again.
+    key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
+    if not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise InvalidInput("An idempotency key must be printable ASCII, with no space at either end.")
+    return _given(**{"Content-Type": "application/json", "Idempotency-Key": key, "traceparent": traceparent})
+
+
+class RemoteOperations:
+    def __init__(self, url: str, token: str | None = None, settings: Settings | None = None) -> None:
+        self._requests = Requests(url, token)
+        self._settings = settings or Settings()
+
+    def submit(self, job: Job, *, idempotency_key: str | None = None, traceparent: str | None = None) -> str:
+        headers = _submission_headers(idempotency_key, traceparent)
+        sent = job
+        if job.workspace or job.attachments:
+            sent = with_uploads(job, self.upload, self._settings.limits.max_workspace_mb)
+        body = masked_job(sent).model_dump_json(exclude_unset=True, exclude_none=True)
+        run_id = self._post(_Named, "/runs", repeatable=True, content=body, headers=headers).run_id
+        if job.workspace and job.workspace.path and access_of(job) == "write":
+            remember_folder(self._settings.state_dir, run_id, job.workspace.path)
+        return run_id
+
+    def upload(self, data: bytes) -> FileRecord:
+        if len(data) > MAX_FILE_BYTES:  # The server would hang up in mid-upload, which looks like an outage.
+            raise InvalidInput(
+                f"The API takes files of up to {MAX_FILE_BYTES // 2**20} MB, and this one has "
+                f"{len(data) / 2**20:.1f}. For a workspace, use `exclude`, or name its `repo`."
+            )
+        headers = {"Content-Type": "application/octet-stream"}
+        return self._post(FileRecord, "/files", repeatable=True, content=data, headers=headers)
+
+    def runs(self, query: RunQuery) -> Page[Summary]:
+        labels = [f"{key}={value}" for key, value in query.labels.items()]
+        filters = query.model_dump(mode="json", exclude={"labels"})
+        return self._get(Page[Summary], "/runs", label=labels, **filters)
+
+    def summary(self, run_id: str) -> Summary:
+        return self._get(Summary, _path("run", run_id))
+
+    def receipt(self, run_id: str) -> Receipt:
+        return self._get(Receipt, _path("run", run_id) + "/receipt")
+
+    def overview(self, run_id: str) -> Receipt:
+        return self._get(Receipt, _path("run", run_id) + "/overview")
+
+    def packets(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[PacketRecord]:
+        return self._get(Page[PacketRecord], _path("run", run_id) + "/packets", cursor=cursor, limit=limit)
+
+    def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]:
+        return self._get(Page[AttemptRecord], _path("run", run_id) + "/attempts", cursor=cursor, limit=limit)
+
+    def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
+        return self._get(AttemptLog, _path("run", run_id) + _path("attempt", attempt_id) + "/log")
+
+    def snapshot(self, run_id: str) -> SnapshotExcerpt:
+        return self._get(SnapshotExcerpt, _path("run", run_id) + "/snapshot")
+
+    def events(self, run_id: str, after: str | None = None, wait: float = 0) -> list[Event]:
+        seconds = round(min(max(wait, 0), _LONGEST_WAIT_SECONDS), 3)
+        return self._get(list[Event], _path("run", run_id) + "/events", after=after, wait=seconds)
+
+    def await_change(self, run_id: str, mark: str | None, wait: float) -> str | None:
+        """The mark is the last event's id."""
+        deadline = time.monotonic() + min(wait, _LONGEST_WAIT_SECONDS)
+        while page := self.events(run_id, mark, deadline - time.monotonic()):
+            mark = page[-1].event_id
+            if any(event.type == "ended" for event in page) or time.monotonic() >= deadline:
+                break
+            if len(page) < _SHORT_PAGE:
+                time.sleep(_BATCH_SECONDS)  # A request for each event would use up the token's rate.
+        return mark
+
+    def cancel(self, run_id: str) -> None:
+        self._post(Summary, _path("run", run_id) + "/cancel")
+
+    def resume(self, run_id: str, budget_usd: float | None = None) -> None:
+        self._post(Summary, _path("run", run_id) + "/resume", json=_given(budgetUsd=budget_usd))
+
+    def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
+        body = {"answers": dict(answers), "assume": assume}
+        self._post(Summary, _path("run", run_id) + "/answer", json=body)
+
+    def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
+        body = {"plan": plan.model_dump(mode="json", exclude_none=True)} if plan else {}
+        self._post(Summary, _path("run", run_id) + "/approve", json=body)
+
+    def abandon(self, attempt_id: str, reason: str) -> str:
+        return self._post(_Named, _path("attempt", attempt_id) + "/abandon", json={"reason": reason}).run_id
+
+    def workers(self) -> list[WorkerRecord]:
+        return self._get(list[WorkerRecord], "/workers")
+
+    def drain(self, name: str) -> list[WorkerRecord]:
+        return self._post(list[WorkerRecord], "/workers/drain", json={"name": name})
+
+    def fleet(self) -> FleetStatus:
+        return self._get(FleetStatus, "/fleet")
+
+    def spend(self, days: int = 30) -> list[SpendRow]:
+        return self._get(list[SpendRow], "/spend", days=days)
+
+    def close(self) -> None:
+        self._requests.close()
+
+    def _get(self, kind: type[Reply], path: str, **query: Any) -> Reply:
+        return self._parsed(kind, self._requests.send("GET", path, repeatable=True, params=_given(**query)))
+
+    def _post(self, kind: type[Reply], path: str, *, repeatable: bool = False, **parts: Any) -> Reply:
+        return self._parsed(kind, self._requests.send("POST", path, repeatable=repeatable, **parts))
+
+    def _parsed(self, kind: type[Reply], body: bytes) -> Reply:
+        if kind not in _adapters:
+            _adapters[kind] = TypeAdapter(kind)
+        try:
+            reply: Reply = _adapters[kind].validate_json(body)
+        except ValidationError as error:
+            raise OkstraError(
+                f"The reply of {self._requests.url} is not one of this API. Check the URL."
+            ) from error
+        return reply

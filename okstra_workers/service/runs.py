@@ -1,0 +1,98 @@
+"""Loading a run for the rules, and what a person can do to one: resume, answer and approve."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import being_pruned
+from okstra_workers.ledger.records import WholeRun
+from okstra_workers.model.calls import DefaultBudget
+from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.receipt import ProposedPlan
+from okstra_workers.model.step import Change, ReadText, RunState
+from okstra_workers.rules import budgets, planning
+from okstra_workers.rules.resuming import reopen
+from okstra_workers.rules.run import Run
+from okstra_workers.rules.staffing import budget_problems
+
+
+@lru_cache(maxsize=64)
+def _parsed_setup(stored: str) -> Setup:
+    return Setup.model_validate_json(stored)
+
+
+def setup_of(state: RunState, read: ReadText) -> Setup:
+    assert state.setup, "the run has not started"
+    return _parsed_setup(read(state.setup))
+
+
+def for_the_rules(whole: WholeRun, read: ReadText) -> Run:
+    return Run(whole.state, setup_of(whole.state, read), whole.nodes, read, whole.run.halt)
+
+
+def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: bool) -> None:
+    """Reopen an ended run. One that is still going is left as it is."""
+    ledger.store.check_format()
+    while True:
+        whole = ledger.reads.whole(run_id, attempts=False)
+        if whole.run.batch:
+            raise Conflict(f"Run {run_id} is an item of a batch. Resume the batch, {whole.run.batch}.")
+        if whole.run.imported:
+            raise Conflict(f"Run {run_id} was imported, so it cannot be resumed. Run its job with --reuse.")
+        if whole.run.pruning:
+            raise being_pruned(run_id)
+        if bool(whole.run.scope) != embedded:
+            where = "embedded mode, without redis_url" if whole.run.scope else "a fleet, with redis_url"
+            raise Conflict(f"Run {run_id} was started in {where}. Resume it the same way.")
+        if whole.run.finished_at is None and budget_usd is None:
+            return
+        change = _reopening(ledger, whole, budget_usd)
+        if ledger.controls.resume(whole, change, budget_usd, _default_budget(ledger, whole)):
+            return
+
+
+def _default_budget(ledger: Ledger, whole: WholeRun) -> DefaultBudget | None:
+    """A stored run may have none, and is then given it."""
+    if whole.state.setup is None:
+        return None
+    run = for_the_rules(whole, ledger.texts.read)
+    return budgets.default_budget(run.request.job, run.setup)
+
+
+def resume_item(ledger: Ledger, run_id: str) -> None:
+    while (whole := ledger.reads.whole(run_id, attempts=False)).run.finished_at:
+        if ledger.controls.resume(whole, _reopening(ledger, whole, None), None, None):
+            return
+
+
+def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Change:
+    stored = whole.run
+    if stored.finished_at is not None and not (stored.failure and stored.failure.resumable):
+        ending = stored.failure.code if stored.failure else stored.status
+        raise Conflict(f"Run {stored.id} ended as {ending}, so it cannot be resumed. Submit a new job.")
+    if whole.state.setup is None:
+        return Change()
+    run = for_the_rules(whole, ledger.texts.read)
+    if budget_usd is not None and (
+        problems := budget_problems(budget_usd, run.setup.limits, run.setup.models)
+    ):
+        raise InvalidInput("The run cannot have that budget.", problems)
+    return reopen(run)
+
+
+def answer(ledger: Ledger, run_id: str, answers: Mapping[str, str], *, assume: bool) -> None:
+    _give(ledger, run_id, "answers", lambda run: planning.answered(run, answers, assume=assume))
+
+
+def approve(ledger: Ledger, run_id: str, edited: ProposedPlan | None) -> None:
+    _give(ledger, run_id, "approval", lambda run: planning.approved(run, edited))
+
+
+def _give(ledger: Ledger, run_id: str, what: str, decide: Callable[[Run], Change]) -> None:
+    whole = ledger.reads.whole(run_id, attempts=False)
+    if whole.run.person != what:
+        actual = f"it waits for {whole.run.person}" if whole.run.person else f"it is {whole.run.status}"
+        raise Conflict(f"Run {run_id} is not waiting for {what}: {actual}.")
+    if not ledger.controls.answer(whole.run, decide(for_the_rules(whole, ledger.texts.read))):
+        raise Conflict(f"Run {run_id} was answered or stopped by somebody else just now.")

@@ -1,0 +1,134 @@
+"""Submitting a job. Nothing is enqueued unless all of it is in order."""
+
+import json
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from okstra_workers.config.masking import masked_job, masked_work
+from okstra_workers.config.settings import Settings
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.moves import Idempotency, Kept, unknown_run
+from okstra_workers.ledger.records import Work
+from okstra_workers.ledger.store import is_run_id
+from okstra_workers.ledger.texts import MissingText
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.errors import InvalidInput, NotFound, Problem
+from okstra_workers.model.job import Job
+from okstra_workers.model.pins import Caller, Request
+from okstra_workers.model.receipt import RoleRecord
+from okstra_workers.model.step import Change
+from okstra_workers.rules.agents import MissingAgents
+from okstra_workers.rules.failures import failure
+from okstra_workers.rules.reuse import precedent_of
+from okstra_workers.rules.staffing import gates_of, pin_run
+from okstra_workers.service.pinning import pin_files
+from okstra_workers.service.runs import for_the_rules
+from okstra_workers.service.staffing import check_models, fleet_models, staff_of
+
+FLEET_SCOPE = ""
+_KEPT_CHARACTERS = 20_000
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(5)}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who submits, and how."""
+
+    caller: Caller
+    embedded: bool = False
+    run_id: str | None = None
+    idempotency_key: str | None = None
+    traceparent: str | None = None
+
+
+def _idempotency(job: Job, origin: Origin) -> Idempotency | None:
+    if origin.idempotency_key is None:
+        return None
+    body = json.dumps(job.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    return Idempotency(digest_of(json.dumps([origin.caller.owner, origin.idempotency_key])), digest_of(body))
+
+
+def earlier_run(ledger: Ledger, job: Job, origin: Origin) -> str | None:
+    idempotency = _idempotency(job, origin)
+    return ledger.controls.earlier_run(idempotency) if idempotency else None
+
+
+def _checked_id(run_id: str) -> str:
+    if not is_run_id(run_id):
+        raise InvalidInput("A run's id must be 1 to 128 letters, digits and _.- and not start with . or -")
+    return run_id
+
+
+def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
+    run_id = _checked_id(origin.run_id or new_run_id())
+    staff = staff_of(settings)
+    request = Request(job=masked_job(job), caller=origin.caller, traceparent=origin.traceparent, staff=staff)
+    roles = _try_staffing(ledger, request, embedded=origin.embedded)
+    check_models(settings, (role.model for role in roles))
+    if job.workspace or job.attachments or job.inputs_from:
+        files = pin_files(ledger, job, origin.caller, settings.limits.max_workspace_mb)
+        request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
+    if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
+        raise unknown_run(job.reuse)
+    request, kept = _with_precedent(ledger, request, job.reuse)
+    scope = run_id if origin.embedded else FLEET_SCOPE
+    idempotency = _idempotency(job, origin)
+    return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
+
+
+def submit_item(
+    ledger: Ledger, run_id: str, scope: str, request: Request, work: Work, reuse: str | None
+) -> None:
+    request = request.model_copy(update={"job": request.job.model_copy(update={"reuse": reuse})})
+    try:
+        reusing, kept = _with_precedent(ledger, request, reuse)
+        ledger.controls.submit(run_id, scope, reusing, item_of=work, kept=kept)
+    except (NotFound, MissingText):
+        if reuse is None:
+            raise
+        submit_item(ledger, run_id, scope, request, work, None)  # the earlier batch has been pruned
+
+
+def _with_precedent(ledger: Ledger, request: Request, run_id: str | None) -> tuple[Request, Kept | None]:
+    earlier = ledger.reads.whole(run_id, attempts=False) if run_id else None
+    if earlier is None or earlier.state.setup is None:
+        return request, None
+    precedent = precedent_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
+    stored = precedent.model_dump_json(exclude_defaults=True)
+    return request.model_copy(update={"precedent": digest_of(stored)}), Kept([stored], precedent.texts)
+
+
+def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:
+    """Record a job that cannot run, for a submitter who can be told in no other way."""
+    readable = masked_work(task).encode(errors="replace").decode().replace("\0", "").strip()
+    request = Request(job=Job(task=readable[:_KEPT_CHARACTERS] or "(no task)"))
+    reasons = masked_work(problems)[:_KEPT_CHARACTERS].encode(errors="replace").decode()
+    change = Change(end=failure(FailureCode.JOB_INVALID, reasons))
+    ledger.controls.submit(_checked_id(run_id), FLEET_SCOPE, request, change=change)
+
+
+def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[RoleRecord]:
+    """Find now what the worker would refuse. Returns the roles, if no worker's settings can change them."""
+    staff = request.staff
+    if embedded:
+        known = ", ".join(staff.gates) or "none"
+        if unknown := [name for name in gates_of(request.job) if name not in staff.gates]:
+            problems = [
+                Problem("gates", f"no gate is named '{name}' (configured: {known})") for name in unknown
+            ]
+            raise InvalidInput("The job names a gate that is not configured.", problems)
+        return pin_run(request, staff, {})[1]
+    if staff.models and (staff.roles.worker or request.job.roles.worker):
+        try:
+            pin_run(request, staff, {})
+        except MissingAgents:
+            if staff.agents:  # else the roster is the workers'
+                raise
+        except InvalidInput:  # the workers may have the model, or its price
+            pin_run(request, staff, fleet_models(ledger, FLEET_SCOPE))
+    return []

@@ -1,0 +1,149 @@
+"""Runs and workers at a glance."""
+
+import re
+from typing import Any
+
+from okstra_workers.ledger.reads import moment
+from okstra_workers.ledger.records import Glance, StoredAttempt, StoredRun, StoredWorker, Wait
+from okstra_workers.ledger.totals import Pressure, Waiting
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.listings import Backlog, FleetStatus, PausedAccount
+from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
+from okstra_workers.model.step import ANY_WORKER, Step
+
+_FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "approval of the plan"}
+
+
+def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCall:
+    return RunningCall(
+        attempt_id=attempt.id,
+        run_id=attempt.run or run_id,
+        stage=step.stage,
+        packet_id=step.packet.packet_id if step.packet else None,
+        mode=step.mode,
+        model=attempt.model,
+        worker_name=attempt.worker_name,
+        started_at=moment(attempt.started_at),
+        last_progress_at=moment(attempt.progress_at) if attempt.progress_at else None,
+        activity=attempt.activity,
+        usage=attempt.usage,
+    )
+
+
+def _by_start(calls: list[RunningCall]) -> list[RunningCall]:
+    return sorted(calls, key=lambda call: call.started_at)
+
+
+def _awaited(wait: Wait, run: StoredRun) -> str:
+    if wait.limit:
+        until = f"{moment(wait.limit.ends):%Y-%m-%d %H:%M:%S} UTC"
+        cause = f"{wait.limit.error_class}: {wait.limit.message}"
+        return f"account '{wait.limit.name}', paused until {until} ({cause})"
+    return "a worker" if wait.cap == ANY_WORKER else f"a worker with {run.names[wait.cap]}"
+
+
+def standing(glance: Glance) -> dict[str, Any]:
+    """The run's status, and what it waits for. Waiting is worked out on reading, so it is never stale."""
+    run, waits = glance.run, glance.waits
+    if run.person:
+        return {"status": "waiting", "waiting_for": _FROM_A_PERSON[run.person], "waiting_reason": run.person}
+    reasons = sorted({_awaited(wait, run) for wait in waits}) or ([run.blocked] if run.blocked else [])
+    if not reasons:
+        return {"status": run.status}
+    stuck = run.blocked or (run.status == "running" and not glance.moving)
+    resets = [wait.limit.ends for wait in waits if wait.limit]
+    return {
+        "status": "waiting" if stuck else run.status,
+        "waiting_for": "; ".join(reasons),
+        "waiting_reason": "account" if resets else "worker",
+        "waiting_until": moment(min(resets)) if resets and stuck else None,
+    }
+
+
+def run_fields(run: StoredRun) -> dict[str, Any]:
+    return {
+        "run_id": run.id,
+        "tenant": run.tenant,
+        "epoch": run.epoch,
+        "status": run.status,
+        "failure": run.failure,
+        "submitted_at": moment(run.submitted_at),
+        "finished_at": moment(run.finished_at) if run.finished_at else None,
+    }
+
+
+def running_total(run: StoredRun) -> Usage:
+    cost = None if run.usage.cost_usd is None else round(run.usage.cost_usd, 9)
+    return run.usage.model_copy(update={"cost_usd": cost, "complete": run.measured == run.calls})
+
+
+def summary_of(glance: Glance) -> Summary:
+    run = glance.run
+    return Summary(
+        **run_fields(run) | standing(glance),
+        task=glance.about.task,
+        labels=glance.about.labels,
+        roles=glance.state.roles,
+        usage=running_total(run),
+        packets_total=run.packets["total"],
+        packets_completed=run.packets["accepted"],
+        packets_failed=run.packets["failed"],
+        round=glance.state.round,
+        imported=run.imported,
+        running=_by_start([_running_call(run.id, attempt, step) for attempt, step in glance.running]),
+    )
+
+
+def worker_record(worker: StoredWorker) -> WorkerRecord:
+    advert = worker.advert
+    return WorkerRecord(
+        name=advert.name,
+        worker_id=advert.id,
+        host=advert.host,
+        pid=advert.pid,
+        slots=advert.slots,
+        busy=len(worker.running),
+        models=sorted(advert.pins),
+        gates=sorted(advert.gates),
+        benched=sorted(name for name, pin in advert.models.items() if pin.capability in worker.benched),
+        draining=worker.draining,
+        started_at=moment(advert.started_at),
+        running=_by_start([_running_call(*call) for call in worker.running]),
+    )
+
+
+def _backlog_name(description: str) -> str:
+    """From the words that a run has for a capability, such as "model 'fast' (claude)"."""
+    named = re.fullmatch(r"(model|gate) '(.*)'(?: \(.*\))?", description, re.DOTALL)
+    if named is None:
+        return description
+    return named[2] if named[1] == "model" else f"gate:{named[2]}"
+
+
+def fleet_status(workers: list[StoredWorker], pressure: Pressure) -> FleetStatus:
+    by_name: dict[str, list[Waiting]] = {}
+    for waiting in pressure.backlog:
+        by_name.setdefault(_backlog_name(waiting.name), []).append(waiting)
+    return FleetStatus(
+        workers=len(workers),
+        slots=sum(worker.advert.slots for worker in workers),
+        busy=sum(len(worker.running) for worker in workers),
+        open_runs=pressure.open_runs,
+        backlog=[
+            Backlog(
+                model=name,
+                steps=sum(waiting.steps for waiting in lanes),
+                oldest_wait_seconds=max(waiting.wait_ms for waiting in lanes) / 1000,
+            )
+            for name, lanes in sorted(by_name.items())
+        ],
+        paused_accounts=[
+            PausedAccount(
+                name=limit.name,
+                until=moment(limit.ends),
+                error_class=limit.error_class,
+                message=limit.message,
+            )
+            for limit in pressure.paused
+        ],
+    )

@@ -1,0 +1,74 @@
+"""The usage of every run, each counted once, and the removal of old runs, which keeps it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+
+from okstra_workers.ledger.folded import Folded, mark_of
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.reads import moment
+from okstra_workers.ledger.retention import Retention
+from okstra_workers.model.errors import NotFound
+from okstra_workers.model.listings import MAX_PAGE, RunQuery
+from okstra_workers.model.receipt import Summary
+from okstra_workers.service.protocol import Operations
+from okstra_workers.service.receipts import receipt_of
+from okstra_workers.service.usage_rows import RunUsage, day_of, usage_of
+
+
+def fold_run(ledger: Ledger, run_id: str) -> None:
+    """Keep a run's usage. Call it before removing any part of the run, or any item of a batch.
+
+    It is safe to repeat. For an item it does nothing, since its batch holds its calls.
+    """
+    run, folded = ledger.reads.glance(run_id).run, Folded(ledger.store)
+    day = day_of(moment(run.submitted_at))
+    if not (run.batch or folded.has(day, run_id, run.epoch)):
+        rows = usage_of(receipt_of(ledger, run_id))
+        folded.keep(day, run_id, run.epoch, rows.model_dump_json())
+
+
+def _listed(operations: Operations, first: date) -> Iterator[Summary]:
+    query = RunQuery(since=datetime.combine(first, time(), UTC), limit=MAX_PAGE)
+    while True:
+        page = operations.runs(query)
+        yield from page.items
+        if page.next_cursor is None:
+            return
+        query = query.model_copy(update={"cursor": page.next_cursor})
+
+
+def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> Iterator[RunUsage]:
+    """Without the ledger, pruned runs are left out. They are read last, so a prune meanwhile loses none."""
+    folded = Folded(ledger.store) if ledger else None
+    counted = set()
+    for run in _listed(operations, first):
+        if folded and folded.has(day_of(run.submitted_at), run.run_id, run.epoch):
+            continue
+        try:
+            receipt = operations.receipt(run.run_id)
+        except NotFound:
+            continue
+        counted.add(mark_of(run.run_id))
+        yield usage_of(receipt)
+    for mark, rows in folded.since(first) if folded else ():
+        if mark not in counted:
+            counted.add(mark)
+            yield RunUsage.model_validate_json(rows)
+
+
+def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> Iterator[tuple[str, bool]]:
+    """Each run that is old enough, and whether it went. One stays while a worker is still at it."""
+    ledger.store.check_format()
+    retention = Retention(ledger.store)
+    before = retention.now_ms() - round(age_seconds * 1000)
+    for run_id in retention.candidates(before):
+        standing = retention.close(run_id, before, dry_run=dry_run)
+        if standing in ("closed", "hidden") and not dry_run:
+            with suppress(NotFound):  # hidden already, and so folded
+                fold_run(ledger, run_id)
+            retention.hide(run_id)
+            while retention.clear_some(run_id):
+                pass
+        if standing != "kept":
+            yield run_id, standing != "busy"

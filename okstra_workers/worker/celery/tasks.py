@@ -1,0 +1,95 @@
+"""The Celery tasks. Those that the fleet sends carry ids only. All hand over to the node at once."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery, Task
+from celery.exceptions import Ignore, Reject
+from redis.exceptions import ResponseError
+
+from okstra_workers.config.logs import log_fields
+from okstra_workers.model.errors import LedgerFull, Unreachable
+from okstra_workers.worker.celery.dispatch import ADJUDICATE_TASK, STEP_TASK, VOTE_TASK
+from okstra_workers.worker.celery.internals import DiscreetRequest, UnackedRequest, count_in_chord
+from okstra_workers.worker.node import Node
+from okstra_workers.worker.producers import checked_run_id, take
+
+SUBMIT_TASK = "okstra.submit"
+
+log = logging.getLogger(__name__)
+
+
+class AttemptFailed(Exception):
+    """Shows a failed call as a failure in Flower. It holds the error class alone, never a model's words."""
+
+
+class _ChordBackend:
+    """Celery's backend, for headers. A vote that is in the ledger does not fail for a full Redis."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def mark_as_done(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            self._backend.mark_as_done(*args, **kwargs)
+        except ResponseError as refusal:
+            log.warning("Redis refused to count a vote, so the sweeper will adjudicate: %s", refusal)
+
+
+def register_tasks(app: Celery, node: Node) -> None:
+    counting: Any = _ChordBackend(app.backend)
+
+    @app.task(
+        name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,), Request=UnackedRequest
+    )
+    def step(run_id: str, attempt_id: str) -> str:
+        ended = node.attempts.make(run_id, attempt_id)
+        if ended.error_class:
+            raise AttemptFailed(ended.error_class)
+        return "completed" if ended.claimed else "not claimed"
+
+    @app.task(name=VOTE_TASK, shared=False, bind=True, backend=counting, Request=UnackedRequest)
+    def vote(task: "Task[Any, Any]", run_id: str, attempt_id: str) -> str:
+        """A chord's header. It counts only once the ledger holds the vote's final outcome."""
+        ended = node.attempts.make(run_id, attempt_id)
+        if ended.final and not ended.error_class:
+            return "completed"
+        if ended.final:
+            count_in_chord(task)
+        if ended.claimed:
+            failure = AttemptFailed(ended.error_class or "bad_structured_output")
+            with suppress(Exception):  # the event is for Flower alone, and the broker may be away
+                task.send_event("task-failed", exception=repr(failure), traceback="", retry=False)
+        raise Ignore
+
+    @app.task(name=ADJUDICATE_TASK, shared=False, ignore_result=True, Request=UnackedRequest)
+    def adjudicate(run_id: str) -> None:
+        with suppress(Unreachable):  # the sweeper will do it
+            node.coordinator.adjudicate(run_id)
+
+    # Acknowledged late: until the run is in the ledger, the message is the only copy of the job.
+    @app.task(
+        name=SUBMIT_TASK,
+        shared=False,
+        bind=True,
+        acks_late=True,
+        throws=(ValueError,),
+        Request=DiscreetRequest,
+    )
+    def submit(task: "Task[Any, Any]", /, *args: Any, **kwargs: Any) -> str:
+        try:
+            run_id = checked_run_id(task.request.id)
+        except ValueError as refusal:
+            log.warning("%s", refusal)
+            raise
+        traceparent = (task.request.headers or {}).get("traceparent")
+        try:
+            with log_fields(runId=run_id):
+                node.patiently(lambda: take(node.operations, run_id, args, kwargs, traceparent))
+        except (Unreachable, LedgerFull):  # left for another worker, or for later
+            raise Reject(requeue=True) from None
+        return run_id

@@ -1,0 +1,297 @@
+"""One worker's part in the fleet, around Celery's pool: joining, heartbeat, sweeping and leaving."""
+
+import gc
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from celery import Celery
+
+from okstra_workers.config.logs import name_process
+from okstra_workers.config.settings import Settings
+from okstra_workers.gates.running import sandbox_for
+from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
+from okstra_workers.ledger.moves import Moves
+from okstra_workers.ledger.records import Advert
+from okstra_workers.ledger.retention import Retention
+from okstra_workers.ledger.store import Store
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import GateUnavailable, InvalidInput, Unreachable
+from okstra_workers.model.step import ANY_WORKER, gate_capability
+from okstra_workers.process.heap import return_free_memory
+from okstra_workers.process.keepers import KEEPERS
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.runs import setup_of
+from okstra_workers.service.staffing import staff_of
+from okstra_workers.worker.attempts import Attempts, OutageWaiter
+from okstra_workers.worker.celery.dispatch import Dispatcher
+from okstra_workers.worker.coordinator import Coordinator
+from okstra_workers.worker.heartbeats import Heartbeats
+from okstra_workers.worker.perform import Performer
+from okstra_workers.worker.reconnects import Reconnects
+from okstra_workers.worker.replay import Replayer
+from okstra_workers.worker.scratch import Scratch
+from okstra_workers.worker.spool import Spool
+from okstra_workers.worker.telemetry import Telemetry
+from okstra_workers.worker.webhooks import Courier
+
+_LONGEST_BEAT_SECONDS = 1.0
+_CHORE_SECONDS = 0.5
+_HURRIED_SECONDS = 0.1
+_POLLS_A_QUEUE_CHECK = 4
+_SHRINK_SECONDS = 1.0
+_LEAVING_SECONDS = 0.02
+_DAY_SECONDS = 24 * 3600
+
+log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, app: Celery, settings: Settings, scope: str) -> None:
+        assert settings.redis_url
+        self.id = secrets.token_hex(8)
+        self.refusal: InvalidInput | None = None
+        """Why the worker had to stop, if it had to."""
+        self._settings, self._scope = settings, scope
+        self._staff = staff_of(settings)
+        self._lease_ms = round(settings.limits.lease_seconds * 1000)
+        # Without this worker's settings: a producer's job is pinned like that of any bare submitter.
+        self.operations = DirectOperations(settings.redis_url)
+        self._ledger = self.operations.ledger
+        self._ledger.store.check_format()
+        self._moves = self._ledger.moves(scope)
+        self._dispatcher = Dispatcher(app)
+        self._courier = Courier(self._ledger.store, scope, settings)
+        self._scratch = Scratch(settings.state_dir / "scratch")
+        address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
+        spool = Spool(settings.state_dir / "spool" / address)
+        patiently = self.patiently = OutageWaiter()
+        performer = self._performer = Performer(self._ledger, scope, settings, self._scratch.path, patiently)
+        self.coordinator = Coordinator(self._ledger, scope, self._staff, self._dispatcher.send)
+        reconnects = self._reconnects = Reconnects()
+        self._telemetry = Telemetry(
+            self.id, lambda state: patiently(lambda: setup_of(state, self._ledger.texts.read))
+        )
+        self._beat_due = threading.Event()
+        self.attempts = Attempts(
+            self.id,
+            self._moves,
+            performer,
+            self.coordinator,
+            spool,
+            patiently,
+            reconnects,
+            self._telemetry,
+            self._beat_due.set,
+        )
+        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, reconnects)
+        # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
+        # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
+        timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
+        self._pulse = Heartbeats(
+            Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope), self._lease_ms
+        )
+        self._sweeper = Moves(Store(settings.redis_url, reconnects.watcher()), scope)
+        self._draining = threading.Event()
+        self._left = threading.Event()
+        self._heart: threading.Thread | None = None
+        self._cut_off = False
+
+    @property
+    def started(self) -> bool:
+        return self._heart is not None
+
+    def start(self, name: str, slots: int, on_left: Callable[[], None]) -> None:
+        """Join the fleet. `on_left` is called once the worker has drained and left it."""
+        if self.started:
+            return
+        name_process(workerId=self.id, workerName=name)
+        gc.freeze()  # or each full collection walks all that was imported
+        advert = self._advert(name, slots)
+        self._heart = threading.Thread(
+            target=self._live, args=(advert, on_left), name="heartbeat", daemon=True
+        )
+        self._heart.start()
+
+    def signalled(self) -> None:
+        """The first signal drains the worker, and a second hands its calls back."""
+        if self._draining.is_set():
+            self.attempts.hand_back()
+        self._drain()
+
+    def stop_now(self) -> None:
+        self._drain()
+        self.attempts.hand_back()
+
+    def await_leaving(self) -> None:
+        self._drain()
+        if self._heart:
+            self._heart.join()
+
+    def _drain(self) -> None:
+        self._draining.set()
+        self._beat_due.set()
+
+    def _advert(self, name: str, slots: int) -> Advert:
+        pins = self._staff.models.values()
+        accounts = self._settings.accounts.items()
+        gates = {name: gate_capability(name) for name in self._settings.gates}
+        # An embedded worker has no other to defer to.
+        refusals = {} if self._scope else self._gate_refusals()
+        return Advert(
+            id=self.id,
+            name=name,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            scope=self._scope,
+            slots=slots,
+            lease_ms=self._lease_ms,
+            started_at=round(time.time() * 1000),
+            offers=dict.fromkeys([ANY_WORKER, *gates.values()], "")
+            | {pin.capability: pin.account for pin in pins},
+            gates=gates,
+            refusals=refusals,
+            model_names={pin.capability: pin.name for pin in pins},
+            caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
+            pins={pin.name: pin.model_dump_json() for pin in pins},
+            mailbox=None if self._settings.broker_url else self._dispatcher.mailbox(self.id),
+        )
+
+    def _gate_refusals(self) -> dict[str, str]:
+        refusals = {}
+        for name, gate in self._settings.gates.items():
+            try:
+                sandbox_for(name, gate, required=self._settings.require_proven_isolation)
+            except GateUnavailable as refusal:
+                log.warning("%s", refusal)
+                refusals[gate_capability(name)] = str(refusal)
+        return refusals
+
+    def _live(self, advert: Advert, on_left: Callable[[], None]) -> None:
+        interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
+        self._guarded(lambda: self._beat(advert))
+        threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
+        self._start_chore("courier", lambda: self._courier.tend(advert.name, self._pulse.poll_seconds))
+        log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
+        while not self._draining.wait(_HURRIED_SECONDS):
+            self._beat_due.wait(0 if self._cut_off else interval - _HURRIED_SECONDS)
+            self._guarded(lambda: self._beat(advert))
+        log.info("Draining: running calls finish, and no new one starts. A second signal hands them back")
+        beaten = 0.0
+        while not (beaten and self.attempts.idle):
+            if time.monotonic() > beaten + (_HURRIED_SECONDS if self._beat_due.is_set() else interval):
+                beaten = time.monotonic()
+                self._guarded(lambda: self._beat(advert))
+            else:
+                time.sleep(_LEAVING_SECONDS)
+        self._left.set()
+        self.patiently.exhausted.set()
+        with suppress(Unreachable):
+            self._moves.leave(self.id)
+            self._dispatcher.remove_queue(self.id)
+        self._guarded(lambda: self._courier.close(advert.name))
+        self._telemetry.close()
+        self._performer.close()
+        self._scratch.remove()
+        log.info("Worker %s has left the fleet", advert.name)
+        on_left()
+
+    def _beat(self, advert: Advert) -> None:
+        self._beat_due.clear()
+        try:
+            pulse = self._pulse.beat(
+                advert,
+                self.attempts.progress(),
+                draining=self._draining.is_set(),
+                whole=self._reconnects.settling,
+            )
+        except Unreachable as error:
+            if not self._cut_off:
+                log.warning("%s Calls go on, and their results wait on disk.", error)
+            self._cut_off = True
+            self._reconnects.unsettle()
+            return
+        except InvalidInput as newer_format:
+            self.refusal = newer_format
+            self.stop_now()
+            return
+        if self._cut_off:
+            log.info("Redis is back")
+        self._cut_off = False
+        self.attempts.stop(set(pulse.stop))
+        self.attempts.allow(pulse.allowances)
+        if pulse.draining and not self._draining.is_set():
+            log.info("The `drain` command was given for this worker")
+            self._draining.set()
+
+    def _keep_house(self) -> None:
+        """All that may take long, so that none of it delays a heartbeat."""
+        self._guarded(self._take_over)
+        self._start_chore("replay", self._replay)
+        self._start_chore("queues", self._tidy_queues)
+        self._start_chore("retention", self._expire)
+        self._start_chore("memory", self._shrink)
+        self._repeat(self._sweep)
+
+    def _take_over(self) -> None:
+        """Deliver what earlier workers on this machine left, before their steps are run again."""
+        self._replayer.replay()
+        # An embedded run has one worker at a time, so any other is dead.
+        for worker_id in self._ledger.reads.worker_ids(self._scope) if self._scope else ():
+            if worker_id != self.id:
+                self._moves.leave(worker_id)
+                self._dispatcher.remove_queue(worker_id)
+
+    def _sweep(self) -> None:
+        moved = self._sweeper.sweep(self._lease_ms)
+        self.coordinator.follow_up(moved)
+        for worker_id in moved.dead_workers:
+            self._dispatcher.remove_queue(worker_id)
+        if not (moved.grants or moved.undecided):
+            self._sweeper.await_wake(self._pulse.poll_seconds)
+
+    def _replay(self) -> None:
+        self._left.wait(_HURRIED_SECONDS if self._reconnects.settling else _CHORE_SECONDS)
+        self._replayer.replay()
+
+    def _tidy_queues(self) -> None:
+        """A late message, or a sweep whose reply was lost, leaves a dead worker's queue behind."""
+        self._left.wait(_POLLS_A_QUEUE_CHECK * self._pulse.poll_seconds)
+        for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
+            if not self._ledger.reads.knows_worker(worker_id):
+                self._dispatcher.remove_queue(worker_id)
+
+    def _shrink(self) -> None:
+        self._left.wait(_SHRINK_SECONDS)
+        KEEPERS.retire_unused()
+        return_free_memory()
+
+    def _expire(self) -> None:
+        age = self._settings.retention_days * _DAY_SECONDS
+        more = age and Retention(self._ledger.store).drop_some_bulk(age)
+        self._left.wait(_LEAVING_SECONDS if more else max(_CHORE_SECONDS, min(age or _DAY_SECONDS, 60)))
+
+    def _start_chore(self, name: str, action: Callable[[], None]) -> None:
+        threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
+
+    def _repeat(self, action: Callable[[], None]) -> None:
+        while not self._left.is_set():
+            if not self._guarded(action):
+                self._left.wait(_CHORE_SECONDS)
+
+    @staticmethod
+    def _guarded(action: Callable[[], None]) -> bool:
+        """No failure may end a background thread."""
+        try:
+            action()
+        except Unreachable:
+            return False
+        except Exception:
+            log.exception("A background job failed, and will be tried again")
+            return False
+        return True
