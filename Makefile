@@ -38,7 +38,7 @@ export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDI
 
 help:
 	@echo 'make demo         run a whole job, with no account'
-	@echo 'make test         run the tests; TESTS=tests/cli picks some, JOBS=2 sets how many run at once'
+	@echo 'make test         run the tests; TESTS=tests/unit/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make test-shuffled  run them in a random order, to find one that leans on another; SEED=7 repeats an order'
 	@echo 'make test-local-model  run jobs on a small real model, through llama.cpp; downloads 500 MB'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'

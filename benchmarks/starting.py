@@ -17,8 +17,8 @@ from benchmarks.growth import run_command, store_runs
 from benchmarks.measuring import in_turns, require, seconds_of
 from benchmarks.peers import work
 from benchmarks.systems import CELERY_WORKER, job_of, open_fleet, peer_environment, shell_model, spawn
+from tests.support import repositories
 from tests.support.fleet import until
-from tests.workspace import helpers
 
 _UNIT = "only:0"
 
@@ -73,12 +73,14 @@ def embedded(stack, plan):
 
 
 def checkout(_stack, plan):
-    project, caches = plan.folder / "project", helpers.Fleet(plan.folder / "caches")
-    helpers.git(plan.folder, "init", project)
-    helpers.git(project, "config", "gc.auto", "0")
+    project, caches = plan.folder / "project", repositories.Fleet(plan.folder / "caches")
+    repositories.git(plan.folder, "init", project)
+    repositories.git(project, "config", "gc.auto", "0")
     numbers = range(plan.size(20_000, 20))
-    helpers.commit(project, {f"d{n // 1000}/e{n // 20}/f{n}.py": helpers.lines(l1=n) for n in numbers})
-    helpers.git(project, "gc", "--quiet")
+    repositories.commit(
+        project, {f"d{n // 1000}/e{n // 20}/f{n}.py": repositories.lines(l1=n) for n in numbers}
+    )
+    repositories.git(project, "gc", "--quiet")
     pin, worker, clones = caches.snapshot(project), caches.worker(), count()
 
     def ready():
@@ -87,6 +89,6 @@ def checkout(_stack, plan):
             return time.perf_counter() - start
 
     def clone():
-        return seconds_of(helpers.git, plan.folder, "clone", "--quiet", project, f"clone{next(clones)}")
+        return seconds_of(repositories.git, plan.folder, "clone", "--quiet", project, f"clone{next(clones)}")
 
     return {"first": [ready()]} | in_turns({"clone": clone, "reused": ready}, plan.size(plan.rounds, 1))

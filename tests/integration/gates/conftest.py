@@ -1,0 +1,3 @@
+from tests.integration.workspace.conftest import own_git_settings
+
+__all__ = ["own_git_settings"]

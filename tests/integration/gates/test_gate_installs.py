@@ -1,0 +1,90 @@
+"""Real installs by uv. The project brings its own build backend, so nothing is downloaded."""
+
+import subprocess
+
+import pytest
+
+from tests.support.gates import Bench, each_manner, sh, write
+
+PYPROJECT = """
+[project]
+name = "my-shop"
+version = "1"
+requires-python = ">=3.11"
+
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+BACKEND = """
+import pathlib, zipfile
+
+def wheel(folder, files):
+    info, name = "my_shop-1.dist-info", "my_shop-1-py3-none-any.whl"
+    files[f"{info}/METADATA"] = "Metadata-Version: 2.1\\nName: my-shop\\nVersion: 1\\n"
+    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+    files[f"{info}/RECORD"] = "".join(f"{path},,\\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(f"{folder}/{name}", "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return name
+
+def build_editable(folder, *args, **options):
+    return wheel(folder, {"shop.pth": str(pathlib.Path("src").resolve())})
+
+def build_wheel(folder, *args, **options):
+    return wheel(folder, {"shop.py": pathlib.Path("src/shop.py").read_text()})
+"""
+SHOW = ["-c", "import shop; print(shop.PRICE)"]
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch, request):
+    bench = Bench(tmp_path, monkeypatch, request)
+    write(bench.original, {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "src/shop.py": "PRICE = 1"})
+    return bench
+
+
+def prices(bench, gate):
+    bench.prepare(gate)
+    patches = ({"src/shop.py": "PRICE = 2"}, {"src/shop.py": "PRICE = 3"}, {})
+    return [bench.run(gate, patch).output.strip() for patch in patches]
+
+
+@each_manner
+@pytest.mark.parametrize(
+    ("setup", "python", "setups"),
+    [
+        (["uv", "sync"], ["uv", "run", "python"], 1),
+        (sh("uv venv && uv pip install -e ."), [".venv/bin/python"], 1),
+        (sh("uv venv && uv pip install ."), [".venv/bin/python"], 3),
+    ],
+    ids=["uv-sync", "editable", "copied"],
+)
+def test_an_install_tests_the_patched_checkout(bench, sandbox, setup, python, setups):
+    gate = {"setup": setup, "command": [*python, *SHOW], "env": {"UV_OFFLINE": "1"}, "sandbox": sandbox}
+
+    assert prices(bench, gate) == ["2", "3", "1"]
+    assert len(list(bench.state.glob("gates/v1/setups/*"))) == setups
+
+
+@each_manner
+def test_the_workers_own_editable_install_does_not_lead_to_the_original(bench, sandbox, monkeypatch):
+    venv = bench.home / "venv"
+    for step in (["venv", venv], ["pip", "install", "-p", venv, "-e", bench.original]):
+        subprocess.run(["uv", "--offline", "--quiet", *step], check=True, cwd=bench.home)
+    monkeypatch.setenv("PATH", f"{venv}/bin:{bench.bin}")
+
+    assert prices(bench, {"command": ["python", *SHOW], "sandbox": sandbox}) == ["2", "3", "1"]
+
+
+def test_an_install_into_the_workers_own_environment_is_made_for_each_run(bench):
+    venv = str(bench.home / "venv")
+    subprocess.run(["uv", "--offline", "--quiet", "venv", venv], check=True, cwd=bench.home)
+    setup = ["uv", "--offline", "pip", "install", "--reinstall", "-p", venv, "."]
+
+    gate = {"setup": setup, "command": [f"{venv}/bin/python", "-B", *SHOW], "sandbox": False}
+
+    assert prices(bench, gate) == ["2", "3", "1"]
+    assert not list(bench.state.glob("gates/v1/setups/*"))

@@ -1,0 +1,110 @@
+"""The real command, driven by the SDK's own client."""
+
+import asyncio
+import json
+import sys
+from contextlib import asynccontextmanager
+
+from mcp import Client, StdioServerParameters
+
+from tests.support.api import Api
+from tests.support.commands import HOSTILE, User
+from tests.support.fleet import BARE, PATIENCE, packets, until
+
+
+class Agent:
+    def __init__(self, client):
+        self.client = client
+
+    async def call(self, tool, **arguments):
+        result = await self.client.call_tool(tool, arguments)
+        assert not result.is_error, result.content
+        return result.structured_content
+
+    async def refusal(self, tool, **arguments):
+        result = await self.client.call_tool(tool, arguments)
+        assert result.is_error
+        return result.content[0].text
+
+    async def settled(self, run_id):
+        async with asyncio.timeout(PATIENCE):
+            while "poll again" in (state := await self.call("poll", run_id=run_id))["next_step"]:
+                pass
+        return state
+
+
+@asynccontextmanager
+async def agent_of(user, *arguments, **env):
+    server = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "okstra_workers", "mcp", *arguments],
+        env=user.env | env,
+        cwd=user.folder,
+    )
+    async with Client(server) as client:
+        yield Agent(client)
+
+
+def test_without_a_fleet_it_serves_its_runs_and_leaves_nothing_running(tmp_path):
+    user = User(tmp_path)
+
+    async def session():
+        async with agent_of(user) as agent:
+            tools = {tool.name: tool for tool in (await agent.client.list_tools()).tools}
+            reading = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
+            assert (len(tools), reading) == (7, {"poll", "read", "list_runs"})
+            assert not user.state.exists()
+
+            run_id = (await agent.call("submit", task="ASK", job={"clarifications": "ask", **BARE}))["run_id"]
+            assert "part=questions" in (await agent.settled(run_id))["next_step"]
+            questions = json.loads((await agent.call("read", run_id=run_id, part="questions"))["text"])
+            assert [question["id"] for question in questions] == ["api", "port"]
+            await agent.call("cancel", run_id=run_id)
+            await agent.call("resume", run_id=run_id)
+            await agent.settled(run_id)
+            await agent.call("answer", run_id=run_id, answers={"api": "1"}, assume=True)
+            assert (await agent.settled(run_id))["status"] == "unverified"
+            handoff = await agent.call("read", run_id=run_id, part="handoff", packet_id="planned")
+            assert handoff["text"] == HOSTILE
+
+            held = await agent.call("submit", task="Hold.", job={"packets": packets("held")})
+            await asyncio.to_thread(until, lambda: "held" in user.calls())
+            assert (await agent.call("poll", run_id=held["run_id"], wait_seconds=0.1))["status"] == "running"
+            return held["run_id"]
+
+    run_id = asyncio.run(session())
+    until(lambda: not user.leftovers(), "every process to end")
+    assert user.json("status", run_id)["status"] == "cancelled"
+
+
+def test_through_the_api_it_pages_lists_and_explains_refusals(standing_fleet, tmp_path):
+    text = "é0123456789" * 30
+    standing_fleet.model.rules({"stage": "synthesis", "text": text})
+
+    async def session(api):
+        async with agent_of(
+            User(tmp_path), "--url", api.url, OKSTRA_WORKERS_TOKEN=api.token("acme")
+        ) as agent:
+            job = {"packets": packets("a"), "labels": {"by": "agent"}}
+            run_id = (await agent.call("submit", task="Work.", budget_usd=5, job=job))["run_id"]
+            assert (await agent.settled(run_id))["status"] == "passed"
+            first = await agent.call("read", run_id=run_id, limit=200)
+            second = await agent.call("read", run_id=run_id, limit=200, offset=first["next_offset"])
+            assert (first["text"] + second["text"], second["next_offset"]) == (text, None)
+            assert '"passed"' in (await agent.call("read", run_id=run_id, part="verdicts"))["text"]
+            assert (
+                json.loads((await agent.call("read", run_id=run_id, part="packets"))["text"])["packetId"]
+                == "a"
+            )
+            listed = await agent.call("list_runs", labels={"by": "agent"})
+            assert [run["run_id"] for run in listed["runs"]] == [run_id]
+            assert (await agent.call("cancel", run_id=run_id))["status"] == "passed"
+
+            assert "criteria" in await agent.refusal("submit", task="x", job={"critera": ["y"]})
+            assert "missing" in await agent.refusal("submit", task="x", workspace="missing")
+            assert "nope" in await agent.refusal("poll", run_id="nope")
+            assert "needs a packet_id" in await agent.refusal("read", run_id=run_id, part="handoff")
+            assert "has no patch" in await agent.refusal("read", run_id=run_id, part="patch")
+
+    with Api(standing_fleet) as api:
+        asyncio.run(session(api))

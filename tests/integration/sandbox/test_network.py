@@ -1,0 +1,178 @@
+"""A set-up's network. Every server is the test's own, on loopback; other addresses are only classed."""
+
+import socket
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address, ip_network
+
+import pytest
+
+from okstra_workers.model.errors import GateUnavailable
+from okstra_workers.sandbox import Proxy
+from okstra_workers.sandbox.addresses import Reach, is_public
+from tests.support.gates import each_sandbox, write
+
+# Fetches each line of `urls`, as a package manager would. "tunnel" goes by CONNECT, as HTTPS does.
+FETCH = """
+import http.client, os, socket, urllib.request
+for way, host, port in map(str.split, open("urls")):
+    if way == "direct":
+        socket.create_connection((host, port))
+    elif way == "tunnel":
+        line = http.client.HTTPConnection(os.environ["HTTPS_PROXY"].removeprefix("http://"))
+        line.set_tunnel(host, int(port))
+        line.request("GET", "/package")
+        open("got", "ab").write(line.getresponse().read())
+    else:
+        open("got", "ab").write(urllib.request.urlopen(f"http://{host}:{port}/package?v=1").read())
+"""
+GATE = {"setup": ["python3", "-c", FETCH], "command": ["cat", "got"]}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.seen.append((self.path, self.headers["Proxy-Authorization"]))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"package;")
+
+    def do_CONNECT(self):
+        self.server.seen.append((self.path, self.headers["Proxy-Authorization"]))
+        self.send_response(200)
+        self.end_headers()
+        self.close_connection = False
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def new_server():
+    def start():
+        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        server.seen, server.port = [], server.server_port
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        stack.callback(server.shutdown)
+        return server
+
+    with ExitStack() as stack:
+        yield start
+
+
+@each_sandbox
+def test_a_set_up_cannot_reach_the_workers_loopback(bench, new_server):
+    server = new_server()
+    hint = f'add "localhost:{server.port}" to sandbox.allow_hosts'
+    for way, told in (("direct", "ConnectionRefusedError"), ("plain", hint), ("tunnel", hint)):
+        write(bench.original, {"urls": f"{way} localhost {server.port}"})
+        with pytest.raises(GateUnavailable, match=told):
+            bench.prepare(GATE)
+
+    assert server.seen == []
+
+
+@each_sandbox
+def test_a_set_up_reaches_an_allowed_host_and_the_command_does_not(bench, new_server):
+    server = new_server()
+    bench.restart(sandbox={"allow_hosts": [f"127.0.0.1:{server.port}"]})
+    write(bench.original, {"urls": f"plain 127.0.0.1 {server.port}\ntunnel 127.0.0.1 {server.port}"})
+
+    assert bench.run(GATE).output == "package;package;"
+    assert not bench.run({"command": GATE["setup"]}).passed
+    assert server.seen == [("/package?v=1", None), ("/package", None)]
+
+
+@each_sandbox
+def test_patched_files_reach_only_the_hosts_that_the_unpatched_ones_reached(bench, new_server):
+    usual, other = new_server(), new_server()
+    bench.restart(sandbox={"allow_hosts": ["127.0.0.1"]})
+    write(bench.original, {"urls": f"plain 127.0.0.1 {usual.port}\n"})
+
+    # This worker has not seen the unpatched set-up yet.
+    more = bench.run(GATE, {"urls": f"plain 127.0.0.1 {usual.port}\n" * 2})
+    elsewhere = bench.run(GATE, {"urls": f"plain 127.0.0.1 {other.port}"})
+
+    assert more.output == "package;package;" and len(usual.seen) == 3
+    assert not elsewhere.passed and "did not reach it before" in elsewhere.output and other.seen == []
+
+
+def test_an_allowed_host_does_not_open_the_fleets_own_server(bench, new_server):
+    server = new_server()
+    bench.restart(redis_url=f"redis://127.0.0.1:{server.port}/0", sandbox={"allow_hosts": ["localhost"]})
+    write(bench.original, {"urls": f"tunnel localhost {server.port}"})
+
+    with pytest.raises(GateUnavailable, match="the fleet's own server"):
+        bench.prepare(GATE)
+    assert server.seen == []
+
+
+def test_the_workers_own_proxy_is_used_and_its_password_stays_outside(bench, new_server, monkeypatch):
+    company, mirror, closed = new_server(), new_server(), new_server()
+    for name in ("HTTP_PROXY", "https_proxy"):
+        monkeypatch.setenv(name, f"http://me:hunter2@127.0.0.1:{company.port}")
+    monkeypatch.setenv("NO_PROXY", "localhost")
+    bench.restart(sandbox={"allow_hosts": [f"127.0.0.1:{mirror.port}", f"localhost:{mirror.port}"]})
+    urls = [f"{way} {mirror.port}" for way in ("plain 127.0.0.1", "tunnel 127.0.0.1", "plain localhost")]
+    write(bench.original, {"urls": "\n".join(urls)})
+
+    assert bench.run(GATE).output == "package;" * 3
+    assert (
+        "hunter2" not in bench.run({"setup": ["sh", "-c", "env > e"], "command": ["env", "cat", "e"]}).output
+    )
+    assert not bench.run(GATE, {"urls": f"plain 127.0.0.1 {closed.port}"}).passed
+    login, place = "Basic bWU6aHVudGVyMg==", f"127.0.0.1:{mirror.port}"
+    assert company.seen == [(f"http://{place}/package?v=1", login), (place, login), ("/package", None)]
+    assert mirror.seen == [("/package?v=1", None)]
+
+
+def test_a_request_hidden_in_a_header_is_not_passed_on(new_server):
+    company = new_server()
+    head = b"GET http://127.0.0.1:1/ HTTP/1.1\r\nX: y\n\nGET http://127.0.0.1:2/ HTTP/1.1\r\n\r\n"
+    with (
+        Proxy(Reach(allow_hosts=["127.0.0.1:1"]), {"http_proxy": f"127.0.0.1:{company.port}"}) as proxy,
+        socket.create_connection(("127.0.0.1", proxy.port)) as client,
+    ):
+        client.sendall(head)
+
+        assert client.recv(100).startswith(b"HTTP/1.1 400") and company.seen == []
+
+
+NOT_PUBLIC = """
+    127.0.0.1 127.8.9.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1 100.100.100.200
+    192.0.0.192 198.18.0.1 224.0.0.1 255.255.255.255 168.63.129.16 :: ::1 fe80::1 fd00:ec2::254
+    fec0::1 ff02::1
+    ::ffff:127.0.0.1 ::ffff:10.0.0.1 ::127.0.0.1 64:ff9b::a00:1 64:ff9b:1::1 2002:7f00:1:: 2001::1 2001:db8::1
+"""
+
+
+def test_addresses_are_classed():
+    public = ["151.101.0.1", "172.32.0.1", "2a04:4e42::1", "::ffff:151.101.0.1", "64:ff9b::9765:1"]
+
+    assert [text for text in [*NOT_PUBLIC.split(), *public] if is_public(ip_address(text))] == public
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "addresses", "told"),
+    [
+        ("files.example", 443, "151.101.0.1 2a04:4e42::1", None),
+        ("mixed.example", 443, "151.101.0.1 10.0.0.1", "allow_hosts"),
+        ("Mirror.Internal.", 8081, "10.0.0.5", None),
+        ("mirror.internal.example", 443, "10.0.0.5", "allow_hosts"),
+        ("fd00::5", 80, "fd00::5", None),
+        ("fd00::5", 81, "fd00::5", '"[fd00::5]:81"'),
+        ("neighbour.example", 443, "2a01:4f8::7", "allow_hosts"),
+        ("ledger.example", 6380, "::ffff:151.101.9.9", "own server"),
+        ("ledger.example", 443, "151.101.9.9", None),
+    ],
+)
+def test_every_address_of_a_host_must_be_public_unless_it_is_allowed(host, port, addresses, told):
+    reach = Reach(
+        allow_hosts=["mirror.internal", "[fd00::5]:80"],
+        own_networks=[ip_network("2a01:4f8::/64")],
+        ledger=[(ip_address("151.101.9.9"), 6380)],
+    )
+
+    objection = reach.objection(host, port, [ip_address(text) for text in addresses.split()])
+
+    assert told in objection if told else objection is None

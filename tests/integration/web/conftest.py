@@ -1,0 +1,93 @@
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from tests.integration.web.visitor import Visitor
+from tests.support.api import Api
+from tests.support.fleet import PATIENCE
+
+BROWSERS = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="session")
+def _served(_standing_fleet):
+    tokens = {
+        "hasty": {"scopes": ["read"], "requests_per_minute": 3},
+        "thrifty": {"scopes": ["submit", "read"], "max_budget_usd": 1},
+        "spender": {"scopes": ["submit", "read"]},
+        "outsider": {"scopes": ["submit", "read", "control"]},
+        "bulk": {"scopes": ["submit", "read", "control"]},
+    }
+    with Api(_standing_fleet, tokens) as api:
+        yield api
+
+
+@pytest.fixture
+def api(_served, standing_fleet):
+    return _served
+
+
+@pytest.fixture
+def visitor(api):
+    """Gives a visitor with no browser, signed in with the token of that name if there is one."""
+    with ExitStack() as stack:
+
+        def arrive(name=None):
+            someone = stack.enter_context(Visitor(api.url))
+            if name:
+                assert someone.sign_in(api.token(name)).status_code == 303
+            return someone
+
+        yield arrive
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright is open, no other test can start an event loop."""
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, [os.environ.get("CHROMIUM", ""), *BROWSERS])), None)
+    assert program, (
+        "Chromium is missing: install it (`apt-get install chromium`, or Google Chrome on macOS), "
+        "or set CHROMIUM to its path"
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser, api):
+    """Signed in by keyboard as acme. Fails on a CSP violation, a script's error or a foreign request."""
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    faults = []
+
+    def keep_local(route):
+        faults.append(f"foreign request: {route.request.url}")
+        route.abort()
+
+    with browser.new_context(base_url=api.url) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        context.route(lambda address: not address.startswith(f"{api.url}/"), keep_local)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.faults = faults
+        page.goto("/")
+        page.get_by_label("Token").fill(api.token("acme"))
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
+        yield page
+    assert faults == []

@@ -1,0 +1,167 @@
+"""What holds for any graph, any replies and any order of finishing."""
+
+import json
+from collections import Counter
+
+from hypothesis import event, given, seed, settings
+from hypothesis import strategies as st
+
+from okstra_workers.model.checks import Changes, Collision, Findings, GateRun
+from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.receipt import Failure
+from okstra_workers.rules.replies import checklist_for
+from okstra_workers.rules.run import accepted_text, patches_of
+from tests.unit.rules.simulation import Simulation
+
+MOST_MOVES = 2000
+GOOD = "Done.\nSTATUS: COMPLETED"
+BAD = ["", "**", "<tool_call>{}</tool_call>", "No.\nSTATUS: FAILED", '{"status": "passed"']
+ERRORS = ["crashed", "overloaded", "worker_lost", "timeout", "refusal"]
+
+
+@st.composite
+def graphs(draw):
+    names = [f"p{number}" for number in range(draw(st.integers(1, 6)))]
+    graph = [
+        Packet(
+            packet_id=name,
+            objective="Work.",
+            done_when=["Worked"],
+            needs=[earlier for earlier in names[:index] if draw(st.booleans())],
+            required=draw(st.sampled_from([True, True, False])),
+        )
+        for index, name in enumerate(names)
+    ]
+    return draw(st.permutations(graph))
+
+
+def verdict(random, wanted):
+    failed = [name for name in [*wanted.packet_ids, "synthesis"] if random.random() < 0.5]
+    failed = failed if random.random() < 0.85 else []
+    checks = [{"checkId": name, "status": "passed", "evidence": "Seen."} for name in wanted.required]
+    return json.dumps(
+        {"status": "failed" if failed else "passed", "failedPacketIds": failed, "checks": checks}
+    )
+
+
+def collide(simulation, node, random):
+    """Sometimes, a conflict between two patches of which neither was made on the other."""
+    names = [patch.packet_id for patch in patches_of(simulation.inputs(node))]
+    for index, later in enumerate(names):
+        beneath = {patch.packet_id for patch in simulation.nodes[f"packet:{later}"].outcome.patches}
+        if set(names[:index]) - beneath and random.random() < 0.3:
+            return Collision(later=later, touching=names[:index], before=names[:index], paths=["f"])
+    return None
+
+
+def by_code(simulation, node, random):
+    if node.step.stage == "gate":
+        return Findings(gate=GateRun(passed=random.random() < 0.7, exit_code=1, sandboxed=True))
+    if node.step.stage == "combine":
+        return Findings(
+            collision=collide(simulation, node, random), changes=Changes(patch="all", paths=["f"])
+        )
+    return None
+
+
+def play(simulation, graph, random, trouble):
+    for move in range(MOST_MOVES):
+        if simulation.end:
+            return
+        if not (runnable := simulation.runnable()):
+            simulation.advance()
+            continue
+        node = random.choice(runnable)
+        if not node.step.calls_a_model:
+            simulation.finish(node, findings=by_code(simulation, node, random))
+            continue
+        assert simulation.run.setup.job.task in simulation.prompt(node)
+        if node.step.packet and (collision := collide(simulation, node, random)):
+            simulation.finish(node, error_class="patch_conflict", findings=Findings(collision=collision))
+        elif random.random() < trouble / 2:
+            simulation.finish(node, error_class=random.choice(ERRORS))
+        elif random.random() < trouble:
+            simulation.finish(node, random.choice(BAD))
+        elif node.step.stage == "plan":
+            simulation.finish(node, json.dumps({"packets": [packet.model_dump() for packet in graph]}))
+        elif node.step.stage == "verify":
+            wanted = checklist_for(
+                simulation.run.setup, node.step, simulation.inputs(node), simulation.texts.get
+            )
+            simulation.finish(node, verdict(random, wanted))
+        else:
+            changes = Changes(patch=f"patch {move}", paths=["f"]) if node.step.access == "write" else None
+            simulation.finish(node, f"Move {move}. {GOOD}", findings=Findings(changes=changes))
+    raise AssertionError("the run did not end")
+
+
+def check(simulation):
+    escalations = Counter(
+        step.node for step in simulation.steps if step.mode == "escalation" and step.stage == "packet"
+    )
+    assert set(escalations.values()) <= {1}
+    assert all(name.startswith("packet:") for name in escalations)
+    assert len(simulation.state.verdicts) <= 3
+    assert max(step.round for step in simulation.steps) <= 3
+
+    run = simulation.run
+    finished = simulation.end in ("passed", "unverified")
+    # An old synthesis or vote stays on record after a redo. It is current only in its own round.
+    current = [
+        n for n in run.nodes.values() if n.step.packet or (finished and n.step.round == run.state.round)
+    ]
+    for node in filter(accepted_text, current):
+        for name, given_input in simulation.built_on[node.step_id].items():
+            assert run.nodes[name] == given_input, f"{node.step_id} is built on a superseded {name}"
+    if finished:
+        assert all(accepted_text(node) or not node.step.packet.required for node in run.packets.values())
+        assert not run.setup.job.synthesize or run.nodes["synthesis"].step.round == run.state.round
+        gates = [run.nodes[f"gate:{name}"] for name in run.setup.job.gates]
+        assert all(gate.outcome.gate.passed for gate in gates)
+        for gate in gates:
+            assert simulation.built_on[gate.step_id].items() >= run.packets.items()
+        assert all(
+            n.outcome.gate.passed for n in run.packets.values() if n.step.packet.gates and accepted_text(n)
+        )
+    if simulation.end == "passed":
+        assert run.verdict(run.state.round).status == "passed"
+
+
+@seed(20261225)
+@settings(max_examples=600)
+@given(
+    graph=graphs(),
+    planned=st.booleans(),
+    synthesize=st.booleans(),
+    verify=st.sampled_from([True, True, True, False]),
+    trouble=st.sampled_from([0, 0.1, 0.3, 0.6]),
+    writes=st.booleans(),
+    panel=st.integers(1, 3),
+    resumes=st.integers(0, 3),
+    random=st.randoms(use_true_random=True),
+)
+def test_every_run_ends_within_the_ladders(
+    graph, planned, synthesize, verify, trouble, writes, panel, resumes, random
+):
+    if writes and not planned:
+        graph = [packet.model_copy(update={"gates": ["g"] * (random.random() < 0.3)}) for packet in graph]
+    writing = {"workspace": "/", "access": "write", "gates": ["g"], "review_plan": random.random() < 0.2}
+    job = Job(
+        task="The task.",
+        packets=[] if planned else graph,
+        synthesize=synthesize,
+        verify=verify,
+        roles={"verifier": ["strong"] * panel, "critic": "fast" if panel == 3 else None},
+        **(writing if writes else {}),
+    )
+    simulation = Simulation(job)
+    play(simulation, graph, random, trouble)
+    check(simulation)
+    for _ in range(resumes):
+        if isinstance(simulation.end, Failure) and simulation.end.resumable:
+            kept = {name: node for name, node in simulation.nodes.items() if accepted_text(node)}
+            simulation.resume()
+            assert all(simulation.nodes[name] == node for name, node in kept.items())
+            play(simulation, graph, random, trouble)
+            check(simulation)
+    event(getattr(simulation.end, "code", simulation.end) + f" in round {simulation.state.round}")
