@@ -38,7 +38,7 @@ class Newcomer:
             timeout=150,
             check=False,
         )
-        said = stderr.name if done.stderr is None else done.stderr
+        said = getattr(stderr, "name", done.stderr or "")
         assert done.returncode == exit_code, f"{argv}\n{done.stdout}\n{said}"
         return done
 

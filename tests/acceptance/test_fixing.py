@@ -55,8 +55,12 @@ def fixer(cli):
     return script
 
 
-@pytest.mark.parametrize("limits", [[], restricted.PREFIX], ids=["bubblewrap", "no-user-namespaces"])
-@pytest.mark.parametrize("cli", CLIS)
+# The fourth pair, claude under bubblewrap, is test_tutorial.py's.
+@pytest.mark.parametrize(
+    ("cli", "limits"),
+    [("codex", []), *((cli, restricted.PREFIX) for cli in CLIS)],
+    ids=["codex-bubblewrap", *(f"{cli}-no-user-namespaces" for cli in CLIS)],
+)
 def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, limits, newcomer, tmp_path):
     project, config = newcomer.project, tmp_path / "okstra.toml"
     (project / "calc.py").write_text(f"def add(a, b):\n{BROKEN}\n")

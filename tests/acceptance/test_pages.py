@@ -20,6 +20,8 @@ Any other block fails. Comments directly above a block, one a line, change what 
 
 Run or not, each `okstra-workers` line of an `sh` block must parse with the real options, and each `make`
 line must name real targets. A block that spells out a server's address is never run: mark it.
+
+The tutorial is one long session, which test_tutorial.py runs.
 """
 
 import json
@@ -40,7 +42,8 @@ from tests.acceptance.pages import arguments_of, blocks_in
 from tests.support.fleet import ROOT
 from tests.support.vendor_clis import install_logged_in
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {TUTORIAL})]
 
 
 def check_command_line(arguments):
@@ -114,6 +117,11 @@ def check_page(markdown, newcomer, request):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_examples_of_a_page_work(page, newcomer, request):
     check_page(page.read_text(encoding="utf-8"), newcomer, request)
+
+
+def test_the_tutorials_commands_parse():
+    for block in blocks_in(TUTORIAL.read_text(encoding="utf-8")):
+        check_without_running(block)
 
 
 NOT_RUN = "<!-- example: not run: needs Docker -->\n"
