@@ -1,19 +1,17 @@
 """Reading text as editors and shells save it."""
 
-import codecs
+import math
 import os
 import re
 from pathlib import Path
 
 from okstra_workers.model.errors import InvalidInput, Problem
 
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+WINDOWS_1252 = "cp1252"
+# In the order of trust. UTF-32 and UTF-16 fit only where a byte order mark names them.
+_UNICODE = ["utf_32", "utf_16", "utf_8"]
+# Korean or Russian names in a table score above this when read as Windows-1252, and Western ones near 0.
+_MOST_CHAOS = 0.25
 
 
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
@@ -29,25 +27,33 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
         raise InvalidInput(f"Cannot read the {what} {path}: {error.strerror}.") from None
 
 
-def decode(content: bytes, summary: str, errors: str = "strict") -> str:
-    encoding = _encoding_of(content)
+def encoding_of(content: bytes, *, or_windows_1252: bool = False) -> str:
+    """UTF-8 where nothing fits, so that decoding says where the fault is."""
+    from charset_normalizer import from_bytes
+
+    names = [*_UNICODE, WINDOWS_1252] if or_windows_1252 else _UNICODE
+    # The library's own threshold and ranking would take some valid UTF-8, such as "£3", for Windows-1252.
+    matches = from_bytes(content, cp_isolation=names, threshold=math.inf, preemptive_behaviour=False)
+    fitting = (m.encoding for m in matches if m.encoding in _UNICODE or m.chaos < _MOST_CHAOS)
+    return min(fitting, key=names.index, default="utf_8")
+
+
+def decode(content: bytes, summary: str, *, encoding: str | None = None, errors: str = "strict") -> str:
+    """The text, with plain line ends. Raises InvalidInput, with the line of the first byte that is none."""
+    encoding = encoding or encoding_of(content)
     try:
         text = content.decode(encoding, errors)
     except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-        problem = Problem(f"line {line}", f"is not {encoding.upper()} text; save the file as UTF-8")
-        raise InvalidInput(summary, [problem]) from None
+        raise _not_text(summary, content[: error.start].decode(encoding), "is not UTF-8 text") from None
+    if "\0" in text and errors == "strict":
+        cause = "holds a NUL, as a binary file or UTF-16 without a byte order mark does"
+        raise _not_text(summary, text.partition("\0")[0], cause)
     return text.lstrip("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding_of(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, the zero half of the opening ASCII character tells the byte order.
-    if content[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if content[1:2] == b"\0" else "utf-8"
+def _not_text(summary: str, before: str, cause: str) -> InvalidInput:
+    line = before.count("\n") + 1
+    return InvalidInput(summary, [Problem(f"line {line}", f"{cause}; save the file as UTF-8")])
 
 
 def pasting_hint(text: str, line: int) -> str:

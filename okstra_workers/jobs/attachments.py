@@ -1,6 +1,5 @@
 """What attachments are called, where calls find them, and which of them go into prompts."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from pathlib import Path, PurePath
@@ -12,8 +11,7 @@ from okstra_workers.text import absolute, decode, read_bytes
 
 MAX_PROMPT_BYTES = 128 * 1024
 """For the text of all of a job's attachments together."""
-_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")  # Logs hold bells, backspaces and colours.
-_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_CONTROL = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")  # Logs hold bells, backspaces and colours.
 
 
 def name_of(attachment: Attachment) -> str:
@@ -49,6 +47,4 @@ def text_of(data: bytes) -> str | None:
         text = decode(data, "")
     except InvalidInput:
         return None
-    # Nearly any bytes can be read as UTF-16, so without a mark it must be mostly ASCII.
-    guessed = b"\0" in data[:2] and not data.startswith(_MARKS)
-    return None if _CONTROL.search(text) or (guessed and data.count(0) < len(data) / 3) else text
+    return None if _CONTROL.search(text) else text

@@ -15,14 +15,11 @@ from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.faults import quoted
 from okstra_workers.model.fields import is_sound_text
 from okstra_workers.model.job import MAX_PACKETS
-from okstra_workers.text import decode, read_bytes
+from okstra_workers.text import WINDOWS_1252, decode, encoding_of, read_bytes
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SPACE = re.compile(r"\s*")
-# Signs of another code page: words with no ASCII letter, bytes that Western text hardly has, or some UTF-8.
-_NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{3}|[\x00\x81\x83\x86-\x90\x98\x9a\x9b\x9d-\x9f]|[\xc2\xc3][\x80-\xbf]|\A(\xff\xfe|\xfe\xff)"
-)
+_ACCENTED_WORD = re.compile(r"\w{0,20}[^\x00-\x7f]{1,20}\w{0,20}")
 
 
 def read_items(path: Path, names: Collection[str]) -> list[dict[str, str]]:
@@ -46,13 +43,14 @@ def _text(content: bytes, path: Path) -> str:
         raise Unreadable("is larger than 8 MiB; split it, or put large texts in the workspace")
     if content.startswith(_WORKBOOKS):
         raise Unreadable("is a workbook or an archive; save the sheet as CSV")
+    encoding = encoding_of(content, or_windows_1252=True)
     try:
-        text = decode(content, "")
+        text = decode(content, "", encoding=encoding)
     except InvalidInput as error:
-        if _NOT_WESTERN.search(content):
-            raise Unreadable(f"{error.problems[0].place} {error.problems[0].message}") from None
-        warnings.warn(f"{path} is not UTF-8, and was read as Windows-1252.", stacklevel=1)
-        text = decode(content.decode("cp1252").encode(), "")
+        raise Unreadable(f"{error.problems[0].place} {error.problems[0].message}") from None
+    if encoding == WINDOWS_1252 and (word := _ACCENTED_WORD.search(text)):
+        advice = f"If {quoted(word[0])} is not what you typed, save the file as UTF-8."
+        warnings.warn(f"{path} is not UTF-8, and was read as Windows-1252. {advice}", stacklevel=1)
     return text.rstrip("\x1a")  # DOS ends a file with it.
 
 

@@ -98,7 +98,8 @@ def _agent_in(path: Path) -> AgentPin | None:
             content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         return AgentPin(name="", digest="", fault=f"cannot be read: {error.strerror}")
-    agent = parse_agent(decode(content, "", errors="replace"), digest_of(content))
+    # A file in a wrong encoding must still give its name, so that a job which uses it is told why it cannot.
+    agent = parse_agent(decode(content, "", errors="ignore").replace("\0", ""), digest_of(content))
     if agent is None:
         return None
     if len(content) > _MAX_BYTES:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from okstra_workers.text import encoding_of
 from okstra_workers.workspace.git import git, git_line, new_store, output_of, start_git
 from okstra_workers.workspace.patterns import Patterns, levels, lfs_patterns, matches
 
@@ -142,7 +143,8 @@ def _lines(file: Path) -> list[str]:
 
 
 def lines_in(content: bytes) -> list[str]:
-    # PowerShell's `>` writes UTF-16.
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    text = content.decode(encoding, "replace" if encoding == "utf-16" else "surrogateescape")
+    # PowerShell's `>` writes UTF-16. Only the start is asked, as another shell may have appended to it.
+    encoding = encoding_of(content[:4])
+    text = content.decode(encoding, "surrogateescape" if encoding == "utf_8" else "replace")
+    text = text.removeprefix("\ufeff")
     return text.split("\n") if text else []

@@ -135,7 +135,7 @@ def _read_prompt(path: Path) -> str:
     if len(content) > MAX_JOB_BYTES:
         raise InvalidInput(f"The prompt {path} is larger than 8 MiB.")
     prompt = decode(content, f"The prompt {path} cannot be read:")
-    if not prompt.strip() or not is_sound_text(prompt):
+    if not prompt.strip():
         raise InvalidInput(f"The prompt {path} is empty, or is not text.")
     return prompt
 

@@ -79,7 +79,7 @@ def test_attachments_alone_reach_every_call_and_can_be_cited(gated_fleet, attach
     assert ".okstra-attachments/core.bin (1048578 bytes) is binary" in shared
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
 def test_a_wide_attachment_is_cited_by_the_lines_that_its_prompt_showed(gated_fleet, tmp_path, encoding):
     (tmp_path / "crash.log").write_bytes("first \u010a line\r\nsecond line\r\n".encode(encoding))
     gated_fleet.model.rules({"text": "See .okstra-attachments/crash.log:2."})

@@ -233,7 +233,7 @@ def test_paths_start_from_the_file(load, tmp_path, monkeypatch):
     assert load("", STATE_DIR="here").state_dir == tmp_path.parent / "here"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_encodings(load, encoding):
     assert load('[roles]\r\nworker = "빠른"\r\n', encoding).roles.worker == "빠른"
 

@@ -71,6 +71,11 @@ def test_windows_1252_is_read_with_a_warning(items):
         assert items(CSV.encode("cp1252")) == ITEMS
 
 
+def test_a_code_page_that_passes_for_windows_1252_is_shown_as_it_was_read(items):
+    with pytest.warns(UserWarning, match="If 'CafŽ' is not what you typed, save the file as UTF-8"):
+        items(CSV.encode("mac-roman"))
+
+
 def test_quotes_keep_space_and_lines_and_one_column_keeps_its_commas(items):
     assert items('name,id\n" a\nb ",1\n') == [{"name": " a\nb ", "id": "1"}]
     assert items("Title\nname\na, b\n", task="{{name}}") == [{"name": "a, b"}]
@@ -105,7 +110,10 @@ def test_json_values_stay_as_typed(items, form):
         ("i.csv", "name,id\n", "holds no items"),
         ("i.csv", "Name,id\na,1\n", "unknown name '{{name}}'; did you mean 'Name'?"),
         ("i.csv", "name,id\n이름입니다,1\n".encode("cp949"), "line 2 is not UTF-8"),
-        ("i.csv", CSV.encode("mac-roman"), "line 2 is not UTF-8"),
+        ("i.csv", "name,id\nИван Петров,1\n".encode("cp1251"), "line 2 is not UTF-8"),
+        ("i.csv", "name,id\n山田太郎,1\n".encode("cp932"), "line 2 is not UTF-8"),
+        ("i.csv", "name,id\na,1\n".encode("utf-16-le"), "line 1 holds a NUL"),
+        ("i.csv", CSV.encode("utf-16-le"), "save the file as UTF-8"),
         ("i.csv", "```csv\nname,id\na,1\n```\n", "line 4: remove the Markdown fence"),
         ("i.json", '[{"id": 1},]', "remove the comma"),
         ("i.xlsx", b"PK\x03\x04", "save the sheet as CSV"),

@@ -57,7 +57,7 @@ def test_a_flag_replaces_an_uploaded_workspace(tmp_path):
     assert load_job(tmp_path / "job.yaml", {"workspace": str(tmp_path)}).workspace.digest is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_text_is_text_however_it_was_saved(encoding):
     assert prompt_texts(["Naïve \x1b[1m한\r\n".encode(encoding)]) == ["Naïve \x1b[1m한\n"]
 
