@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -69,9 +68,6 @@ def _is_untouched(folder: Path, stamps: list[tuple[int, ...]]) -> bool:
         return False
 
 
-_JUST_NOW_SECONDS = 0.25  # well within the shortest lease
-
-
 class ModelCalls:
     def __init__(
         self, moves: Moves, settings: Settings, workspaces: Workspaces, scratch: Path, patiently: Patience
@@ -81,10 +77,6 @@ class ModelCalls:
         self._workspaces = workspaces
         self._folders = PrivateFolders(scratch)
         self._patiently = patiently
-
-    def prompt_for(self, setup: Setup, work: Work, name: str, read: ReadText) -> str | None:
-        model = self._model_for(work.step, setup.models[name])
-        return _render(setup, work, model, read) if model else None
 
     def _model_for(self, step: Step, pin: ModelPin) -> ModelSettings | None:
         """None if this worker lacks one of the step's grants, which go with it to any model."""
@@ -132,9 +124,8 @@ class ModelCalls:
 
     def _run(self, task: Assignment, name: str, model: ModelSettings, cwd: Path, private: Path) -> CallResult:
         setup, step, work = task.setup, task.step, task.work
-        prompt, wanted_at = task.claim.prompt or _render(setup, work, model, task.read), task.claim.wanted_at
-        just_wanted = wanted_at is not None and time.monotonic() < wanted_at + _JUST_NOW_SECONDS
-        if not (just_wanted or self._patiently(lambda: self._moves.record_prompt(task.ticket, prompt))):
+        prompt = _render(setup, work, model, task.read)
+        if not self._patiently(lambda: self._moves.record_prompt(task.ticket, prompt)):
             task.monitor.stop()
         call = Call(
             model_name=name,

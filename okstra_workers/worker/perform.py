@@ -5,12 +5,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from okstra_workers.config.masking import learn_secrets, masked, masked_within, masked_work
 from okstra_workers.config.settings import Settings
 from okstra_workers.gates.running import Gates
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Claim, Draft, Preview, Report, Work
+from okstra_workers.ledger.records import Claim, Report
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Collision, Findings
 from okstra_workers.model.codes import ErrorClass
@@ -23,8 +24,6 @@ from okstra_workers.worker.assignment import Assignment, Done, Patience, failed
 from okstra_workers.worker.items import ItemStarter
 from okstra_workers.worker.model_call import ModelCalls
 from okstra_workers.workspace import Workspaces
-
-_MOST_DRAFT_INPUTS = 8
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +45,8 @@ class Performer:
         self._items = ItemStarter(ledger, scope)
         self._calls = ModelCalls(ledger.moves(scope), settings, self._workspaces, scratch, patiently)
 
-    def draft(self, preview: Preview) -> Draft | None:
-        """None leaves the prompt until after the claim, where a failure is reported and there is no hurry."""
-        if len(preview.work["inputs"]) > _MOST_DRAFT_INPUTS:
-            return None
-        try:
-            work = Work.parse(preview.work)
-            prompt = self._calls.prompt_for(setup_of(work.state, self._read), work, preview.model, self._read)
-        except Exception:
-            return None
-        return Draft(work, prompt) if prompt else None
+    def draft(self, preview: object) -> Any:
+        """Every prompt is made after its claim."""
 
     def perform(self, claim: Claim, monitor: CallMonitor) -> Report:
         ticket, findings = claim.ticket, None
