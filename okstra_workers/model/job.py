@@ -131,21 +131,22 @@ class Workspace(_JobPart):
         default=None, description="A folder on the submitter's machine, relative to the job file."
     )
     repo: Annotated[Filled, AfterValidator(_checked_repo)] | None = Field(
-        default=None, description="A git URL without credentials. Workers fetch it with their own."
+        default=None,
+        description="A git URL. It must hold no password or token: workers fetch with their own.",
     )
     ref: Annotated[Filled, AfterValidator(_not_an_option)] | None = Field(
-        default=None, description="A branch, tag or commit of `repo`. Absent: its default branch."
+        default=None, description="A branch, tag or commit of `repo`. Default: its default branch."
     )
     digest: Digest | None = Field(default=None, description="An uploaded archive: tar, tar.gz or zip.")
-    include: Many[Filled] = Field(default=[], description="Globs of the files to keep. Absent: all.")
+    include: Many[Filled] = Field(default=[], description="Globs of the files to keep. Default: all.")
     exclude: Many[Filled] = Field(default=[], description="Globs of the files to leave out.")
 
 
 class Attachment(_JobPart):
     """A file that every call is given."""
 
-    name: Filled | None = Field(default=None, description="Its file name. Absent: that of `path`.")
-    digest: Digest | None = Field(default=None, description="As its upload gave it.")
+    name: Filled | None = Field(default=None, description="Its file name. Default: that of `path`.")
+    digest: Digest | None = Field(default=None, description="The digest of an uploaded file.")
     path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
         default=None, description="A file on the submitter's machine, relative to the job file."
     )
@@ -154,7 +155,7 @@ class Attachment(_JobPart):
 class Packet(_JobPart):
     """One bounded piece of work."""
 
-    packet_id: PacketId = Field(description="Unique in the job. `synthesis` is reserved.")
+    packet_id: PacketId = Field(description="Its id, unique in the job. `synthesis` is reserved.")
     objective: Filled = Field(description="What this packet must do.")
     done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = empty_list(
         "Conditions that can be checked from the handoff alone."
@@ -164,11 +165,11 @@ class Packet(_JobPart):
     needs: Annotated[Many[PacketId], AfterValidator(_each_once)] = empty_list(
         "The packets that this one waits for, and whose handoffs it receives."
     )
-    access: Access | None = Field(default=None, description="At most the job's. Absent: the job's.")
-    required: bool = Field(default=True, description="Whether the run fails when this packet does.")
-    model: Filled | None = Field(default=None, description="A configured model. Absent: the worker role's.")
+    access: Access | None = Field(default=None, description="It cannot exceed the job's. Default: the job's.")
+    required: bool = Field(default=True, description="If false, the run goes on when this packet fails.")
+    model: Filled | None = Field(default=None, description="A configured model. Default: the worker role's.")
     agent: Filled | None = Field(default=None, description="An agent or team on the roster.")
-    write_paths: Many[Filled] = empty_list("Globs that may change, within the job's.")
+    write_paths: Many[Filled] = empty_list("Globs that it may change, within the job's. Default: the job's.")
     gates: Many[Filled] = empty_list("Configured gates that its patch must pass.")
     output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for its handoff.")
 
@@ -180,7 +181,7 @@ class RoleOverrides(_JobPart):
     lead: Filled | None = Field(default=None, description="Plans, synthesises and takes escalations.")
     planner: Filled | None = Field(default=None, description="Plans in place of the lead.")
     synthesis: Filled | None = Field(default=None, description="Synthesises in place of the lead.")
-    verifier: Panel = Field(default=[], description="Judges the result. Several are a panel.")
+    verifier: Panel = Field(default=[], description="Judges the result. Several models vote as a panel.")
     critic: Filled | None = Field(
         default=None, description="Tells the verifiers what the synthesis left out."
     )
@@ -190,7 +191,9 @@ class Budget(_JobPart):
     """What the run may spend."""
 
     usd: Amount | None = Field(default=None, description="For the whole run, at list price.")
-    tokens: Count | None = Field(default=None, description="Uncached input, cache writes and output.")
+    tokens: Count | None = Field(
+        default=None, description="For the run's uncached input, cache writes and output."
+    )
     per_packet_usd: Amount | None = Field(default=None, description="For each packet, at list price.")
 
 
@@ -200,11 +203,13 @@ class ForEach(_JobPart):
     items: Annotated[list[dict[Key, Text]], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
         default=[], description="Maps of names to the values that replace `{{name}}`."
     )
-    glob: Filled | None = Field(default=None, description="Files of the workspace, each as `{{path}}`.")
-    file: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
-        default=None, description="A CSV, JSON or JSONL file of items, relative to the job file."
+    glob: Filled | None = Field(
+        default=None, description="Globs of the workspace's files. Each file is an item, as `{{path}}`."
     )
-    min_passed: Count | None = Field(default=None, description="How many items must pass. Absent: all.")
+    file: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+        default=None, description="A CSV, TSV, JSON or JSONL file of items, relative to the job file."
+    )
+    min_passed: Count | None = Field(default=None, description="How many items must pass. Default: all.")
     per_item_usd: Amount | None = Field(default=None, description="The budget of each item.")
     summarize: bool = Field(default=False, description="Whether a model also sums the results up.")
 
@@ -212,11 +217,11 @@ class ForEach(_JobPart):
 class RoleSlot(_JobPart):
     """A place in a work order, to be filled from the roster."""
 
-    slot_id: PacketId = Field(description="Unique in the job. An agent of this name fills it.")
+    slot_id: PacketId = Field(description="Its id, unique in the job. An agent of this name fills it.")
     title: Filled = Field(description="The role.")
     task: Filled = Field(description="What it must do.")
     cardinality: Annotated[int, Field(ge=1, le=16), AS_NUMBER] = Field(
-        default=1, description="How many do it."
+        default=1, description="How many packets do it."
     )
     criticality: Literal["required", "optional"] = Field(
         default="required", description="Whether the run fails without it."
@@ -229,7 +234,7 @@ class Edge(_JobPart):
     from_: PacketId = Field(alias="from", description="A slot's id.")
     to: PacketId = Field(description="A slot's id.")
     relation: Literal["handsOffTo", "reportsTo", "reviews", "coordinatesWith"] = Field(
-        description="With handsOffTo and reportsTo, `to` waits. With reviews, `from` waits."
+        description="With `handsOffTo` and `reportsTo`, `to` waits. With `reviews`, `from` waits."
     )
 
 
@@ -247,29 +252,30 @@ class Imported(_JobPart):
 
     notices: Many[Filled] = Field(default=[], description="What the import left out, for the receipt.")
     demands: Annotated[list[Demand], Field(max_length=32), AS_LIST] = Field(
-        default=[], description="Checked before any call."
+        default=[], description="What slots ask of their models. It is checked before any call."
     )
 
 
 class Job(_JobPart):
     """A task for the fleet. Only `task` is required."""
 
-    task: Filled = Field(description="What is asked.")
+    task: Filled = Field(description="What you want done.")
     workspace: Annotated[Workspace, BeforeValidator(as_workspace)] | None = Field(
         default=None, description="The files that calls may read."
     )
     access: Access | None = Field(
         default=None,
-        description="Default and ceiling for packets. Absent: read if the job has files, else none.",
+        description="What packets may do with files, by default and at most. Default: `read` with a "
+        "workspace or attachments, else `none`.",
     )
     packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
-        default=[], description="Absent: the lead plans them."
+        default=[], description="The pieces of work. Default: a model plans them."
     )
     max_packets: Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER] = Field(
         default=8, description="The most packets that the planner may make."
     )
     criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = Field(
-        default=[], description="What the verifier checks. Absent: that the output answers the task."
+        default=[], description="Conditions that the verifier checks. Default: the output answers the task."
     )
     synthesis_brief: Text | None = Field(default=None, description="Instructions for the synthesis.")
     verifier_brief: Text | None = Field(default=None, description="Instructions for the verifier.")
@@ -277,22 +283,27 @@ class Job(_JobPart):
         default=True, description="When false, the output is the handoffs that no packet needs."
     )
     verify: bool = Field(default=True, description="When false, a finished run is `unverified`.")
-    write_paths: Many[Filled] = Field(default=[], description="Globs that may change. Absent: all.")
+    write_paths: Many[Filled] = Field(default=[], description="Globs that may change. Default: all.")
     protected_paths: Many[Filled] = Field(default=[], description="Globs that may not change.")
     gates: Many[Filled] = Field(default=[], description="Configured gates, run on all patches together.")
     output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the output.")
     citations: Literal["enforce", "warn", "off"] = Field(
         default="enforce", description="What a `path:line` that is missing or unread does to a handoff."
     )
-    quorum: Literal["majority", "all"] = Field(default="majority", description="How a panel passes a result.")
+    quorum: Literal["majority", "all"] = Field(
+        default="majority", description="How many of a panel must pass."
+    )
     approve: Literal["plan"] | None = Field(
-        default=None, description="Wait for a person to approve the plan."
+        default=None, description="Makes the run wait for a person to approve the plan."
     )
     clarifications: Literal["ask", "assume"] | None = Field(
-        default=None, description="For the planner's questions. Absent: ask at a terminal, else assume."
+        default=None,
+        description="Whether the planner's questions wait for a person, or get the recommended answers. "
+        "Default: `ask` for `run` at a terminal, else `assume`.",
     )
     review_plan: bool | None = Field(
-        default=None, description="A verifier reads the plan first. Absent: true with write access."
+        default=None,
+        description="Whether a verifier reads the plan first. Default: true with `write` access.",
     )
     attachments: Annotated[
         list[Annotated[Attachment, BeforeValidator(as_attachment)]],
@@ -307,7 +318,7 @@ class Job(_JobPart):
         default=[], description="A work order, in place of packets."
     )
     edges: Annotated[list[Edge], Field(max_length=128), AS_LIST] = Field(
-        default=[], description="What orders the slots."
+        default=[], description="Which slots wait for which."
     )
     imported: Imported | None = Field(default=None, description="Experimental. Set by an import.")
     inputs_from: Many[Filled] = Field(default=[], description="Runs whose outputs every call is given.")
@@ -315,8 +326,10 @@ class Job(_JobPart):
     roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
     budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
     priority: Priority = Field(default="normal", description="Which runs get free slots first.")
-    max_parallel: Count | None = Field(default=None, description="The most calls at once. Absent: no limit.")
-    deadline_seconds: Amount | None = Field(default=None, description="Counted from submission.")
+    max_parallel: Count | None = Field(default=None, description="The most calls at once. Default: no limit.")
+    deadline_seconds: Amount | None = Field(
+        default=None, description="How long the run may take from its submission."
+    )
     labels: dict[Key, Text] = Field(default={}, description="Your own names and values, kept with the run.")
 
 

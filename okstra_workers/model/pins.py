@@ -139,25 +139,31 @@ class AttachmentPin(Document):
 class Price(Section):
     """USD a million tokens."""
 
-    input: AmountOrZero = Field(description="Uncached input.")
-    output: AmountOrZero = Field(description="Output, with reasoning.")
-    cached_input: AmountOrZero | None = Field(default=None, description="Input read from the cache.")
-    cache_write: AmountOrZero | None = Field(default=None, description="Input written to the cache.")
+    input: AmountOrZero = Field(description="For input that is not cached.")
+    output: AmountOrZero = Field(description="For output, reasoning included.")
+    cached_input: AmountOrZero | None = Field(
+        default=None, description="For input read from the cache. Default: the same as `input`."
+    )
+    cache_write: AmountOrZero | None = Field(
+        default=None, description="For input written to the cache. Default: the same as `input`."
+    )
 
 
 class Roles(Section):
     """Which model does what."""
 
-    worker: Filled | None = Field(default=None, description="Does the packets. Absent: the only model.")
+    worker: Filled | None = Field(default=None, description="Does the packets. Default: the only model.")
     lead: Filled | None = Field(
-        default=None, description="Plans, synthesises and takes escalations. Absent: the worker."
+        default=None, description="Plans, synthesises and takes escalations. Default: the worker."
     )
-    planner: Filled | None = Field(default=None, description="Absent: the lead.")
-    synthesis: Filled | None = Field(default=None, description="Absent: the lead.")
+    planner: Filled | None = Field(default=None, description="Makes the plan. Default: the lead.")
+    synthesis: Filled | None = Field(default=None, description="Joins the handoffs. Default: the lead.")
     verifier: Panel = Field(
-        default=[], description="Judges the result. Several are a panel. Absent: the lead."
+        default=[], description="Judges the result. Several models vote as a panel. Default: the lead."
     )
-    critic: Filled | None = Field(default=None, description="Reads the synthesis for gaps. Absent: nobody.")
+    critic: Filled | None = Field(
+        default=None, description="Tells the verifiers what the synthesis left out. Default: none."
+    )
 
 
 class ModelPin(Document):
