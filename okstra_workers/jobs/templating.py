@@ -8,22 +8,13 @@ from typing import Any
 from okstra_workers.jobs.globs import Top, escaped, read_globs
 from okstra_workers.model.faults import Fault, quoted
 from okstra_workers.model.job import Job
+from okstra_workers.model.job_fields import Templated, batch_only_fields, templated_fields
 
 _NAME = re.compile(r"\{\{\s*([^{}\n]*?)\s*\}\}")
 _GLOB_PLACE = re.compile(r"(write|protected)Paths\[\d+\]$")
-_PACKET_FIELDS = dict.fromkeys(["objective", "doneWhen", "expectedOutput", "inputs", "writePaths"])
-_FIELDS: dict[str, Any] = {
-    **dict.fromkeys(
-        ["task", "criteria", "synthesisBrief", "verifierBrief", "writePaths", "protectedPaths", "labels"]
-    ),
-    "workspace": dict.fromkeys(["repo", "ref"]),
-    "packets": _PACKET_FIELDS,
-    "roleSlots": dict.fromkeys(["title", "task"]),
-}
-"""Where names are replaced. None stands for every text below."""
 
 
-def _rewritten(value: Any, fields: Any, place: str, rewrite: Callable[[str, str], str]) -> Any:
+def _rewritten(value: Any, fields: Templated | None, place: str, rewrite: Callable[[str, str], str]) -> Any:
     if isinstance(value, list):
         return [_rewritten(item, fields, f"{place}[{index}]", rewrite) for index, item in enumerate(value)]
     if isinstance(value, dict):
@@ -37,7 +28,7 @@ def _rewritten(value: Any, fields: Any, place: str, rewrite: Callable[[str, str]
 
 
 def _as_data(job: Job) -> dict[str, Any]:
-    return job.model_dump(mode="json", exclude={"for_each"}, exclude_defaults=True)
+    return job.model_dump(mode="json", exclude=batch_only_fields(Job), exclude_defaults=True)
 
 
 def names_in(job: Job) -> Iterator[tuple[str, str]]:
@@ -48,7 +39,7 @@ def names_in(job: Job) -> Iterator[tuple[str, str]]:
         found.extend((place, name) for name in _NAME.findall(text))
         return text
 
-    _rewritten(_as_data(job), _FIELDS, "", note)
+    _rewritten(_as_data(job), templated_fields(Job), "", note)
     return iter(found)
 
 
@@ -61,7 +52,7 @@ def filled(job: Job, values: Mapping[str, str]) -> dict[str, Any]:
                 return ", ".join(_filled_globs(job, text, values))
         return _NAME.sub(lambda use: values[use[1]], text)
 
-    data: dict[str, Any] = _rewritten(_as_data(job), _FIELDS, "", fill)
+    data: dict[str, Any] = _rewritten(_as_data(job), templated_fields(Job), "", fill)
     return data
 
 

@@ -23,6 +23,14 @@ from okstra_workers.model.fields import (
     Text,
     without_empty,
 )
+from okstra_workers.model.job_fields import (
+    BATCH_ONLY,
+    COPIED,
+    NOT_COUNTED,
+    TEMPLATED,
+    CountsFor,
+    check_declared,
+)
 
 SYNTHESIS_ID = "synthesis"
 MAX_PACKETS = 10_000
@@ -113,6 +121,10 @@ def _checked_digest(text: str) -> str:
 Digest = Annotated[
     str, AfterValidator(_checked_digest), Field(json_schema_extra={"pattern": _DIGEST_PATTERN})
 ]
+_LocalPath = Annotated[Filled, BeforeValidator(_as_path_text)]
+_RepoUrl = Annotated[Filled, AfterValidator(_checked_repo)]
+_Ref = Annotated[Filled, AfterValidator(_not_an_option)]
+_CallbackUrl = Annotated[Filled, AfterValidator(_checked_callback)]
 
 
 class _JobPart(Document):
@@ -127,19 +139,25 @@ class _JobPart(Document):
 class Workspace(_JobPart):
     """The files that calls may read: a folder, a git repository or an uploaded archive."""
 
-    path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+    path: Annotated[_LocalPath | None, COPIED] = Field(
         default=None, description="A folder on the submitter's machine, relative to the job file."
     )
-    repo: Annotated[Filled, AfterValidator(_checked_repo)] | None = Field(
+    repo: Annotated[_RepoUrl | None, TEMPLATED] = Field(
         default=None,
         description="A git URL. It must hold no password or token: workers fetch with their own.",
     )
-    ref: Annotated[Filled, AfterValidator(_not_an_option)] | None = Field(
+    ref: Annotated[_Ref | None, TEMPLATED] = Field(
         default=None, description="A branch, tag or commit of `repo`. Default: its default branch."
     )
-    digest: Digest | None = Field(default=None, description="An uploaded archive: tar, tar.gz or zip.")
-    include: Many[Filled] = Field(default=[], description="Globs of the files to keep. Default: all.")
-    exclude: Many[Filled] = Field(default=[], description="Globs of the files to leave out.")
+    digest: Annotated[Digest | None, COPIED] = Field(
+        default=None, description="An uploaded archive: tar, tar.gz or zip."
+    )
+    include: Annotated[Many[Filled], COPIED] = Field(
+        default=[], description="Globs of the files to keep. Default: all."
+    )
+    exclude: Annotated[Many[Filled], COPIED] = Field(
+        default=[], description="Globs of the files to leave out."
+    )
 
 
 class Attachment(_JobPart):
@@ -147,7 +165,7 @@ class Attachment(_JobPart):
 
     name: Filled | None = Field(default=None, description="Its file name. Default: that of `path`.")
     digest: Digest | None = Field(default=None, description="The digest of an uploaded file.")
-    path: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+    path: _LocalPath | None = Field(
         default=None, description="A file on the submitter's machine, relative to the job file."
     )
 
@@ -155,23 +173,43 @@ class Attachment(_JobPart):
 class Packet(_JobPart):
     """One bounded piece of work."""
 
-    packet_id: PacketId = Field(description="Its id, unique in the job. `synthesis` is reserved.")
-    objective: Filled = Field(description="What this packet must do.")
-    done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = empty_list(
-        "Conditions that can be checked from the handoff alone."
+    packet_id: Annotated[PacketId, COPIED, CountsFor("packets")] = Field(
+        description="Its id, unique in the job. `synthesis` is reserved."
     )
-    expected_output: Text | None = Field(default=None, description="The form that the handoff should take.")
-    inputs: Many[Text] = empty_list("Texts given to the packet.")
-    needs: Annotated[Many[PacketId], AfterValidator(_each_once)] = empty_list(
+    objective: Annotated[Filled, TEMPLATED, CountsFor("packets")] = Field(
+        description="What this packet must do."
+    )
+    done_when: Annotated[
+        list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST, TEMPLATED, CountsFor("packets")
+    ] = empty_list("Conditions that can be checked from the handoff alone.")
+    expected_output: Annotated[Text | None, TEMPLATED, CountsFor("packets")] = Field(
+        default=None, description="The form that the handoff should take."
+    )
+    inputs: Annotated[Many[Text], TEMPLATED, CountsFor("packets")] = empty_list("Texts given to the packet.")
+    needs: Annotated[Many[PacketId], AfterValidator(_each_once), COPIED, CountsFor("packets")] = empty_list(
         "The packets that this one waits for, and whose handoffs it receives."
     )
-    access: Access | None = Field(default=None, description="It cannot exceed the job's. Default: the job's.")
-    required: bool = Field(default=True, description="If false, the run goes on when this packet fails.")
-    model: Filled | None = Field(default=None, description="A configured model. Default: the worker role's.")
-    agent: Filled | None = Field(default=None, description="An agent or team on the roster.")
-    write_paths: Many[Filled] = empty_list("Globs that it may change, within the job's. Default: the job's.")
-    gates: Many[Filled] = empty_list("Configured gates that its patch must pass.")
-    output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for its handoff.")
+    access: Annotated[Access | None, COPIED, CountsFor("packets")] = Field(
+        default=None, description="It cannot exceed the job's. Default: the job's."
+    )
+    required: Annotated[bool, COPIED, NOT_COUNTED] = Field(
+        default=True, description="If false, the run goes on when this packet fails."
+    )
+    model: Annotated[Filled | None, COPIED, CountsFor("packets")] = Field(
+        default=None, description="A configured model. Default: the worker role's."
+    )
+    agent: Annotated[Filled | None, COPIED, CountsFor("packets")] = Field(
+        default=None, description="An agent or team on the roster."
+    )
+    write_paths: Annotated[Many[Filled], TEMPLATED, CountsFor("packets")] = empty_list(
+        "Globs that it may change, within the job's. Default: the job's."
+    )
+    gates: Annotated[Many[Filled], COPIED, CountsFor("packets")] = empty_list(
+        "Configured gates that its patch must pass."
+    )
+    output_schema: Annotated[dict[str, Any] | None, COPIED, CountsFor("packets")] = Field(
+        default=None, description="A JSON Schema for its handoff."
+    )
 
 
 class RoleOverrides(_JobPart):
@@ -206,7 +244,7 @@ class ForEach(_JobPart):
     glob: Filled | None = Field(
         default=None, description="Globs of the workspace's files. Each file is an item, as `{{path}}`."
     )
-    file: Annotated[Filled, BeforeValidator(_as_path_text)] | None = Field(
+    file: _LocalPath | None = Field(
         default=None, description="A CSV, TSV, JSON or JSONL file of items, relative to the job file."
     )
     min_passed: Count | None = Field(default=None, description="How many items must pass. Default: all.")
@@ -217,13 +255,15 @@ class ForEach(_JobPart):
 class RoleSlot(_JobPart):
     """A place in a work order, to be filled from the roster."""
 
-    slot_id: PacketId = Field(description="Its id, unique in the job. An agent of this name fills it.")
-    title: Filled = Field(description="The role.")
-    task: Filled = Field(description="What it must do.")
-    cardinality: Annotated[int, Field(ge=1, le=16), AS_NUMBER] = Field(
+    slot_id: Annotated[PacketId, COPIED] = Field(
+        description="Its id, unique in the job. An agent of this name fills it."
+    )
+    title: Annotated[Filled, TEMPLATED] = Field(description="The role.")
+    task: Annotated[Filled, TEMPLATED] = Field(description="What it must do.")
+    cardinality: Annotated[int, Field(ge=1, le=16), AS_NUMBER, COPIED] = Field(
         default=1, description="How many packets do it."
     )
-    criticality: Literal["required", "optional"] = Field(
+    criticality: Annotated[Literal["required", "optional"], COPIED] = Field(
         default="required", description="Whether the run fails without it."
     )
 
@@ -256,52 +296,71 @@ class Imported(_JobPart):
     )
 
 
+_GivenWorkspace = Annotated[Workspace, BeforeValidator(as_workspace)]
+_Packets = Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST]
+_Criteria = Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST]
+
+
 class Job(_JobPart):
     """A task for the fleet. Only `task` is required."""
 
-    task: Filled = Field(description="What you want done.")
-    workspace: Annotated[Workspace, BeforeValidator(as_workspace)] | None = Field(
+    task: Annotated[Filled, TEMPLATED, CountsFor("everything")] = Field(description="What you want done.")
+    workspace: Annotated[_GivenWorkspace | None, CountsFor("indirectly")] = Field(
         default=None, description="The files that calls may read."
     )
-    access: Access | None = Field(
+    access: Annotated[Access | None, COPIED, CountsFor("plan", "indirectly")] = Field(
         default=None,
         description="What packets may do with files, by default and at most. Default: `read` with a "
         "workspace or attachments, else `none`.",
     )
-    packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST] = Field(
+    packets: Annotated[_Packets, CountsFor("indirectly")] = Field(
         default=[], description="The pieces of work. Default: a model plans them."
     )
-    max_packets: Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER] = Field(
-        default=8, description="The most packets that the planner may make."
+    max_packets: Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER, COPIED, CountsFor("plan")] = (
+        Field(default=8, description="The most packets that the planner may make.")
     )
-    criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = Field(
+    criteria: Annotated[_Criteria, TEMPLATED, CountsFor("plan", "result")] = Field(
         default=[], description="Conditions that the verifier checks. Default: the output answers the task."
     )
-    synthesis_brief: Text | None = Field(default=None, description="Instructions for the synthesis.")
-    verifier_brief: Text | None = Field(default=None, description="Instructions for the verifier.")
-    synthesize: bool = Field(
+    synthesis_brief: Annotated[Text | None, TEMPLATED, CountsFor("result")] = Field(
+        default=None, description="Instructions for the synthesis."
+    )
+    verifier_brief: Annotated[Text | None, TEMPLATED, CountsFor("verdicts")] = Field(
+        default=None, description="Instructions for the verifier."
+    )
+    synthesize: Annotated[bool, COPIED, CountsFor("plan")] = Field(
         default=True, description="When false, the output is the handoffs that no packet needs."
     )
-    verify: bool = Field(default=True, description="When false, a finished run is `unverified`.")
-    write_paths: Many[Filled] = Field(default=[], description="Globs that may change. Default: all.")
-    protected_paths: Many[Filled] = Field(default=[], description="Globs that may not change.")
-    gates: Many[Filled] = Field(default=[], description="Configured gates, run on all patches together.")
-    output_schema: dict[str, Any] | None = Field(default=None, description="A JSON Schema for the output.")
-    citations: Literal["enforce", "warn", "off"] = Field(
+    verify: Annotated[bool, COPIED, NOT_COUNTED] = Field(
+        default=True, description="When false, a finished run is `unverified`."
+    )
+    write_paths: Annotated[Many[Filled], TEMPLATED, CountsFor("plan", "packets")] = Field(
+        default=[], description="Globs that may change. Default: all."
+    )
+    protected_paths: Annotated[Many[Filled], TEMPLATED, CountsFor("plan", "packets")] = Field(
+        default=[], description="Globs that may not change."
+    )
+    gates: Annotated[Many[Filled], COPIED, CountsFor("gates")] = Field(
+        default=[], description="Configured gates, run on all patches together."
+    )
+    output_schema: Annotated[dict[str, Any] | None, COPIED, CountsFor("plan", "result")] = Field(
+        default=None, description="A JSON Schema for the output."
+    )
+    citations: Annotated[Literal["enforce", "warn", "off"], COPIED, CountsFor("packets", "result")] = Field(
         default="enforce", description="What a `path:line` that is missing or unread does to a handoff."
     )
-    quorum: Literal["majority", "all"] = Field(
+    quorum: Annotated[Literal["majority", "all"], COPIED, NOT_COUNTED] = Field(
         default="majority", description="How many of a panel must pass."
     )
-    approve: Literal["plan"] | None = Field(
+    approve: Annotated[Literal["plan"] | None, COPIED, NOT_COUNTED] = Field(
         default=None, description="Makes the run wait for a person to approve the plan."
     )
-    clarifications: Literal["ask", "assume"] | None = Field(
+    clarifications: Annotated[Literal["ask", "assume"] | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None,
         description="Whether the planner's questions wait for a person, or get the recommended answers. "
         "Default: `ask` for `run` at a terminal, else `assume`.",
     )
-    review_plan: bool | None = Field(
+    review_plan: Annotated[bool | None, COPIED, NOT_COUNTED] = Field(
         default=None,
         description="Whether a verifier reads the plan first. Default: true with `write` access.",
     )
@@ -309,35 +368,59 @@ class Job(_JobPart):
         list[Annotated[Attachment, BeforeValidator(as_attachment)]],
         Field(max_length=MAX_ATTACHMENTS),
         AS_LIST,
+        COPIED,
+        CountsFor("indirectly"),
     ] = Field(default=[], description="Files that every call is given.")
-    callback_url: Annotated[Filled, AfterValidator(_checked_callback)] | None = Field(
+    callback_url: Annotated[_CallbackUrl | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="Gets a signed webhook when the run ends."
     )
-    for_each: ForEach | None = Field(default=None, description="Makes the job a batch.")
-    role_slots: Annotated[list[RoleSlot], Field(max_length=32), AS_LIST] = Field(
+    for_each: Annotated[ForEach | None, BATCH_ONLY, NOT_COUNTED] = Field(
+        default=None, description="Makes the job a batch."
+    )
+    role_slots: Annotated[list[RoleSlot], Field(max_length=32), AS_LIST, CountsFor("plan")] = Field(
         default=[], description="A work order, in place of packets."
     )
-    edges: Annotated[list[Edge], Field(max_length=128), AS_LIST] = Field(
+    edges: Annotated[list[Edge], Field(max_length=128), AS_LIST, COPIED, CountsFor("plan")] = Field(
         default=[], description="Which slots wait for which."
     )
-    imported: Imported | None = Field(default=None, description="Experimental. Set by an import.")
-    inputs_from: Many[Filled] = Field(default=[], description="Runs whose outputs every call is given.")
-    reuse: Filled | None = Field(default=None, description="A run whose unchanged results are taken over.")
-    roles: RoleOverrides = Field(default_factory=RoleOverrides, description="Models for this job's roles.")
-    budget: Budget = Field(default_factory=Budget, description="What the run may spend.")
-    priority: Priority = Field(default="normal", description="Which runs get free slots first.")
-    max_parallel: Count | None = Field(default=None, description="The most calls at once. Default: no limit.")
-    deadline_seconds: Amount | None = Field(
+    imported: Annotated[Imported | None, COPIED, NOT_COUNTED] = Field(
+        default=None, description="Experimental. Set by an import."
+    )
+    inputs_from: Annotated[Many[Filled], COPIED, CountsFor("indirectly")] = Field(
+        default=[], description="Runs whose outputs every call is given."
+    )
+    reuse: Annotated[Filled | None, BATCH_ONLY, NOT_COUNTED] = Field(
+        default=None, description="A run whose unchanged results are taken over."
+    )
+    roles: Annotated[RoleOverrides, COPIED, CountsFor("indirectly")] = Field(
+        default_factory=RoleOverrides, description="Models for this job's roles."
+    )
+    budget: Annotated[Budget, BATCH_ONLY, NOT_COUNTED] = Field(
+        default_factory=Budget, description="What the run may spend."
+    )
+    priority: Annotated[Priority, COPIED, NOT_COUNTED] = Field(
+        default="normal", description="Which runs get free slots first."
+    )
+    max_parallel: Annotated[Count | None, BATCH_ONLY, NOT_COUNTED] = Field(
+        default=None, description="The most calls at once. Default: no limit."
+    )
+    deadline_seconds: Annotated[Amount | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="How long the run may take from its submission."
     )
-    labels: dict[Key, Text] = Field(default={}, description="Your own names and values, kept with the run.")
+    labels: Annotated[dict[Key, Text], TEMPLATED, NOT_COUNTED] = Field(
+        default={}, description="Your own names and values, kept with the run."
+    )
+
+
+check_declared(Job)
+check_declared(Packet)
 
 
 class EditedPlan(_JobPart):
     """A plan as a person gives it back."""
 
-    packets: Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST]
-    criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = []
+    packets: _Packets
+    criteria: _Criteria = []
     synthesis_brief: Text | None = None
 
 

@@ -110,7 +110,7 @@ def test_json_values_stay_as_typed(items, form):
         ("i.csv", "name,id\n", "holds no items"),
         ("i.csv", "Name,id\na,1\n", "unknown name '{{name}}'; did you mean 'Name'?"),
         ("i.csv", "name,id\n이름입니다,1\n".encode("cp949"), "line 2 is not UTF-8"),
-        ("i.csv", "name,id\nИван Петров,1\n".encode("cp1251"), "line 2 is not UTF-8"),
+        ("i.csv", "name,id\n1,Иван Петров\n".encode("cp1251"), "line 2 is not UTF-8"),
         ("i.csv", "name,id\n山田太郎,1\n".encode("cp932"), "line 2 is not UTF-8"),
         ("i.csv", "name,id\na,1\n".encode("utf-16-le"), "line 1 holds a NUL"),
         ("i.csv", CSV.encode("utf-16-le"), "save the file as UTF-8"),
