@@ -32,13 +32,16 @@ PEERS := .tools/peers/.installed
 CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
 export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
+# Container images often set this, and every process would then compile each library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-local-model soak chaos format-fixtures lint format install tools constraints always
+.PHONY: help demo check test test-local-model soak chaos format-fixtures lint format install tools constraints always
 .PHONY: test-shuffled bench bench-api bench-tokens bench-capacity
 
 help:
 	@echo 'make demo         run a whole job, with no account'
-	@echo 'make test         run the tests; TESTS=tests/unit/cli picks some, JOBS=2 sets how many run at once'
+	@echo 'make check        lint, and run the unit tests, in under a minute'
+	@echo 'make test         run all the tests; TESTS=tests/unit/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make test-shuffled  run them in a random order, to find one that leans on another; SEED=7 repeats an order'
 	@echo 'make test-local-model  run jobs on a small real model, through llama.cpp; downloads 500 MB'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
@@ -55,6 +58,10 @@ help:
 
 demo: $(VENV) $(VALKEY)
 	$(BIN)/okstra-workers demo
+
+# Unit tests never wait, so one process a core is best.
+check: lint
+	$(BIN)/pytest -q -n auto --maxprocesses $(JOBS) --dist worksteal tests/unit
 
 test: $(VENV) tools
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(TESTS)

@@ -15,13 +15,13 @@ from okstra_workers.gates.running import Gates
 from okstra_workers.sandbox import find_sandbox
 from tests.support.fleet import link_sandbox, link_tools
 
-each_manner = pytest.mark.parametrize(
-    ("bench", "sandbox"),
+each_sandbox_and_none = pytest.mark.parametrize(
+    ("machine", "sandbox"),
     [("bubblewrap", True), ("Landlock", True), ("bubblewrap", False)],
     ids=["bubblewrap", "landlock", "bare"],
-    indirect=["bench"],
+    indirect=["machine"],
 )
-each_sandbox = pytest.mark.parametrize("bench", ["bubblewrap", "Landlock"], indirect=True)
+each_sandbox = pytest.mark.parametrize("machine", ["bubblewrap", "Landlock"], indirect=True)
 
 
 def sh(script):
@@ -39,7 +39,7 @@ def write(folder, files):
             path.chmod(0o755 if text.startswith("#!") else 0o644)
 
 
-class Bench:
+class Machine:
     def __init__(self, folder, monkeypatch, request):
         """Its sandbox is the fixture's parameter, or bubblewrap."""
         self.folder, self.home, self.bin = folder, folder / "home", folder / "tools/bin"

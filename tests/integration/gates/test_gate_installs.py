@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.gates import Bench, each_manner, sh, write
+from tests.support.gates import Machine, each_sandbox_and_none, sh, write
 
 PYPROJECT = """
 [project]
@@ -40,19 +40,19 @@ SHOW = ["-c", "import shop; print(shop.PRICE)"]
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch, request):
-    bench = Bench(tmp_path, monkeypatch, request)
-    write(bench.original, {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "src/shop.py": "PRICE = 1"})
-    return bench
+def machine(tmp_path, monkeypatch, request):
+    machine = Machine(tmp_path, monkeypatch, request)
+    write(machine.original, {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "src/shop.py": "PRICE = 1"})
+    return machine
 
 
-def prices(bench, gate):
-    bench.prepare(gate)
+def prices(machine, gate):
+    machine.prepare(gate)
     patches = ({"src/shop.py": "PRICE = 2"}, {"src/shop.py": "PRICE = 3"}, {})
-    return [bench.run(gate, patch).output.strip() for patch in patches]
+    return [machine.run(gate, patch).output.strip() for patch in patches]
 
 
-@each_manner
+@each_sandbox_and_none
 @pytest.mark.parametrize(
     ("setup", "python", "setups"),
     [
@@ -62,29 +62,29 @@ def prices(bench, gate):
     ],
     ids=["uv-sync", "editable", "copied"],
 )
-def test_an_install_tests_the_patched_checkout(bench, sandbox, setup, python, setups):
+def test_an_install_tests_the_patched_checkout(machine, sandbox, setup, python, setups):
     gate = {"setup": setup, "command": [*python, *SHOW], "env": {"UV_OFFLINE": "1"}, "sandbox": sandbox}
 
-    assert prices(bench, gate) == ["2", "3", "1"]
-    assert len(list(bench.state.glob("gates/v1/setups/*"))) == setups
+    assert prices(machine, gate) == ["2", "3", "1"]
+    assert len(list(machine.state.glob("gates/v1/setups/*"))) == setups
 
 
-@each_manner
-def test_the_workers_own_editable_install_does_not_lead_to_the_original(bench, sandbox, monkeypatch):
-    venv = bench.home / "venv"
-    for step in (["venv", venv], ["pip", "install", "-p", venv, "-e", bench.original]):
-        subprocess.run(["uv", "--offline", "--quiet", *step], check=True, cwd=bench.home)
-    monkeypatch.setenv("PATH", f"{venv}/bin:{bench.bin}")
+@each_sandbox_and_none
+def test_the_workers_own_editable_install_does_not_lead_to_the_original(machine, sandbox, monkeypatch):
+    venv = machine.home / "venv"
+    for step in (["venv", venv], ["pip", "install", "-p", venv, "-e", machine.original]):
+        subprocess.run(["uv", "--offline", "--quiet", *step], check=True, cwd=machine.home)
+    monkeypatch.setenv("PATH", f"{venv}/bin:{machine.bin}")
 
-    assert prices(bench, {"command": ["python", *SHOW], "sandbox": sandbox}) == ["2", "3", "1"]
+    assert prices(machine, {"command": ["python", *SHOW], "sandbox": sandbox}) == ["2", "3", "1"]
 
 
-def test_an_install_into_the_workers_own_environment_is_made_for_each_run(bench):
-    venv = str(bench.home / "venv")
-    subprocess.run(["uv", "--offline", "--quiet", "venv", venv], check=True, cwd=bench.home)
+def test_an_install_into_the_workers_own_environment_is_made_for_each_run(machine):
+    venv = str(machine.home / "venv")
+    subprocess.run(["uv", "--offline", "--quiet", "venv", venv], check=True, cwd=machine.home)
     setup = ["uv", "--offline", "pip", "install", "--reinstall", "-p", venv, "."]
 
     gate = {"setup": setup, "command": [f"{venv}/bin/python", "-B", *SHOW], "sandbox": False}
 
-    assert prices(bench, gate) == ["2", "3", "1"]
-    assert not list(bench.state.glob("gates/v1/setups/*"))
+    assert prices(machine, gate) == ["2", "3", "1"]
+    assert not list(machine.state.glob("gates/v1/setups/*"))

@@ -1,15 +1,12 @@
 import os
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from okstra_workers.config.settings import CallLimits, ModelSettings
-from okstra_workers.runtimes import Call
 from tests.integration.runtimes.plugin_install import install_tiny_plugin
 from tests.support import vendor_clis
 from tests.support.codex_mock import CodexMock
 from tests.support.vendor_mock import Step, VendorMock
+from tests.unit.runtimes.conftest import checkout, make_call  # noqa: F401
 
 
 @pytest.fixture
@@ -40,36 +37,6 @@ def plugin_folder(tmp_path_factory):
 @pytest.fixture
 def plugin(plugin_folder, monkeypatch):
     monkeypatch.syspath_prepend(plugin_folder)
-
-
-@pytest.fixture
-def checkout(tmp_path):
-    folder = tmp_path / "checkout"
-    folder.mkdir()
-    (folder / "notes.txt").write_text("The answer is 42.\n")
-    return folder
-
-
-@pytest.fixture
-def make_call(tmp_path, checkout):
-    def make(model, **fields):
-        limits = {name: value for name, value in model.items() if name in CallLimits.model_fields}
-        defaults = {
-            "model_name": "mine",
-            "model": ModelSettings(**model),
-            "limits": CallLimits(**{"timeout_seconds": 120, **limits}),
-            "prompt": "Say hello.",
-            "access": "none",
-            "cwd": checkout,
-            "scratch": Path(tempfile.mkdtemp(dir=tmp_path)),
-            "run_id": "r1",
-            "stage": "packet",
-            "mode": "first",
-            "round": 1,
-        }
-        return Call(**defaults | fields)
-
-    return make
 
 
 @pytest.fixture

@@ -24,50 +24,50 @@ print(json.dumps([name for name, line in json.load(open("tries.json")).items() i
 """
 
 
-def what_works(bench, tries, **gate):
-    ran = bench.run({"command": ["python3", "-c", TRY_EACH], **gate}, {"tries.json": json.dumps(tries)})
+def what_works(machine, tries, **gate):
+    ran = machine.run({"command": ["python3", "-c", TRY_EACH], **gate}, {"tries.json": json.dumps(tries)})
     assert ran.passed, ran.output
     return json.loads(ran.output.splitlines()[-1])
 
 
 @each_sandbox
-def test_it_hides_the_worker_and_keeps_its_toolchains(bench, monkeypatch):
+def test_it_hides_the_worker_and_keeps_its_toolchains(machine, monkeypatch):
     files = {
         ".claude/login": "SECRET",
         ".cargo/credentials.toml": "SECRET",
         ".cargo/lib/okstra.toml": "SECRET",
     }
     files |= {".cargo/bin/tool": '#!/bin/sh\ncat "$PYENV_ROOT/version"', ".pyenv/version": "TOOLCHAIN"}
-    write(bench.home, files | {".cargo/lib/library": "LIBRARY"})
-    write(bench.state, {"ledger": "SECRET"})
-    monkeypatch.setenv("PATH", f"{bench.bin}:{bench.home}/.cargo/bin")
-    learn_private(bench.home / ".cargo/lib/okstra.toml")
+    write(machine.home, files | {".cargo/lib/library": "LIBRARY"})
+    write(machine.state, {"ledger": "SECRET"})
+    monkeypatch.setenv("PATH", f"{machine.bin}:{machine.home}/.cargo/bin")
+    learn_private(machine.home / ".cargo/lib/okstra.toml")
     script = f"""
         tool; for f in .claude/login .cargo/credentials.toml ../state/ledger
-        do cat {bench.home}/$f; done; cat {bench.state}/ledger {bench.home}/.cargo/lib/*
-        touch {bench.home}/.cargo/bin/new {bench.original}/new; true > {bench.home}/.pyenv/version"""
-    write(bench.original, {"look": f"#!/bin/sh{script}"})
+        do cat {machine.home}/$f; done; cat {machine.state}/ledger {machine.home}/.cargo/lib/*
+        touch {machine.home}/.cargo/bin/new {machine.original}/new; true > {machine.home}/.pyenv/version"""
+    write(machine.original, {"look": f"#!/bin/sh{script}"})
 
-    inside = bench.run({"command": ["./look"]}).output
+    inside = machine.run({"command": ["./look"]}).output
 
     assert "TOOLCHAIN" in inside and "LIBRARY" in inside and "SECRET" not in inside
-    assert not list(bench.folder.rglob("new")) and (bench.home / ".pyenv/version").read_text()
-    assert bench.run({"command": ["./look"], "sandbox": False}).output.count("SECRET") == 5
+    assert not list(machine.folder.rglob("new")) and (machine.home / ".pyenv/version").read_text()
+    assert machine.run({"command": ["./look"], "sandbox": False}).output.count("SECRET") == 5
 
 
 @each_sandbox
-def test_a_link_that_a_set_up_puts_on_its_path_shows_nothing(bench):
-    write(bench.home, {"notes/bin/login": "SECRET"})
-    write(bench.original, {"target": str(bench.home / "notes/bin/login")})
+def test_a_link_that_a_set_up_puts_on_its_path_shows_nothing(machine):
+    write(machine.home, {"notes/bin/login": "SECRET"})
+    write(machine.original, {"target": str(machine.home / "notes/bin/login")})
     setup = sh('mkdir -p ~/.local/bin && ln -s "$(cat target)" ~/.local/bin/tool')
 
-    ran = bench.run({"setup": setup, "command": sh("cat ~/.local/bin/tool")})
+    ran = machine.run({"setup": setup, "command": sh("cat ~/.local/bin/tool")})
 
     assert not ran.passed and "SECRET" not in ran.output
 
 
 @each_sandbox
-def test_the_workers_sockets_and_processes_are_out_of_reach(bench, tmp_path_factory):
+def test_the_workers_sockets_and_processes_are_out_of_reach(machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")
     with ExitStack() as stack:
         port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
@@ -91,15 +91,15 @@ def test_the_workers_sockets_and_processes_are_out_of_reach(bench, tmp_path_fact
             "environment": f"open('/proc/{other.pid}/environ').read()",
         }
 
-        assert what_works(bench, tries) == []
+        assert what_works(machine, tries) == []
         udp.setblocking(False)
         with pytest.raises(BlockingIOError):
             udp.recv(1)
-        assert {*tries} - {*what_works(bench, tries, sandbox=False)} <= {"udp", "fast open"}
+        assert {*tries} - {*what_works(machine, tries, sandbox=False)} <= {"udp", "fast open"}
 
 
 @each_sandbox
-def test_tests_can_start_servers_and_processes_of_their_own(bench):
+def test_tests_can_start_servers_and_processes_of_their_own(machine):
     serve = (
         "import http.server as h, threading, urllib.request as u; "
         "s = h.HTTPServer(('', 0), h.SimpleHTTPRequestHandler); "
@@ -121,7 +121,7 @@ def test_tests_can_start_servers_and_processes_of_their_own(bench):
         "move": "os.mkdir('d'); os.rename('tries.json', 'd/moved')",
     }
 
-    assert what_works(bench, tries) == [*tries]
+    assert what_works(machine, tries) == [*tries]
 
 
 def test_an_old_kernel_lets_a_command_signal_only_what_it_started():
@@ -144,16 +144,16 @@ HOLD = "import time; held = b'x' * 2**20 * 45; time.sleep(600)"
     ],
     ids=["memory", "processes", "disk"],
 )
-def test_a_command_that_uses_too_much_fails_and_names_the_setting(bench, limit, script):
-    bench.restart(sandbox=limit)
+def test_a_command_that_uses_too_much_fails_and_names_the_setting(machine, limit, script):
+    machine.restart(sandbox=limit)
 
-    assert bench.run({"command": sh("yes | head -c 3000000 > small")}).passed
-    ran = bench.run({"command": sh(script)})
+    assert machine.run({"command": sh("yes | head -c 3000000 > small")}).passed
+    ran = machine.run({"command": sh(script)})
     assert not ran.passed and ran.output.endswith(f"(sandbox.{next(iter(limit))}).]")
 
 
-def test_the_folder_of_a_configuration_under_etc_and_what_is_closed_there_are_private(bench, monkeypatch):
-    etc = bench.folder / "etc"
+def test_the_folder_of_a_configuration_under_etc_and_what_is_closed_there_are_private(machine, monkeypatch):
+    etc = machine.folder / "etc"
     write(etc, dict.fromkeys(("fleet/main.toml", "fleet/worker.env", "open", "app/closed", "top.toml"), ""))
     (etc / "app/closed").chmod(0o640)
     monkeypatch.setattr("okstra_workers.config.private_files._SETTINGS_FOLDER", str(etc))

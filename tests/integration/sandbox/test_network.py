@@ -61,66 +61,67 @@ def new_server():
 
 
 @each_sandbox
-def test_a_set_up_cannot_reach_the_workers_loopback(bench, new_server):
+def test_a_set_up_cannot_reach_the_workers_loopback(machine, new_server):
     server = new_server()
     hint = f'add "localhost:{server.port}" to sandbox.allow_hosts'
     for way, told in (("direct", "ConnectionRefusedError"), ("plain", hint), ("tunnel", hint)):
-        write(bench.original, {"urls": f"{way} localhost {server.port}"})
+        write(machine.original, {"urls": f"{way} localhost {server.port}"})
         with pytest.raises(GateUnavailable, match=told):
-            bench.prepare(GATE)
+            machine.prepare(GATE)
 
     assert server.seen == []
 
 
 @each_sandbox
-def test_a_set_up_reaches_an_allowed_host_and_the_command_does_not(bench, new_server):
+def test_a_set_up_reaches_an_allowed_host_and_the_command_does_not(machine, new_server):
     server = new_server()
-    bench.restart(sandbox={"allow_hosts": [f"127.0.0.1:{server.port}"]})
-    write(bench.original, {"urls": f"plain 127.0.0.1 {server.port}\ntunnel 127.0.0.1 {server.port}"})
+    machine.restart(sandbox={"allow_hosts": [f"127.0.0.1:{server.port}"]})
+    write(machine.original, {"urls": f"plain 127.0.0.1 {server.port}\ntunnel 127.0.0.1 {server.port}"})
 
-    assert bench.run(GATE).output == "package;package;"
-    assert not bench.run({"command": GATE["setup"]}).passed
+    assert machine.run(GATE).output == "package;package;"
+    assert not machine.run({"command": GATE["setup"]}).passed
     assert server.seen == [("/package?v=1", None), ("/package", None)]
 
 
 @each_sandbox
-def test_patched_files_reach_only_the_hosts_that_the_unpatched_ones_reached(bench, new_server):
+def test_patched_files_reach_only_the_hosts_that_the_unpatched_ones_reached(machine, new_server):
     usual, other = new_server(), new_server()
-    bench.restart(sandbox={"allow_hosts": ["127.0.0.1"]})
-    write(bench.original, {"urls": f"plain 127.0.0.1 {usual.port}\n"})
+    machine.restart(sandbox={"allow_hosts": ["127.0.0.1"]})
+    write(machine.original, {"urls": f"plain 127.0.0.1 {usual.port}\n"})
 
     # This worker has not seen the unpatched set-up yet.
-    more = bench.run(GATE, {"urls": f"plain 127.0.0.1 {usual.port}\n" * 2})
-    elsewhere = bench.run(GATE, {"urls": f"plain 127.0.0.1 {other.port}"})
+    more = machine.run(GATE, {"urls": f"plain 127.0.0.1 {usual.port}\n" * 2})
+    elsewhere = machine.run(GATE, {"urls": f"plain 127.0.0.1 {other.port}"})
 
     assert more.output == "package;package;" and len(usual.seen) == 3
     assert not elsewhere.passed and "did not reach it before" in elsewhere.output and other.seen == []
 
 
-def test_an_allowed_host_does_not_open_the_fleets_own_server(bench, new_server):
+def test_an_allowed_host_does_not_open_the_fleets_own_server(machine, new_server):
     server = new_server()
-    bench.restart(redis_url=f"redis://127.0.0.1:{server.port}/0", sandbox={"allow_hosts": ["localhost"]})
-    write(bench.original, {"urls": f"tunnel localhost {server.port}"})
+    machine.restart(redis_url=f"redis://127.0.0.1:{server.port}/0", sandbox={"allow_hosts": ["localhost"]})
+    write(machine.original, {"urls": f"tunnel localhost {server.port}"})
 
     with pytest.raises(GateUnavailable, match="the fleet's own server"):
-        bench.prepare(GATE)
+        machine.prepare(GATE)
     assert server.seen == []
 
 
-def test_the_workers_own_proxy_is_used_and_its_password_stays_outside(bench, new_server, monkeypatch):
+def test_the_workers_own_proxy_is_used_and_its_password_stays_outside(machine, new_server, monkeypatch):
     company, mirror, closed = new_server(), new_server(), new_server()
     for name in ("HTTP_PROXY", "https_proxy"):
         monkeypatch.setenv(name, f"http://me:hunter2@127.0.0.1:{company.port}")
     monkeypatch.setenv("NO_PROXY", "localhost")
-    bench.restart(sandbox={"allow_hosts": [f"127.0.0.1:{mirror.port}", f"localhost:{mirror.port}"]})
+    machine.restart(sandbox={"allow_hosts": [f"127.0.0.1:{mirror.port}", f"localhost:{mirror.port}"]})
     urls = [f"{way} {mirror.port}" for way in ("plain 127.0.0.1", "tunnel 127.0.0.1", "plain localhost")]
-    write(bench.original, {"urls": "\n".join(urls)})
+    write(machine.original, {"urls": "\n".join(urls)})
 
-    assert bench.run(GATE).output == "package;" * 3
+    assert machine.run(GATE).output == "package;" * 3
     assert (
-        "hunter2" not in bench.run({"setup": ["sh", "-c", "env > e"], "command": ["env", "cat", "e"]}).output
+        "hunter2"
+        not in machine.run({"setup": ["sh", "-c", "env > e"], "command": ["env", "cat", "e"]}).output
     )
-    assert not bench.run(GATE, {"urls": f"plain 127.0.0.1 {closed.port}"}).passed
+    assert not machine.run(GATE, {"urls": f"plain 127.0.0.1 {closed.port}"}).passed
     login, place = "Basic bWU6aHVudGVyMg==", f"127.0.0.1:{mirror.port}"
     assert company.seen == [(f"http://{place}/package?v=1", login), (place, login), ("/package", None)]
     assert mirror.seen == [("/package?v=1", None)]

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -101,10 +99,3 @@ def test_without_synthesis_the_schema_needs_one_last_packet():
     assert "exactly one packet that no other needs, not 0" in problems(**job)[0]
     assert "not 2" in problems(**job, packets=[packet("a"), packet("b")])[0]
     assert "keep one schema" in problems(**job, packets=[packet("a", outputSchema={})])[0]
-
-
-def test_a_job_without_a_schema_does_not_load_the_library():
-    code = f"import sys, {parse_job.__module__} as m; m.parse_job(dict(task='t')); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "pydantic" in loaded
-    assert "jsonschema" not in loaded

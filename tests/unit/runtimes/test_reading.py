@@ -11,7 +11,7 @@ from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.failures import reset_time_in
 from okstra_workers.runtimes.runner import result_of
 from okstra_workers.runtimes.shell_reads import files_shown
-from tests.integration.runtimes.test_captures import recorded
+from tests.unit.runtimes.test_captures import recorded
 
 
 def at(text):
