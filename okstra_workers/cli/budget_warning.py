@@ -8,12 +8,12 @@ from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import Connection
 from okstra_workers.cli.forecast import Forecast, count_items, forecast
 from okstra_workers.cli.imports import Importer
-from okstra_workers.cli.views import words
 from okstra_workers.config.settings import Settings
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.rules.estimate import Calls, Estimate, estimate
+from okstra_workers.views import format
 
 _CHEAP_CALL_USD = 0.1
 _HISTORY_DAYS = 30
@@ -56,7 +56,7 @@ def warn_if_short(job: Job, settings: Settings, expected: Forecast) -> None:
 
 
 def _dollars(usd: float) -> str:
-    return words.cost(usd, True)
+    return format.cost(usd)
 
 
 def _budget(job: Job, settings: Settings) -> tuple[float, str, str]:

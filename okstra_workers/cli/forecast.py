@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from okstra_workers.cli import address
-from okstra_workers.cli.views import words
 from okstra_workers.config.settings import Settings
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import MAX_PACKETS, Job
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.estimate import Estimate, calls_of, estimate
+from okstra_workers.views import format
 
 _PATIENCE_SECONDS = 5
 _HISTORY_DAYS = 30
@@ -38,7 +38,7 @@ class Forecast:
         found, each = self.estimate, " for each item" if self.items is None else ""
         calls = f"{found.least_calls:,} to {found.most_calls:,}{each}"
         if found.least_usd is not None:
-            span = f"{words.cost(found.least_usd, True)} to {words.cost(found.most_usd, True)}"
+            span = f"{format.cost(found.least_usd)} to {format.cost(found.most_usd)}"
             cost = f"{span}{each}, at each model's mean over {_HISTORY_DAYS} days"
             cost += f"; no priced call on {', '.join(found.unpriced)}" if found.unpriced else ""
         elif self.ledger_answered:
@@ -72,7 +72,7 @@ def count_items(job: Job, settings: Settings) -> int | None:
     selection, _ = select_folder(job.workspace, settings.limits.max_workspace_mb)
     count = len(list(matching([batch.glob], [entry.path for entry in selection.entries()])))
     if not (least := batch.min_passed or 1) <= count <= MAX_PACKETS:
-        matched = words.counted(count, "file")
+        matched = format.counted(count, "file")
         raise InvalidInput(
             f"forEach.glob matches {matched} of the workspace, and must match {least:,} to {MAX_PACKETS:,}."
         )

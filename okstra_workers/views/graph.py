@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from markupsafe import Markup
 
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, RoundVerdict
-from okstra_workers.views.wording import clipped
+from okstra_workers.views.format import clipped
 
 MOST_COLUMNS, MOST_ROWS, MOST_BOXES = 12, 12, 40
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 176, 50, 224, 64, 4

@@ -8,8 +8,9 @@ from datetime import datetime
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt, RoundVerdict, every_verdict
-from okstra_workers.views import wording
+from okstra_workers.views import format
 from okstra_workers.views.graph import graph_html
+from okstra_workers.views.parts import subject
 from okstra_workers.views.report_blocks import Block, Figure, Heading, Items, Report, Status, Table, Text
 from okstra_workers.views.timeline import timeline_html, was_refused
 
@@ -23,7 +24,7 @@ _OUTCOMES = {
 
 
 def report_of(run: Receipt, now: datetime) -> Report:
-    title = wording.clipped(run.task.strip().partition("\n")[0], _TITLE_LENGTH)
+    title = format.clipped(run.task.strip().partition("\n")[0], _TITLE_LENGTH)
     sections = {
         "Unfinished": _unfinished(run),
         "Output": _output(run),
@@ -44,7 +45,7 @@ def report_of(run: Receipt, now: datetime) -> Report:
     return Report(
         title=title,
         status=Status(run.status),
-        about=[run.run_id, wording.instant(run.submitted_at), *commit, *labels],
+        about=[run.run_id, format.utc_time(run.submitted_at), *commit, *labels],
         outcome=_outcome(run, now),
         stats=_stats(run, now),
         sections={name: blocks for name, made in sections.items() if (blocks := list(made))},
@@ -56,7 +57,7 @@ def _is_batch(run: Receipt) -> bool:
 
 
 def _outcome(run: Receipt, now: datetime) -> str:
-    said = [_OUTCOMES.get(run.status, f"The run had not ended at {wording.instant(now)}.")]
+    said = [_OUTCOMES.get(run.status, f"The run had not ended at {format.utc_time(now)}.")]
     said += [f"Waiting for: {run.waiting_for}"] if run.waiting_for else []
     if run.failure:
         said += [f"{run.failure.code}: {run.failure.message}"]
@@ -68,7 +69,7 @@ def _stats(run: Receipt, now: datetime) -> dict[str, str]:
     done = sum(packet.status == "completed" for packet in run.packets)
     return {
         "Items done" if _is_batch(run) else "Packets done": f"{done:,} of {len(run.packets):,}",
-        "Time": wording.duration(((run.finished_at or now) - run.submitted_at).total_seconds()),
+        "Time": format.duration(((run.finished_at or now) - run.submitted_at).total_seconds()),
         "Calls": f"{len(run.attempts):,}",
         "List cost": _list_cost([call.usage for call in run.attempts]),
     }
@@ -135,8 +136,8 @@ def _timeline(run: Receipt, now: datetime) -> Iterator[Block]:
     def row(call: AttemptRecord) -> Sequence[str]:
         ending = "reply refused" if was_refused(call) else call.error_class or call.status
         start, took = call.started_at - run.submitted_at, (call.finished_at or now) - call.started_at
-        times = (wording.duration(span.total_seconds()) for span in (start, took))
-        return (wording.subject(call), call.mode, call.model, call.worker_name, ending, *times)
+        times = (format.duration(span.total_seconds()) for span in (start, took))
+        return (subject(call), call.mode, call.model, call.worker_name, ending, *times)
 
     if run.attempts:
         headings = ("Call", "Mode", "Model", "Worker", "Result", "Start", "Took")
@@ -216,12 +217,12 @@ def _assumptions(run: Receipt) -> Iterator[Block]:
 def _list_cost(usages: Sequence[Usage | None]) -> str:
     """A call with tokens but no price makes the sum a lower bound too."""
     priced = all(usage and usage.complete and usage.cost_usd is not None for usage in usages)
-    return wording.cost(total_usage(usages).model_copy(update={"complete": priced}))
+    return format.cost(total_usage(usages).cost_usd, priced)
 
 
 def _cost(run: Receipt) -> Iterator[Block]:
     def figures(usages: Sequence[Usage | None]) -> tuple[str, ...]:
-        return f"{len(usages):,}", wording.tokens(total_usage(usages)), _list_cost(usages)
+        return f"{len(usages):,}", format.tokens(total_usage(usages)), _list_cost(usages)
 
     groups: dict[tuple[str, str], list[Usage | None]] = defaultdict(list)
     for call in run.attempts:

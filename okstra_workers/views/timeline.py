@@ -6,8 +6,10 @@ from datetime import datetime
 
 from markupsafe import Markup
 
+from okstra_workers.model.calls import total_usage
 from okstra_workers.model.receipt import AttemptRecord
-from okstra_workers.views.wording import clipped, cost, duration, subject
+from okstra_workers.views.format import clipped, cost, duration
+from okstra_workers.views.parts import subject
 
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _MOST_TICKS = 6
@@ -117,9 +119,10 @@ def _bar(attempt: AttemptRecord, scale: _Scale, y: int, height: int) -> Markup:
     width = max(scale.percent(attempt.finished_at) - x, _THINNEST_PERCENT)
     took = duration(((attempt.finished_at or scale.now) - attempt.started_at).total_seconds())
     outcome = "reply refused" if was_refused(attempt) else attempt.error_class or attempt.status
+    usage = total_usage([attempt.usage])
     title = (
         f"{subject(attempt)} ({attempt.mode}) with {attempt.model}: "
-        f"{outcome}, {took}, cost {cost(attempt.usage)}"
+        f"{outcome}, {took}, cost {cost(usage.cost_usd, usage.complete)}"
     )
     kind = _kind(attempt) + (" open" if attempt.status == "running" else "")
     room = int(width * _LETTERS_ACROSS / 100) - 1

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,8 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from okstra_workers.views import wording
+from okstra_workers.views import format
 from okstra_workers.views.markup import markdown_html, patch_html
+from okstra_workers.views.parts import subject
 from okstra_workers.views.timeline import was_refused
 
 HEADERS = {
@@ -28,7 +28,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 _STATIC = {
-    "figures.css": ("reports/figures.css", "text/css"),
+    "figures.css": ("views/figures.css", "text/css"),
     "dashboard.css": ("web/static/dashboard.css", "text/css"),
     "live.js": ("web/static/live.js", "text/javascript"),
     "icon.svg": ("web/static/icon.svg", "image/svg+xml"),
@@ -61,10 +61,6 @@ def url(*parts: object, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def _elapsed(start: datetime, end: datetime | None = None) -> str:
-    return wording.duration(round(((end or datetime.now(UTC)) - start).total_seconds(), 1 if end else 0))
-
-
 @cache
 def _templates() -> Environment:
     templates = Environment(
@@ -75,19 +71,19 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {"url": url, "static": _static_url, "elapsed": _elapsed}
+    templates.globals |= {"url": url, "static": _static_url, "elapsed": format.elapsed}
     templates.filters |= {
         "markdown": markdown_html,
         "patch": patch_html,
         "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
         "number": "{:,}".format,
-        "cost": wording.cost,
-        "count": wording.count,
-        "tokens": wording.tokens,
-        "duration": wording.duration,
-        "instant": wording.instant,
-        "clipped": wording.clipped,
-        "subject": wording.subject,
+        "cost": lambda usage: format.cost(usage.cost_usd, usage.complete) if usage else format.UNKNOWN,
+        "count": format.count,
+        "tokens": format.tokens,
+        "duration": format.duration,
+        "instant": format.utc_time,
+        "clipped": format.clipped,
+        "subject": subject,
     }
     templates.tests["refused"] = was_refused
     return templates

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.listings import SpendRow
-from okstra_workers.views.wording import dollars
+from okstra_workers.views.format import cost
 
 COLOURS = 6
 _GRID_LINES = 4
@@ -69,7 +69,7 @@ def chart_of(rows: Sequence[SpendRow], today: date, days: int) -> Chart:
     step = _round_step(max(dearest, 0.04) / _GRID_LINES)
     span = [today - timedelta(days=back) for back in reversed(range(days))]
     columns = [_column(day, [r for r in rows if r.day == day], colours, step * _GRID_LINES) for day in span]
-    grid = [(100 - 100 * line / _GRID_LINES, dollars(step * line)) for line in range(_GRID_LINES + 1)]
+    grid = [(100 - 100 * line / _GRID_LINES, cost(step * line)) for line in range(_GRID_LINES + 1)]
     return Chart(columns, grid, colours)
 
 

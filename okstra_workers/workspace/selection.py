@@ -7,6 +7,7 @@ from enum import Enum
 
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
+from okstra_workers.views import format
 from okstra_workers.workspace import secrets
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
 from okstra_workers.workspace.patterns import Patterns, expression_of, levels
@@ -105,9 +106,9 @@ class Selection:
         total = sum(candidate.size for candidate in self._kept)
         if total > max_mb * MB:
             raise InvalidInput(
-                f"The workspace holds {_size(total)}, over the limit of {max_mb:g} MB. Its largest parts are "
-                f"{self.largest_parts()}. Narrow it with workspace.exclude or workspace.include, "
-                "or raise limits.max_workspace_mb."
+                f"The workspace holds {format.size(total)}, over the limit of {max_mb:g} MB. "
+                f"Its largest parts are {self.largest_parts()}. "
+                "Narrow it with workspace.exclude or workspace.include, or raise limits.max_workspace_mb."
             )
 
     def largest_parts(self) -> str:
@@ -221,8 +222,4 @@ def _largest_parts(candidates: Iterable[Candidate]) -> str:
     for candidate in candidates:
         top, slash, _ = candidate.path.partition("/")
         sizes[top + slash] += candidate.size
-    return ", ".join(f"{printable(part)} ({_size(size)})" for part, size in sizes.most_common(5))
-
-
-def _size(size: int) -> str:
-    return f"{size / MB:.1f} MB" if size >= MB / 10 else f"{size / 1024:.1f} KB"
+    return ", ".join(f"{printable(part)} ({format.size(size)})" for part, size in sizes.most_common(5))

@@ -5,11 +5,12 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import open_run
 from okstra_workers.cli.options import Config, Json, RunId
-from okstra_workers.cli.views import words
 from okstra_workers.cli.views.progress import event_line
 from okstra_workers.client import Run
 from okstra_workers.config.loading import load_settings
 from okstra_workers.model.receipt import AttemptLog, AttemptRecord, Event
+from okstra_workers.views import format
+from okstra_workers.views.parts import call_name
 
 Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attempt's exact prompt.")]
 
@@ -48,10 +49,11 @@ def _all_events(run: Run) -> list[Event]:
 def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool, item: str | None = None) -> str:
     outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
     owner = f"item {item} (run {attempt.run_id}): " if item else ""
-    heading = f"=== {owner}{words.call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
+    heading = f"=== {owner}{call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
     facts = (
         f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
-        f"{words.elapsed(attempt.started_at, attempt.finished_at)}; tokens {words.tokens(attempt.usage)}"
+        f"{format.elapsed(attempt.started_at, attempt.finished_at)}; "
+        f"tokens {format.tokens_in_and_out(attempt.usage)}"
     )
     sections = {
         "prompt": log.prompt if prompts else None,

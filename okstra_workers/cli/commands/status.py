@@ -6,7 +6,7 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Connection, connect, has_ledger, open_run
 from okstra_workers.cli.options import Config, Json, Labels, labels_in
-from okstra_workers.cli.views import batch, words
+from okstra_workers.cli.views import batch
 from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.cli.views.history import history
 from okstra_workers.cli.views.progress import waiting_line
@@ -16,6 +16,7 @@ from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import MAX_PAGE, RunStatus
 from okstra_workers.model.receipt import PacketRecord, Summary
+from okstra_workers.views import format
 
 OptionalRunId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Absent: list the latest runs.")]
 Status = Annotated[RunStatus | None, typer.Option("--status", help="List only runs in this status.")]
@@ -83,9 +84,9 @@ def _row(summary: Summary) -> tuple[str, ...]:
     return (
         summary.run_id,
         summary.status,
-        words.date_and_time(summary.submitted_at),
+        format.local_time(summary.submitted_at),
         f"{summary.packets_completed:,}/{summary.packets_total:,}" if summary.packets_total else "-",
-        words.cost(summary.usage.cost_usd, summary.usage.complete),
+        format.cost(summary.usage.cost_usd, summary.usage.complete),
         terminal.one_line(summary.task, 60),
     )
 
@@ -109,18 +110,18 @@ def _failed_items(connection: Connection, summary: Summary) -> list[PacketRecord
 def _details(summary: Summary, failed_items: list[PacketRecord] | None = None) -> str:
     packets = f"{summary.packets_completed:,} of {summary.packets_total:,} completed"
     packets += f", {summary.packets_failed:,} failed" if summary.packets_failed else ""
-    took = words.elapsed(summary.submitted_at, summary.finished_at)
+    took = format.elapsed(summary.submitted_at, summary.finished_at)
     rows = [
         ("Run", summary.run_id),
         ("Task", summary.task),
         ("Status", f"{summary.status}, round {summary.round}"),
         ("", waiting_line(summary)),
         ("Reason", f"{summary.failure.code}: {summary.failure.message}" if summary.failure else ""),
-        ("Submitted", f"{words.date_and_time(summary.submitted_at)} ({took})"),
+        ("Submitted", f"{format.local_time(summary.submitted_at)} ({took})"),
         ("Packets" if failed_items is None else "Items", packets if summary.packets_total else ""),
         ("Models", ", ".join(f"{role.model} ({role.role})" for role in summary.roles)),
-        ("Tokens", words.tokens(summary.usage)),
-        ("List cost", words.cost(summary.usage.cost_usd, summary.usage.complete)),
+        ("Tokens", format.tokens_in_and_out(summary.usage)),
+        ("List cost", format.cost(summary.usage.cost_usd, summary.usage.complete)),
     ]
     details = terminal.columns(row for row in rows if row[1])
     calls = calls_table(summary.running, with_run=failed_items is not None)

@@ -6,13 +6,13 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import Config, Json
-from okstra_workers.cli.views import words
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import Settings
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.usage import usage_since
 from okstra_workers.service.usage_table import UsageLine, check_grouping, first_day, grouped, usage_csv
+from okstra_workers.views import format
 
 Since = Annotated[
     str, typer.Option("--since", metavar="WHEN", help="Whole UTC days, today included; or YYYY-MM-DD.")
@@ -82,16 +82,16 @@ def _share(part: int, whole: int) -> str:
 
 def _row(line: UsageLine) -> tuple[str, ...]:
     tokens = (line.input_tokens, line.cached_input_tokens, line.cache_write_tokens, line.output_tokens)
-    per_pass = words.cost(line.cost_per_passed_run_usd, line.cost_per_passed_run_complete)
+    per_pass = format.cost(line.cost_per_passed_run_usd, line.cost_per_passed_run_complete)
     return (
         terminal.one_line(line.name, 60),
         f"{line.passed_runs:,}/{line.runs:,}",
         f"{line.calls:,}",
         f"{line.unreported_calls:,}",
-        words.figure(sum(filter(None, tokens)), line.tokens_complete),
-        words.cost(line.cost_usd, line.cost_complete),
+        format.count(sum(filter(None, tokens)), line.tokens_complete),
+        format.cost(line.cost_usd, line.cost_complete),
         _share(line.repaired, line.work),
         _share(line.escalated, line.packets),
-        words.cost(line.escalation_cost_usd, line.escalation_cost_complete) if line.escalated else "-",
+        format.cost(line.escalation_cost_usd, line.escalation_cost_complete) if line.escalated else "-",
         per_pass if line.passed_runs else "-",
     )

@@ -11,7 +11,7 @@ from okstra_workers.cli.budget_warning import warn_if_short
 from okstra_workers.cli.forecast import Forecast, count_items, forecast
 from okstra_workers.cli.imports import JOB_HELP, DelegationPlan, Importer
 from okstra_workers.cli.options import Config, Json
-from okstra_workers.cli.views import words, work_order
+from okstra_workers.cli.views import work_order
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import load_job
@@ -19,6 +19,7 @@ from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import packet_problems, usable
+from okstra_workers.views import format
 
 
 def validate(
@@ -91,10 +92,10 @@ def _check_agents(job: Job, roster: Mapping[str, AgentPin]) -> None:
 def _batch(job: Job, items: int | None) -> str:
     if (batch := job.for_each) is None:
         return ""
-    facts = ["its items are listed when it runs" if items is None else words.counted(items, "item")]
+    facts = ["its items are listed when it runs" if items is None else format.counted(items, "item")]
     facts += [f"files that match {batch.glob}"] if batch.glob else []
     facts += [f"at least {batch.min_passed:,} must pass" if batch.min_passed else "all must pass"]
-    facts += [f"up to {words.cost(batch.per_item_usd, True)} each"] if batch.per_item_usd else []
+    facts += [f"up to {format.cost(batch.per_item_usd)} each"] if batch.per_item_usd else []
     return "; ".join(facts + ["with a summary"] * batch.summarize)
 
 

@@ -1,11 +1,11 @@
 from okstra_workers.cli import address, terminal
 from okstra_workers.cli.connection import connect, has_ledger
 from okstra_workers.cli.options import Config, Json
-from okstra_workers.cli.views import words
 from okstra_workers.cli.views.calls import calls_table
 from okstra_workers.config.loading import load_settings
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.receipt import WorkerRecord
+from okstra_workers.views import format
 
 
 def workers(as_json: Json = False, config: Config = None) -> None:
@@ -31,6 +31,6 @@ def _row(record: WorkerRecord) -> tuple[str, ...]:
         record.name + (" (draining)" if record.draining else ""),
         record.host,
         f"{record.busy}/{record.slots}",
-        words.elapsed(record.started_at),
+        format.elapsed(record.started_at),
         ", ".join(name + (" (benched)" if name in record.benched else "") for name in record.models),
     )

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from okstra_workers.cli.terminal import bullet, columns, one_line
-from okstra_workers.cli.views import words
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt
+from okstra_workers.views import format
 
 MAX_ROWS = 20
 MAX_FAILURES = 10
@@ -38,7 +38,7 @@ def items(receipt: Receipt) -> str:
     counts = Counter(packet.status.replace("_", " ") for packet in receipt.packets)
     tally = ", ".join(f"{number:,} {status}" for status, number in counts.most_common())
     tally += f"; {len(escalated):,} escalated" if escalated else ""
-    heading = f"{words.counted(len(receipt.packets), 'item')}: {tally}."
+    heading = f"{format.counted(len(receipt.packets), 'item')}: {tally}."
     return "\n\n".join(filter(None, [f"{heading}\n{table}".strip(), failures(failed, len(failed))]))
 
 
@@ -46,7 +46,7 @@ def _row(item: PacketRecord, calls: Sequence[AttemptRecord]) -> tuple[str, ...]:
     usage = total_usage(call.usage for call in calls)
     priced = all(call.usage and call.usage.cost_usd is not None for call in calls)
     status = item.status + (" (escalated)" if any(call.mode == "escalation" for call in calls) else "")
-    cost = words.cost(usage.cost_usd, usage.complete and priced) if calls else "-"
+    cost = format.cost(usage.cost_usd, usage.complete and priced) if calls else "-"
     return _name(item), status, item.run_id or "-", f"{len(calls):,}", cost
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.views import words
 from okstra_workers.model.receipt import RunningCall
+from okstra_workers.views import format
 
 _HEADING = ("Run", "Attempt", "Stage", "Model", "Worker", "Time", "Last progress", "Tokens so far")
 
 
 def _row(call: RunningCall) -> tuple[str, ...]:
-    progress = f"{words.elapsed(call.last_progress_at)} ago" if call.last_progress_at else "none seen"
+    progress = f"{format.elapsed(call.last_progress_at)} ago" if call.last_progress_at else "none seen"
     mode = "" if call.mode == "first" else f"({call.mode})"
     return (
         call.run_id,
@@ -18,9 +18,9 @@ def _row(call: RunningCall) -> tuple[str, ...]:
         " ".join(filter(None, [call.stage, call.packet_id, mode])),
         call.model or "-",
         call.worker_name,
-        words.elapsed(call.started_at),
+        format.elapsed(call.started_at),
         f"{progress}: {terminal.one_line(call.activity, 30)}" if call.activity else progress,
-        words.tokens(call.usage),
+        format.tokens_in_and_out(call.usage),
     )
 
 

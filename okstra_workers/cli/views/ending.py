@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from okstra_workers.cli.terminal import bullet, columns, indented, one_line
-from okstra_workers.cli.views import batch, checks, words
+from okstra_workers.cli.views import batch, checks
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt
+from okstra_workers.views import format
+from okstra_workers.views.parts import call_name
 
 MAX_PACKET_ROWS = 20
 MAX_LISTED = 30
@@ -66,15 +68,17 @@ def _packet_row(packet: PacketRecord, calls: Sequence[AttemptRecord]) -> tuple[s
         name,
         status,
         " -> ".join(dict.fromkeys(call.model for call in calls)),
-        words.duration(sum(spans)) if spans else words.UNKNOWN,
-        words.tokens(total_usage(call.usage for call in calls)),
+        format.duration(sum(spans)) if spans else format.UNKNOWN,
+        format.tokens_in_and_out(total_usage(call.usage for call in calls)),
     )
 
 
 def _taken_over(receipt: Receipt) -> str:
     if batch.is_batch(receipt):
         count = len(batch.reused_items(receipt))
-        return f"Taken over from an earlier run, at no cost: {words.counted(count, 'item')}." if count else ""
+        return (
+            f"Taken over from an earlier run, at no cost: {format.counted(count, 'item')}." if count else ""
+        )
     names = list(dict.fromkeys(receipt.reused))
     more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
     runs = ", ".join(dict.fromkeys(packet.reused_from for packet in receipt.packets if packet.reused_from))
@@ -142,15 +146,15 @@ def _figures(calls: Sequence[AttemptRecord]) -> tuple[str, ...]:
     counts = (usage.input_tokens, usage.cached_input_tokens, usage.cache_write_tokens, usage.output_tokens)
     return (
         f"{len(calls):,}",
-        *(words.figure(count, usage.complete) for count in counts),
-        words.cost(usage.cost_usd, usage.complete and priced),
+        *(format.count(count, usage.complete) for count in counts),
+        format.cost(usage.cost_usd, usage.complete and priced),
     )
 
 
 def _heavy_inputs(attempts: Sequence[AttemptRecord]) -> str:
     warnings = [
         one_line(
-            f"warning: {words.call_name(call)} on {call.model} took {usage.input_tokens:,} uncached input "
+            f"warning: {call_name(call)} on {call.model} took {usage.input_tokens:,} uncached input "
             f"tokens for {usage.output_tokens:,} of output, over {SUSPECT_INPUT_RATIO} times as many."
         )
         for call in attempts
@@ -160,13 +164,13 @@ def _heavy_inputs(attempts: Sequence[AttemptRecord]) -> str:
     ]
     if len(warnings) > MAX_WARNINGS:
         warnings[MAX_WARNINGS:] = [
-            f"warning: So did {words.counted(len(warnings) - MAX_WARNINGS, 'more call')}."
+            f"warning: So did {format.counted(len(warnings) - MAX_WARNINGS, 'more call')}."
         ]
     return "\n".join(warnings)
 
 
 def _outcome(receipt: Receipt) -> str:
-    took = words.elapsed(receipt.submitted_at, receipt.finished_at)
+    took = format.elapsed(receipt.submitted_at, receipt.finished_at)
     outcome = {
         "passed": f"passed in {took}.",
         "unverified": f"finished in {took}, unverified.",

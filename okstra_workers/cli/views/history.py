@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.views import words
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.receipt import Receipt, Summary
+from okstra_workers.views import format
 
 
 def history(runs: Sequence[Summary], overview: Callable[[str], Receipt], *, cut: bool) -> str:
@@ -14,7 +14,9 @@ def history(runs: Sequence[Summary], overview: Callable[[str], Receipt], *, cut:
     spent = total_usage(run.usage for run in runs)
     priced = spent.complete and all(run.usage.cost_usd is not None for run in runs)
     passed = sum(run.status == "passed" for run in runs)
-    totals = f"{words.counted(len(runs), 'run')}, {passed} passed, cost {words.cost(spent.cost_usd, priced)}"
+    totals = (
+        f"{format.counted(len(runs), 'run')}, {passed} passed, cost {format.cost(spent.cost_usd, priced)}"
+    )
     _, state, _, submitted, took, cost = _row(runs[0], receipts[0])
     facts = [
         ("Task", terminal.one_line(runs[0].task, 100)),
@@ -46,7 +48,7 @@ def _row(run: Summary, receipt: Receipt) -> tuple[str, ...]:
         run.run_id,
         f"failed ({run.failure.code})" if run.status == "failed" and run.failure else run.status,
         _verdict(receipt),
-        words.date_and_time(run.submitted_at),
-        words.elapsed(run.submitted_at, run.finished_at),
-        words.cost(run.usage.cost_usd, run.usage.complete),
+        format.local_time(run.submitted_at),
+        format.elapsed(run.submitted_at, run.finished_at),
+        format.cost(run.usage.cost_usd, run.usage.complete),
     )

@@ -16,9 +16,9 @@ from rich.table import Table
 from rich.text import Text
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.views import words
 from okstra_workers.cli.views.progress import event_line, is_bookkeeping, waiting_line
 from okstra_workers.model.receipt import Event, RunningCall, Summary
+from okstra_workers.views import format
 
 LASTING_EVENTS = {"verdict": "bold", "refused": "yellow", "retry": "yellow"}
 """Their styles. These stay on the screen, up to MAX_LASTING; the others scroll through the view."""
@@ -60,9 +60,13 @@ class LiveView:
         if summary is None:
             return Text()
         room = min(max(self._console.height - FRAME_ROWS - RECENT_EVENTS, 1), MAX_RUNNING_ROWS)
+        usage = summary.usage
+        spent = (
+            f"tokens {format.tokens_in_and_out(usage)}; cost {format.cost(usage.cost_usd, usage.complete)}"
+        )
         # What changes height comes last, so that nothing jumps.
         parts: list[RenderableType] = [_line(event_line(event), "dim") for event in list(self._recent)]
-        parts += [Text(), self._heading(summary), _line(words.spending(summary.usage), "dim"), Text()]
+        parts += [Text(), self._heading(summary), _line(spent, "dim"), Text()]
         if summary.running:
             width = max(self._console.width - FIGURES_WIDTH, 12)
             parts.append(_running(summary.run_id, summary.running[:room], width))
@@ -73,7 +77,7 @@ class LiveView:
         return Group(*parts)
 
     def _heading(self, summary: Summary) -> RenderableType:
-        state = f"{summary.status} {words.elapsed(summary.submitted_at, summary.finished_at)}"
+        state = f"{summary.status} {format.elapsed(summary.submitted_at, summary.finished_at)}"
         cells: list[RenderableType] = [self._spinner, _line(state, "bold")]
         if summary.packets_total:
             done = summary.packets_completed + summary.packets_failed
@@ -98,8 +102,8 @@ def _running(run_id: str, calls: Sequence[RunningCall], name_width: int) -> Tabl
         table.add_row(
             _line(terminal.one_line(item + (call.packet_id or call.stage), name_width), "cyan"),
             _line(call.model or "-"),
-            _line(words.elapsed(call.started_at)),
-            _line(words.tokens(call.usage), "" if call.usage else "dim"),
+            _line(format.elapsed(call.started_at)),
+            _line(format.tokens_in_and_out(call.usage), "" if call.usage else "dim"),
             _doing(call),
         )
     return table

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.views import words
 from okstra_workers.model.receipt import Event, Receipt, Summary
+from okstra_workers.views import format
 
 BRIEF_WAIT_SECONDS = 5
 
@@ -21,7 +21,7 @@ class Progress(Protocol):
 
 
 def event_line(event: Event) -> str:
-    return f"{words.clock(event.at)}  {terminal.one_line(event.message, 1000)}"
+    return f"{format.local_clock(event.at)}  {terminal.one_line(event.message, 1000)}"
 
 
 def is_bookkeeping(event: Event) -> bool:
@@ -30,7 +30,7 @@ def is_bookkeeping(event: Event) -> bool:
 
 
 def waiting_line(summary: Summary | Receipt) -> str:
-    until = f" (until {words.date_and_time(summary.waiting_until)})" if summary.waiting_until else ""
+    until = f" (until {format.local_time(summary.waiting_until)})" if summary.waiting_until else ""
     return terminal.one_line(f"Waiting: {summary.waiting_for}{until}") if summary.waiting_for else ""
 
 

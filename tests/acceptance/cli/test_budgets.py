@@ -84,7 +84,7 @@ def test_a_batch_says_ahead_that_it_will_not_fit_and_a_plain_resume_finishes_it(
         ("", {"budget": {"tokens": 100}}, 60, "above the default budget of $50.00"),
         ("limits.max_budget_usd = 9", {}, 10, "above max_budget_usd of $9.00"),
         ("", {"forEach": {"items": [{"n": "1"}], "perItemUsd": 0.01}}, 20, "above forEach.perItemUsd"),
-        ("", {}, None, "no history to estimate them from, and the default budget of $50.00 leaves $0.0500"),
+        ("", {}, None, "no history to estimate them from, and the default budget of $50.00 leaves $0.05 for"),
         ("limits.default_budget_usd = inf", {}, None, None),
         ("models.own = {runtime = 'command', command = ['cat']}", {}, None, None),
     ],

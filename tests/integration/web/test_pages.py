@@ -10,7 +10,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.listings import Backlog, FleetStatus, Page, PausedAccount, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
-from okstra_workers.views.wording import cost
+from okstra_workers.views.format import cost
 from okstra_workers.web.rendering import render
 from okstra_workers.web.runs import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
 from okstra_workers.web.spending import chart_of, total_of
@@ -66,7 +66,7 @@ def test_unknown_cost_is_not_zero(visitor, api):
         text = words(spender.get(address))
         assert "Cost unknown" in text and "Tokens unknown" in text, address
     api.await_status(api.submit("a", token="spender"), "unverified")
-    assert "Cost ≥ $0.01" in words(spender.get("/spend"))
+    assert "Cost $0.01+" in words(spender.get("/spend"))
 
 
 def test_an_unchanged_run_is_not_sent_again(visitor, api):
@@ -150,7 +150,8 @@ def test_a_model_with_no_price_makes_spend_a_lower_bound():
         SpendRow(day=today, tenant="t", model=model, calls=1, usage=Usage(cost_usd=usd))
         for model, usd in {"cheap": 1, "dear": 3, "unpriced": None}.items()
     ]
-    assert cost(total_of("", rows).usage) == "≥ $4.00"
+    usage = total_of("", rows).usage
+    assert cost(usage.cost_usd, usage.complete) == "$4.00+"
     *earlier, last = chart_of(rows, today, 7).columns
     assert [(p.total.name, p.top, p.height) for p in last.pieces] == [("dear", 25, 75), ("cheap", 0, 25)]
     assert last.unknown and not any(column.pieces or column.unknown for column in earlier)

@@ -19,9 +19,9 @@ def total_row(*usages):
 def test_unknown_use_is_never_shown_as_zero():
     priced = Usage(input_tokens=1200, output_tokens=50, cost_usd=0.02)
     assert total_row(None) == ["unknown"] * 5
-    assert total_row(priced) == ["1,200", "0", "0", "50", "$0.0200"]
-    assert total_row(priced, None) == ["1,200+", "unknown", "unknown", "50+", "$0.0200+"]
-    assert total_row(priced, Usage(output_tokens=1)) == ["1,200", "0", "0", "51", "$0.0200+"]
+    assert total_row(priced) == ["1,200", "0", "0", "50", "$0.02"]
+    assert total_row(priced, None) == ["1,200+", "unknown", "unknown", "50+", "$0.02+"]
+    assert total_row(priced, Usage(output_tokens=1)) == ["1,200", "0", "0", "51", "$0.02+"]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from okstra_workers.model.calls import Usage
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord
-from okstra_workers.views import wording
 from okstra_workers.views.graph import graph_html
 from okstra_workers.views.markup import LONGEST_MARKDOWN, markdown_html, patch_html
 from okstra_workers.views.timeline import timeline_html
@@ -103,9 +101,3 @@ def test_attempts_that_overlap_get_their_own_lanes():
     assert [bar["x"] for bar in bars] == ["0.00%", "20.00%", "50.00%"]
     assert [bar["width"] for bar in bars] == ["50.00%", "20.00%", "50.00%"]
     assert bars[0]["y"] == bars[2]["y"] != bars[1]["y"]
-
-
-def test_figures_say_what_is_not_known():
-    usages = [None, Usage(), Usage(cost_usd=0), Usage(cost_usd=0.002), Usage(cost_usd=2, complete=False)]
-    assert list(map(wording.cost, usages)) == ["unknown", "unknown", "$0.00", "$0.0020", "≥ $2.00"]
-    assert list(map(wording.duration, [-1, 0.25, 59.7, 3725])) == ["0s", "0.2s", "1m", "1h 2m"]
