@@ -153,19 +153,23 @@ _Url = Annotated[Filled, AfterValidator(_checked_url)]
 _Variable = Annotated[Text, AfterValidator(_checked_variable)]
 _StageSeconds = Annotated[dict[Key, Amount], BeforeValidator(as_stage_map)]
 _STALL_HELP = (
-    "How long a call may make no progress: one number, or a map from stage (or `default`) to seconds."
+    "How long a call may make no progress. One number covers every stage. "
+    "A table changes only the stages that it names."
 )
 
 
 class CallLimits(Section):
     """The limits that a model can override. `model_fields_set` tells which ones the user set."""
 
-    max_attempts: Count = Field(default=3, description="Tries of a step after failures that may pass.")
+    max_attempts: Count = Field(
+        default=3, description="How often a step is tried, after failures such as a crash."
+    )
     timeout_seconds: Amount = Field(default=3600, description="The longest that one call may take.")
     launch_grace_seconds: Amount = Field(default=60, description="How long a CLI may print nothing at all.")
     stall_seconds: _StageSeconds = Field(default=DEFAULT_STALL_SECONDS, description=_STALL_HELP)
     stall_confirm_seconds: AmountOrZero | None = Field(
-        default=None, description="The further wait that confirms a stall. Absent: half of stall_seconds."
+        default=None,
+        description="A further wait that confirms a stall, or 0 for none. Default: half of `stall_seconds`.",
     )
 
 
@@ -176,12 +180,12 @@ class Limits(CallLimits):
         default=DEFAULT_STALL_SECONDS, description=_STALL_HELP
     )
     lease_seconds: Annotated[float, Field(ge=1, le=10**9, allow_inf_nan=False), AS_NUMBER] = Field(
-        default=10, description="How long a worker may be silent before its calls run elsewhere."
+        default=10, description="How long a worker may be silent before its calls run elsewhere. At least 1."
     )
-    max_workspace_mb: Amount = Field(default=256, description="The largest workspace.")
+    max_workspace_mb: Amount = Field(default=256, description="The largest workspace, in MiB.")
     default_budget_usd: _AmountOrInf = Field(
         default=DEFAULT_BUDGET_USD,
-        description="For jobs that set no `budget.usd`, at list price. inf: no limit.",
+        description="The budget of a job that sets no `budget.usd`, at list price. `inf` lifts it.",
     )
     max_budget_usd: Amount | None = Field(default=None, description="The largest budget of any job.")
 
@@ -189,13 +193,15 @@ class Limits(CallLimits):
 class McpServer(Section):
     """An MCP server that speaks on stdin and stdout."""
 
-    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(description="What to run.")
-    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that it gets.")
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+        description="The program and its arguments. No shell is used."
+    )
+    pass_env: Many[_Variable] = Field(default=[], description="Names of the worker's variables that it gets.")
     env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
-        default={}, repr=False, description="Variables set for it."
+        default={}, repr=False, description="Variables to set for it."
     )
     tools: Many[Annotated[Text, AfterValidator(_checked_tool)]] = Field(
-        default=[], description="The tools that are granted. Absent: all."
+        default=[], description="The tools that the model may use. Default: all."
     )
 
 
@@ -203,39 +209,58 @@ class ModelSettings(CallLimits):
     """A runtime, a model id and an effort, under a name of your choice."""
 
     runtime: Filled = Field(
-        description="The kind of program or API to call: one of the examples, or a plugin's name.",
+        description="`claude`, `codex`, `gemini`, `opencode`, `anthropic`, `openai`, `command`, or a "
+        "plugin's name.",
         examples=list(RUNTIMES),
     )
-    model_id: Filled | None = Field(default=None, description="Absent: the CLI's own default.")
-    effort: Filled | None = Field(default=None, description="Reasoning effort, in the CLI's own words.")
-    executable: Filled | None = Field(default=None, description="The CLI's path. Absent: found on PATH.")
+    model_id: Filled | None = Field(
+        default=None,
+        description="The vendor's name for the model. `anthropic`, `openai` and `opencode` require it. "
+        "Default: the CLI's own.",
+    )
+    effort: Filled | None = Field(
+        default=None,
+        description="How hard the model reasons, in the vendor's own words. Default: the CLI's own.",
+    )
+    executable: Filled | None = Field(
+        default=None, description="The path of the CLI. Default: found on `PATH`."
+    )
     command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
-        default=[], description="The `command` runtime's program and arguments."
+        default=[],
+        description="Required by the `command` runtime: the program and its arguments. No shell is used.",
     )
     output: Literal["text", "jsonl"] = Field(default="text", description="What `command` prints.")
-    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that a call gets.")
+    pass_env: Many[_Variable] = Field(
+        default=[],
+        description="Names of the worker's variables that a call gets, such as an API key. Never "
+        "`OKSTRA_WORKERS_*`.",
+    )
     env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
-        default={}, repr=False, description="Variables set for each call."
+        default={}, repr=False, description="Variables to set for each call."
     )
     account: Filled | None = Field(
         default=None,
-        description="Who shares rate limits. Absent: base_url's host, the runtime or a command.",
+        description="Models with the same account share rate limits. Default: the host and port of "
+        "`base_url`, else the runtime; for `command`, the model's name.",
     )
     fallback: Filled | None = Field(
-        default=None, description="A model on another account, used while this one's is paused."
+        default=None, description="A model on another account, to use while this one's account is paused."
     )
     context_tokens: Count = Field(
-        default=128_000, description="What a prompt may hold, for a batch's summary."
+        default=128_000, description="How many tokens a prompt may hold. Only a batch's summary uses this."
     )
     shell_commands: Many[Filled] = Field(
-        default=[], description="Commands that its writing calls may run, with any further arguments."
+        default=[],
+        description="Commands that its calls with write access may run, with any further arguments.",
     )
     mcp_servers: dict[Annotated[Key, AfterValidator(_checked_mcp_name)], McpServer] = Field(
         default={}, description="MCP servers that its packets may use, by name."
     )
-    price: Price | None = Field(default=None, description="For a model whose list price is not known.")
+    price: Price | None = Field(default=None, description="Its prices, if they are not on the list.")
     base_url: Annotated[Filled, AfterValidator(_checked_base_url)] | None = Field(
-        default=None, description="For `anthropic` and `openai`. Absent: the exported one, else the vendor's."
+        default=None,
+        description="The server for `anthropic` and `openai`, such as `http://127.0.0.1:11434/v1`. Default: "
+        "`ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL`, else the vendor's.",
     )
     options: dict[str, Any] = Field(
         default={},
@@ -247,19 +272,25 @@ class ModelSettings(CallLimits):
 class Gate(Section):
     """A command that must exit 0."""
 
-    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(description="What to run.")
+    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+        description="The program and its arguments. No shell is used."
+    )
     setup: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
-        default=[], description="Prepares the checkout. Its result is cached."
+        default=[], description="A command that prepares the checkout. Its result is cached."
     )
     cwd: Annotated[Filled, AfterValidator(_within_checkout)] = Field(
-        default=".", description="A folder within the checkout."
+        default=".", description="The folder within the checkout where both commands run."
     )
     env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
-        default={}, repr=False, description="Variables set for both commands."
+        default={}, repr=False, description="Variables to set for both commands."
     )
-    pass_env: Many[_Variable] = Field(default=[], description="The worker's variables that they get.")
-    timeout_seconds: Amount = Field(default=1800, description="The longest that each may take.")
-    sandbox: bool = Field(default=True, description="false runs it with all the rights of the worker's user.")
+    pass_env: Many[_Variable] = Field(
+        default=[], description="Names of the worker's variables that both get."
+    )
+    timeout_seconds: Amount = Field(default=1800, description="The longest that each command may take.")
+    sandbox: bool = Field(
+        default=True, description="If false, a model's code runs with all the rights of the worker's user."
+    )
 
 
 class SandboxSettings(Section):
@@ -268,9 +299,9 @@ class SandboxSettings(Section):
     allow_hosts: Many[Annotated[Filled, AfterValidator(_checked_host)]] = Field(
         default=[], description="Private hosts that a set-up may reach, each as `host` or `host:port`."
     )
-    memory_mb: Count = Field(default=8192, description="The most memory of all its processes together.")
-    processes: Count = Field(default=1024, description="The most processes at once.")
-    disk_mb: Count = Field(default=16384, description="The most that it may write.")
+    memory_mb: Count = Field(default=8192, description="The most memory for all of a gate's processes.")
+    processes: Count = Field(default=1024, description="The most processes that a gate may have at once.")
+    disk_mb: Count = Field(default=16384, description="The most that one of its commands may write.")
 
 
 class Account(Section):
@@ -282,29 +313,44 @@ class Account(Section):
 class Token(Section):
     """A bearer token for the HTTP API."""
 
-    token_env: Filled | None = Field(default=None, description="The variable that holds it.")
-    token_sha256: Filled | None = Field(default=None, description="Or its SHA-256, in hexadecimal.")
+    token_env: Filled | None = Field(
+        default=None, description="The variable that holds the token. `serve` does not start if it is empty."
+    )
+    token_sha256: Filled | None = Field(
+        default=None, description='The token\'s hash, as from `printf %s "$TOKEN" | sha256sum`.'
+    )
     scopes: Many[Literal["submit", "read", "control", "admin"]] = Field(
-        default=["submit", "read"], description="What it may do."
+        default=["submit", "read"], description="The kinds of request that it may make."
     )
     tenant: Filled | None = Field(
-        default=None, description="Whose runs it sees. Absent: the token's name. `*`, with admin: all."
+        default=None,
+        description="Whose runs and files it sees. `*` is all, and needs `admin`. Default: the token's name.",
     )
-    requests_per_minute: Count = Field(default=60_000, description="Across all API servers.")
+    requests_per_minute: Count = Field(default=60_000, description="Its rate limit, across all API servers.")
     max_budget_usd: Amount | None = Field(default=None, description="The largest budget of one of its runs.")
-    daily_usd: Amount | None = Field(default=None, description="What its runs may spend in a day, in UTC.")
-    models: Many[Filled] = Field(default=[], description="The models that its runs may call. Absent: all.")
+    daily_usd: Amount | None = Field(
+        default=None,
+        description="What its runs may spend in a UTC day. Then their calls stop, and it cannot submit or "
+        "resume.",
+    )
+    models: Many[Filled] = Field(default=[], description="The models that its runs may call. Default: all.")
     max_access: Access = Field(default="write", description="The most access that its jobs may have.")
 
 
 class Api(Section):
     """What remote callers may do."""
 
-    tokens: dict[Key, Token] = Field(default={}, description="Absent: one is made on the first start.")
-    allowed_repos: Many[Filled] = Field(default=[], description="URL prefixes for `workspace.repo`.")
-    allowed_callbacks: Many[Filled] = Field(default=[], description="URL prefixes for `callbackUrl`.")
+    tokens: dict[Key, Token] = Field(
+        default={}, description="The tokens, by name. Default: the first start makes one."
+    )
+    allowed_repos: Many[Filled] = Field(
+        default=[], description="URL prefixes for a job's `workspace.repo`. Default: none is allowed."
+    )
+    allowed_callbacks: Many[Filled] = Field(
+        default=[], description="URL prefixes for a job's `callbackUrl`. Default: none is allowed."
+    )
     allow_unsandboxed_gates: bool = Field(
-        default=False, description="Let remote jobs use gates that have sandbox = false."
+        default=False, description="Lets remote jobs use gates that have `sandbox = false`."
     )
 
 
@@ -312,31 +358,45 @@ class Settings(Section):
     """The contents of okstra.toml. Every setting is optional."""
 
     redis_url: Annotated[_Url, AfterValidator(_checked_redis_url)] | None = Field(
-        default=None, repr=False, description="The fleet's server. Absent: an embedded one in state_dir."
+        default=None,
+        repr=False,
+        description="The fleet's server: `redis://`, `rediss://`, `unix://`, `redis+socket://` or "
+        "`sentinel://`. Default: an embedded server.",
     )
-    broker_url: _Url | None = Field(default=None, repr=False, description="Celery's. Absent: redis_url.")
+    broker_url: _Url | None = Field(
+        default=None,
+        repr=False,
+        description="Celery's broker. It needs `redis_url` too. Default: `redis_url`.",
+    )
     state_dir: Annotated[Path, BeforeValidator(_as_path)] = Field(
         default_factory=lambda: user_state_path("okstra-workers"),
-        description="Where this machine keeps its data. Absent: the user's state folder.",
+        description="Where this machine keeps its data. Default: the user's state folder.",
     )
     require_proven_isolation: bool = Field(
-        default=False, description="Refuse a call whose runtime cannot prove that it has only granted tools."
+        default=False,
+        description="Refuses a model that cannot prove that it has only the granted tools, and a gate with "
+        "`sandbox = false`.",
     )
-    log_format: Literal["text", "json"] = Field(default="text", description="For workers and the API.")
+    log_format: Literal["text", "json"] = Field(
+        default="text", description="How workers and the API write logs."
+    )
     retention_days: AmountOrZero = Field(
-        default=7, description="How long ended runs keep their snapshots and raw logs. 0: for good."
+        default=7, description="How long ended runs keep their snapshots and raw logs. 0 keeps them for good."
     )
     webhook_secret_env: dict[Key, Filled] = Field(
-        default={}, description="By tenant, the variable that holds its webhook secret. Absent: one is made."
+        default={},
+        description="For each tenant, the variable that holds its webhook secret. Default: one is made.",
     )
     roles: Roles = Field(default_factory=Roles, description="Which model does what.")
-    models: dict[Key, ModelSettings] = Field(default={}, description="Absent: the first logged-in CLI.")
+    models: dict[Key, ModelSettings] = Field(
+        default={}, description="The models, by name. Default: the first logged-in `claude` or `codex`."
+    )
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
     agent_dirs: Many[Filled] = Field(default=[], description="Folders of agents' Markdown files.")
-    gates: dict[Key, Gate] = Field(default={}, description="Checks that jobs can name.")
-    sandbox: SandboxSettings = Field(default_factory=SandboxSettings, description="Bounds on gates.")
+    gates: dict[Key, Gate] = Field(default={}, description="Commands that jobs can name as checks.")
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings, description="Limits on gates.")
     api: Api = Field(default_factory=Api, description="What remote callers may do.")
-    limits: Limits = Field(default_factory=Limits, description="Bounds on calls and runs.")
+    limits: Limits = Field(default_factory=Limits, description="Limits on calls and runs.")
 
 
 def account_of(name: str, model: ModelSettings) -> str:
