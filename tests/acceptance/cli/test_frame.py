@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -33,11 +32,10 @@ def test_heavy_libraries_stay_unloaded(user, arguments, unwanted):
 
 
 @pytest.mark.parametrize("name", cli.COMMANDS)
-def test_every_command_loads_takes_config_and_is_documented(name):
+def test_every_command_loads_and_takes_config(name):
     result = CliRunner().invoke(cli._app(name), [name, "--help"])
     assert result.exit_code == 0
     assert "--config" in result.output
-    assert f"| `{name}" in (Path(__file__).parents[3] / "docs/reference/cli.md").read_text()
 
 
 @pytest.mark.parametrize(

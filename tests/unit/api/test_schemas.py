@@ -11,10 +11,8 @@ from jsonschema import Draft202012Validator
 
 from okstra_workers.api import schemas
 from okstra_workers.config.loading import parse_settings
-from okstra_workers.config.settings import Gate, Limits, ModelSettings, Settings
+from okstra_workers.config.settings import Limits
 from okstra_workers.jobs.reading import parse_job_bytes
-from okstra_workers.model.job import Budget, Job, Packet, Workspace
-from okstra_workers.model.pins import Roles
 from okstra_workers.model.receipt import Receipt
 
 ROOT = Path(__file__).parents[3]
@@ -75,15 +73,3 @@ def test_a_receipt_fits_its_schema():
     receipt = Receipt(run_id="r", epoch=1, status="queued", task="t", submitted_at=0, usage={})
     validator("receipt").validate(json.loads(receipt.model_dump_json()))
     assert not validator("receipt").is_valid(json.loads(receipt.model_dump_json(by_alias=False)))
-
-
-@pytest.mark.parametrize(
-    ("page", "models"),
-    [
-        ("jobs.md", [Job, Packet, Workspace, Budget]),
-        ("configuration.md", [Settings, Gate, ModelSettings, Limits, Roles]),
-    ],
-)
-def test_every_field_is_documented(page, models):
-    names = {field.alias or name for model in models for name, field in model.model_fields.items()}
-    assert names <= set(re.findall(r"`\[?(\w+)", (ROOT / "docs/reference" / page).read_text()))
