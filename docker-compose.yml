@@ -1,4 +1,4 @@
-# A fleet on one machine. docs/guides/operating.md says how to start it.
+# A fleet on one machine. docs/guides/deploying.md says how to start it.
 name: okstra
 
 x-redis-url: &redis-url

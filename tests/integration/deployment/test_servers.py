@@ -38,7 +38,7 @@ def completed(run):
 
 
 def test_the_documented_acl_user_does_everything_over_tls(tmp_path, stack, tls):
-    (acl,) = re.findall(r"(?m)^user okstra .*$", (ROOT / "docs/guides/operating.md").read_text())
+    (acl,) = re.findall(r"(?m)^user okstra .*$", (ROOT / "docs/guides/redis.md").read_text())
     settings = acl.replace("PASSWORD", PASSWORD), "maxmemory-policy allkeys-lru", "tls-auth-clients yes"
     server = Valkey(stack, tmp_path / "server", tls, *settings, password="another")
     files = f"ssl_ca_certs={tls[0]}&ssl_certfile={tls[0]}&ssl_keyfile={tls[1]}"
