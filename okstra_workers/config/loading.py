@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from platformdirs import user_config_path
 
@@ -19,6 +19,7 @@ from okstra_workers.model.faults import Fault, Location, path_of, validated
 from okstra_workers.model.fields import list_in, map_in
 from okstra_workers.text import absolute, decode, pasting_hint, read_bytes
 
+_T = TypeVar("_T")
 _MAX_BYTES = 1024 * 1024
 _KEY_PART = r"""[\w-]+|"[^"\n]*"|'[^'\n]*'"""
 _KEY = rf"(?:{_KEY_PART})(?:\s*\.\s*(?:{_KEY_PART}))*"
@@ -64,7 +65,7 @@ def parse_settings(
         return settings
     lines = _lines_of(text)
     faults = list(dict.fromkeys(_as_written(fault, data) for fault in faults))
-    faults.sort(key=lambda fault: _line_of(fault.location, lines))
+    faults.sort(key=lambda fault: _closest(fault.location, lines) or 0)
     problems += [Problem(_place(fault.location, sources, lines), fault.message) for fault in faults]
     raise InvalidInput(_summary(file), problems)
 
@@ -103,7 +104,7 @@ def _anchor_paths(data: dict[str, Any], file_folder: Path, sources: dict[Locatio
     """Calls run in other folders. A file's paths start from it, and a variable's from the current folder."""
 
     def folder_of(*location: str) -> Path:
-        return Path() if _variable_of(location, sources) else file_folder
+        return Path() if _closest(location, sources) else file_folder
 
     if _is_path(data.get("state_dir")):
         data["state_dir"] = absolute(data["state_dir"], folder_of("state_dir"))
@@ -143,16 +144,17 @@ def _argument(value: Any, folder: Path) -> Any:
     return path if os.path.isfile(path) else value  # noqa: PTH113 (Path's raises on a long argument)
 
 
-def _variable_of(location: Location, sources: dict[Location, str]) -> str | None:
+def _closest(location: Location, found: Mapping[Location, _T]) -> _T | None:
+    """What is known of that place, or else of the nearest place around it."""
     around = (location[:length] for length in range(len(location), 0, -1))
-    return next((sources[place] for place in around if place in sources), None)
+    return next((found[place] for place in around if place in found), None)
 
 
 def _place(location: Location, sources: dict[Location, str], lines: dict[Location, int]) -> str:
     path = path_of(location)
-    if variable := _variable_of(location, sources):
+    if variable := _closest(location, sources):
         return variable if _spells(variable, location) else f"{variable} ({path})"
-    line = _line_of(location, lines)
+    line = _closest(location, lines)
     return f"{path} (line {line})" if line else path
 
 
@@ -167,11 +169,6 @@ def _as_written(fault: Fault, data: Any) -> Fault:
             return Fault(fault.location[:length], fault.message)
         data = map_in(data).get(str(step))
     return fault
-
-
-def _line_of(location: Location, lines: dict[Location, int]) -> int:
-    around = (location[:length] for length in range(len(location), 0, -1))
-    return next((lines[place] for place in around if place in lines), 0)
 
 
 def _lines_of(text: str) -> dict[Location, int]:

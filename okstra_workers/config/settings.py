@@ -26,8 +26,8 @@ from okstra_workers.model.fields import (
     Filled,
     Key,
     Many,
-    Section,
     Text,
+    Written,
 )
 from okstra_workers.model.pins import Price, Roles
 
@@ -158,7 +158,7 @@ _STALL_HELP = (
 )
 
 
-class CallLimits(Section):
+class CallLimits(Written):
     """The limits that a model can override. `model_fields_set` tells which ones the user set."""
 
     max_attempts: Count = Field(
@@ -190,7 +190,7 @@ class Limits(CallLimits):
     max_budget_usd: Amount | None = Field(default=None, description="The largest budget of any job.")
 
 
-class McpServer(Section):
+class McpServer(Written):
     """An MCP server that speaks on stdin and stdout."""
 
     command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
@@ -269,7 +269,7 @@ class ModelSettings(CallLimits):
     )
 
 
-class Gate(Section):
+class Gate(Written):
     """A command that must exit 0."""
 
     command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
@@ -293,7 +293,7 @@ class Gate(Section):
     )
 
 
-class SandboxSettings(Section):
+class SandboxSettings(Written):
     """What a confined command may reach and use."""
 
     allow_hosts: Many[Annotated[Filled, AfterValidator(_checked_host)]] = Field(
@@ -304,13 +304,13 @@ class SandboxSettings(Section):
     disk_mb: Count = Field(default=16384, description="The most that one of its commands may write.")
 
 
-class Account(Section):
+class Account(Written):
     """Models that share rate limits."""
 
     max_parallel: Count | None = Field(default=None, description="The most calls at once, across the fleet.")
 
 
-class Token(Section):
+class Token(Written):
     """A bearer token for the HTTP API."""
 
     token_env: Filled | None = Field(
@@ -337,7 +337,7 @@ class Token(Section):
     max_access: Access = Field(default="write", description="The most access that its jobs may have.")
 
 
-class Api(Section):
+class Api(Written):
     """What remote callers may do."""
 
     tokens: dict[Key, Token] = Field(
@@ -354,7 +354,7 @@ class Api(Section):
     )
 
 
-class Settings(Section):
+class Settings(Written):
     """The contents of okstra.toml. Every setting is optional."""
 
     redis_url: Annotated[_Url, AfterValidator(_checked_redis_url)] | None = Field(

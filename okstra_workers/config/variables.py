@@ -29,9 +29,8 @@ def apply_environment(
     for variable, text in sorted(environment.items()):
         if not variable.startswith(ENV_PREFIX) or not text.strip():
             continue
-        if variable.removeprefix(ENV_PREFIX) in _NOT_SETTINGS or _SERVICE_LINK.search(
-            f"{variable}={text[:6]}"
-        ):
+        is_link = _SERVICE_LINK.search(f"{variable}={text[:6]}")
+        if is_link or variable.removeprefix(ENV_PREFIX) in _NOT_SETTINGS:
             continue
         try:
             location = _location_of(variable, data)

@@ -9,8 +9,7 @@ from typing import Any
 from jsonschema.exceptions import SchemaError, best_match
 from referencing.exceptions import Unresolvable
 
-from okstra_workers.jobs.schema_drafts import DraftSchema, UnknownDraft
-from okstra_workers.jobs.schema_patterns import matcher
+from okstra_workers.jobs.schema_drafts import DraftSchema, UnknownDraft, matcher
 from okstra_workers.model.faults import Fault, quoted
 from okstra_workers.model.fields import is_sound_text, list_in, map_in
 

@@ -2,18 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import jsonschema
+import regress
 from jsonschema.exceptions import SchemaError, ValidationError
 from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 from referencing.jsonschema import specification_with
 
-from okstra_workers.jobs import schema_patterns
-
+_PYTHONS_ALONE = re.compile(r"\\[AZ]|\{,\d")  # Without its `u` flag, ECMA-262 reads these as plain text.
 _NEWEST = jsonschema.Draft202012Validator
 # By `$schema`, without its scheme and its `#`, which people write in every way.
 _DRAFTS: dict[str, Any] = {
@@ -29,10 +32,28 @@ _DRAFTS: dict[str, Any] = {
 _UNNAMED = "json-schema.org/schema"
 _OLDER = (jsonschema.Draft201909Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
 _PATTERNS = jsonschema.FormatChecker(formats=[])
-_PATTERNS.checks("regex", raises=re.error)(
-    lambda value: not isinstance(value, str) or bool(schema_patterns.matcher(value))
-)
-schema_patterns.use_in_jsonschema()
+
+
+@lru_cache(maxsize=1024)
+def matcher(pattern: str) -> Callable[[str], object]:
+    """A pattern that only Python can read, as from pydantic, has Python's meaning. Raises `re.error`."""
+    for flags in ("u",) if _PYTHONS_ALONE.search(pattern) else ("u", ""):
+        with suppress(regress.RegressError):
+            return regress.Regex(pattern, flags).find
+    return re.compile(pattern).search
+
+
+def _search(pattern: str, text: str) -> bool:
+    return matcher(pattern)(text.encode(errors="replace").decode()) is not None
+
+
+# A schema's patterns are ECMA-262's regular expressions, not Python's. jsonschema has no option for that, and
+# matches patterns in five places, so this replaces the `re` that its private modules use.
+for _module in ("_keywords", "_legacy_keywords", "_utils"):
+    vars(import_module(f"jsonschema.{_module}"))["re"] = SimpleNamespace(search=_search)
+
+
+_PATTERNS.checks("regex", raises=re.error)(lambda value: not isinstance(value, str) or bool(matcher(value)))
 
 
 class UnknownDraft(Exception):

@@ -13,7 +13,7 @@ from okstra_workers.model.job import SYNTHESIS_ID, Edge, RoleSlot, is_packet_id
 def packet_ids(slot: RoleSlot) -> list[str]:
     if slot.cardinality == 1:
         return [slot.slot_id]
-    return [f"{slot.slot_id}:{seat}" for seat in range(1, slot.cardinality + 1)]
+    return [f"{slot.slot_id}:{number}" for number in range(1, slot.cardinality + 1)]
 
 
 def _as_words(name: str) -> list[str]:

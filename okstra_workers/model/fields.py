@@ -80,20 +80,15 @@ def _optional_keys(model: type[BaseModel]) -> frozenset[str]:
     return frozenset(optional) | {field.alias for field in optional.values() if field.alias}
 
 
-def without_empty(model: type[BaseModel], data: object) -> object:
-    """An optional field that is left empty counts as absent."""
-    if not isinstance(data, Mapping):
-        return data
-    optional = _optional_keys(model)
-    return {key: value for key, value in data.items() if value is not None or key not in optional}
-
-
-class Section(BaseModel):
-    """A table of the configuration file."""
+class Written(BaseModel):
+    """What people write by hand. An optional field that is left empty counts as absent."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
     def _drop_empty(cls, data: object) -> object:
-        return without_empty(cls, data)
+        if not isinstance(data, Mapping):
+            return data
+        optional = _optional_keys(cls)
+        return {key: value for key, value in data.items() if value is not None or key not in optional}

@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from okstra_workers.model.base import Document, empty_list
 from okstra_workers.model.codes import Access, Priority
@@ -21,7 +21,7 @@ from okstra_workers.model.fields import (
     Many,
     Panel,
     Text,
-    without_empty,
+    Written,
 )
 from okstra_workers.model.job_fields import (
     BATCH_ONLY,
@@ -127,13 +127,8 @@ _Ref = Annotated[Filled, AfterValidator(_not_an_option)]
 _CallbackUrl = Annotated[Filled, AfterValidator(_checked_callback)]
 
 
-class _JobPart(Document):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty(cls, data: object) -> object:
-        return without_empty(cls, data)
+class _JobPart(Document, Written):
+    pass
 
 
 class Workspace(_JobPart):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from okstra_workers.model.base import Document, digest_of
 from okstra_workers.model.codes import ACCESS_ORDER, Access
-from okstra_workers.model.fields import AmountOrZero, Filled, Panel, Section
+from okstra_workers.model.fields import AmountOrZero, Filled, Panel, Written
 from okstra_workers.model.job import Job, is_packet_id
 
 LOCAL_TENANT = "local"
@@ -136,7 +136,7 @@ class AttachmentPin(Document):
         return f"{ATTACHMENTS_FOLDER}/{self.name}"
 
 
-class Price(Section):
+class Price(Written):
     """USD a million tokens."""
 
     input: AmountOrZero = Field(description="For input that is not cached.")
@@ -149,7 +149,7 @@ class Price(Section):
     )
 
 
-class Roles(Section):
+class Roles(Written):
     """Which model does what."""
 
     worker: Filled | None = Field(default=None, description="Does the packets. Default: the only model.")

@@ -3,13 +3,13 @@
 from okstra_workers.config.settings import CallLimits, ModelSettings, account_of, mcp_grants
 from okstra_workers.model.codes import Access
 from okstra_workers.model.pins import ModelPin, Roles
-from okstra_workers.runtimes.anthropic_api import AnthropicApi
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
 from okstra_workers.runtimes.command import Command
 from okstra_workers.runtimes.gemini import Gemini
+from okstra_workers.runtimes.http_api.anthropic import AnthropicApi
+from okstra_workers.runtimes.http_api.openai import OpenAiApi
 from okstra_workers.runtimes.mcp_servers import mcp_problems, mcp_sentence
-from okstra_workers.runtimes.openai_api import OpenAiApi
 from okstra_workers.runtimes.opencode import Opencode
 from okstra_workers.runtimes.plugins import Plugin
 from okstra_workers.runtimes.runtime import Health, Runtime, grant_problems

@@ -9,11 +9,12 @@ from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.environment import anchored, environment_of, passing_warnings
 from okstra_workers.runtimes.failures import exit_failure, failure_of
+from okstra_workers.runtimes.programs import anchored, environment_of, passing_warnings
 from okstra_workers.runtimes.reader import EventReader, Failure, Reader
 from okstra_workers.runtimes.runtime import Health, Runtime, commands_sentence
 from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
+from okstra_workers.runtimes.vendor_cli import NO_TOOLS
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
 # Only the fleet can know these, and some of them are retried without using an attempt.
@@ -42,7 +43,7 @@ class Command(Runtime):
 
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
-            return "You have no tools and no files: work from this prompt alone."
+            return NO_TOOLS
         if access == "write":
             return (
                 "Your tools are reading and changing the files in the working directory. "

@@ -8,8 +8,7 @@ from okstra_workers.config.settings import McpServer, ModelSettings, mcp_grants
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import allowed_environment, find_executable
 from okstra_workers.runtimes.call import Call
-from okstra_workers.runtimes.environment import anchored
-from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.programs import anchored
 from okstra_workers.runtimes.runtime import CannotCall
 
 _LAUNCHER = (
@@ -24,7 +23,7 @@ def server_commands(call: Call) -> dict[str, list[str]]:
     It starts in an empty folder: in a checkout, `npx` or `python -m` would run a stranger's code.
     """
     if problems := mcp_problems(call.model_name, call.model):
-        raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+        raise CannotCall(ErrorClass.BAD_INVOCATION, " ".join(problems[0]))
     commands = {}
     for name, server in call.model.mcp_servers.items():
         folder, spec = call.scratch.absolute() / f"mcp-{name}", call.scratch.absolute() / f"mcp-{name}.json"

@@ -12,10 +12,9 @@ from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.process import Bounds, Capture, Program, supervise
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.command import Command, JsonlReader
-from okstra_workers.runtimes.environment import environment_of, passing_warnings
+from okstra_workers.runtimes.programs import environment_of, passing_warnings, script_program
 from okstra_workers.runtimes.reader import MIB, Reader
 from okstra_workers.runtimes.runtime import Health
-from okstra_workers.runtimes.scripts import script_program
 from okstra_workers.runtimes.values import Json, as_object, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import QUESTION_SECONDS, trouble_in
 

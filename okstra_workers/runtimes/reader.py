@@ -10,7 +10,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Watch
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.pricing import priced
+from okstra_workers.runtimes.spending import priced
 from okstra_workers.runtimes.values import Json
 
 MIB = 1024 * 1024

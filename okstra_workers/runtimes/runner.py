@@ -30,10 +30,8 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
         message = f"The {call.model.runtime} runtime cannot be given MCP servers."
         return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
     if spent := monitor.spending.reached(None):  # Other calls have used it up since this one was admitted.
-        nothing = {"exhausted": spent, "usage": Usage(cost_usd=0)}
-        return _refused(Failure(ErrorClass.BUDGET_EXCEEDED, "Its budget had nothing left.")).model_copy(
-            update=nothing
-        )
+        refused = _refused(Failure(ErrorClass.BUDGET_EXCEEDED, "Its budget had nothing left."))
+        return refused.model_copy(update={"exhausted": spent, "usage": Usage(cost_usd=0)})
     try:
         program = runtime.program(call, monitor.stopping)
     except CannotCall as refusal:

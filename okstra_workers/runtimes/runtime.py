@@ -1,9 +1,11 @@
-"""What every runtime provides."""
+"""What every runtime provides, and how it names the host that gets a call's prompt and files."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
@@ -11,6 +13,8 @@ from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.reader import Failure, Reader
 from okstra_workers.runtimes.shell_grants import is_grantable
+
+UNKNOWN_HOST = "an unknown host"
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,9 @@ class Health:
 class CannotCall(Exception):
     """A call could not be prepared."""
 
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
+    def __init__(self, error_class: ErrorClass, message: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(error_class, message)
 
 
 class Runtime(ABC):
@@ -40,7 +44,7 @@ class Runtime(ABC):
     """Whether `program` starts the model's `mcp_servers`: see mcp_servers.py."""
 
     def vendor_of(self, model: ModelSettings) -> str:
-        """Who gets the prompts, with the host where that is known: see hosts.py."""
+        """Who gets the prompts, with the host where that is known: see `recipient`."""
         return self.vendor
 
     def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
@@ -49,7 +53,7 @@ class Runtime(ABC):
 
     def require_sound_settings(self, call: Call) -> None:
         if problems := self.setting_problems(call.model_name, call.model):
-            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+            raise CannotCall(ErrorClass.BAD_INVOCATION, " ".join(problems[0]))
 
     @abstractmethod
     def program(self, call: Call, stop: threading.Event) -> Program:
@@ -99,3 +103,26 @@ def grant_problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
         for grant in model.shell_commands
         if not is_grantable(grant)
     ]
+
+
+class UnknownRoute(Exception):
+    """A CLI's own settings cannot be read. Without them, a call might pass the user's gateway by."""
+
+    def __init__(self, source: Path | str, cause: str | None) -> None:
+        self.problem = (
+            f"{source} may name a gateway, and cannot be read ({cause}).",
+            "Correct it: until then the model is not called.",
+        )
+        super().__init__(" ".join(self.problem))
+
+
+def host_of(url: str) -> str:
+    """With its port, and without a user, a password or a path, any of which may be a secret."""
+    authority = re.split(r"[/?#]", url.strip().split("://", 1)[-1])[0].rpartition("@")[2]
+    return authority.lower().removesuffix(":443")
+
+
+def recipient(vendor: str, own_host: str, url: str | None = None) -> str:
+    """The vendor with its own host, or another host alone."""
+    host = host_of(url) if url else own_host
+    return f"{vendor} ({host})" if host == own_host else host

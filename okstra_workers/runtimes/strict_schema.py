@@ -1,9 +1,10 @@
 """JSON Schemas in the form that OpenAI's strict mode accepts: closed objects with every property required."""
 
+import json
 from typing import Any
 
 from okstra_workers.runtimes.plain_schema import plain_schema
-from okstra_workers.runtimes.values import Json
+from okstra_workers.runtimes.values import Json, valid_text
 
 _KEPT = frozenset(
     {"type", "enum", "title", "description", "pattern", "minItems", "maxItems", "multipleOf"}
@@ -27,6 +28,13 @@ def strict_schema(schema: Json) -> Json | None:
         return _Closer(plain).strict(plain, 0)
     except (_NoStrictForm, RecursionError):
         return None
+
+
+def restored_reply(text: str, schema: Json) -> str:
+    """The same text, unless it has nulls that stand for absent properties. Raises as `json.loads` does."""
+    reply = json.loads(text)
+    restored = without_stand_in_nulls(reply, schema)
+    return text if restored == reply else valid_text(json.dumps(restored, ensure_ascii=False))
 
 
 def without_stand_in_nulls(value: Any, schema: Json) -> Any:

@@ -1,5 +1,8 @@
 """Take typed values out of JSON that anything may have written."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -20,6 +23,13 @@ def as_text(value: object) -> str:
 
 def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def object_in(source: str | bytes | Path) -> Json:
+    """The JSON object in a text or a file. Empty where there is none."""
+    with suppress(OSError, ValueError, RecursionError):
+        return as_object(json.loads(source.read_bytes() if isinstance(source, Path) else source))
+    return {}
 
 
 def as_objects(value: object) -> list[Json]:

@@ -2,12 +2,10 @@
 
 from okstra_workers.config.private_files import private_paths
 from okstra_workers.sandbox.addresses import Reach
-from okstra_workers.sandbox.folders import short_folder
 from okstra_workers.sandbox.limits import Meter
-from okstra_workers.sandbox.networks import reach_of
 from okstra_workers.sandbox.policy import Policy, Sandbox
 from okstra_workers.sandbox.proof import NoSandbox, find_sandbox
-from okstra_workers.sandbox.proxy import Proxy
+from okstra_workers.sandbox.proxy import Proxy, reach_of, short_folder
 
 __all__ = [
     "Meter",

@@ -13,24 +13,8 @@ from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.sandbox.limits import kernel_limits
 from okstra_workers.sandbox.proxy import Proxy
 
-LINUX_FOLDERS = [
-    Path("/", name)
-    for name in (
-        "usr",
-        "bin",
-        "sbin",
-        "lib",
-        "lib32",
-        "lib64",
-        "libx32",
-        "etc",
-        "opt",
-        "sys",
-        "nix",
-        "gnu",
-        "snap",
-    )
-]
+_SYSTEM_NAMES = "usr bin sbin lib lib32 lib64 libx32 etc opt sys nix gnu snap"
+LINUX_FOLDERS = [Path("/", name) for name in _SYSTEM_NAMES.split()]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from okstra_workers.process import Bounds, Program, allowed_environment, find_executable, supervise
 from okstra_workers.sandbox.bubblewrap import Bubblewrap
-from okstra_workers.sandbox.folders import short_folder
 from okstra_workers.sandbox.landlock import Landlock
 from okstra_workers.sandbox.policy import Policy, Sandbox, own_python
+from okstra_workers.sandbox.proxy import short_folder
 from okstra_workers.sandbox.seatbelt import Seatbelt
 
 _TRIAL_SECONDS = 60

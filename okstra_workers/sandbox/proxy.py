@@ -5,20 +5,26 @@ import os
 import re
 import selectors
 import socket
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import ip_address, ip_network
+from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from okstra_workers.sandbox.addresses import Address, Reach, endpoint
-from okstra_workers.sandbox.folders import short_folder
-from okstra_workers.sandbox.networks import resolved
+import psutil
+
+from okstra_workers.config.settings import Settings
+from okstra_workers.sandbox.addresses import Address, Network, Reach, endpoint
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_CONNECTIONS = 256
 _MAX_REMEMBERED = 1000
 _CONNECT_SECONDS = 30
 _HOP_HEADERS = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
+_DEFAULT_PORTS = {"amqp": 5672, "amqps": 5671, "sentinel": 26379}
+_LONGEST_PARENT = 60
 
 
 class _Refusal(Exception):
@@ -204,3 +210,44 @@ def _tunnelled(server: socket.socket, request: bytes) -> socket.socket:
         server.close()
         raise _Refusal("502 Bad Gateway", f"The worker's proxy answered: {status}")
     return server
+
+
+def reach_of(settings: Settings, only: Collection[str] | None = None) -> Reach:
+    """Looks up what is near this worker: its own networks, and the fleet's servers."""
+    urls = [
+        urlsplit(each) for url in (settings.redis_url, settings.broker_url) if url for each in url.split(";")
+    ]
+    ledger = [
+        (address, url.port or _DEFAULT_PORTS.get(url.scheme, 6379))
+        for url in urls
+        for address in (resolved(url.hostname) if url.hostname else [])
+    ]
+    return Reach(
+        allow_hosts=settings.sandbox.allow_hosts, only=only, own_networks=_own_networks(), ledger=ledger
+    )
+
+
+def resolved(host: str) -> list[Address]:
+    with suppress(OSError, UnicodeError):
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
+    return []
+
+
+def _own_networks() -> list[Network]:
+    networks = []
+    for address in (each for interface in psutil.net_if_addrs().values() for each in interface):
+        if address.family in (socket.AF_INET, socket.AF_INET6):
+            host = ip_address(address.address.partition("%")[0])
+            bits = int(ip_address(address.netmask)).bit_count() if address.netmask else 0
+            networks.append(ip_network((host, bits or host.max_prefixlen), strict=False))
+    return networks
+
+
+@contextmanager
+def short_folder() -> Iterator[Path]:
+    """A temporary one that can hold a Unix socket, whose path may have only about a hundred bytes."""
+    usual = os.path.realpath(tempfile.gettempdir())
+    parent = usual if len(os.fsencode(usual)) <= _LONGEST_PARENT else "/tmp"
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()

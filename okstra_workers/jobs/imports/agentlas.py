@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from okstra_workers.jobs.graph import graph_faults
-from okstra_workers.jobs.imports.reading import Converted, Foreign, import_notice, unknown_fields
+from okstra_workers.jobs.imports import Converted, Foreign, import_notice, unknown_fields
 from okstra_workers.jobs.reading import Source
 from okstra_workers.jobs.work_orders import agent_named, cycle_fault, waits, work_order_faults
 from okstra_workers.model.faults import Fault, quoted, suggestion, validated

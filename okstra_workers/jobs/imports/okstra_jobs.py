@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from okstra_workers.config.settings import Settings
-from okstra_workers.jobs.imports.reading import Converted, import_notice
+from okstra_workers.jobs.imports import Converted, import_notice
 from okstra_workers.jobs.reading import Source
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
 from okstra_workers.model.errors import InvalidInput

@@ -4,8 +4,8 @@ import pytest
 
 from okstra_workers.model.calls import Usage
 from okstra_workers.runtimes import CallMonitor, run_call
-from okstra_workers.runtimes.claude_reader import ClaudeReader
-from okstra_workers.runtimes.pricing import list_cost
+from okstra_workers.runtimes.claude.reader import ClaudeReader
+from okstra_workers.runtimes.spending import list_cost
 from tests.support.vendor_clis import model_config
 from tests.support.vendor_mock import Step
 

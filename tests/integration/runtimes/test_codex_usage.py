@@ -6,7 +6,7 @@ import pytest
 
 from okstra_workers.model.calls import Usage
 from okstra_workers.runtimes import CallMonitor, run_call
-from okstra_workers.runtimes.pricing import list_cost
+from okstra_workers.runtimes.spending import list_cost
 from tests.support.codex_mock import called
 from tests.support.vendor_clis import MODEL_IDS, model_config, shell_step
 from tests.support.vendor_mock import CACHE_READ, FRESH, Step

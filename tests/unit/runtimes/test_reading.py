@@ -8,9 +8,9 @@ import pytest
 from okstra_workers.process import Ending, Outcome
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
+from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.failures import reset_time_in
 from okstra_workers.runtimes.runner import result_of
-from okstra_workers.runtimes.shell_reads import files_shown
 from tests.unit.runtimes.test_captures import recorded
 
 
@@ -92,7 +92,7 @@ def result_after(call, events):
     "name", ["claude/read-file", "claude/usage-limit", "codex/read-file", "codex/usage-limit"]
 )
 def test_an_event_of_the_wrong_shape_still_gives_a_storable_result(make_call, name, monkeypatch):
-    monkeypatch.setattr("okstra_workers.runtimes.pricing.list_cost", lambda *_: None)
+    monkeypatch.setattr("okstra_workers.runtimes.spending.list_cost", lambda *_: None)
     call = make_call({"runtime": name.partition("/")[0], "model_id": "x"})
     events = [json.loads(line) for line in recorded(f"{name}.stdout").splitlines()]
     for index, event in enumerate(events):

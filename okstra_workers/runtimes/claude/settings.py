@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 
-from okstra_workers.runtimes.hosts import UnknownRoute
-from okstra_workers.runtimes.values import as_object
+from okstra_workers.runtimes.runtime import UnknownRoute
+from okstra_workers.runtimes.values import as_object, object_in
 
 _MANAGED_FOLDER = Path(
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
@@ -47,10 +47,12 @@ class ClaudeSettings(BaseModel):
 
 
 class ClaudeFiles:
+    """Only settings.json must be sound. claude reads the others by itself, and so judges them by itself."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         home, moved = Path(env.get("HOME") or Path.home()), env.get("CLAUDE_CONFIG_DIR")
         self._folder = Path(moved) if moved else home / ".claude"
-        self._state = _object_in(Path(moved or home, ".claude.json"))
+        self._state = object_in(Path(moved or home, ".claude.json"))
 
     def user_settings(self) -> ClaudeSettings:
         """The file that `--restricted` makes claude ignore."""
@@ -75,25 +77,18 @@ class ClaudeFiles:
     def managed_variables(self) -> dict[str, str]:
         """An administrator's, which claude sets over all others."""
         parts = sorted((_MANAGED_FOLDER / "managed-settings.d").glob("[!.]*.json"))
-        files = [_object_in(path) for path in (_MANAGED_FOLDER / "managed-settings.json", *parts)]
+        files = [object_in(path) for path in (_MANAGED_FOLDER / "managed-settings.json", *parts)]
         return {name: value for file in files for name, value in _variables_in(file).items()}
 
     def has_login(self) -> bool:
         """On macOS the token is in the keychain, and only its account is in a file."""
-        stored = _object_in(self._folder / ".credentials.json").get("claudeAiOauth")
+        stored = object_in(self._folder / ".credentials.json").get("claudeAiOauth")
         return bool(stored or self._state.get("oauthAccount") or self._state.get("primaryApiKey"))
 
     def approves(self, key: str) -> bool:
         """Whether the user said yes when claude asked about using this key. It keeps the key's end."""
         approved = as_object(self._state.get("customApiKeyResponses")).get("approved")
         return isinstance(approved, list) and key.strip()[-20:] in approved
-
-
-def _object_in(path: Path) -> dict[str, Any]:
-    """For files that claude reads by itself, and so judges by itself."""
-    with suppress(OSError, ValueError, RecursionError):
-        return as_object(json.loads(path.read_bytes()))
-    return {}
 
 
 def _variables_in(file: dict[str, Any]) -> dict[str, str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.runtimes.environment import named_variables
-from okstra_workers.runtimes.hosts import UnknownRoute, host_of
+from okstra_workers.runtimes.programs import named_variables
+from okstra_workers.runtimes.runtime import UnknownRoute, host_of
 
 BASE_URL = "GOOGLE_GEMINI_BASE_URL"
 _CARRIED = (

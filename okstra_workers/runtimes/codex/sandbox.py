@@ -16,7 +16,7 @@ from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Outcome
 from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.runtimes.call import Call
-from okstra_workers.runtimes.codex_install import (
+from okstra_workers.runtimes.codex.install import (
     QUIET,
     CodexInstall,
     Identity,
@@ -25,7 +25,6 @@ from okstra_workers.runtimes.codex_install import (
     refusal,
     toml_file,
 )
-from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json
 from okstra_workers.sandbox import NoSandbox, Policy, find_sandbox, private_paths
@@ -141,7 +140,7 @@ class CodexSandbox:
             sandbox = find_sandbox()
         except NoSandbox as lack:
             message = f"{_CANNOT_CONFINE}, and {lack}"
-            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, message)) from None
+            raise CannotCall(ErrorClass.BAD_INVOCATION, message) from None
         known = self._install.cli.environment(model)
         env = {name: known[name] for name in _SHELL_VARIABLES if name in known} | {"HOME": str(policy.tmp)}
         return [
@@ -154,7 +153,7 @@ class CodexSandbox:
 def _needs_own_home() -> CannotCall:
     problem = f"{_CANNOT_CONFINE}, and ours cannot with a login that is tied to CODEX_HOME."
     remedy = "Allow unprivileged user namespaces on this worker, or pay by key."
-    return CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}"))
+    return CannotCall(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}")
 
 
 def _run_tools_with(server: list[str], home: Path) -> None:

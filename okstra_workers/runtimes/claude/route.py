@@ -13,11 +13,10 @@ from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Bounds, Capture, Program, allowed_environment, supervise
-from okstra_workers.runtimes.claude_settings import ClaudeFiles, ClaudeSettings
-from okstra_workers.runtimes.environment import environment_of, named_variables
-from okstra_workers.runtimes.hosts import UnknownRoute, host_of, recipient
-from okstra_workers.runtimes.reader import MIB, Failure
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.claude.settings import ClaudeFiles, ClaudeSettings
+from okstra_workers.runtimes.programs import environment_of, named_variables
+from okstra_workers.runtimes.reader import MIB
+from okstra_workers.runtimes.runtime import CannotCall, UnknownRoute, host_of, recipient
 from okstra_workers.runtimes.values import Json
 from okstra_workers.runtimes.vendor_cli import QUESTION_SECONDS, trouble_in
 
@@ -131,7 +130,7 @@ def helpers_headers(line: str, env: Variables, stop: threading.Event) -> dict[st
         message = (
             f"customHeadersHelper in claude's settings gave no JSON object of headers: {trouble_in(outcome)}"
         )
-        raise CannotCall(Failure(ErrorClass.AUTH, message)) from None
+        raise CannotCall(ErrorClass.AUTH, message) from None
     lines = [*env.get(_HEADERS, "").splitlines(), *(f"{name}: {value}" for name, value in headers.items())]
     learn_variables(variable := {_HEADERS: "\n".join(lines)})
     return variable

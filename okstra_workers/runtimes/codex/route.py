@@ -10,7 +10,6 @@ import tomli
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.private_files import learn_private
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_object, as_text, merged
 
@@ -99,7 +98,7 @@ def route_of(env: dict[str, str], named: set[str]) -> Route:
     home = Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex")).absolute()
     if env.get("CODEX_HOME") and not os.path.isdir(home):  # noqa: PTH112 - never raises
         message = f"CODEX_HOME is {home}, which is no folder. Give the absolute path of codex's own folder."
-        raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, message))
+        raise CannotCall(ErrorClass.BAD_INVOCATION, message)
     learn_private(home)
     base_url, has_key = env.get("OPENAI_BASE_URL"), bool(env.get("CODEX_API_KEY"))
     own = {} if base_url and has_key else _users_settings(home)
@@ -196,4 +195,4 @@ def _text(file: Path) -> str:
 
 def _unusable(file: Path, cause: str) -> CannotCall:
     message = f"{file} cannot be used, so it is unknown where codex should send the files: {cause}."
-    return CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"{message} Correct that file."))
+    return CannotCall(ErrorClass.BAD_INVOCATION, f"{message} Correct that file.")

@@ -6,17 +6,12 @@ from functools import lru_cache
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes.anthropic_api import is_thinking
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.claude_tools import (
-    files_shown_by,
-    mcp_prefixes,
-    reply_schema,
-    tools_of,
-)
+from okstra_workers.runtimes.claude.tools import files_shown_by, mcp_prefixes, reply_schema, tools_of
 from okstra_workers.runtimes.failures import class_in, failure_of, lasting_class_in
-from okstra_workers.runtimes.pricing import list_cost
+from okstra_workers.runtimes.http_api.anthropic import is_thinking
 from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.spending import list_cost
 from okstra_workers.runtimes.values import (
     Json,
     as_amount,

@@ -14,7 +14,6 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.environment import environment_of, passing_warnings
 from okstra_workers.runtimes.failures import (
     class_in,
     exit_failure,
@@ -23,13 +22,24 @@ from okstra_workers.runtimes.failures import (
     reset_time_in,
     timestamp,
 )
-from okstra_workers.runtimes.hosts import host_of, recipient
-from okstra_workers.runtimes.pricing import list_cost
+from okstra_workers.runtimes.programs import environment_of, passing_warnings, script_program
 from okstra_workers.runtimes.reader import EventReader, Failure
-from okstra_workers.runtimes.runtime import CannotCall, Health, Runtime, effort_problems
-from okstra_workers.runtimes.scripts import script_program
-from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
-from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
+from okstra_workers.runtimes.runtime import CannotCall, Health, Runtime, effort_problems, host_of, recipient
+from okstra_workers.runtimes.spending import list_cost
+from okstra_workers.runtimes.strict_schema import (
+    restored_reply,
+    strict_schema,
+)
+from okstra_workers.runtimes.strict_schema import without_stand_in_nulls as without_stand_in_nulls
+from okstra_workers.runtimes.values import (
+    Json,
+    as_amount,
+    as_count,
+    as_object,
+    as_text,
+    object_in,
+    valid_text,
+)
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
 
 SCHEMA_CUE = r"schema|response.format|output.config|output.format|grammar|structured|guided"
@@ -98,7 +108,7 @@ class HttpApi(Runtime):
     def program(self, call: Call, stop: threading.Event) -> Program:
         self.require_sound_settings(call)
         if problems := self._key_problems(call.model_name, call.model):
-            raise CannotCall(Failure(ErrorClass.AUTH, " ".join(problems[0])))
+            raise CannotCall(ErrorClass.AUTH, " ".join(problems[0]))
         env = environment_of(call.model)
         order = self.request(call, env.get(self.key_name(call.model) or "", "").strip())
         for name, value in call.model.options.items():
@@ -109,7 +119,7 @@ class HttpApi(Runtime):
         url = urlsplit(order["url"])
         # A company's proxy cannot reach a server on this machine, and must not see its prompts.
         order["trust_env"] = url.scheme == "https" or not _is_loopback(url.hostname or "")
-        return script_program("http_relay.py", order, env, call.cwd)
+        return script_program("http_api/relay.py", order, env, call.cwd)
 
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         return NO_TOOLS
@@ -134,7 +144,7 @@ def _is_loopback(host: str) -> bool:
 
 
 class HttpReader(EventReader):
-    """Reads what http_relay.py prints."""
+    """Reads what relay.py prints."""
 
     def __init__(self, call: Call, monitor: CallMonitor, api: HttpApi) -> None:
         super().__init__(call, monitor)
@@ -208,9 +218,7 @@ class HttpReader(EventReader):
         self.text = valid_text("".join(self._parts))
         if self._schema and self.finished and not self.failure:
             with suppress(ValueError, RecursionError):  # The rules look for the value among fences and prose.
-                reply = json.loads(self.text)
-                if (restored := without_stand_in_nulls(reply, self._schema)) != reply:
-                    self.text = valid_text(json.dumps(restored, ensure_ascii=False))
+                self.text = restored_reply(self.text, self._schema)
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
         return exit_failure(exit_code, stderr)
@@ -243,11 +251,9 @@ def raw_text(value: object) -> str:
 
 
 def _error_in(body: str) -> Json:
-    with suppress(ValueError, RecursionError):
-        whole = as_object(json.loads(body))
-        error = whole.get("error", whole)
-        return {"message": error} if isinstance(error, str) else as_object(error)
-    return {}
+    whole = object_in(body)
+    error = whole.get("error", whole)
+    return {"message": error} if isinstance(error, str) else as_object(error)
 
 
 def _class_of(status: int, error: Json, words: str) -> ErrorClass:

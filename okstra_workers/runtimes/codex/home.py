@@ -9,11 +9,10 @@ from pathlib import Path
 
 from okstra_workers.config.masking import learn_variables, masked
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes.codex_install import overrides, toml_file
-from okstra_workers.runtimes.codex_login import StoredLogin, access_token, expires_within
-from okstra_workers.runtimes.codex_refresh import Refresher
-from okstra_workers.runtimes.codex_route import Route
-from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.codex.install import overrides, toml_file
+from okstra_workers.runtimes.codex.login import StoredLogin, access_token, expires_within
+from okstra_workers.runtimes.codex.refresh import Refresher
+from okstra_workers.runtimes.codex.route import Route
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_object, as_text
 
@@ -54,7 +53,7 @@ def make_home(
     """For a codex with these further settings, that may run for so long."""
     route, login = stored.route, login_for(stored, stop)
     if problem := _credentials_problem(route) or _login_problem(route, login):
-        raise CannotCall(Failure(ErrorClass.AUTH, problem))
+        raise CannotCall(ErrorClass.AUTH, problem)
     folder.mkdir(0o700, exist_ok=True)
     settings = settings | {
         "skills.config": [{"path": str(skill), "enabled": False} for skill in _own_skills(route)]
@@ -97,7 +96,7 @@ def _in_users_home(route: Route, settings: Json) -> Home:
     if (text := toml_file(carried)) != masked(text):
         problem = f"A secret of codex's provider '{route.provider_id}' would show on a command line."
         remedy = "Give it through env_key, http_headers or env_http_headers."
-        raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}"))
+        raise CannotCall(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}")
     return Home(env, ["--ignore-user-config", *overrides(carried | settings)])
 
 

@@ -16,11 +16,9 @@ from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.environment import environment_of
-from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute
 from okstra_workers.runtimes.mcp_servers import server_commands
-from okstra_workers.runtimes.opencode_reader import OpencodeReader
-from okstra_workers.runtimes.opencode_route import (
+from okstra_workers.runtimes.opencode.reader import OpencodeReader
+from okstra_workers.runtimes.opencode.route import (
     CONFIG,
     CONFIG_FILES,
     Route,
@@ -28,10 +26,19 @@ from okstra_workers.runtimes.opencode_route import (
     provider_of,
     route_of,
 )
-from okstra_workers.runtimes.pricing import list_cost
-from okstra_workers.runtimes.reader import Failure, Reader
-from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence, effort_problems
-from okstra_workers.runtimes.values import Json, as_object, valid_text
+from okstra_workers.runtimes.programs import environment_of
+from okstra_workers.runtimes.reader import Failure as Failure
+from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.runtime import (
+    UNKNOWN_HOST,
+    CannotCall,
+    Health,
+    UnknownRoute,
+    commands_sentence,
+    effort_problems,
+)
+from okstra_workers.runtimes.spending import list_cost
+from okstra_workers.runtimes.values import Json, as_object, object_in, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
 _AGENT = "okstra"
@@ -109,7 +116,7 @@ class Opencode(VendorCli):
         argv += [f"--variant={model.effort}"] if model.effort else []
         self.require_sound_settings(call)
         if problems := _place_problems(call):
-            raise CannotCall(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
+            raise CannotCall(ErrorClass.BAD_INVOCATION, " ".join(problems[0]))
         route = route_of(model)
         env = self.environment(model) | route.variables | _private_folders(model, call.scratch)
         env[CONFIG] = json.dumps(_config(call, route))
@@ -131,15 +138,11 @@ class Opencode(VendorCli):
                 "Your file tools are read, grep and glob, within the working directory. "
                 "You cannot change files or run commands."
             )
-        named = (
-            "Your file tools are read, grep, glob, and edit and write (or apply_patch), within the working"
-        )
+        tools = "read, grep, glob, and edit and write (or apply_patch)"
         manner = " Use bash, with no `cd`, redirection or substitution." if model.shell_commands else ""
-        return f"{named} directory. {commands_sentence(model)}{manner}"
-
-    def unproven(self, model: ModelSettings) -> dict[str, str]:
-        reason = "the granted shell commands run with all the rights of the worker's user"
-        return {"write": reason} if model.shell_commands else {}
+        return (
+            f"Your file tools are {tools}, within the working directory. {commands_sentence(model)}{manner}"
+        )
 
     def reports_cost(self, model: ModelSettings) -> bool:
         return model.price is not None or list_cost(Usage(), _providers_id(model)) is not None
@@ -154,9 +157,8 @@ class Opencode(VendorCli):
         with suppress(UnknownRoute):
             if provider_of(model) in route_of(model).providers:
                 return True
-        with suppress(OSError, ValueError):
-            if provider_of(model) in as_object(json.loads(_login_file(model).read_bytes())):
-                return True
+        if provider_of(model) in object_in(_login_file(model)):
+            return True
         return None  # Some providers need no login, and some have their cloud's own.
 
     def login_remedy(self, name: str) -> str:

@@ -11,15 +11,22 @@ from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.gemini_reader import GeminiReader, recording_of
-from okstra_workers.runtimes.gemini_route import BASE_URL, route_variables
-from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute, recipient
+from okstra_workers.runtimes.gemini.reader import GeminiReader, recording_of
+from okstra_workers.runtimes.gemini.route import BASE_URL, route_variables
 from okstra_workers.runtimes.plain_schema import is_recursive, plain_schema, rewritten
-from okstra_workers.runtimes.reader import MIB, Failure, Reader
-from okstra_workers.runtimes.runtime import CannotCall, Health, commands_sentence
+from okstra_workers.runtimes.reader import MIB, Reader
+from okstra_workers.runtimes.reader import Failure as Failure
+from okstra_workers.runtimes.runtime import (
+    UNKNOWN_HOST,
+    CannotCall,
+    Health,
+    UnknownRoute,
+    commands_sentence,
+    recipient,
+)
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, valid_text
-from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT, VendorCli
+from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT, VendorCli
 
 _HEADLESS = ("--output-format=stream-json", "--extensions=none")
 _FIXED_ENV = {
@@ -50,7 +57,6 @@ _SCHEMA_KEYWORDS = frozenset(
     | {"items", "minItems", "maxItems", "minimum", "maximum"}
 )
 _DEFAULT_MODEL = "pro"  # With none named, it pays for further calls that choose one.
-_FIRST_LINE = "Instructions:\n"  # A prompt that starts with a slash would be taken for a command.
 _MAX_PROMPT_BYTES = 6 * MIB  # More than any context window. From 8 MiB on it would be cut silently.
 _MENTION = re.compile(
     r"""(?<!\\)@(?="([^"\n\r]*)"|((?:\\.|[^ \t\n\r,;!?()\[\]{}."'`]|\.(?!\s|$)){1,1024}))"""
@@ -72,7 +78,7 @@ class Gemini(VendorCli):
         self.require_sound_settings(call)
         if not self.key_variable(model):
             remedy = self.login_remedy(call.model_name)
-            raise CannotCall(Failure(ErrorClass.AUTH, f"gemini has no key. {remedy}"))
+            raise CannotCall(ErrorClass.AUTH, f"gemini has no key. {remedy}")
         for folder in (".gemini", "tmp", "empty"):
             (home / folder).mkdir(parents=True, exist_ok=True)
         (home / ".gemini/settings.json").write_text(json.dumps(_settings(call)), encoding="utf-8")
@@ -202,8 +208,8 @@ def _stdin(prompt: str, cwd: Path) -> bytes:
         names = {path, path.partition(":")[0], path.partition("#")[0]} - {""}
         return "\\@" if any(lexists(cwd / name) for name in names) else "@"
 
-    text = _MENTION.sub(escaped, valid_text(_FIRST_LINE + prompt)).encode()
+    text = _MENTION.sub(escaped, valid_text(FIRST_LINE + prompt)).encode()
     if len(text) > _MAX_PROMPT_BYTES:
         message = f"gemini takes a prompt of {_MAX_PROMPT_BYTES // MIB} MiB at most."
-        raise CannotCall(Failure(ErrorClass.CONTEXT_TOO_LONG, message))
+        raise CannotCall(ErrorClass.CONTEXT_TOO_LONG, message)
     return text

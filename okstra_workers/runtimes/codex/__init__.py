@@ -12,17 +12,15 @@ from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex_home import login_for, make_home, needs_users_home
-from okstra_workers.runtimes.codex_install import QUIET, CodexInstall, overrides, refusal
-from okstra_workers.runtimes.codex_login import StoredLogin, access_token
-from okstra_workers.runtimes.codex_reader import CodexReader
-from okstra_workers.runtimes.codex_route import Route, route_of
-from okstra_workers.runtimes.codex_sandbox import PROFILE, CodexSandbox
-from okstra_workers.runtimes.codex_turns import LOG_FILTER
-from okstra_workers.runtimes.hosts import UNKNOWN_HOST, recipient
+from okstra_workers.runtimes.codex.home import login_for, make_home, needs_users_home
+from okstra_workers.runtimes.codex.install import QUIET, CodexInstall, overrides, refusal
+from okstra_workers.runtimes.codex.login import StoredLogin, access_token
+from okstra_workers.runtimes.codex.reader import LOG_FILTER, CodexReader
+from okstra_workers.runtimes.codex.route import Route, route_of
+from okstra_workers.runtimes.codex.sandbox import PROFILE, CodexSandbox
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.reader import Reader
-from okstra_workers.runtimes.runtime import CannotCall, Health, effort_problems
+from okstra_workers.runtimes.runtime import UNKNOWN_HOST, CannotCall, Health, effort_problems, recipient
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli

@@ -1,20 +1,23 @@
-"""Reads the events that codex prints."""
+"""Reads the events that codex prints, and its log: events give only the total usage, and only on success."""
 
-import json
+import re
+from collections.abc import Mapping
 
 from okstra_workers.model.calls import Usage, total_usage, usage_beyond
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex_turns import total_in, turn_in, without_turns
+from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
-from okstra_workers.runtimes.pricing import priced
 from okstra_workers.runtimes.reader import Failure
-from okstra_workers.runtimes.shell_reads import files_shown
-from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
-from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text, valid_text
+from okstra_workers.runtimes.spending import priced
+from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 from okstra_workers.runtimes.vendor_cli import VendorReader
 
 _MAX_LOG_LINE_BYTES = 4096
+# Beside errors, one line for each reply. Those of tools are left out: they quote what the model wrote.
+LOG_FILTER = "error,codex_core::tools=off,codex_otel.trace_safe[{input_token_count}]=info"
+_TURN = re.compile(r'^\S+ +INFO .*event\.name="codex\.sse_event" event\.kind=response\.completed .*\n?', re.M)
 
 
 class CodexReader(VendorReader):
@@ -35,7 +38,7 @@ class CodexReader(VendorReader):
             if line.startswith(b"Authorize the model provider"):  # It would wait for a browser.
                 message = "The sign-in to codex's provider has ended. Run `codex` once, and sign in again."
                 self.failure, self.finished = Failure(ErrorClass.AUTH, message), True
-            if turn := turn_in(line[:_MAX_LOG_LINE_BYTES].decode(errors="replace")):
+            if turn := _turn_in(line[:_MAX_LOG_LINE_BYTES].decode(errors="replace")):
                 self._add(turn)
                 self.note_usage_so_far(self._turns)
 
@@ -82,7 +85,7 @@ class CodexReader(VendorReader):
                 self.finished = True
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
-        stderr = without_turns(stderr)
+        stderr = _TURN.sub("", stderr)
         if not self.began and "default_permissions" in stderr:
             problem = "The executable sets CODEX_HOME itself, so the call cannot be confined."
             remedy = f"Set it in models.{self.call.model_name}.env instead."
@@ -118,7 +121,7 @@ class CodexReader(VendorReader):
 
     def _on_completed(self, usage: Json) -> None:
         self.finished = True
-        self._total = total_in(usage) if usage else None
+        self._total = _total_in(usage) if usage else None
         if self.call.schema and self.text.strip():
             self._on_structured_reply(self.call.schema)
 
@@ -126,16 +129,35 @@ class CodexReader(VendorReader):
         if strict_schema(schema) is None and (schema.get("type") != "object" or "{" in self.text):
             return  # No schema was sent, so the value may lie among fences and prose.
         try:
-            reply = json.loads(self.text)
-            if (restored := without_stand_in_nulls(reply, schema)) != reply:
-                self.text = valid_text(json.dumps(restored, ensure_ascii=False))
+            self.text = restored_reply(self.text, schema)
         except (ValueError, RecursionError):
             self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
 
 
 def _class_of(message: str) -> ErrorClass:
-    if message.startswith(
-        "Failed to refresh token: 5"
-    ):  # The token server failed, and the login still holds.
+    # The token server failed, and the login still holds.
+    if message.startswith("Failed to refresh token: 5"):
         return ErrorClass.CONNECTION
     return class_in(message) or ErrorClass.CRASHED
+
+
+def _turn_in(line: str) -> Usage | None:
+    if not _TURN.match(line):
+        return None
+    counts = {name: int(count) for name, count in re.findall(r" (\w+)_token_count=(\d{1,12})", line)}
+    turn = _usage(*(counts.get(name, 0) for name in ("input", "cached", "cache_write", "output")))
+    return turn if turn.output_tokens else None  # A request that only warms a connection up has no output.
+
+
+def _total_in(usage: Mapping[str, object]) -> Usage:
+    names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+    return _usage(*(as_count(usage.get(name)) for name in names))
+
+
+def _usage(all_input: int, cached: int, written: int, output: int) -> Usage:
+    return Usage(
+        input_tokens=max(all_input - cached - written, 0),
+        cached_input_tokens=cached,
+        cache_write_tokens=written,
+        output_tokens=output,
+    )

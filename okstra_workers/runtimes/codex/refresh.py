@@ -10,7 +10,7 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes.codex_login import StoredLogin, access_token
+from okstra_workers.runtimes.codex.login import StoredLogin, access_token
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_object, as_text
 

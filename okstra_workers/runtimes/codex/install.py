@@ -12,9 +12,8 @@ from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Ending, Outcome
-from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.runtime import CannotCall
-from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
+from okstra_workers.runtimes.values import Json, as_count, as_objects, as_text, object_in
 from okstra_workers.runtimes.vendor_cli import VendorCli, trouble_in
 
 QUIET: Json = {
@@ -95,10 +94,9 @@ class CodexInstall:
 
     def _read_catalog(self, model: ModelSettings, stop: threading.Event) -> list[Json]:
         answer = self.ask(model, ["debug", "models", "--bundled"], stop)
-        with suppress(ValueError):
-            entries = as_objects(as_object(json.loads(answer.stdout)).get("models"))
-            if entries := [entry for entry in entries if as_text(entry.get("slug"))]:
-                return sorted(entries, key=lambda entry: as_count(entry.get("priority")))
+        entries = as_objects(object_in(answer.stdout).get("models"))
+        if entries := [entry for entry in entries if as_text(entry.get("slug"))]:
+            return sorted(entries, key=lambda entry: as_count(entry.get("priority")))
         problem = "codex did not list its models, so its tools cannot be limited"
         raise refusal(answer, problem, f"Run `{self.install_command}`.")
 
@@ -110,7 +108,7 @@ def may_pass(answer: Outcome) -> bool:
 def refusal(answer: Outcome, problem: str, remedy: str) -> CannotCall:
     error_class = ErrorClass.DID_NOT_LAUNCH if may_pass(answer) else ErrorClass.BAD_INVOCATION
     trouble = trouble_in(replace(answer, stderr=re.sub(r"(?m)^WARNING.*\n?", "", answer.stderr)))
-    return CannotCall(Failure(error_class, masked(f"{problem}: {' '.join(trouble.split())} {remedy}")))
+    return CannotCall(error_class, masked(f"{problem}: {' '.join(trouble.split())} {remedy}"))
 
 
 def overrides(settings: Json) -> list[str]:

@@ -11,9 +11,9 @@ from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.claude_reader import ClaudeReader
-from okstra_workers.runtimes.claude_route import Route, helpers_headers, route_of
-from okstra_workers.runtimes.claude_tools import (
+from okstra_workers.runtimes.claude.reader import ClaudeReader
+from okstra_workers.runtimes.claude.route import Route, helpers_headers, route_of
+from okstra_workers.runtimes.claude.tools import (
     mcp_arguments,
     mcp_environment,
     permissions_of,
@@ -21,12 +21,12 @@ from okstra_workers.runtimes.claude_tools import (
     shell_environment,
     tools_of,
 )
-from okstra_workers.runtimes.environment import environment_of
-from okstra_workers.runtimes.hosts import UNKNOWN_HOST, UnknownRoute
+from okstra_workers.runtimes.programs import environment_of
 from okstra_workers.runtimes.reader import Reader
-from okstra_workers.runtimes.runtime import commands_sentence, effort_problems
-from okstra_workers.runtimes.values import Json, as_object, valid_text
-from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
+from okstra_workers.runtimes.runtime import UNKNOWN_HOST, UnknownRoute, commands_sentence, effort_problems
+from okstra_workers.runtimes.values import Json, object_in, valid_text
+from okstra_workers.runtimes.values import as_object as as_object
+from okstra_workers.runtimes.vendor_cli import FIRST_LINE, NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages")
 _ISOLATED = (
@@ -39,7 +39,6 @@ _DEFAULT_ENV = {
     "DISABLE_AUTOUPDATER": "1",
 }
 _FIXED_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}  # Else `@path` in a prompt uploads that file.
-_FIRST_LINE = "Instructions:\n"  # A prompt that starts with a slash would be taken for a command.
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")  # With any other, it warns and uses its default.
 _EFFORT_ALIASES: dict[str | None, str] = {"med": "medium", "ultracode": "xhigh"}
 
@@ -74,7 +73,7 @@ class Claude(VendorCli):
         named = environment_of(model)
         hidden = [name for name, value in carried.items() if named.get(name) != value]
         env = self._environment(model, carried) | shell_environment(call, hidden) | mcp_environment(call)
-        return Program(argv, env, call.cwd, valid_text(_FIRST_LINE + call.prompt).encode())
+        return Program(argv, env, call.cwd, valid_text(FIRST_LINE + call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         return ClaudeReader(call, monitor)
@@ -115,26 +114,20 @@ class Claude(VendorCli):
             "You cannot change files or run commands."
         )
 
-    def unproven(self, model: ModelSettings) -> dict[str, str]:
-        reason = "the granted shell commands run with all the rights of the worker's user"
-        return {"write": reason} if model.shell_commands else {}
-
     def reports_cost(self, model: ModelSettings) -> bool:
         return True
 
     def default_models(self) -> tuple[ModelSettings, ModelSettings]:
-        return ModelSettings(runtime="claude", model_id="sonnet"), ModelSettings(
-            runtime="claude", model_id="opus"
-        )
+        fast, strong = (ModelSettings(runtime="claude", model_id=name) for name in ("sonnet", "opus"))
+        return fast, strong
 
     def has_login(self, model: ModelSettings) -> bool | None:
         route = _readable_route(model)
-        with tempfile.TemporaryDirectory() as folder, suppress(ValueError):
+        with tempfile.TemporaryDirectory() as folder:
             settings = _settings_argument(Path(folder), route.settings if route else {})
             status = self.ask(model, ["--restricted", settings, "auth", "status"])
-            answer = as_object(json.loads(status.stdout)).get("loggedIn")
-            return answer if isinstance(answer, bool) else None
-        return None
+        answer = object_in(status.stdout).get("loggedIn")
+        return answer if isinstance(answer, bool) else None
 
 
 def _readable_route(model: ModelSettings) -> Route | None:

@@ -20,9 +20,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes.codex_install import QUIET, overrides
-from okstra_workers.runtimes.codex_route import Route
-from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.codex.install import QUIET, overrides
+from okstra_workers.runtimes.codex.route import Route
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_amount, as_object, as_text
 
@@ -96,7 +95,7 @@ class StoredLogin:
             while not _try_lock(file.fileno()):
                 if stop.wait(0.05) or time.monotonic() > deadline:
                     message = f"Another process is still refreshing the login in {home}."
-                    raise CannotCall(Failure(ErrorClass.DID_NOT_LAUNCH, message))
+                    raise CannotCall(ErrorClass.DID_NOT_LAUNCH, message)
             yield file.fileno()
 
     def _ask_codex(self, lock: int, refused: str | None = None) -> Json:
@@ -185,7 +184,7 @@ def _request(server: "subprocess.Popen[bytes]", method: str, params: Json) -> Js
                     return as_object(reply["result"])
                 break
     message = "codex did not say what its login is. See whether `codex login status` works."
-    raise CannotCall(Failure(ErrorClass.DID_NOT_LAUNCH, message))
+    raise CannotCall(ErrorClass.DID_NOT_LAUNCH, message)
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -201,4 +200,4 @@ def _kill_group(leader: int) -> None:
 
 
 def _no_login(message: str) -> CannotCall:
-    return CannotCall(Failure(ErrorClass.AUTH, message))
+    return CannotCall(ErrorClass.AUTH, message)

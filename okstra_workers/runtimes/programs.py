@@ -1,10 +1,14 @@
-"""The variables that a model's program may see."""
+"""How a model's program is started: the variables that it may see, its path, and our own scripts."""
 
+import json
 import os
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.process import allowed_environment
+from okstra_workers.process import Program, allowed_environment
+from okstra_workers.runtimes.values import Json
 
 
 def environment_of(model: ModelSettings, login_variables: tuple[str, ...] = ()) -> dict[str, str]:
@@ -27,3 +31,10 @@ def anchored(program: str) -> str:
 def passing_warnings(name: str, model: ModelSettings) -> list[tuple[str, str]]:
     remedy = f"Set it where the worker runs, or remove it from models.{name}.pass_env."
     return [(f"{variable} is not set.", remedy) for variable in model.pass_env if variable not in os.environ]
+
+
+def script_program(name: str, order: Json, env: Mapping[str, str], cwd: Path) -> Program:
+    """The order goes on stdin. The script imports from where this process does, never from `cwd`."""
+    path = [str(Path(entry).absolute()) for entry in sys.path]
+    argv = [sys.executable, "-I", str(Path(__file__).parent / name)]
+    return Program(argv, env, cwd, json.dumps(order | {"path": path}, default=str).encode())

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.runtimes.environment import environment_of
-from okstra_workers.runtimes.hosts import UnknownRoute, host_of, recipient
+from okstra_workers.runtimes.programs import environment_of
+from okstra_workers.runtimes.runtime import UnknownRoute, host_of, recipient
 from okstra_workers.runtimes.values import Json, as_object, as_text, merged
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
