@@ -1,15 +1,19 @@
-"""The OpenAPI document. To write it: `python -m okstra_workers.api FILE [--check]`."""
+"""The OpenAPI document, and a model's JSON Schema with the short forms that people may write."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
-from pydantic.json_schema import JsonSchemaMode
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
+from pydantic_core import core_schema
 
 from okstra_workers.api import bodies, problems
-from okstra_workers.api.schemas import schema_of
+from okstra_workers.config.settings import as_stage_map
+from okstra_workers.model.fields import as_list
+from okstra_workers.model.job import as_attachment, as_workspace
 
 _ERRORS = {
     "401": "The token is missing or unknown.",
@@ -21,6 +25,28 @@ _ERRORS = {
     "429": "The token is over its rate or its daily spend. See Retry-After.",
     "503": "The ledger is unreachable or full.",
 }
+# For each validator that takes a short form: that form's schema, given the long form's.
+_SHORT_FORMS: dict[object, Callable[[JsonSchemaValue], Any]] = {
+    as_attachment: lambda _: {"type": "string"},
+    as_list: lambda long: long["items"],
+    as_stage_map: lambda long: long["additionalProperties"],
+    as_workspace: lambda _: {"type": "string"},
+}
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
+        long = super().function_before_schema(schema)
+        short = _SHORT_FORMS.get(schema["function"]["function"])
+        return {"anyOf": [long, short(long)]} if short else long
+
+
+def schema_of(model: type[BaseModel], mode: JsonSchemaMode) -> JsonSchemaValue:
+    schema = model.model_json_schema(mode=mode, schema_generator=_Generator)
+    return {"$schema": _Generator.schema_dialect, **schema}
 
 
 def document(app: FastAPI) -> dict[str, Any]:

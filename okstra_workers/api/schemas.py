@@ -1,4 +1,4 @@
-"""Writes the JSON Schemas: `python -m okstra_workers.api.schemas FOLDER [--check]`."""
+"""Writes or checks all of schemas/: `python -m okstra_workers.api.schemas FOLDER [--check]`."""
 
 import argparse
 import json
@@ -6,39 +6,14 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic.json_schema import JsonSchemaValue
 
-from okstra_workers.config.settings import Settings, as_stage_map
-from okstra_workers.model.fields import as_list
-from okstra_workers.model.job import Job, as_attachment, as_workspace
+from okstra_workers.api.app import routes_only
+from okstra_workers.api.openapi import schema_of
+from okstra_workers.config.settings import Settings
+from okstra_workers.model.job import Job
 from okstra_workers.model.receipt import Event, Receipt, Summary
-
-# For each validator that takes a short form: that form's schema, given the long form's.
-_SHORT_FORMS: dict[object, Callable[[JsonSchemaValue], Any]] = {
-    as_attachment: lambda _: {"type": "string"},
-    as_list: lambda long: long["items"],
-    as_stage_map: lambda long: long["additionalProperties"],
-    as_workspace: lambda _: {"type": "string"},
-}
-
-
-class _Generator(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-    def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        long = super().function_before_schema(schema)
-        short = _SHORT_FORMS.get(schema["function"]["function"])
-        return {"anyOf": [long, short(long)]} if short else long
-
-
-def schema_of(model: type[BaseModel], mode: JsonSchemaMode) -> JsonSchemaValue:
-    schema = model.model_json_schema(mode=mode, schema_generator=_Generator)
-    return {"$schema": _Generator.schema_dialect, **schema}
 
 
 def _job_schema() -> JsonSchemaValue:
@@ -53,6 +28,7 @@ FILES: dict[str, Callable[[], JsonSchemaValue]] = {
     "receipt.schema.json": partial(schema_of, Receipt, "serialization"),
     "summary.schema.json": partial(schema_of, Summary, "serialization"),
     "event.schema.json": partial(schema_of, Event, "serialization"),
+    "openapi.json": lambda: routes_only().openapi(),
 }
 
 
@@ -63,12 +39,12 @@ def _texts() -> dict[str, str]:
 def drift(folder: Path) -> list[str]:
     """The schema files that are missing, out of date, or no longer generated."""
     wanted = _texts()
-    found = {file.name: file.read_text("utf-8", "replace") for file in folder.glob("*.schema.json")}
+    found = {file.name: file.read_text("utf-8", "replace") for file in folder.glob("*.json")}
     return sorted(name for name in wanted | found if wanted.get(name) != found.get(name))
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description="Write the JSON Schemas from the models.")
+    parser = argparse.ArgumentParser(description="Write the JSON Schemas and the OpenAPI document.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if a file differs")
     options = parser.parse_args(arguments)
@@ -80,7 +56,7 @@ def main(arguments: list[str] | None = None) -> int:
     stale = drift(options.folder)
     for name in stale:
         fix = f"run: python -m {__package__}.schemas {options.folder}" if name in FILES else "delete it"
-        print(f"{options.folder / name} does not match the models; {fix}", file=sys.stderr)
+        print(f"{options.folder / name} does not match the code; {fix}", file=sys.stderr)
     return 1 if stale else 0
 
 
