@@ -7,8 +7,8 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from okstra_workers.api.access import Reader
 from okstra_workers.api.event_hub import EventHub
+from okstra_workers.api.inputs import Reader
 from okstra_workers.api.run_routes import RunId
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import NotFound, Unreachable

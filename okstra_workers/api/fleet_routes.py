@@ -7,8 +7,16 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 
 from okstra_workers.api import metrics
-from okstra_workers.api.access import Admin, Reader, Submitter
-from okstra_workers.api.bodies import Drain, Health, WebhookSecret, read_model, takes
+from okstra_workers.api.inputs import (
+    Admin,
+    Drain,
+    Health,
+    Reader,
+    Submitter,
+    WebhookSecret,
+    read_model,
+    takes,
+)
 from okstra_workers.model.listings import FleetStatus, SpendRow
 from okstra_workers.model.receipt import WorkerRecord
 

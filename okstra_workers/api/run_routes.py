@@ -7,13 +7,15 @@ from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from okstra_workers.api.access import Controller, Reader, Submitter
-from okstra_workers.api.bodies import (
+from okstra_workers.api.inputs import (
     Abandonment,
     Answers,
     Approval,
+    Controller,
+    Reader,
     Resumption,
     RunReference,
+    Submitter,
     read_bytes,
     read_model,
     takes,

@@ -58,12 +58,6 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage:
     )
 
 
-def usage_beyond(total: Usage, part: Usage) -> Usage:
-    """The tokens that the total has and the part does not."""
-    counts = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
-    return Usage(**{name: max(getattr(total, name) - getattr(part, name), 0) for name in counts})
-
-
 class CallResult(Document):
     text: str = ""
     """The reply; after a failure, whatever part of it arrived. Always encodable as UTF-8."""

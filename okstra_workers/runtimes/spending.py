@@ -55,6 +55,12 @@ def _configured_cost(usage: Usage, price: Price) -> float:
     return millionths / 1_000_000
 
 
+def usage_beyond(total: Usage, part: Usage) -> Usage:
+    """The tokens that the total has and the part does not."""
+    counts = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
+    return Usage(**{name: max(getattr(total, name) - getattr(part, name), 0) for name in counts})
+
+
 def _used(allowance: Allowance, usage: Usage | None) -> float:
     if usage is None:
         return 0

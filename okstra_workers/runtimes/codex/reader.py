@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 
-from okstra_workers.model.calls import Usage, total_usage, usage_beyond
+from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
 from okstra_workers.runtimes.reader import Failure
-from okstra_workers.runtimes.spending import priced
+from okstra_workers.runtimes.spending import priced, usage_beyond
 from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 from okstra_workers.runtimes.vendor_cli import VendorReader

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.model.calls import Usage, total_usage, usage_beyond
+from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import class_in, failure_of
 from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.spending import usage_beyond
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 from okstra_workers.runtimes.vendor_cli import VendorReader
 

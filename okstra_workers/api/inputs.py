@@ -1,19 +1,22 @@
-"""Bodies. Routes read them through here, since FastAPI would read one whole before checking the token."""
+"""What a route takes from a request: the operations as the token's holder, and the body."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Request
+from fastapi import Depends, Request, Security
 from fastapi.concurrency import run_in_threadpool
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
-from okstra_workers.api.problems import TooLarge
+from okstra_workers.api.auth import Authenticator
+from okstra_workers.api.problems import TooLarge, Unauthorized
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
 from okstra_workers.model.base import Document
-from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
 from okstra_workers.model.faults import path_of, validated
 from okstra_workers.model.fields import Amount, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
+from okstra_workers.service.direct import DirectOperations
 
 _INVALID = "The body is not valid:"
 M = TypeVar("M", bound=BaseModel)
@@ -69,6 +72,7 @@ def takes(model: type[BaseModel], *other_media_types: str) -> dict[str, Any]:
 
 
 async def read_bytes(request: Request, limit: int = MAX_JOB_BYTES) -> bytes:
+    """Routes read bodies themselves, since FastAPI would read one whole before checking the token."""
     refusal = TooLarge(f"The body is larger than {limit >> 20} MiB, which is this route's limit.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal
@@ -94,3 +98,30 @@ def _parsed(content: bytes, model: type[M]) -> M:
     if body is None or faults:
         raise InvalidInput(_INVALID, [Problem(path_of(fault.location), fault.message) for fault in faults])
     return body
+
+
+_bearer = HTTPBearer(scheme_name="token", auto_error=False)
+
+
+def _admit(
+    request: Request,
+    needed: SecurityScopes,
+    credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
+) -> DirectOperations:
+    if credentials is None:
+        raise Unauthorized("A token is required. Send it as `Authorization: Bearer TOKEN`.")
+    authenticator: Authenticator = request.app.state.authenticator
+    identity = authenticator.identify(credentials.credentials)
+    if identity is None:
+        raise Unauthorized("The token is not known. Ask the fleet's operator for one.")
+    if not identity.scopes.issuperset(needed.scopes):
+        raise Forbidden(f"This needs the scope '{needed.scope_str}', which token '{identity.name}' lacks.")
+    operations: DirectOperations = request.app.state.operations
+    operations.take_request(identity.name, identity.requests_per_minute)
+    return operations.as_caller(identity.caller)
+
+
+Submitter = Annotated[DirectOperations, Security(_admit, scopes=["submit"])]
+Reader = Annotated[DirectOperations, Security(_admit, scopes=["read"])]
+Controller = Annotated[DirectOperations, Security(_admit, scopes=["control"])]
+Admin = Annotated[DirectOperations, Security(_admit, scopes=["admin"])]
