@@ -19,6 +19,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, Problem
 from okstra_workers.model.pins import Request
 from okstra_workers.model.receipt import Summary
+from okstra_workers.process.locks import try_lock
 from okstra_workers.rules.staffing import gates_of
 
 _STOP_SECONDS = 30
@@ -47,18 +48,10 @@ def _log_path(settings: Settings, run_id: str) -> Path:
     return settings.state_dir / "serving" / f"{run_id}.log"
 
 
-def _try_lock(file: IO[bytes], mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def is_served(settings: Settings, run_id: str) -> bool:
     try:
         with _log_path(settings, run_id).open("rb") as log:
-            return not _try_lock(log, fcntl.LOCK_SH)
+            return not try_lock(log, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
 
@@ -93,7 +86,7 @@ def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int)
     path = _log_path(settings, run_id)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("a+b") as log:
-        if not _try_lock(log, fcntl.LOCK_EX):
+        if not try_lock(log):
             raise Conflict(
                 f"Another command is serving run {run_id}. Follow it with `okstra-workers wait {run_id}`."
             )

@@ -5,10 +5,31 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 
 def open_lock(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def try_lock(file: int | IO[Any], mode: int = fcntl.LOCK_EX) -> bool:
+    """Lock an open file or folder without waiting. False if another holder is in the way."""
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock_folder(folder: Path, *, wait: bool = False) -> int:
+    """A descriptor that holds the folder until closed. Without `wait`, BlockingIOError if it is held."""
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
 
 
 @contextmanager
@@ -23,8 +44,5 @@ def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[int]:
 
 
 def is_held(path: Path) -> bool:
-    try:
-        with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return False
-    except BlockingIOError:
-        return True
+    with open(open_lock(path), "rb") as file:
+        return not try_lock(file)
