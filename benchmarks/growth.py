@@ -41,13 +41,12 @@ def store_runs(fleet, count):
     """Submits and cancels one run, and replays those script calls under other ids, with fsync off."""
     with closing(DirectOperations(fleet.url)) as operations, operations.ledger.store.redis() as connection:
         operations.cancel(operations.submit(_SMALL_JOB))  # so that the server has the scripts
-        line = operations.ledger.store._scripts
-        with mock.patch.object(line, "execute_command", wraps=line.execute_command) as spy:
+        with mock.patch.object(connection, "evalsha", wraps=connection.evalsha) as spy:
             operations.cancel(operations.submit(_SMALL_JOB, run_id=_PATTERN))
         connection.config_set("appendfsync", "no", "auto-aof-rewrite-percentage", 0)
         pipeline = connection.pipeline(transaction=False)
         for number in range(2, count + 1):
-            for _, sha, keys, arguments, *texts in (call.args for call in spy.call_args_list):
+            for sha, keys, arguments, *texts in (call.args for call in spy.call_args_list):
                 pipeline.evalsha(
                     sha, keys, arguments.replace(_PATTERN.encode(), b"stored-%d" % number), *texts
                 )

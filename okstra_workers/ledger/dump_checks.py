@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, inert_run
-from okstra_workers.ledger.reads import _event, _whole
+from okstra_workers.ledger.reads import parse_event, parse_run
 from okstra_workers.ledger.records import Glance, WholeRun
 from okstra_workers.ledger.store import is_run_id
-from okstra_workers.ledger.webhooks import _delivery
+from okstra_workers.ledger.webhooks import parse_delivery
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.step import Result
 from okstra_workers.model.webhooks import WebhookDelivery
@@ -98,7 +98,7 @@ def _check_events(dump: RunDump) -> None:
         match = _EVENT_ID.fullmatch(event_id)
         place = (int(match[1]), int(match[2])) if match else last
         _require(place > last and set(fields) == _EVENT_FIELDS, "an event is out of order or malformed")
-        _event(event_id.encode(), {name.encode(): value.encode() for name, value in fields.items()})
+        parse_event(event_id.encode(), {name.encode(): value.encode() for name, value in fields.items()})
         last = place
 
 
@@ -146,7 +146,7 @@ class DumpView:
         parts = {
             str(name): {k: v.encode() for k, v in fields.items()} for name, fields in dump.hashes.items()
         }
-        return _whole(parts, [notice.encode() for notice in dump.notices])
+        return parse_run(parts, [notice.encode() for notice in dump.notices])
 
     def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
         """For a batch's calls. The first window stands for them all."""
@@ -164,4 +164,4 @@ class DumpView:
 
     def of_run(self, run_id: str) -> list[WebhookDelivery]:
         hooks = map(json.loads, self._dumps[run_id].hashes["webhooks"].values())
-        return [_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]
+        return [parse_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]

@@ -18,7 +18,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
 
 _BLOBS_A_READ = 32
-_SHELVES = [*(f"runs:status:{status}" for status in ("open", *ENDED_STATUSES)), "runs:items:open"]
+_STATUS_INDEXES = [*(f"runs:status:{status}" for status in ("open", *ENDED_STATUSES)), "runs:items:open"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class RawRun:
     due: set[str]
     """Steps that the sweeper or admission will find. An empty id stands for the run."""
     queued: set[str]
-    """Ready steps whose lane lists the run."""
+    """Ready steps whose queue lists the run."""
     leased: set[str]
     """Attempts whose slot will be freed if their worker goes silent."""
     items: dict[str, dict[str, Any]]
@@ -74,7 +74,7 @@ def _own_indexes(connection: Any, run_id: str) -> list[str]:
 def raw_run(store: Store, run_id: str) -> RawRun:
     with store.redis() as connection:
         own = _own_indexes(connection, run_id)
-        answer = connection.register_script(_script())(args=[PREFIX, run_id, *own, *_SHELVES])
+        answer = connection.register_script(_script())(args=[PREFIX, run_id, *own, *_STATUS_INDEXES])
     found = json.loads(answer.decode(errors="replace"))
     return RawRun(
         id=run_id,

@@ -2,7 +2,6 @@
 
 import itertools
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -12,7 +11,6 @@ from okstra_workers.ledger.records import (
     About,
     Advert,
     Claim,
-    Draft,
     Grant,
     Moved,
     Progress,
@@ -61,7 +59,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class HeartbeatReply:
     stop: Sequence[str]
     draining: bool
     asks_for_reports: bool
@@ -238,18 +236,15 @@ class Moves:
         # Scripts cannot draw random numbers, so attempt ids are derived from this seed.
         return self._store.call(script, blobs, scope=self._scope, seed=next(self._seeds), **arguments)
 
-    def claim(
-        self, run_id: str, attempt_id: str, worker_id: str, claimant: str, draft: Draft | None = None
-    ) -> Claim | None:
-        blobs, asked_at = [Blob(draft.prompt.encode())] if draft else [], time.monotonic()
-        who = {"run": run_id, "attempt": attempt_id, "worker": worker_id, "claimant": claimant}
-        answer = self._store.call("claim", blobs, prompt=blobs[0].digest if blobs else None, **who)
+    def claim(self, run_id: str, attempt_id: str, worker_id: str, claimant: str) -> Claim | None:
+        """None if the reservation has lapsed, or another delivery of its message has claimed it."""
+        answer = self._store.call(
+            "claim", run=run_id, attempt=attempt_id, worker=worker_id, claimant=claimant
+        )
         if not answer:
             return None
-        ticket, allowances = Ticket.model_validate(answer["ticket"]), _allowances(answer["allowances"])
-        if draft is None:
-            return Claim(ticket, Work.parse(answer["work"]), allowances=allowances)
-        return Claim(ticket, draft.work, draft.prompt, asked_at if answer["wanted"] else None, allowances)
+        ticket, work = Ticket.model_validate(answer["ticket"]), Work.parse(answer["work"])
+        return Claim(ticket, work, allowances=_allowances(answer["allowances"]))
 
     def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
         """False if the call is no longer wanted."""
@@ -326,7 +321,7 @@ class Moves:
 
     def heartbeat(
         self, advert: Advert, reports: Sequence[Progress], unchanged: Sequence[str] = (), *, draining: bool
-    ) -> Pulse:
+    ) -> HeartbeatReply:
         """The attempts that are `unchanged` only have their leases renewed, which is far cheaper."""
         fields = {
             "worker": advert.id,
@@ -335,12 +330,14 @@ class Moves:
             "unchanged": unchanged,
         }
         answer = self._store.call("heartbeat", **fields)
-        if answer.get("stranger"):
-            answer = self._store.call("heartbeat", advert=advert.model_dump(exclude_none=True), **fields)
+        if answer.get("unknown"):
+            answer = self._store.call(
+                "heartbeat", registration=advert.model_dump(exclude_none=True), **fields
+            )
         if "format" in answer:
             raise newer_format(answer["format"])
         allowances = {attempt: _allowances(each) for attempt, each in answer["allowances"]}
-        return Pulse(
+        return HeartbeatReply(
             list(answer["stop"]), answer.get("draining", False), answer["asks"], answer["workers"], allowances
         )
 

@@ -35,7 +35,7 @@ def _block_ms(seconds: float) -> int | None:
     return round(min(seconds, _LONGEST_BLOCK_SECONDS) * 1000) or None if seconds > 0 else None
 
 
-def _event(event_id: bytes, fields: dict[bytes, bytes]) -> Event:
+def parse_event(event_id: bytes, fields: dict[bytes, bytes]) -> Event:
     present = {name.decode(): value.decode(errors="replace") for name, value in fields.items() if value}
     at = moment(int(event_id.partition(b"-")[0]))
     return Event.model_validate({"eventId": event_id.decode(), "at": at, **present})
@@ -47,7 +47,7 @@ def _emptying(stored: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
         yield name, stored.pop(name)
 
 
-def _whole(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
+def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
     states, started, children = {}, set(), {}
     for step_id, stored in _emptying(parts["steps"]):
         record = parsed(stored)
@@ -111,7 +111,7 @@ class Reads:
         if not hashes[0]:
             raise unknown_run(run_id)
         parts = {name: {field.decode(): value for field, value in hashes.pop(0).items()} for name in names}
-        return _whole({"attempts": {}} | parts, notices)
+        return parse_run({"attempts": {}} | parts, notices)
 
     def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
         """A run with only those nodes and attempts that lie in `window` of the two lists that are named."""
@@ -119,7 +119,7 @@ class Reads:
         answer = self._store.call("part", run=run_id, **where)
         if not answer:
             raise unknown_run(run_id)
-        return _whole(answer["parts"], [notice.encode() for notice in answer["notices"]])
+        return parse_run(answer["parts"], [notice.encode() for notice in answer["notices"]])
 
     def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:
         with self._store.redis() as connection:
@@ -159,7 +159,7 @@ class Reads:
         streams = {key: cursors[run_id] or "0" for key, run_id in runs.items()}
         with self._store.redis() as connection:
             found = connection.xread(streams, count=_EVENTS_A_PAGE, block=_block_ms(wait)) if streams else []
-        return {runs[key.decode()]: [_event(*entry) for entry in entries] for key, entries in found}
+        return {runs[key.decode()]: [parse_event(*entry) for entry in entries] for key, entries in found}
 
     def await_signal(self, run_id: str, after: str, wait: float) -> str:
         """Block until the run ends or resumes, for at most `wait` seconds. Returns the next `after`."""

@@ -1,8 +1,7 @@
 """What the ledger hands out and takes in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from okstra_workers.model.base import Document
@@ -13,7 +12,7 @@ from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Node, Outcome, RunState, Step, Tries
 
 
-class ChordSeat(Document):
+class ChordMember(Document):
     id: str
     size: int
     index: int
@@ -29,24 +28,14 @@ class Preview(Document):
 
 
 class Grant(Document):
-    """A reservation, whose message must now be sent to its worker, unless the script has `sent` it."""
+    """A reservation, whose message must now be sent to its worker."""
 
     run: str
     attempt: str
     worker: str
     shown: str
     """What monitors show as the task's arguments."""
-    chord: ChordSeat | None = None
-    sent: bool = False
-    preview: Preview | None = None
-
-
-class Mailbox(Document):
-    """Lets a script send a step itself, in the same write that reserves it."""
-
-    key: str
-    message: str
-    """To push there, with `<run>`, `<attempt>` and `<shown>` filled in."""
+    chord: ChordMember | None = None
 
 
 class Ticket(Document):
@@ -103,7 +92,6 @@ class Advert(Document):
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]
     """Model name to its pin, as JSON that Lua leaves alone."""
-    mailbox: Mailbox | None = None
 
     @property
     def models(self) -> dict[str, ModelPin]:
@@ -179,10 +167,6 @@ class Wait(Document):
     limit: Pause | None = None
 
 
-_parsed_state = lru_cache(maxsize=64)(RunState.model_validate_json)
-_parsed_tries = lru_cache(maxsize=16)(Tries.model_validate_json)
-
-
 @dataclass(frozen=True)
 class Work:
     """All that a worker needs to run or to judge a step."""
@@ -199,7 +183,7 @@ class Work:
 
     @property
     def tries(self) -> Tries:
-        return _parsed_tries(self.stored_tries or "{}")
+        return Tries.model_validate_json(self.stored_tries or "{}")
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Work":
@@ -207,7 +191,7 @@ class Work:
             Node(step_id, Step.model_validate_json(spec), Outcome.model_validate_json(outcome))
             for step_id, spec, outcome in data["inputs"]
         ]
-        state, step = _parsed_state(data["state"]), Step.model_validate_json(data["spec"])
+        state, step = RunState.model_validate_json(data["state"]), Step.model_validate_json(data["spec"])
         return cls(
             data["run"],
             data["epoch"],
@@ -248,7 +232,7 @@ class Moved:
     """Pairs of run and step; no step stands for a quiet run."""
     final: bool = False
     """Whether the step's node has its final outcome."""
-    dead_workers: Sequence[str] = field(default=())
+    dead_workers: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import redis
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
-from okstra_workers.ledger.line import Line
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 
@@ -22,22 +21,21 @@ FORMAT = 1
 FORMAT_KEY = "okstra:format"
 PREFIX = f"okstra:{FORMAT}:"
 
-_SMALL_TEXT_BYTES = 8192
 _LUA = Path(__file__).with_name("lua")
+# These come before every script, in this order: each may use only those above it.
+# With the script, they may define 200 top-level names in all, which is Lua's limit.
 _LIBRARY = (
     "store",
     "totals",
     "steps",
     "batches",
-    "seats",
+    "slots",
     "attempts",
     "budget",
     "webhooks",
     "admission",
     "changes",
 )
-_STATEMENT_START = re.compile(r"^(?=[^\s}])(?!end\b)", re.MULTILINE)
-_WORD = re.compile(r"(?<![\w'])\w+")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
 _FLAGS = dict.fromkeys(("backlog", "glance", "part", "workers"), "no-writes") | {"claim": ""}
 
@@ -50,11 +48,7 @@ class Blob:
 
 
 def compress(data: bytes) -> bytes:
-    if len(data) > _SMALL_TEXT_BYTES:
-        return zlib.compress(data, 3)
-    # Setting up zlib's usual tables takes longer than compressing a small text.
-    deflater = zlib.compressobj(3, wbits=13, memLevel=4)
-    return deflater.compress(data) + deflater.flush()
+    return zlib.compress(data, 3)
 
 
 def _as_json(value: object) -> bytes:
@@ -83,26 +77,15 @@ def newer_format(found: int) -> InvalidInput:
     )
 
 
-def _without_unused_functions(library: str, body: str) -> str:
-    """Redis defines a script's functions anew at every call. Each may use only those above it."""
-    kept, used = [], set(_WORD.findall(body))
-    for statement in reversed(_STATEMENT_START.split(library)):
-        function = re.match(r"local function (\w+)", statement)
-        if function is None or function[1] in used:
-            kept.append(statement)
-            used.update(_WORD.findall(statement) if not statement.startswith("--") else ())
-    return "".join(reversed(kept))
-
-
 @cache
 def _script(name: str) -> tuple[str, str]:
+    """Its SHA-1 and its source."""
     header = [
         f"#!lua flags={_FLAGS.get(name, 'allow-oom')}",
         f"local PREFIX, FORMAT, FORMAT_KEY = '{PREFIX}', {FORMAT}, '{FORMAT_KEY}'",
     ]
-    library = "\n".join((_LUA / "lib" / f"{part}.lua").read_text(encoding="utf-8") for part in _LIBRARY)
-    body = (_LUA / f"{name}.lua").read_text(encoding="utf-8")
-    source = "\n".join([*header, _without_unused_functions(library, body), body])
+    files = [*(_LUA / "lib" / f"{part}.lua" for part in _LIBRARY), _LUA / f"{name}.lua"]
+    source = "\n".join([*header, *(file.read_text(encoding="utf-8") for file in files)])
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
 
 
@@ -117,8 +100,6 @@ class Store:
     ) -> None:
         self.url = url
         self._redis = connect(url, on_connect, timeout)
-        # One who counts connections must have only the client's own.
-        self._scripts: Any = self._redis if on_connect else Line(self._redis)
 
     @contextmanager
     def redis(self) -> Iterator[Any]:
@@ -129,11 +110,11 @@ class Store:
         described = [{"digest": blob.digest, "kind": blob.kind} for blob in blobs]
         argv = [_as_json(present(arguments) | {"blobs": described}), *[compress(blob.data) for blob in blobs]]
         sha, source = _script(script)
-        with translated_errors(self.url):
+        with self.redis() as connection:
             try:
-                answer = self._scripts.execute_command("EVALSHA", sha, 0, *argv)
+                answer = connection.evalsha(sha, 0, *argv)
             except redis.exceptions.NoScriptError:
-                answer = self._scripts.execute_command("EVAL", source, 0, *argv)
+                answer = connection.eval(source, 0, *argv)
         decoded: dict[str, Any] = parsed(answer)
         return decoded
 

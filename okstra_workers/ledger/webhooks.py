@@ -15,7 +15,7 @@ _SECRETS = f"{PREFIX}webhook-secrets"
 
 
 @dataclass(frozen=True)
-class Leased:
+class LeasedWebhook:
     """One try of a webhook, which a worker must now make."""
 
     run_id: str
@@ -39,14 +39,16 @@ class Leased:
         )
 
 
-def _leased(entry: dict[str, Any]) -> Leased:
+def _leased(entry: dict[str, Any]) -> LeasedWebhook:
     hook = entry["hook"]
     snapshot = {"run": hook["run"], "state": hook["state"], "about": entry["about"]}
     number = len(hook["tries"])
-    return Leased(entry["run"], hook["id"], number, hook["type"], hook["url"], hook["createdAt"], snapshot)
+    return LeasedWebhook(
+        entry["run"], hook["id"], number, hook["type"], hook["url"], hook["createdAt"], snapshot
+    )
 
 
-def _delivery(hook: dict[str, Any]) -> WebhookDelivery:
+def parse_delivery(hook: dict[str, Any]) -> WebhookDelivery:
     return WebhookDelivery(
         webhook_id=hook["id"],
         type=hook["type"],
@@ -66,15 +68,22 @@ class Webhooks:
         """Oldest first."""
         with self._store.redis() as connection:
             hooks = map(json.loads, connection.hvals(run_key(run_id, "webhooks")))
-        return [_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]
+        return [parse_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]
 
     def any_pending(self, scope: str) -> bool:
         with self._store.redis() as connection:
             return bool(connection.exists(f"{PREFIX}scope:{scope}:webhooks"))
 
     def claim(
-        self, scope: str, name: str, held: Iterable[Leased], *, room: int, per_receiver: int, lease_ms: int
-    ) -> list[Leased]:
+        self,
+        scope: str,
+        name: str,
+        held: Iterable[LeasedWebhook],
+        *,
+        room: int,
+        per_receiver: int,
+        lease_ms: int,
+    ) -> list[LeasedWebhook]:
         """Renew `held`, and take up to `room` more for the worker of that name."""
         answer = self._store.call(
             "webhook_claim",
@@ -87,7 +96,9 @@ class Webhooks:
         )
         return [_leased(entry) for entry in answer["claimed"]]
 
-    def settle(self, hook: Leased, status_code: int | None, error: str | None, retry_ms: int | None) -> None:
+    def settle(
+        self, hook: LeasedWebhook, status_code: int | None, error: str | None, retry_ms: int | None
+    ) -> None:
         outcome = {"statusCode": status_code, "error": error, "retryMs": retry_ms}
         self._store.call("webhook_settle", run=hook.run_id, id=hook.id, number=hook.number, **outcome)
 

@@ -11,14 +11,13 @@ from typing import TypeVar
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.masking import masked
 from okstra_workers.ledger.moves import Moves
-from okstra_workers.ledger.records import Claim, Draft, Moved, Progress, Report, Ticket, Work
+from okstra_workers.ledger.records import Claim, Moved, Progress, Report, Ticket, Work
 from okstra_workers.model.calls import Allowance
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.perform import Performer
-from okstra_workers.worker.previews import Previews
 from okstra_workers.worker.reconnects import Reconnects
 from okstra_workers.worker.spool import Spool
 from okstra_workers.worker.telemetry import Telemetry
@@ -82,7 +81,6 @@ class Attempts:
         self._beat_soon = beat_soon
         self._live: dict[str, _Live] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
-        self._previews = Previews()
         self._deliveries = itertools.count()
         self._handing_back = False
 
@@ -129,9 +127,7 @@ class Attempts:
         claimant = str(next(self._deliveries))
         live = self._live[claimant] = _Live()
         try:
-            preview = self._previews.take(attempt_id)
-            draft = self._performer.draft(preview) if preview else None
-            claim = self._patiently(lambda: self._claim(run_id, attempt_id, claimant, draft))
+            claim = self._patiently(lambda: self._claim(run_id, attempt_id, claimant))
             if claim is None:
                 return Ended()
             live.monitor.spending.allow(claim.allowances)
@@ -144,12 +140,12 @@ class Attempts:
         finally:
             del self._live[claimant]
 
-    def _claim(self, run_id: str, attempt_id: str, claimant: str, draft: Draft | None) -> Claim | None:
+    def _claim(self, run_id: str, attempt_id: str, claimant: str) -> Claim | None:
         self._reconnects.await_settled(self._patiently.exhausted)
         if self._handing_back:
             return None
         try:
-            return self._moves.claim(run_id, attempt_id, self._worker_id, claimant, draft)
+            return self._moves.claim(run_id, attempt_id, self._worker_id, claimant)
         except LedgerFull as full:  # the reservation lapses, and is made again
             log.warning("Could not start a step of run %s. %s", run_id, full)
             return None
@@ -173,7 +169,7 @@ class Attempts:
 
         late = False
         try:
-            moved = self._previews.collect(commit)
+            moved = commit()
         except Unreachable:
             late = True
             self._spool.make_durable(entry)

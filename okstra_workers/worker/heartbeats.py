@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from okstra_workers.ledger.moves import Moves, Pulse
+from okstra_workers.ledger.moves import HeartbeatReply, Moves
 from okstra_workers.ledger.records import Advert, Progress
 
 REPORT_SECONDS = 5.0
@@ -33,7 +33,9 @@ class Heartbeats:
         self._told: dict[str, tuple[Progress, float]] = {}
         self.poll_seconds = poll_seconds(1, lease_ms)
 
-    def beat(self, advert: Advert, progress: Sequence[Progress], *, draining: bool, whole: bool) -> Pulse:
+    def beat(
+        self, advert: Advert, progress: Sequence[Progress], *, draining: bool, whole: bool
+    ) -> HeartbeatReply:
         """With `whole`, every attempt is reported: Redis may have lost what it was told."""
         now = time.monotonic()
         # Forgotten meanwhile, so that a beat whose reply is lost is followed by a whole one.
@@ -45,9 +47,9 @@ class Heartbeats:
             and not is_news(each, last[0], now - last[1], self.poll_seconds)
         }
         reports = [each for each in progress if each.ticket.attempt not in unchanged]
-        pulse = self._moves.heartbeat(advert, reports, list(unchanged), draining=draining)
-        if pulse.asks_for_reports and unchanged:
+        reply = self._moves.heartbeat(advert, reports, list(unchanged), draining=draining)
+        if reply.asks_for_reports and unchanged:
             return self.beat(advert, progress, draining=draining, whole=True)
         self._told = unchanged | {each.ticket.attempt: (each, now) for each in reports}
-        self.poll_seconds = poll_seconds(pulse.workers, self._lease_ms)
-        return pulse
+        self.poll_seconds = poll_seconds(reply.workers, self._lease_ms)
+        return reply

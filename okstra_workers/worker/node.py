@@ -1,6 +1,5 @@
 """One worker's part in the fleet, around Celery's pool: joining, heartbeat, sweeping and leaving."""
 
-import gc
 import logging
 import os
 import secrets
@@ -111,7 +110,6 @@ class Node:
         if self.started:
             return
         name_process(workerId=self.id, workerName=name)
-        gc.freeze()  # or each full collection walks all that was imported
         advert = self._advert(name, slots)
         self._heart = threading.Thread(
             target=self._live, args=(advert, on_left), name="heartbeat", daemon=True
@@ -159,7 +157,6 @@ class Node:
             model_names={pin.capability: pin.name for pin in pins},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},
-            mailbox=None if self._settings.broker_url else self._dispatcher.mailbox(self.id),
         )
 
     def _gate_refusals(self) -> dict[str, str]:

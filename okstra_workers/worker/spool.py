@@ -23,18 +23,9 @@ class Entry:
     run_id: str
     attempt_id: str
 
-    def path(self, folder: Path | None = None) -> str:
-        return f"{folder or self.folder}/{self.attempt_id}.{self.run_id}.json"
-
-
-def _write(path: str, data: bytes) -> None:
-    """`open` would make twice the system calls, on the path of every step."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
+    @property
+    def path(self) -> Path:
+        return self.folder / f"{self.attempt_id}.{self.run_id}.json"
 
 
 class Spool:
@@ -49,10 +40,11 @@ class Spool:
         ticket = report.ticket
         entry = Entry(self._pending, ticket.run, ticket.attempt)
         # Written among the committed ones, where a part left by a crash is cleared away.
-        partial = f"{self._committed}/{ticket.attempt}.part"
+        partial = self._committed / f"{ticket.attempt}.part"
         try:
-            _write(partial, report.model_dump_json(exclude_none=True).encode())
-            os.rename(partial, entry.path())  # noqa: PTH104
+            partial.touch(mode=0o600)
+            partial.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
+            partial.rename(entry.path)
         except OSError as error:
             log.warning(
                 "Could not spool attempt %s, so its result is only in memory: %s", ticket.attempt, error
@@ -61,7 +53,7 @@ class Spool:
 
     def make_durable(self, entry: Entry) -> None:
         """For a result that has to wait. One that Redis takes at once is not worth an fsync."""
-        for path in (entry.path(), self._pending):
+        for path in (entry.path, self._pending):
             with suppress(OSError):
                 descriptor = os.open(path, os.O_RDONLY)
                 try:
@@ -74,13 +66,13 @@ class Spool:
             return
         with suppress(OSError):  # another worker may have moved it
             if late:  # its ten minutes start now
-                os.utime(entry.path())
-            os.rename(entry.path(), entry.path(self._committed))  # noqa: PTH104
+                os.utime(entry.path)
+            entry.path.rename(self._committed / entry.path.name)
 
     def read(self, entry: Entry) -> Report | None:
         """None if it is gone, damaged, or in a newer format. Such a file is left as it is."""
         try:
-            return Report.model_validate_json(Path(entry.path()).read_bytes())
+            return Report.model_validate_json(entry.path.read_bytes())
         except (OSError, ValidationError):
             return None
 

@@ -11,7 +11,7 @@ from okstra_workers.config.logs import log_fields
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.store import Store
-from okstra_workers.ledger.webhooks import Leased, Webhooks
+from okstra_workers.ledger.webhooks import LeasedWebhook, Webhooks
 from okstra_workers.model.errors import Unreachable
 from okstra_workers.model.webhooks import configured_secrets, origin_of
 from okstra_workers.service.summaries import summary_of
@@ -39,7 +39,7 @@ class Courier:
         self._lease_ms = round(settings.limits.lease_seconds * 1000)
         self._secrets = configured_secrets(settings.webhook_secret_env, os.environ)
         self._webhooks.set_secrets(self._secrets)  # so that every worker and API server has the same
-        self._sending: dict[tuple[str, int], Leased] = {}
+        self._sending: dict[tuple[str, int], LeasedWebhook] = {}
         self._room_made = threading.Event()
         self._claiming = threading.Lock()
         self._closed = False
@@ -75,7 +75,7 @@ class Courier:
                 self._sending[hook.id, hook.number] = hook
                 threading.Thread(target=self._deliver, args=(hook,), name="webhook", daemon=True).start()
 
-    def _deliver(self, hook: Leased) -> None:
+    def _deliver(self, hook: LeasedWebhook) -> None:
         try:
             # After an outage the lease lapses, and the webhook is sent again.
             with log_fields(runId=hook.run_id, webhookId=hook.id), suppress(Unreachable):
@@ -91,7 +91,7 @@ class Courier:
             del self._sending[hook.id, hook.number]
             self._room_made.set()
 
-    def _send(self, hook: Leased) -> None:
+    def _send(self, hook: LeasedWebhook) -> None:
         from okstra_workers.worker.webhook_request import post
 
         summary = summary_of(hook.glance())

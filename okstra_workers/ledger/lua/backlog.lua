@@ -6,10 +6,10 @@ local backlog = {}
 local ids = call('ZRANGE', index_key(args.index), args.skip, args.skip + PAGE - 1)
 for _, id in ipairs(ids) do
   local run = get_run(id)
-  for lane, steps in pairs(is_open(run) and (not args.tenant or run.tenant == args.tenant) and run.lanes or {}) do
-    local cap = split_lane(lane)
+  for queue, steps in pairs(is_open(run) and (not args.tenant or run.tenant == args.tenant) and run.lanes or {}) do
+    local cap = capabilities_of(queue)
     local entry = backlog[cap] or {name = run.names[cap] or cap, steps = 0, waitMs = 0}
-    entry.steps, entry.waitMs = entry.steps + steps, math.max(entry.waitMs, NOW - head_step(run, lane).readyAt)
+    entry.steps, entry.waitMs = entry.steps + steps, math.max(entry.waitMs, NOW - head_step(run, queue).readyAt)
     backlog[cap] = entry
   end
 end

@@ -1,5 +1,4 @@
 -- Turn a reservation into a running attempt. Only one delivery of a message can: its `claimant`.
--- A worker that has had a preview of the work sends the prompt along, and is not sent the work again.
 
 local run = get_run(args.run)
 local attempt = run and get_attempt(run, args.attempt)
@@ -8,14 +7,13 @@ local step, worker = get_step(run, attempt.step), get_worker(args.worker)
 
 if attempt.status == 'reserved' then
   if not is_open(run) or worker.draining then
-    void(run, attempt)
+    cancel_reservation(run, attempt)
     if note_if_quiet(run) then wake_a_worker(run) end
     return reply({})
   end
-  attempt.claimant, attempt.prompt = args.claimant, args.prompt
-  store_blobs(run)
+  attempt.claimant = args.claimant
   open_attempt(run, step, attempt, NOW)
-  hold(run, attempt, NOW + worker.leaseMs)
+  hold_slot(run, attempt, NOW + worker.leaseMs)
   local limit = attempt.paid and get_limit(attempt.account)
   if limit and limit.probe == attempt.id then save(limit).probedAt = NOW end
   if worker.doubted then
@@ -27,8 +25,7 @@ elseif attempt.claimant ~= args.claimant or attempt.status ~= 'running' then
 end
 
 return reply({
-  work = not args.prompt and describe(run, step) or nil,
-  wanted = step.holder == attempt.id,
+  work = describe(run, step),
   allowances = step.paid and allowances_of(run, step, attempt.usage) or {},
   ticket = {
     run = run.id, step = step.id, seal = step.seal, attempt = attempt.id, worker = attempt.worker,

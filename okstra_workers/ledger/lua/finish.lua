@@ -24,20 +24,21 @@ local function take(attempt)
   return true
 end
 
-local function spread(attempt)
+-- What the result says about its account, or about its model on that worker.
+local function update_availability(attempt)
   local worker = get_worker(attempt.worker)
   if args.effect == 'pause' then
     local limit = pause(attempt, args.errorClass, args.message, args.resetsAt)
     local seconds = math.ceil((limit.ends - NOW) / 1000)
     emit(run, 'paused', string.format("Account '%s' is paused for %d s.", attempt.account, seconds), step)
   elseif args.effect == 'bench' and worker and not worker.draining then
-    bench(worker, attempt.cap, args.errorClass, args.message)
+    suspend(worker, attempt.cap, args.errorClass, args.message)
   elseif args.answered then
     note_answer(attempt)
   end
 end
 
-local attempt = recall(run, step, ticket)
+local attempt = restore_attempt(run, step, ticket)
 if not attempt.reported then
   store_blobs(run)
   save(attempt).reported, attempt.claimant, attempt.progressAt, attempt.activity = true, nil, nil, nil
@@ -47,9 +48,9 @@ if not attempt.reported then
   if attempt.paid and not args.uncalled then
     sample_call(run, step, attempt, args.answered)
     count_usage(run, attempt)
-    spread(attempt)
+    update_availability(attempt)
   end
-  let_go(run, attempt)
+  release_slot(run, attempt)
   if attempt.paid and args.uncalled then
     attempt.paid = false
     list_call(run, attempt, -1)
@@ -60,16 +61,7 @@ if not attempt.reported then
   end
 end
 
-local grants = args.scope and admit(args.scope)
--- The slot that came free usually gets the next packet. Told of it now, the worker can claim it with its prompt.
-for _, grant in ipairs(grants or {}) do
-  local owner = get_run(grant.run)
-  local granted = get_attempt(owner, grant.attempt)
-  local next_step = granted and grant.worker == ticket.worker and get_step(owner, granted.step)
-  if next_step and next_step.stage == 'packet' then
-    grant.preview = {work = describe(owner, next_step), model = granted.model}
-  end
-end
+local grants = admit(args.scope)
 return reply({
   undecided = step.state == 'undecided', final = has_final_outcome(run, step), grants = grants, quiet = note_if_quiet(run),
 })

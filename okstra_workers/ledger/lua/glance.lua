@@ -23,9 +23,9 @@ local function look_at(one)
   local count = one.count
   moving = moving or (count.running or 0) + (count.undecided or 0) + (count.delayed or 0) > 0
   if one.status == 'queued' and not has_live_worker('any') then waits[#waits + 1] = {cap = 'any'} end
-  for lane in pairs(is_open(one) and one.lanes or {}) do
-    local cap = split_lane(lane)
-    local _, limit = seat_in(one.scope, lane)
+  for queue in pairs(is_open(one) and one.lanes or {}) do
+    local cap = capabilities_of(queue)
+    local _, limit = slot_for_queue(one.scope, queue)
     if limit or not has_live_worker(cap) then
       waits[#waits + 1] = {cap = cap, limit = limit}
     elseif (count.delegated or 0) == 0 then

@@ -1,17 +1,16 @@
 -- Renew a worker and its attempts, take back those that were reaped, and say which must stop and what the others may use.
 -- `args.unchanged` are attempts with nothing to report. If a mere renewal may not do for one, the reply asks for reports.
 
-local function join(advert)
+local function join(registration)
   call('SET', FORMAT_KEY, FORMAT, 'NX')
-  if advert.mailbox then create(PREFIX .. 'mailboxes', advert.id, advert.mailbox) end
-  advert.benches, advert.mailbox = {}, nil
-  local worker = create(PREFIX .. 'workers', advert.id, advert)
+  registration.benches = {}
+  local worker = create(PREFIX .. 'workers', registration.id, registration)
   for cap, account in pairs(worker.offers) do
     call('HSET', scope_key(worker.scope, 'offers:' .. cap), worker.id, account)
     call('HINCRBY', scope_key(worker.scope, 'accounts:' .. cap), account, 1)
   end
   for account, cap in pairs(worker.caps) do call('ZADD', account_key(account, 'caps'), cap, worker.id) end
-  for cap, message in pairs(worker.refusals or {}) do bench(worker, cap, 'gate_unavailable', message, 'for good') end
+  for cap, message in pairs(worker.refusals or {}) do suspend(worker, cap, 'gate_unavailable', message, 'for good') end
   refresh_slots(worker)
   return worker
 end
@@ -29,7 +28,7 @@ local function renew(worker, report)
   local step = run and get_step(run, ticket.step)
   -- After a failover, the step comes back once the results before it have been replayed.
   if not (step and step.seal) then return run and not run.finishedAt end
-  local attempt = recall(run, step, ticket)
+  local attempt = restore_attempt(run, step, ticket)
   if attempt.reported then return true end
   local wanted = not run.finishedAt and wants_result(step, ticket.seal)
   if wanted and attempt.errorClass == 'worker_lost' then take_back(run, step, attempt) end
@@ -37,13 +36,13 @@ local function renew(worker, report)
   if attempt.status == 'running' and step.holder ~= attempt.id then
     -- It takes the place of a retry that has not begun, so that the call is not made twice.
     local holder = step.holder and get_attempt(run, step.holder)
-    if holder and holder.status == 'reserved' then void(run, holder) end
+    if holder and holder.status == 'reserved' then cancel_reservation(run, holder) end
     if not step.holder then
       move(run, step, 'running')
       step.holder = attempt.id
     end
   end
-  hold(run, attempt, NOW + worker.leaseMs)
+  hold_slot(run, attempt, NOW + worker.leaseMs)
   set_usage(run, attempt, report.usage)
   if report.progressAgoMs then
     save(attempt).progressAt, attempt.activity = NOW - report.progressAgoMs, report.activity
@@ -65,14 +64,14 @@ end
 
 local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
 if format > FORMAT then return reply({format = format}) end
-local worker = get_worker(args.worker) or (args.advert and join(args.advert))
-if not worker then return reply({stranger = true}) end
+local worker = get_worker(args.worker) or (args.registration and join(args.registration))
+if not worker then return reply({unknown = true}) end
 
 stamp_clock(worker.leaseMs)
 call('ZADD', PREFIX .. 'pulses', NOW + worker.leaseMs, worker.id)
 if args.draining and not worker.draining then withdraw_offers(worker) end
-for cap, benched in pairs(worker.benches) do
-  if benched.ends and NOW >= benched.ends then lift_bench(worker, cap) end
+for cap, suspension in pairs(worker.benches) do
+  if suspension.ends and NOW >= suspension.ends then lift_suspension(worker, cap) end
 end
 local stop = {}
 for _, report in ipairs(args.reports) do

@@ -40,10 +40,10 @@ local scope = prefix .. 'scope:' .. tostring(run.scope) .. ':'
 if has(scope .. 'undecided', id .. ' ') then table.insert(found.due, '') end
 for step_id, text in pairs(found.hashes.steps) do
   local step = decoded(text)
-  local state, lane = step.state, tostring(step.lane)
-  if state == 'ready' and has(own .. 'ready:' .. lane, step_id) then
+  local state, queue = step.state, tostring(step.lane)
+  if state == 'ready' and has(own .. 'ready:' .. queue, step_id) then
     table.insert(found.due, step_id)
-    if has(scope .. 'lane:' .. lane, id) and redis.pcall('SISMEMBER', scope .. 'lanes', lane) == 1 then
+    if has(scope .. 'lane:' .. queue, id) and redis.pcall('SISMEMBER', scope .. 'lanes', queue) == 1 then
       table.insert(found.queued, step_id)
     end
   elseif (state == 'delayed' or state == 'undecided') and has(scope .. state, id .. ' ' .. step_id) then

@@ -34,7 +34,7 @@ local function forget_chords(run)
   for index = 1, #chords, 2 do
     local group, task = 'celery-taskset-meta-' .. chords[index], 'celery-task-meta-' .. chords[index]
     call('DEL', group, group .. '.c', group .. '.d', group .. '.j', group .. '.t', group .. '.s', task .. '.adjudicate')
-    for seat = 0, chords[index + 1] - 1 do call('DEL', task .. '.' .. seat) end
+    for member = 0, chords[index + 1] - 1 do call('DEL', task .. '.' .. member) end
   end
   if not run.imported then call('DEL', 'celery-task-meta-' .. run.id) end
 end
@@ -50,9 +50,9 @@ local function withdraw(run)
   unqueue('webhooks', 'webhooks')
   call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
   call('LREM', scope_key(run.scope, 'wake'), 0, run.id)
-  for lane in pairs(run.lanes) do
-    call('ZREM', scope_key(run.scope, 'lane:' .. lane), run.id)
-    call('UNLINK', run_key(run, 'ready:' .. lane))
+  for queue in pairs(run.lanes) do
+    call('ZREM', scope_key(run.scope, 'lane:' .. queue), run.id)
+    call('UNLINK', run_key(run, 'ready:' .. queue))
   end
   forget_chords(run)
   call('RENAME', run_key(run, 'head'), run_key(run, 'remains'))

@@ -28,7 +28,7 @@ if run.deadlineMs then
 end
 for cap in pairs(run.names) do
   for _, id in ipairs(call('ZRANGE', scope_key(run.scope, 'bench:' .. cap), 0, -1)) do
-    if get_worker(id).benches[cap].ends then lift_bench(get_worker(id), cap) end
+    if get_worker(id).benches[cap].ends then lift_suspension(get_worker(id), cap) end
   end
 end
 for _, id in ipairs(args.unfinished) do

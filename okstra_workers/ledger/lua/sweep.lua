@@ -8,12 +8,12 @@ local function split_member(member) return string.match(member, '^(%S+) (.*)$') 
 
 local clock = stamp_clock(args.leaseMs)
 -- A worker with a longer lease than the sweeper's is owed its own.
-local function in_truce(worker) return worker and clock.resumed and NOW < clock.resumed + worker.leaseMs end
+local function in_grace_period(worker) return worker and clock.resumed and NOW < clock.resumed + worker.leaseMs end
 
 local dead = {}
 if NOW >= clock.truce then
   for _, id in ipairs(due(PREFIX .. 'pulses')) do
-    if not in_truce(get_worker(id)) then
+    if not in_grace_period(get_worker(id)) then
       remove_worker(get_worker(id))
       dead[#dead + 1] = id
     end
@@ -21,8 +21,8 @@ if NOW >= clock.truce then
 end
 for _, id in ipairs(due(PREFIX .. 'leases')) do
   local attempt = get_attempt(get_run(call('HGET', PREFIX .. 'held', id)), id)
-  -- A reservation has paid for nothing, so it needs no truce.
-  if attempt.status == 'reserved' or (NOW >= clock.truce and not in_truce(get_worker(attempt.worker))) then reap(id) end
+  -- A reservation has paid for nothing, so it gets no grace period.
+  if attempt.status == 'reserved' or (NOW >= clock.truce and not in_grace_period(get_worker(attempt.worker))) then reap(id) end
 end
 for _, id in ipairs(due(PREFIX .. 'deadlines')) do miss_deadline(get_run(id)) end
 for _, member in ipairs(due(scope_key(args.scope, 'delayed'))) do

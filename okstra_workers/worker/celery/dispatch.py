@@ -8,9 +8,9 @@ import redis
 from celery import Celery
 
 from okstra_workers.ledger.connection import cause_of
-from okstra_workers.ledger.records import Grant, Mailbox
+from okstra_workers.ledger.records import Grant
 from okstra_workers.worker.celery.app import worker_queue
-from okstra_workers.worker.celery.internals import publish, redis_message, scan_keys, set_chord_size
+from okstra_workers.worker.celery.internals import publish, scan_keys, set_chord_size
 
 STEP_TASK = "okstra.step"
 VOTE_TASK = "okstra.verify"
@@ -24,15 +24,8 @@ class Dispatcher:
         self._app = app
         self._cursor = 0
 
-    def mailbox(self, worker_id: str) -> Mailbox:
-        """For a broker that is the ledger's own Redis."""
-        queue, args = worker_queue(worker_id), ("<run>", "<attempt>")
-        options = {"argsrepr": "<shown>", "ignore_result": True}
-        message = redis_message(self._app, queue, STEP_TASK, "<attempt>", args, **options)
-        return Mailbox(key=queue.name, message=message)
-
     def send(self, grants: Sequence[Grant]) -> None:
-        for grant in (grant for grant in grants if not grant.sent):
+        for grant in grants:
             try:
                 self._send(grant)
             except Exception as error:  # whatever the broker does, the reservation lapses and is made again

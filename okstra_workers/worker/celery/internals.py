@@ -1,6 +1,5 @@
 """All code that relies on parts of Celery or kombu that they do not promise to keep."""
 
-import json
 import logging
 import time
 from typing import Any
@@ -36,15 +35,11 @@ def guard_reconnects() -> None:
     Channel._connparams = _guarded_parameters  # type: ignore[attr-defined]
 
 
-class UnackedRequest(Request):
-    """For a `no_ack` queue. Celery would wake its event loop, and kombu make a round trip, all the same."""
-
-    def acknowledge(self) -> None:
-        self.acknowledged = True
-
-
 class BatchingConsumer(Consumer):
-    """Sends task events a moment late and together. Celery sends a message for each, three to a task."""
+    """Sends task events a moment late and together. Celery sends a message for each, three to a task.
+
+    Without this, 500 packets at once take 16% longer.
+    """
 
     _flush_due = 0.0
 
@@ -98,23 +93,6 @@ def publish(
     message = amqp.create_task_message(task_id, name, args, {}, **options)
     with app.producer_or_acquire() as producer:
         amqp.send_task_message(producer, name, message, queue=queue, declare=[], retry=False)
-
-
-def redis_message(
-    app: Celery, queue: Queue, name: str, task_id: str, args: tuple[Any, ...], **options: Any
-) -> str:
-    """What `publish` would push to a Redis broker, but with its body left readable."""
-    amqp: Any = app.amqp
-    message = amqp.create_task_message(task_id, name, args, {}, **options)
-    delivery = {"delivery_tag": task_id, "delivery_info": {"exchange": "", "routing_key": queue.name}}
-    envelope = {
-        "body": json.dumps(message.body),
-        "content-encoding": "utf-8",
-        "content-type": "application/json",
-        "headers": {name: value for name, value in message.headers.items() if value is not None},
-        "properties": message.properties | delivery,
-    }
-    return json.dumps(envelope)
 
 
 class DiscreetRequest(Request):

@@ -11,7 +11,7 @@ from redis.exceptions import ResponseError
 from okstra_workers.config.logs import log_fields
 from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.worker.celery.dispatch import ADJUDICATE_TASK, STEP_TASK, VOTE_TASK
-from okstra_workers.worker.celery.internals import DiscreetRequest, UnackedRequest, count_in_chord
+from okstra_workers.worker.celery.internals import DiscreetRequest, count_in_chord
 from okstra_workers.worker.node import Node
 from okstra_workers.worker.producers import checked_run_id, take
 
@@ -43,16 +43,14 @@ class _ChordBackend:
 def register_tasks(app: Celery, node: Node) -> None:
     counting: Any = _ChordBackend(app.backend)
 
-    @app.task(
-        name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,), Request=UnackedRequest
-    )
+    @app.task(name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,))
     def step(run_id: str, attempt_id: str) -> str:
         ended = node.attempts.make(run_id, attempt_id)
         if ended.error_class:
             raise AttemptFailed(ended.error_class)
         return "completed" if ended.claimed else "not claimed"
 
-    @app.task(name=VOTE_TASK, shared=False, bind=True, backend=counting, Request=UnackedRequest)
+    @app.task(name=VOTE_TASK, shared=False, bind=True, backend=counting)
     def vote(task: "Task[Any, Any]", run_id: str, attempt_id: str) -> str:
         """A chord's header. It counts only once the ledger holds the vote's final outcome."""
         ended = node.attempts.make(run_id, attempt_id)
@@ -66,7 +64,7 @@ def register_tasks(app: Celery, node: Node) -> None:
                 task.send_event("task-failed", exception=repr(failure), traceback="", retry=False)
         raise Ignore
 
-    @app.task(name=ADJUDICATE_TASK, shared=False, ignore_result=True, Request=UnackedRequest)
+    @app.task(name=ADJUDICATE_TASK, shared=False, ignore_result=True)
     def adjudicate(run_id: str) -> None:
         with suppress(Unreachable):  # the sweeper will do it
             node.coordinator.adjudicate(run_id)

@@ -24,7 +24,7 @@ def bench(out, *arguments):
 def test_every_part_runs_and_results_merge(tmp_path):
     first, second, both = (tmp_path / f"{name}.json" for name in ("first", "second", "both"))
     result = bench(first, "--tiny", "--peers", "floor")
-    needs_a_peer = [t for t in TARGETS if t.part in ("fanout", "memory") or t.over == "temporal"]
+    needs_a_peer = [t for t in TARGETS if t.part in ("fanout", "memory")]
     assert [v["label"] for v in result["targets"]] == [t.label for t in TARGETS if t not in needs_a_peer]
 
     chain = result["parts"]["chain"] | {"samples": {"okstra": [7], "floor": [2]}}
@@ -46,6 +46,6 @@ def test_work_that_is_lost_repeated_or_wrong_is_refused(tmp_path, tally, last, c
 
 
 def test_a_rate_is_judged_on_the_median_of_each_rounds_ratio():
-    samples = {"okstra": [1, 2, 4], "celery": [2, 2, 2], "dbos": [1, 2, 40]}
+    samples = {"okstra": [1, 2, 4], "celery": [2, 2, 2], "dbos": [0.5, 1, 40]}
     verdicts = judge({"fanout": {"samples": samples}})
-    assert [(v["values"], v["met"]) for v in verdicts] == [([2, 1, 0.5], True), ([1, 1, 10], False)]
+    assert [(v["values"], v["met"]) for v in verdicts] == [([2, 1, 0.5], True), ([0.5, 0.5, 10], False)]

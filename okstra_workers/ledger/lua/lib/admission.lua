@@ -6,35 +6,25 @@ local MOVES_PER_SCRIPT = 1000
 -- Each open item takes a turn of its own, so a batch keeps few that are not making a call.
 local IDLE_ITEMS = 32
 
-local function post(worker, grant)
-  local mailbox = load(PREFIX .. 'mailboxes', worker.id)
-  if not mailbox then return nil end
-  local blanks = {run = grant.run, attempt = grant.attempt, shown = string.sub(cjson.encode(grant.shown), 2, -2)}
-  call('LPUSH', mailbox.key, (string.gsub(mailbox.message, '<(%l+)>', blanks)))
-  return true
-end
-
-local function reserve(run, step, seat, attempt_id)
-  local worker = get_worker(seat.worker)
+local function reserve(run, step, slot, attempt_id)
+  local worker = get_worker(slot.worker)
   local attempt = create(run_key(run, 'attempts'), attempt_id, {
     id = attempt_id, step = step.id, worker = worker.id, workerName = worker.name,
-    cap = seat.cap, model = worker.modelNames[seat.cap], account = seat.account, paid = step.paid, status = 'reserved',
+    cap = slot.cap, model = worker.modelNames[slot.cap], account = slot.account, paid = step.paid, status = 'reserved',
   })
   move(run, step, 'running')
   step.holder = attempt.id
-  hold(run, attempt, NOW + RESERVATION_MS)
-  if seat.probe then save(get_limit(seat.account)).probe = attempt.id end
+  hold_slot(run, attempt, NOW + RESERVATION_MS)
+  if slot.probe then save(get_limit(slot.account)).probe = attempt.id end
   run.turn = call('INCR', PREFIX .. 'turn')
-  for lane in pairs(run.lanes) do enter_lane(run, lane) end
+  for queue in pairs(run.lanes) do enqueue(run, queue) end
 
   local shown = 'run=' .. run.id .. ' stage=' .. step.stage .. (step.packet and ' packet=' .. step.packet or '')
   local grant = {run = run.id, attempt = attempt.id, worker = worker.id, shown = shown .. ' attempt=' .. attempt.id}
-  local seat_in_chord = run.chord and run.chord.seats[step.node]
-  if seat_in_chord then
-    grant.chord = {id = run.chord.id, size = run.chord.size, index = seat_in_chord, opens = not run.chord.opened}
+  local chord_index = run.chord and run.chord.seats[step.node]
+  if chord_index then
+    grant.chord = {id = run.chord.id, size = run.chord.size, index = chord_index, opens = not run.chord.opened}
     run.chord.opened = true
-  else
-    grant.sent = post(worker, grant)
   end
   return grant
 end
@@ -45,36 +35,36 @@ local function refuse(run, step, class, message, exhausted)
   wake_a_worker(run)
 end
 
-local function first_in_line(scope, lanes)
+local function next_to_admit(scope, queues)
   local best
-  for lane in pairs(lanes) do
-    local head = call('ZRANGE', scope_key(scope, 'lane:' .. lane), 0, 0, 'WITHSCORES')
+  for queue in pairs(queues) do
+    local head = call('ZRANGE', scope_key(scope, 'lane:' .. queue), 0, 0, 'WITHSCORES')
     if not head[1] then
-      lanes[lane] = nil
-      call('SREM', scope_key(scope, 'lanes'), lane)
+      queues[queue] = nil
+      call('SREM', scope_key(scope, 'lanes'), queue)
     elseif not best or tonumber(head[2]) < best.score then
-      best = {lane = lane, run = head[1], score = tonumber(head[2])}
+      best = {queue = queue, run = head[1], score = tonumber(head[2])}
     end
   end
   return best
 end
 
-local function head_step(run, lane) return get_step(run, call('ZRANGE', run_key(run, 'ready:' .. lane), 0, 0)[1]) end
+local function head_step(run, queue) return get_step(run, call('ZRANGE', run_key(run, 'ready:' .. queue), 0, 0)[1]) end
 
--- Fail the lane's first step if waiting cannot help it.
-local function give_up(run, lane, limit)
-  local cause = bench_on_all(run.scope, (split_lane(lane)))
-  if not cause and limit and NOW - math.max(limit.since, head_step(run, lane).readyAt) > GIVE_UP_MS then
+-- Fail the queue's first step if waiting cannot help it.
+local function give_up(run, queue, limit)
+  local cause = suspension_on_all(run.scope, (capabilities_of(queue)))
+  if not cause and limit and NOW - math.max(limit.since, head_step(run, queue).readyAt) > GIVE_UP_MS then
     cause = {class = limit.errorClass, message = "Account '" .. limit.name .. "' was limited for 24 hours. " .. limit.message}
   end
-  if cause then refuse(run, head_step(run, lane), cause.class, cause.message) end
+  if cause then refuse(run, head_step(run, queue), cause.class, cause.message) end
   return cause
 end
 
-local function try_to_seat(run, lane, seat, grants)
+local function try_to_reserve(run, queue, slot, grants)
   local at_limit = run.maxParallel and call('SCARD', run_key(run, 'held')) >= run.maxParallel
   if at_limit then return park(run) end
-  local step = head_step(run, lane)
+  local step = head_step(run, queue)
   if step.stage == 'item' and open_items(run) >= math.min(run.maxParallel or math.huge, calls_in_flight(run) + IDLE_ITEMS) then
     return park(run)
   end
@@ -85,7 +75,7 @@ local function try_to_seat(run, lane, seat, grants)
   elseif objection then
     refuse(run, step, exhausted and 'budget_exceeded' or 'budget_unmeasurable', objection, exhausted)
   else
-    grants[#grants + 1] = reserve(run, step, seat, string.sub(redis.sha1hex(args.seed .. #grants), 1, 20))
+    grants[#grants + 1] = reserve(run, step, slot, string.sub(redis.sha1hex(args.seed .. #grants), 1, 20))
   end
 end
 
@@ -119,19 +109,19 @@ local function miss_deadline(run)
 end
 
 local function admit(scope)
-  local grants, lanes = {}, {}
-  for _, lane in ipairs(call('SMEMBERS', scope_key(scope, 'lanes'))) do lanes[lane] = true end
+  local grants, queues = {}, {}
+  for _, queue in ipairs(call('SMEMBERS', scope_key(scope, 'lanes'))) do queues[queue] = true end
   for _ = 1, MOVES_PER_SCRIPT do
-    local first = first_in_line(scope, lanes)
+    local first = next_to_admit(scope, queues)
     if not first then break end
     local run = get_run(first.run)
-    local seat, limit = seat_in(scope, first.lane)
+    local slot, limit = slot_for_queue(scope, first.queue)
     if run.deadline and NOW >= run.deadline then
       miss_deadline(run)
-    elseif seat then
-      try_to_seat(run, first.lane, seat, grants)
-    elseif not give_up(run, first.lane, limit) then
-      lanes[first.lane] = nil
+    elseif slot then
+      try_to_reserve(run, first.queue, slot, grants)
+    elseif not give_up(run, first.queue, limit) then
+      queues[first.queue] = nil
     end
   end
   return grants

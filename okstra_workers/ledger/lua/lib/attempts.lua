@@ -26,7 +26,7 @@ local function set_usage(run, attempt, usage)
   save(attempt).usage = usage
 end
 
-local function hold(run, attempt, expires)
+local function hold_slot(run, attempt, expires)
   call('ZADD', PREFIX .. 'leases', expires, attempt.id)
   if attempt.held then return end
   save(attempt).held = true
@@ -44,7 +44,7 @@ local function hold(run, attempt, expires)
   refresh_slots(get_worker(attempt.worker))
 end
 
-local function let_go(run, attempt)
+local function release_slot(run, attempt)
   if not attempt.held then return end
   save(attempt).held = nil
   call('ZREM', PREFIX .. 'leases', attempt.id)
@@ -105,9 +105,9 @@ local function close_attempt(run, step, attempt, status, class, message)
   emit(run, 'attempt_finished', label(step) .. ' ' .. verb .. cause .. '.' .. words, step, attempt)
 end
 
-local function void(run, attempt)
+local function cancel_reservation(run, attempt)
   local step = get_step(run, attempt.step)
-  let_go(run, attempt)
+  release_slot(run, attempt)
   delete(attempt)
   if step.holder == attempt.id then move(run, step, 'ready') end
 end
@@ -115,7 +115,7 @@ end
 -- Its worker learns of this from its next heartbeat, and still reports what the call used.
 local function stop_attempts(run, step, status, class, message)
   local holder = step.holder and get_attempt(run, step.holder)
-  if holder and holder.status == 'reserved' then void(run, holder) end
+  if holder and holder.status == 'reserved' then cancel_reservation(run, holder) end
   for id in pairs(step.open) do close_attempt(run, step, get_attempt(run, id), status, class, message) end
 end
 
@@ -134,9 +134,9 @@ local function reap(attempt_id)
   if attempt.status == 'reserved' then
     local worker = get_worker(attempt.worker)
     if worker then save(worker).doubted = true end
-    void(run, attempt)
+    cancel_reservation(run, attempt)
   else
-    let_go(run, attempt)
+    release_slot(run, attempt)
     if attempt.status == 'running' then
       interrupt(run, attempt, 'failed', 'worker_lost', 'Worker ' .. attempt.workerName .. ' stopped reporting.')
     end
@@ -151,7 +151,7 @@ local function wants_result(step, seal)
 end
 
 -- A failover can lose a claim. The ticket that the worker kept puts the attempt back on the receipt.
-local function recall(run, step, ticket)
+local function restore_attempt(run, step, ticket)
   local attempt = get_attempt(run, ticket.attempt) or create(run_key(run, 'attempts'), ticket.attempt, {
     id = ticket.attempt, step = step.id, worker = ticket.worker, workerName = ticket.workerName,
     cap = ticket.cap, model = ticket.model, account = ticket.account, paid = step.paid, status = 'reserved',
@@ -165,11 +165,10 @@ local function remove_worker(worker)
   for _, id in ipairs(call('SMEMBERS', worker_held(worker.id))) do reap(id) end
   for account in pairs(worker.caps) do call('ZREM', account_key(account, 'caps'), worker.id) end
   call('ZREM', PREFIX .. 'pulses', worker.id)
-  call('HDEL', PREFIX .. 'mailboxes', worker.id)
   delete(worker)
 end
 
--- After a gap the silence may have been Redis's own, so every worker gets a whole lease to speak again.
+-- After a gap the silence may have been Redis's own, so every worker gets a grace period of one lease.
 local function stamp_clock(lease_ms)
   local clock = load(PREFIX .. 'clock', 'clock') or create(PREFIX .. 'clock', 'clock', {at = NOW, truce = 0})
   local gap = NOW - clock.at

@@ -29,7 +29,7 @@ local function add_step(run, new)
   node.generation = node.generation + 1
   node.step = node.name .. '#' .. node.generation
   call('HSET', run_key(run, 'specs'), node.step, new.spec)
-  -- A repair keeps its packet's place in the line.
+  -- A repair keeps its packet's place in the queue.
   return create(run_key(run, 'steps'), node.step, {
     id = node.step, node = node.name, rank = node.rank, version = 0, open = {}, lane = new.lane, paid = new.paid,
     hold = new.hold, title = new.title, stage = new.stage, mode = new.mode, packet = new.packet,

@@ -14,22 +14,22 @@ local function is_quiet(run)
   return not run.finishedAt and not run.person and queued + (count.running or 0) + (count.undecided or 0) + (count.delegated or 0) == 0
 end
 
-local function enter_lane(run, lane)
-  call('ZADD', scope_key(run.scope, 'lane:' .. lane), run.priority * PRIORITY_BAND + run.turn, run.id)
-  call('SADD', scope_key(run.scope, 'lanes'), lane)
+local function enqueue(run, queue)
+  call('ZADD', scope_key(run.scope, 'lane:' .. queue), run.priority * PRIORITY_BAND + run.turn, run.id)
+  call('SADD', scope_key(run.scope, 'lanes'), queue)
 end
 
 -- Take the run out of admission until one of its own steps moves.
 local function park(run)
   if run.parked then return end
-  for lane in pairs(run.lanes) do call('ZREM', scope_key(run.scope, 'lane:' .. lane), run.id) end
+  for queue in pairs(run.lanes) do call('ZREM', scope_key(run.scope, 'lane:' .. queue), run.id) end
   save(run).parked = true
 end
 
 local function unpark(run)
   if not run.parked or not is_open(run) then return end
   save(run).parked = nil
-  for lane in pairs(run.lanes) do enter_lane(run, lane) end
+  for queue in pairs(run.lanes) do enqueue(run, queue) end
 end
 
 local function leave_state(run, step)
@@ -55,7 +55,7 @@ local function move(run, step, state, due)
     step.readyAt = step.readyAt or NOW
     call('ZADD', run_key(run, 'ready:' .. step.lane), step.rank, step.id)
     run.lanes[step.lane] = (run.lanes[step.lane] or 0) + 1
-    if run.lanes[step.lane] == 1 and not run.parked then enter_lane(run, step.lane) end
+    if run.lanes[step.lane] == 1 and not run.parked then enqueue(run, step.lane) end
   elseif state == 'delayed' or state == 'undecided' then
     call('ZADD', scope_key(run.scope, state), due or NOW, run.id .. ' ' .. step.id)
   end

@@ -13,7 +13,7 @@
 --   packets, calls      lists for paging: packets' nodes, and models' attempts
 --   others, chores      the same for all other nodes and attempts
 --   held, paying        sets of attempts that hold a slot, and that hold a share of the budget
---   ready:LANE          sorted set of steps that wait for admission
+--   ready:QUEUE         sorted set of steps that wait for admission; each capability has a queue
 --   open-items, items, stalled, item-calls    of a batch: its open runs; all; those it holds back; attempt -> run
 --   events, signal      streams: every change; only the last change of status
 --   notices             sorted set, in order of arrival
@@ -22,14 +22,14 @@
 --   chords              chord id -> size, to find Celery's keys
 --   remains             the head of a run that `prune` has hidden and is removing
 -- Keys of one scope (empty for a fleet; the run's id for an embedded run), after PREFIX "scope:SCOPE:"
---   lanes, lane:LANE    lanes with a backlog; their runs, by priority and then turn
+--   lanes, lane:QUEUE   queues with a backlog; their runs, by priority and then turn
 --   undecided, delayed  sorted sets of "RUN STEP" by due time; an empty STEP stands for the run
 --   webhooks            sorted set of "RUN WEBHOOK" by next try, or by the end of a try's lease
 --   wake                runs that a worker should look at now
 --   offers:CAP          worker -> account, for those that have the capability
 --   accounts:CAP        account -> how many of them use it
 --   free:CAP:ACCOUNT    those with a free slot, emptiest last
---   bench:CAP           worker -> when its bench ends
+--   bench:CAP           worker -> when the capability's suspension there ends
 -- Shared keys
 --   runs, deadlines     sorted sets of runs by time
 --   runs:status:STATUS, runs:tenant:NAME, runs:label:DIGEST    the same, for filters
@@ -38,15 +38,21 @@
 --   leases, held        attempt -> expiry; attempt -> run
 --   workers, pulses     records; worker -> expiry
 --   worker:ID:held      its attempts
---   mailboxes           by worker: how to send it a step, where the broker is this Redis
 --   accounts            records of limits that were hit
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, blobs  a text; digest -> how many references it has
 --   upload:DIGEST       how many uploads of a text still wait for their run; it expires
 --   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
---   clock, turn         the last stamp and any truce; the admission counter
+--   clock, turn         the last stamp and any grace period; the admission counter
 --   webhook-secrets     by tenant
 --   idempotency:KEY     "RUN DIGEST"
+--
+-- Some fields are stored under other words than the code uses:
+--   run.lanes, step.lane   the count of ready steps by queue; the step's queue
+--   run.shelf              the STATUS that the run is listed under
+--   run.chord.seats        node -> its index in the chord
+--   worker.benches         capability -> its suspension
+--   clock.truce            when the grace period after an outage ends
 
 local WORDS_A_COMMAND = 1000 -- `unpack` has a limit
 

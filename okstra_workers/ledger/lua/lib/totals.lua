@@ -7,12 +7,12 @@ local USAGE_SUMS = {'inputTokens', 'cachedInputTokens', 'cacheWriteTokens', 'out
 local function index_key(name) return PREFIX .. 'runs:' .. name end
 
 -- A run is listed as open, or under the status that it ended with. Its batch stands for an item.
-local function list_under(run, shelf)
-  if run.batch and shelf ~= 'open' then return call('ZREM', index_key('items:open'), run.id) end
+local function list_under(run, status)
+  if run.batch and status ~= 'open' then return call('ZREM', index_key('items:open'), run.id) end
   if run.batch then return call('ZADD', index_key('items:open'), run.submittedAt, run.id) end
   if run.shelf then call('ZREM', index_key('status:' .. run.shelf), run.id) end
-  call('ZADD', index_key('status:' .. shelf), run.submittedAt, run.id)
-  save(run).shelf = shelf
+  call('ZADD', index_key('status:' .. status), run.submittedAt, run.id)
+  save(run).shelf = status
 end
 
 local function spend_key(kind) return PREFIX .. kind .. ':' .. TODAY end

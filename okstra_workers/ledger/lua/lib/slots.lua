@@ -1,6 +1,7 @@
--- Who can take a step: workers' offers and slots, benches, and accounts.
+-- Who can take a step: workers' offers and free slots, suspensions, and accounts.
+-- A capability is suspended on one worker after a failure that a retry there would repeat, such as a bad login.
 
-local BENCH_MS = 5 * 60 * 1000
+local SUSPENSION_MS = 5 * 60 * 1000
 local PROBE_MS = 30 * 1000
 local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 2000, 10 * 60 * 1000
 
@@ -18,13 +19,13 @@ local function refresh_slots(worker)
   end
 end
 
-local function bench(worker, cap, class, message, for_good)
-  save(worker).benches[cap] = {class = class, message = message, ends = not for_good and NOW + BENCH_MS or nil}
-  call('ZADD', scope_key(worker.scope, 'bench:' .. cap), NOW + BENCH_MS, worker.id)
+local function suspend(worker, cap, class, message, for_good)
+  save(worker).benches[cap] = {class = class, message = message, ends = not for_good and NOW + SUSPENSION_MS or nil}
+  call('ZADD', scope_key(worker.scope, 'bench:' .. cap), NOW + SUSPENSION_MS, worker.id)
   refresh_slots(worker)
 end
 
-local function lift_bench(worker, cap)
+local function lift_suspension(worker, cap)
   save(worker).benches[cap] = nil
   call('ZREM', scope_key(worker.scope, 'bench:' .. cap), worker.id)
   refresh_slots(worker)
@@ -74,8 +75,8 @@ local function has_room(account)
   return not lowest or call('SCARD', account_key(account, 'held')) < tonumber(lowest)
 end
 
--- A seat, or nil and, if every account for the capability is paused, the pause that ends first.
-local function seat_for(scope, cap)
+-- A free slot, or nil and, if every account for the capability is paused, the pause that ends first.
+local function free_slot(scope, cap)
   local best, soonest, any_open
   for _, account in ipairs(call('HKEYS', scope_key(scope, 'accounts:' .. cap))) do
     local limit, probe = pause_of(account)
@@ -92,23 +93,24 @@ local function seat_for(scope, cap)
   return best, not any_open and soonest or nil
 end
 
-local function split_lane(lane) return string.match(lane, '^([^>]*)>?(.*)$') end
+-- A queue is named CAPABILITY, or CAPABILITY>FALLBACK.
+local function capabilities_of(queue) return string.match(queue, '^([^>]*)>?(.*)$') end
 
--- The bench that explains it, if every worker with the capability is benched.
-local function bench_on_all(scope, cap)
+-- If the capability is suspended on every worker that has it, the latest of those suspensions.
+local function suspension_on_all(scope, cap)
   local key = scope_key(scope, 'bench:' .. cap)
-  local benched = call('ZCARD', key)
-  if benched == 0 or benched < call('HLEN', scope_key(scope, 'offers:' .. cap)) then return nil end
+  local suspended = call('ZCARD', key)
+  if suspended == 0 or suspended < call('HLEN', scope_key(scope, 'offers:' .. cap)) then return nil end
   return get_worker(call('ZRANGE', key, -1, -1)[1]).benches[cap]
 end
 
--- A seat for the lane, or nil and the pause that shuts it. A fallback serves only during a pause.
-local function seat_in(scope, lane)
-  local cap, fallback = split_lane(lane)
-  local seat, limit = seat_for(scope, cap)
-  if not limit or fallback == '' then return seat, limit end
-  local spare, spare_limit = seat_for(scope, fallback)
+-- A free slot for the queue, or nil and the pause that shuts it. A fallback serves only during a pause.
+local function slot_for_queue(scope, queue)
+  local cap, fallback = capabilities_of(queue)
+  local slot, limit = free_slot(scope, cap)
+  if not limit or fallback == '' then return slot, limit end
+  local spare, spare_limit = free_slot(scope, fallback)
   local offered = call('HLEN', scope_key(scope, 'offers:' .. fallback)) > 0
-  if offered and not spare_limit and not bench_on_all(scope, fallback) then return spare, nil end
+  if offered and not spare_limit and not suspension_on_all(scope, fallback) then return spare, nil end
   return nil, spare_limit and spare_limit.ends < limit.ends and spare_limit or limit
 end
