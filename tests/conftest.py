@@ -7,15 +7,23 @@ from hypothesis import HealthCheck, settings
 from okstra_workers.config import masking, private_files
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
+from tests.support.fork_server import ForkServer
 
-# A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
+# A background job ignores SIGINT, one under nohup SIGHUP, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # The same examples in every run, and no verdict on how fast a busy machine gets through them.
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    with closing(ForkServer()) as Fleet.fork_server:
+        yield
 
 
 @pytest.fixture(autouse=True)

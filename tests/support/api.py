@@ -11,7 +11,6 @@ import hashlib
 import itertools
 import json
 import re
-import subprocess
 
 import httpx
 
@@ -50,13 +49,9 @@ class Api:
         }
         self.config = fleet.config(**merged({"api": {"tokens": configured}}, overrides))
         with self._log.open("w") as output:
-            self.process = subprocess.Popen(
-                [*COMMAND, "serve", "--port", "0", *arguments],
-                env=fleet.environment(OKSTRA_WORKERS_CONFIG=str(self.config), **environment or {}),
-                stdout=output,
-                stderr=output,
-                cwd=fleet.folder,
-            )
+            variables = fleet.environment(OKSTRA_WORKERS_CONFIG=str(self.config), **environment or {})
+            command = [*COMMAND, "serve", "--port", "0", *arguments]
+            self.process = fleet.start(command, variables, output, output)
         try:
             self.url = until(self._address, "the API's address")
         except BaseException:

@@ -1,10 +1,12 @@
 """A real server, real worker processes and a scripted model, for tests."""
 
 import json
+import marshal
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -43,6 +45,10 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def text_file():
+    return tempfile.TemporaryFile("w+", encoding="utf-8")
 
 
 def toml(value):
@@ -111,8 +117,8 @@ class Model:
 
     def rules(self, *rules):
         draft = self.folder / "rules.draft"
-        draft.write_text(json.dumps(rules))
-        draft.rename(self.folder / "rules.json")
+        draft.write_bytes(marshal.dumps(json.loads(json.dumps(rules))))
+        draft.rename(self.folder / "rules")
 
     def release(self, name):
         (self.folder / name).touch()
@@ -151,6 +157,8 @@ class Worker:
 class Fleet:
     """Models `fast` (worker) and `strong` (lead) are the scripted one. Pass None to drop a setting."""
 
+    fork_server = None  # The tests set one. Benchmarks and `make chaos` start every process afresh.
+
     def __init__(self, folder, server=None, url=None):
         self.folder = folder
         self.server = server or (None if url else Server(folder / "server"))
@@ -182,15 +190,22 @@ class Fleet:
             link_tools(tools)
         return {"PATH": str(tools), "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", **more}
 
+    def start(self, command, env, stdout, stderr, stdin=None):
+        """Start a program in the fleet's folder. Its streams are open files."""
+        with Path(os.devnull).open() as nothing:
+            options = {"env": env, "cwd": self.folder, "stdout": stdout, "stderr": stderr}
+            options["stdin"] = stdin or nothing
+            if self.fork_server and command[: len(COMMAND)] == COMMAND:
+                return self.fork_server.start(command[len(COMMAND) :], **options)
+            return subprocess.Popen(command, **options)
+
     def start_worker(self, name=None, slots=4, *, command=None, prefix=(), wait=True, **overrides):
         name = name or f"w{len(self.workers) + 1}"
         log = self.folder / f"worker-{len(self.workers)}-{name}.log"
         command = command or [*COMMAND, "worker", "--name", name, "--slots", str(slots)]
         environment = self.environment(OKSTRA_WORKERS_CONFIG=str(self.config(name, **overrides)))
         with log.open("w") as output:
-            process = subprocess.Popen(
-                [*prefix, *command], env=environment, stdout=output, stderr=output, cwd=self.folder
-            )
+            process = self.start([*prefix, *command], environment, output, output)
         worker = Worker(name, process, log)
         self.workers.append(worker)
         if wait:
@@ -215,18 +230,21 @@ class Fleet:
     def run(self, *specs, **job):
         return self.submit(*specs, **job).wait(PATIENCE)
 
-    def cli(self, *arguments, config=None, prefix=(), **options):
+    def cli(self, *arguments, config=None, prefix=(), input=""):
         environment = self.environment(OKSTRA_WORKERS_CONFIG=str(config or self.config()))
-        return subprocess.run(
-            [*prefix, *COMMAND, *map(str, arguments)],
-            env=environment,
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-            check=False,
-            **options,
-        )
+        command = [*prefix, *COMMAND, *map(str, arguments)]
+        with text_file() as stdin, text_file() as stdout, text_file() as stderr:
+            stdin.write(input)
+            stdin.seek(0)
+            process = self.start(command, environment, stdout, stderr, stdin)
+            try:
+                code = process.wait(PATIENCE)
+            finally:
+                process.kill()
+                process.wait()
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
 
     def settle(self):
         """Cancel what is open and wait for every slot, so that no work reaches into the next test."""

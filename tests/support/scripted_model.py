@@ -1,6 +1,6 @@
 """A `command` model for tests. Usage: scripted_model.py FOLDER
 
-FOLDER/rules.json is a list of rules, and the first that matches a call decides what it does.
+FOLDER/rules is a marshalled list of rules, and the first that matches a call decides what it does.
 A rule matches on any of: run, stage, packet, mode, round, model, worker (the WORKER variable),
 holds (a text in the prompt), subject ("plan" for a verifier that reads the plan, else "work") and
 `nth` (a list of call numbers, from 1, among the run's calls with the same stage and packet).
@@ -15,30 +15,43 @@ It acts with, in this order:
   fail    for a verifier: the packets to reject
   text    the reply; `usage` goes with it, and null reports none
 Every call appends a start line and, if it gets there, an end line to FOLDER/calls.jsonl.
+
+The tests start this some thousands of times, so it does without `json` and `re`, which would double the cost.
 """
 
-import json
+import marshal
 import os
-import re
 import sys
 import time
+from _json import encode_basestring_ascii
 
 USAGE = {"inputTokens": 100, "outputTokens": 10, "costUsd": 0.01}
 FOLDER = sys.argv[1]
+LITERALS = {"None": "null", "True": "true", "False": "false", "nan": "NaN", "inf": "Infinity"}
+
+
+def as_json(value):
+    if isinstance(value, str):
+        return encode_basestring_ascii(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_json, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_json(key)}: {as_json(item)}" for key, item in value.items()) + "}"
+    return LITERALS.get(repr(value), repr(value))
 
 
 def log(**entry):
     descriptor = os.open(f"{FOLDER}/calls.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    os.write(descriptor, (json.dumps({"at": time.time(), **entry}) + "\n").encode())
+    os.write(descriptor, (as_json({"at": time.time(), **entry}) + "\n").encode())
     os.close(descriptor)
 
 
 def emit(kind, **fields):
-    print(json.dumps({"type": kind, **fields}), flush=True)
+    print(as_json({"type": kind, **fields}), flush=True)
 
 
 def call_number(call):
-    name = re.sub(r"\W", "_", f"{call['run']}-{call['stage']}-{call['packet']}")
+    name = f"{call['run']}-{call['stage']}-{call['packet']}".replace("/", "_")
     descriptor = os.open(f"{FOLDER}/counts/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.write(descriptor, b".")
     return os.lseek(descriptor, 0, os.SEEK_CUR)
@@ -52,7 +65,7 @@ def matches(rule, call):
 
 
 def verdict(prompt, failed):
-    ids = re.search(r"^- Give these checks, and no other id: (.*)$", prompt, re.MULTILINE)[1].split(", ")
+    ids = prompt.split("\n- Give these checks, and no other id: ")[1].partition("\n")[0].split(", ")
     at_fault = {f"done:{name}" for name in failed} | ({"c1"} if failed else set())
     checks = [
         {
@@ -75,9 +88,9 @@ def default_reply(call, prompt, rule):
     if call["stage"] == "plan":
         first = {"packetId": "one", "objective": "Look.", "doneWhen": ["Looked"]}
         second = {"packetId": "two", "objective": "Sum up.", "doneWhen": ["Summed up"], "needs": ["one"]}
-        return json.dumps({"packets": [first, second]})
+        return as_json({"packets": [first, second]})
     if call["stage"] == "verify":
-        return json.dumps(verdict(prompt, rule.get("fail", [])))
+        return as_json(verdict(prompt, rule.get("fail", [])))
     signature = f"{call['packet'] or call['stage']} by {call['model']} in call {call['nth']}"
     return (
         f"Work on {signature}.\nLIMITATIONS: none\nSTATUS: COMPLETED"
@@ -93,10 +106,9 @@ def main():
     call |= {"round": int(os.environ["OKSTRA_CALL_ROUND"]), "worker": os.environ.get("WORKER")}
     call["subject"] = "plan" if "# Your part: the verdict on the plan" in prompt else "work"
     call["nth"] = call_number(call)
-    with open(f"{FOLDER}/rules.json", encoding="utf-8") as rules:
-        rule = next(
-            (rule for rule in json.load(rules) if matches(rule, call) and rule.get("holds", "") in prompt), {}
-        )
+    with open(f"{FOLDER}/rules", "rb") as file:
+        rules = marshal.loads(file.read())
+    rule = next((rule for rule in rules if matches(rule, call) and rule.get("holds", "") in prompt), {})
     log(event="start", pid=os.getpid(), **call)
     emit("progress", stage="working")
     for usage in rule.get("used", []):
@@ -109,7 +121,7 @@ def main():
     if "shell" in rule:
         os.system(f"( {rule['shell']} ) >&2")
     for event in rule.get("events", []):
-        print(json.dumps(event), flush=True)
+        print(as_json(event), flush=True)
     if "exit" in rule:
         sys.exit(rule["exit"])
     log(event="end", pid=os.getpid(), **call)

@@ -71,6 +71,8 @@ def model_config(cli, mock, *, key=True, **settings):
         provider = {"npm": "@ai-sdk/openai-compatible", "options": options}
         provider["models"] = {"m1": {"variants": {"low": {"reasoningEffort": "low"}}}}
         env = {"OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"mock": provider}})}
+        # Loading its catalog of every vendor's models is half the cost of a call.
+        env["OPENCODE_MODELS_PATH"] = str(Path(__file__).with_name("no_models.json"))
         key_name = "MOCK_API_KEY"
     else:
         env, key_name = {"OPENAI_BASE_URL": f"{mock.url}/v1"}, "CODEX_API_KEY"
