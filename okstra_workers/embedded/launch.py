@@ -1,4 +1,4 @@
-"""Starts, finds and stops the server of one folder. Callers hold the folder's door lock."""
+"""Starts, finds and stops the server of one folder. Callers hold the folder's start-stop lock."""
 
 import os
 import re

@@ -1,6 +1,6 @@
 """One private server for a state folder, shared by the commands that run at once.
 
-Each user holds `users.lock` shared. Arriving and leaving happen one at a time, under `door.lock`.
+Each user holds `users.lock` shared. Users join and leave one at a time, under the start-stop lock.
 """
 
 import fcntl
@@ -15,7 +15,7 @@ from okstra_workers.embedded.executable import server_executable
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.process.locks import locked, open_lock
 
-_DOOR_LOCK = "door.lock"
+_START_STOP_LOCK = "door.lock"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def shared_server(state_dir: Path, say: Callable[[str], None]) -> Iterator[Serve
             "Set state_dir to a folder that you can write."
         ) from error
     try:
-        yield Server(f"unix://{_arrive(folder, lock_fd, say)}", lock_fd)
+        yield Server(f"unix://{_join(folder, lock_fd, say)}", lock_fd)
     finally:
         _leave(folder, lock_fd)
 
@@ -51,8 +51,8 @@ def _private_folder(state_dir: Path) -> Path:
     return folder
 
 
-def _arrive(folder: Path, lock_fd: int, say: Callable[[str], None]) -> Path:
-    with locked(folder / _DOOR_LOCK):
+def _join(folder: Path, lock_fd: int, say: Callable[[str], None]) -> Path:
+    with locked(folder / _START_STOP_LOCK):
         fcntl.flock(lock_fd, fcntl.LOCK_SH)
         if launch.is_running(folder) and (address := launch.wait_until_ready(folder)):
             return address
@@ -65,7 +65,7 @@ def _arrive(folder: Path, lock_fd: int, say: Callable[[str], None]) -> Path:
 def _leave(folder: Path, lock_fd: int) -> None:
     users = folder / launch.USERS_LOCK
     os.close(lock_fd)
-    with suppress(FileNotFoundError), locked(folder / _DOOR_LOCK):
+    with suppress(FileNotFoundError), locked(folder / _START_STOP_LOCK):
         try:
             with locked(users, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 launch.stop(folder)

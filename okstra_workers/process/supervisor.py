@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -25,6 +25,13 @@ _CHUNK_BYTES = 64 * 1024
 _CHUNKS_A_TURN = 16  # Then timers and stops get their turn, however fast the program writes.
 # A file cannot be waited on, so it is looked at: often while it grows, seldom while it does not.
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.01, 0.1
+_ALLOWED_VARIABLES = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
+    *("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
+)
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,17 @@ class Outcome:
     stderr: str = ""
     """Both hold only the stream's ends."""
     start_error: OSError | None = None
+
+
+def allowed_environment(passed: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
+    """What a program sees of the worker's variables: the allow-list, those in `passed`, then `given`."""
+    env = {name: os.environ[name] for name in (*_ALLOWED_VARIABLES, *passed) if name in os.environ} | dict(
+        given
+    )
+    # A relative entry would find programs in the checkout, which may be a stranger's.
+    folders = env.get("PATH", os.defpath).split(os.pathsep)
+    env["PATH"] = os.pathsep.join(folder for folder in folders if folder.startswith(os.sep)) or os.defpath
+    return env
 
 
 def find_executable(name: str, env: Mapping[str, str]) -> str | None:

@@ -2,11 +2,9 @@
 
 import itertools
 import logging
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.masking import masked
@@ -17,30 +15,12 @@ from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.worker.coordinator import Coordinator
+from okstra_workers.worker.outages import OutageRetry, Reconnects
 from okstra_workers.worker.perform import Performer
-from okstra_workers.worker.reconnects import Reconnects
 from okstra_workers.worker.spool import Spool
 from okstra_workers.worker.telemetry import Telemetry
 
-_RECONNECT_SECONDS = 0.25
-
 log = logging.getLogger(__name__)
-Value = TypeVar("Value")
-
-
-class OutageWaiter:
-    """Repeats an action through an outage of Redis, until the worker is told to stop waiting."""
-
-    def __init__(self) -> None:
-        self.exhausted = threading.Event()
-
-    def __call__(self, action: Callable[[], Value]) -> Value:
-        while True:
-            try:
-                return action()
-            except Unreachable:
-                if self.exhausted.wait(_RECONNECT_SECONDS):
-                    raise
 
 
 @dataclass(frozen=True)
@@ -52,7 +32,7 @@ class Ended:
 
 
 @dataclass
-class _Live:
+class _Running:
     ticket: Ticket | None = None
     monitor: CallMonitor = field(default_factory=CallMonitor)
 
@@ -65,7 +45,7 @@ class Attempts:
         performer: Performer,
         coordinator: Coordinator,
         spool: Spool,
-        patiently: OutageWaiter,
+        retrying: OutageRetry,
         reconnects: Reconnects,
         telemetry: Telemetry,
         beat_soon: Callable[[], None],
@@ -75,73 +55,73 @@ class Attempts:
         self._performer = performer
         self._coordinator = coordinator
         self._spool = spool
-        self._patiently = patiently
+        self._retrying = retrying
         self._reconnects = reconnects
         self._telemetry = telemetry
         self._beat_soon = beat_soon
-        self._live: dict[str, _Live] = {}
+        self._running: dict[str, _Running] = {}
         """By claimant: a duplicated message has the same attempt id, but a claimant of its own."""
         self._deliveries = itertools.count()
         self._handing_back = False
 
     @property
     def idle(self) -> bool:
-        return not self._live
+        return not self._running
 
     def ids(self) -> set[str]:
-        return {live.ticket.attempt for live in list(self._live.values()) if live.ticket}
+        return {running.ticket.attempt for running in list(self._running.values()) if running.ticket}
 
     def progress(self) -> list[Progress]:
         """One report for each attempt that has a live thread."""
         now = time.monotonic()
         return [
             Progress(
-                ticket=live.ticket,
+                ticket=running.ticket,
                 progress_ago_ms=None if seen is None else max(0, round((now - seen) * 1000)),
-                activity=live.monitor.activity and masked(live.monitor.activity),
-                usage=live.monitor.usage,
+                activity=running.monitor.activity and masked(running.monitor.activity),
+                usage=running.monitor.usage,
             )
-            for live in list(self._live.values())
-            if live.ticket
-            for seen in [live.monitor.last_progress]
+            for running in list(self._running.values())
+            if running.ticket
+            for seen in [running.monitor.last_progress]
         ]
 
     def stop(self, attempt_ids: set[str]) -> None:
-        for live in list(self._live.values()):
-            if live.ticket and live.ticket.attempt in attempt_ids:
-                live.monitor.stop()
+        for running in list(self._running.values()):
+            if running.ticket and running.ticket.attempt in attempt_ids:
+                running.monitor.stop()
 
     def allow(self, allowances: Mapping[str, Sequence[Allowance]]) -> None:
-        for live in list(self._live.values()):
-            if live.ticket and live.ticket.attempt in allowances:
-                live.monitor.spending.allow(allowances[live.ticket.attempt])
+        for running in list(self._running.values()):
+            if running.ticket and running.ticket.attempt in allowances:
+                running.monitor.spending.allow(allowances[running.ticket.attempt])
 
     def hand_back(self) -> None:
         """Stop every call, now and from now on. Their steps run elsewhere, and lose no attempt."""
         self._handing_back = True
-        self._patiently.exhausted.set()
-        for live in list(self._live.values()):
-            live.monitor.stop()
+        self._retrying.given_up.set()
+        for running in list(self._running.values()):
+            running.monitor.stop()
 
     def make(self, run_id: str, attempt_id: str) -> Ended:
         claimant = str(next(self._deliveries))
-        live = self._live[claimant] = _Live()
+        running = self._running[claimant] = _Running()
         try:
-            claim = self._patiently(lambda: self._claim(run_id, attempt_id, claimant))
+            claim = self._retrying(lambda: self._claim(run_id, attempt_id, claimant))
             if claim is None:
                 return Ended()
-            live.monitor.spending.allow(claim.allowances)
-            live.monitor.spending.on_urgent_news = self._beat_soon
-            live.ticket = claim.ticket
+            running.monitor.spending.allow(claim.allowances)
+            running.monitor.spending.on_urgent_news = self._beat_soon
+            running.ticket = claim.ticket
             with log_fields(runId=run_id, attemptId=attempt_id):
-                return self._deliver(self._perform(claim, live.monitor), claim.work)
+                return self._deliver(self._perform(claim, running.monitor), claim.work)
         except Unreachable:
-            return Ended(claimed=live.ticket is not None, error_class=ErrorClass.HANDED_BACK.value)
+            return Ended(claimed=running.ticket is not None, error_class=ErrorClass.HANDED_BACK.value)
         finally:
-            del self._live[claimant]
+            del self._running[claimant]
 
     def _claim(self, run_id: str, attempt_id: str, claimant: str) -> Claim | None:
-        self._reconnects.await_settled(self._patiently.exhausted)
+        self._reconnects.await_settled(self._retrying.given_up)
         if self._handing_back:
             return None
         try:
@@ -173,7 +153,7 @@ class Attempts:
         except Unreachable:
             late = True
             self._spool.make_durable(entry)
-            moved = self._patiently(commit)
+            moved = self._retrying(commit)
         if moved is None:  # it stays pending, for a ledger that knows its step
             return Ended(True, report.result.error_class)
         self._spool.mark_committed(entry, late=late)

@@ -1,4 +1,4 @@
-"""What a heartbeat has to say, and how a worker's chores slow down as the fleet grows."""
+"""What a heartbeat has to say, and how a worker polls less often as the fleet grows."""
 
 import time
 from collections.abc import Sequence

@@ -6,17 +6,16 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-
-from celery import Celery
+from typing import Protocol
 
 from okstra_workers.config.logs import name_process
 from okstra_workers.config.settings import Settings
 from okstra_workers.gates.running import sandbox_for
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.moves import Moves
-from okstra_workers.ledger.records import Advert
+from okstra_workers.ledger.records import Advert, Grant
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.store import Store
 from okstra_workers.model.base import digest_of
@@ -27,31 +26,40 @@ from okstra_workers.process.keepers import KEEPERS
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.runs import setup_of
 from okstra_workers.service.staffing import staff_of
-from okstra_workers.worker.attempts import Attempts, OutageWaiter
-from okstra_workers.worker.celery.dispatch import Dispatcher
+from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.heartbeats import Heartbeats
+from okstra_workers.worker.outages import OutageRetry, Reconnects
 from okstra_workers.worker.perform import Performer
-from okstra_workers.worker.reconnects import Reconnects
 from okstra_workers.worker.replay import Replayer
 from okstra_workers.worker.scratch import Scratch
 from okstra_workers.worker.spool import Spool
 from okstra_workers.worker.telemetry import Telemetry
-from okstra_workers.worker.webhooks import Courier
+from okstra_workers.worker.webhooks import WebhookSender
 
 _LONGEST_BEAT_SECONDS = 1.0
-_CHORE_SECONDS = 0.5
-_HURRIED_SECONDS = 0.1
+_PAUSE_SECONDS = 0.5
+_SHORT_PAUSE_SECONDS = 0.1
 _POLLS_A_QUEUE_CHECK = 4
-_SHRINK_SECONDS = 1.0
+_FREE_MEMORY_SECONDS = 1.0
 _LEAVING_SECONDS = 0.02
 _DAY_SECONDS = 24 * 3600
 
 log = logging.getLogger(__name__)
 
 
+class Broker(Protocol):
+    """What a node needs of Celery."""
+
+    def send(self, grants: Sequence[Grant]) -> None: ...
+
+    def some_queue_owners(self) -> list[str]: ...
+
+    def remove_queue(self, worker_id: str) -> None: ...
+
+
 class Node:
-    def __init__(self, app: Celery, settings: Settings, scope: str) -> None:
+    def __init__(self, broker: Broker, settings: Settings, scope: str) -> None:
         assert settings.redis_url
         self.id = secrets.token_hex(8)
         self.refusal: InvalidInput | None = None
@@ -64,17 +72,17 @@ class Node:
         self._ledger = self.operations.ledger
         self._ledger.store.check_format()
         self._moves = self._ledger.moves(scope)
-        self._dispatcher = Dispatcher(app)
-        self._courier = Courier(self._ledger.store, scope, settings)
+        self._broker = broker
+        self._webhooks = WebhookSender(self._ledger.store, scope, settings)
         self._scratch = Scratch(settings.state_dir / "scratch")
         address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
         spool = Spool(settings.state_dir / "spool" / address)
-        patiently = self.patiently = OutageWaiter()
-        performer = self._performer = Performer(self._ledger, scope, settings, self._scratch.path, patiently)
-        self.coordinator = Coordinator(self._ledger, scope, self._staff, self._dispatcher.send)
+        retrying = self.retrying = OutageRetry()
+        performer = self._performer = Performer(self._ledger, scope, settings, self._scratch.path, retrying)
+        self.coordinator = Coordinator(self._ledger, scope, self._staff, self._broker.send)
         reconnects = self._reconnects = Reconnects()
         self._telemetry = Telemetry(
-            self.id, lambda state: patiently(lambda: setup_of(state, self._ledger.texts.read))
+            self.id, lambda state: retrying(lambda: setup_of(state, self._ledger.texts.read))
         )
         self._beat_due = threading.Event()
         self.attempts = Attempts(
@@ -83,7 +91,7 @@ class Node:
             performer,
             self.coordinator,
             spool,
-            patiently,
+            retrying,
             reconnects,
             self._telemetry,
             self._beat_due.set,
@@ -92,18 +100,18 @@ class Node:
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
-        self._pulse = Heartbeats(
+        self._heartbeats = Heartbeats(
             Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope), self._lease_ms
         )
         self._sweeper = Moves(Store(settings.redis_url, reconnects.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()
-        self._heart: threading.Thread | None = None
-        self._cut_off = False
+        self._heartbeat_thread: threading.Thread | None = None
+        self._disconnected = False
 
     @property
     def started(self) -> bool:
-        return self._heart is not None
+        return self._heartbeat_thread is not None
 
     def start(self, name: str, slots: int, on_left: Callable[[], None]) -> None:
         """Join the fleet. `on_left` is called once the worker has drained and left it."""
@@ -111,10 +119,10 @@ class Node:
             return
         name_process(workerId=self.id, workerName=name)
         advert = self._advert(name, slots)
-        self._heart = threading.Thread(
-            target=self._live, args=(advert, on_left), name="heartbeat", daemon=True
+        self._heartbeat_thread = threading.Thread(
+            target=self._serve_until_drained, args=(advert, on_left), name="heartbeat", daemon=True
         )
-        self._heart.start()
+        self._heartbeat_thread.start()
 
     def signalled(self) -> None:
         """The first signal drains the worker, and a second hands its calls back."""
@@ -128,8 +136,8 @@ class Node:
 
     def await_leaving(self) -> None:
         self._drain()
-        if self._heart:
-            self._heart.join()
+        if self._heartbeat_thread:
+            self._heartbeat_thread.join()
 
     def _drain(self) -> None:
         self._draining.set()
@@ -169,70 +177,76 @@ class Node:
                 refusals[gate_capability(name)] = str(refusal)
         return refusals
 
-    def _live(self, advert: Advert, on_left: Callable[[], None]) -> None:
+    def _serve_until_drained(self, advert: Advert, on_left: Callable[[], None]) -> None:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
         self._guarded(lambda: self._beat(advert))
-        threading.Thread(target=self._keep_house, name="sweeper", daemon=True).start()
-        self._start_chore("courier", lambda: self._courier.tend(advert.name, self._pulse.poll_seconds))
+        threading.Thread(target=self._housekeeping, name="sweeper", daemon=True).start()
+        self._start_loop("webhooks", lambda: self._webhooks.poll(advert.name, self._heartbeats.poll_seconds))
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
-        while not self._draining.wait(_HURRIED_SECONDS):
-            self._beat_due.wait(0 if self._cut_off else interval - _HURRIED_SECONDS)
+        while not self._draining.wait(_SHORT_PAUSE_SECONDS):
+            self._beat_due.wait(0 if self._disconnected else interval - _SHORT_PAUSE_SECONDS)
             self._guarded(lambda: self._beat(advert))
+        self._finish_calls(advert, interval)
+        self._leave(advert.name)
+        on_left()
+
+    def _finish_calls(self, advert: Advert, interval: float) -> None:
         log.info("Draining: running calls finish, and no new one starts. A second signal hands them back")
-        beaten = 0.0
-        while not (beaten and self.attempts.idle):
-            if time.monotonic() > beaten + (_HURRIED_SECONDS if self._beat_due.is_set() else interval):
-                beaten = time.monotonic()
+        last_beat = 0.0
+        while not (last_beat and self.attempts.idle):
+            if time.monotonic() > last_beat + (_SHORT_PAUSE_SECONDS if self._beat_due.is_set() else interval):
+                last_beat = time.monotonic()
                 self._guarded(lambda: self._beat(advert))
             else:
                 time.sleep(_LEAVING_SECONDS)
+
+    def _leave(self, name: str) -> None:
         self._left.set()
-        self.patiently.exhausted.set()
+        self.retrying.given_up.set()
         with suppress(Unreachable):
             self._moves.leave(self.id)
-            self._dispatcher.remove_queue(self.id)
-        self._guarded(lambda: self._courier.close(advert.name))
+            self._broker.remove_queue(self.id)
+        self._guarded(lambda: self._webhooks.close(name))
         self._telemetry.close()
         self._performer.close()
         self._scratch.remove()
-        log.info("Worker %s has left the fleet", advert.name)
-        on_left()
+        log.info("Worker %s has left the fleet", name)
 
     def _beat(self, advert: Advert) -> None:
         self._beat_due.clear()
         try:
-            pulse = self._pulse.beat(
+            reply = self._heartbeats.beat(
                 advert,
                 self.attempts.progress(),
                 draining=self._draining.is_set(),
                 whole=self._reconnects.settling,
             )
         except Unreachable as error:
-            if not self._cut_off:
+            if not self._disconnected:
                 log.warning("%s Calls go on, and their results wait on disk.", error)
-            self._cut_off = True
+            self._disconnected = True
             self._reconnects.unsettle()
             return
         except InvalidInput as newer_format:
             self.refusal = newer_format
             self.stop_now()
             return
-        if self._cut_off:
+        if self._disconnected:
             log.info("Redis is back")
-        self._cut_off = False
-        self.attempts.stop(set(pulse.stop))
-        self.attempts.allow(pulse.allowances)
-        if pulse.draining and not self._draining.is_set():
+        self._disconnected = False
+        self.attempts.stop(set(reply.stop))
+        self.attempts.allow(reply.allowances)
+        if reply.draining and not self._draining.is_set():
             log.info("The `drain` command was given for this worker")
             self._draining.set()
 
-    def _keep_house(self) -> None:
+    def _housekeeping(self) -> None:
         """All that may take long, so that none of it delays a heartbeat."""
         self._guarded(self._take_over)
-        self._start_chore("replay", self._replay)
-        self._start_chore("queues", self._tidy_queues)
-        self._start_chore("retention", self._expire)
-        self._start_chore("memory", self._shrink)
+        self._start_loop("replay", self._replay)
+        self._start_loop("queues", self._tidy_queues)
+        self._start_loop("retention", self._expire)
+        self._start_loop("memory", self._free_memory)
         self._repeat(self._sweep)
 
     def _take_over(self) -> None:
@@ -242,44 +256,44 @@ class Node:
         for worker_id in self._ledger.reads.worker_ids(self._scope) if self._scope else ():
             if worker_id != self.id:
                 self._moves.leave(worker_id)
-                self._dispatcher.remove_queue(worker_id)
+                self._broker.remove_queue(worker_id)
 
     def _sweep(self) -> None:
         moved = self._sweeper.sweep(self._lease_ms)
         self.coordinator.follow_up(moved)
         for worker_id in moved.dead_workers:
-            self._dispatcher.remove_queue(worker_id)
+            self._broker.remove_queue(worker_id)
         if not (moved.grants or moved.undecided):
-            self._sweeper.await_wake(self._pulse.poll_seconds)
+            self._sweeper.await_wake(self._heartbeats.poll_seconds)
 
     def _replay(self) -> None:
-        self._left.wait(_HURRIED_SECONDS if self._reconnects.settling else _CHORE_SECONDS)
+        self._left.wait(_SHORT_PAUSE_SECONDS if self._reconnects.settling else _PAUSE_SECONDS)
         self._replayer.replay()
 
     def _tidy_queues(self) -> None:
         """A late message, or a sweep whose reply was lost, leaves a dead worker's queue behind."""
-        self._left.wait(_POLLS_A_QUEUE_CHECK * self._pulse.poll_seconds)
-        for worker_id in () if self._settings.broker_url else self._dispatcher.some_queue_owners():
+        self._left.wait(_POLLS_A_QUEUE_CHECK * self._heartbeats.poll_seconds)
+        for worker_id in () if self._settings.broker_url else self._broker.some_queue_owners():
             if not self._ledger.reads.knows_worker(worker_id):
-                self._dispatcher.remove_queue(worker_id)
+                self._broker.remove_queue(worker_id)
 
-    def _shrink(self) -> None:
-        self._left.wait(_SHRINK_SECONDS)
+    def _free_memory(self) -> None:
+        self._left.wait(_FREE_MEMORY_SECONDS)
         KEEPERS.retire_unused()
         return_free_memory()
 
     def _expire(self) -> None:
         age = self._settings.retention_days * _DAY_SECONDS
         more = age and Retention(self._ledger.store).drop_some_bulk(age)
-        self._left.wait(_LEAVING_SECONDS if more else max(_CHORE_SECONDS, min(age or _DAY_SECONDS, 60)))
+        self._left.wait(_LEAVING_SECONDS if more else max(_PAUSE_SECONDS, min(age or _DAY_SECONDS, 60)))
 
-    def _start_chore(self, name: str, action: Callable[[], None]) -> None:
+    def _start_loop(self, name: str, action: Callable[[], None]) -> None:
         threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
 
     def _repeat(self, action: Callable[[], None]) -> None:
         while not self._left.is_set():
             if not self._guarded(action):
-                self._left.wait(_CHORE_SECONDS)
+                self._left.wait(_PAUSE_SECONDS)
 
     @staticmethod
     def _guarded(action: Callable[[], None]) -> bool:

@@ -55,7 +55,7 @@ def _task_in(given: Sequence[Any]) -> str:
     return task if isinstance(task, str) else ""
 
 
-def take(
+def accept_job(
     operations: DirectOperations,
     run_id: str,
     args: Sequence[Any],

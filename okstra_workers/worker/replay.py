@@ -6,7 +6,7 @@ import time
 from okstra_workers.ledger.reads import Reads
 from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
-from okstra_workers.worker.reconnects import Reconnects
+from okstra_workers.worker.outages import Reconnects
 from okstra_workers.worker.spool import KEEP_SECONDS, Entry, Spool
 
 _TIDY_SECONDS = 60

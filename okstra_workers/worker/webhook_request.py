@@ -14,10 +14,10 @@ _GONE = 410
 
 
 @dataclass(frozen=True)
-class Posted:
+class PostResult:
     status_code: int | None = None
     error: str | None = None
-    hopeless: bool = False
+    permanent: bool = False
     retry_after: int = 0
 
 
@@ -37,41 +37,41 @@ def _headers(webhook_id: str, secret: str, body: str) -> dict[str, str]:
     }
 
 
-def _judged(reply: httpx.Response) -> Posted:
+def _result_of(reply: httpx.Response) -> PostResult:
     code = reply.status_code
     if reply.is_success:
-        return Posted(code)
+        return PostResult(code)
     asked = reply.headers.get("retry-after", "")
-    return Posted(
+    return PostResult(
         code,
         f"The receiver answered {code}." + (" Redirects are not followed." if reply.is_redirect else ""),
-        hopeless=code == _GONE,
+        permanent=code == _GONE,
         retry_after=int(asked[:9]) if asked.isdecimal() else 0,
     )
 
 
-async def _post(url: str, headers: dict[str, str], body: str, seconds: float) -> Posted:
+async def _post(url: str, headers: dict[str, str], body: str, seconds: float) -> PostResult:
     # One timeout for all of it: httpx's own start again with each byte. The reply's body is never read.
     async with (
         asyncio.timeout(seconds),
         httpx.AsyncClient(verify=_tls(), trust_env=False, follow_redirects=False, timeout=None) as client,
         client.stream("POST", url, headers=headers, content=body.encode()) as reply,
     ):
-        return _judged(reply)
+        return _result_of(reply)
 
 
-def post(url: str, webhook_id: str, secret: str, body: str, seconds: float = TIMEOUT_SECONDS) -> Posted:
+def post(url: str, webhook_id: str, secret: str, body: str, seconds: float = TIMEOUT_SECONDS) -> PostResult:
     loop = asyncio.new_event_loop()  # asyncio.run would wait for a stuck name look-up
     try:
         return loop.run_until_complete(_post(url, _headers(webhook_id, secret, body), body, seconds))
     except TimeoutError:
-        return Posted(error=f"The receiver did not answer within {seconds:g} s.")
+        return PostResult(error=f"The receiver did not answer within {seconds:g} s.")
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
-        return Posted(error="The callbackUrl is not a valid http or https URL.", hopeless=True)
+        return PostResult(error="The callbackUrl is not a valid http or https URL.", permanent=True)
     except httpx.ConnectError as error:
-        return Posted(error=f"Could not connect: {error}")
+        return PostResult(error=f"Could not connect: {error}")
     except httpx.HTTPError as error:  # its message may quote the receiver
-        return Posted(error=f"The receiver gave no valid answer ({type(error).__name__}).")
+        return PostResult(error=f"The receiver gave no valid answer ({type(error).__name__}).")
     finally:
         loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()

@@ -32,7 +32,7 @@ def retry_ms(tries: int, retry_after: int = 0) -> int | None:
     return round(1000 * max(RETRY_SECONDS[tries - 1] * random.uniform(1, 1.1), min(retry_after, _HOUR)))
 
 
-class Courier:
+class WebhookSender:
     def __init__(self, store: Store, scope: str, settings: Settings) -> None:
         self._webhooks = Webhooks(store)
         self._scope = scope
@@ -44,8 +44,8 @@ class Courier:
         self._claiming = threading.Lock()
         self._closed = False
 
-    def tend(self, worker_name: str, pause: float) -> None:
-        """One turn of the courier's own thread."""
+    def poll(self, worker_name: str, pause: float) -> None:
+        """One turn of the sender's own thread."""
         self._claim(worker_name)
         self._pause(pause)
 
@@ -101,10 +101,10 @@ class Courier:
             "data": summary.model_dump(mode="json"),
         }
         secret = self._secrets.get(summary.tenant) or self._webhooks.secret(summary.tenant)
-        posted = post(hook.url, hook.id, secret, json.dumps(payload, separators=(",", ":")))
-        again = retry_ms(hook.number, posted.retry_after) if posted.error and not posted.hopeless else None
-        self._webhooks.settle(hook, posted.status_code, posted.error, again)
-        outcome = posted.error or "delivered"
-        level = logging.WARNING if posted.error else logging.INFO
+        result = post(hook.url, hook.id, secret, json.dumps(payload, separators=(",", ":")))
+        again = retry_ms(hook.number, result.retry_after) if result.error and not result.permanent else None
+        self._webhooks.settle(hook, result.status_code, result.error, again)
+        outcome = result.error or "delivered"
+        level = logging.WARNING if result.error else logging.INFO
         where = origin_of(hook.url)
         log.log(level, "Webhook of run %s to %s, try %d: %s", hook.run_id, where, hook.number, outcome)

@@ -21,7 +21,7 @@ from okstra_workers.ledger.connection import (
     without_tls_options,
 )
 from okstra_workers.model.errors import Unreachable
-from okstra_workers.worker.celery.internals import guard_reconnects, reconnect_eagerly
+from okstra_workers.worker.celery.internals import connect_to_any_address, guard_reconnects, reconnect_eagerly
 
 CONTROL_QUEUE = "okstra.control"
 # Celery prefers these to its settings. Set for another application, they would split the fleet.
@@ -72,7 +72,7 @@ def check_broker(app: Celery, url: str) -> None:
     """Celery would wait for ever, and in silence, for a broker that it cannot use."""
     try:
         with app.connection_for_write(connect_timeout=3) as connection:
-            connection.ensure_connection(max_retries=len(connection.alt), interval_start=0, interval_step=0)
+            connect_to_any_address(connection)
     except Exception as error:  # each transport raises its own kinds
         cause = cause_of(error)
         raise Unreachable(
@@ -121,7 +121,7 @@ def create_app(settings: Settings) -> Celery:
         task_acks_late=False,
         task_default_queue=CONTROL_QUEUE,
         worker_pool="threads",
-        worker_consumer="okstra_workers.worker.celery.consumer:PatientConsumer",
+        worker_consumer="okstra_workers.worker.celery.internals:WaitingConsumer",
         worker_send_task_events=True,
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_prefetch_count_reduction=False,

@@ -10,7 +10,7 @@ from celery import Celery
 from okstra_workers.ledger.connection import cause_of
 from okstra_workers.ledger.records import Grant
 from okstra_workers.worker.celery.app import worker_queue
-from okstra_workers.worker.celery.internals import publish, scan_keys, set_chord_size
+from okstra_workers.worker.celery.internals import is_redis, publish, scan_keys, set_chord_size
 
 STEP_TASK = "okstra.step"
 VOTE_TASK = "okstra.verify"
@@ -66,7 +66,7 @@ class Dispatcher:
         try:
             with self._app.connection_for_write() as connection:
                 # On AMQP the queue expires. Deleting it would cut off a worker that is about to come back.
-                if connection.transport.driver_type == "redis":
+                if is_redis(connection):
                     worker_queue(worker_id)(connection.default_channel).purge()
         except Exception as error:
             log.warning("Could not remove the queue of worker %s: %s", worker_id, cause_of(error))

@@ -22,8 +22,16 @@ from okstra_workers.process.heap import share_one_heap
 from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.service.submission import FLEET_SCOPE
 from okstra_workers.worker.celery.app import CONTROL_QUEUE, check_broker, create_app, worker_queue
-from okstra_workers.worker.celery.inspection import hide_secrets_from_inspection
-from okstra_workers.worker.celery.internals import consume_from, quiet_outages, widen_pool
+from okstra_workers.worker.celery.dispatch import Dispatcher
+from okstra_workers.worker.celery.internals import (
+    consume_from,
+    create_worker,
+    has_failed,
+    hide_secrets_from_inspection,
+    quiet_outages,
+    set_exit_code,
+    widen_pool,
+)
 from okstra_workers.worker.celery.tasks import register_tasks
 from okstra_workers.worker.node import Node
 
@@ -62,7 +70,7 @@ def _attach(app: Celery, settings: Settings, scope: str) -> Node:
     if settings.broker_url:
         check_broker(app, settings.broker_url)
     hide_secrets_from_inspection()
-    node = Node(app, settings, scope)
+    node = Node(Dispatcher(app), settings, scope)
     register_tasks(app, node)
     consume_from(app, worker_queue(node.id))
     return node
@@ -75,21 +83,13 @@ def serve(
     app = create_app(settings)
     node = _attach(app, settings, scope)
     queues = [worker_queue(node.id).name, *([] if scope else [CONTROL_QUEUE])]
-    controller = app.WorkController(
-        hostname=name if "@" in name else f"{name}@{socket.gethostname()}",
-        concurrency=slots + _SPARE_THREADS,
-        queues=queues,
-        without_mingle=True,
-        without_gossip=True,
-        ready_callback=lambda _consumer: node.start(name, slots, on_left),
-    )
-    return node, controller
+    hostname = name if "@" in name else f"{name}@{socket.gethostname()}"
+    threads = slots + _SPARE_THREADS
+    return node, create_worker(app, hostname, threads, queues, lambda: node.start(name, slots, on_left))
 
 
 def configure_worker_logging(settings: Settings, level: int) -> None:
     configure_logging(settings, level)
-    # It logs a traceback for each reconnect. The node reports an outage once.
-    logging.getLogger("celery.worker.consumer.consumer").setLevel(logging.CRITICAL)
     quiet_outages()
 
 
@@ -119,7 +119,7 @@ def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
         controller.start()
     if node.refusal:
         raise node.refusal
-    if controller.exitcode:
+    if has_failed(controller):
         node.stop_now()
         raise OkstraError("The worker's connection to the broker failed for good. Its log has the cause.")
 
@@ -156,7 +156,7 @@ def stock_app(settings: Settings) -> Celery:
             node.await_leaving()
             if node.refusal:
                 print(node.refusal, file=sys.__stderr__)
-                sender.exitcode = node.refusal.exit_code
+                set_exit_code(sender, node.refusal.exit_code)
 
         signals.worker_ready.connect(lambda **_: node.start(name, slots, on_left), weak=False)
         signals.worker_shutting_down.connect(on_signal, weak=False)

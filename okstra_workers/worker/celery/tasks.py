@@ -6,14 +6,13 @@ from typing import Any
 
 from celery import Celery, Task
 from celery.exceptions import Ignore, Reject
-from redis.exceptions import ResponseError
 
 from okstra_workers.config.logs import log_fields
 from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.worker.celery.dispatch import ADJUDICATE_TASK, STEP_TASK, VOTE_TASK
-from okstra_workers.worker.celery.internals import DiscreetRequest, count_in_chord
+from okstra_workers.worker.celery.internals import ChordBackend, RedactedRequest, count_in_chord
 from okstra_workers.worker.node import Node
-from okstra_workers.worker.producers import checked_run_id, take
+from okstra_workers.worker.producers import accept_job, checked_run_id
 
 SUBMIT_TASK = "okstra.submit"
 
@@ -24,24 +23,8 @@ class AttemptFailed(Exception):
     """Shows a failed call as a failure in Flower. It holds the error class alone, never a model's words."""
 
 
-class _ChordBackend:
-    """Celery's backend, for headers. A vote that is in the ledger does not fail for a full Redis."""
-
-    def __init__(self, backend: Any) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-    def mark_as_done(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            self._backend.mark_as_done(*args, **kwargs)
-        except ResponseError as refusal:
-            log.warning("Redis refused to count a vote, so the sweeper will adjudicate: %s", refusal)
-
-
 def register_tasks(app: Celery, node: Node) -> None:
-    counting: Any = _ChordBackend(app.backend)
+    counting: Any = ChordBackend(app.backend)
 
     @app.task(name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,))
     def step(run_id: str, attempt_id: str) -> str:
@@ -76,7 +59,7 @@ def register_tasks(app: Celery, node: Node) -> None:
         bind=True,
         acks_late=True,
         throws=(ValueError,),
-        Request=DiscreetRequest,
+        Request=RedactedRequest,
     )
     def submit(task: "Task[Any, Any]", /, *args: Any, **kwargs: Any) -> str:
         try:
@@ -87,7 +70,7 @@ def register_tasks(app: Celery, node: Node) -> None:
         traceparent = (task.request.headers or {}).get("traceparent")
         try:
             with log_fields(runId=run_id):
-                node.patiently(lambda: take(node.operations, run_id, args, kwargs, traceparent))
+                node.retrying(lambda: accept_job(node.operations, run_id, args, kwargs, traceparent))
         except (Unreachable, LedgerFull):  # left for another worker, or for later
             raise Reject(requeue=True) from None
         return run_id

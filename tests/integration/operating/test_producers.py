@@ -8,7 +8,7 @@ import celery
 import pytest
 
 from okstra_workers.service.direct import DirectOperations
-from okstra_workers.worker.producers import take
+from okstra_workers.worker.producers import accept_job
 from tests.support.fleet import BARE, PATIENCE, Server, packets, until
 
 JOB = {"task": "The confidential task.", "packets": packets("a"), **BARE}
@@ -100,7 +100,7 @@ def test_a_full_ledger_gives_a_failed_run(own_fleet):
     server.setrange("ballast", 20_000_000, "x")
     server.config_set("maxmemory", int(server.info("memory")["used_memory"] / 0.9))
     operations = DirectOperations(own_fleet.url)
-    take(operations, "late", [JOB], {}, None)
+    accept_job(operations, "late", [JOB], {}, None)
     assert "memory" in operations.summary("late").failure.message
     operations.close()
 

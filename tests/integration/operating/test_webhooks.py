@@ -139,7 +139,7 @@ def test_the_timeout_covers_the_whole_try_and_a_closed_port_is_tried_again(recei
     receiver.answers = ["trickle"]
     assert "did not answer within 0.3 s" in post(receiver.url, "msg_1", new_secret(), "{}", 0.3).error
     refused = post(f"http://127.0.0.1:{free_port()}", "msg_1", new_secret(), "{}")
-    assert (refused.error.startswith("Could not connect"), refused.hopeless) == (True, False)
+    assert (refused.error.startswith("Could not connect"), refused.permanent) == (True, False)
 
 
 def test_retries_last_about_a_day_and_heed_retry_after():

@@ -1,10 +1,32 @@
-"""Noticing that Redis went away, since it may come back without its last writes."""
+"""Outages of Redis: retrying through one, and noticing one, which may have lost the last writes."""
 
 import threading
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
+from okstra_workers.model.errors import Unreachable
+
+_RETRY_SECONDS = 0.25
 _SETTLING_SECONDS = 1.5
+
+
+Value = TypeVar("Value")
+
+
+class OutageRetry:
+    """Repeats an action through an outage of Redis, until the worker is told to stop waiting."""
+
+    def __init__(self) -> None:
+        self.given_up = threading.Event()
+
+    def __call__(self, action: Callable[[], Value]) -> Value:
+        while True:
+            try:
+                return action()
+            except Unreachable:
+                if self.given_up.wait(_RETRY_SECONDS):
+                    raise
 
 
 class Reconnects:
