@@ -115,7 +115,7 @@ class Simulation:
         self.staff = staff_of(settings)
         self.ledger = Ledger(fleet.url)
         self.coordinator = Coordinator(self.ledger, "", self.staff, self._start)
-        self.dispatcher = Dispatcher(create_app(settings))
+        self.dispatcher = Dispatcher(create_app(settings), settings)
         self.workers = [Worker(self, number) for number in range(workers)]
         self._by_id = {worker.advert.id: worker for worker in self.workers}
         self.lapsed = []

@@ -15,6 +15,9 @@ from redis.retry import Retry
 from okstra_workers.model.errors import InvalidInput, LedgerFull, OkstraError, Unreachable
 
 SOCKET_TIMEOUT_SECONDS = 5
+REDIS_IS_FULL = (
+    "Redis is full. Raise its maxmemory, or remove old runs: `okstra-workers prune --older-than 30d`."
+)
 _CONNECT_TIMEOUT_SECONDS = 3
 _MAX_CONNECTIONS = 10_000
 _PASSING_STATES = ("BUSY", "NOREPLICAS", "MISCONF", "UNBLOCKED")
@@ -139,9 +142,7 @@ def translated_errors(url: str) -> Iterator[None]:
     try:
         yield
     except redis.exceptions.OutOfMemoryError as error:
-        raise LedgerFull(
-            "Redis is full. Raise its maxmemory, or remove old runs: `okstra-workers prune --older-than 30d`."
-        ) from error
+        raise LedgerFull(REDIS_IS_FULL) from error
     except redis.exceptions.NoPermissionError as error:
         raise OkstraError(
             f"Redis at {hide_password(url)} refused a command: {error} Widen its ACL."

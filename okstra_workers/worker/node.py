@@ -273,7 +273,7 @@ class Node:
     def _tidy_queues(self) -> None:
         """A late message, or a sweep whose reply was lost, leaves a dead worker's queue behind."""
         self._left.wait(_POLLS_A_QUEUE_CHECK * self._heartbeats.poll_seconds)
-        for worker_id in () if self._settings.broker_url else self._broker.some_queue_owners():
+        for worker_id in self._broker.some_queue_owners():
             if not self._ledger.reads.knows_worker(worker_id):
                 self._broker.remove_queue(worker_id)
 

@@ -7,7 +7,8 @@ from typing import Any
 import redis
 from celery import Celery
 
-from okstra_workers.ledger.connection import cause_of
+from okstra_workers.config.settings import Settings
+from okstra_workers.ledger.connection import REDIS_IS_FULL, cause_of
 from okstra_workers.ledger.records import Grant
 from okstra_workers.worker.celery.app import worker_queue
 from okstra_workers.worker.celery.internals import is_redis, publish, scan_keys, set_chord_size
@@ -20,8 +21,9 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, app: Celery) -> None:
+    def __init__(self, app: Celery, settings: Settings) -> None:
         self._app = app
+        self._broker_is_the_ledger = not settings.broker_url
         self._cursor = 0
 
     def send(self, grants: Sequence[Grant]) -> None:
@@ -29,9 +31,13 @@ class Dispatcher:
             try:
                 self._send(grant)
             except Exception as error:  # whatever the broker does, the reservation lapses and is made again
-                log.warning(
-                    "Could not send a step of run %s; it will be sent again: %s", grant.run, cause_of(error)
-                )
+                if self._broker_is_the_ledger and isinstance(error, redis.OutOfMemoryError):
+                    log.warning("Could not start a step of run %s. %s", grant.run, REDIS_IS_FULL)
+                else:
+                    cause = cause_of(error)
+                    log.warning(
+                        "Could not send a step of run %s; it will be sent again: %s", grant.run, cause
+                    )
                 return
 
     def _send(self, grant: Grant) -> None:
@@ -55,6 +61,8 @@ class Dispatcher:
 
     def some_queue_owners(self) -> list[str]:
         """Workers with messages waiting in Redis. Each call looks at one more page of its keys."""
+        if not self._broker_is_the_ledger:
+            return []
         prefix = worker_queue("").name
         try:
             self._cursor, names = scan_keys(self._app, self._cursor, f"{prefix}*")

@@ -70,7 +70,7 @@ def _attach(app: Celery, settings: Settings, scope: str) -> Node:
     if settings.broker_url:
         check_broker(app, settings.broker_url)
     hide_secrets_from_inspection()
-    node = Node(Dispatcher(app), settings, scope)
+    node = Node(Dispatcher(app, settings), settings, scope)
     register_tasks(app, node)
     consume_from(app, worker_queue(node.id))
     return node

@@ -15,7 +15,7 @@ def imports_of_celery():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 modules = [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
                 for module in modules:
-                    if module.partition(".")[0] in ("celery", "kombu"):
+                    if module and module.partition(".")[0] in ("celery", "kombu"):
                         yield path.relative_to(PACKAGE), module
 
 
