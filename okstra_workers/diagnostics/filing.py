@@ -1,6 +1,5 @@
 """Filing drafts through `gh`, and remembering what was sent."""
 
-import fcntl
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any
 from okstra_workers.diagnostics.bug_reports import signature_line
 from okstra_workers.diagnostics.error_facts import IssueDraft
 from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.process.locks import try_lock
 
 _TIMEOUT_SECONDS = 60
 
@@ -43,10 +43,9 @@ def tracker(repo: str, state_dir: Path) -> Iterator["Tracker"]:
     try:
         state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         with (state_dir / "errors-sent.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not try_lock(lock):
+                raise OkstraError("Another `errors submit` is running. Let it finish first.")
             yield Tracker(repo, state_dir / "errors-sent.json")
-    except BlockingIOError:
-        raise OkstraError("Another `errors submit` is running. Let it finish first.") from None
     except OSError as error:
         raise OkstraError(f"Could not note what is sent: {error}. Make {state_dir} writable.") from None
 

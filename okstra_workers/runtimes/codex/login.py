@@ -5,7 +5,6 @@ started here, under a lock in the user's CODEX_HOME, may spend it.
 """
 
 import base64
-import fcntl
 import json
 import os
 import signal
@@ -20,6 +19,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from okstra_workers.model.codes import ErrorClass
+from okstra_workers.process.locks import try_lock
 from okstra_workers.runtimes.codex.install import QUIET, overrides
 from okstra_workers.runtimes.codex.route import Route
 from okstra_workers.runtimes.runtime import CannotCall
@@ -92,7 +92,7 @@ class StoredLogin:
             problem = f"The login of codex cannot be refreshed in {home}: {error.strerror}."
             raise _no_login(f"{problem} Let the worker's user write there.") from None
         with file:
-            while not _try_lock(file.fileno()):
+            while not try_lock(file):
                 if stop.wait(0.05) or time.monotonic() > deadline:
                     message = f"Another process is still refreshing the login in {home}."
                     raise CannotCall(ErrorClass.DID_NOT_LAUNCH, message)
@@ -185,13 +185,6 @@ def _request(server: "subprocess.Popen[bytes]", method: str, params: Json) -> Js
                 break
     message = "codex did not say what its login is. See whether `codex login status` works."
     raise CannotCall(ErrorClass.DID_NOT_LAUNCH, message)
-
-
-def _try_lock(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def _kill_group(leader: int) -> None:
