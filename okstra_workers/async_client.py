@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from okstra_workers.client import Client, JobSource, Run
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
-from okstra_workers.service.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
+from okstra_workers.views.follower import BLOCK_SECONDS, Follower, Found, Look
 
 _CALLS_AT_ONCE = 16
 # Each holds a thread and a socket, and macOS allows a process 256 files by default.
@@ -37,7 +37,7 @@ def _in_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
 
 
 class _Threads:
-    """Waiting never keeps a call from its turn: a watch that finds no place to block in polls instead."""
+    """Waiting never keeps a call from its turn: a follower that finds no place to block in polls instead."""
 
     def __init__(self) -> None:
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -48,28 +48,28 @@ class _Threads:
         async with self._calls:
             return await _in_thread(call)
 
-    async def follow(self, watch: Watch[Found]) -> AsyncIterator[Found]:
-        while not watch.done:
-            await asyncio.sleep(watch.pause)
-            for found in await self._step(watch):
+    async def follow(self, follower: Follower, look: Look[Found]) -> AsyncIterator[Found]:
+        while not follower.stop:
+            await asyncio.sleep(follower.pause)
+            for found in await self._step(follower, look):
                 yield found
 
-    async def _step(self, watch: Watch[Found]) -> list[Found]:
+    async def _step(self, follower: Follower, look: Look[Found]) -> list[Found]:
         if self._places.acquire(blocking=False):
-            return await _in_thread(partial(self._step_in_place, watch))
+            return await _in_thread(partial(self._step_in_place, follower, look))
         self._polling += 1
         try:
-            found = await self.call(partial(watch.step, 0))
-            if not (found or watch.done):
+            found = await self.call(partial(follower.step, look, 0))
+            if not (found or follower.stop):
                 rest = max(_SHORTEST_POLL_SECONDS, self._polling / _POLLS_A_SECOND)
-                await asyncio.sleep(min(rest, watch.seconds_left))
+                await asyncio.sleep(min(rest, follower.seconds_left))
             return found
         finally:
             self._polling -= 1
 
-    def _step_in_place(self, watch: Watch[Found]) -> list[Found]:
+    def _step_in_place(self, follower: Follower, look: Look[Found]) -> list[Found]:
         try:
-            return watch.step(BLOCK_SECONDS)
+            return follower.step(look, BLOCK_SECONDS)
         finally:
             self._places.release()  # Here, since the thread outlives a task that is cancelled.
 
@@ -95,12 +95,13 @@ class AsyncRun:
         return await self._threads.call(partial(self._run.attempt_log, attempt_id))
 
     async def wait(self, timeout: float | None = None) -> Receipt:
-        watch = EndWatch(self._run._operations, self.run_id, timeout)
-        [receipt] = [found async for found in self._threads.follow(watch)]
+        follower = Follower(self._run._operations, self.run_id, timeout)
+        [receipt] = [found async for found in self._threads.follow(follower, follower.end)]
         return receipt
 
     def events(self, after: str | None = None) -> AsyncIterator[Event]:
-        return self._threads.follow(EventWatch(self._run._operations, self.run_id, after))
+        follower = Follower(self._run._operations, self.run_id, after=after)
+        return self._threads.follow(follower, follower.events)
 
     async def cancel(self) -> None:
         await self._threads.call(self._run.cancel)

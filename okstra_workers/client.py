@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -18,7 +17,7 @@ from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.service.addresses import TOKEN_VARIABLE, is_api
 from okstra_workers.service.protocol import Operations
-from okstra_workers.service.watching import BLOCK_SECONDS, EndWatch, EventWatch, Found, Watch
+from okstra_workers.views.follower import Follower
 
 JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
 
@@ -50,11 +49,13 @@ class Run:
 
         It waits through an outage of up to two minutes, and then raises Unreachable.
         """
-        return next(_follow(EndWatch(self._operations, self.run_id, timeout)))
+        follower = Follower(self._operations, self.run_id, timeout)
+        return next(follower.follow(follower.end))
 
     def events(self, after: str | None = None) -> Iterator[Event]:
         """Each event after the one with that id, up to the run's end. It outlasts an outage like `wait`."""
-        return _follow(EventWatch(self._operations, self.run_id, after))
+        follower = Follower(self._operations, self.run_id, after=after)
+        return follower.follow(follower.events)
 
     def read_events(self, after: str | None = None, wait: float = 0) -> list[Event]:
         """One page of the events after that id. If there is none, waits a little, up to `wait`, for one."""
@@ -152,12 +153,6 @@ class Client:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise InvalidInput(f"Redis's URL is not valid: {reason}.") from None
         return DirectOperations(self._url, settings)
-
-
-def _follow(watch: Watch[Found]) -> Iterator[Found]:
-    while not watch.done:
-        time.sleep(watch.pause)
-        yield from watch.step(BLOCK_SECONDS)
 
 
 def _query(**fields: object) -> RunQuery:

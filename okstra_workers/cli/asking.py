@@ -1,6 +1,7 @@
 """Putting a run's questions and plan to the person at the terminal."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -8,19 +9,22 @@ import sys
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from okstra_workers.cli import terminal
-from okstra_workers.cli.views.requests import plan_text, question_text, recommended
 from okstra_workers.client import Run
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import ProposedPlan
+from okstra_workers.views.cells import as_text
+from okstra_workers.views.text import plan_text, question_text, recommended
 
 
 def has_person() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def settle(run: Run) -> bool:
+def ask(run: Run) -> bool:
     """Whether the run goes on. Ctrl-C, Ctrl-D and a closed terminal leave it waiting."""
     receipt = run.receipt()
     try:
@@ -77,7 +81,7 @@ def _reply_to(question: Clarification) -> str:
 
 
 def _ask_approval(run: Run, proposed: ProposedPlan) -> bool:
-    draft = _Draft(proposed)
+    edited = _EditedPlan(proposed)
     terminal.say(f"\n{plan_text(proposed)}")
     try:
         while True:
@@ -86,22 +90,22 @@ def _ask_approval(run: Run, proposed: ProposedPlan) -> bool:
                 if choice in ("l", "leave", "n", "no", "q"):
                     return False
                 if choice in ("e", "edit"):
-                    draft.edit()
-                    terminal.say(f"\n{plan_text(draft.plan() or proposed)}")
+                    edited.edit()
+                    terminal.say(f"\n{plan_text(edited.plan() or proposed)}")
                 elif choice in ("a", "approve", "y", "yes"):
-                    run.approve(draft.plan())
-                    draft.discard()
+                    run.approve(edited.plan())
+                    edited.discard()
                     return True
             except Conflict:
                 raise
             except InvalidInput as error:
                 terminal.say(f"error: {error}")
     finally:
-        if draft.path:
-            terminal.say(f"Your edits are kept in {draft.path}; give that file to `answer --plan`.")
+        if edited.path:
+            terminal.say(f"Your edits are kept in {edited.path}; give that file to `answer --plan`.")
 
 
-class _Draft:
+class _EditedPlan:
     """The plan's file, from the first edit until it is approved."""
 
     def __init__(self, proposed: ProposedPlan) -> None:
@@ -109,8 +113,6 @@ class _Draft:
         self.path: Path | None = None
 
     def edit(self) -> None:
-        from okstra_workers.cli.plan_files import plan_yaml
-
         editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         try:
             if self.path is None:
@@ -127,10 +129,28 @@ class _Draft:
         """None while it is as proposed."""
         from okstra_workers.jobs.reading import load_plan
 
-        edited = load_plan(self.path) if self.path else None
-        return None if edited and edited.model_dump() == self._proposed.model_dump() else edited
+        plan = load_plan(self.path) if self.path else None
+        return None if plan and plan.model_dump() == self._proposed.model_dump() else plan
 
     def discard(self) -> None:
         if self.path:
             shutil.rmtree(self.path.parent, ignore_errors=True)
         self.path = None
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Only in double quotes do the escapes that protect a terminal read back as the same text.
+        needs_quotes = as_text(text) != text or re.fullmatch(r"[-+.\deE]*\d", text)
+        style = '"' if needs_quotes else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def plan_yaml(plan: ProposedPlan) -> str:
+    """For a person to edit."""
+    fields = plan.model_dump(mode="json", exclude_defaults=True)
+    text = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    return "# Packets take the same fields as in a job.\n" + as_text(text)

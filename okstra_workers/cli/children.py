@@ -1,11 +1,17 @@
-"""The processes of `up`."""
+"""The processes of `up`. The end of a child's input stops it, so none outlives `up`."""
 
+import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping, Sequence
 
+from okstra_workers.cli import main
 from okstra_workers.model.errors import OkstraError
+
+_GRACE_SECONDS = 15
 
 
 class Children:
@@ -16,7 +22,7 @@ class Children:
     def start(self, *arguments: str) -> int:
         process = self._processes[arguments[0]] = subprocess.Popen(
             # -P: the current folder may be a stranger's repository, and must not shadow a module.
-            [sys.executable, "-P", "-m", "okstra_workers.cli.child", *arguments],
+            [sys.executable, "-P", "-m", "okstra_workers.cli.children", *arguments],
             stdin=subprocess.PIPE,
             env=self._environment,
             pass_fds=self._kept_open,
@@ -40,10 +46,23 @@ class Children:
         for process in self._processes.values():
             process.send_signal(signal.SIGTERM)
 
-    def let_go(self) -> None:
+    def stop_now(self) -> None:
         """Have each stop without finishing its work, and wait for that."""
         for process in self._processes.values():
             assert process.stdin
             process.stdin.close()
         for process in self._processes.values():
             process.wait()
+
+
+def _stop_at_end_of_input() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    for _ in range(_GRACE_SECONDS):  # at the second signal, a worker hands its calls back
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    main()

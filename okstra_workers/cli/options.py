@@ -1,18 +1,51 @@
 """Options and arguments that several commands share."""
 
+import inspect
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.addresses import TOKEN_VARIABLE, URL_VARIABLE
 
 
-def _or_given_earlier(context: typer.Context, path: Path | None) -> Path | None:
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: a parameter whose type is a dataclass gives way to that one's fields."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+        flat += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+
+    @wraps(command)
+    def flattened(**given: object) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    flattened.__dict__["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    flattened.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return flattened
+
+
+def _or_earlier_config(context: typer.Context, path: Path | None) -> Path | None:
     """`--config` may also stand before the command's name."""
     chosen = path or context.find_root().params.get("config")
     return Path(chosen) if chosen else None
+
+
+def _or_earlier_url(context: typer.Context, url: str | None) -> str | None:
+    return context.find_root().params.get("url") if url is None else url
+
+
+def _url_option(text: str) -> Any:
+    return typer.Option("--url", metavar="URL", callback=_or_earlier_url, help=text)
 
 
 def _positive(amount: float | None) -> float | None:
@@ -21,9 +54,13 @@ def _positive(amount: float | None) -> float | None:
     return amount
 
 
+def budget_option(text: str) -> Any:
+    return typer.Option("--budget-usd", metavar="N", callback=_positive, help=text)
+
+
 def _sound_expression(expression: str | None) -> str | None:
     if expression is not None:
-        from okstra_workers.cli.fail_if import check
+        from okstra_workers.rules.fail_if import check
 
         check(expression)
     return expression
@@ -44,10 +81,15 @@ Config = Annotated[
     typer.Option(
         "--config",
         metavar="FILE",
-        callback=_or_given_earlier,
+        callback=_or_earlier_config,
         help="The configuration. Default: $OKSTRA_WORKERS_CONFIG, else your own okstra.toml.",
     ),
 ]
+Url = Annotated[
+    str | None,
+    _url_option(f"The fleet's API or Redis. Default: ${URL_VARIABLE}. The token is ${TOKEN_VARIABLE}."),
+]
+RedisUrl = Annotated[str | None, _url_option("The fleet's Redis, in place of redis_url.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ReceiptJson = Annotated[bool, typer.Option("--json", help="Print the receipt instead of the output.")]
 Labels = Annotated[
@@ -67,11 +109,35 @@ FailIf = Annotated[
         help="Exit 1 if this JMESPath finds anything in the data. Needs an outputSchema.",
     ),
 ]
-BudgetUsd = Annotated[
-    float | None,
-    typer.Option("--budget-usd", metavar="N", callback=_positive, help="The run's budget, at list price."),
-]
+BudgetUsd = Annotated[float | None, budget_option("The run's budget, at list price.")]
 EmbeddedSlots = Annotated[
     int | None,
     typer.Option("--slots", metavar="N", min=1, help="Calls at once, without a fleet. Default: 4."),
 ]
+Slots = Annotated[
+    int | None,
+    typer.Option(
+        "--slots",
+        metavar="N",
+        min=1,
+        help="Calls at once. Default: one for each 512 MiB of free memory, up to 8.",
+    ),
+]
+JOB_HELP = "A job file, YAML or JSON; - for stdin. Experimental: an agentlas work order or okstra jobs file."
+DelegationPlan = Annotated[
+    Path | None,
+    typer.Option("--plan", metavar="FILE", help="Experimental: an agentlas work order's delegation plan."),
+]
+
+
+@dataclass(frozen=True)
+class ResultOptions:
+    """How the user asks for a run's result."""
+
+    fail_if: FailIf = None
+    out: Out = None
+    as_json: ReceiptJson = False
+
+
+def port_option(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="PORT", min=0, max=65535, help=f"{text} 0 picks a free one.")

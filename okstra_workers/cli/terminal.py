@@ -11,28 +11,12 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from okstra_workers.model.errors import OkstraError
+from okstra_workers.views.cells import CONTROLS, as_text
 
 _READER_GONE = (errno.EPIPE, errno.EIO)
-
-# C0 but for tab and newline, DEL and C1, line separators, bidi controls, and lone surrogates.
-_CONTROLS = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-
-
-def as_text(text: str) -> str:
-    """The text with every character that could steer a terminal written as an escape, like `\\x1b`."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def one_line(text: str, width: int | None = None) -> str:
-    """Safe text that cannot pass for a line of ours, cut to `width` characters."""
-    line = " ".join(as_text(text).split())
-    return line if width is None or len(line) <= width else line[: width - 3] + "..."
 
 
 def show(text: str = "") -> None:
@@ -43,7 +27,7 @@ def show_json(value: object) -> None:
     """Exact and still safe: JSON's own escapes stand for whatever a terminal must not get."""
     encoding = (sys.stdout.encoding or "").lower().replace("-", "")
     text = json.dumps(value, indent=2, ensure_ascii=encoding != "utf8")
-    _write(sys.stdout, _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    _write(sys.stdout, CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
 
 
 def say(text: str = "") -> None:
@@ -54,27 +38,9 @@ def prompt(text: str) -> None:
     _write(sys.stderr, as_text(text))
 
 
-def warn(text: str) -> None:
-    say(f"warning: {text}")
-
-
-def columns(rows: Iterable[Sequence[str]], right: Iterable[int] = ()) -> str:
-    """Rows as aligned columns. Those numbered in `right` are aligned right."""
-    from rich.cells import cell_len
-
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    numeric = set(right)
-
-    def padded(index: int, cell: str) -> str:
-        padding = " " * (widths[index] - cell_len(cell))
-        return padding + cell if index in numeric else cell + padding
-
-    return "\n".join("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells)
-
-
-def indented(text: str) -> str:
-    return "\n".join(f"  {line}" if line else "" for line in as_text(text).split("\n"))
+def warn(*texts: str) -> None:
+    for text in texts:
+        say(f"warning: {text}")
 
 
 def width_of(stream: TextIO) -> int | None:
@@ -85,12 +51,15 @@ def width_of(stream: TextIO) -> int | None:
         return None
 
 
-def bullet(text: str) -> str:
-    """An item of a list on stderr, broken between words on a terminal."""
-    item = one_line(text, 1000)
-    if width := width_of(sys.stderr):
-        item = "\n    ".join(textwrap.wrap(item, max(width - 4, 20), break_on_hyphens=False))
-    return f"  - {item}"
+def wrapped(text: str) -> str:
+    """On a terminal, the items of its lists are broken between words."""
+    if not (width := width_of(sys.stderr)):
+        return text
+
+    def item(found: re.Match[str]) -> str:
+        return "\n    ".join(textwrap.wrap(found[0], max(width - 4, 20), break_on_hyphens=False))
+
+    return re.sub(r"(?m)(?<=^  - ).+", item, text)
 
 
 class ForgivingStderr:

@@ -12,15 +12,11 @@ from okstra_workers.embedded import Server, shared_server
 from okstra_workers.embedded.worker import embedded_worker, is_served, require_means
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import Conflict, OkstraError
-from okstra_workers.model.receipt import Summary
+from okstra_workers.views.run import SummaryView
 
 _LOOK_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
-
-
-def needs_person(summary: Summary) -> bool:
-    return summary.status == "waiting" and summary.waiting_reason in ("answers", "approval")
 
 
 class FleetHost:
@@ -34,7 +30,7 @@ class FleetHost:
         """Call `begin`, which submits a run or sets the `earlier` one going, and see that it is served."""
         return begin(self._client)
 
-    def neglect(self, summary: Summary) -> str | None:
+    def why_unserved(self, run_id: str) -> str | None:
         """Why nothing serves a run that has work to do."""
         return None
 
@@ -43,7 +39,9 @@ class FleetHost:
 
 
 @dataclass
-class _Attendant:
+class _Serving:
+    """The thread that keeps one run's worker."""
+
     thread: threading.Thread | None = None
     is_leaving: bool = False
     fault: str = "No worker is serving this run."
@@ -58,7 +56,7 @@ class EmbeddedHost:
         self._held = ExitStack()
         self._server: Server | None = None
         self._client: Client | None = None
-        self._attendants: dict[str, _Attendant] = {}
+        self._serving: dict[str, _Serving] = {}
         self._opening = threading.RLock()
         self._starting = threading.Lock()
         self._closing = threading.Event()
@@ -82,29 +80,25 @@ class EmbeddedHost:
                 assert self._server
                 require_means(self._settings, self._server, earlier.summary())
             run = begin(client)
-            before = self._attendants.get(run.run_id)
-            is_attended = before is not None and not before.is_leaving
-            if not is_attended and run.summary().status not in ENDED_STATUSES:
-                attendant = _Attendant()
-                attendant.thread = threading.Thread(target=self._attend, args=[run, attendant, before])
-                self._attendants[run.run_id] = attendant
-                attendant.thread.start()
+            before = self._serving.get(run.run_id)
+            has_worker = before is not None and not before.is_leaving
+            if not has_worker and run.summary().status not in ENDED_STATUSES:
+                serving = _Serving()
+                serving.thread = threading.Thread(target=self._serve, args=[run, serving, before])
+                self._serving[run.run_id] = serving
+                serving.thread.start()
             return run
 
-    def neglect(self, summary: Summary) -> str | None:
-        attendant = self._attendants.get(summary.run_id) or _Attendant(is_leaving=True)
-        return (
-            attendant.fault
-            if attendant.is_leaving and not is_served(self._settings, summary.run_id)
-            else None
-        )
+    def why_unserved(self, run_id: str) -> str | None:
+        serving = self._serving.get(run_id) or _Serving(is_leaving=True)
+        return serving.fault if serving.is_leaving and not is_served(self._settings, run_id) else None
 
     def close(self) -> None:
         with self._starting, self._opening:
             self._closing.set()
-        for attendant in self._attendants.values():
-            if attendant.thread:
-                attendant.thread.join()
+        for serving in self._serving.values():
+            if serving.thread:
+                serving.thread.join()
         self._held.close()
 
     def _find_models(self) -> None:
@@ -115,13 +109,13 @@ class EmbeddedHost:
             with self._opening:
                 self._settings, self._client = detected, None
 
-    def _attend(self, run: Run, attendant: _Attendant, before: _Attendant | None) -> None:
+    def _serve(self, run: Run, serving: _Serving, before: _Serving | None) -> None:
         assert self._server
         if before and before.thread:
             before.thread.join()
         try:
             with embedded_worker(self._settings, self._server, run.run_id, self._slots) as worker:
-                while not self._may_leave(run, attendant):
+                while not self._may_leave(run, serving):
                     worker.check()
                     if self._closing.wait(_LOOK_SECONDS):
                         _cancel(run)  # While the worker is there to stop its calls and record their usage.
@@ -129,19 +123,19 @@ class EmbeddedHost:
         except Conflict:
             pass  # Another command is serving it.
         except (OkstraError, OSError) as error:
-            attendant.fault = str(error)
+            serving.fault = str(error)
         finally:
-            attendant.is_leaving = True
+            serving.is_leaving = True
 
-    def _may_leave(self, run: Run, attendant: _Attendant) -> bool:
+    def _may_leave(self, run: Run, serving: _Serving) -> bool:
         if run.summary().status in ENDED_STATUSES:
             with self._starting:  # A resume must find this worker either staying or leaving.
-                attendant.is_leaving = run.summary().status in ENDED_STATUSES
-        return attendant.is_leaving
+                serving.is_leaving = run.summary().status in ENDED_STATUSES
+        return serving.is_leaving
 
 
 def _cancel(run: Run) -> None:
-    if not needs_person(run.summary()):
+    if not SummaryView(run.summary()).needs_person:
         with suppress(Conflict):
             run.cancel()
 

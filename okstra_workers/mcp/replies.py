@@ -5,11 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import InvalidInput, NotFound
-from okstra_workers.model.receipt import Receipt, Summary, every_verdict
+from okstra_workers.model.receipt import Receipt, Summary
+from okstra_workers.views.ending import ending
+from okstra_workers.views.run import RunView, SummaryView
 
-Part = Literal["output", "handoff", "packets", "verdicts", "patch", "questions", "plan", "notices"]
+Part = Literal["output", "summary", "handoff", "packets", "verdicts", "patch", "questions", "plan", "notices"]
 
 _LONGEST_MESSAGE = 2000
 
@@ -37,36 +38,35 @@ class TextPage(BaseModel):
     next_offset: int | None = Field(description="Null on the last page.")
 
 
-def state_of(summary: Summary, neglect: str | None = None) -> RunState:
-    failure = summary.failure
+def state_of(summary: Summary, unserved: str | None = None) -> RunState:
+    run = SummaryView(summary)
     return RunState(
         run_id=summary.run_id,
         status=summary.status,
-        ended=summary.status in ENDED_STATUSES,
+        ended=run.ended,
         task=summary.task,
         packets_completed=summary.packets_completed,
         packets_total=summary.packets_total,
         cost_usd=summary.usage.cost_usd,
-        failure=f"{failure.code}: {failure.message}"[:_LONGEST_MESSAGE] if failure else None,
-        next_step=_next_step(summary, neglect),
+        failure=run.failure[:_LONGEST_MESSAGE] or None,
+        next_step=_next_step(run, unserved),
     )
 
 
-def _next_step(summary: Summary, neglect: str | None) -> str:
-    if summary.status in ("passed", "unverified"):
+def _next_step(run: SummaryView, unserved: str | None) -> str:
+    if run.succeeded:
         return "Call read for the output."
-    if summary.status in ENDED_STATUSES:
-        if summary.failure is None or summary.failure.resumable:
+    if run.ended:
+        if run.can_resume:
             return "Call resume to continue it; finished calls are kept. Or call read for what is there."
         return "It cannot be resumed. Call read for its verdicts, its packets or its last output."
-    if summary.waiting_reason == "answers":
+    if run.record.waiting_reason == "answers":
         return "The planner has questions. Call read with part=questions, then answer."
-    if summary.waiting_reason == "approval":
+    if run.record.waiting_reason == "approval":
         return "The plan waits for approval. Call read with part=plan, then answer with approve=true."
-    if neglect:
-        return f"{neglect} Call resume."
-    reason = f"Waiting for {summary.waiting_for.rstrip('.')}. " if summary.waiting_for else ""
-    return f"{reason}Call poll again."
+    if unserved:
+        return f"{unserved} Call resume."
+    return f"{run.waiting} Call poll again.".lstrip()
 
 
 def page_of(receipt: Receipt, part: Part, packet_id: str | None, offset: int, limit: int) -> TextPage:
@@ -90,6 +90,8 @@ def _text(receipt: Receipt, part: Part, packet_id: str | None) -> str | None:
         return _packet_text(receipt, part, packet_id)
     if part in ("output", "patch"):
         return receipt.output if part == "output" else receipt.patch
+    if part == "summary":
+        return ending(RunView(receipt))
     if part == "plan":
         plan = receipt.proposed_plan
         return plan.model_dump_json(exclude_defaults=True) if plan else None
@@ -98,7 +100,9 @@ def _text(receipt: Receipt, part: Part, packet_id: str | None) -> str | None:
     if part == "packets":
         shown = {"packet_id", "status", "objective", "needs", "error"}
         return "\n".join(packet.model_dump_json(include=shown) for packet in receipt.packets)
-    records = receipt.questions if part == "questions" else every_verdict(receipt)
+    records = (
+        receipt.questions if part == "questions" else [each.record for each in RunView(receipt).verdicts]
+    )
     return json.dumps([record.model_dump(mode="json") for record in records], ensure_ascii=False)
 
 

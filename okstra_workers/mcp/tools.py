@@ -1,22 +1,21 @@
 """The tools. Their docstrings and descriptions are what an agent reads."""
 
 import os
-import time
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from okstra_workers.client import Client, Run
 from okstra_workers.jobs.reading import parse_local_job
-from okstra_workers.mcp.hosts import Host, needs_person
+from okstra_workers.mcp.hosts import Host
 from okstra_workers.mcp.replies import Part, RunList, RunState, TextPage, page_of, state_of
 from okstra_workers.model.codes import ENDED_STATUSES, Access
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import map_in
 from okstra_workers.model.listings import RunStatus
+from okstra_workers.views.follower import Follower, Stop
 
 _LONGEST_POLL_SECONDS = 20
-_LOOK_SECONDS = 0.25
 
 RunId = Annotated[str, Field(description="As submit or list_runs gave it.")]
 Budget = Annotated[float | None, Field(gt=0, description="The most that the run may cost, in USD.")]
@@ -78,15 +77,16 @@ class Tools:
         ] = 10,
     ) -> RunState:
         """Get a run's status and what to do next. Returns early when the run ends or needs you."""
-        deadline = time.monotonic() + min(wait_seconds, _LONGEST_POLL_SECONDS)
-        run = self._run(run_id)
-        while True:
-            summary = run.summary()
-            neglect, left = self._host.neglect(summary), deadline - time.monotonic()
-            if summary.status in ENDED_STATUSES or needs_person(summary) or neglect or left <= 0:
-                # Read again: a worker that left because the run ended has not neglected it.
-                return state_of(run.summary() if neglect else summary, neglect)
-            time.sleep(min(_LOOK_SECONDS, left))
+        follower = Follower(
+            self._host.client()._operations,
+            run_id,
+            min(wait_seconds, _LONGEST_POLL_SECONDS),
+            outage_seconds=0,
+            over_limit_seconds=0,
+            is_served=lambda: not self._host.why_unserved(run_id),
+        )
+        *_, summary = follower.follow(follower.status)
+        return state_of(summary, self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None)
 
     def read(
         self,
@@ -98,12 +98,13 @@ class Tools:
     ) -> TextPage:
         """Read one page of a part of a run, also in mid-run.
 
-        output is the result. packets lists the packets' ids and states, and handoff is what one of them
-        returned. verdicts holds the verifier's checks and issues. patch is the changes, for `git apply`.
+        output is the result. summary is a short account of the run: its packets, issues, gates and cost.
+        packets lists the packets' ids and states, and handoff is what one of them returned.
+        verdicts holds the verifier's checks and issues. patch is the changes, for `git apply`.
         questions and plan are what a waiting run wants answered or approved. notices are caveats.
         """
         operations = self._host.client()._operations
-        has_packets = packet_id is not None or part == "packets"
+        has_packets = packet_id is not None or part in ("packets", "summary")
         receipt = operations.receipt(run_id) if has_packets else operations.overview(run_id)
         return page_of(receipt, part, packet_id, offset, limit)
 
@@ -115,7 +116,7 @@ class Tools:
     ) -> RunList:
         """List the newest runs, newest first."""
         summaries = self._host.client().runs(limit, status=status, labels=labels)
-        return RunList(runs=[state_of(summary, self._host.neglect(summary)) for summary in summaries])
+        return RunList(runs=[state_of(each, self._host.why_unserved(each.run_id)) for each in summaries])
 
     def cancel(self, run_id: RunId) -> RunState:
         """Stop a run and its calls. Finished calls are kept for resume. An ended run stays as it is."""

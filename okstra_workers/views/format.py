@@ -1,5 +1,6 @@
 """Figures as people read them. An unknown says so and is never zero, and a lower bound ends in a plus."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from okstra_workers.model.calls import Usage
@@ -15,6 +16,10 @@ def count(number: int, complete: bool = True) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def size(number_of_bytes: int) -> str:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, RoundVerdict
 from okstra_workers.views.format import clipped
+from okstra_workers.views.parts import PacketView
 
 MOST_COLUMNS, MOST_ROWS, MOST_BOXES = 12, 12, 40
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 176, 50, 224, 64, 4
@@ -52,8 +53,7 @@ def graph_html(
 
 
 def _packet_box(packet: PacketRecord, href: str | None) -> _Box:
-    remark = "escalated" if packet.escalated else "" if packet.required else "optional"
-    note = " · ".join(filter(None, [packet.status.replace("_", " "), remark]))
+    note = " · ".join([packet.status.replace("_", " "), *PacketView(packet).marks[:1]])
     needs = f"\nNeeds {clipped(', '.join(packet.needs), 120)}" if packet.needs else ""
     status = f"{packet.status} escalated" if packet.escalated else packet.status
     return _Box(packet.packet_id, status, note, f"{packet.packet_id}: {note}{needs}", packet.needs, href)
@@ -112,13 +112,13 @@ def _places(columns: Sequence[Sequence[_Box]]) -> dict[str, tuple[int, int]]:
     return places
 
 
-def _edge(start: tuple[int, int], end: tuple[int, int], lane: int) -> str:
-    """An edge that skips a column runs along `lane`, so that it never seems to end at a box in between."""
+def _edge(start: tuple[int, int], end: tuple[int, int], y: int) -> str:
+    """An edge that skips a column runs at the height `y`, so that it never seems to end at a box between."""
     x1, y1, x2, y2 = start[0] + _WIDTH, start[1] + _HEIGHT // 2, end[0], end[1] + _HEIGHT // 2
     gap = _COLUMN - _WIDTH
     if x2 - x1 == gap:
         return f"M{x1} {y1}{_bend(x1, y1, y2)}"
-    return f"M{x1} {y1}{_bend(x1, y1, lane)}H{x2 - gap}{_bend(x2 - gap, lane, y2)}"
+    return f"M{x1} {y1}{_bend(x1, y1, y)}H{x2 - gap}{_bend(x2 - gap, y, y2)}"
 
 
 def _bend(x: int, y_from: int, y_to: int) -> str:
@@ -126,19 +126,19 @@ def _bend(x: int, y_from: int, y_to: int) -> str:
     return f"C{x + gap // 2} {y_from} {x + gap // 2} {y_to} {x + gap} {y_to}"
 
 
-def _free_lane(start: tuple[int, int], end: tuple[int, int], places: Mapping[str, tuple[int, int]]) -> int:
+def _free_height(start: tuple[int, int], end: tuple[int, int], places: Mapping[str, tuple[int, int]]) -> int:
     tops = [y for x, y in places.values() if start[0] < x < end[0]]
     level = start[1] + _HEIGHT // 2
-    lanes = [level, *(top + (_HEIGHT + _ROW) // 2 for top in tops)]
-    free = [lane for lane in lanes if not any(top - 4 < lane < top + _HEIGHT + 4 for top in tops)]
-    return min(free, key=lambda lane: abs(lane - level))
+    heights = [level, *(top + (_HEIGHT + _ROW) // 2 for top in tops)]
+    free = [y for y in heights if not any(top - 4 < y < top + _HEIGHT + 4 for top in tops)]
+    return min(free, key=lambda y: abs(y - level))
 
 
 def _drawing(columns: Sequence[Sequence[_Box]]) -> Markup:
     places = _places(columns)
     boxes = [box for column in columns for box in column]
     edges = [(places[need], places[box.name]) for box in boxes for need in box.needs if need in places]
-    paths = "".join(_edge(start, end, _free_lane(start, end, places)) for start, end in edges)
+    paths = "".join(_edge(start, end, _free_height(start, end, places)) for start, end in edges)
     width = 2 * _MARGIN + (len(columns) - 1) * _COLUMN + _WIDTH
     height = 2 * _MARGIN + max(map(len, columns)) * _ROW
     fit = "shrinks" if len(columns) <= _SHRINKABLE_COLUMNS else "scrolls"

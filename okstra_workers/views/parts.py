@@ -1,15 +1,164 @@
-"""The parts of a run as every front end shows them."""
+"""What is said about each part of a run: a call, a packet, a verdict, a gate, and what calls spent."""
 
-from okstra_workers.model.receipt import AttemptRecord, RunningCall
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from okstra_workers.model.calls import Usage, total_usage
+from okstra_workers.model.checks import Verdict
+from okstra_workers.model.job import Packet
+from okstra_workers.model.receipt import AttemptRecord, GateRecord, PacketRecord, RoundVerdict, RunningCall
+from okstra_workers.views import format
 
 _STAGES = {"plan": "Plan", "synthesis": "Synthesis", "verify": "Verifier"}
 
 
+@dataclass(frozen=True)
+class Spend:
+    calls: int
+    usage: Usage
+    priced: bool
+    """Whether the cost is whole. One call with tokens but no price makes it a lower bound."""
+
+    @classmethod
+    def of(cls, usages: Iterable[Usage | None]) -> Self:
+        each = list(usages)
+        total = total_usage(each)
+        return cls(len(each), total, total.complete and all(u and u.cost_usd is not None for u in each))
+
+    @property
+    def cost(self) -> str:
+        return format.cost(self.usage.cost_usd, self.priced)
+
+    @property
+    def tokens(self) -> str:
+        return format.tokens(self.usage)
+
+
 def subject(call: AttemptRecord | RunningCall) -> str:
-    """What a call works on."""
+    """What a call works on, as a label."""
     return call.packet_id or _STAGES.get(call.stage, call.stage.capitalize())
 
 
 def call_name(call: AttemptRecord | RunningCall) -> str:
+    """As a sentence names it."""
     name = call.packet_id or call.stage
     return name if call.mode == "first" else f"{name} ({call.mode})"
+
+
+def was_refused(call: AttemptRecord) -> bool:
+    """The call worked, but code did not accept its reply."""
+    return call.status == "completed" and bool(call.message)
+
+
+def call_result(call: AttemptRecord) -> str:
+    return "reply refused" if was_refused(call) else call.error_class or call.status
+
+
+def packet_terms(packet: Packet) -> list[tuple[str, str]]:
+    """All that a planned packet sets besides its objective: a person approves what they have seen."""
+    terms = [
+        ("needs", ", ".join(packet.needs)),
+        ("access", packet.access),
+        ("may change", ", ".join(packet.write_paths)),
+        ("gates", ", ".join(packet.gates)),
+        ("model", packet.model),
+        *(("input", text) for text in packet.inputs),
+        *(("done when", condition) for condition in packet.done_when),
+        ("output", packet.expected_output),
+    ]
+    return [(name, value) for name, value in terms if value]
+
+
+@dataclass(frozen=True)
+class PacketView:
+    """A packet, or a batch's item."""
+
+    record: PacketRecord
+    calls: Sequence[AttemptRecord] = ()
+
+    @property
+    def name(self) -> str:
+        """An item is known by its first value."""
+        own, first = (
+            self.record.packet_id,
+            " ".join(next(iter((self.record.item or {}).values()), "").split()),
+        )
+        return own if first in (own, "") else f"{own}. {first}"
+
+    @property
+    def escalated(self) -> bool:
+        in_item = self.record.item is not None and any(call.mode == "escalation" for call in self.calls)
+        return self.record.escalated or in_item
+
+    @property
+    def marks(self) -> list[str]:
+        """What its status leaves out, the weightiest first."""
+        marks = {
+            "escalated": self.escalated,
+            "partial": self.record.claimed_status == "partial",
+            "reused": self.record.reused_from,
+            "optional": not self.record.required,
+        }
+        return [mark for mark, applies in marks.items() if applies]
+
+    @property
+    def spend(self) -> Spend:
+        return Spend.of(call.usage for call in self.calls)
+
+    @property
+    def took(self) -> str:
+        spans = [(c.finished_at - c.started_at).total_seconds() for c in self.calls if c.finished_at]
+        return format.duration(sum(spans)) if spans else format.UNKNOWN
+
+
+@dataclass(frozen=True)
+class VerdictView:
+    record: RoundVerdict
+
+    @property
+    def title(self) -> str:
+        return f"Round {self.record.round}" if self.record.round else "Plan review"
+
+    @property
+    def result(self) -> str:
+        when = f"in round {self.record.round}" if self.record.round else "on the plan"
+        return f"{self.record.status} {when}"
+
+    @property
+    def basis(self) -> str:
+        if self.record.decided_by == "gates":
+            return "decided by a gate"
+        passed = sum(check.status == "passed" for check in self.record.checks)
+        return f"{passed} of {len(self.record.checks)} checks passed"
+
+    @property
+    def at_fault(self) -> str:
+        return ", ".join(self.record.failed_packet_ids)
+
+    @property
+    def problems(self) -> list[str]:
+        failed = [check for check in self.record.checks if check.status == "failed"]
+        return [*self.record.issues, *(f"{check.check_id}: {check.evidence}" for check in failed)]
+
+    @property
+    def votes(self) -> list[tuple[str, str]]:
+        """Each member of a panel, with how it voted."""
+        return [(v.model, v.verdict.status if v.verdict else "no verdict") for v in self.record.votes]
+
+    @property
+    def dissent(self) -> list[tuple[str, Verdict]]:
+        return [(vote.model, vote.verdict) for vote in self.record.dissent if vote.verdict]
+
+
+@dataclass(frozen=True)
+class GateView:
+    record: GateRecord
+
+    @property
+    def place(self) -> str:
+        return f"on {self.record.packet_id or 'all patches'}"
+
+    @property
+    def ending(self) -> str:
+        return "timed out" if self.record.exit_code is None else f"exit {self.record.exit_code}"

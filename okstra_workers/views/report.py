@@ -1,94 +1,133 @@
-"""What a run's report says, and in which order."""
+"""A run's view as a report: its sections in order, made of blocks of plain text that each format escapes."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
-from okstra_workers.model.calls import Usage, total_usage
+from markupsafe import Markup
+
 from okstra_workers.model.checks import Verdict
-from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt, RoundVerdict, every_verdict
+from okstra_workers.model.receipt import AttemptRecord, Receipt
 from okstra_workers.views import format
 from okstra_workers.views.graph import graph_html
-from okstra_workers.views.parts import subject
-from okstra_workers.views.report_blocks import Block, Figure, Heading, Items, Report, Status, Table, Text
-from okstra_workers.views.timeline import timeline_html, was_refused
-
-_TITLE_LENGTH = 120
-_OUTCOMES = {
-    "passed": "The work passed verification.",
-    "unverified": "The work is finished, but no verifier has checked it.",
-    "failed": "The run failed.",
-    "cancelled": "The run was cancelled.",
-}
+from okstra_workers.views.parts import PacketView, Spend, call_result, subject
+from okstra_workers.views.run import RunView
+from okstra_workers.views.timeline import timeline_html
 
 
-def report_of(run: Receipt, now: datetime) -> Report:
-    title = format.clipped(run.task.strip().partition("\n")[0], _TITLE_LENGTH)
-    sections = {
+@dataclass(frozen=True)
+class Status:
+    word: str
+
+    def __str__(self) -> str:
+        return self.word.replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    status: Status | None = None
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    kind: Literal["note", "prose", "code", "patch"] = "note"
+
+
+@dataclass(frozen=True)
+class Items:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str | Status]]
+    figures: int = 0
+    """How many columns at the end hold figures."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    html: Markup
+    table: Table
+    """For a format that cannot draw."""
+
+
+Block = Heading | Text | Items | Table | Figure
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    status: Status
+    about: Sequence[str]
+    outcome: str
+    stats: dict[str, str]
+    sections: dict[str, list[Block]]
+
+
+def report_of(run: RunView, now: datetime) -> Report:
+    receipt, unit = run.record, "Items" if run.is_batch else "Packets"
+    made: dict[str, Iterable[Block]] = {
         "Unfinished": _unfinished(run),
         "Output": _output(run),
-        "Items" if _is_batch(run) else "Handoffs": (b for p in run.packets for b in _handoff(p)),
+        "Items" if run.is_batch else "Handoffs": (b for packet in run.packets for b in _handoff(packet)),
         "Graph": _graph(run),
-        "Timeline": _timeline(run, now),
+        "Timeline": _timeline(receipt, now),
         "Checks": _checks(run),
         "Dissent": _dissent(run),
-        "Evidence": _evidence(run),
+        "Evidence": _evidence(receipt),
         "Patch": _patch(run),
-        "Assumptions": _assumptions(run),
-        "Notices": [Items(run.notices)] if run.notices else [],
+        "Assumptions": _assumptions(receipt),
+        "Notices": [],
         "Cost": _cost(run),
-        "Task": [] if title == run.task.strip() else [Text(run.task, "prose")],
+        "Task": [] if run.headline == receipt.task.strip() else [Text(receipt.task, "prose")],
     }
-    commit = [f"commit {run.workspace.commit[:12]}"] if run.workspace and run.workspace.commit else []
-    labels = [f"{key}={value}" for key, value in run.labels.items()]
+    sections = {title: list(blocks) for title, blocks in made.items()}
+    for note in run.notes:
+        blocks = sections.setdefault(note.topic, [])
+        blocks += [Text(note.text)] * bool(note.text) + [Items(note.items)] * bool(note.items)
+    outcome = [run.outcome, run.reason, "It can be resumed." * run.can_resume]
+    outcome += [] if run.ended else [f"This is how it stood at {format.utc_time(now)}."]
+    commit = receipt.workspace and receipt.workspace.commit
+    about = [
+        run.run_id,
+        format.utc_time(receipt.submitted_at),
+        *([f"commit {commit[:12]}"] if commit else []),
+    ]
     return Report(
-        title=title,
+        title=run.headline,
         status=Status(run.status),
-        about=[run.run_id, format.utc_time(run.submitted_at), *commit, *labels],
-        outcome=_outcome(run, now),
-        stats=_stats(run, now),
-        sections={name: blocks for name, made in sections.items() if (blocks := list(made))},
+        about=about + [f"{key}={value}" for key, value in receipt.labels.items()],
+        outcome=" ".join(filter(None, outcome)),
+        stats={
+            f"{unit} done": run.progress or "no plan",
+            "Time": run.took,
+            "Calls": f"{run.spend.calls:,}",
+            "List cost": run.spend.cost,
+        },
+        sections={title: blocks for title, blocks in sections.items() if blocks},
     )
 
 
-def _is_batch(run: Receipt) -> bool:
-    return any(packet.item is not None for packet in run.packets)
-
-
-def _outcome(run: Receipt, now: datetime) -> str:
-    said = [_OUTCOMES.get(run.status, f"The run had not ended at {format.utc_time(now)}.")]
-    said += [f"Waiting for: {run.waiting_for}"] if run.waiting_for else []
-    if run.failure:
-        said += [f"{run.failure.code}: {run.failure.message}"]
-        said += ["It can be resumed."] if run.failure.resumable else []
-    return " ".join(said)
-
-
-def _stats(run: Receipt, now: datetime) -> dict[str, str]:
-    done = sum(packet.status == "completed" for packet in run.packets)
-    return {
-        "Items done" if _is_batch(run) else "Packets done": f"{done:,} of {len(run.packets):,}",
-        "Time": format.duration(((run.finished_at or now) - run.submitted_at).total_seconds()),
-        "Calls": f"{len(run.attempts):,}",
-        "List cost": _list_cost([call.usage for call in run.attempts]),
-    }
-
-
-def _unfinished(run: Receipt) -> Iterator[Block]:
+def _unfinished(run: RunView) -> Iterator[Block]:
     rows: list[Sequence[str | Status]] = []
-    for packet in run.packets:
-        name = packet.packet_id + ("" if packet.required else " (optional)")
+    for view in run.packets:
+        packet = view.record
+        name = packet.packet_id + " (optional)" * ("optional" in view.marks)
         if packet.status != "completed":
             rows.append((name, Status(packet.status), packet.error or packet.objective))
-        elif packet.claimed_status == "partial":
+        elif "partial" in view.marks:
             rows.append((name, Status("partial"), "Its handoff says that it is only partly done."))
-    if run.verdicts and (last := run.verdicts[-1]).status == "failed":
-        rows += [(c.check_id, Status(c.status), c.evidence) for c in last.checks if c.status == "failed"]
-        rows += [(_round(last), Status("failed"), issue) for issue in last.issues]
-    rows += [(asked.id, Status("waiting"), asked.question) for asked in run.questions]
-    if run.proposed_plan:
-        rows += [(p.packet_id, Status("proposed"), p.objective) for p in run.proposed_plan.packets]
+    if run.record.verdicts and (last := run.verdicts[-1]).record.status == "failed":
+        rows += [(last.title, Status("failed"), problem) for problem in last.problems]
+    rows += [(asked.id, Status("waiting"), asked.question) for asked in run.record.questions]
+    if plan := run.record.proposed_plan:
+        rows += [(packet.packet_id, Status("proposed"), packet.objective) for packet in plan.packets]
     if rows:
         yield Table(("What", "Status", "Detail"), rows)
 
@@ -100,15 +139,17 @@ def _result(text: str | None, data: object) -> Iterator[Block]:
         yield Text(text, "prose")
 
 
-def _output(run: Receipt) -> Iterator[Block]:
-    if not run.output and run.data is None:
-        yield Text("There is no output." if run.finished_at else "There is no output yet.")
-    elif run.status != "passed":
-        yield Text("This output has not passed verification.")
-    yield from _result(run.output, None if _is_batch(run) and run.output else run.data)
+def _output(run: RunView) -> Iterator[Block]:
+    output, data = run.record.output, run.record.data
+    if not output and data is None:
+        yield Text("There is no output." if run.ended else "There is no output yet.")
+    elif run.output_caveat:
+        yield Text(f"{run.output_caveat}:")
+    yield from _result(output, None if run.is_batch and output else data)
 
 
-def _handoff(packet: PacketRecord) -> Iterator[Block]:
+def _handoff(view: PacketView) -> Iterator[Block]:
+    packet = view.record
     if packet.handoff is None and packet.data is None:
         return
     yield Heading(packet.packet_id, Status(packet.status))
@@ -116,36 +157,30 @@ def _handoff(packet: PacketRecord) -> Iterator[Block]:
         packet.objective,
         packet.run_id and f"Run {packet.run_id}",
         packet.agent and f"Agent {packet.agent}",
-        "Escalated to the lead" if packet.escalated else None,
-        packet.reused_from and f"Reused from run {packet.reused_from}",
+        *(f"Reused from run {packet.reused_from}" if m == "reused" else m.capitalize() for m in view.marks),
     ]
     yield Text(" · ".join(filter(None, remarks)))
     yield from _result(packet.handoff, packet.data)
 
 
-def _graph(run: Receipt) -> Iterator[Block]:
-    if run.packets:
+def _graph(run: RunView) -> Iterator[Block]:
+    if packets := run.record.packets:
         rows: list[Sequence[str | Status]] = [
-            (p.packet_id, Status(p.status), ", ".join(p.needs)) for p in run.packets
+            (p.packet_id, Status(p.status), ", ".join(p.needs)) for p in packets
         ]
-        drawing = graph_html(run.packets, () if _is_batch(run) else run.attempts, run.verdicts)
+        drawing = graph_html(packets, () if run.is_batch else run.record.attempts, run.record.verdicts)
         yield Figure(drawing, Table(("Packet", "Status", "Needs"), rows))
 
 
 def _timeline(run: Receipt, now: datetime) -> Iterator[Block]:
     def row(call: AttemptRecord) -> Sequence[str]:
-        ending = "reply refused" if was_refused(call) else call.error_class or call.status
-        start, took = call.started_at - run.submitted_at, (call.finished_at or now) - call.started_at
-        times = (format.duration(span.total_seconds()) for span in (start, took))
-        return (subject(call), call.mode, call.model, call.worker_name, ending, *times)
+        start = format.elapsed(run.submitted_at, call.started_at)
+        took = format.elapsed(call.started_at, call.finished_at or now)
+        return subject(call), call.mode, call.model, call.worker_name, call_result(call), start, took
 
     if run.attempts:
         headings = ("Call", "Mode", "Model", "Worker", "Result", "Start", "Took")
         yield Figure(timeline_html(run.attempts, now), Table(headings, list(map(row, run.attempts)), 2))
-
-
-def _round(verdict: RoundVerdict) -> str:
-    return f"Round {verdict.round}" if verdict.round else "Plan review"
 
 
 def _findings(verdict: Verdict) -> Iterator[Block]:
@@ -160,31 +195,28 @@ def _findings(verdict: Verdict) -> Iterator[Block]:
         yield Items(verdict.issues)
 
 
-def _checks(run: Receipt) -> Iterator[Block]:
-    for verdict in every_verdict(run):
-        by_gates = ", decided by gates" if verdict.decided_by == "gates" else ""
-        yield Heading(_round(verdict) + by_gates, Status(verdict.status))
-        if votes := [f"{v.model}: {v.verdict.status if v.verdict else 'no verdict'}" for v in verdict.votes]:
-            yield Text(" · ".join(votes))
-        yield from _findings(verdict)
-    for gate in run.gates:
-        yield Heading(f"Gate {gate.name} on {gate.packet_id or 'all patches'}", Status(gate.status))
-        ending = "timed out" if gate.exit_code is None else f"exit code {gate.exit_code}"
-        yield Text(f"Round {gate.round} · {ending} · {'in a' if gate.sandboxed else 'with no'} sandbox")
+def _checks(run: RunView) -> Iterator[Block]:
+    for verdict in run.verdicts:
+        yield Heading(verdict.title, Status(verdict.record.status))
+        yield Text(" · ".join([verdict.basis, *(f"{model}: {vote}" for model, vote in verdict.votes)]))
+        yield from _findings(verdict.record)
+    for view in run.gates:
+        gate = view.record
+        yield Heading(f"Gate {gate.name} {view.place}", Status(gate.status))
+        yield Text(f"Round {gate.round} · {view.ending} · {'in a' if gate.sandboxed else 'with no'} sandbox")
         if gate.output.strip():
             yield Text(gate.output, "code")
-    if _is_batch(run):
+    if run.is_batch:
         yield Text("Checks are made for each item, and are in the report of that item's run.")
 
 
-def _dissent(run: Receipt) -> Iterator[Block]:
-    for verdict in every_verdict(run):
-        for vote in verdict.dissent:
-            if vote.verdict:
-                yield Heading(f"{_round(verdict)}: {vote.model}", Status(vote.verdict.status))
-                yield from _findings(vote.verdict)
-    if run.critique:
-        yield from (Heading("Critic"), Text(run.critique, "prose"))
+def _dissent(run: RunView) -> Iterator[Block]:
+    for verdict in run.verdicts:
+        for model, vote in verdict.dissent:
+            yield Heading(f"{verdict.title}: {model}", Status(vote.status))
+            yield from _findings(vote)
+    if run.record.critique:
+        yield from (Heading("Critic"), Text(run.record.critique, "prose"))
 
 
 def _evidence(run: Receipt) -> Iterator[Block]:
@@ -195,13 +227,13 @@ def _evidence(run: Receipt) -> Iterator[Block]:
             yield Text(cited.text, "code")
 
 
-def _patch(run: Receipt) -> Iterator[Block]:
+def _patch(run: RunView) -> Iterator[Block]:
     if run.changed_tests:
-        yield Text(f"It changes tests: {', '.join(run.changed_tests)}")
-    if run.patch:
-        yield Text(run.patch, "patch")
+        yield Text(run.changed_tests)
+    if run.record.patch:
+        yield Text(run.record.patch, "patch")
         return
-    for packet in run.packets:
+    for packet in run.record.packets:
         if packet.patch:
             yield from (Heading(f"{packet.packet_id}, not combined"), Text(packet.patch, "patch"))
 
@@ -214,26 +246,15 @@ def _assumptions(run: Receipt) -> Iterator[Block]:
         )
 
 
-def _list_cost(usages: Sequence[Usage | None]) -> str:
-    """A call with tokens but no price makes the sum a lower bound too."""
-    priced = all(usage and usage.complete and usage.cost_usd is not None for usage in usages)
-    return format.cost(total_usage(usages).cost_usd, priced)
+def _cost(run: RunView) -> Iterator[Block]:
+    def row(model: str, role: str, spend: Spend) -> Sequence[str]:
+        return model, role, f"{spend.calls:,}", spend.tokens, spend.cost
 
-
-def _cost(run: Receipt) -> Iterator[Block]:
-    def figures(usages: Sequence[Usage | None]) -> tuple[str, ...]:
-        return f"{len(usages):,}", format.tokens(total_usage(usages)), _list_cost(usages)
-
-    groups: dict[tuple[str, str], list[Usage | None]] = defaultdict(list)
-    for call in run.attempts:
-        groups[call.model, call.role].append(call.usage)
-    if groups:
-        rows = [(*names, *figures(usages)) for names, usages in groups.items()]
-        rows.append(("Total", "", *figures([call.usage for call in run.attempts])))
-        yield Table(("Model", "Role", "Calls", "Tokens", "List cost"), rows, 3)
+    if rows := [row(model, role, spend) for (role, model), spend in run.spend_by_model.items()]:
+        yield Table(
+            ("Model", "Role", "Calls", "Tokens", "List cost"), [*rows, row("Total", "", run.spend)], 3
+        )
     else:
         yield Text("No model was called.")
-    if silent := sum(call.usage is None for call in run.attempts):
+    if silent := sum(call.usage is None for call in run.record.attempts):
         yield Text(f"Calls that reported no usage: {silent:,}.")
-    if run.reused:
-        yield Text(f"Reused, and paid for by an earlier run: {', '.join(run.reused)}.")

@@ -6,14 +6,13 @@ from datetime import datetime
 
 from markupsafe import Markup
 
-from okstra_workers.model.calls import total_usage
 from okstra_workers.model.receipt import AttemptRecord
-from okstra_workers.views.format import clipped, cost, duration
-from okstra_workers.views.parts import subject
+from okstra_workers.views.format import clipped, duration
+from okstra_workers.views.parts import Spend, call_result, subject, was_refused
 
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _MOST_TICKS = 6
-_ROOMY_LANES = 8
+_ROOMY_LINES = 8
 _THINNEST_PERCENT = 0.4
 _LETTERS_ACROSS = 190
 """About how many fit across a timeline on a wide screen."""
@@ -72,11 +71,6 @@ def timeline_html(
     ).format(rows, axis, Markup().join(keys))
 
 
-def was_refused(attempt: AttemptRecord) -> bool:
-    """The call worked, but code did not accept its reply."""
-    return attempt.status == "completed" and bool(attempt.message)
-
-
 def _kind(attempt: AttemptRecord) -> str:
     if attempt.status == "failed" or was_refused(attempt):
         return "failed"
@@ -87,43 +81,40 @@ def _kind(attempt: AttemptRecord) -> str:
     return attempt.stage if attempt.stage in ("packet", "verify") else "lead"
 
 
-def _lanes(attempts: Sequence[AttemptRecord], scale: _Scale) -> list[int]:
-    """Each attempt takes the first lane that is free when it starts."""
+def _lines(attempts: Sequence[AttemptRecord], scale: _Scale) -> list[int]:
+    """Each attempt takes the first line that is free when it starts."""
     ends: list[float] = []
-    lanes = []
+    lines = []
     for attempt in attempts:
         start = scale.percent(attempt.started_at)
-        lane = next((lane for lane, end in enumerate(ends) if end <= start), len(ends))
-        ends[lane : lane + 1] = [scale.percent(attempt.finished_at) if attempt.finished_at else float("inf")]
-        lanes.append(lane)
-    return lanes
+        line = next((line for line, end in enumerate(ends) if end <= start), len(ends))
+        ends[line : line + 1] = [scale.percent(attempt.finished_at) if attempt.finished_at else float("inf")]
+        lines.append(line)
+    return lines
 
 
 def _row(
     worker: str, attempts: Sequence[AttemptRecord], scale: _Scale, link: Callable[[AttemptRecord], str] | None
 ) -> Markup:
-    lanes = _lanes(attempts, scale)
-    pitch = 26 if max(lanes) < _ROOMY_LANES else 10
+    lines = _lines(attempts, scale)
+    pitch = 26 if max(lines) < _ROOMY_LINES else 10
     parts = [Markup('<line x1="{0:.2f}%" x2="{0:.2f}%" y2="100%"/>').format(x) for x, _ in scale.ticks()]
-    for attempt, lane in zip(attempts, lanes, strict=True):
-        bar = _bar(attempt, scale, 6 + lane * pitch, pitch - 4)
+    for attempt, line in zip(attempts, lines, strict=True):
+        bar = _bar(attempt, scale, 6 + line * pitch, pitch - 4)
         parts.append(Markup('<a href="{}" tabindex="-1">{}</a>').format(link(attempt), bar) if link else bar)
     return Markup(
         '<span class="worker" title="{0}">{0}</span>'
-        '<svg class="lanes" height="{1}" role="group" aria-label="Attempts on {0}">{2}</svg>'
-    ).format(worker, 8 + (max(lanes) + 1) * pitch, Markup().join(parts))
+        '<svg class="attempts" height="{1}" role="group" aria-label="Attempts on {0}">{2}</svg>'
+    ).format(worker, 8 + (max(lines) + 1) * pitch, Markup().join(parts))
 
 
 def _bar(attempt: AttemptRecord, scale: _Scale, y: int, height: int) -> Markup:
     x = min(scale.percent(attempt.started_at), 100 - _THINNEST_PERCENT)
     width = max(scale.percent(attempt.finished_at) - x, _THINNEST_PERCENT)
     took = duration(((attempt.finished_at or scale.now) - attempt.started_at).total_seconds())
-    outcome = "reply refused" if was_refused(attempt) else attempt.error_class or attempt.status
-    usage = total_usage([attempt.usage])
-    title = (
-        f"{subject(attempt)} ({attempt.mode}) with {attempt.model}: "
-        f"{outcome}, {took}, cost {cost(usage.cost_usd, usage.complete)}"
-    )
+    cost = Spend.of([attempt.usage]).cost
+    result = f"{call_result(attempt)}, {took}, cost {cost}"
+    title = f"{subject(attempt)} ({attempt.mode}) with {attempt.model}: {result}"
     kind = _kind(attempt) + (" open" if attempt.status == "running" else "")
     room = int(width * _LETTERS_ACROSS / 100) - 1
     label = clipped(subject(attempt), room) if height > 16 and room > 3 else ""

@@ -9,34 +9,36 @@ from okstra_workers.jobs.reading import parse_job, parse_job_bytes
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import Job
+from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import redirect, url
 from okstra_workers.web.runs import run_page
 from okstra_workers.web.sessions import new_key
-from okstra_workers.web.visits import Visit
 
 
-def submit_form(visit: Visit, error: OkstraError | None = None, submitted: str | None = None) -> Response:
-    whole = "job" in visit.form or visit.query("as") == "job"
-    return visit.show("submit.html", error, whole=whole, once=new_key(), submitted=submitted)
+def submit_form(
+    request: PageRequest, error: OkstraError | None = None, submitted: str | None = None
+) -> Response:
+    whole = "job" in request.form or request.query("as") == "job"
+    return request.show("submit.html", error, whole=whole, once=new_key(), submitted=submitted)
 
 
-def submit(visit: Visit) -> Response:
+def submit(request: PageRequest) -> Response:
     # A second click on the same form gives the same run.
-    key = digest_of(json.dumps(sorted(visit.form.items()))) if visit.form.get("once") else None
+    key = digest_of(json.dumps(sorted(request.form.items()))) if request.form.get("once") else None
     try:
-        run_id = visit.operations.submit(_job(visit), idempotency_key=key)
+        run_id = request.operations.submit(_job(request), idempotency_key=key)
     except OkstraError as error:
-        return submit_form(visit, error)
-    if visit.session.may("read"):
+        return submit_form(request, error)
+    if request.session.may("read"):
         return redirect(url("runs", run_id))
-    return submit_form(visit, submitted=run_id)
+    return submit_form(request, submitted=run_id)
 
 
-def _job(visit: Visit) -> Job:
-    form = visit.form
+def _job(request: PageRequest) -> Job:
+    form = request.form
     if "job" in form:
         return parse_job_bytes(form["job"].encode())
-    repo, budget = form.get("repo", "").strip(), visit.amount("budget")
+    repo, budget = form.get("repo", "").strip(), request.amount("budget")
     fields = {
         "criteria": [line.strip() for line in form.get("criteria", "").splitlines() if line.strip()],
         "workspace": repo and {"repo": repo},
@@ -50,39 +52,39 @@ def _job(visit: Visit) -> Job:
     )
 
 
-def _control(visit: Visit, act: Callable[[], None]) -> Response:
+def _control(request: PageRequest, act: Callable[[], None]) -> Response:
     try:
         act()
     except InvalidInput as error:
-        if not visit.session.may("read"):
+        if not request.session.may("read"):
             raise
-        return run_page(visit, visit.operations.summary(visit.run_id), error)
-    return redirect(url("runs", visit.run_id))
+        return run_page(request, request.operations.summary(request.run_id), error)
+    return redirect(url("runs", request.run_id))
 
 
-def cancel(visit: Visit) -> Response:
-    return _control(visit, lambda: visit.operations.cancel(visit.run_id))
+def cancel(request: PageRequest) -> Response:
+    return _control(request, lambda: request.operations.cancel(request.run_id))
 
 
-def resume(visit: Visit) -> Response:
-    return _control(visit, lambda: visit.operations.resume(visit.run_id, visit.amount("budget")))
+def resume(request: PageRequest) -> Response:
+    return _control(request, lambda: request.operations.resume(request.run_id, request.amount("budget")))
 
 
-def approve(visit: Visit) -> Response:
-    return _control(visit, lambda: visit.operations.approve(visit.run_id))
+def approve(request: PageRequest) -> Response:
+    return _control(request, lambda: request.operations.approve(request.run_id))
 
 
-def answer(visit: Visit) -> Response:
+def answer(request: PageRequest) -> Response:
     answers = {
         name.removeprefix(prefix): value.strip()
         for prefix in ("choice:", "text:")  # Own words win over a ticked option.
-        for name, value in visit.form.items()
+        for name, value in request.form.items()
         if name.startswith(prefix) and value.strip()
     }
-    assume = "assume" in visit.form
-    return _control(visit, lambda: visit.operations.answer(visit.run_id, answers, assume=assume))
+    assume = "assume" in request.form
+    return _control(request, lambda: request.operations.answer(request.run_id, answers, assume=assume))
 
 
-def drain(visit: Visit) -> Response:
-    visit.operations.drain(visit.form.get("name", ""))
+def drain(request: PageRequest) -> Response:
+    request.operations.drain(request.form.get("name", ""))
     return redirect("/fleet")

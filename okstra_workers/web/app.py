@@ -1,7 +1,5 @@
 """The dashboard's routes, each with the scope that it needs."""
 
-from typing import TYPE_CHECKING
-
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -9,25 +7,22 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from okstra_workers.model.errors import OkstraError
+from okstra_workers.service.direct import DirectOperations
 from okstra_workers.web import actions, lists, runs
-from okstra_workers.web.door import Door
-from okstra_workers.web.forms import JOB_FORM
+from okstra_workers.web.access import JOB_FORM, Access
+from okstra_workers.web.pages import error_page
 from okstra_workers.web.rendering import static_file
 from okstra_workers.web.sessions import Lookup
-from okstra_workers.web.visits import error_page
-
-if TYPE_CHECKING:
-    from okstra_workers.service.direct import DirectOperations
 
 
-def create_dashboard(operations: "DirectOperations", identify: Lookup, by_name: Lookup) -> Starlette:
+def create_dashboard(operations: DirectOperations, identify: Lookup, by_name: Lookup) -> Starlette:
     """`identify` finds whose a token is, and `by_name` finds a token by its configured name."""
-    door = Door(operations, identify, by_name)
-    guard, post, run = door.guard, ["POST"], "/runs/{run_id}"
+    access = Access(operations, identify, by_name)
+    guard, post, run = access.guard, ["POST"], "/runs/{run_id}"
     routes = [
         Route("/static/{name}", static_file),
-        Route("/sign-in", door.sign_in, methods=["GET", "POST"]),
-        Route("/sign-out", door.sign_out, methods=post),
+        Route("/sign-in", access.sign_in, methods=["GET", "POST"]),
+        Route("/sign-out", access.sign_out, methods=post),
         Route("/", guard(lists.runs, "read")),
         Route("/fleet", guard(lists.fleet, "read")),
         Route("/spend", guard(lists.spend, "read")),

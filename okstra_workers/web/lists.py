@@ -8,8 +8,9 @@ from starlette.responses import Response
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import Page, RunQuery, RunStatus
 from okstra_workers.model.receipt import Summary
+from okstra_workers.views.run import SummaryView
+from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.spending import chart_of, total_of, totals_by
-from okstra_workers.web.visits import Visit
 
 RUNS_SHOWN = 25
 _MOST_READS = 8
@@ -17,15 +18,16 @@ _PERIODS = {"1": "Last hour", "24": "Last 24 hours", "168": "Last 7 days", "720"
 _SPANS = (7, 30, 90)
 
 
-def runs(visit: Visit) -> Response:
-    filters = {name: visit.query(name) for name in ("status", "label", "tenant", "hours")}
+def runs(request: PageRequest) -> Response:
+    filters = {name: request.query(name) for name in ("status", "label", "tenant", "hours")}
     error = None
     try:
-        page = _filled_page(visit, _query(filters, visit.query("cursor")))
+        page = _filled_page(request, _query(filters, request.query("cursor")))
     except InvalidInput as refused:
         page, error = Page[Summary](items=[]), refused
     choices = {"statuses": get_args(RunStatus), "periods": _PERIODS}
-    return visit.show("runs.html", error, page=page, filters=filters, cursor=visit.query("cursor"), **choices)
+    views, cursor = list(map(SummaryView, page.items)), request.query("cursor")
+    return request.show("runs.html", error, page=page, views=views, filters=filters, cursor=cursor, **choices)
 
 
 def _query(filters: dict[str, str], cursor: str) -> RunQuery:
@@ -47,11 +49,11 @@ def _query(filters: dict[str, str], cursor: str) -> RunQuery:
     )
 
 
-def _filled_page(visit: Visit, query: RunQuery) -> Page[Summary]:
+def _filled_page(request: PageRequest, query: RunQuery) -> Page[Summary]:
     """A filtered page may come short, so read on a little."""
     found: list[Summary] = []
     for _ in range(_MOST_READS):
-        page = visit.operations.runs(query)
+        page = request.operations.runs(query)
         found += page.items
         if page.next_cursor is None or len(found) >= RUNS_SHOWN:
             break
@@ -59,17 +61,17 @@ def _filled_page(visit: Visit, query: RunQuery) -> Page[Summary]:
     return Page[Summary](items=found, next_cursor=page.next_cursor)
 
 
-def fleet(visit: Visit) -> Response:
-    workers = sorted(visit.operations.workers(), key=lambda worker: worker.name)
-    return visit.show("fleet.html", fleet=visit.operations.fleet(), workers=workers)
+def fleet(request: PageRequest) -> Response:
+    workers = sorted(request.operations.workers(), key=lambda worker: worker.name)
+    return request.show("fleet.html", fleet=request.operations.fleet(), workers=workers)
 
 
-def spend(visit: Visit) -> Response:
-    days = visit.number("days") or 30
+def spend(request: PageRequest) -> Response:
+    days = request.number("days") or 30
     if days not in _SPANS:
         raise InvalidInput("'days' in the address must be 7, 30 or 90.")
-    rows = visit.operations.spend(days)
-    return visit.show(
+    rows = request.operations.spend(days)
+    return request.show(
         "spend.html",
         days=days,
         spans=_SPANS,

@@ -12,10 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from okstra_workers.views import format
+from okstra_workers.views import format, parts
 from okstra_workers.views.markup import markdown_html, patch_html
-from okstra_workers.views.parts import subject
-from okstra_workers.views.timeline import was_refused
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -76,16 +74,18 @@ def _templates() -> Environment:
         "markdown": markdown_html,
         "patch": patch_html,
         "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
-        "number": "{:,}".format,
-        "cost": lambda usage: format.cost(usage.cost_usd, usage.complete) if usage else format.UNKNOWN,
-        "count": format.count,
-        "tokens": format.tokens,
+        "number": format.count,
+        "counted": format.counted,
         "duration": format.duration,
-        "instant": format.utc_time,
+        "utc_time": format.utc_time,
         "clipped": format.clipped,
-        "subject": subject,
+        "spend": lambda usage: parts.Spend.of([usage]),
+        "marks": lambda packet: parts.PacketView(packet).marks,
+        "terms": parts.packet_terms,
+        "subject": parts.subject,
+        "result": parts.call_result,
     }
-    templates.tests["refused"] = was_refused
+    templates.tests["refused"] = parts.was_refused
     return templates
 
 

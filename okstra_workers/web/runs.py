@@ -12,20 +12,21 @@ from okstra_workers.model.listings import Page
 from okstra_workers.model.receipt import AttemptRecord, Summary
 from okstra_workers.service.protocol import Operations
 from okstra_workers.views.graph import MOST_BOXES, graph_html
+from okstra_workers.views.run import RunView
 from okstra_workers.views.timeline import timeline_html
+from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import HEADERS, url
-from okstra_workers.web.visits import Visit
 
 PACKETS_SHOWN = 250
 ATTEMPTS_SHOWN = 100
 _REDRAW_SECONDS = 2
 
 
-def run(visit: Visit) -> Response:
-    summary = visit.operations.summary(visit.run_id)
-    if visit.request.headers.get("x-shown") == _stamp(summary):
+def run(request: PageRequest) -> Response:
+    summary = request.operations.summary(request.run_id)
+    if request.http.headers.get("x-shown") == _stamp(summary):
         return Response(status_code=204, headers=HEADERS)
-    return run_page(visit, summary)
+    return run_page(request, summary)
 
 
 def _stamp(summary: Summary) -> str:
@@ -34,12 +35,12 @@ def _stamp(summary: Summary) -> str:
     return digest_of(f"{tick}{summary.model_dump_json()}")[-16:]
 
 
-def run_page(visit: Visit, summary: Summary, error: OkstraError | None = None) -> Response:
-    run_id, operations = summary.run_id, visit.operations
+def run_page(request: PageRequest, summary: Summary, error: OkstraError | None = None) -> Response:
+    run_id, operations = summary.run_id, request.operations
     overview = operations.overview(run_id)
-    first_packet = max((visit.number("packets") or 1) - 1, 0)
+    first_packet = max((request.number("packets") or 1) - 1, 0)
     packets = operations.packets(run_id, str(first_packet), PACKETS_SHOWN)
-    first_attempt, attempts = attempts_page(operations, run_id, visit.number("attempts"))
+    first_attempt, attempts = attempts_page(operations, run_id, request.number("attempts"))
     partial = bool(first_packet or packets.next_cursor)
     inline = not partial and len(packets.items) <= MOST_BOXES
 
@@ -49,18 +50,19 @@ def run_page(visit: Visit, summary: Summary, error: OkstraError | None = None) -
     def attempt_link(attempt: AttemptRecord) -> str:
         return url("runs", run_id, "attempts", attempt.attempt_id)
 
-    return visit.show(
+    return request.show(
         "run.html",
         error,
         summary=summary,
         run=overview,
+        view=RunView(overview, summary),
         stamp=_stamp(summary),
         inline=inline,
         packets=packets,
         attempts=attempts,
         first={"packets": first_packet, "attempts": first_attempt},
         shown={"packets": PACKETS_SHOWN, "attempts": ATTEMPTS_SHOWN},
-        place={"packets": visit.number("packets"), "attempts": visit.number("attempts")},
+        place={"packets": request.number("packets"), "attempts": request.number("attempts")},
         graph=graph_html(packets.items, attempts.items, overview.verdicts, link=packet_link, partial=partial),
         timeline=timeline_html(attempts.items, datetime.now(UTC), link=attempt_link),
     )
@@ -84,27 +86,27 @@ def attempts_page(operations: Operations, run_id: str, asked: int | None) -> tup
     return first, operations.attempts(run_id, str(first), ATTEMPTS_SHOWN)
 
 
-def packet(visit: Visit) -> Response:
-    place = visit.request.path_params["place"]
-    known = 0 < place <= visit.operations.summary(visit.run_id).packets_total or place == 1
-    page = visit.operations.packets(visit.run_id, str(place - 1), 1) if known else None
+def packet(request: PageRequest) -> Response:
+    place = request.http.path_params["place"]
+    known = 0 < place <= request.operations.summary(request.run_id).packets_total or place == 1
+    page = request.operations.packets(request.run_id, str(place - 1), 1) if known else None
     if not page or not page.items:
-        raise NotFound(f"Run {visit.run_id} has no packet number {place}. Its page lists them.")
+        raise NotFound(f"Run {request.run_id} has no packet number {place}. Its page lists them.")
     more = page.next_cursor is not None
-    return visit.show("packet.html", run_id=visit.run_id, packet=page.items[0], place=place, more=more)
+    return request.show("packet.html", run_id=request.run_id, packet=page.items[0], place=place, more=more)
 
 
-def attempt(visit: Visit) -> Response:
-    log = visit.operations.attempt_log(visit.run_id, visit.request.path_params["attempt_id"])
-    return visit.show("attempt.html", run_id=visit.run_id, log=log)
+def attempt(request: PageRequest) -> Response:
+    log = request.operations.attempt_log(request.run_id, request.http.path_params["attempt_id"])
+    return request.show("attempt.html", run_id=request.run_id, log=log)
 
 
-def output(visit: Visit) -> Response:
-    return _download(visit.operations.overview(visit.run_id).output, "output", "output.md")
+def output(request: PageRequest) -> Response:
+    return _download(request.operations.overview(request.run_id).output, "output", "output.md")
 
 
-def patch(visit: Visit) -> Response:
-    return _download(visit.operations.overview(visit.run_id).patch, "patch", "changes.patch")
+def patch(request: PageRequest) -> Response:
+    return _download(request.operations.overview(request.run_id).patch, "patch", "changes.patch")
 
 
 def _download(text: str | None, what: str, filename: str) -> Response:

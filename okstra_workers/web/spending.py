@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.views.format import cost
+from okstra_workers.views.parts import Spend
 
 COLOURS = 6
 _GRID_LINES = 4
@@ -17,7 +17,7 @@ _GRID_LINES = 4
 class Total:
     name: str
     calls: int
-    usage: Usage
+    spend: Spend
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,7 @@ class Chart:
 
 
 def total_of(name: str, rows: Sequence[SpendRow]) -> Total:
-    usage = total_usage(row.usage for row in rows)
-    unpriced = any(row.usage.cost_usd is None for row in rows)
-    # Beside a model with no price, the others' cost is only a lower bound.
-    complete = usage.complete and not (unpriced and usage.cost_usd is not None)
-    return Total(name, sum(row.calls for row in rows), usage.model_copy(update={"complete": complete}))
+    return Total(name, sum(row.calls for row in rows), Spend.of(row.usage for row in rows))
 
 
 def totals_by(rows: Sequence[SpendRow], key: Callable[[SpendRow], str]) -> list[Total]:
@@ -59,13 +55,15 @@ def totals_by(rows: Sequence[SpendRow], key: Callable[[SpendRow], str]) -> list[
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     totals = [total_of(name, group) for name, group in groups.items()]
-    return sorted(totals, key=lambda total: (-(total.usage.cost_usd or 0), total.name))
+    return sorted(totals, key=lambda total: (-(total.spend.usage.cost_usd or 0), total.name))
 
 
 def chart_of(rows: Sequence[SpendRow], today: date, days: int) -> Chart:
     models = totals_by(rows, lambda row: row.model)
     colours = {total.name: min(rank, COLOURS - 1) for rank, total in enumerate(models)}
-    dearest = max((day.usage.cost_usd or 0 for day in totals_by(rows, lambda row: str(row.day))), default=0)
+    dearest = max(
+        (day.spend.usage.cost_usd or 0 for day in totals_by(rows, lambda row: str(row.day))), default=0
+    )
     step = _round_step(max(dearest, 0.04) / _GRID_LINES)
     span = [today - timedelta(days=back) for back in reversed(range(days))]
     columns = [_column(day, [r for r in rows if r.day == day], colours, step * _GRID_LINES) for day in span]
@@ -81,7 +79,7 @@ def _round_step(least: float) -> float:
 def _column(day: date, rows: Sequence[SpendRow], colours: dict[str, int], ceiling: float) -> Column:
     pieces, top = [], 100.0
     for total in sorted(totals_by(rows, lambda row: row.model), key=lambda total: colours[total.name]):
-        if height := 100 * (total.usage.cost_usd or 0) / ceiling:
+        if height := 100 * (total.spend.usage.cost_usd or 0) / ceiling:
             top -= height
             pieces.append(Piece(total, colours[total.name], round(top, 2), round(height, 2)))
-    return Column(day, pieces, any(row.usage.cost_usd is None or not row.usage.complete for row in rows))
+    return Column(day, pieces, not total_of("", rows).spend.priced)

@@ -1,1 +1,1 @@
-"""One module a command, each with a function of the same name."""
+"""The commands, by subject. What only one of a module's commands needs, it imports when it runs."""

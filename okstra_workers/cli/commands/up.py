@@ -1,3 +1,5 @@
+"""`up`: a whole fleet on one machine."""
+
 import os
 import shlex
 import signal
@@ -14,7 +16,8 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.children import Children
-from okstra_workers.cli.options import Config
+from okstra_workers.cli.connection import RedisTarget
+from okstra_workers.cli.options import Slots, port_option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import ENV_PREFIX
 from okstra_workers.embedded import shared_server
@@ -26,13 +29,8 @@ from okstra_workers.service.staffing import with_detected_models
 Host = Annotated[
     str, typer.Option("--host", metavar="HOST", help="The API's address. Flower stays on loopback.")
 ]
-Port = Annotated[
-    int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="The API's. 0 picks one.")
-]
-FlowerPort = Annotated[
-    int, typer.Option("--flower-port", metavar="PORT", min=0, max=65535, help="0 picks one.")
-]
-Slots = Annotated[int | None, typer.Option("--slots", metavar="N", min=1, help="Calls at once.")]
+Port = Annotated[int, port_option("--port", "The API's port.")]
+FlowerPort = Annotated[int, port_option("--flower-port", "Flower's port.")]
 
 _LOOPBACK = "127.0.0.1"
 _TICK_SECONDS = 0.1
@@ -41,17 +39,18 @@ _LOOK_FOR_MODELS_SECONDS = 5
 
 
 def up(
+    *,
     host: Host = _LOOPBACK,
     port: Port = 8000,
     flower_port: FlowerPort = 5555,
     slots: Slots = None,
-    config: Config = None,
+    target: RedisTarget,
 ) -> None:
     """Start a server, a worker, the API and Flower on this machine, until Ctrl-C.
 
     With redis_url set, they join that fleet, and no server is started.
     """
-    settings = load_settings(config)
+    settings, config = target.settings, target.config
     with ExitStack() as stack:
         port = _reserve(stack, host, port, "--port")
         flower_port = _reserve(stack, _LOOPBACK, flower_port, "--flower-port")
@@ -64,15 +63,17 @@ def up(
         operations.ping()
         given = {f"{ENV_PREFIX}CONFIG": str(config.absolute())} if config else {}
         children = Children(os.environ | given | {f"{ENV_PREFIX}REDIS_URL": url}, lock_fds)
-        stack.callback(children.let_go)
+        stack.callback(children.stop_now)
         data = settings.state_dir if lock_fds else None
         machine = _Machine(children, operations, config, slots, data)
         children.start("serve", "--host", host, "--port", str(port))
         children.start("flower", "--port", str(flower_port))
-        lack = machine.start_worker()
+        no_worker = machine.start_worker()
         api = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
-        if machine.watch(lambda: _serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.staffed):
-            terminal.show(_addresses(api, port, flower_port, url, data, lack))
+        if machine.watch(
+            lambda: _serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.has_worker_joined
+        ):
+            terminal.show(_addresses(api, port, flower_port, url, data, no_worker))
             terminal.flush()
             machine.watch(lambda: False)
         machine.stop()
@@ -111,7 +112,9 @@ def _serves(host: str, port: int) -> bool:
     return False
 
 
-def _addresses(host: str, port: int, flower_port: int, url: str, data: Path | None, lack: str | None) -> str:
+def _addresses(
+    host: str, port: int, flower_port: int, url: str, data: Path | None, no_worker: str | None
+) -> str:
     lines = [
         f"API and dashboard  http://{f'[{host}]' if ':' in host else host}:{port}",
         f"Flower             http://{_LOOPBACK}:{flower_port}",
@@ -122,9 +125,9 @@ def _addresses(host: str, port: int, flower_port: int, url: str, data: Path | No
             f"Data               {data}",
             f"For other commands: export {ENV_PREFIX}REDIS_URL={shlex.quote(url)}",
         ]
-    if lack:
+    if no_worker:
         lines.append(
-            f"No worker yet. {lack} Jobs wait, and the worker starts by itself once there is a model."
+            f"No worker yet. {no_worker} Jobs wait, and the worker starts by itself once there is a model."
         )
     return "\n".join([*lines, "Ready. Ctrl-C stops everything."])
 
@@ -155,16 +158,16 @@ class _Machine:
         """Returns why it cannot start, if it cannot."""
         try:
             with_detected_models(load_settings(self._config))
-        except InvalidInput as lack:
+        except InvalidInput as no_worker:
             self._looked = time.monotonic()
-            return str(lack)
+            return str(no_worker)
         slots = ["--slots", str(self._slots)] if self._slots else []
         self._worker_pid = self._children.start("worker", *slots)
         return None
 
     @property
-    def staffed(self) -> bool:
-        """Whether the worker, if there is one, has joined."""
+    def has_worker_joined(self) -> bool:
+        """True too while there is none to wait for."""
         own = (socket.gethostname(), self._worker_pid)
         return not self._worker_pid or any((w.host, w.pid) == own for w in self._operations.workers())
 

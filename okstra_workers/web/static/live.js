@@ -3,7 +3,7 @@
 
 const main = document.querySelector("main");
 const connection = document.querySelector("#connection");
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 const isKept = (node) => node.nodeType === Node.ELEMENT_NODE && node.hasAttribute("data-keep");
 
@@ -58,7 +58,7 @@ async function refresh() {
   const reply = await fetch(main.dataset.live, {
     headers: { "X-Shown": main.dataset.shown ?? "" },
     redirect: "manual",
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (reply.type === "opaqueredirect") {
     connection.textContent = "Your session has ended. Reload the page to sign in.";

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from okstra_workers.cli.budget_warning import warn_if_short
-from okstra_workers.cli.forecast import Forecast
 from okstra_workers.config.loading import parse_settings
 from okstra_workers.jobs.reading import parse_job
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.rules.estimate import Estimate
+from okstra_workers.service.estimates import JobEstimate, budget_warnings
 from tests.support import own_machine
 from tests.support.commands import User, run_id_in
 from tests.support.fleet import BARE, SERVER, packets, toml, until
@@ -89,11 +88,10 @@ def test_a_batch_says_ahead_that_it_will_not_fit_and_a_plain_resume_finishes_it(
         ("models.own = {runtime = 'command', command = ['cat']}", {}, None, None),
     ],
 )
-def test_what_is_said_of_a_batch_of_1000_calls(capsys, config, fields, usd, told):
+def test_what_is_said_of_a_batch_of_1000_calls(config, fields, usd, told):
     job = parse_job({"task": "See {{n}}.", "forEach": {"items": [{"n": "1"}]}, **fields})
-    expected = Forecast(1000, Estimate(1000, 7000, usd, usd and 7 * usd, []), True)
-    warn_if_short(job, parse_settings(config, None, {}), expected)
-    said = capsys.readouterr().err
+    expected = JobEstimate(1000, Estimate(1000, 7000, usd, usd and 7 * usd, []), True)
+    said = "\n".join(budget_warnings(job, parse_settings(config, None, {}), expected, on_fleet=False))
     assert told in said if told else not said
 
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from okstra_workers.cli.imports import Importer
 from okstra_workers.config.loading import load_settings
 from okstra_workers.jobs.reading import load_job
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.importing import Importer
 from tests.support.fleet import toml
 
 REFS = [
@@ -74,7 +74,7 @@ def imported(tmp_path, agents):
             lambda: load_settings(path), delegation and save(tmp_path / "plan.json", delegation)
         )
         job = load_job(save(tmp_path / "job.json", data), convert=importer.convert)
-        importer.check(job)
+        importer.check(job, print)
         return job
 
     return load

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.cli.commands.init import configuration_text
 from okstra_workers.config.loading import parse_settings
 from okstra_workers.config.settings import Limits, ModelSettings
+from okstra_workers.config.starter import configuration_text
 from okstra_workers.model.pins import Roles
 from tests.support import own_machine
 from tests.support.vendor_clis import CLIS, install_logged_in

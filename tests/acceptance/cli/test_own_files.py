@@ -2,9 +2,7 @@ import zipfile
 
 import pytest
 
-from okstra_workers.cli.commands.errors import errors
-from okstra_workers.cli.commands.export import export
-from okstra_workers.cli.commands.report import report
+from okstra_workers import cli
 from okstra_workers.model.errors import InvalidInput
 from tests.support.fleet import BARE, Fleet
 from tests.support.repositories import exactly
@@ -16,11 +14,18 @@ def commands(tmp_path_factory):
     try:
         run, config = fleet.submit("a", **BARE), fleet.config()
         run.cancel()
+
+        def command(*arguments):
+            app = cli._app(arguments[0])
+            return lambda out: app(
+                [*arguments, "--out", str(out), "--config", str(config)], standalone_mode=False
+            )
+
         yield {
-            "r.md": lambda out: report(run.run_id, out, config),
-            "r.html": lambda out: report(run.run_id, out, config),
-            "run.zip": lambda out: export(run.run_id, out, config),
-            "errors.zip": lambda out: errors("bundle", out=out, config=config),
+            "r.md": command("report", run.run_id),
+            "r.html": command("report", run.run_id),
+            "run.zip": command("export", run.run_id),
+            "errors.zip": command("errors", "bundle"),
         }
     finally:
         fleet.close()

@@ -5,13 +5,16 @@ import json
 
 import pytest
 
-from okstra_workers.cli.job_arguments import Basis, job_from
-from okstra_workers.cli.views.ending import ending
+from okstra_workers.cli.commands.start import JobOptions
+from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import load_job, parse_job
 from okstra_workers.jobs.templates import NAMES, template_path
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.pins import Caller
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.importing import Importer
+from okstra_workers.views.ending import ending
+from okstra_workers.views.run import RunView
 from tests.support import records
 from tests.support.fleet import BARE, PATIENCE, Fleet, packets
 from tests.support.ports import free_port
@@ -59,8 +62,10 @@ def prompts_of(fleet, receipt):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_template_runs_with_its_instructions_the_task_and_the_earlier_run(fleet, earlier, name):
     script_for(fleet, name)
-    basis = Basis(name, inputs_from=[earlier])
-    job = job_from(None, "Mind the gap.", fleet.folder / "project", None, None, basis=basis)
+    options = JobOptions(
+        task="Mind the gap.", template=name, inputs_from=[earlier], workspace=fleet.folder / "project"
+    )
+    job = options.job(Importer(Settings))
     receipt = fleet.client.submit(job).wait(PATIENCE)
     assert receipt.status == "passed", receipt.failure
     prompts = prompts_of(fleet, receipt)
@@ -89,17 +94,17 @@ def test_a_template_is_listed_and_printed_as_it_is(fleet):
 
 
 @pytest.mark.parametrize(
-    ("basis", "cause"),
+    ("options", "cause"),
     [
-        (Basis("reveiw"), "did you mean 'review'"),
-        (Basis("review"), "nothing to work on"),
-        (Basis("recap"), "needs the runs"),
-        (Basis("review", ["fast"]), "--model goes with"),
+        (JobOptions(template="reveiw"), "did you mean 'review'"),
+        (JobOptions(template="review"), "nothing to work on"),
+        (JobOptions(template="recap"), "needs the runs"),
+        (JobOptions(template="review", models=["fast"]), "--model goes with"),
     ],
 )
-def test_wrong_template_flags_are_refused(basis, cause):
+def test_wrong_template_flags_are_refused(options, cause):
     with pytest.raises(InvalidInput, match=cause):
-        basis.check(None, None, None)
+        options.job(Importer(Settings))
 
 
 def test_an_earlier_run_must_be_ones_own_and_have_an_output(fleet, earlier):
@@ -159,7 +164,9 @@ def test_the_client_reads_the_item_file_of_a_job_made_in_python(fleet):
 def test_the_ending_names_the_packets_that_were_taken_over(fleet):
     fleet.model.rules()
     first = fleet.run("a", **BARE).run_id
-    assert f"Taken over from {first}, at no cost: a." in ending(fleet.run("a", "b<a", reuse=first, **BARE))
+    assert f"Taken over from {first}, at no cost: a." in ending(
+        RunView(fleet.run("a", "b<a", reuse=first, **BARE))
+    )
 
 
 def test_the_ending_of_a_large_batch_is_short_and_shows_what_went_wrong():
@@ -170,7 +177,7 @@ def test_the_ending_of_a_large_batch_is_short_and_shows_what_went_wrong():
         for n in range(2000)
     ]
     calls = [records.attempt(run_id=f"r1.{n}", mode="escalation" if n == 7 else "first") for n in range(2000)]
-    text = ending(records.receipt(packets=items, attempts=calls))
+    text = ending(RunView(records.receipt(packets=items, attempts=calls)))
     assert "2,000 items: 1,999 completed, 1 failed; 1 escalated." in text
     assert [line.split()[0] for line in text.splitlines()[2:4]] == ["f1500", "f7"]
     assert len(text.splitlines()) < 25

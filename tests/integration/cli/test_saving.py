@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from okstra_workers.cli import saving
 from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.service import out_folder
 from tests.support.records import packet, receipt
 from tests.support.repositories import act, exactly
 
@@ -12,7 +12,7 @@ from tests.support.repositories import act, exactly
 def test_every_id_gets_its_own_file_inside_the_folder(tmp_path):
     ids = ["locks", "Locks", "LOCKS", "..", ".", "../../x", "/etc/x", "a/b", "a:b", "a_b", "-rf"]
     ids += ["/" * 128, "x" * 128, "x" * 127 + "y"]
-    saving.save(receipt(packets=[packet(each, handoff=each) for each in ids]), tmp_path / "out")
+    out_folder.save(receipt(packets=[packet(each, handoff=each) for each in ids]), tmp_path / "out")
 
     files = list(tmp_path.rglob("*.md"))
     assert {file.parent for file in files} == {tmp_path / "out/handoffs"}
@@ -22,13 +22,13 @@ def test_every_id_gets_its_own_file_inside_the_folder(tmp_path):
 
 
 def test_a_second_save_removes_the_first_runs_files_and_no_others(tmp_path):
-    saving.save(
+    out_folder.save(
         receipt(output="old", data=[], patch="+a\r\n", packets=[packet("old", handoff="old")]), tmp_path
     )
     assert (tmp_path / "changes.patch").read_bytes() == b"+a\r\n"
     assert (tmp_path / "data.json").read_text() == "[]\n"
     (tmp_path / "handoffs/mine.md").write_text("mine")
-    saving.save(receipt(packets=[packet("new", handoff="new")]), tmp_path)
+    out_folder.save(receipt(packets=[packet("new", handoff="new")]), tmp_path)
 
     names = {file.name for file in tmp_path.rglob("*") if file.is_file()}
     assert names == {"receipt.json", "new.md", "mine.md"}
@@ -39,7 +39,7 @@ def test_a_folder_that_cannot_take_the_files_is_refused(tmp_path, obstacle):
     (tmp_path / obstacle).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / obstacle).touch()
     with pytest.raises(InvalidInput, match="cannot be written"):
-        saving.check_writable(tmp_path / "out")
+        out_folder.check_writable(tmp_path / "out")
 
 
 def full(text):
@@ -60,15 +60,15 @@ MEDDLING = [
 
 @pytest.mark.parametrize("meddling", MEDDLING)
 def test_what_is_the_users_is_refused_at_the_start_and_left_alone_at_the_end(tmp_path, meddling):
-    saving.save(full("old"), tmp_path)
-    saving.check_writable(tmp_path)
+    out_folder.save(full("old"), tmp_path)
+    out_folder.check_writable(tmp_path)
     act(tmp_path, meddling)
     before = exactly(tmp_path)
     for ids in ([], ["a"]):
         with pytest.raises(InvalidInput, match="not written by a run"):
-            saving.check_writable(tmp_path, ids)
+            out_folder.check_writable(tmp_path, ids)
     with pytest.raises(OkstraError, match="the result is in") as raised:
-        saving.save(full("new"), tmp_path)
+        out_folder.save(full("new"), tmp_path)
     (aside,) = tmp_path.glob("run-r1-*")
     assert str(aside) in str(raised.value)
     assert (set(exactly(aside)), (aside / "output.md").read_text()) == (set(NAMES), "new")
@@ -76,15 +76,15 @@ def test_what_is_the_users_is_refused_at_the_start_and_left_alone_at_the_end(tmp
 
 
 def test_an_edited_file_of_an_earlier_run_is_not_removed(tmp_path):
-    saving.save(full("old"), tmp_path)
+    out_folder.save(full("old"), tmp_path)
     act(tmp_path, "echo mine >> handoffs/a.md")
-    saving.check_writable(tmp_path, ["b"])
-    saving.save(receipt(packets=[packet("b", handoff="b")]), tmp_path)
+    out_folder.check_writable(tmp_path, ["b"])
+    out_folder.save(receipt(packets=[packet("b", handoff="b")]), tmp_path)
     assert set(exactly(tmp_path)) == {"receipt.json", "handoffs/a.md", "handoffs/b.md"}
 
 
 def test_items_stay_text_and_a_folder_of_format_1_is_recognised(tmp_path):
-    saving.save(full("old"), tmp_path)
+    out_folder.save(full("old"), tmp_path)
     table = (tmp_path / "items.csv").read_bytes()
     (row,) = csv.DictReader(table.decode().splitlines())
     assert (row["'=name"], row["n"], row["_error"]) == ("'=1+1", "-5", "'@x")
@@ -92,5 +92,5 @@ def test_items_stay_text_and_a_folder_of_format_1_is_recognised(tmp_path):
 
     (tmp_path / "items.csv").write_bytes(table.replace(b"'", b""))
     (tmp_path / "receipt.json").write_text(full("old").model_dump_json(indent=2, exclude={"webhooks"}) + "\n")
-    saving.save(receipt(), tmp_path)
+    out_folder.save(receipt(), tmp_path)
     assert set(exactly(tmp_path)) == {"receipt.json"}

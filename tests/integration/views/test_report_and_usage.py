@@ -18,8 +18,8 @@ from okstra_workers.service.usage import fold_run, usage_since
 from okstra_workers.service.usage_rows import usage_of
 from okstra_workers.service.usage_table import check_grouping, first_day, grouped, usage_csv
 from okstra_workers.views.report import report_of
-from okstra_workers.views.report_html import as_html
-from okstra_workers.views.report_markdown import as_markdown
+from okstra_workers.views.report_formats import as_html, as_markdown
+from okstra_workers.views.run import RunView
 from tests.integration.web.conftest import browser  # noqa: F401
 from tests.support.fleet import BARE, Fleet
 
@@ -81,7 +81,7 @@ def full(site):
         "decisions": [Decision(id="q", question="Which | API?", answer="<i>New</i>", how="assumed")],
         "notices": ["![x](pixel.png)", "1. # Forged", "---"],
     }
-    return report_of(run.model_copy(update=changes), NOW)
+    return report_of(RunView(run.model_copy(update=changes)), NOW)
 
 
 def test_markdown_has_only_the_reports_own_markup(full):
@@ -112,8 +112,8 @@ def test_failed_unfinished_and_batch_runs_lead_with_their_outcome(site):
     assert lead.startswith("# Failed")
     assert "| after | not run |" in lead
     open_run = site.failed.model_copy(update={"status": "running", "finished_at": None, "failure": None})
-    assert "had not ended" in as_html(report_of(open_run, NOW))
-    assert site.batch.packets[1].run_id in as_html(report_of(site.batch, NOW))
+    assert "has not finished: it is running" in as_html(report_of(RunView(open_run), NOW))
+    assert site.batch.packets[1].run_id in as_html(report_of(RunView(site.batch), NOW))
     refused = site.cli("report", site.failed.run_id, "--out", "r.pdf")
     assert (refused.returncode, ".html" in refused.stderr) == (2, True)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from okstra_workers.web.access import SMALL_FORM
 from okstra_workers.web.app import create_dashboard
-from okstra_workers.web.forms import SMALL_FORM
 from tests.integration.web.visitor import field, words
 
 OPEN = {"/static/{name}", "/sign-in", "/sign-out"}

@@ -10,12 +10,13 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.listings import Backlog, FleetStatus, Page, PausedAccount, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
-from okstra_workers.views.format import cost
+from okstra_workers.views.run import RunView
 from okstra_workers.web.rendering import render
 from okstra_workers.web.runs import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
 from okstra_workers.web.spending import chart_of, total_of
 from tests.integration.web.visitor import field, words
 from tests.support.fleet import BARE, packets
+from tests.support.records import receipt
 
 
 def test_runs_are_filtered(visitor, api):
@@ -99,10 +100,10 @@ def test_dissent_and_gates_are_shown():
         status="passed", round=1, votes=[lost, Vote(model="down", verdict=None)], dissent=[lost]
     )
     gate = GateRecord(name="tests", round=1, status="failed", sandboxed=False, output="Timed out.")
-    run = SimpleNamespace(verdicts=[verdict], plan_verdicts=[], gates=[gate], critique=None)
-    text = rendered("run_checks.html", run=run)
+    run = receipt(verdicts=[verdict], gates=[gate])
+    text = rendered("run_checks.html", run=run, view=RunView(run))
     assert "strict: failed down: no verdict Dissent from strict It leaks." in text
-    assert "Gate tests no sandbox round 1 · on all patches · no exit code Timed out." in text
+    assert "Gate tests no sandbox round 1 · on all patches · timed out Timed out." in text
 
 
 def test_paused_accounts_and_the_backlog_are_shown():
@@ -150,8 +151,7 @@ def test_a_model_with_no_price_makes_spend_a_lower_bound():
         SpendRow(day=today, tenant="t", model=model, calls=1, usage=Usage(cost_usd=usd))
         for model, usd in {"cheap": 1, "dear": 3, "unpriced": None}.items()
     ]
-    usage = total_of("", rows).usage
-    assert cost(usage.cost_usd, usage.complete) == "$4.00+"
+    assert total_of("", rows).spend.cost == "$4.00+"
     *earlier, last = chart_of(rows, today, 7).columns
     assert [(p.total.name, p.top, p.height) for p in last.pieces] == [("dear", 25, 75), ("cheap", 0, 25)]
     assert last.unknown and not any(column.pieces or column.unknown for column in earlier)

@@ -1,7 +1,7 @@
 import pytest
 
-from okstra_workers.cli import fail_if
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.rules import fail_if
 
 DATA = {"findings": [{"severity": "high"}], "none": [], "count": 0}
 
@@ -35,9 +35,8 @@ def test_a_check_that_cannot_be_made_never_passes(expression, data):
         fail_if.objection(expression, data)
 
 
-def test_text_without_quotes_gets_a_warning(capsys):
+def test_text_without_quotes_gets_a_warning():
     schema = {"items": {"properties": {"severity": {"enum": ["high"]}}}}
-    fail_if.check_against("[?severity=='high']", schema)
-    assert capsys.readouterr().err == ""
-    fail_if.check_against("[?severity==high]", schema)
-    assert "the field 'high'" in capsys.readouterr().err
+    assert fail_if.warnings("[?severity=='high']", schema) == []
+    [warning] = fail_if.warnings("[?severity==high]", schema)
+    assert "the field 'high'" in warning

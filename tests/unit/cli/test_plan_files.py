@@ -1,11 +1,11 @@
 import pytest
 
-from okstra_workers.cli.plan_files import plan_yaml
-from okstra_workers.cli.terminal import as_text
+from okstra_workers.cli.asking import plan_yaml
 from okstra_workers.jobs.reading import load_plan
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Packet
 from okstra_workers.model.receipt import ProposedPlan
+from okstra_workers.views.cells import as_text
 from tests.support.commands import HOSTILE
 
 

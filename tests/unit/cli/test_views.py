@@ -3,16 +3,21 @@ import io
 import pytest
 from rich.console import Console
 
-from okstra_workers.cli.views import opening
-from okstra_workers.cli.views.ending import ending
-from okstra_workers.cli.views.live import LiveView
+from okstra_workers.cli.live import LiveView
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.receipt import Event, RoleRecord, RunningCall
+from okstra_workers.views.ending import ending
+from okstra_workers.views.run import RunView
+from okstra_workers.views.text import models_text
 from tests.support.records import START, attempt, packet, receipt, summary
 
 
+def ending_of(run):
+    return ending(RunView(run))
+
+
 def total_row(*usages):
-    text = ending(receipt(attempts=[attempt(usage=usage) for usage in usages]))
+    text = ending_of(receipt(attempts=[attempt(usage=usage) for usage in usages]))
     return next(line.split()[2:] for line in text.split("\n") if line.startswith("total"))
 
 
@@ -34,12 +39,12 @@ def test_unknown_use_is_never_shown_as_zero():
     ],
 )
 def test_a_call_with_over_100_times_its_output_in_uncached_input_is_flagged(usage, warned):
-    assert ("over 100 times" in ending(receipt(attempts=[attempt(usage=usage)]))) is warned
+    assert ("over 100 times" in ending_of(receipt(attempts=[attempt(usage=usage)]))) is warned
 
 
 def test_the_ending_of_a_huge_run_is_short_and_names_the_failed_packet():
     packets = [*(packet(f"p{number}") for number in range(9999)), packet("broken", status="failed")]
-    lines = ending(receipt(packets=packets)).split("\n")
+    lines = ending_of(receipt(packets=packets)).split("\n")
     assert len(lines) < 30
     assert lines[1].split()[:2] == ["broken", "failed"]
     assert "and 9,980 more completed" in lines
@@ -60,7 +65,7 @@ def role(name, model, runtime="claude", model_id="opus", effort=None):
     ],
 )
 def test_the_same_model_as_worker_and_lead_is_flagged(worker, lead, same):
-    assert ("the same model" in "\n".join(opening.announce([worker, lead], "the task"))) is same
+    assert ("the same model" in models_text([worker, lead], "the task")) is same
 
 
 def test_the_live_view_fits_the_screen_and_shows_hostile_text_as_text():
@@ -96,7 +101,7 @@ def test_the_ending_tells_what_was_checked_and_assumed():
     against = {"status": "failed", "failedPacketIds": ["p"], "checks": [], "issues": ["Too thin."]}
     verdict = {**against, "status": "passed", "round": 1, "dissent": [{"model": "b", "verdict": against}]}
     place = {"path": "a.py", "line": 1, "endLine": 1, "madeBy": "p"}
-    text = ending(
+    text = ending_of(
         receipt(
             gates=[gate, {**gate, "round": 2, "status": "passed"}, {**gate, "packetId": "p", "exitCode": 1}],
             changed_files=["a.py", "test_a.py"],

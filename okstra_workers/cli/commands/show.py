@@ -1,0 +1,262 @@
+"""Reading runs: `status`, `receipt`, `logs`, `report` and `usage`."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.connection import Target
+from okstra_workers.cli.options import Json, RunId, labels_in
+from okstra_workers.config.loading import load_settings
+from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.model.listings import MAX_PAGE, RunStatus
+from okstra_workers.model.receipt import AttemptLog, AttemptRecord, PacketRecord, Summary
+from okstra_workers.service.protocol import Operations
+from okstra_workers.views import format, text
+from okstra_workers.views.cells import columns, one_line
+from okstra_workers.views.ending import MAX_FAILED_ITEMS
+from okstra_workers.views.follower import Follower
+from okstra_workers.views.parts import call_name
+from okstra_workers.views.run import RunView, SummaryView
+
+if TYPE_CHECKING:
+    from okstra_workers.service.usage_table import UsageLine
+
+OptionalRunId = Annotated[
+    str | None, typer.Argument(metavar="ID", help="The run's id. Without it, the latest runs are listed.")
+]
+WithLabels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="List only runs with this label. Repeatable."),
+]
+Status = Annotated[RunStatus | None, typer.Option("--status", help="List only runs in this status.")]
+Limit = Annotated[
+    int | None, typer.Option("--limit", metavar="N", min=1, help="List this many. Default: 20.")
+]
+
+
+def status(
+    run_id: OptionalRunId = None,
+    *,
+    wanted: Status = None,
+    labels: WithLabels = None,
+    limit: Limit = None,
+    as_json: Json = False,
+    target: Target,
+) -> None:
+    target.settings = load_settings(target.config, find_plugins=False)
+    if run_id is None:
+        _list(target, wanted, labels_in(labels), limit or 20, as_json)
+        return
+    if wanted or labels or limit:
+        raise InvalidInput("--status, --label and --limit choose among runs. Drop them, or drop the id.")
+    with target.open_run(run_id) as (connection, handle):
+        summary = handle.summary()
+        if as_json:
+            terminal.show_json(summary.model_dump(mode="json"))
+        else:
+            details = text.status_text(summary, _failed_items(connection.operations, summary))
+            terminal.show(terminal.wrapped(details))
+    run = SummaryView(summary)
+    if run.needs_person:
+        terminal.say(f"To see what it asks: {connection.command_line('answer', run.run_id)}")
+    elif connection.server and not run.ended:
+        from okstra_workers.embedded.worker import is_served
+
+        if not is_served(target.settings, run.run_id):
+            resume = connection.command_line("resume", run.run_id)
+            terminal.say(f"No command is serving this run. To continue: {resume}")
+
+
+def _list(target: Target, wanted: str | None, labels: dict[str, str], limit: int, as_json: bool) -> None:
+    summaries, of_one_task = [], []
+    if target.has_ledger:
+        with target.connect() as connection:
+            summaries = connection.client.runs(limit, status=wanted, labels=labels)
+            if "task" in labels and not as_json:
+                of_one_task = [RunView(connection.operations.overview(s.run_id), s) for s in summaries]
+    if as_json:
+        terminal.show_json([summary.model_dump(mode="json") for summary in summaries])
+    elif of_one_task:
+        terminal.show(text.history_text(of_one_task, cut=len(summaries) == limit))
+    elif summaries:
+        width = terminal.width_of(sys.stdout)
+        terminal.show("\n".join(line[:width] for line in text.runs_table(summaries).split("\n")))
+    else:
+        terminal.say("No run matches." if wanted or labels else "There are no runs yet.")
+
+
+def _failed_items(operations: Operations, summary: Summary) -> list[PacketRecord] | None:
+    """The first few. None for a run that is no batch."""
+    if not summary.packets_total:
+        return None
+    if not any(packet.item is not None for packet in operations.packets(summary.run_id, limit=1).items):
+        return None
+    failed: list[PacketRecord] = []
+    cursor: str | None = "0"
+    while cursor and len(failed) < min(summary.packets_failed, MAX_FAILED_ITEMS):
+        page = operations.packets(summary.run_id, cursor, MAX_PAGE)
+        failed += [packet for packet in page.items if packet.status == "failed"]
+        cursor = page.next_cursor
+    return failed
+
+
+AlwaysJson = Annotated[bool, typer.Option("--json", help="The receipt is always JSON.")]
+PlanOnly = Annotated[
+    bool, typer.Option("--plan", help="Print only the plan that waits for approval, as YAML to edit.")
+]
+
+
+def receipt(run_id: RunId, *, plan: PlanOnly = False, as_json: AlwaysJson = False, target: Target) -> None:
+    """Print a run's whole receipt as JSON, also while the run is going."""
+    with target.open_run(run_id) as (_, run):
+        found = run.receipt()
+    if not plan:
+        terminal.show_json(found.model_dump(mode="json"))
+    elif found.proposed_plan is None:
+        raise Conflict(f"Run {found.run_id} is {found.status}, and has no plan that waits for approval.")
+    elif as_json:
+        terminal.show_json(found.proposed_plan.model_dump(mode="json", exclude_defaults=True))
+    else:
+        from okstra_workers.cli.asking import plan_yaml
+
+        terminal.show(plan_yaml(found.proposed_plan).removesuffix("\n"))
+
+
+Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attempt's exact prompt.")]
+LogsJson = Annotated[
+    bool, typer.Option("--json", help="Print {events, attempts} as JSON, with every process log.")
+]
+
+
+def logs(run_id: RunId, *, prompts: Prompts = False, as_json: LogsJson = False, target: Target) -> None:
+    """Print a run's events and each attempt's output, with the process's own log where the attempt failed."""
+    with target.open_run(run_id) as (connection, run):
+        events = Follower(connection.operations, run.run_id).so_far()
+        receipt = run.receipt()
+        items = {packet.run_id: packet.packet_id for packet in receipt.packets if packet.run_id}
+        attempts = (
+            (attempt, connection.operations.attempt_log(attempt.run_id or run_id, attempt.attempt_id))
+            for attempt in receipt.attempts
+        )
+        if as_json:
+            hidden = set() if prompts else {"prompt"}
+            records = [
+                attempt.model_dump(mode="json") | log.model_dump(mode="json", exclude=hidden)
+                for attempt, log in attempts
+            ]
+            terminal.show_json(
+                {"events": [each.model_dump(mode="json") for each in events], "attempts": records}
+            )
+            return
+        terminal.show("\n".join(map(text.event_line, events)))
+        for attempt, log in attempts:
+            terminal.show(_attempt(attempt, log, prompts, items.get(attempt.run_id or "")))
+
+
+def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool, item: str | None) -> str:
+    outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
+    owner = f"item {item} (run {attempt.run_id}): " if item else ""
+    heading = f"=== {owner}{call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
+    facts = (
+        f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
+        f"{format.elapsed(attempt.started_at, attempt.finished_at)}; "
+        f"tokens {format.tokens_in_and_out(attempt.usage)}"
+    )
+    sections = {
+        "prompt": log.prompt if prompts else None,
+        "output": log.output,
+        "message": attempt.message,
+        # After a success the stream only repeats the output. --json always has it.
+        "process log": log.log if attempt.error_class else None,
+    }
+    texts = [f"--- {name}\n{body.removesuffix(chr(10))}" for name, body in sections.items() if body]
+    return "\n".join(["", one_line(heading), one_line(facts), *texts])
+
+
+File = Annotated[Path, typer.Option("--out", metavar="FILE", help="A name that ends in .html or .md.")]
+
+
+def report(run_id: RunId, out: File, target: Target) -> None:
+    from okstra_workers.service.out_files import check_report_name, write_report
+
+    check_report_name(out)
+    with target.open_run(run_id) as (_, run):
+        write_report(run.receipt(), out)
+    terminal.say(f"Wrote {out}")
+
+
+Since = Annotated[
+    str,
+    typer.Option(
+        "--since",
+        metavar="WHEN",
+        help="A number of whole UTC days, such as 7d, with today included; or a date, as YYYY-MM-DD.",
+    ),
+]
+By = Annotated[
+    str, typer.Option("--by", metavar="WHAT", help="Group by model, role, tenant, day, label or label:KEY.")
+]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+
+_USAGE_HEADINGS = "Passed,Calls,Unreported,Tokens,Cost,Repaired,Escalated,Esc. cost,Per pass"
+_USAGE_KEY = (
+    "Esc. cost: the escalations that this row's work caused. Per pass: its cost with those, a passed run.\n"
+    "Costs are at list price. A + marks a lower bound."
+)
+
+
+def usage(
+    *, since: Since = "7d", by: By = "model", as_json: Json = False, as_csv: Csv = False, target: Target
+) -> None:
+    from okstra_workers.service.direct import DirectOperations
+    from okstra_workers.service.usage import usage_since
+    from okstra_workers.service.usage_table import check_grouping, first_day, grouped, usage_csv
+
+    if as_json and as_csv:
+        raise InvalidInput("--json and --csv are two formats. Give one.")
+    check_grouping(by)
+    first = first_day(since, datetime.now(UTC).date())
+    lines, total = grouped([], by)
+    if target.has_ledger:
+        with target.connect() as connection:
+            operations = connection.operations
+            ledger = operations.ledger if isinstance(operations, DirectOperations) else None
+            if ledger is None:
+                terminal.warn("Through the API, pruned runs are left out. Give Redis's URL to include them.")
+            lines, total = grouped(usage_since(operations, ledger, first), by)
+    if as_json:
+        rows = [line.model_dump() for line in lines]
+        terminal.show_json({"since": first.isoformat(), "by": by, "rows": rows, "total": total.model_dump()})
+    elif as_csv:
+        terminal.show(usage_csv(lines).removesuffix("\n"))
+    elif total.runs:
+        heading = (by.partition(":")[0].capitalize(), *_USAGE_HEADINGS.split(","))
+        terminal.show(columns([heading, *map(_usage_row, [*lines, total])], right=range(1, len(heading))))
+        terminal.say(f"\nRuns submitted since {first} 00:00 UTC.\n{_USAGE_KEY}")
+    else:
+        terminal.say(f"No run was submitted since {first} 00:00 UTC.")
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%} of {whole:,}" if whole else "-"
+
+
+def _usage_row(line: "UsageLine") -> tuple[str, ...]:
+    tokens = (line.input_tokens, line.cached_input_tokens, line.cache_write_tokens, line.output_tokens)
+    per_pass = format.cost(line.cost_per_passed_run_usd, line.cost_per_passed_run_complete)
+    return (
+        one_line(line.name, 60),
+        f"{line.passed_runs:,}/{line.runs:,}",
+        f"{line.calls:,}",
+        f"{line.unreported_calls:,}",
+        format.count(sum(filter(None, tokens)), line.tokens_complete),
+        format.cost(line.cost_usd, line.cost_complete),
+        _share(line.repaired, line.work),
+        _share(line.escalated, line.packets),
+        format.cost(line.escalation_cost_usd, line.escalation_cost_complete) if line.escalated else "-",
+        per_pass if line.passed_runs else "-",
+    )

@@ -1,0 +1,278 @@
+"""Starting a run: `run`, `submit` and `demo`."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.asking import has_person
+from okstra_workers.cli.connection import Connection, Target, connect
+from okstra_workers.cli.foreground import Foreground, ready_to_serve
+from okstra_workers.cli.options import (
+    JOB_HELP,
+    BudgetUsd,
+    Config,
+    DelegationPlan,
+    EmbeddedSlots,
+    Json,
+    Labels,
+    ReceiptJson,
+    ResultOptions,
+    labels_in,
+)
+from okstra_workers.config.loading import load_settings
+from okstra_workers.jobs.reading import check_gates, load_job, parse_job
+from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, template_path
+from okstra_workers.jobs.templating import names_in
+from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.service import out_folder
+from okstra_workers.service.importing import Importer, check_result_paths, remember_result_paths
+from okstra_workers.views.text import models_text
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """A job from a file, from flags, or from both. A flag wins over the file."""
+
+    job_file: Annotated[Path | None, typer.Argument(metavar="JOB", help=JOB_HELP)] = None
+    task: Annotated[str | None, typer.Option("--task", metavar="TEXT", help="What to do.")] = None
+    template: Annotated[
+        str | None,
+        typer.Option("--template", metavar="NAME", help="In place of JOB. `templates` lists them."),
+    ] = None
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="NAME", help="A model that cross-check asks. Repeatable. Default: all."
+        ),
+    ] = None
+    inputs_from: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--inputs-from", metavar="ID", help="A run whose output every call is given. Repeatable."
+        ),
+    ] = None
+    reuse: Annotated[
+        str | None, typer.Option("--reuse", metavar="ID", help="Take over this run's unchanged results.")
+    ] = None
+    plan: DelegationPlan = None
+    workspace: Annotated[
+        Path | None, typer.Option("--workspace", metavar="FOLDER", help="The files that the models may read.")
+    ] = None
+    access: Annotated[
+        str | None,
+        typer.Option(
+            "--access",
+            metavar="LEVEL",
+            help="none, read or write. Default: read with a workspace or attachments, else none.",
+        ),
+    ] = None
+    gates: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--gate", metavar="NAME", help="A configured gate to pass, besides the job's. Repeatable."
+        ),
+    ] = None
+    attachments: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--attach",
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="A file that every call is given. Repeatable.",
+        ),
+    ] = None
+    labels: Labels = None
+    budget_usd: BudgetUsd = None
+
+    def job(self, importer: Importer) -> Job:
+        self._check_template()
+        flags: dict[str, object] = {
+            "task": self.task,
+            "workspace": self.workspace and {"path": str(self.workspace.expanduser().resolve())},
+            "access": self.access,
+            "budget": self.budget_usd and {"usd": self.budget_usd},
+            "inputsFrom": self.inputs_from or None,
+            "reuse": self.reuse,
+        }
+        given = {name: value for name, value in flags.items() if value is not None}
+        if self.template is not None:
+            return self._added_to(load_job(template_path(self.template), given, folder=Path()))
+        if self.job_file is not None:
+            return self._added_to(load_job(self.job_file, given, convert=importer.convert))
+        if self.task is None:
+            raise InvalidInput('There is no job. Name a job file, or give --task "what to do".')
+        return self._added_to(parse_job(given))
+
+    def _check_template(self) -> None:
+        if self.models and self.template != CROSS_CHECK:
+            raise InvalidInput(
+                f"--model goes with --template {CROSS_CHECK}. Elsewhere, set roles in the job."
+            )
+        if self.template is None:
+            return
+        template_path(self.template)
+        if self.job_file is not None:
+            raise InvalidInput(f"There are two jobs: the file {self.job_file} and --template. Keep one.")
+        if self.template == RECAP and not self.inputs_from:
+            raise InvalidInput(f"{RECAP} needs the runs to read. Name each with --inputs-from ID.")
+        if self.task is None and not self.inputs_from and not self.attachments:
+            raise InvalidInput('The template has nothing to work on. Give --task "what to do".')
+
+    def _added_to(self, job: Job) -> Job:
+        """These flags add to the job's own: a flag never takes a check away."""
+        additions: dict[str, object] = {}
+        if self.gates:
+            additions["gates"] = list(dict.fromkeys([*job.gates, *self.gates]))
+        if self.attachments:
+            attached = [{"path": str(path.absolute())} for path in self.attachments]
+            additions["attachments"] = [*job.attachments, *attached]
+        if self.labels:
+            additions["labels"] = job.labels | labels_in(self.labels)
+        return parse_job(job.model_dump(exclude_unset=True) | additions) if additions else job
+
+
+def run(*, options: JobOptions, slots: EmbeddedSlots = None, result: ResultOptions, target: Target) -> None:
+    """Run a job and print its output. Without redis_url, this brings its own server and worker."""
+    importer = Importer(lambda: ready_to_serve(target, slots), options.plan)
+    job = options.job(importer)
+    importer.check(job, terminal.say)
+    if job.clarifications is None and job.for_each is None and has_person():
+        job = job.model_copy(update={"clarifications": "ask"})
+    if result.fail_if is not None:
+        from okstra_workers.rules import fail_if
+
+        terminal.warn(*fail_if.warnings(result.fail_if, job.output_schema))
+    settings = importer.settings
+    if not target.fleet_url:
+        check_gates(job, settings)
+    if result.out:
+        out_folder.check_writable(result.out, [] if job.for_each else [p.packet_id for p in job.packets])
+    check_result_paths(importer.results, settings.state_dir)
+    _warn_of_missing_inputs(job)
+    with target.connect() as connection:
+        started = connection.client.submit(_for_the_fleet(job, options, importer, target, connection))
+        terminal.say(f"Run {started.run_id}")
+        remember_result_paths(importer.results, settings.state_dir, started.run_id)
+        Foreground(connection, started, result, _what_is_shared(job), reuse=job.reuse).serve(slots)
+
+
+IdempotencyKey = Annotated[
+    str | None,
+    typer.Option(
+        "--idempotency-key", metavar="KEY", help="Submitting again with this key gives the same run."
+    ),
+]
+
+
+def submit(
+    *, options: JobOptions, idempotency_key: IdempotencyKey = None, as_json: Json = False, target: Target
+) -> None:
+    importer = Importer(target.require_fleet, options.plan)
+    job = options.job(importer)
+    if importer.results:
+        raise InvalidInput(
+            "`submit` returns at once, so it cannot write the results of an okstra jobs file. Use `run`."
+        )
+    importer.check(job, terminal.say)
+    target.require_fleet()
+    _warn_of_missing_inputs(job)
+    with target.connect() as connection:
+        job = _for_the_fleet(job, options, importer, target, connection)
+        started = connection.client.submit(job, idempotency_key=idempotency_key)
+        if as_json:
+            terminal.show_json({"runId": started.run_id})
+        else:
+            terminal.show(started.run_id)
+        with suppress(OkstraError):  # The job is in: a failing exit would invite a second one.
+            if roles := started.summary().roles:
+                terminal.say(models_text(roles, _what_is_shared(job)))
+
+
+def _what_is_shared(job: Job) -> str:
+    task = "the task and its attachments" if job.attachments else "the task"
+    task += " with the output of earlier runs" * bool(job.inputs_from)
+    if job.workspace is None or access_of(job) == "none":
+        return task
+    return f"{task} and the files of {job.workspace.repo or job.workspace.path or 'an uploaded archive'}"
+
+
+def _warn_of_missing_inputs(job: Job) -> None:
+    if job.workspace is None and not (job.attachments or job.inputs_from or job.for_each):
+        terminal.warn("With no workspace the models see no files. Add --workspace FOLDER.")
+    if job.for_each and not any(names_in(job)):
+        terminal.warn("The job uses no {{name}}, so every item of the batch is given the same work.")
+
+
+def _for_the_fleet(
+    job: Job, options: JobOptions, importer: Importer, target: Target, connection: Connection
+) -> Job:
+    """What takes the ledger to know: the models of a cross-check, and whether a batch fits its budget."""
+    if options.template == CROSS_CHECK:
+        job = cross_check_with(job, _cross_checkers(options.models, target, connection))
+    if job.for_each:
+        from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
+
+        settings, history = target.settings, None
+        with suppress(OkstraError):
+            history = connection.operations.spend(HISTORY_DAYS)
+        fleet_chooses = not (job.roles.worker or settings.roles.worker)
+        with suppress(OkstraError):  # The submission reports what matters of it.
+            items = count_items(job, settings)
+            expected = estimate_job(job, settings, importer.roster, items, history, pooled=fleet_chooses)
+            if expected.ledger_answered or not fleet_chooses:
+                terminal.warn(*budget_warnings(job, settings, expected, on_fleet=bool(target.fleet_url)))
+    return job
+
+
+def _cross_checkers(asked: list[str] | None, target: Target, connection: Connection) -> list[str]:
+    """Through the API, the fleet's models apply and not the configuration's."""
+    models = list(dict.fromkeys(asked or ([] if target.api_url else target.settings.models)))
+    models = models or sorted({name for worker in connection.client.workers() for name in worker.models})
+    if not models:
+        raise InvalidInput("No model is configured here, and no worker is live. Name each with --model NAME.")
+    if len(models) == 1:
+        terminal.warn(
+            f"There is only one model, {models[0]}, so it answers twice and may repeat its mistakes. "
+            "For a real cross-check, configure another."
+        )
+        models *= 2
+    return models
+
+
+Folder = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="FOLDER",
+        exists=True,
+        file_okay=False,
+        help="The folder to review. Default: a bundled sample.",
+    ),
+]
+
+
+def demo(folder: Folder = None, as_json: ReceiptJson = False, config: Config = None) -> None:
+    """Review a folder with a rule-based program in place of a model.
+
+    It uses a real server and worker, needs no account, and ignores the configured models and redis_url.
+    """
+    from okstra_workers.cli.demo import SAMPLE, demo_job, demo_settings, introduction
+
+    settings = demo_settings(load_settings(config))
+    terminal.say(introduction(str(folder or "a bundled sample")))
+    with connect(settings) as connection:
+        with tempfile.TemporaryDirectory() as scratch:
+            # In place, the sample may lie in a virtual environment that some repository ignores.
+            reviewed = folder or shutil.copytree(
+                SAMPLE, Path(scratch, "sample"), copy_function=shutil.copyfile
+            )
+            started = connection.client.submit(demo_job(reviewed.resolve()))
+        terminal.say(f"Run {started.run_id}")
+        Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)

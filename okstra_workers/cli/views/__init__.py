@@ -1,1 +1,0 @@
-"""How runs are shown to people."""

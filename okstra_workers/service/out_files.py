@@ -1,0 +1,82 @@
+"""`--out FILE`: writing a file whole, and only over one that the same command made."""
+
+import hashlib
+import os
+import re
+import secrets
+import zipfile
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.receipt import Receipt
+from okstra_workers.views.cells import as_text
+
+_IS_HTML = {".html": True, ".htm": True, ".md": False, ".markdown": False}
+_SEAL = re.compile(rb"(.*)\n[^\n]*okstra-workers report ([0-9a-f]{16})(?:\)| -->)\n", re.DOTALL)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".okstra-{secrets.token_hex(8)}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path, is_ours: Callable[[Path], bool], what: str) -> None:
+    """An empty file, as `mktemp` makes, has nothing to lose."""
+    if not os.path.lexists(path):
+        return
+    try:
+        if not path.is_symlink() and path.is_file() and (not path.stat().st_size or is_ours(path)):
+            return
+    except OSError as error:
+        raise InvalidInput(f"--out {path} cannot be written: {error.strerror}. Name another file.") from error
+    raise InvalidInput(
+        f"--out {path} cannot be written: it exists, and is not {what}. Move it away, or name another file."
+    )
+
+
+def check_report_name(path: Path) -> None:
+    if path.suffix.lower() not in _IS_HTML:
+        raise InvalidInput(f"--out {path} names no format. End it in .html for a page, or .md for Markdown.")
+
+
+def write_report(receipt: Receipt, path: Path) -> None:
+    """With a last line, which no viewer shows, by which an edit can be told."""
+    from okstra_workers.views.report import report_of
+    from okstra_workers.views.report_formats import as_html, as_markdown
+    from okstra_workers.views.run import RunView
+
+    is_html = _IS_HTML[path.suffix.lower()]
+    render, comment = (as_html, b"<!-- %s -->") if is_html else (as_markdown, b"[//]: # (%s)")
+    report = as_text(render(report_of(RunView(receipt), datetime.now(UTC)))).encode()
+    check_replaceable(path, _is_sealed, "a report as this command left it")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, b"%s\n%s\n" % (report, comment % (b"okstra-workers report " + _digest(report))))
+    except OSError as error:
+        reason = f"{error.filename} is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidInput(f"--out {path} cannot be written: {reason}. Name another file.") from error
+
+
+def _is_sealed(path: Path) -> bool:
+    found = _SEAL.fullmatch(path.read_bytes())
+    return found is not None and found[2] == _digest(found[1])
+
+
+def is_zip_of(path: Path, members: str, first: str, kind: str) -> bool:
+    """Whether all its names fit the pattern `members`, and `first` opens by naming that kind."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(first) as opening:
+            fits = all(re.fullmatch(members, name) for name in archive.namelist())
+            return fits and f'"{kind}"'.encode() in opening.read(100)
+    except (zipfile.BadZipFile, KeyError, RuntimeError):
+        return False
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest()[:16].encode()

@@ -1,0 +1,135 @@
+"""A report as HTML or as Markdown.
+
+The page runs no script and fetches nothing. In Markdown, texts are fenced and phrases escaped, so that none
+can add markup in any dialect.
+"""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterable
+from importlib.resources import files
+
+from markupsafe import Markup, escape
+
+from okstra_workers.views.cells import markdown_text
+from okstra_workers.views.markup import markdown_html, patch_html
+from okstra_workers.views.report import Block, Figure, Heading, Items, Report, Status, Table, Text
+
+_LANGUAGES = {"prose": "markdown", "code": "text", "patch": "diff"}
+_PAGE = Markup("""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="referrer" content="no-referrer">
+<title>{report.status}: {report.title}</title>
+<style>{style}</style></head>
+<body><main>
+<header><p class="brand">okstra-workers report</p><h1>{report.title}</h1><p class="meta">{about}</p></header>
+<p class="callout {report.status.word}">{badge} <span>{report.outcome}</span></p>
+<dl class="stats">{stats}</dl>
+{sections}
+</main></body></html>
+""")
+
+
+def _each(template: str, values: Iterable[object]) -> Markup:
+    return Markup().join(Markup(template).format(value) for value in values)
+
+
+def _inline(value: str | Status | None) -> Markup:
+    if isinstance(value, Status):
+        return Markup('<span class="badge {0.word}">{0}</span>').format(value)
+    return escape(value or "")
+
+
+def _table(table: Table) -> Markup:
+    kinds = ["words"] * (len(table.headings) - table.figures) + ["figure"] * table.figures
+
+    def row(tag: str, cells: Iterable[str | Status]) -> Markup:
+        cell = Markup('<{0} class="{1}">{2}</{0}>')
+        return Markup().join(cell.format(tag, k, _inline(c)) for k, c in zip(kinds, cells, strict=True))
+
+    body = _each("<tr>{}</tr>", (row("td", cells) for cells in table.rows))
+    whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>")
+    return whole.format(row("th", table.headings), body)
+
+
+def _text(block: Text) -> Markup:
+    if block.kind == "prose":
+        return markdown_html(block.text)
+    if block.kind == "patch":
+        return patch_html(block.text)
+    return _each('<p class="remark">{}</p>' if block.kind == "note" else "<pre>\n{}</pre>", [block.text])
+
+
+def _html(block: Block) -> Markup:
+    match block:
+        case Heading(text, status):
+            return Markup("<h3>{} {}</h3>").format(text, _inline(status))
+        case Text():
+            return _text(block)
+        case Items(items):
+            return Markup("<ul>{}</ul>").format(_each("<li>{}</li>", items))
+        case Figure(html, _):
+            return html
+        case Table():
+            return _table(block)
+
+
+def as_html(report: Report) -> str:
+    folder = files("okstra_workers.views")
+    style = "".join(folder.joinpath(name).read_text("utf-8") for name in ("figures.css", "report.css"))
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    section = Markup('<section id="{}"><h2>{}</h2>\n{}</section>\n')
+    page = _PAGE.format(
+        report=report,
+        policy=Markup(
+            f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+        ),
+        style=Markup(style),
+        about=_each("<span>{}</span>", report.about),
+        badge=_inline(report.status),
+        stats=_each("<div><dt>{0[0]}</dt><dd>{0[1]}</dd></div>", report.stats.items()),
+        sections=Markup().join(
+            section.format(title.lower(), title, Markup("\n").join(map(_html, blocks)))
+            for title, blocks in report.sections.items()
+        ),
+    )
+    return str(page)
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max(3, max(map(len, re.findall(r"`+", text)), default=0) + 1)
+    return "\n".join([fence + language, text.removesuffix("\n"), fence])
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading(text, status):
+            return f"### {markdown_text(text)}" + (f" ({markdown_text(status)})" if status else "")
+        case Text(text, kind):
+            return markdown_text(text) if kind == "note" else _fenced(text, _LANGUAGES[kind])
+        case Items(items):
+            return "\n".join(f"- {markdown_text(item)}" for item in items)
+        case Figure(_, table):
+            return _markdown(table)
+        case Table(headings, rows, figures):
+            rule = ["---"] * (len(headings) - figures) + ["--:"] * figures
+            return "\n".join(map(_line, [headings, rule, *(map(markdown_text, row) for row in rows)]))
+
+
+def as_markdown(report: Report) -> str:
+    parts = [
+        f"# {markdown_text(report.status).capitalize()}: {markdown_text(report.title)}",
+        markdown_text(report.outcome),
+        markdown_text(" · ".join(report.about)),
+        _markdown(Table(list(report.stats), [list(report.stats.values())])),
+    ]
+    for title, blocks in report.sections.items():
+        parts += [f"## {title}", *map(_markdown, blocks)]
+    return "\n\n".join(parts) + "\n"

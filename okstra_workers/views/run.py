@@ -1,0 +1,227 @@
+"""What is said about a run. The terminal, the report, the dashboard and MCP only lay it out.
+
+Every string is plain text, and may be a model's: each front end escapes it in its own way.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.receipt import AttemptRecord, Receipt, Summary, every_verdict
+from okstra_workers.views import format
+from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
+
+_MOST_NAMED = 30
+_SUSPECT_INPUT_RATIO = 100
+
+
+class SummaryView:
+    """What a run's summary is enough to say."""
+
+    def __init__(self, run: Summary | Receipt) -> None:
+        self.record = run
+        self.run_id, self.status = run.run_id, run.status
+        self.ended = run.status in ENDED_STATUSES
+        self.succeeded = run.status in ("passed", "unverified")
+        self.needs_person = run.status == "waiting" and run.waiting_reason in ("answers", "approval")
+        self.can_resume = run.failure.resumable if run.failure else self.ended and not self.succeeded
+
+    @property
+    def headline(self) -> str:
+        return format.clipped(self.record.task.strip().partition("\n")[0], 120)
+
+    @property
+    def took(self) -> str:
+        return format.elapsed(self.record.submitted_at, self.record.finished_at)
+
+    @property
+    def outcome(self) -> str:
+        ending = {
+            "passed": f"passed in {self.took}",
+            "unverified": f"finished in {self.took}, unverified",
+            "failed": f"failed after {self.took}",
+            "cancelled": f"was cancelled after {self.took}",
+        }.get(self.status, f"has not finished: it is {self.status}")
+        return f"Run {self.run_id} {ending}."
+
+    @property
+    def failure(self) -> str:
+        failure = self.record.failure
+        return f"{failure.code}: {failure.message}" if failure else ""
+
+    @property
+    def waiting(self) -> str:
+        return f"Waiting for {self.record.waiting_for.rstrip('.')}." if self.record.waiting_for else ""
+
+    @property
+    def reason(self) -> str:
+        """Why it has not passed, where there is more to say than its status."""
+        if self.status == "unverified":
+            return "The job turned verification off, so no verifier has judged this output."
+        return self.failure or self.waiting
+
+    @property
+    def progress(self) -> str:
+        """How many packets are completed. Empty until there is a plan."""
+        completed, total = self._packet_counts()
+        return f"{completed:,} of {total:,}" if total else ""
+
+    def _packet_counts(self) -> tuple[int, int]:
+        if isinstance(self.record, Summary):
+            return self.record.packets_completed, self.record.packets_total
+        return sum(packet.status == "completed" for packet in self.record.packets), len(self.record.packets)
+
+    @cached_property
+    def spend(self) -> Spend:
+        return Spend.of([self.record.usage])
+
+    @property
+    def is_unspent(self) -> bool:
+        """A queued run has called no model, which is not the same as not knowing what it cost."""
+        return self.status == "queued" and self.record.usage.complete and self.record.usage.cost_usd is None
+
+
+@dataclass(frozen=True)
+class Note:
+    """A fact that every front end shows as it is: a sentence, a list, or a list under a sentence."""
+
+    topic: str
+    text: str = ""
+    items: Sequence[str] = ()
+
+
+class RunView(SummaryView):
+    """All that is said about a run. To add a fact to every front end, add it to `notes`."""
+
+    record: Receipt
+
+    def __init__(self, receipt: Receipt, summary: Summary | None = None) -> None:
+        """With a summary, the receipt is an overview, which lacks the packets and the attempts."""
+        super().__init__(receipt)
+        self._summary = summary
+        self.is_batch = any(packet.item is not None for packet in receipt.packets[:1])
+        self.verdicts = list(map(VerdictView, every_verdict(receipt)))
+        self.gates = list(map(GateView, receipt.gates))
+
+    def _packet_counts(self) -> tuple[int, int]:
+        return SummaryView(self._summary)._packet_counts() if self._summary else super()._packet_counts()
+
+    @property
+    def output_caveat(self) -> str:
+        """Empty for an output that can be relied on. A batch's lists its failed items itself."""
+        if not self.ended:
+            return "The latest draft, which is not accepted yet"
+        return "" if self.succeeded or self.is_batch else "The last output, which did not pass"
+
+    @cached_property
+    def packets(self) -> list[PacketView]:
+        listed = {packet.packet_id for packet in self.record.packets}
+        calls: dict[str, list[AttemptRecord]] = defaultdict(list)
+        for call in self.record.attempts:
+            name = (call.run_id if self.is_batch else call.packet_id) or ""
+            while name and not self.is_batch and name not in listed:  # a team's member is TEAM/MEMBER
+                name = name.rpartition("/")[0]
+            if name:
+                calls[name].append(call)
+        return [
+            PacketView(packet, calls[packet.run_id or "" if self.is_batch else packet.packet_id])
+            for packet in self.record.packets
+        ]
+
+    @property
+    def item_counts(self) -> str:
+        counts = _tally(packet.status for packet in self.record.packets)
+        escalated = sum(packet.escalated for packet in self.packets)
+        counts += f"; {escalated:,} escalated" if escalated else ""
+        return f"{format.counted(len(self.packets), 'item')}: {counts}."
+
+    @property
+    def latest_gates(self) -> list[GateView]:
+        """The latest result of each gate, in each place where it ran. Failures come first."""
+        latest = {(gate.record.name, gate.record.packet_id): gate for gate in self.gates}.values()
+        return sorted(latest, key=lambda g: (g.record.status == "passed", g.record.packet_id is not None))
+
+    @cached_property
+    def spend(self) -> Spend:
+        return super().spend if self._summary else Spend.of(call.usage for call in self.record.attempts)
+
+    @property
+    def spend_by_model(self) -> dict[tuple[str, str], Spend]:
+        """By role and model."""
+        groups = defaultdict(list)
+        for call in self.record.attempts:
+            groups[call.role, call.model].append(call.usage)
+        return {names: Spend.of(usages) for names, usages in groups.items()}
+
+    @property
+    def heavy_inputs(self) -> list[str]:
+        return [
+            f"{call_name(call)} on {call.model} took {usage.input_tokens:,} uncached input tokens "
+            f"for {usage.output_tokens:,} of output, over {_SUSPECT_INPUT_RATIO} times as many."
+            for call in self.record.attempts
+            if (usage := call.usage)
+            and usage.complete
+            and usage.input_tokens > _SUSPECT_INPUT_RATIO * usage.output_tokens
+        ]
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [
+            f"{each.question} " + (f"Assumed: {each.answer}" if each.how == "assumed" else "Unanswered.")
+            for each in self.record.decisions
+            if each.how != "answered"
+        ]
+
+    @property
+    def changed_tests(self) -> str:
+        tests = self.record.changed_tests
+        return f"It changes tests: {', '.join(tests)}" if tests else ""
+
+    @property
+    def notes(self) -> list[Note]:
+        """Those that count packets or calls are left out of an overview, where they would fall short."""
+        whole = self._summary is None
+        notes = [
+            Note("Cost", self.taken_over if whole else ""),
+            Note("Patch", "Changed files:" if self.record.changed_files else "", self._changed_files()),
+            Note("Evidence", self._citations() if whole else ""),
+            Note("Notices", items=self._notices()),
+        ]
+        return [note for note in notes if note.text or note.items]
+
+    @property
+    def taken_over(self) -> str:
+        """What came from an earlier run. All of an item did, if it was completed without a call."""
+        source = ", ".join(dict.fromkeys(p.reused_from for p in self.record.packets if p.reused_from))
+        if self.is_batch:
+            done = [p for p in self.packets if p.record.run_id and p.record.status == "completed"]
+            free = sum(not packet.calls for packet in done)
+            what = format.counted(free, "item") if free else ""
+        else:
+            what = format.listed(list(dict.fromkeys(self.record.reused)), _MOST_NAMED)
+        return what and f"Taken over from {source or 'an earlier run'}, at no cost: {what}."
+
+    def _changed_files(self) -> list[str]:
+        """Tests come first, so that a long list never hides them."""
+        tests = dict.fromkeys(self.record.changed_tests)
+        others = (path for path in self.record.changed_files if path not in tests)
+        return [*(f"{path} (a test)" for path in tests), *others]
+
+    def _citations(self) -> str:
+        counts = _tally(citation.state for citation in self.record.evidence)
+        return counts and f"Citations: {counts}."
+
+    def _notices(self) -> list[str]:
+        """Those that do not repeat an assumption."""
+        told = tuple(
+            f"{how}: {d.question}" for d in self.record.decisions for how in ("Assumed", "Unanswered")
+        )
+        return [notice for notice in self.record.notices if not notice.startswith(told)]
+
+
+def _tally(states: Iterable[str]) -> str:
+    return ", ".join(
+        f"{number:,} {state.replace('_', ' ')}" for state, number in Counter(states).most_common()
+    )
