@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from okstra_workers.api.app import routes_only
+from okstra_workers.api.server import routes_only
 
 
 def main() -> None:

@@ -8,15 +8,15 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityS
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
-from okstra_workers.api.auth import Authenticator
 from okstra_workers.api.problems import TooLarge, Unauthorized
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
 from okstra_workers.model.base import Document
-from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
+from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.faults import path_of, validated
 from okstra_workers.model.fields import Amount, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.tokens import Authenticator
 
 _INVALID = "The body is not valid:"
 M = TypeVar("M", bound=BaseModel)
@@ -114,8 +114,7 @@ def _admit(
     identity = authenticator.identify(credentials.credentials)
     if identity is None:
         raise Unauthorized("The token is not known. Ask the fleet's operator for one.")
-    if not identity.scopes.issuperset(needed.scopes):
-        raise Forbidden(f"This needs the scope '{needed.scope_str}', which token '{identity.name}' lacks.")
+    identity.require(needed.scope_str)
     operations: DirectOperations = request.app.state.operations
     operations.take_request(identity.name, identity.requests_per_minute)
     return operations.as_caller(identity.caller)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic.json_schema import JsonSchemaValue
 
-from okstra_workers.api.app import routes_only
 from okstra_workers.api.openapi import schema_of
+from okstra_workers.api.server import routes_only
 from okstra_workers.config.settings import Settings
 from okstra_workers.model.job import Job
 from okstra_workers.model.receipt import Event, Receipt, Summary

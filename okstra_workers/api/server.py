@@ -1,24 +1,58 @@
-"""Listening, and stopping promptly."""
+"""The API as an ASGI application, and serving it. It keeps no state, so any number can serve one fleet."""
 
 import asyncio
 import gc
 import resource
 import socket
 from contextlib import suppress
+from functools import cache, partial
 
 import uvicorn
 from fastapi import FastAPI
+from pydantic.alias_generators import to_camel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from okstra_workers.api.app import ROOTS
+from okstra_workers.api import event_routes, fleet_routes, openapi, run_routes
 from okstra_workers.api.event_hub import EventHub
+from okstra_workers.api.problems import answer_errors_with_problems
+from okstra_workers.config.settings import Settings
+from okstra_workers.ledger.tokens import MadeToken
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.tokens import Authenticator
 
+_ROOTS = frozenset({"v1", "healthz", "readyz", "metrics", "openapi.json"})
+"""The first segments of the API's paths."""
 _BACKLOG = 2048
 _OPEN_FILES = 10_240
 _GRACE_SECONDS = 2
 # Above the minute for which load balancers keep a connection, so that they never reuse a closed one.
 _IDLE_SECONDS = 75
+
+
+def create_app(settings: Settings, operations: DirectOperations) -> FastAPI:
+    app = routes_only()
+    app.state.operations = operations
+    app.state.authenticator = Authenticator(settings, MadeToken(operations.ledger.store))
+    app.state.hub = EventHub(operations.events_of_many)
+    return app
+
+
+def routes_only() -> FastAPI:
+    app = FastAPI(
+        title="okstra-workers",
+        version="1",
+        description="Submit jobs to a fleet and follow them. Expect new fields and new enum values.",
+        docs_url=None,  # Both pages load scripts from other hosts.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: to_camel(route.name),
+    )
+    for module in (run_routes, event_routes, fleet_routes):
+        app.include_router(module.router)
+    answer_errors_with_problems(app)
+    app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
+    return app
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -45,7 +79,7 @@ def run(api: FastAPI, others: ASGIApp, listener: socket.socket) -> None:
     # A mount at the root would also take the API's own 404s and 405s.
     async def both(scope: Scope, receive: Receive, send: Send) -> None:
         root = scope["path"].removeprefix("/").partition("/")[0]
-        await (api if root in ROOTS else others)(scope, receive, send)
+        await (api if root in _ROOTS else others)(scope, receive, send)
 
     config = uvicorn.Config(
         both,

@@ -1,16 +1,56 @@
-"""What may be shared about failures: the bundle, and drafts of issues. Both see `ErrorFacts` alone."""
+"""Failures grouped across runs, and what may be shared of them: the bundle, and drafts of issues."""
 
 import io
 import json
 import platform
 import zipfile
 from collections.abc import Iterable
+from datetime import datetime
 from importlib.metadata import version
+from typing import Literal
 
-from okstra_workers.diagnostics.error_facts import ErrorFacts, IssueDraft
-from okstra_workers.model.base import digest_of
+from okstra_workers.model.base import Document, digest_of
 
+Source = Literal["attempt", "run", "audit"]
+Cause = Literal["defect", "setup", "service", "work"]
 _RECURRING_RUNS = 2
+
+
+class ErrorFacts(Document):
+    """All that may leave the machine: each field is a count, a time or words of a fixed list."""
+
+    signature: str
+    source: Source
+    code: str
+    runtime: str | None = None
+    cause: Cause
+    pattern: str
+    """The scrubbed message."""
+    count: int
+    runs: int
+    first_seen: datetime
+    last_seen: datetime
+
+
+class ErrorGroup(ErrorFacts):
+    message: str
+    """The latest, with secrets masked."""
+    last_run_id: str
+    remedy: str
+
+    def facts(self) -> ErrorFacts:
+        return ErrorFacts(**{name: getattr(self, name) for name in ErrorFacts.model_fields})
+
+
+class IssueDraft(Document):
+    signature: str
+    title: str
+    body: str
+    comment: str
+    """What is sent instead, where the issue exists."""
+    sighting: str
+    """Stands in both texts, and changes only when the defect is seen again."""
+    last_seen: datetime
 
 
 def _versions() -> dict[str, str]:

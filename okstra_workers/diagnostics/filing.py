@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from okstra_workers.diagnostics.bug_reports import signature_line
-from okstra_workers.diagnostics.error_facts import IssueDraft
+from okstra_workers.diagnostics.bug_reports import IssueDraft, signature_line
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.process.locks import try_lock
 
@@ -19,7 +18,9 @@ _TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Letter:
+class Post:
+    """A new issue, or a comment on one."""
+
     draft: IssueDraft
     issue: int | None
     """The issue that gets a comment. None opens one."""
@@ -60,7 +61,7 @@ class Tracker:
         except (ValueError, KeyError, TypeError):
             raise InvalidInput(f"{record} is damaged. Delete it: issues are also found by search.") from None
 
-    def letter(self, draft: IssueDraft) -> Letter | None:
+    def post_for(self, draft: IssueDraft) -> Post | None:
         """None if this sighting has been reported."""
         sent = self._sent.get(self._key(draft), {})
         if sent and sent["until"] >= draft.last_seen.timestamp():
@@ -68,15 +69,15 @@ class Tracker:
         try:
             issue = sent.get("issue") or self._search(draft.signature)
             if issue is None:
-                return Letter(draft, None)
+                return Post(draft, None)
             thread = json.loads(self._gh("view", str(issue), "--json", "body,comments"))
             texts = [thread["body"], *(comment["body"] for comment in thread["comments"])]
         except (ValueError, KeyError, TypeError):
             raise OkstraError("`gh` did not answer with the expected JSON. Update it.") from None
-        return None if any(draft.sighting in text for text in texts) else Letter(draft, issue)
+        return None if any(draft.sighting in text for text in texts) else Post(draft, issue)
 
-    def send(self, letter: Letter) -> str:
-        draft, issue = letter.draft, letter.issue
+    def send(self, post: Post) -> str:
+        draft, issue = post.draft, post.issue
         if issue:
             url = self._gh("comment", str(issue), "--body-file", "-", text=draft.comment).strip()
         else:

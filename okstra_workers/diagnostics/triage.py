@@ -8,7 +8,7 @@ from typing import Protocol
 
 from okstra_workers.config.masking import masked
 from okstra_workers.diagnostics.audit import audit_of
-from okstra_workers.diagnostics.error_facts import Cause, ErrorGroup, Source
+from okstra_workers.diagnostics.bug_reports import Cause, ErrorGroup, Source
 from okstra_workers.diagnostics.scrubbing import scrubbed
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.reads import moment

@@ -124,13 +124,12 @@ def serve(
         )
 
     from okstra_workers.api import server
-    from okstra_workers.api.app import create_app
     from okstra_workers.config.logs import configure_logging
     from okstra_workers.web.app import create_dashboard
 
     configure_logging(settings)
     with closing(DirectOperations(settings.redis_url, settings)) as operations:
-        api = create_app(settings, operations)
+        api = server.create_app(settings, operations)
         tokens = api.state.authenticator
         dashboard = create_dashboard(operations, tokens.identify, tokens.by_name)
         with server.listen(host, port) as listener, suppress(KeyboardInterrupt):
@@ -150,8 +149,8 @@ def _warn_if_unreachable(operations: DirectOperations) -> None:
 
 
 def _make_token(operations: DirectOperations, *, replace: bool) -> None:
-    from okstra_workers.api.auth import make_token
     from okstra_workers.ledger.tokens import MadeToken
+    from okstra_workers.service.tokens import make_token
 
     if secret := make_token(MadeToken(operations.ledger.store), replace=replace):
         terminal.say(f"Token, with every scope and shown only once: {secret}")

@@ -15,7 +15,7 @@ from okstra_workers.cli.connection import RedisTarget, Target
 from okstra_workers.cli.options import Json, RunId
 from okstra_workers.diagnostics import bug_reports, filing, triage
 from okstra_workers.diagnostics.audit import Audit, Finding, audit_of
-from okstra_workers.diagnostics.error_facts import ErrorGroup, IssueDraft
+from okstra_workers.diagnostics.bug_reports import ErrorGroup, IssueDraft
 from okstra_workers.ledger.moves import unknown_run
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
@@ -144,22 +144,22 @@ def _plan(drafts: list[IssueDraft], as_json: bool) -> None:
     if as_json:
         terminal.show_json([d.model_dump(include={"signature", "title", "body"}) for d in drafts])
     elif drafts:
-        terminal.show("\n\n".join(filing.Letter(draft, None).shown() for draft in drafts))
+        terminal.show("\n\n".join(filing.Post(draft, None).shown() for draft in drafts))
     else:
         terminal.say("No defect was seen in two or more runs.")
 
 
 def _submit(drafts: list[IssueDraft], repo: str, approval: str | None, state_dir: Path) -> None:
     with filing.tracker(repo, state_dir) as tracker:
-        letters = [letter for draft in drafts if (letter := tracker.letter(draft))]
-        if not letters:
+        posts = [post for draft in drafts if (post := tracker.post_for(draft))]
+        if not posts:
             terminal.say("Nothing new to report.")
             return
-        text = "\n\n".join([f"Destination: {repo}", *(letter.shown() for letter in letters)])
+        text = "\n\n".join([f"Destination: {repo}", *(post.shown() for post in posts)])
         terminal.show(text + "\n")
         _require_approval(digest_of(text)[-12:], approval, repo)
-        for letter in letters:
-            terminal.show(f"Sent: {tracker.send(letter)}")
+        for post in posts:
+            terminal.show(f"Sent: {tracker.send(post)}")
 
 
 def _require_approval(code: str, approval: str | None, repo: str) -> None:

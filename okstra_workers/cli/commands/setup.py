@@ -14,8 +14,8 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import RedisTarget, Target
 from okstra_workers.cli.options import JOB_HELP, Config, DelegationPlan, Json
-from okstra_workers.config.loading import config_path, load_settings
-from okstra_workers.config.settings import ENV_PREFIX, Settings
+from okstra_workers.config.loading import config_path
+from okstra_workers.config.settings import Settings
 from okstra_workers.config.starter import configuration_text, write_configuration
 from okstra_workers.diagnostics.doctor import Finding
 from okstra_workers.jobs.reading import load_job
@@ -70,8 +70,10 @@ def doctor(*, as_json: Json = False, target: RedisTarget) -> None:
 
     Exits 0 when runs can work, 4 when Redis is unreachable, and 2 for any other problem.
     """
+    from okstra_workers.diagnostics.doctor.checks import all_findings
+
     findings = []
-    for finding in _findings(target.config):
+    for finding in all_findings(target.config):
         findings.append(finding)
         if not as_json:
             _show(finding)
@@ -83,35 +85,6 @@ def doctor(*, as_json: Json = False, target: RedisTarget) -> None:
         terminal.show(f"\nProblems to fix: {problems}." if problems else "\nRuns can work.")
     if problems:
         raise typer.Exit(Unreachable.exit_code if "unreachable" in statuses else InvalidInput.exit_code)
-
-
-def _findings(config: Path | None) -> Iterator[Finding]:
-    from okstra_workers.diagnostics.doctor.agents import agent_findings
-    from okstra_workers.diagnostics.doctor.gates import gate_findings
-    from okstra_workers.diagnostics.doctor.machine import git_findings, state_findings
-    from okstra_workers.diagnostics.doctor.models import model_findings
-    from okstra_workers.diagnostics.doctor.server import server_findings
-
-    file = config_path(config)
-    try:
-        settings = load_settings(config)
-    except InvalidInput as error:
-        for problem in error.problems:
-            source = "the variable" if problem.place.startswith(ENV_PREFIX) else file
-            yield Finding("configuration", "problem", str(problem), f"Correct {source}.")
-        if not error.problems:
-            yield Finding("configuration", "problem", error.summary, f"`{PROGRAM} init` writes a new one.")
-        yield from git_findings()
-        return
-    yield Finding(
-        "configuration", "ok", str(file) if file.exists() else f"No file at {file}; none is needed."
-    )
-    yield from model_findings(settings)
-    yield from agent_findings(settings)
-    yield from gate_findings(settings)
-    yield from git_findings()
-    yield from state_findings(settings.state_dir)
-    yield from server_findings(settings)
 
 
 def _show(finding: Finding) -> None:

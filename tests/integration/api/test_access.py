@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from okstra_workers.api.auth import Authenticator
 from okstra_workers.config.loading import parse_settings
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.service.tokens import Authenticator
 from tests.integration.api.replies import places, problem
 from tests.support.api import secret_of
 

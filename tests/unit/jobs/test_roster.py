@@ -3,7 +3,7 @@ import re
 import pytest
 
 from okstra_workers.config.loading import parse_settings
-from okstra_workers.diagnostics.doctor.agents import agent_findings
+from okstra_workers.diagnostics.doctor.models import agent_findings
 from okstra_workers.jobs.reading import parse_job
 from okstra_workers.jobs.roster import load_roster
 from okstra_workers.model.errors import InvalidInput

@@ -1,4 +1,4 @@
-"""From a bearer token to who holds it."""
+"""From a bearer token to who holds it, and what they may do."""
 
 import hashlib
 import hmac
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from okstra_workers.config.settings import Api, Settings, Token
 from okstra_workers.ledger.tokens import MadeToken
-from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 
 SCOPES = frozenset({"submit", "read", "control", "admin"})
@@ -29,6 +29,10 @@ class Identity:
     requests_per_minute: int
     digest: str = field(repr=False)
     """The token's SHA-256, in hexadecimal."""
+
+    def require(self, scope: str) -> None:
+        if scope not in self.scopes:
+            raise Forbidden(f"This needs the scope '{scope}', which token '{self.name}' lacks.")
 
 
 class Authenticator:
