@@ -44,11 +44,16 @@ def command_named(name: str) -> Any:
     return group.commands[name]
 
 
+def without_python_type(usage: str) -> str:
+    """Typer shows an argument as `ID <str>`."""
+    return usage if usage.startswith("-") else usage.partition(" <")[0]
+
+
 def parameters_of(command: Any) -> list[tuple[str, str]]:
     """Each argument and option with its help, as `--help` prints them."""
     context = typer.Context(command)
     records = filter(None, (parameter.get_help_record(context) for parameter in command.params))
-    return [(f"`{usage}`", " ".join(help_text.split())) for usage, help_text in records]
+    return [(f"`{without_python_type(usage)}`", " ".join(text.split())) for usage, text in records]
 
 
 def command_section(name: str, shared: list[tuple[str, str]]) -> Iterator[str]:
