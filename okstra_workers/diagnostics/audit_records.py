@@ -9,7 +9,11 @@ from okstra_workers.ledger.inspection import RawRun
 from okstra_workers.ledger.records import About, StoredAttempt, StoredRun
 from okstra_workers.model.base import Document
 from okstra_workers.model.calls import Usage
-from okstra_workers.model.step import Outcome, Result, RunState, Step
+from okstra_workers.model.step import Outcome, Result, RunState
+from okstra_workers.rules import lifecycle
+from okstra_workers.rules.kinds.vote import VoteStep
+from okstra_workers.rules.step import Step
+from okstra_workers.rules.stored_steps import parse_step
 
 T = TypeVar("T")
 
@@ -77,7 +81,7 @@ class Records:
         return [
             (step, outcome)
             for _, step, outcome in self.current()
-            if step.stage == "verify" and not step.plan and step.round == self.state.round
+            if isinstance(step, VoteStep) and step.round == self.state.round
         ]
 
 
@@ -107,7 +111,7 @@ def records_of(raw: RawRun) -> Records:
         state=parsed("The run's state", RunState.model_validate_json, head.get("state")),
         nodes=each("nodes", NodeRecord.model_validate_json),
         steps=each("steps", StepRecord.model_validate_json),
-        specs=each("specs", Step.model_validate_json),
+        specs=each("specs", parse_step),
         inputs=each("inputs", _inputs),
         results=each("results", Result.model_validate_json),
         outcomes=each("outcomes", Outcome.model_validate_json),
@@ -118,6 +122,8 @@ def records_of(raw: RawRun) -> Records:
         },
     )
     parsed("The record of its task", About.model_validate_json, head.get("about"))
+    if records.state.phase not in lifecycle.transitions():
+        raise Damaged("The run's state cannot be read.")
     _check_links(records)
     return records
 

@@ -10,6 +10,8 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome
 from okstra_workers.rules import panel
+from okstra_workers.rules.kinds.gate import JobGate
+from okstra_workers.rules.kinds.item import ItemStep
 
 
 def named_texts(records: Records) -> dict[str, str]:
@@ -29,7 +31,7 @@ def named_texts(records: Records) -> dict[str, str]:
 
 def borrowed_texts(records: Records) -> set[str | None]:
     """A batch's results are kept alive by its items' runs."""
-    outcomes = (outcome for step_id, outcome in records.outcomes.items() if records.specs[step_id].item)
+    outcomes = (outcome for step_id, outcome in records.outcomes.items() if isinstance(records.specs[step_id], ItemStep))
     return {digest for outcome in outcomes for digest in (outcome.text, outcome.data)}
 
 
@@ -57,7 +59,7 @@ def unearned_pass(records: Records, texts: Mapping[str, bytes]) -> Iterator[str]
 
 
 def _items(records: Records, least: int | None) -> Iterator[str]:
-    outcomes = [outcome for _, step, outcome in records.current() if step.item]
+    outcomes = [outcome for _, step, outcome in records.current() if isinstance(step, ItemStep)]
     runs = (records.items.get(one.run_id or "") for one in outcomes if one and one.status == "accepted")
     passed = sum(run is not None and run.status == records.run.status for run in runs)
     if passed < (needed := least or len(outcomes)):
@@ -69,7 +71,7 @@ def _gate_passed(outcome: Outcome | None) -> bool:
 
 
 def _work(records: Records, job: Job) -> Iterator[str]:
-    gates = {step.gate: one for _, step, one in records.current() if step.stage == "gate" and not step.packet}
+    gates = {step.gate: one for _, step, one in records.current() if isinstance(step, JobGate)}
     yield from (f"Gate '{name}' did not pass." for name in job.gates if not _gate_passed(gates.get(name)))
     for _, step, outcome in records.current():
         if not (step.packet and step.is_listed):

@@ -7,6 +7,7 @@ from math import isclose
 from okstra_workers.diagnostics.audit_records import Records
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.rules.kinds.member import Member
 
 MOST_ROUNDS = 3
 SUCCESSES = ("passed", "unverified")
@@ -96,7 +97,7 @@ def _standing_results(records: Records) -> list[str]:
     return [
         step_id
         for step_id, step, outcome in records.current()
-        if outcome and outcome.status == "accepted" and not step.team
+        if outcome and outcome.status == "accepted" and not isinstance(step, Member)
         if step.is_listed or (succeeded and step.stage != "combine" and step.round == records.state.round)
     ]
 

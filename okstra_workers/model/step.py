@@ -1,14 +1,12 @@
-"""What the rules and the ledger say to each other. Texts appear as digests."""
+"""What is stored about steps and their run. Texts appear as digests. The kinds are in `rules/kinds`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from okstra_workers.model.base import Document, digest_of, empty_list
-from okstra_workers.model.calls import Allowance, DefaultBudget
+from okstra_workers.model.calls import Allowance
 from okstra_workers.model.checks import Collision, GateRun
-from okstra_workers.model.codes import Access, Mode
-from okstra_workers.model.job import Budget, Packet
 from okstra_workers.model.receipt import Failure, RoleRecord
 
 ReadText = Callable[[str], str]
@@ -16,22 +14,6 @@ ReadText = Callable[[str], str]
 
 ANY_WORKER = "any"
 """The capability that every worker has."""
-
-Stage = Literal[
-    "workspace",
-    "setup",
-    "plan",
-    "packet",
-    "combine",
-    "gate",
-    "synthesis",
-    "critic",
-    "verify",
-    "listing",
-    "item",
-]
-_MODEL_STAGES = frozenset({"plan", "packet", "synthesis", "critic", "verify"})
-_TITLES = {"combine": "Combining the patches", "verify": "The verifier"}
 
 
 def gate_capability(name: str) -> str:
@@ -104,73 +86,6 @@ class Review(Document):
     patch: str | None = None
 
 
-class Step(Document):
-    """One immutable unit of work. A repair, redo or escalation is a new step for the same node."""
-
-    node: str
-    stage: Stage
-    mode: Mode = "first"
-    round: int = 1
-    role: str = ""
-    model: str | None = None
-    capability: str = ANY_WORKER
-    fallback: str | None = None
-    """The capability that takes over while the first one's accounts are paused."""
-    needs: list[str] = empty_list()
-    hold: int = 0
-    """How many later calls the budget must still cover."""
-    access: Access = "none"
-    shell_commands: list[str] = empty_list()
-    mcp_grants: list[str] = empty_list()
-    granted_to: str | None = None
-    """The model whose settings say what `mcp_grants` stand for."""
-    packet: Packet | None = None
-    escalated: bool = False
-    refusal: Refusal | None = None
-    review: Review | None = None
-    seen: str | None = None
-    """The files that this packet's earlier steps have read or written."""
-    gate: str | None = None
-    candidate: Outcome | None = None
-    """For a packet's gate: what the packet's outcome will be if its gates pass."""
-    plan: str | None = None
-    """For a verifier that reads the plan, and not the output."""
-    team: str | None = None
-    """For a member's packet: the id of its team's."""
-    item: Item | None = None
-    sources: list[str] = empty_list()
-    """For a batch's summary: the results to sum up."""
-    partial: bool = False
-    """Whether that summary is one of several."""
-
-    @property
-    def is_listed(self) -> bool:
-        """Whether its node is one of the run's own packets."""
-        return self.packet is not None and self.team is None
-
-    @property
-    def is_managers(self) -> bool:
-        return self.packet is not None and self.stage in ("plan", "synthesis")
-
-    @property
-    def calls_a_model(self) -> bool:
-        return self.stage in _MODEL_STAGES
-
-    @property
-    def title(self) -> str:
-        if self.gate:
-            subject = f" on packet '{self.packet.packet_id}'" if self.packet else ""
-            return (
-                f"The set-up of gate '{self.gate}'"
-                if self.stage == "setup"
-                else f"Gate '{self.gate}'{subject}"
-            )
-        if self.packet:
-            kind = "Item" if self.item else f"The {self.stage} of team" if self.is_managers else "Packet"
-            return f"{kind} '{self.packet.packet_id}'"
-        return "The plan's verifier" if self.plan else _TITLES.get(self.stage, f"The {self.stage}")
-
-
 class Result(Document):
     """How a step's latest attempt ended, before the rules have read it."""
 
@@ -196,28 +111,9 @@ class Tries(Document):
     """The files that those attempts read."""
 
 
-Phase = Literal[
-    "new",
-    "prepare",
-    "preflight",
-    "plan",
-    "questions",
-    "review",
-    "approval",
-    "packets",
-    "combine",
-    "gates",
-    "synthesis",
-    "critic",
-    "verify",
-    "listing",
-    "items",
-    "summaries",
-]
-
-
 class RunState(Document):
-    phase: Phase = "new"
+    phase: str = "new"
+    """A row of the lifecycle's table."""
     round: int = 1
     request: str
     setup: str | None = None
@@ -236,60 +132,6 @@ class RunState(Document):
 
 
 @dataclass(frozen=True)
-class Node:
-    """A plan, packet, synthesis or vote, as its current step leaves it."""
-
-    step_id: str
-    step: Step
-    outcome: Outcome | None = None
-    started: bool = False
-    """Whether any attempt of the current step began."""
-
-    @property
-    def called(self) -> bool:
-        """Whether the current step, or the one whose handoff it gates, has called its model."""
-        return self.started or self.step.candidate is not None
-
-
-@dataclass(frozen=True)
 class Retry:
     tries: Tries
     delay: float = 0
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What admission enforces for a run, and the names it uses to say what is missing."""
-
-    budget: Budget
-    default_budget: DefaultBudget | None
-    capability_names: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Change:
-    """One decision, which the ledger applies whole or not at all."""
-
-    outcome: Outcome | None = None
-    retry: Retry | None = None
-    steps: Sequence[Step] = ()
-    """Each supersedes its node's current step."""
-    presets: Mapping[str, Outcome] = field(default_factory=dict)
-    """Outcomes for some of those steps, by node, each after those that it needs."""
-    delegate: bool = False
-    """The decided step now waits for its item's run."""
-    revive: Sequence[str] = ()
-    """Nodes whose step stays, but waits for its needs again and gets fresh attempts."""
-    chord: Sequence[str] = ()
-    """The nodes that are the headers of a new chord."""
-    state: RunState | None = None
-    terms: Terms | None = None
-    halt: Failure | None = None
-    """Start nothing more; end with this failure once running steps have finished."""
-    end: Literal["passed", "unverified"] | Failure | None = None
-    wait: Literal["answers", "approval"] | None = None
-    """Do nothing until a person has given this."""
-    texts: Sequence[str] = ()
-    notices: Sequence[str] = ()
-    events: Sequence[tuple[str, str]] = ()
-    """Pairs of type and message."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from okstra_workers.jobs.globs import plain_globs
 from okstra_workers.model.checks import Changes
-from okstra_workers.model.job import Job
-from okstra_workers.model.step import Step
+from okstra_workers.model.codes import Access
+from okstra_workers.model.job import Job, Packet
 
 _SHOWN_PATHS = 20
 _TEST_FILE = re.compile(
@@ -37,9 +37,9 @@ def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
     return set(filter(spec.match_file, paths))
 
 
-def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
+def _forbidden(job: Job, packet: Packet | None, paths: Sequence[str]) -> list[str]:
     problems = []
-    for globs in (job.write_paths, step.packet.write_paths if step.packet else []):
+    for globs in (job.write_paths, packet.write_paths if packet else []):
         if globs and (outside := sorted(set(paths) - matching(globs, paths))):
             problems.append(f"It changed {listed(outside)}, outside writePaths ({', '.join(globs)}).")
     if protected := sorted(matching(job.protected_paths, paths)):
@@ -49,21 +49,17 @@ def _forbidden(job: Job, step: Step, paths: Sequence[str]) -> list[str]:
     return problems
 
 
-def _unsafe(changes: Changes) -> list[str]:
+def unsafe(changes: Changes) -> list[str]:
     links = listed(changes.escaping_links)
     return [*changes.problems, *([f"It made links that leave the checkout: {links}."] if links else [])]
 
 
-def audit(job: Job, step: Step, changes: Changes | None, *, claims_completion: bool) -> list[str]:
-    if changes is None:
-        return []
-    if step.stage == "combine":  # two sound patches can be unsound together
-        return _unsafe(changes)
-    if step.access != "write":
+def audit(job: Job, packet: Packet | None, access: Access, changes: Changes, *, completed: bool) -> list[str]:
+    if access != "write":
         changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
         return changed + changes.problems
-    problems = _forbidden(job, step, changes.paths) + _unsafe(changes)
-    if claims_completion and not changes.paths and not problems:
+    problems = _forbidden(job, packet, changes.paths) + unsafe(changes)
+    if completed and not changes.paths and not problems:
         problems.append(
             "It reports COMPLETED but changed nothing. Make the change, or report PARTIAL and say why."
         )

@@ -8,9 +8,10 @@ from okstra_workers.model.errors import Problem
 from okstra_workers.model.faults import quoted
 from okstra_workers.model.job import Demand, Job, Packet
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Step
-from okstra_workers.rules import steps
 from okstra_workers.rules.agents import access_for
+from okstra_workers.rules.kinds.team_plan import TeamPlan
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.packets import first_step
 
 
 def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list[Problem]:
@@ -24,12 +25,12 @@ def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list
     return list(dict.fromkeys(problems))
 
 
-def _place(demand: Demand, step: Step) -> str:
+def _place(demand: Demand, step: ModelStep) -> str:
     agent = step.packet.agent if step.packet else None
     return f"slot '{demand.slot_id}'" + (f", if done by '{agent}'" if agent else "")
 
 
-def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[Step]:
+def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[ModelStep]:
     """Where the lead is to choose, any agent may come to do the slot."""
     packets = [packet for packet in job.packets if packet.packet_id in demand.packet_ids]
     for slot in (slot for slot in job.role_slots if slot.slot_id == demand.slot_id):
@@ -37,10 +38,10 @@ def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[Step]:
         agents = [named] if named else list(setup.agents)
         packets += [Packet(packet_id=slot.slot_id, objective=slot.task, agent=agent) for agent in agents]
     for packet in packets:
-        yield steps.packet_step(setup, packet)
+        yield first_step(setup, packet)
         for member in setup.agents[packet.agent].members if packet.agent else []:
             own = {"agent": member, "access": access_for(setup, packet)}
-            yield steps.packet_step(setup, packet.model_copy(update=own))
+            yield first_step(setup, packet.model_copy(update=own))
 
 
 def _covers(grant: str, name: str) -> bool:
@@ -50,19 +51,17 @@ def _covers(grant: str, name: str) -> bool:
     )
 
 
-def _takers(setup: Setup, step: Step, model: str) -> list[str]:
+def _takers(setup: Setup, step: ModelStep, model: str) -> list[str]:
     """They are given the step's own grants, and one that cannot give them is never called."""
     others = [setup.models[model].fallback, setup.lead, setup.models[setup.lead].fallback]
-    return list(
-        dict.fromkeys([model, *(name for name in others if name and steps.can_take(setup, name, step))])
-    )
+    return list(dict.fromkeys([model, *(name for name in others if name and not step.lacking(setup, name))]))
 
 
-def _objections(setup: Setup, step: Step, demand: Demand, own_models: Collection[str]) -> Iterator[str]:
-    model = step.model or setup.worker
+def _objections(setup: Setup, step: ModelStep, demand: Demand, own_models: Collection[str]) -> Iterator[str]:
+    model = step.model
     accesses = ACCESS_ORDER[1 : ACCESS_ORDER.index(step.access) + 1]
     given = [*step.mcp_grants, *step.shell_commands, *accesses]
-    for name in [] if step.is_managers else demand.required:
+    for name in [] if isinstance(step, TeamPlan) else demand.required:
         if not any(_covers(grant, name) for grant in given):
             yield (
                 f"requires {quoted(name)}, and model '{model}' has no grant of that name with {step.access} "

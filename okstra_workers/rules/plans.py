@@ -1,4 +1,4 @@
-"""Reading a planner's reply."""
+"""Plans: reading a planner's reply, and what no plan may do."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,13 +7,25 @@ from okstra_workers.jobs.globs import read_globs
 from okstra_workers.jobs.graph import graph_problems
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
-from okstra_workers.model.pins import AgentPin, Clarification
+from okstra_workers.model.pins import AgentPin, Clarification, Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.rules import agents
+from okstra_workers.rules.run import Run
 from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_schema, read_object, validated
 
 MAX_CLARIFICATIONS = 8
 
+_PLANNING_FIELDS = {
+    "criteria",
+    "max_packets",
+    "access",
+    "write_paths",
+    "protected_paths",
+    "synthesize",
+    "output_schema",
+    "role_slots",
+    "edges",
+}
 _FLAG = {"type": "boolean"}
 _PACKET_SCHEMA = object_schema(
     {"packetId": TEXT, "objective": TEXT, "doneWhen": TEXTS},
@@ -46,6 +58,21 @@ PLAN_SCHEMA = object_schema(
 
 class Plan(ProposedPlan):
     clarifications: list[Clarification] = []
+
+
+def adopt(run: Run, plan: Plan) -> None:
+    run.update(plan=run.keep(plan.model_dump_json()), plan_passed=False)
+
+
+def current_plan(run: Run) -> Plan:
+    assert run.state.plan
+    return Plan.model_validate_json(run.read(run.state.plan))
+
+
+def planning_terms(setup: Setup, submitted: Job) -> list[Any]:
+    """What a plan and its review depend on, for reuse."""
+    roster = {name: agent.digest for name, agent in setup.agents.items()}
+    return [submitted.model_dump(include=_PLANNING_FIELDS), roster]
 
 
 def planned_job(job: Job, plan: Plan) -> Job:

@@ -1,32 +1,26 @@
 """The text that each step's model is given. What the calls of a run share comes first, for prompt caches."""
 
-import json
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from okstra_workers.model import job as job_limits
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import MAX_REPLY_BYTES
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Node, ReadText, Step
-from okstra_workers.rules import steps
-from okstra_workers.rules.agents import access_for
+from okstra_workers.model.step import ReadText
 from okstra_workers.rules.audit import test_files
-from okstra_workers.rules.plans import MAX_CLARIFICATIONS, PLAN_SCHEMA, Plan, planned_job
-from okstra_workers.rules.replies import checklist_for, checks_citations, output_schema
-from okstra_workers.rules.run import accepted_text, final_packets
-from okstra_workers.rules.summaries import room_bytes
-from okstra_workers.rules.teams import TEAM_PLAN_SCHEMA
-from okstra_workers.rules.verdicts import VERDICT_SCHEMA, criteria_of
-from okstra_workers.rules.work_orders import CHOICES_SCHEMA, open_slots
+from okstra_workers.rules.kinds.gate import JobGate
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
+from okstra_workers.rules.step import Node, final_packets
+from okstra_workers.rules.verdicts import criteria_of
 
 if TYPE_CHECKING:
-    from jinja2 import Environment
+    from jinja2 import Environment, Template
 
 MAX_SHOWN_REPLY_BYTES = 64 * 1024
-_ROOM_BYTES_A_SUMMARY_WORD = 60  # so that about eight partial summaries fit one prompt
 
 
 def delimited(text: str, kind: str, **attributes: str) -> str:
@@ -47,11 +41,7 @@ def _opening(reply: str) -> str:
 def _templates() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    class FixedGlobals(Environment):
-        def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
-            return dict(self.globals)  # Jinja's own is a ChainMap, which is slow to copy for each prompt
-
-    templates = FixedGlobals(
+    templates = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -60,67 +50,43 @@ def _templates() -> "Environment":
         auto_reload=False,
     )
     templates.filters.update(data=delimited, opening=_opening, test_files=test_files)
-    templates.globals.update(
-        limits=job_limits,
-        max_questions=MAX_CLARIFICATIONS,
-        reply_mib=MAX_REPLY_BYTES // 2**20,
-        accepted_text=accepted_text,
-        open_slots=open_slots,
-    )
+    templates.globals.update(limits=job_limits, reply_mib=MAX_REPLY_BYTES // 2**20)
     return templates
 
 
-def reply_schema(setup: Setup, step: Step) -> dict[str, Any] | None:
-    """For the runtime's schema option, which takes only objects."""
-    plan = TEAM_PLAN_SCHEMA if step.packet else CHOICES_SCHEMA if setup.job.role_slots else PLAN_SCHEMA
-    schema = {"plan": plan, "verify": VERDICT_SCHEMA}.get(step.stage) or output_schema(setup, step)
-    return schema if schema and schema.get("type") == "object" else None
+@cache
+def _compiled(template: str) -> "Template":
+    return _templates().from_string(template)
 
 
-def _template_name(setup: Setup, step: Step) -> str:
-    if step.packet:
-        return "team_plan" if step.stage == "plan" else "packet"
-    if step.stage == "plan" and setup.job.role_slots:
-        return "slots"
-    return "review" if step.plan else "summary" if step.sources else step.stage
-
-
-def render(setup: Setup, step: Step, inputs: Sequence[Node], tools: str, read: ReadText) -> str:
+def render(setup: Setup, step: ModelStep, inputs: Sequence[Node], tools: str, read: ReadText) -> str:
+    """`base.j2`, around the template of the step's kind."""
     packets = [node for node in inputs if node.step.packet]
-    others = {node.step.node: node.outcome for node in inputs if not node.step.packet and node.outcome}
-    plan = Plan.model_validate_json(read(step.plan)) if step.plan else None
+    outcomes = {node.step.node: node.outcome for node in inputs}
     verdict = step.review.verdict if step.review else None
-    schema = output_schema(setup, step)
-    return (
-        _templates()
-        .get_template(f"{_template_name(setup, step)}.j2")
-        .render(
-            job=setup.job,
-            decisions=setup.decisions,
-            attachments=setup.attachments,
-            has_files=bool(setup.workspace),
-            step=step,
-            agents=setup.agents,
-            agent=setup.agents.get(step.packet.agent or "") if step.packet else None,
-            team_writes=step.packet and access_for(setup, step.packet) == "write",
-            summary_words=step.sources and room_bytes(setup) // _ROOM_BYTES_A_SUMMARY_WORD,
-            tools=tools,
-            read=read,
-            criteria=criteria_of(planned_job(setup.job, plan) if plan else setup.job),
-            plan=plan and plan.model_dump_json(indent=1, exclude_defaults=True),
-            packets=packets,
-            final=[node.step.packet.packet_id for node in final_packets(packets) if node.step.packet],
-            combined=others.get(steps.COMBINE_NODE),
-            gates={
-                node.step.gate: others[node.step.node].gate
-                for node in inputs
-                if node.step.node in others and node.step.gate
-            },
-            synthesis=others.get(steps.SYNTHESIS_NODE),
-            critique=others.get(steps.CRITIC_NODE),
-            checks=checklist_for(setup, step, inputs, read).required,
-            verdict=Verdict.model_validate_json(read(verdict)) if verdict else None,
-            schema=None if schema is None else json.dumps(schema, ensure_ascii=False),
-            cites=checks_citations(setup, step) and setup.job.citations == "enforce",
-        )
-    )
+    values = {
+        "body": _compiled(step.template(setup)),
+        "step": step,
+        "job": setup.job,
+        "criteria": criteria_of(setup.job),
+        "decisions": setup.decisions,
+        "attachments": setup.attachments,
+        "has_files": bool(setup.workspace),
+        "agents": setup.agents,
+        "agent": setup.agents.get(step.packet.agent or "") if step.packet else None,
+        "tools": tools,
+        "cites": step.checks_citations(setup) and setup.job.citations == "enforce",
+        "read": read,
+        "packets": packets,
+        "final": [node.step.packet_id for node in final_packets(packets)],
+        "combined": outcomes.get(COMBINE_NODE),
+        "gates": {n.step.gate: n.outcome.gate for n in inputs if isinstance(n.step, JobGate) and n.outcome},
+        "synthesis": outcomes.get(SYNTHESIS_NODE),
+        "advice": "".join(
+            _compiled(node.step.for_verifiers).render(outcome=node.outcome, read=read)
+            for node in inputs
+            if node.step.for_verifiers and node.accepted_text
+        ),
+        "verdict": Verdict.model_validate_json(read(verdict)) if verdict else None,
+    }
+    return _templates().get_template("base.j2").render(values | step.prompt_values(setup, inputs, read))

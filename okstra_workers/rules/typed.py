@@ -25,6 +25,11 @@ def _candidates(reply: str) -> list[Any]:
     return found
 
 
+def schema_text(schema: dict[str, Any] | None) -> str | None:
+    """As a prompt shows it."""
+    return None if schema is None else json.dumps(schema, ensure_ascii=False)
+
+
 def read_typed(reply: str, schema: dict[str, Any]) -> str:
     """The value as tidy JSON."""
     from okstra_workers.jobs.schema_drafts import DraftSchema

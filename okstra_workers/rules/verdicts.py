@@ -1,13 +1,16 @@
-"""Reading a verifier's reply."""
+"""What a verifier is asked for, on a plan or on the output, and reading its reply."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from okstra_workers.model.checks import Verdict
+from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import SYNTHESIS_ID, Job
-from okstra_workers.model.step import Node
-from okstra_workers.rules.plans import Plan, planned_job
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import ReadText
+from okstra_workers.rules.model_step import ModelStep, Reading
+from okstra_workers.rules.step import Finished, Node
 from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_schema, read_object, validated
 
 _STATUS = {"type": "string", "enum": ["passed", "failed"]}
@@ -36,19 +39,22 @@ class Checklist:
     """Whether a failure must name what is at fault."""
 
 
-def checklist(job: Job, inputs: Sequence[Node]) -> Checklist:
-    packets = [(node.step.packet, node.outcome) for node in inputs if node.step.packet]
-    done = [
-        f"done:{packet.packet_id}"
-        for packet, outcome in packets
-        if packet.done_when and outcome and outcome.status == "accepted"
-    ]
-    return Checklist([*criteria_of(job), *done], [packet.packet_id for packet, _ in packets])
+class VerdictStep(ModelStep):
+    stage = "verify"
+    fails_as = FailureCode.VERIFIER_UNAVAILABLE
 
+    def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
+        raise NotImplementedError
 
-def plan_checklist(job: Job, plan: Plan) -> Checklist:
-    packet_ids = [packet.packet_id for packet in plan.packets]
-    return Checklist(list(criteria_of(planned_job(job, plan))), packet_ids, must_name=False)
+    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
+        return {"checks": self.checklist(setup, inputs, read).required}
+
+    def reply_schema(self, setup: Setup) -> dict[str, Any]:
+        return VERDICT_SCHEMA
+
+    def read_reply(self, finished: Finished, reading: Reading) -> None:
+        wanted = self.checklist(finished.setup, finished.inputs, finished.read)
+        reading.keep("text", read_verdict(finished.reply, wanted).model_dump_json())
 
 
 def _unknown_ids(verdict: Verdict, wanted: Checklist) -> list[str]:

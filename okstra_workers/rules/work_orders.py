@@ -81,11 +81,13 @@ def cycle_failure(job: Job, staffing: Sequence[FilledSlot]) -> Failure | None:
 
 
 def unfilled_failure(job: Job, staffing: Sequence[FilledSlot]) -> Failure | None:
-    empty = [(slot, seat) for slot, seat in zip(job.role_slots, staffing, strict=True) if not seat.agent]
-    required = [(slot, seat) for slot, seat in empty if slot.criticality == "required"]
+    empty = [
+        (slot, filled) for slot, filled in zip(job.role_slots, staffing, strict=True) if not filled.agent
+    ]
+    required = [(slot, filled) for slot, filled in empty if slot.criticality == "required"]
     if not required and len(empty) < len(staffing):
         return None
-    causes = [f"Slot '{slot.slot_id}' is not filled. {seat.reason}" for slot, seat in required or empty]
+    causes = [f"Slot '{slot.slot_id}' is not filled. {filled.reason}" for slot, filled in required or empty]
     fix = "Add an agent with the slot's name to a folder in agent_dirs"
     fix += ", or set criticality: optional." if required else ": with no slot filled there is no work."
     return failure(FailureCode.SLOT_UNFILLED, "\n".join([*causes, fix]), final=True)
@@ -96,22 +98,22 @@ def empty_slot_notices(staffing: Sequence[FilledSlot]) -> list[str]:
 
 
 def packets_of(job: Job, staffing: Sequence[FilledSlot]) -> list[Packet]:
-    seats = {seat.slot_id: seat for seat in staffing if seat.agent}
-    earlier = waits(job.edges, seats)
+    by_id = {filled.slot_id: filled for filled in staffing if filled.agent}
+    earlier = waits(job.edges, by_id)
     return [
         Packet(
             packet_id=packet_id,
             objective=_objective(slot, number),
-            needs=[need for other in earlier[slot.slot_id] for need in seats[other].packet_ids],
-            agent=seats[slot.slot_id].agent,
+            needs=[need for other in earlier[slot.slot_id] for need in by_id[other].packet_ids],
+            agent=by_id[slot.slot_id].agent,
             required=slot.criticality == "required",
         )
         for slot in job.role_slots
-        if slot.slot_id in seats
-        for number, packet_id in enumerate(seats[slot.slot_id].packet_ids, 1)
+        if slot.slot_id in by_id
+        for number, packet_id in enumerate(by_id[slot.slot_id].packet_ids, 1)
     ]
 
 
 def _objective(slot: RoleSlot, number: int) -> str:
-    seat = f"\n\nYou are number {number} of {slot.cardinality} who do this, each alone."
-    return f"{slot.title}: {slot.task}" + (seat if slot.cardinality > 1 else "")
+    place = f"\n\nYou are number {number} of {slot.cardinality} who do this, each alone."
+    return f"{slot.title}: {slot.task}" + (place if slot.cardinality > 1 else "")

@@ -12,7 +12,7 @@ from okstra_workers.ledger.dumps import Dumps, RunDump, id_taken
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import being_pruned
 from okstra_workers.model.errors import Conflict, InvalidInput
-from okstra_workers.rules.reuse import precedent_of
+from okstra_workers.rules.reuse import reusable_of
 from okstra_workers.service import archive_files
 from okstra_workers.service.archive_files import Archive
 from okstra_workers.service.receipts import receipt_of
@@ -61,7 +61,7 @@ def _try_readers(archive: Archive) -> None:
         receipt_of(cast("Ledger", view), dump.id).model_dump_json()
         summary_of(view.glance(dump.id)).model_dump_json()
         if (whole := view.whole(dump.id)).state.setup:
-            precedent_of(for_the_rules(whole, view.read), dump.id)
+            reusable_of(for_the_rules(whole, view.read), dump.id)
 
 
 def _checked(file: IO[bytes], refusal: str, remedy: str) -> Archive:

@@ -26,9 +26,21 @@ from okstra_workers.model.receipt import (
     RoundVerdict,
     WorkspaceRecord,
 )
-from okstra_workers.model.step import Node, Outcome, ReadText, Step
+from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules.audit import test_files
+from okstra_workers.rules.kinds.critic import Critic
+from okstra_workers.rules.kinds.gate import JobGate
+from okstra_workers.rules.kinds.item import ItemStep
+from okstra_workers.rules.kinds.packet import PacketStep
+from okstra_workers.rules.kinds.packet_gate import PacketGate
+from okstra_workers.rules.kinds.team_join import TeamJoin
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.step import Node, Step
 from okstra_workers.service.summaries import run_fields, running_total, standing
+
+
+def _gated(step: Step, outcome: Outcome) -> list[PatchRef]:
+    return (step.candidate if isinstance(step, PacketGate) else outcome).patches
 
 
 def _gates(whole: WholeRun) -> list[GateRecord]:
@@ -40,21 +52,21 @@ def _gates(whole: WholeRun) -> list[GateRecord]:
         GateRecord(
             name=step.gate,
             round=step.round,
-            packet_id=step.packet.packet_id if step.packet else None,
-            packet_ids=[patch.packet_id for patch in (step.candidate or outcome).patches],
+            packet_id=step.packet_id,
+            packet_ids=[patch.packet_id for patch in _gated(step, outcome)],
             status="passed" if outcome.gate.passed else "failed",
             exit_code=outcome.gate.exit_code,
             sandboxed=outcome.gate.sandboxed,
             output=outcome.gate.output,
         )
         for step, outcome in ran
-        if step.gate and outcome.gate
+        if isinstance(step, JobGate | PacketGate) and outcome.gate
     ]
 
 
 def _evidence(whole: WholeRun, texts: Mapping[str, str]) -> list[CitationRecord]:
     return [
-        CitationRecord(made_by=node.step.packet.packet_id if node.step.packet else SYNTHESIS_ID, **item)
+        CitationRecord(made_by=node.step.packet_id or SYNTHESIS_ID, **item)
         for node in whole.nodes.values()
         if node.outcome and node.outcome.evidence
         for item in json.loads(texts[node.outcome.evidence])
@@ -90,7 +102,7 @@ def checks_of(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict
             "changed_files": combined.changed,
             "changed_tests": test_files(combined.changed),
         }
-    critic = next((node.outcome for node in whole.nodes.values() if node.step.stage == "critic"), None)
+    critic = next((node.outcome for node in whole.nodes.values() if isinstance(node.step, Critic)), None)
     if critic and critic.status == "accepted" and critic.text:
         fields["critique"] = texts[critic.text]
     return fields | _asked(whole, texts)
@@ -117,12 +129,14 @@ def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
 
 
 def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
-    record, outcome = _unstarted(packet, whole), node.outcome
-    if item := node.step.item:
-        record = record.model_copy(update={"item": item.values, "run_id": whole.children.get(node.step_id)})
-    escalated = node.step.escalated and (node.called or node.step.mode != "escalation")
+    record, step, outcome = _unstarted(packet, whole), node.step, node.outcome
+    if isinstance(step, ItemStep):
+        record = record.model_copy(
+            update={"item": step.item.values, "run_id": whole.children.get(node.step_id)}
+        )
+    escalated = isinstance(step, PacketStep) and step.escalated and (node.called or step.mode != "escalation")
     if outcome is None or outcome.status == "deferred":
-        midway = node.step.candidate or (node.step.is_managers and node.step.stage == "synthesis")
+        midway = isinstance(step, PacketGate | TeamJoin)
         at_work = midway or whole.step_states[node.step_id] in ("running", "undecided", "delegated")
         running = record.status == "pending" and at_work
         return record.model_copy(
@@ -145,12 +159,13 @@ def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str
 
 
 def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
+    assert isinstance(step, ModelStep)
     pin = setup.models[attempt.model or ""]
     return AttemptRecord(
         attempt_id=attempt.id,
         run_id=attempt.run,
         stage=step.stage,
-        packet_id=step.packet.packet_id if step.packet else None,
+        packet_id=step.packet_id,
         mode=step.mode,
         round=step.round,
         role=step.role,
@@ -246,7 +261,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         data=_parsed(state.data, texts),
         agents={name: agent.digest for name, agent in setup.agents.items()} if setup else {},
         reused=[
-            node.step.packet.packet_id if node.step.packet else node.step.stage
+            node.step.packet_id or node.step.stage
             for node in whole.nodes.values()
             if node.outcome and node.outcome.reused
         ],

@@ -10,11 +10,12 @@ from okstra_workers.model.calls import DefaultBudget
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import ProposedPlan
-from okstra_workers.model.step import Change, ReadText, RunState
-from okstra_workers.rules import budgets, planning
+from okstra_workers.model.step import ReadText, RunState
+from okstra_workers.rules import advance, budgets
 from okstra_workers.rules.resuming import reopen
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.staffing import budget_problems
+from okstra_workers.rules.step import Change
 
 
 @lru_cache(maxsize=64)
@@ -82,11 +83,11 @@ def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Cha
 
 
 def answer(ledger: Ledger, run_id: str, answers: Mapping[str, str], *, assume: bool) -> None:
-    _give(ledger, run_id, "answers", lambda run: planning.answered(run, answers, assume=assume))
+    _give(ledger, run_id, "answers", lambda run: advance.answered(run, answers, assume=assume))
 
 
 def approve(ledger: Ledger, run_id: str, edited: ProposedPlan | None) -> None:
-    _give(ledger, run_id, "approval", lambda run: planning.approved(run, edited))
+    _give(ledger, run_id, "approval", lambda run: advance.approved(run, edited))
 
 
 def _give(ledger: Ledger, run_id: str, what: str, decide: Callable[[Run], Change]) -> None:

@@ -18,11 +18,11 @@ from okstra_workers.model.errors import InvalidInput, NotFound, Problem
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import RoleRecord
-from okstra_workers.model.step import Change
 from okstra_workers.rules.agents import MissingAgents
 from okstra_workers.rules.failures import failure
-from okstra_workers.rules.reuse import precedent_of
+from okstra_workers.rules.reuse import reusable_of
 from okstra_workers.rules.staffing import gates_of, pin_run
+from okstra_workers.rules.step import Change
 from okstra_workers.service.pinning import pin_files
 from okstra_workers.service.runs import for_the_rules
 from okstra_workers.service.staffing import check_models, fleet_models, staff_of
@@ -98,7 +98,7 @@ def _with_precedent(ledger: Ledger, request: Request, run_id: str | None) -> tup
     earlier = ledger.reads.whole(run_id, attempts=False) if run_id else None
     if earlier is None or earlier.state.setup is None:
         return request, None
-    precedent = precedent_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
+    precedent = reusable_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
     stored = precedent.model_dump_json(exclude_defaults=True)
     return request.model_copy(update={"precedent": digest_of(stored)}), Kept([stored], precedent.texts)
 

@@ -9,7 +9,8 @@ from okstra_workers.ledger.totals import Pressure, Waiting
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.listings import Backlog, FleetStatus, PausedAccount
 from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
-from okstra_workers.model.step import ANY_WORKER, Step
+from okstra_workers.model.step import ANY_WORKER
+from okstra_workers.rules.step import Step
 
 _FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "approval of the plan"}
 
@@ -19,7 +20,7 @@ def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCal
         attempt_id=attempt.id,
         run_id=attempt.run or run_id,
         stage=step.stage,
-        packet_id=step.packet.packet_id if step.packet else None,
+        packet_id=step.packet_id,
         mode=step.mode,
         model=attempt.model,
         worker_name=attempt.worker_name,

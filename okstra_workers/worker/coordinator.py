@@ -13,11 +13,11 @@ from okstra_workers.model.checks import Findings
 from okstra_workers.model.codes import ANSWERS, FailureCode
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.model.pins import Request, Staff
-from okstra_workers.model.step import Change, Outcome, Result
-from okstra_workers.rules import failures, phases
+from okstra_workers.model.step import Outcome, Result
+from okstra_workers.rules import advance, failures
 from okstra_workers.rules.judge import judge
-from okstra_workers.rules.replies import Finished
 from okstra_workers.rules.staffing import MissingModels, pin_run
+from okstra_workers.rules.step import Change, Finished
 from okstra_workers.service.runs import for_the_rules, setup_of
 from okstra_workers.service.staffing import fleet_models, with_real_hosts
 
@@ -125,11 +125,11 @@ class Coordinator:
         if not whole.is_quiet:
             return None  # another worker decided it a moment ago
         if whole.state.phase != "new":
-            return phases.next_phase(for_the_rules(whole, read))
+            return advance.next_phase(for_the_rules(whole, read))
         request = Request.model_validate_json(read(whole.state.request))
         try:
             setup, roles = pin_run(request, self._staff, {})
         except MissingModels:
             setup, roles = pin_run(request, self._staff, fleet_models(self._ledger, self._scope))
         roles = with_real_hosts(roles, setup, self._ledger, self._scope)
-        return phases.start(whole.state, request, setup, roles, read)
+        return advance.start(whole.state, request, setup, roles, read)

@@ -9,8 +9,8 @@ from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.step import Item
-from okstra_workers.rules.batches import item_request
-from okstra_workers.rules.reuse import Precedent, item_key
+from okstra_workers.rules.kinds.item import item_request
+from okstra_workers.rules.reuse import Reusable, item_key
 from okstra_workers.service.runs import resume_item
 from okstra_workers.service.submission import submit_item
 
@@ -24,7 +24,7 @@ class ItemStarter:
             lambda digest: Request.model_validate_json(ledger.texts.read(digest))
         )
         self._earlier = lru_cache(maxsize=4)(
-            lambda digest: Precedent.model_validate_json(ledger.texts.read(digest))
+            lambda digest: Reusable.model_validate_json(ledger.texts.read(digest))
         )
 
     def start(self, work: Work, setup: Setup, item: Item) -> CallResult:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.pins import ModelPin, Request, Roles, Staff, WorkspacePin
-from okstra_workers.model.step import Node, Result, RunState, Tries
-from okstra_workers.rules import phases, prompts
+from okstra_workers.model.step import Result, RunState, Tries
+from okstra_workers.rules import advance, prompts
 from okstra_workers.rules.judge import judge
-from okstra_workers.rules.replies import Finished
 from okstra_workers.rules.resuming import reopen
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.staffing import pin_run
+from okstra_workers.rules.step import Finished, Node
 from okstra_workers.service.runs import setup_of
 
 STAFF = Staff(
@@ -30,7 +30,7 @@ class Simulation:
         request = Request(job=job, staff=staff, workspace=WorkspacePin(digest="d") if job.workspace else None)
         self.state = RunState(request=self.store(request.model_dump_json()))
         setup, roles = pin_run(request, Staff(), {})
-        self.apply(phases.start(self.state, request, setup, roles, self.texts.__getitem__))
+        self.apply(advance.start(self.state, request, setup, roles, self.texts.__getitem__))
 
     @property
     def run(self):
@@ -77,14 +77,14 @@ class Simulation:
         )
         if change.retry:
             self.tries[node.step_id] = change.retry.tries
-        elif change.outcome.status not in ("refused", "gated"):
+        elif change.outcome.status not in ("refused", "gated", "planned"):
             self.nodes[name] = replace(self.nodes[name], outcome=change.outcome)
         if change.halt or (change.outcome and change.outcome.status == "deferred"):
             self.blocking.add(name)
         self.apply(change)
 
     def advance(self):
-        self.apply(phases.next_phase(self.run))
+        self.apply(advance.next_phase(self.run))
 
     def resume(self):
         change = reopen(self.run)

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from okstra_workers.model.checks import Changes, Collision, Findings, GateRun
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.receipt import Failure
-from okstra_workers.rules.replies import checklist_for
-from okstra_workers.rules.run import accepted_text, patches_of
+from okstra_workers.rules.step import patches_of
 from tests.unit.rules.simulation import Simulation
 
 MOST_MOVES = 2000
@@ -85,9 +84,7 @@ def play(simulation, graph, random, trouble):
         elif node.step.stage == "plan":
             simulation.finish(node, json.dumps({"packets": [packet.model_dump() for packet in graph]}))
         elif node.step.stage == "verify":
-            wanted = checklist_for(
-                simulation.run.setup, node.step, simulation.inputs(node), simulation.texts.get
-            )
+            wanted = node.step.checklist(simulation.run.setup, simulation.inputs(node), simulation.texts.get)
             simulation.finish(node, verdict(random, wanted))
         else:
             changes = Changes(patch=f"patch {move}", paths=["f"]) if node.step.access == "write" else None
@@ -110,18 +107,18 @@ def check(simulation):
     current = [
         n for n in run.nodes.values() if n.step.packet or (finished and n.step.round == run.state.round)
     ]
-    for node in filter(accepted_text, current):
+    for node in (node for node in current if node.accepted_text):
         for name, given_input in simulation.built_on[node.step_id].items():
             assert run.nodes[name] == given_input, f"{node.step_id} is built on a superseded {name}"
     if finished:
-        assert all(accepted_text(node) or not node.step.packet.required for node in run.packets.values())
+        assert all(node.accepted_text or not node.step.packet.required for node in run.packets.values())
         assert not run.setup.job.synthesize or run.nodes["synthesis"].step.round == run.state.round
         gates = [run.nodes[f"gate:{name}"] for name in run.setup.job.gates]
         assert all(gate.outcome.gate.passed for gate in gates)
         for gate in gates:
             assert simulation.built_on[gate.step_id].items() >= run.packets.items()
         assert all(
-            n.outcome.gate.passed for n in run.packets.values() if n.step.packet.gates and accepted_text(n)
+            n.outcome.gate.passed for n in run.packets.values() if n.step.packet.gates and n.accepted_text
         )
     if simulation.end == "passed":
         assert run.verdict(run.state.round).status == "passed"
@@ -159,7 +156,7 @@ def test_every_run_ends_within_the_ladders(
     check(simulation)
     for _ in range(resumes):
         if isinstance(simulation.end, Failure) and simulation.end.resumable:
-            kept = {name: node for name, node in simulation.nodes.items() if accepted_text(node)}
+            kept = {name: node for name, node in simulation.nodes.items() if node.accepted_text}
             simulation.resume()
             assert all(simulation.nodes[name] == node for name, node in kept.items())
             play(simulation, graph, random, trouble)

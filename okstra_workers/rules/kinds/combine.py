@@ -1,0 +1,48 @@
+"""Combining the packets' patches into the run's one patch."""
+
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.calls import CallResult
+from okstra_workers.model.checks import Findings
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.step import Outcome
+from okstra_workers.rules import packets
+from okstra_workers.rules.audit import unsafe
+from okstra_workers.rules.run import COMBINE_NODE, DONE, Move, Run
+from okstra_workers.rules.step import Change, Done, Finished, Step, Tools, patches_of
+
+
+class Combine(Step):
+    kind = stage = "combine"
+    fails_as = FailureCode.WORKSPACE_UNAVAILABLE
+    waits_out_conflicts = True
+
+    @property
+    def title(self) -> str:
+        return "Combining the patches"
+
+    def perform(self, tools: Tools) -> Done:
+        return CallResult(), Findings(changes=tools.combine_patches())
+
+    def judge(self, finished: Finished) -> Change:
+        outcome, changes = Outcome(status="accepted", text=finished.result.text), finished.findings.changes
+        if changes and (problems := unsafe(changes)):  # two sound patches can be unsound together
+            return self.fail(finished, outcome.model_copy(update={"message": " ".join(problems[:10])}))
+        if not (changes and changes.patch):
+            return Change(outcome=outcome)
+        patch = {"patch": digest_of(changes.patch), "changed": changes.paths, "deleted": changes.deleted}
+        return Change(outcome=outcome.model_copy(update=patch), texts=[changes.patch])
+
+
+def begin(run: Run) -> Change | Move:
+    if patches_of(run.packets.values()):
+        return Change(steps=[Combine(node=COMBINE_NODE, round=run.state.round, needs=list(run.packets))])
+    run.update(combined=None)
+    return DONE
+
+
+def conclude(run: Run) -> Move:
+    outcome = run.outcome(COMBINE_NODE)
+    if outcome.collision:
+        return packets.after_conflict(run, outcome.collision)
+    run.update(combined=run.keep(outcome.model_dump_json()))
+    return DONE

@@ -1,0 +1,33 @@
+"""A gate's set-up. No model is paid until some worker has shown that it can run each gate."""
+
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.step import gate_capability
+from okstra_workers.rules.run import DONE, Move, Run
+from okstra_workers.rules.staffing import gates_of
+from okstra_workers.rules.step import Change, Done, Step, Tools
+
+
+class GateSetup(Step):
+    kind = stage = "setup"
+    fails_as = FailureCode.GATE_UNAVAILABLE
+
+    gate: str
+
+    @property
+    def title(self) -> str:
+        return f"The set-up of gate '{self.gate}'"
+
+    def perform(self, tools: Tools) -> Done:
+        return tools.run_gate(self.gate, setup_only=True)
+
+
+def begin(run: Run) -> Change | Move:
+    steps = [
+        GateSetup(node=f"setup:{name}", gate=name, capability=gate_capability(name))
+        for name in gates_of(run.request.job)
+    ]
+    return Change(steps=steps) if steps else DONE
+
+
+def conclude(run: Run) -> Move:
+    return DONE

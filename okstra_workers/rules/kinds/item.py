@@ -1,0 +1,122 @@
+"""One item of a batch. Its step starts a run of its own, and waits for that run to end."""
+
+import json
+
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.jobs.templating import filled, varies_workspace
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.job import Packet, is_packet_id
+from okstra_workers.model.pins import Request, Roles, Setup, Staff
+from okstra_workers.model.step import Item, Outcome, Retry, RunState
+from okstra_workers.rules import batch_output, budgets
+from okstra_workers.rules.failures import failure
+from okstra_workers.rules.kinds.listing import listed_paths
+from okstra_workers.rules.run import DONE, Move, Run, failed, packet_node
+from okstra_workers.rules.step import Change, Done, Finished, Step, Tools
+
+_LABEL_CHARACTERS = 200
+
+
+class ItemStep(Step):
+    kind = stage = "item"
+    fails_as = FailureCode.ITEMS_FAILED
+    is_listed = True
+
+    packet: Packet
+    item: Item
+
+    @property
+    def title(self) -> str:
+        return f"Item '{self.packet_id}'"
+
+    @property
+    def is_optional(self) -> bool:
+        return False  # `minPassed` decides how many may fail
+
+    def perform(self, tools: Tools) -> Done:
+        return tools.start_item(self.item), None
+
+    def judge(self, finished: Finished) -> Change:
+        ending = finished.result.item
+        if ending is None:
+            return Change(delegate=True)
+        if ending.failure is None:
+            return Change(
+                outcome=Outcome(status="accepted", run_id=ending.run, text=ending.output, data=ending.data)
+            )
+        if ending.failure.budget_limit in budgets.OF_A_WHOLE_RUN:
+            message = f"{self.title} is unfinished. {ending.failure.message}"
+            return Change(
+                retry=Retry(finished.tries), halt=ending.failure.model_copy(update={"message": message})
+            )
+        message = f"{ending.failure.code}: {ending.failure.message}"
+        return Change(outcome=Outcome(status="failed", run_id=ending.run, message=message))
+
+    def fail(self, finished: Finished, outcome: Outcome) -> Change:
+        """A bad item does not stop the others. The end of the budget does."""
+        if finished.result.final:
+            return super().fail(finished, outcome)
+        return Change(outcome=finished.without_changes(outcome))
+
+    def is_resumed(self, state: RunState) -> bool:
+        return state.phase == "items"
+
+
+def item_request(batch: Request, setup: Setup, item: Item) -> Request:
+    """An item runs with all that its batch pinned. Raises InvalidInput if its values make the job invalid."""
+    terms = batch.job.for_each
+    assert terms
+    of_the_batch = ("callbackUrl", "deadlineSeconds", "maxParallel", "budget", "clarifications", "reuse")
+    data = {name: value for name, value in filled(batch.job, item.values).items() if name not in of_the_batch}
+    data["budget"] = {"usd": terms.per_item_usd, "perPacketUsd": batch.job.budget.per_packet_usd}
+    roles = {role: getattr(setup, role) for role in ("worker", "lead", "planner", "synthesis", "critic")}
+    staff = Staff(
+        roles=Roles(verifier=setup.verifiers, **roles),
+        models=setup.models,
+        agents=setup.agents,
+        limits=setup.limits,
+        require_proven_isolation=setup.require_proven_isolation,
+    )
+    pinned = {"staff": staff, "workspace": None if varies_workspace(batch.job) else setup.workspace}
+    return batch.model_copy(update={"job": parse_job(data), "precedent": None, **pinned})
+
+
+def begin(run: Run) -> Change:
+    items = [{"path": path} for path in listed_paths(run)] if run.batch.glob else run.batch.items
+    firsts = [next(iter(values.values()), "") for values in items]
+    named = len(set(firsts)) == len(items) and all(map(is_packet_id, firsts))
+    steps = []
+    for number, values in enumerate(items, 1):
+        label = ", ".join(f"{name}={value}" for name, value in values.items())[:_LABEL_CHARACTERS]
+        name = firsts[number - 1] if named else str(number)
+        packet = Packet(packet_id=name, objective=label or name, required=False)
+        steps.append(
+            ItemStep(node=packet_node(name), packet=packet, item=Item(number=number, values=dict(values)))
+        )
+    return Change(steps=steps)
+
+
+def conclude(run: Run) -> Move:
+    data = None if run.setup.job.output_schema is None else run.keep(_data(run))
+    run.update(output=run.keep(batch_output.whole(run)), data=data)
+    missing = [node for node in run.packets.values() if not node.accepted_text]
+    total = len(run.packets)
+    needed = run.batch.min_passed or total
+    if total - len(missing) >= needed:
+        run.notices += [f"{len(missing)} of {total} items failed."] if missing else []
+        return DONE
+    first = f" The first: {missing[0].step.title}. {batch_output.result(run, missing[0])}" if missing else ""
+    message = f"{total - len(missing)} of {total} items passed, and {needed} must.{first}"
+    return failed(failure(FailureCode.ITEMS_FAILED, message))
+
+
+def _data(run: Run) -> str:
+    rows = [
+        {
+            "item": node.step.item.values,
+            "data": json.loads(run.read(node.outcome.data)) if node.outcome.data else None,
+        }
+        for node in run.packets.values()
+        if isinstance(node.step, ItemStep) and node.outcome
+    ]
+    return json.dumps(rows, ensure_ascii=False)

@@ -1,0 +1,146 @@
+"""A packet: one model does one piece of the work, and hands it off. It may be escalated once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import Outcome, PatchRef, ReadText
+from okstra_workers.rules import handoffs
+from okstra_workers.rules.agents import access_for, model_for
+from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
+from okstra_workers.rules.run import packet_node
+from okstra_workers.rules.step import Change, Finished, Node
+from okstra_workers.rules.typed import read_typed, schema_text
+
+_PROMPT = """\
+# How to reply
+
+Do only your packet. Nobody can answer questions. Your reply is its handoff, all that later models see of \
+your work: make it complete. Claim only what you have checked.
+{% if has_files %}
+Cite files as path:line, relative to the working directory.{{ " A citation is refused unless that line \
+exists and you or an upstream packet read or wrote the file." if cites }}
+{% endif %}
+{% if schema %}
+Reply with one JSON value of at most {{ reply_mib }} MiB that fits this JSON Schema, and nothing else:
+{{ schema }}
+{% else %}
+End with:
+
+LIMITATIONS: what you could not do or check, or "none"
+STATUS: COMPLETED, or else PARTIAL or FAILED with the unmet conditions
+
+A handoff is refused if it is empty, is over {{ reply_mib }} MiB, holds raw tool-call markup outside code, \
+or says FAILED.
+{% endif %}
+
+{{ tools }}
+{% if step.access == "write" %}
+Your changes become the packet's patch. It is refused if it is empty and you report COMPLETED, or if a link \
+in it leaves the directory.
+{% if job.write_paths %}
+Change only: {{ job.write_paths | join(", ") }}
+{% endif %}
+{% if job.protected_paths %}
+Never change: {{ job.protected_paths | join(", ") }}
+{% endif %}
+{% if job.gates %}
+All patches together must pass these gates: {{ job.gates | join(", ") }}
+{% endif %}
+{% elif step.access == "read" %}
+Change no file: any change refuses the handoff.
+{% endif %}
+{% if packets %}
+
+# Handoffs that you build on
+{% include "handoffs.j2" %}
+{% endif %}
+
+{% include "own_packet.j2" %}
+"""
+
+
+class PacketStep(ModelStep):
+    kind = "packet"
+    stage = "packet"
+    prompt = _PROMPT
+    fails_as = FailureCode.PACKET_FAILED
+    is_listed = True
+    waits_out_conflicts = True
+    cites = True
+    may_escalate: ClassVar[bool] = True
+
+    packet: Packet
+    escalated: bool = False
+
+    @classmethod
+    def of(cls, setup: Setup, packet: Packet, **fields: Any) -> Self:
+        model, access = model_for(setup, packet), access_for(setup, packet)
+        pin = setup.models[model]
+        own = {
+            "node": packet_node(packet.packet_id),
+            "needs": [packet_node(need) for need in dict.fromkeys(packet.needs)],
+            "access": access,
+            "shell_commands": pin.shell_commands if access == "write" else [],
+            "mcp_grants": pin.mcp_grants,
+            "granted_to": model if pin.mcp_grants else None,
+            "hold": setup.job.synthesize + judging_calls(setup),
+        }
+        return cls(packet=packet, **own | fields).given_to(setup, "worker", model)
+
+    @property
+    def title(self) -> str:
+        return f"Packet '{self.packet_id}'"
+
+    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
+        return {"schema": schema_text(self.packet.output_schema)}
+
+    def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
+        return self.packet.output_schema
+
+    def read_reply(self, finished: Finished, reading: Reading) -> None:
+        reply, fields = finished.reply, reading.fields
+        own = [self.patch_ref(fields["patch"], fields["changed"])] if "patch" in fields else []
+        fields["patches"] = [*self.patches(finished.inputs), *own]
+        fields["claimed_status"] = handoffs.claimed_status(reply)
+        if self.packet.output_schema is None:
+            reading.flaws += handoffs.handoff_flaws(reply)
+        else:
+            reading.flaws += handoffs.self_declared_failure(reply)
+            reading.keep("data", read_typed(reply, self.packet.output_schema))
+
+    def patch_ref(self, digest: str, paths: list[str]) -> PatchRef:
+        return PatchRef(packet_id=self.packet.packet_id, digest=digest, paths=paths)
+
+    def after_repair(self, finished: Finished, refused: Outcome) -> Change:
+        failed = self.fail(finished, refused)
+        if self.escalated or not self.may_escalate:
+            return failed
+        if obstacle := self.obstacle_to_escalation(finished.setup):
+            return replace(failed, notices=[obstacle, *failed.notices])
+        return Change(outcome=refused, steps=[self.escalation(finished.setup)])
+
+    def obstacle_to_escalation(self, setup: Setup) -> str | None:
+        lacking = self.lacking(setup, setup.lead)
+        return lacking and f"{self.title} was not escalated: the lead, '{setup.lead}', cannot give {lacking}."
+
+    def escalation(self, setup: Setup) -> Self:
+        return self.but(mode="escalation", escalated=True).given_to(setup, "lead", setup.lead)
+
+    def restarted(self, setup: Setup) -> Self:
+        return super().restarted(setup).given_to(setup, "worker", model_for(setup, self.packet))
+
+    def reuse_key(self, setup: Setup, submitted: Job) -> list[Any] | None:
+        return packet_terms(setup, self.packet)
+
+
+def packet_terms(setup: Setup, packet: Packet) -> list[Any]:
+    """All that a packet's handoff depends on, beside the task, the files and its needs."""
+    job, agent, pin = setup.job, setup.agents.get(packet.agent or ""), setup.models[model_for(setup, packet)]
+    team = [setup.agents[name].model_dump() for name in [agent.name, *agent.members]] if agent else []
+    rules = [job.write_paths, job.protected_paths, job.citations, access_for(setup, packet)]
+    decisions = [decision.model_dump() for decision in setup.decisions]
+    return [packet.model_dump(exclude={"required"}), pin.capability, pin.grants, team, rules, decisions]

@@ -1,0 +1,81 @@
+"""One of a packet's own gates. Its handoff is accepted once all have passed, and refused if one fails."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from okstra_workers.model.checks import GateRun
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import Outcome, PatchRef, gate_capability
+from okstra_workers.rules.kinds.packet import PacketStep
+from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
+
+
+class PacketGate(PacketStep):
+    """It keeps the fields of the packet's step, whose ladder goes on if the gate fails."""
+
+    kind = "packet_gate"
+    stage = "gate"
+    fails_as = FailureCode.GATE_UNAVAILABLE
+    calls_a_model = False
+    follows_a_call = True
+    waits_out_conflicts = False
+    cites = False
+
+    gate: str
+    candidate: Outcome
+    """What the packet's outcome will be if its gates pass."""
+
+    @property
+    def title(self) -> str:
+        return f"Gate '{self.gate}' on packet '{self.packet_id}'"
+
+    def behind(self, setup: Setup) -> PacketStep:
+        own = PacketStep.model_validate(dict(self) | {"seen": self.candidate.seen})
+        return own.given_to(setup, self.role, self.model)
+
+    def patches(self, inputs: Sequence[Node]) -> list[PatchRef]:
+        return self.candidate.patches
+
+    def perform(self, tools: Tools) -> Done:
+        return tools.run_gate(self.gate)
+
+    def judge(self, finished: Finished) -> Change:
+        ran = finished.findings.gate
+        assert ran, "the gate has not run"
+        outcome = self.candidate.model_copy(update={"gate": ran})
+        if not ran.passed:
+            message = gate_verdict(self.gate, ran)
+            refused = outcome.model_copy(update={"status": "refused", "message": message})
+            problem = f"{message} Its output:\n{ran.output}"
+            return self.behind(finished.setup).refuse(finished, refused, [problem])
+        gates = list(dict.fromkeys(self.packet.gates))
+        later = gates[gates.index(self.gate) + 1 :]
+        return (
+            _on_to(later[0], self, self.candidate, Change(outcome=outcome))
+            if later
+            else Change(outcome=outcome)
+        )
+
+    def failure_code(self, outcome: Outcome) -> FailureCode:
+        return FailureCode.PACKET_FAILED if outcome.gate else super().failure_code(outcome)
+
+
+def gate_verdict(name: str, ran: GateRun) -> str:
+    how = "timed out" if ran.exit_code is None else f"exited {ran.exit_code}"
+    return f"Gate '{name}' failed: it {how}."
+
+
+def before_accepting(step: Step, change: Change) -> Change:
+    """A packet's sound handoff first goes to the packet's gates."""
+    accepted = change.outcome if change.outcome and change.outcome.status == "accepted" else None
+    if accepted and type(step) is PacketStep and step.packet.gates:
+        return _on_to(step.packet.gates[0], step, accepted, change)
+    return change
+
+
+def _on_to(gate: str, step: PacketStep, candidate: Outcome, change: Change) -> Change:
+    assert change.outcome
+    own = {"gate": gate, "candidate": candidate, "capability": gate_capability(gate), "fallback": None}
+    gated = change.outcome.model_copy(update={"status": "gated"})
+    return replace(change, outcome=gated, steps=[PacketGate.model_validate(dict(step) | own)])

@@ -1,0 +1,117 @@
+"""The synthesis joins the handoffs into the run's output. Without one, the last handoffs are the output."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.job import Job
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import ReadText, Review
+from okstra_workers.rules import handoffs, questions
+from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
+from okstra_workers.rules.plans import last_packets
+from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
+from okstra_workers.rules.step import Change, Finished, Node, final_packets
+from okstra_workers.rules.typed import read_typed, schema_text
+
+_PROMPT = """\
+{% include "criteria.j2" %}
+# Handoffs
+{% include "handoffs.j2" %}
+{% include "checks.j2" %}
+
+# Your part: the synthesis
+
+Join the handoffs into the answer to the task, for the person who asked. Keep disagreements between them, \
+name unfinished work, keep their path:line citations, and claim nothing that no handoff above supports. \
+Reply with the answer alone. It is refused if it is empty, is over {{ reply_mib }} MiB, or holds raw \
+tool-call markup outside code{{ ", or cites a path:line that does not exist or that no packet read" if \
+cites }}.
+{% if schema %}
+
+The answer is one JSON value that fits this JSON Schema:
+{{ schema }}
+{% endif %}
+
+{{ tools }}
+{% if job.synthesis_brief %}
+
+{{ job.synthesis_brief }}
+{% endif %}
+"""
+
+
+class Synthesis(ModelStep):
+    kind = stage = "synthesis"
+    prompt = _PROMPT
+    fails_as = FailureCode.SYNTHESIS_FAILED
+    cites = True
+
+    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
+        return {"schema": schema_text(setup.job.output_schema)}
+
+    def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
+        return setup.job.output_schema
+
+    def read_reply(self, finished: Finished, reading: Reading) -> None:
+        if (schema := finished.setup.job.output_schema) is None:
+            super().read_reply(finished, reading)
+        else:
+            reading.flaws += handoffs.self_declared_failure(finished.reply)
+            reading.keep("data", read_typed(finished.reply, schema))
+
+    def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
+        return self.key_of_a_judgement(setup, [])
+
+
+def synthesis_step(run: Run, review: Review | None) -> Synthesis:
+    step = Synthesis(
+        node=SYNTHESIS_NODE,
+        mode="first" if run.state.round == 1 else "corrective",
+        round=run.state.round,
+        needs=run.checked_work,
+        hold=judging_calls(run.setup),
+        review=review,
+    )
+    return step.given_to(run.setup, "synthesis", run.setup.synthesis)
+
+
+def begin(run: Run) -> Change | Move:
+    if not run.setup.job.synthesize:
+        return _with_output(run, joined_handoffs(run), _last_data(run))
+    # The last synthesis drew on handoffs that are now superseded, so only its verdict carries over.
+    verdicts = run.state.verdicts
+    judged = verdicts and run.verdict(len(verdicts)).decided_by != "gates"
+    return Change(steps=[synthesis_step(run, Review(verdict=verdicts[-1]) if judged else None)])
+
+
+def conclude(run: Run) -> Move:
+    return _with_output(run, run.text(SYNTHESIS_NODE), run.outcome(SYNTHESIS_NODE).data)
+
+
+def joined_handoffs(run: Run) -> str:
+    final = final_packets(run.packets.values())
+    if len(final) == 1:
+        return run.text(final[0].step.node)
+    output = ""  # grown in place: a large run's sections would take as much room again
+    for node in final:
+        gap = "\n\n" if output else ""
+        output += f"{gap}## {node.step.packet_id}\n\n{run.text(node.step.node).strip()}"
+    return output
+
+
+def _last_data(run: Run) -> str | None:
+    """With no synthesis, the job's schema was given to its one last packet."""
+    if run.setup.job.output_schema is None:
+        return None
+    (last,) = last_packets([node.step.packet for node in run.packets.values() if node.step.packet])
+    return run.outcome(packet_node(last.packet_id)).data
+
+
+def _with_output(run: Run, text: str, data: str | None) -> Move:
+    if data:
+        text = run.read(data)  # it must stay JSON, so its assumptions are on the receipt alone
+    elif assumptions := questions.assumptions(run.setup.decisions):
+        text = "\n".join([text.rstrip(), "", "## Assumptions", "", *(f"- {line}" for line in assumptions)])
+    run.update(output=run.keep(text), data=data)
+    return DONE

@@ -1,0 +1,106 @@
+"""A team's packet starts here: its manager gives each member a share, to be done in order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from okstra_workers.model.codes import ACCESS_ORDER, FailureCode
+from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.receipt import ProposedPlan
+from okstra_workers.model.step import Outcome, ReadText
+from okstra_workers.rules.agents import access_for
+from okstra_workers.rules.kinds.member import member_steps
+from okstra_workers.rules.kinds.packet import PacketStep, packet_terms
+from okstra_workers.rules.kinds.team_join import TeamJoin
+from okstra_workers.rules.model_step import ModelStep, Reading
+from okstra_workers.rules.step import Change, Finished, Node
+from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_schema, read_object, validated
+
+_PROMPT = """\
+{% if packets %}
+# Handoffs that your team builds on
+{% include "handoffs.j2" %}
+
+{% endif %}
+{% include "own_packet.j2" %}
+
+# Your part: plan this packet for your team
+
+You manage these members. They work in this order, and each is given the handoffs above and those of the \
+members before it:
+
+{% for id, name in agent.member_ids.items() %}
+- {{ id }}: {{ agents[name].description }}
+{% endfor %}
+
+{{ tools }}
+
+Reply with one JSON object of at most {{ reply_mib }} MiB, and nothing else:
+
+{"packets": [{"packetId": "{{ agent.member_ids | first }}", "objective": "...", "doneWhen": ["..."]}]}
+
+- Give each member one packet, with its name as the id, in this order: {{ agent.member_ids | join(", ") }}
+- `doneWhen` has at most {{ limits.MAX_DONE_WHEN }} conditions, each checkable from the member's handoff.
+{% if team_writes %}
+- A member that may write must change files. Add "access": "read" for one that only investigates.
+{% endif %}
+"""
+
+_ASSIGNMENT = object_schema(
+    {"packetId": TEXT, "objective": TEXT},
+    {"doneWhen": TEXTS, "expectedOutput": TEXT, "access": {"type": "string", "enum": list(ACCESS_ORDER)}},
+)
+_SCHEMA = object_schema({"packets": {"type": "array", "items": _ASSIGNMENT}}, {})
+
+
+class TeamPlan(ModelStep):
+    kind = "team_plan"
+    stage = "plan"
+    prompt = _PROMPT
+    fails_as = FailureCode.PACKET_FAILED
+    is_listed = True
+    waits_out_conflicts = True
+
+    packet: Packet
+
+    @classmethod
+    def of(cls, setup: Setup, packet: Packet) -> "TeamPlan":
+        alone = PacketStep.of(setup, packet)
+        later_calls = len(setup.agents[packet.agent or ""].members) + 1
+        step = cls(node=alone.node, packet=packet, needs=alone.needs, hold=alone.hold + later_calls)
+        return step.given_to_reader(setup, "lead", setup.lead)
+
+    @property
+    def title(self) -> str:
+        return f"The plan of team '{self.packet_id}'"
+
+    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
+        return {"team_writes": access_for(setup, self.packet) == "write"}
+
+    def reply_schema(self, setup: Setup) -> dict[str, Any]:
+        return _SCHEMA
+
+    def read_reply(self, finished: Finished, reading: Reading) -> None:
+        members = list(finished.setup.agents[self.packet.agent or ""].member_ids)
+
+        def parse(data: dict[str, Any]) -> ProposedPlan:
+            plan = validated(ProposedPlan, data)
+            given = [assignment.packet_id for assignment in plan.packets]
+            if given != members:
+                raise InvalidReply(
+                    f"packets: the ids must be {', '.join(members)}, in that order, not {', '.join(given)}"
+                )
+            return plan
+
+        reading.keep("text", read_object(finished.reply, ["packets"], parse).model_dump_json())
+
+    def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
+        plan = ProposedPlan.model_validate_json(reading.texts[-1])
+        members = member_steps(finished.setup, self, plan.packets)
+        last = members[-1]
+        joining = {"needs": [*last.needs, last.node], "mode": last.mode, "hold": last.hold - 1}
+        join = TeamJoin.model_validate(dict(self) | joining | {"access": "none", "refusal": None})
+        return Change(outcome=outcome.model_copy(update={"status": "planned"}), steps=[*members, join])
+
+    def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
+        return packet_terms(setup, self.packet)

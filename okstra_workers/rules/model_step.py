@@ -1,0 +1,197 @@
+"""What the kinds of step that call a model share: who is called, how a reply is checked, and its repair."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+from okstra_workers.model.base import digest_of, empty_list
+from okstra_workers.model.codes import Access, ErrorClass
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.pins import Setup
+from okstra_workers.model.step import Outcome, ReadText, Refusal, Retry, Review
+from okstra_workers.rules import evidence, handoffs
+from okstra_workers.rules.audit import audit
+from okstra_workers.rules.handoffs import Flaw
+from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
+from okstra_workers.rules.structured import InvalidReply
+
+_PROBLEMS_IN_A_MESSAGE = 10
+
+
+@dataclass
+class Reading:
+    """The makings of an outcome."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    flaws: list[Flaw] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def keep(self, name: str, text: str) -> str:
+        self.texts.append(text)
+        self.fields[name] = digest = digest_of(text)
+        return digest
+
+
+class ModelStep(Step):
+    calls_a_model: ClassVar[bool] = True
+    prompt: ClassVar[str]
+    """A template of its own part of the prompt. `prompts.render` gives the names that it can use."""
+    cites: ClassVar[bool] = False
+    """Whether its citations are checked."""
+
+    role: str = ""
+    model: str = ""
+    access: Access = "none"
+    shell_commands: list[str] = empty_list()
+    mcp_grants: list[str] = empty_list()
+    granted_to: str | None = None
+    """The model whose settings say what `mcp_grants` stand for."""
+    refusal: Refusal | None = None
+    review: Review | None = None
+    seen: str | None = None
+    """The files that its node's earlier steps have read or written."""
+
+    # Who is called.
+
+    def lacking(self, setup: Setup, model: str) -> str | None:
+        """What this step needs that the model cannot be given."""
+        pin = setup.models[model]
+        if self.access not in pin.accesses:
+            return f"{self.access} access"
+        if self.mcp_grants and not pin.gives_mcp:
+            return f"the MCP grants ({', '.join(self.mcp_grants)})"
+        return None
+
+    def given_to(self, setup: Setup, role: str, model: str) -> Self:
+        pin = setup.models[model]
+        spare = setup.models[pin.fallback] if pin.fallback and not self.lacking(setup, pin.fallback) else None
+        return self.but(
+            role=role, model=model, capability=pin.capability, fallback=spare and spare.capability
+        )
+
+    def given_to_reader(self, setup: Setup, role: str, model: str) -> Self:
+        """It may read the workspace, where there is one and its model can."""
+        reads = access_of(setup.job) != "none" and "read" in setup.models[model].accesses
+        return self.but(access="read" if reads else "none").given_to(setup, role, model)
+
+    def restarted(self, setup: Setup) -> Self:
+        return super().restarted(setup).but(refusal=None)
+
+    def reuse_key(self, setup: Setup, submitted: Job) -> list[Any] | None:
+        return self.key_of_a_judgement(setup, [self.node.rpartition(":")[2], setup.job.verifier_brief])
+
+    def key_of_a_judgement(self, setup: Setup, judging: list[Any]) -> list[Any]:
+        job, decisions = setup.job, [decision.model_dump() for decision in setup.decisions]
+        terms = [job.criteria, job.synthesis_brief, job.output_schema, job.citations, job.gates]
+        return [self.stage, self.capability, self.access, *terms, judging, decisions]
+
+    # How it is asked.
+
+    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
+        """Further names for its template."""
+        return {}
+
+    def template(self, setup: Setup) -> str:
+        return self.prompt
+
+    def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
+        return None
+
+    def checks_citations(self, setup: Setup) -> bool:
+        return self.cites and bool(setup.workspace) and setup.job.citations != "off"
+
+    def perform(self, tools: Tools) -> Done:
+        return tools.call_model()
+
+    # How its reply is judged.
+
+    def read_reply(self, finished: Finished, reading: Reading) -> None:
+        """Note what the reply holds, and what is wrong with it. May raise InvalidReply."""
+        reading.flaws += handoffs.synthesis_flaws(finished.reply)
+
+    def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
+        return Change(outcome=outcome)
+
+    def judge(self, finished: Finished) -> Change:
+        reading = self._read(finished)
+        outcome = Outcome(status="accepted", **reading.fields)
+        if problems := [flaw.message for flaw in reading.flaws]:
+            refused = {
+                "status": "refused",
+                "text": finished.result.text,
+                "error_class": reading.flaws[0].error_class,
+                "message": " ".join(problems[:_PROBLEMS_IN_A_MESSAGE]),
+            }
+            change = self.refuse(finished, outcome.model_copy(update=refused), problems)
+        else:
+            change = self.accept(finished, outcome, reading)
+        return replace(
+            change, texts=[*reading.texts, *change.texts], notices=[*reading.notices, *change.notices]
+        )
+
+    def refuse(self, finished: Finished, refused: Outcome, problems: list[str]) -> Change:
+        """A refused reply gets one repair."""
+        refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch)
+        again = self.but(refusal=refusal, seen=refused.seen)
+        if self.mode in ("first", "corrective"):
+            return Change(outcome=refused, steps=[again.but(mode="repair")])
+        return again.after_repair(finished, refused)
+
+    def after_repair(self, finished: Finished, refused: Outcome) -> Change:
+        return self.fail(finished, refused)
+
+    def retry(self, finished: Finished, retry: Retry) -> Change:
+        """What a failed attempt read may still be cited."""
+        if not (finished.findings.files_read and self.checks_citations(finished.setup)):
+            return Change(retry=retry)
+        seen = self._seen(finished, []).model_dump_json()
+        tries = retry.tries.model_copy(update={"seen": digest_of(seen)})
+        return Change(retry=replace(retry, tries=tries), texts=[seen])
+
+    def _read(self, finished: Finished) -> Reading:
+        reading, changes = Reading(fields={"text": finished.result.text}), finished.findings.changes
+        if changes and changes.patch:
+            reading.keep("patch", changes.patch)
+            reading.fields |= {"changed": changes.paths, "deleted": changes.deleted}
+        try:
+            self.read_reply(finished, reading)
+        except InvalidReply as invalid:
+            kind = ErrorClass.BAD_STRUCTURED_OUTPUT if finished.reply.strip() else ErrorClass.EMPTY_REPLY
+            reading.flaws += [Flaw(problem, kind) for problem in invalid.problems]
+        if changes:
+            claimed = reading.fields.get("claimed_status")
+            # A typed handoff has no place for a status, so giving one is its claim.
+            completed = claimed == "completed" or (claimed == "unstated" and "data" in reading.fields)
+            job = finished.setup.job
+            reading.flaws += map(Flaw, audit(job, self.packet, self.access, changes, completed=completed))
+        if self.checks_citations(finished.setup):
+            self._weigh_citations(finished, reading)
+        return reading
+
+    def _seen(self, finished: Finished, written: list[str]) -> evidence.Seen:
+        files = finished.findings.files_read
+        own = evidence.Seen(read=files or [], written=written, blind=files is None and self.access != "none")
+        return finished.seen_upstream(own, self.seen, finished.tries.seen)
+
+    def _weigh_citations(self, finished: Finished, reading: Reading) -> None:
+        seen = self._seen(finished, reading.fields.get("changed", []))
+        reading.keep("seen", seen.model_dump_json())
+        if not (weighed := evidence.weigh(finished.findings.cited, seen)):
+            return
+        reading.keep("evidence", evidence.EvidenceList(weighed).model_dump_json())
+        if any(item.state == "read_not_observed" for item in weighed):
+            reading.notices.append(
+                "Some citations were checked for existence alone (read not observed): "
+                "a runtime could not show its reads."
+            )
+        faults = evidence.faults(weighed)
+        if finished.setup.job.citations == "enforce":
+            reading.flaws += map(Flaw, faults)
+        elif not reading.flaws:
+            reading.notices += [f"{self.title}: {fault}" for fault in faults]
+
+
+def judging_calls(setup: Setup) -> int:
+    """How many calls a round makes after its synthesis."""
+    return len(setup.verifiers) + bool(setup.critic) if setup.job.verify else 0

@@ -1,0 +1,245 @@
+"""What every kind of step has in common, and what the rules and the ledger say to each other about steps."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+from okstra_workers.model.base import Document, digest_of, empty_list
+from okstra_workers.model.calls import CallResult, DefaultBudget
+from okstra_workers.model.checks import Changes, Findings
+from okstra_workers.model.codes import ErrorClass, FailureCode, Mode
+from okstra_workers.model.job import Budget, Job, Packet
+from okstra_workers.model.pins import Setup, WorkspacePin
+from okstra_workers.model.receipt import Failure
+from okstra_workers.model.step import (
+    ANY_WORKER,
+    Item,
+    Outcome,
+    PatchRef,
+    ReadText,
+    Result,
+    Retry,
+    RunState,
+    Tries,
+)
+from okstra_workers.rules import evidence
+from okstra_workers.rules.failures import failure
+
+Done = tuple[CallResult, Findings | None]
+"""What performing a step gives: its result, and what code found beside it."""
+
+
+class Tools(Protocol):
+    """What a worker can do for the step that it has claimed. The rules do no I/O but through these."""
+
+    @property
+    def setup(self) -> Setup: ...
+
+    def call_model(self) -> Done: ...
+
+    def pin_workspace(self) -> WorkspacePin: ...
+
+    def list_files(self) -> Collection[str]: ...
+
+    def combine_patches(self) -> Changes: ...
+
+    def run_gate(self, name: str, *, setup_only: bool = False) -> Done: ...
+
+    def start_item(self, item: Item) -> CallResult: ...
+
+
+class Step(Document):
+    """One immutable unit of work. A repair, redo or escalation is a new step for the same node.
+
+    Each kind is a subclass in `kinds/`, which overrides what is particular to it.
+    """
+
+    kind: ClassVar[str]
+    """The tag under which it is stored."""
+    stage: ClassVar[str]
+    """What receipts and events call it. Several kinds may share one."""
+    fails_as: ClassVar[FailureCode] = FailureCode.INTERNAL_ERROR
+    calls_a_model: ClassVar[bool] = False
+    is_listed: ClassVar[bool] = False
+    """Whether its node is one of the run's own packets."""
+    follows_a_call: ClassVar[bool] = False
+    """Whether it only checks what its node's model has already given."""
+    waits_out_conflicts: ClassVar[bool] = False
+    """Whether it is deferred, and not failed, when the patches that it builds on conflict."""
+    for_verifiers: ClassVar[str] = ""
+    """A template of what the round's verifiers are told of its `outcome`."""
+
+    node: str
+    needs: list[str] = empty_list()
+    mode: Mode = "first"
+    round: int = 1
+    packet: Packet | None = None
+    capability: str = ANY_WORKER
+    fallback: str | None = None
+    """The capability that takes over while the first one's accounts are paused."""
+    hold: int = 0
+    """How many later calls the budget must still cover."""
+
+    @property
+    def title(self) -> str:
+        return f"The {self.stage}"
+
+    @property
+    def packet_id(self) -> str | None:
+        return self.packet.packet_id if self.packet else None
+
+    @property
+    def is_optional(self) -> bool:
+        return self.packet is not None and not self.packet.required
+
+    def stored(self) -> str:
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        tagged = {"kind": self.kind, "stage": self.stage, **fields}
+        return json.dumps(tagged, ensure_ascii=False, separators=(",", ":"))
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def patches(self, inputs: Sequence["Node"]) -> list[PatchRef]:
+        """What its checkout holds."""
+        return patches_of(inputs)
+
+    def perform(self, tools: Tools) -> Done:
+        raise NotImplementedError
+
+    def judge(self, finished: "Finished") -> "Change":
+        """What becomes of its result. Errors that a retry may mend never get here."""
+        return Change(outcome=Outcome(status="accepted", text=finished.result.text))
+
+    def fail(self, finished: "Finished", outcome: Outcome) -> "Change":
+        """It has failed for good. That stops the run, unless it is optional."""
+        outcome, message = finished.without_changes(outcome), f"{self.title} failed. {outcome.message}"
+        if not self.is_optional:
+            halt = failure(self.failure_code(outcome), message, budget_limit=outcome.budget_limit)
+            return Change(outcome=outcome, halt=halt)
+        texts = []
+        if self.packet and finished.setup.workspace:  # its dependants may still cite what was read upstream
+            texts.append(finished.seen_upstream(evidence.Seen()).model_dump_json())
+            outcome = outcome.model_copy(update={"seen": digest_of(texts[0])})
+        return Change(
+            outcome=outcome, texts=texts, notices=[f"{message} It is optional, so the run went on."]
+        )
+
+    def failure_code(self, outcome: Outcome) -> FailureCode:
+        if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.MAX_BUDGET):
+            return FailureCode.BUDGET_EXCEEDED
+        if outcome.error_class == ErrorClass.BUDGET_UNMEASURABLE:
+            return FailureCode.BUDGET_UNMEASURABLE
+        return self.fails_as
+
+    def behind(self, setup: Setup) -> "Step":
+        """The step to repeat when its node is done again: itself, unless it `follows_a_call`."""
+        return self
+
+    def is_resumed(self, state: RunState) -> bool:
+        """Whether `resume` may try it again, if it failed."""
+        return True
+
+    def restarted(self, setup: Setup) -> Self:
+        """As `resume` makes it anew, at the foot of its ladder."""
+        return self.but(mode="first" if self.round == 1 else "corrective")
+
+    def reuse_key(self, setup: Setup, submitted: Job) -> list[Any] | None:
+        """All that it is asked, beside the task, the files and its needs. None if it is never reused."""
+        return None
+
+
+@dataclass(frozen=True)
+class Node:
+    """A plan, packet, synthesis or vote, as its current step leaves it."""
+
+    step_id: str
+    step: Step
+    outcome: Outcome | None = None
+    started: bool = False
+    """Whether any attempt of the current step began."""
+
+    @property
+    def called(self) -> bool:
+        return self.started or self.step.follows_a_call
+
+    @property
+    def accepted_text(self) -> str | None:
+        return self.outcome.text if self.outcome and self.outcome.status == "accepted" else None
+
+
+def patches_of(inputs: Iterable[Node]) -> list[PatchRef]:
+    """The patches of these packets and of those upstream, each after all that it was made on."""
+    packets = (node.outcome for node in inputs if node.step.packet and node.outcome)
+    return list(
+        {(patch.packet_id, patch.member): patch for outcome in packets for patch in outcome.patches}.values()
+    )
+
+
+def final_packets(packets: Iterable[Node]) -> list[Node]:
+    """The completed packets that no completed packet needs. Without a synthesis they are the output."""
+    completed = [node for node in packets if node.step.packet and node.accepted_text]
+    needed = {need for node in completed for need in node.step.needs}
+    return [node for node in completed if node.step.node not in needed]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A step with its result, and all that the rules may read to judge it."""
+
+    setup: Setup
+    step: Step
+    inputs: Sequence[Node]
+    tries: Tries
+    result: Result
+    reply: str
+    findings: Findings
+    read: ReadText
+
+    def seen_upstream(self, own: evidence.Seen, *earlier: str | None) -> evidence.Seen:
+        upstream = [node.outcome.seen for node in self.inputs if node.outcome]
+        return evidence.seen_in([*earlier, *upstream], own, self.read)
+
+    def without_changes(self, outcome: Outcome) -> Outcome:
+        """A failed step's own changes are dropped, but its dependants still build on what came before it."""
+        dropped: dict[str, object] = {"patch": None, "changed": [], "deleted": [], "data": None}
+        return outcome.model_copy(update=dropped | {"status": "failed", "patches": patches_of(self.inputs)})
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What admission enforces for a run, and the names it uses to say what is missing."""
+
+    budget: Budget
+    default_budget: DefaultBudget | None
+    capability_names: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One decision, which the ledger applies whole or not at all."""
+
+    outcome: Outcome | None = None
+    retry: Retry | None = None
+    steps: Sequence[Step] = ()
+    """Each supersedes its node's current step."""
+    presets: Mapping[str, Outcome] = field(default_factory=dict)
+    """Outcomes for some of those steps, by node, each after those that it needs."""
+    delegate: bool = False
+    """The decided step now waits for its item's run."""
+    revive: Sequence[str] = ()
+    """Nodes whose step stays, but waits for its needs again and gets fresh attempts."""
+    chord: Sequence[str] = ()
+    """The nodes that are the headers of a new chord."""
+    state: RunState | None = None
+    terms: Terms | None = None
+    halt: Failure | None = None
+    """Start nothing more; end with this failure once running steps have finished."""
+    end: Literal["passed", "unverified"] | Failure | None = None
+    wait: Literal["answers", "approval"] | None = None
+    """Do nothing until a person has given this."""
+    texts: Sequence[str] = ()
+    notices: Sequence[str] = ()
+    events: Sequence[tuple[str, str]] = ()
+    """Pairs of type and message."""
