@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from okstra_workers.model.base import digest_of, empty_list
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Refusal, Retry, Review
 from okstra_workers.rules import evidence, handoffs
@@ -79,11 +80,12 @@ class ModelStep(Step):
         return super().restarted(setup).but(refusal=None)
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any] | None:
-        return self.key_of_a_judgement(setup, [self.node.rpartition(":")[2], setup.job.verifier_brief])
+        briefs = counted_for(setup.job, "verdicts").values()
+        return self.key_of_a_judgement(setup, [self.node.rpartition(":")[2], *briefs])
 
     def key_of_a_judgement(self, setup: Setup, judging: list[Any]) -> list[Any]:
         job, decisions = setup.job, [decision.model_dump() for decision in setup.decisions]
-        terms = [job.criteria, job.synthesis_brief, job.output_schema, job.citations, job.gates]
+        terms = [*counted_for(job, "result").values(), *counted_for(job, "gates").values()]
         return [self.stage, self.capability, self.access, *terms, judging, decisions]
 
     # How it is asked.

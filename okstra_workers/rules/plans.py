@@ -7,6 +7,7 @@ from okstra_workers.jobs.globs import read_globs
 from okstra_workers.jobs.graph import graph_problems
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
+from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import AgentPin, Clarification, Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.rules import agents
@@ -15,17 +16,6 @@ from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_sc
 
 MAX_CLARIFICATIONS = 8
 
-_PLANNING_FIELDS = {
-    "criteria",
-    "max_packets",
-    "access",
-    "write_paths",
-    "protected_paths",
-    "synthesize",
-    "output_schema",
-    "role_slots",
-    "edges",
-}
 _FLAG = {"type": "boolean"}
 _PACKET_SCHEMA = object_schema(
     {"packetId": TEXT, "objective": TEXT, "doneWhen": TEXTS},
@@ -72,7 +62,7 @@ def current_plan(run: Run) -> Plan:
 def planning_terms(setup: Setup, submitted: Job) -> list[Any]:
     """What a plan and its review depend on, for reuse."""
     roster = {name: agent.digest for name, agent in setup.agents.items()}
-    return [submitted.model_dump(include=_PLANNING_FIELDS), roster]
+    return [counted_for(submitted, "plan"), roster]
 
 
 def planned_job(job: Job, plan: Plan) -> Job:

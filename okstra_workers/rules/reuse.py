@@ -11,6 +11,7 @@ from graphlib import TopologicalSorter
 
 from okstra_workers.model.base import Document, digest_of
 from okstra_workers.model.job import Job
+from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome
 from okstra_workers.rules.kinds.item import ItemStep
@@ -48,7 +49,7 @@ def _keys(setup: Setup, submitted: Job, all_steps: Iterable[Step]) -> dict[str, 
         setup.workspace and setup.workspace.digest,
         [(pin.name, pin.digest) for pin in setup.attachments],
     ]
-    shared = digest_of(json.dumps([setup.job.task, files]))
+    shared = digest_of(json.dumps([*counted_for(setup.job, "everything").values(), files]))
     keys: dict[str, str] = {}
     for name in TopologicalSorter(needs).static_order():
         parts = [shared, asked[name], sorted(keys[need] for need in needs[name])]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from functools import cache, lru_cache
 from pathlib import Path
 
-from okstra_workers.jobs.attachments import text_of
 from okstra_workers.model.checks import Citation, Cited
 from okstra_workers.rules.citations import candidates_for, citations_in
+from okstra_workers.text import encoding_of
 from okstra_workers.workspace import Checkout
 
 _QUOTED_LINES = 10
@@ -25,8 +25,7 @@ def _lines_of(root: Path, path: str) -> list[bytes]:
     except (OSError, RuntimeError):
         return []
     # In UTF-16 and UTF-32 a byte that looks like a line's end may be part of any character.
-    wide = text_of(content) if b"\0" in content else None
-    return (content if wide is None else wide.encode()).splitlines()
+    return content.decode(encoding_of(content), "replace").encode().splitlines()
 
 
 def cited_in(reply: str, checkout: Callable[[], Checkout], root: Path | None) -> list[Cited]:

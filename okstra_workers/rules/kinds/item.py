@@ -66,8 +66,7 @@ def item_request(batch: Request, setup: Setup, item: Item) -> Request:
     """An item runs with all that its batch pinned. Raises InvalidInput if its values make the job invalid."""
     terms = batch.job.for_each
     assert terms
-    of_the_batch = ("callbackUrl", "deadlineSeconds", "maxParallel", "budget", "clarifications", "reuse")
-    data = {name: value for name, value in filled(batch.job, item.values).items() if name not in of_the_batch}
+    data = filled(batch.job, item.values)
     data["budget"] = {"usd": terms.per_item_usd, "perPacketUsd": batch.job.budget.per_packet_usd}
     roles = {role: getattr(setup, role) for role in ("worker", "lead", "planner", "synthesis", "critic")}
     staff = Staff(

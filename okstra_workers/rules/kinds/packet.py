@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules import handoffs
@@ -141,6 +142,6 @@ def packet_terms(setup: Setup, packet: Packet) -> list[Any]:
     """All that a packet's handoff depends on, beside the task, the files and its needs."""
     job, agent, pin = setup.job, setup.agents.get(packet.agent or ""), setup.models[model_for(setup, packet)]
     team = [setup.agents[name].model_dump() for name in [agent.name, *agent.members]] if agent else []
-    rules = [job.write_paths, job.protected_paths, job.citations, access_for(setup, packet)]
+    rules = [*counted_for(job, "packets").values(), access_for(setup, packet)]
     decisions = [decision.model_dump() for decision in setup.decisions]
-    return [packet.model_dump(exclude={"required"}), pin.capability, pin.grants, team, rules, decisions]
+    return [counted_for(packet, "packets"), pin.capability, pin.grants, team, rules, decisions]
