@@ -31,7 +31,11 @@ def named_texts(records: Records) -> dict[str, str]:
 
 def borrowed_texts(records: Records) -> set[str | None]:
     """A batch's results are kept alive by its items' runs."""
-    outcomes = (outcome for step_id, outcome in records.outcomes.items() if isinstance(records.specs[step_id], ItemStep))
+    outcomes = (
+        outcome
+        for step_id, outcome in records.outcomes.items()
+        if isinstance(records.specs[step_id], ItemStep)
+    )
     return {digest for outcome in outcomes for digest in (outcome.text, outcome.data)}
 
 

@@ -27,7 +27,8 @@ class Simulation:
         """By step id: the ids of the steps whose outcomes it was given."""
         self.steps, self.notices, self.blocking = [], [], set()
         self.halt = self.end = None
-        request = Request(job=job, staff=staff, workspace=WorkspacePin(digest="d") if job.workspace else None)
+        folder = WorkspacePin(digest="d") if job.workspace and job.workspace.path else None
+        request = Request(job=job, staff=staff, workspace=folder)
         self.state = RunState(request=self.store(request.model_dump_json()))
         setup, roles = pin_run(request, Staff(), {})
         self.apply(advance.start(self.state, request, setup, roles, self.texts.__getitem__))
@@ -56,11 +57,11 @@ class Simulation:
             self.run.setup, node.step, self.inputs(node), "No tools.", self.texts.__getitem__
         )
 
-    def finish(self, node, reply="", error_class=None, findings=None):
+    def finish(self, node, reply="", error_class=None, findings=None, item=None):
         name, inputs = node.step.node, self.inputs(node)
         self.built_on[node.step_id] = {given.step.node: given for given in inputs}
         self.nodes[name] = replace(node, started=True)
-        result = Result(text=None if error_class else self.store(reply), error_class=error_class)
+        result = Result(text=None if error_class else self.store(reply), error_class=error_class, item=item)
         tries = self.tries.get(node.step_id, Tries())
         change = judge(
             Finished(
@@ -97,7 +98,7 @@ class Simulation:
             self.store(text)
         self.state = change.state or self.state
         self.halt = self.halt or change.halt
-        self.end = change.end
+        self.end, self.wait = change.end, change.wait
         self.notices += change.notices
         for step in change.steps:
             self.steps.append(step)
