@@ -12,7 +12,7 @@ from okstra_workers.gates.files import Stopped, copy_tree
 from okstra_workers.gates.inputs import ABSENT, Inputs, fingerprints
 from okstra_workers.gates.setups import Observation, Setups
 from okstra_workers.gates.tools import installs_outside
-from okstra_workers.gates.work_folder import Room
+from okstra_workers.gates.work_folder import WorkFolder
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.checks import GateRun
 from okstra_workers.model.errors import GateUnavailable
@@ -63,8 +63,8 @@ class Gates:
         require_sandbox: bool,
     ) -> Inputs | None:
         """Raises GateUnavailable unless the gate could run on this unpatched checkout."""
-        with self._room(name, gate, checkout, stop, require_sandbox) as room:
-            return self._make_ready(name, room, workspace_digest, {}, None)
+        with self._work_folder(name, gate, checkout, stop, require_sandbox) as folder:
+            return self._make_ready(name, folder, workspace_digest, {}, None)
 
     def run(
         self,
@@ -86,20 +86,20 @@ class Gates:
                 with unpatched() as original:
                     inputs = self.prepare(name, gate, original, workspace_digest, stop, require_sandbox=True)
             hosts = inputs.hosts if inputs else []
-        with self._room(name, gate, checkout, stop, require_sandbox) as room:
+        with self._work_folder(name, gate, checkout, stop, require_sandbox) as folder:
             try:
-                self._make_ready(name, room, workspace_digest, fingerprints(checkout, changed), hosts)
+                self._make_ready(name, folder, workspace_digest, fingerprints(checkout, changed), hosts)
             except _Unready as unready:
                 if not unready.by_patch:
                     raise
                 output = f"With the patches applied, {unready.cause}.\n{unready.run.output}"
                 return unready.run.model_copy(update={"output": output})
-            return room.run_command()
+            return folder.run_command()
 
     @contextmanager
-    def _room(
+    def _work_folder(
         self, name: str, gate: Gate, checkout: Path, stop: threading.Event, require_sandbox: bool
-    ) -> Iterator[Room]:
+    ) -> Iterator[WorkFolder]:
         sandbox = sandbox_for(name, gate, required=require_sandbox)
         mounted = sandbox and sandbox.has_mounts
         try:
@@ -113,7 +113,7 @@ class Gates:
                     work = stack.enter_context(self._fixed_folder(gate, stop))
                 (work / "home").mkdir(parents=True)
                 copy_tree(checkout, work / "workspace", stop)
-                yield Room(gate, work, tmp, sandbox, self._settings.sandbox, stop)
+                yield WorkFolder(gate, work, tmp, sandbox, self._settings.sandbox, stop)
         except _Unready as unready:
             output = f"\n{unready.run.output.strip()}".rstrip()
             raise GateUnavailable(
@@ -143,15 +143,15 @@ class Gates:
         return _key_of(gate.model_dump_json(), passed, digest, confinement)
 
     def _make_ready(
-        self, name: str, room: Room, digest: str, patched: dict[str, str], hosts: list[str] | None
+        self, name: str, folder: WorkFolder, digest: str, patched: dict[str, str], hosts: list[str] | None
     ) -> Inputs | None:
-        gate = room.gate
-        if not (room.checkout / gate.cwd).is_dir():
-            nothing = GateRun(passed=False, sandboxed=room.sandbox is not None)
+        gate = folder.gate
+        if not (folder.checkout / gate.cwd).is_dir():
+            nothing = GateRun(passed=False, sandboxed=folder.sandbox is not None)
             cause = f"the workspace has no folder {gate.cwd!r}"
             raise _Unready(cause, f"Correct gates.{name}.cwd.", nothing, by_patch=bool(patched))
-        inputs = self._set_up(name, room, digest, patched, hosts) if gate.setup else None
-        if not (search := room.finds_command()).passed:
+        inputs = self._set_up(name, folder, digest, patched, hosts) if gate.setup else None
+        if not (search := folder.finds_command()).passed:
             program = gate.command[0]
             in_checkout = os.sep in program and not program.startswith(os.sep)
             raise _Unready(
@@ -163,24 +163,24 @@ class Gates:
         return inputs
 
     def _set_up(
-        self, name: str, room: Room, digest: str, patched: dict[str, str], hosts: list[str] | None
+        self, name: str, folder: WorkFolder, digest: str, patched: dict[str, str], hosts: list[str] | None
     ) -> Inputs:
-        gate, setups, stop = room.gate, self._setups, room.stop
-        key = self._key(gate, digest, room.sandbox)
+        gate, setups, stop = folder.gate, self._setups, folder.stop
+        key = self._key(gate, digest, folder.sandbox)
 
         def restore() -> Inputs | None:
-            return setups.restore(key, lambda inputs: inputs.hold_for(gate, patched), room.work, stop)
+            return setups.restore(key, lambda inputs: inputs.hold_for(gate, patched), folder.work, stop)
 
         if cached := restore():
             return cached
         with setups.turn(f"set-up-{key[:2]}", stop):
             if cached := restore():
                 return cached
-            observed = Observation(room.work, stop)
-            result, reached = room.set_up(reach_of(self._settings, only=hosts))
+            observed = Observation(folder.work, stop)
+            result, reached = folder.set_up(reach_of(self._settings, only=hosts))
             inputs = observed.finish(patched, reached)
             if result.passed:
-                if room.sandbox or not installs_outside(gate, observed.outputs):
+                if folder.sandbox or not installs_outside(gate, observed.outputs):
                     setups.keep(key, observed, inputs, stop)
                 return inputs
         ending = "did not finish" if result.exit_code is None else f"exited with {result.exit_code}"

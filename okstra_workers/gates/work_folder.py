@@ -29,7 +29,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 
 @dataclass(frozen=True)
-class Room:
+class WorkFolder:
     gate: Gate
     work: Path
     """Holds `workspace` and `home`."""

@@ -9,6 +9,7 @@ from okstra_workers.model.calls import Allowance, BudgetLimit, DefaultBudget
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Result
+from okstra_workers.views import format
 
 OF_A_WHOLE_RUN = frozenset({"default", "usd", "maxBudgetUsd", "tokens", "dailyUsd"})
 """Where one of these stops an item, it is the batch's."""
@@ -45,7 +46,7 @@ def stops_the_run(result: Result) -> bool:
 
 
 def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
-    amount = f"{allowance.limit:,.0f}" if allowance.kind == "tokens" else _dollars(allowance.limit)
+    amount = f"{allowance.limit:,.0f}" if allowance.kind == "tokens" else format.budget(allowance.limit)
     whose = "The batch's" if allowance.in_item else "The run's"
     dollars_instead = (
         f"{_RESUME} --budget-usd N` goes on under a dollar budget in its place. Or raise it, and"
@@ -53,7 +54,7 @@ def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
     name, remedy = {
         "default": (
             f"{whose} default budget",
-            f"{_RESUME}` goes on with another {_dollars(_default_usd(setup.limits))}; with `--budget-usd N`, "
+            f"{_RESUME}` goes on with another {format.budget(_default_usd(setup.limits))}; with `--budget-usd N`, "
             "up to N in all. For new runs, set budget.usd or limits.default_budget_usd (inf lifts it).",
         ),
         "usd": (f"{whose} budget", f"{_RESUME} --budget-usd N` goes on, up to N in all."),
@@ -72,7 +73,3 @@ def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
     if result.final:
         return f"{name} does not cover it: {result.message} {remedy}"
     return f"{name} of {amount} is spent. {remedy}"
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.4f}".rstrip("0").removesuffix(".")

@@ -75,7 +75,7 @@ def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
         request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
     if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
         raise unknown_run(job.reuse)
-    request, kept = _with_precedent(ledger, request, job.reuse)
+    request, kept = _with_reusable(ledger, request, job.reuse)
     scope = run_id if origin.embedded else FLEET_SCOPE
     idempotency = _idempotency(job, origin)
     return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
@@ -86,7 +86,7 @@ def submit_item(
 ) -> None:
     request = request.model_copy(update={"job": request.job.model_copy(update={"reuse": reuse})})
     try:
-        reusing, kept = _with_precedent(ledger, request, reuse)
+        reusing, kept = _with_reusable(ledger, request, reuse)
         ledger.controls.submit(run_id, scope, reusing, item_of=work, kept=kept)
     except (NotFound, MissingText):
         if reuse is None:
@@ -94,13 +94,13 @@ def submit_item(
         submit_item(ledger, run_id, scope, request, work, None)  # the earlier batch has been pruned
 
 
-def _with_precedent(ledger: Ledger, request: Request, run_id: str | None) -> tuple[Request, Kept | None]:
+def _with_reusable(ledger: Ledger, request: Request, run_id: str | None) -> tuple[Request, Kept | None]:
     earlier = ledger.reads.whole(run_id, attempts=False) if run_id else None
     if earlier is None or earlier.state.setup is None:
         return request, None
-    precedent = reusable_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
-    stored = precedent.model_dump_json(exclude_defaults=True)
-    return request.model_copy(update={"precedent": digest_of(stored)}), Kept([stored], precedent.texts)
+    reusable = reusable_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
+    stored = reusable.model_dump_json(exclude_defaults=True)
+    return request.model_copy(update={"precedent": digest_of(stored)}), Kept([stored], reusable.texts)
 
 
 def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:

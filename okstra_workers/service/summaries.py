@@ -11,6 +11,7 @@ from okstra_workers.model.listings import Backlog, FleetStatus, PausedAccount
 from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
 from okstra_workers.model.step import ANY_WORKER
 from okstra_workers.rules.step import Step
+from okstra_workers.views.format import utc_time
 
 _FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "approval of the plan"}
 
@@ -37,7 +38,7 @@ def _by_start(calls: list[RunningCall]) -> list[RunningCall]:
 
 def _awaited(wait: Wait, run: StoredRun) -> str:
     if wait.limit:
-        until = f"{moment(wait.limit.ends):%Y-%m-%d %H:%M:%S} UTC"
+        until = utc_time(moment(wait.limit.ends))
         cause = f"{wait.limit.error_class}: {wait.limit.message}"
         return f"account '{wait.limit.name}', paused until {until} ({cause})"
     return "a worker" if wait.cap == ANY_WORKER else f"a worker with {run.names[wait.cap]}"
@@ -133,10 +134,10 @@ def fleet_status(workers: list[StoredWorker], pressure: Pressure) -> FleetStatus
         backlog=[
             Backlog(
                 model=name,
-                steps=sum(waiting.steps for waiting in lanes),
-                oldest_wait_seconds=max(waiting.wait_ms for waiting in lanes) / 1000,
+                steps=sum(waiting.steps for waiting in queues),
+                oldest_wait_seconds=max(waiting.wait_ms for waiting in queues) / 1000,
             )
-            for name, lanes in sorted(by_name.items())
+            for name, queues in sorted(by_name.items())
         ],
         paused_accounts=[
             PausedAccount(

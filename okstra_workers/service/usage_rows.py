@@ -109,8 +109,8 @@ def _histories(calls: Sequence[AttemptRecord]) -> Iterator[list[list[AttemptReco
     """For each piece of work its steps in order, and for each step its tries."""
     pieces: dict[object, list[AttemptRecord]] = defaultdict(list)
     for call in calls:
-        seat = (call.model, call.round) if call.stage == "verify" else None
-        pieces[call.stage, call.packet_id, seat].append(call)
+        voter = (call.model, call.round) if call.stage == "verify" else None
+        pieces[call.stage, call.packet_id, voter].append(call)
     for tries in pieces.values():
         yield [list(step) for _, step in groupby(tries, lambda call: (call.mode, call.round))]
 

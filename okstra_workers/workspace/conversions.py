@@ -43,8 +43,8 @@ class Conversions:
     def filtered(self, files: Files) -> set[str]:
         """Those for which an attribute names a filter."""
         found = set()
-        for room, names in self._rooms(files):
-            said = room.git("check-attr", "-z", "--stdin", "filter", given=_listed(names)).split(b"\0")
+        for repo, names in self._repos(files):
+            said = repo.git("check-attr", "-z", "--stdin", "filter", given=_listed(names)).split(b"\0")
             values = zip(names.values(), said[2::3], strict=True)
             found |= {path for path, value in values if value not in (b"unspecified", b"unset", b"set")}
         return found
@@ -52,39 +52,39 @@ class Conversions:
     def as_stored(self, files: Files, replacing: Files | None = None) -> dict[str, File]:
         """What `git add` makes of them, over these stored versions. Without any, `safecrlf` is off."""
         converted, earlier = dict(files), replacing or {}
-        for room, names in self._rooms(files):
-            room.stage({name: earlier[path] for name, path in names.items() if path in earlier})
+        for repo, names in self._repos(files):
+            repo.stage({name: earlier[path] for name, path in names.items() if path in earlier})
             for name, path in names.items():
-                (room.tree / name).write_bytes(files[path].content)
-            settings = room.filters("clean") + ["-c", "core.safecrlf=false"] * (replacing is None)
-            room.git(*settings, "update-index", "--add", "-z", "--stdin", given=_listed(names))
-            for name, content in room.staged().items():
+                (repo.tree / name).write_bytes(files[path].content)
+            settings = repo.filters("clean") + ["-c", "core.safecrlf=false"] * (replacing is None)
+            repo.git(*settings, "update-index", "--add", "-z", "--stdin", given=_listed(names))
+            for name, content in repo.staged().items():
                 converted[names[name]] = File(files[names[name]].kind, content)
         return converted
 
     def as_checked_out(self, files: Files) -> dict[str, File]:
         converted = dict(files)
-        for room, names in self._rooms(files):
-            room.stage({name: files[path] for name, path in names.items()})
-            room.git(*room.filters("smudge"), "checkout-index", "--all", "--force")
+        for repo, names in self._repos(files):
+            repo.stage({name: files[path] for name, path in names.items()})
+            repo.git(*repo.filters("smudge"), "checkout-index", "--all", "--force")
             for name, path in names.items():
-                converted[path] = File(files[path].kind, (room.tree / name).read_bytes())
+                converted[path] = File(files[path].kind, (repo.tree / name).read_bytes())
         return converted
 
-    def _rooms(self, files: Files) -> Iterator[tuple["_Room", dict[str, str]]]:
+    def _repos(self, files: Files) -> Iterator[tuple["_ScratchRepo", dict[str, str]]]:
         """Each with the paths that it is for, by their names from the top of their repository."""
         regular = [path for path, file in files.items() if file.kind is not Kind.LINK]
         for top, names in by_repository(self._folder, regular).items():
-            # In a room of their own, versions of `.gitattributes` do not rule the other files.
+            # In a repository of their own, versions of `.gitattributes` do not rule the other files.
             groups: dict[bool, dict[str, str]] = defaultdict(dict)
             for name, path in names.items():
                 groups[Path(name).name == ATTRIBUTES][name] = path
             for group in groups.values():
-                with _room(top, group, self._attributes) as room:
-                    yield room, group
+                with _scratch_repo(top, group, self._attributes) as repo:
+                    yield repo, group
 
 
-class _Room:
+class _ScratchRepo:
     def __init__(self, top: Path, scratch: Path) -> None:
         self.tree = scratch / "tree"
         self._top, self._scratch = top, scratch
@@ -133,13 +133,13 @@ class _Room:
 
 
 @contextmanager
-def _room(top: Path, names: Iterable[str], attributes: ReadAttributes) -> Iterator[_Room]:
+def _scratch_repo(top: Path, names: Iterable[str], attributes: ReadAttributes) -> Iterator[_ScratchRepo]:
     with tempfile.TemporaryDirectory() as scratch:
-        room = _Room(top, Path(scratch))
+        repo = _ScratchRepo(top, Path(scratch))
         for folder in {"", *(above for name in names for above in folders_above(name))}:
-            (room.tree / folder).mkdir(parents=True, exist_ok=True)
-            (room.tree / folder / ATTRIBUTES).write_bytes(attributes(top / folder / ATTRIBUTES))
-        yield room
+            (repo.tree / folder).mkdir(parents=True, exist_ok=True)
+            (repo.tree / folder / ATTRIBUTES).write_bytes(attributes(top / folder / ATTRIBUTES))
+        yield repo
 
 
 def _listed(names: Iterable[str]) -> bytes:
