@@ -18,9 +18,12 @@ from okstra_workers.model.pins import (
     Staff,
     WorkspacePin,
 )
-from okstra_workers.model.step import Node, Outcome, Refusal, Review, Step
-from okstra_workers.rules import prompts, steps
+from okstra_workers.model.step import Outcome, Refusal, Review
+from okstra_workers.rules import prompts
+from okstra_workers.rules.lifecycle import KINDS
+from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.staffing import pin_run
+from okstra_workers.rules.step import Node
 from okstra_workers.runtimes import claude, tools_sentence
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
 
@@ -81,38 +84,38 @@ def _step(stage, case):
         own |= {"agent": "a", "write_paths": ["x"], "gates": ["x"], "expected_output": "x", "inputs": ["x"]}
     fields = {
         "packet": {"packet": Packet(packet_id="b", **own)},
-        "team_plan": {"stage": "plan", "packet": Packet(packet_id="b", **own | {"agent": "t"})},
-        "slots": {"stage": "plan"},
-        "review": {"stage": "verify", "plan": PLAN},
-        "summary": {"stage": "synthesis", "sources": [X]},
+        "team_plan": {"packet": Packet(packet_id="b", **own | {"agent": "t"})},
+        "review": {"plan": PLAN},
+        "summary": {"sources": [X]},
     }.get(stage, {})
     patch = X if access == "write" else None
     if case in ("repair", "worst"):
         fields["refusal"] = Refusal(reply=X, problems=["x"], patch=patch)
     if case == "worst" and stage in ("packet", "plan", "synthesis"):
         fields["review"] = Review(verdict=VERDICT, rejected=X, patch=patch)
-    return Step(**{"node": stage, "stage": stage, "access": access} | fields)
+    kind = {"slots": "plan", "review": "plan_review", "verify": "vote"}.get(stage, stage)
+    return KINDS[kind](node=stage, access=access, **fields)
 
 
 def _inputs(stage, case):
     packet = Packet(packet_id="a", objective="x", done_when=["x"])
-    done = Node("a#1", Step(node=steps.packet_node("a"), stage="packet", packet=packet))
+    done = Node("a#1", KINDS["packet"](node="packet:a", packet=packet))
     done = replace(done, outcome=Outcome(status="accepted", text=X))
     light = case in ("plain", "reading")
     if stage in ("packet", "team_plan"):
         return [] if light else [done]
     if stage not in ("synthesis", "critic", "verify"):
         return []
-    others = [] if stage == "synthesis" else [(steps.SYNTHESIS_NODE, "synthesis", {"text": X})]
+    others = [] if stage == "synthesis" else [(SYNTHESIS_NODE, "synthesis", {"text": X})]
     if not light:
-        others.append((steps.COMBINE_NODE, "combine", {"patch": X, "changed": ["tests/test_x.py"]}))
+        others.append((COMBINE_NODE, "combine", {"patch": X, "changed": ["tests/test_x.py"]}))
         others.append(("gate", "gate", {"gate": GateRun(passed=True, sandboxed=True, output="x")}))
     if case in _EVERY_OPTION and stage == "verify":
-        others.append((steps.CRITIC_NODE, "critic", {"text": X}))
+        others.append(("critic", "critic", {"text": X}))
     return [done] + [
         Node(
             f"{node}#1",
-            Step(node=node, stage=kind, gate="x" if kind == "gate" else None),
+            KINDS[kind](node=node, gate="x"),
             Outcome(status="accepted", **outcome),
         )
         for node, kind, outcome in others

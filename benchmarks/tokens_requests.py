@@ -9,8 +9,8 @@ from unittest.mock import patch
 from benchmarks.tokens_prompts import read, setup_for
 from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.model.job import Packet
-from okstra_workers.model.step import Step
 from okstra_workers.rules import prompts
+from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.runtimes import Call, CallMonitor, run_call, tools_sentence
 from tests.support import vendor_clis, vendor_mock
 
@@ -33,9 +33,7 @@ def model_input(body):
 
 
 def _call(model, access, packet_id, folder):
-    step = Step(
-        node=packet_id, stage="packet", access=access, packet=Packet(packet_id=packet_id, objective="x")
-    )
+    step = PacketStep(node=packet_id, access=access, packet=Packet(packet_id=packet_id, objective="x"))
     return Call(
         model_name="m",
         model=model,

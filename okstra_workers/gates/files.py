@@ -1,6 +1,5 @@
 """Copies and locks that give way at once when a gate is stopped."""
 
-import fcntl
 import os
 import shutil
 import stat
@@ -8,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from okstra_workers.process.locks import try_lock
 
 _LOCK_POLL_SECONDS = 0.05
 
@@ -61,17 +62,9 @@ def holding(folder: Path, kind: int, stop: threading.Event) -> Iterator[None]:
     """A lock on a folder, among threads and processes."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        while not _try_lock(descriptor, kind):
+        while not try_lock(descriptor, kind):
             if stop.wait(_LOCK_POLL_SECONDS):
                 raise Stopped
         yield
     finally:
         os.close(descriptor)
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

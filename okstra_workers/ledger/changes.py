@@ -4,7 +4,8 @@ from typing import Any
 
 from okstra_workers.ledger.store import Blob, present
 from okstra_workers.model.receipt import Failure
-from okstra_workers.model.step import Change, Outcome, Step
+from okstra_workers.model.step import Outcome
+from okstra_workers.rules.step import Change, Step
 
 _ENDINGS = {"passed": "Passed.", "unverified": "Finished, unverified."}
 
@@ -13,7 +14,7 @@ def _step(step: Step) -> dict[str, Any]:
     return present(
         {
             "node": step.node,
-            "spec": step.model_dump_json(exclude_defaults=True),
+            "spec": step.stored(),
             "needs": step.needs,
             "lane": ">".join(filter(None, [step.capability, step.fallback])),
             "paid": step.calls_a_model,
@@ -22,7 +23,7 @@ def _step(step: Step) -> dict[str, Any]:
             "title": step.title,
             "stage": step.stage,
             "mode": step.mode,
-            "packet": step.packet.packet_id if step.packet else None,
+            "packet": step.packet_id,
         }
     )
 

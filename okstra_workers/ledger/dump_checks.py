@@ -137,7 +137,8 @@ class DumpView:
             _check_events(dump)
             whole = self.whole(dump.id)
             _require(set(filter(None, _named_texts(whole))) <= kept, "a text is missing")
-            made_by = {o.run_id for step, o in whole.outcomes.items() if whole.steps[step].item and o.run_id}
+            of_items = (o for step, o in whole.outcomes.items() if whole.steps[step].stage == "item")
+            made_by = {outcome.run_id for outcome in of_items if outcome.run_id}
             _require(made_by <= set(own), "an item's result names a run outside it")
             self.of_run(dump.id)
 

@@ -29,7 +29,8 @@ from okstra_workers.model.codes import ANSWERS, ErrorClass, Priority
 from okstra_workers.model.errors import Conflict, LedgerFull, NotFound
 from okstra_workers.model.pins import Request
 from okstra_workers.model.receipt import RoleRecord
-from okstra_workers.model.step import Change, Result, RunState
+from okstra_workers.model.step import Result, RunState
+from okstra_workers.rules.step import Change
 
 FULL_AT = 0.8
 _TASK_OPENING = 200
@@ -41,7 +42,7 @@ class Reading:
     """What the rules say of a report's error class."""
 
     answered: bool
-    effect: Literal["pause", "bench"] | None
+    effect: Literal["pause", "suspend"] | None
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,9 @@ from okstra_workers.ledger.records import (
 )
 from okstra_workers.ledger.store import PREFIX, Store, is_run_id, parsed, run_key
 from okstra_workers.model.receipt import Event
-from okstra_workers.model.step import Node, Outcome, RunState, Step
+from okstra_workers.model.step import Outcome, RunState
+from okstra_workers.rules.step import Node, Step
+from okstra_workers.rules.stored_steps import parse_step
 
 _EVENTS_A_PAGE = 1000
 _WORKERS_A_PAGE = 20
@@ -58,7 +60,7 @@ def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> Whole
             children[step_id] = record["child"]
     places = (parsed(stored) for _, stored in _emptying(parts["nodes"]))
     ranked = sorted((place["rank"], place["name"], place["step"]) for place in places)
-    steps = {step_id: Step.model_validate_json(spec) for step_id, spec in _emptying(parts["specs"])}
+    steps = {step_id: parse_step(spec) for step_id, spec in _emptying(parts["specs"])}
     outcomes = {step_id: Outcome.model_validate_json(each) for step_id, each in _emptying(parts["outcomes"])}
     nodes = {
         name: Node(step_id, steps[step_id], outcomes.get(step_id), step_id in started)
@@ -81,7 +83,7 @@ def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> Whole
 
 
 def _call(attempt: dict[str, Any], spec: str) -> tuple[StoredAttempt, Step]:
-    return StoredAttempt.model_validate(attempt), Step.model_validate_json(spec)
+    return StoredAttempt.model_validate(attempt), parse_step(spec)
 
 
 class Reads:

@@ -9,7 +9,9 @@ from okstra_workers.model.calls import Allowance, CallResult, Usage
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.pins import ModelPin
 from okstra_workers.model.receipt import Failure
-from okstra_workers.model.step import Node, Outcome, RunState, Step, Tries
+from okstra_workers.model.step import Outcome, RunState, Tries
+from okstra_workers.rules.step import Node, Step
+from okstra_workers.rules.stored_steps import parse_step
 
 
 class ChordMember(Document):
@@ -18,13 +20,6 @@ class ChordMember(Document):
     index: int
     opens: bool
     """True for the first header that is sent, which sets the chord's size."""
-
-
-class Preview(Document):
-    """What a reservation is for, ahead of its claim."""
-
-    work: dict[str, Any]
-    model: str
 
 
 class Grant(Document):
@@ -188,10 +183,10 @@ class Work:
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Work":
         inputs = [
-            Node(step_id, Step.model_validate_json(spec), Outcome.model_validate_json(outcome))
+            Node(step_id, parse_step(spec), Outcome.model_validate_json(outcome))
             for step_id, spec, outcome in data["inputs"]
         ]
-        state, step = RunState.model_validate_json(data["state"]), Step.model_validate_json(data["spec"])
+        state, step = RunState.model_validate_json(data["state"]), parse_step(data["spec"])
         return cls(
             data["run"],
             data["epoch"],
@@ -205,21 +200,9 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Draft:
-    """A previewed step with its prompt."""
-
-    work: Work
-    prompt: str
-
-
-@dataclass(frozen=True)
 class Claim:
     ticket: Ticket
     work: Work
-    prompt: str | None = None
-    """Set if it was recorded with the claim."""
-    wanted_at: float | None = None
-    """When the call was last known to be wanted, by `time.monotonic()`."""
     allowances: Sequence[Allowance] = ()
 
 

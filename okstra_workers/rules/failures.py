@@ -21,7 +21,7 @@ _TRANSIENT = frozenset(
     }
 )
 _PAUSING = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.USAGE_LIMIT})
-_DISABLING = frozenset({ErrorClass.AUTH, ErrorClass.NO_CREDIT, ErrorClass.UNKNOWN_MODEL})
+_SUSPENDING = frozenset({ErrorClass.AUTH, ErrorClass.NO_CREDIT, ErrorClass.UNKNOWN_MODEL})
 _STOPPED_BY_US = frozenset({ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED})
 _MAX_BACKOFF_SECONDS = 120
 
@@ -43,11 +43,11 @@ _REMEDIES: dict[str | None, str] = {
 }
 
 
-def side_effect(error_class: str | None) -> Literal["pause", "bench"] | None:
-    """What a failure does beyond its own step: pause the account, or bench the model on that worker."""
+def side_effect(error_class: str | None) -> Literal["pause", "suspend"] | None:
+    """What a failure does beyond its own step: pause the account, or suspend the model on that worker."""
     if error_class in _PAUSING:
         return "pause"
-    return "bench" if error_class in _DISABLING else None
+    return "suspend" if error_class in _SUSPENDING else None
 
 
 def retry_after(result: Result, tries: Tries, max_attempts: int, jitter: float) -> Retry | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 from okstra_workers.config.settings import Settings
@@ -13,12 +12,13 @@ from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.pins import Setup, WorkspacePin
 from okstra_workers.model.step import PatchRef, ReadText
 from okstra_workers.runtimes import CallMonitor
+from okstra_workers.worker.call_folders import CallFolders
 from okstra_workers.workspace import Workspaces
 
 Value = TypeVar("Value")
 
 
-class ThroughOutage(Protocol):
+class Retrying(Protocol):
     def __call__(self, action: Callable[[], Value]) -> Value:
         """Repeat `action` until Redis answers."""
 
@@ -31,10 +31,10 @@ class Assignment:
     monitor: CallMonitor
     settings: Settings
     workspaces: Workspaces
-    scratch: Path
+    folders: CallFolders
     moves: Moves
     read: ReadText
-    through_outage: ThroughOutage
+    retrying: Retrying
 
     @property
     def patches(self) -> list[PatchRef]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from okstra_workers.config.masking import masked_work
 from okstra_workers.config.settings import ModelSettings, Settings
@@ -19,6 +18,7 @@ from okstra_workers.rules.staffing import call_limits
 from okstra_workers.rules.step import Done
 from okstra_workers.runtimes import Call, pin_of, run_call, servers_for, tools_sentence
 from okstra_workers.worker.assignment import Assignment, failed
+from okstra_workers.worker.call_folders import EMPTY
 from okstra_workers.worker.citations import cited_in
 from okstra_workers.workspace import Checkout
 
@@ -38,9 +38,7 @@ def call_model(task: Assignment) -> Done:
     if unproven and (task.settings.require_proven_isolation or setup.require_proven_isolation):
         return failed(ErrorClass.BAD_INVOCATION, f"require_proven_isolation is set, and {unproven}."), None
     with ExitStack() as cleanup:
-        private = Path(
-            cleanup.enter_context(TemporaryDirectory(dir=task.scratch, ignore_cleanup_errors=True))
-        )
+        private = cleanup.enter_context(task.folders.lend())
 
         @cache
         def checkout() -> Checkout:
@@ -50,10 +48,7 @@ def call_model(task: Assignment) -> Done:
             )
             return cleanup.enter_context(folder)
 
-        if step.access == "none":
-            (cwd := private / "empty").mkdir()
-        else:
-            cwd = checkout().path
+        cwd = checkout().path if step.access != "none" else private / EMPTY
         result = _run(task, step, pin.name, model, cwd, private)
         findings = _inspect(task, step, result, checkout) if setup.workspace else None
     notices = [*result.notices, *([f"Model '{pin.name}': {unproven}."] if unproven else [])]
@@ -73,7 +68,7 @@ def _run(
 ) -> CallResult:
     setup, work, tools = task.setup, task.work, tools_sentence(model, step.access)
     prompt = masked_work(prompts.render(setup, step, work.inputs, tools, task.read))
-    if not task.through_outage(lambda: task.moves.record_prompt(task.ticket, prompt)):
+    if not task.retrying(lambda: task.moves.record_prompt(task.ticket, prompt)):
         task.monitor.stop()
     schema = step.reply_schema(setup)
     call = Call(

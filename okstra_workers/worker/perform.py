@@ -20,7 +20,8 @@ from okstra_workers.model.step import Item
 from okstra_workers.rules.step import Done
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.service.runs import setup_of
-from okstra_workers.worker.assignment import Assignment, ThroughOutage, failed
+from okstra_workers.worker.assignment import Assignment, Retrying, failed
+from okstra_workers.worker.call_folders import CallFolders
 from okstra_workers.worker.items import ItemStarter
 from okstra_workers.worker.model_call import call_model
 from okstra_workers.workspace import Workspaces
@@ -30,17 +31,17 @@ log = logging.getLogger(__name__)
 
 class StepRunner:
     def __init__(
-        self, ledger: Ledger, scope: str, settings: Settings, scratch: Path, through_outage: ThroughOutage
+        self, ledger: Ledger, scope: str, settings: Settings, scratch: Path, retrying: Retrying
     ) -> None:
         learn_secrets(settings)
         self._ledger = ledger
         self._moves = ledger.moves(scope)
         self._settings = settings
-        self._scratch = scratch
-        self._through_outage = through_outage
+        self._folders = CallFolders(scratch)
+        self._retrying = retrying
         self._workspaces = Workspaces(
             settings.state_dir / "workspaces",
-            lambda digest: through_outage(lambda: ledger.texts.chunk(digest)),
+            lambda digest: retrying(lambda: ledger.texts.chunk(digest)),
             settings.limits.max_workspace_mb,
         )
         self._gates = Gates(settings)
@@ -73,16 +74,16 @@ class StepRunner:
             monitor=monitor,
             settings=self._settings,
             workspaces=self._workspaces,
-            scratch=self._scratch,
+            folders=self._folders,
             moves=self._moves,
             read=self._read,
-            through_outage=self._through_outage,
+            retrying=self._retrying,
             gates=self._gates,
             items=self._items,
         )
 
     def _read(self, digest: str) -> str:
-        return self._through_outage(lambda: self._ledger.texts.read(digest))
+        return self._retrying(lambda: self._ledger.texts.read(digest))
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class _Tools(Assignment):
         return self.workspaces.combine(self.workspace, self.patch_texts())
 
     def start_item(self, item: Item) -> CallResult:
-        return self.through_outage(lambda: self.items.start(self.work, self.setup, item))
+        return self.retrying(lambda: self.items.start(self.work, self.setup, item))
 
     def run_gate(self, name: str, *, setup_only: bool = False) -> Done:
         gate, stop, ran = self.settings.gates[name], self.monitor.stopping, None

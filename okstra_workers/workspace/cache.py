@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from okstra_workers.process.locks import locked
+from okstra_workers.process.locks import lock_folder, locked
 from okstra_workers.workspace.archive import BadArchive, digest_of_file
 
 
@@ -28,7 +28,7 @@ class Cache:
         self._make_folders()
         with locked(self._locks / "scratch", fcntl.LOCK_SH):
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            claim = _claim(folder)
+            claim = lock_folder(folder)
         try:
             yield folder
         finally:
@@ -64,7 +64,7 @@ class Cache:
             folders = list(self._scratch.iterdir())
         for folder in folders:
             with suppress(OSError):
-                claim = _claim(folder)
+                claim = lock_folder(folder)
                 _remove(folder)
                 os.close(claim)
 
@@ -103,16 +103,6 @@ def _open_verified(path: Path, digest: str) -> BinaryIO | None:
         return None
     os.utime(archive.fileno())
     return archive
-
-
-def _claim(folder: Path) -> int:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
 
 
 def _remove(folder: Path) -> None:

@@ -31,7 +31,7 @@ local function update_availability(attempt)
     local limit = pause(attempt, args.errorClass, args.message, args.resetsAt)
     local seconds = math.ceil((limit.ends - NOW) / 1000)
     emit(run, 'paused', string.format("Account '%s' is paused for %d s.", attempt.account, seconds), step)
-  elseif args.effect == 'bench' and worker and not worker.draining then
+  elseif args.effect == 'suspend' and worker and not worker.draining then
     suspend(worker, attempt.cap, args.errorClass, args.message)
   elseif args.answered then
     note_answer(attempt)

@@ -4,8 +4,8 @@ from benchmarks import tokens
 from benchmarks.tokens_prompts import CASES, STAGES, X, own_texts, read, setup_for
 from benchmarks.tokens_requests import OWN_PART, TASK, common_opening, shared_prefix
 from okstra_workers.model.pins import AttachmentPin
-from okstra_workers.model.step import Step
 from okstra_workers.rules import prompts
+from okstra_workers.rules.kinds.plan import PlanStep
 
 
 @pytest.mark.parametrize("case", tokens.LIMITED_CASES)
@@ -32,7 +32,7 @@ def test_a_repair_opens_with_the_whole_prompt_that_it_repairs(stage):
 def test_the_items_of_a_batch_share_their_attachments():
     attached = {"attachments": [AttachmentPin(name="guide", digest=X, size=1, chunks=[], text=X)]}
     setups = [setup_for(task=task).model_copy(update=attached) for task in ("Check a.", "Check b.")]
-    items = [prompts.render(setup, Step(node="plan", stage="plan"), [], "", read) for setup in setups]
+    items = [prompts.render(setup, PlanStep(node="plan"), [], "", read) for setup in setups]
     assert prompts.delimited("x", "attachment", path=".okstra-attachments/guide") in common_opening(items)
 
 

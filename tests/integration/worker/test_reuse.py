@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from okstra_workers.model.errors import NotFound
-from tests.support.fleet import BARE, packets
+from tests.support.fleet import BARE, await_status, packets
 
 
 def paid(receipt):
@@ -41,6 +41,15 @@ def test_an_unchanged_job_pays_for_nothing_and_a_changed_one_for_what_changed(st
     assert standing_fleet.run(reuse=first.run_id, task="Another task.").reused == []
     with pytest.raises(NotFound):
         standing_fleet.submit(reuse="nothing")
+
+
+def test_packets_are_taken_over_after_a_person_has_approved_the_plan(standing_fleet):
+    first = standing_fleet.run(*diamond())
+    second = standing_fleet.submit(*diamond(), reuse=first.run_id, approve="plan")
+    await_status(second, "waiting")
+    second.approve()
+    receipt = second.wait(60)
+    assert (receipt.status, paid(receipt)) == ("passed", [])
 
 
 def test_what_a_verdict_rejected_is_not_taken_over(standing_fleet):

@@ -5,13 +5,13 @@ from copy import copy
 from itertools import combinations
 
 import pytest
+from okstra_workers.rules.replies import checklist_for
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job
 from okstra_workers.model.checks import Changes, Findings, GateRun
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.estimate import calls_of
-from okstra_workers.rules.replies import checklist_for
 from tests.support.fleet import packets
 from tests.unit.rules.simulation import STAFF, Simulation
 
