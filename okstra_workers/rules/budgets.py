@@ -54,8 +54,9 @@ def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
     name, remedy = {
         "default": (
             f"{whose} default budget",
-            f"{_RESUME}` goes on with another {format.budget(_default_usd(setup.limits))}; with `--budget-usd N`, "
-            "up to N in all. For new runs, set budget.usd or limits.default_budget_usd (inf lifts it).",
+            f"{_RESUME}` goes on with another {format.budget(_default_usd(setup.limits))}; "
+            "with `--budget-usd N`, up to N in all. "
+            "For new runs, set budget.usd or limits.default_budget_usd (inf lifts it).",
         ),
         "usd": (f"{whose} budget", f"{_RESUME} --budget-usd N` goes on, up to N in all."),
         "maxBudgetUsd": (
