@@ -24,8 +24,8 @@ from okstra_workers.rules.lifecycle import KINDS
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Node
-from okstra_workers.runtimes import claude, tools_sentence
-from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
+from okstra_workers.runtimes import tools_sentence
+from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT
 
 CASES = {
     "plain": "a task, and no files",
@@ -37,7 +37,7 @@ CASES = {
 }
 _EVERY_OPTION = ("full", "worst")
 STAGES = ("packet", "plan", "review", "slots", "team_plan", "synthesis", "critic", "verify", "summary")
-_PREAMBLES = {"claude": f"{SYSTEM_PROMPT}\n{claude._FIRST_LINE}", "codex": f"{SYSTEM_PROMPT}\n"}
+_PREAMBLES = {"claude": f"{SYSTEM_PROMPT}\n{FIRST_LINE}", "codex": f"{SYSTEM_PROMPT}\n"}
 _CHECKS = [{"checkId": n, "status": s, "evidence": "x"} for n, s in (("c1", "failed"), ("c2", "passed"))]
 _TEXTS = (
     "x",
