@@ -16,7 +16,7 @@ from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.outages import OutageRetry, Reconnects
-from okstra_workers.worker.perform import Performer
+from okstra_workers.worker.perform import StepRunner
 from okstra_workers.worker.spool import Spool
 from okstra_workers.worker.telemetry import Telemetry
 
@@ -42,7 +42,7 @@ class Attempts:
         self,
         worker_id: str,
         moves: Moves,
-        performer: Performer,
+        runner: StepRunner,
         coordinator: Coordinator,
         spool: Spool,
         retrying: OutageRetry,
@@ -52,7 +52,7 @@ class Attempts:
     ) -> None:
         self._worker_id = worker_id
         self._moves = moves
-        self._performer = performer
+        self._runner = runner
         self._coordinator = coordinator
         self._spool = spool
         self._retrying = retrying
@@ -132,7 +132,7 @@ class Attempts:
 
     def _perform(self, claim: Claim, monitor: CallMonitor) -> Report:
         return self._telemetry.observe(
-            claim.ticket, claim.work, lambda: self._with_stop_reason(self._performer.perform(claim, monitor))
+            claim.ticket, claim.work, lambda: self._with_stop_reason(self._runner.perform(claim, monitor))
         )
 
     def _with_stop_reason(self, report: Report) -> Report:

@@ -30,7 +30,7 @@ from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.heartbeats import Heartbeats
 from okstra_workers.worker.outages import OutageRetry, Reconnects
-from okstra_workers.worker.perform import Performer
+from okstra_workers.worker.perform import StepRunner
 from okstra_workers.worker.replay import Replayer
 from okstra_workers.worker.scratch import Scratch
 from okstra_workers.worker.spool import Spool
@@ -78,7 +78,7 @@ class Node:
         address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
         spool = Spool(settings.state_dir / "spool" / address)
         retrying = self.retrying = OutageRetry()
-        performer = self._performer = Performer(self._ledger, scope, settings, self._scratch.path, retrying)
+        runner = self._runner = StepRunner(self._ledger, scope, settings, self._scratch.path, retrying)
         self.coordinator = Coordinator(self._ledger, scope, self._staff, self._broker.send)
         reconnects = self._reconnects = Reconnects()
         self._telemetry = Telemetry(
@@ -88,7 +88,7 @@ class Node:
         self.attempts = Attempts(
             self.id,
             self._moves,
-            performer,
+            runner,
             self.coordinator,
             spool,
             retrying,
@@ -208,7 +208,7 @@ class Node:
             self._broker.remove_queue(self.id)
         self._guarded(lambda: self._webhooks.close(name))
         self._telemetry.close()
-        self._performer.close()
+        self._runner.close()
         self._scratch.remove()
         log.info("Worker %s has left the fleet", name)
 

@@ -40,10 +40,10 @@ def _attributes(ticket: Ticket, work: Work, setup: Setup, result: CallResult) ->
         "okstra.attempt.id": ticket.attempt,
         "okstra.worker.name": ticket.worker_name,
         "okstra.stage": step.stage,
-        "okstra.packet.id": step.packet.packet_id if step.packet else None,
+        "okstra.packet.id": step.packet_id,
         "okstra.mode": step.mode,
         "okstra.round": step.round,
-        "okstra.gate": step.gate,
+        "okstra.gate": getattr(step, "gate", None),
         "okstra.model": ticket.model,
         "gen_ai.request.model": pin.model_id if pin else None,
         "gen_ai.response.model": result.model_id,
@@ -71,7 +71,7 @@ class Telemetry:
             self._tracing = tracing.Tracing(worker_id)
 
     def observe(self, ticket: Ticket, work: Work, perform: Callable[[], Report]) -> Report:
-        packet = work.step.packet.packet_id if work.step.packet else None
+        packet = work.step.packet_id
         fields = {"stage": work.step.stage, "packetId": packet, "mode": work.step.mode, "model": ticket.model}
         named = f"Attempt {ticket.attempt} of run {ticket.run}"
         log.info("%s started: %s", named, " ".join(filter(None, fields.values())), extra={"fields": fields})
