@@ -20,7 +20,7 @@ from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, Pro
 from okstra_workers.model.pins import Request
 from okstra_workers.model.receipt import Summary
 from okstra_workers.process.locks import try_lock
-from okstra_workers.rules.staffing import gates_of
+from okstra_workers.rules.kinds.gate_setup import gates_of
 
 _STOP_SECONDS = 30
 _LOG_TAIL_BYTES = 2000

@@ -7,8 +7,8 @@ from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import ProposedPlan, RoleRecord
 from okstra_workers.model.step import ReadText, RunState, gate_capability
 from okstra_workers.rules import approval, budgets, lifecycle, questions, reuse
+from okstra_workers.rules.kinds.gate_setup import gates_of
 from okstra_workers.rules.run import DONE, Move, Run, failed
-from okstra_workers.rules.staffing import gates_of
 from okstra_workers.rules.step import Change, Terms
 
 

@@ -2,9 +2,9 @@
 
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.receipt import ProposedPlan
+from okstra_workers.rules.kinds.gate_setup import gates_of
 from okstra_workers.rules.plans import Plan, adopt, current_plan, plan_problems
 from okstra_workers.rules.run import DONE, Move, Run
-from okstra_workers.rules.staffing import gates_of
 from okstra_workers.rules.step import Change
 
 

@@ -9,9 +9,8 @@ from okstra_workers.model.faults import quoted
 from okstra_workers.model.job import Demand, Job, Packet
 from okstra_workers.model.pins import Setup
 from okstra_workers.rules.agents import access_for
-from okstra_workers.rules.kinds.team_plan import TeamPlan
+from okstra_workers.rules.kinds.team_plan import TeamPlan, first_step
 from okstra_workers.rules.model_step import ModelStep
-from okstra_workers.rules.packets import first_step
 
 
 def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list[Problem]:

@@ -11,7 +11,7 @@ from okstra_workers.jobs.work_orders import agent_named, packet_ids, waits
 from okstra_workers.model.job import Job, Packet, RoleSlot, access_of
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
-from okstra_workers.rules.staffing import reviews_plan
+from okstra_workers.rules.plans import reviews_plan
 
 _WITH_REPAIR = 2
 

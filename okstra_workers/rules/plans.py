@@ -8,7 +8,7 @@ from okstra_workers.jobs.graph import graph_problems
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
 from okstra_workers.model.job_fields import counted_for
-from okstra_workers.model.pins import AgentPin, Clarification, Setup
+from okstra_workers.model.pins import AgentPin, Clarification, Decision, Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.rules import agents
 from okstra_workers.rules.run import Run
@@ -145,3 +145,17 @@ def read_plan(reply: str, job: Job, roster: Mapping[str, AgentPin]) -> Plan:
         return plan
 
     return read_object(reply, ["packets"], parse)
+
+
+def reviews_plan(job: Job) -> bool:
+    return access_of(job) == "write" if job.review_plan is None else job.review_plan
+
+
+def assumptions(decisions: Sequence[Decision]) -> list[str]:
+    return [
+        f"Assumed: {decision.question} {decision.answer}"
+        if decision.answer
+        else f"Unanswered: {decision.question}"
+        for decision in decisions
+        if decision.how != "answered"
+    ]

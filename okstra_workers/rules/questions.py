@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.pins import Clarification, Decision
 from okstra_workers.rules.kinds.plan import plan_step
-from okstra_workers.rules.plans import current_plan
+from okstra_workers.rules.plans import assumptions, current_plan
 from okstra_workers.rules.run import DONE, Move, Run
 from okstra_workers.rules.step import Change
 
@@ -82,13 +82,3 @@ def decide(asked: Sequence[Clarification], answers: Mapping[str, str], *, assume
     if problems:
         raise InvalidInput("The answers cannot be used.", problems)
     return decisions
-
-
-def assumptions(decisions: Sequence[Decision]) -> list[str]:
-    return [
-        f"Assumed: {decision.question} {decision.answer}"
-        if decision.answer
-        else f"Unanswered: {decision.question}"
-        for decision in decisions
-        if decision.how != "answered"
-    ]

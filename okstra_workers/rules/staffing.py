@@ -12,6 +12,7 @@ from okstra_workers.model.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import pin_agents
 from okstra_workers.rules.demands import demand_problems
+from okstra_workers.rules.plans import reviews_plan
 
 DEFAULT_CRITERION = "The output answers the task."
 _IDENTITY = {"runtime", "model_id", "effort", "vendor"}
@@ -54,14 +55,6 @@ def _known_models(submitter: Staff, others: Mapping[str, ModelPin]) -> dict[str,
         else:
             known[name] = pin
     return known
-
-
-def reviews_plan(job: Job) -> bool:
-    return access_of(job) == "write" if job.review_plan is None else job.review_plan
-
-
-def gates_of(job: Job) -> list[str]:
-    return list(dict.fromkeys([*job.gates, *(name for packet in job.packets for name in packet.gates)]))
 
 
 def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:

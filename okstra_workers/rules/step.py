@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 
 from okstra_workers.model.base import Document, digest_of, empty_list
 from okstra_workers.model.calls import CallResult, DefaultBudget
-from okstra_workers.model.checks import Changes, Findings
+from okstra_workers.model.checks import Changes, Collision, Findings
 from okstra_workers.model.codes import ErrorClass, FailureCode, Mode
 from okstra_workers.model.job import Budget, Job, Packet
 from okstra_workers.model.pins import Setup, WorkspacePin
@@ -163,6 +163,10 @@ class Node:
     @property
     def called(self) -> bool:
         return self.started or self.step.follows_a_call
+
+    @property
+    def collision(self) -> Collision | None:
+        return self.outcome.collision if self.outcome else None
 
     @property
     def accepted_text(self) -> str | None:

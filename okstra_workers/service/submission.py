@@ -20,8 +20,9 @@ from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import MissingAgents
 from okstra_workers.rules.failures import failure
+from okstra_workers.rules.kinds.gate_setup import gates_of
 from okstra_workers.rules.reuse import reusable_of
-from okstra_workers.rules.staffing import gates_of, pin_run
+from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Change
 from okstra_workers.service.pinning import pin_files
 from okstra_workers.service.runs import for_the_rules

@@ -5,8 +5,8 @@ from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.step import Outcome
-from okstra_workers.rules import packets
 from okstra_workers.rules.audit import unsafe
+from okstra_workers.rules.kinds import redo
 from okstra_workers.rules.run import COMBINE_NODE, DONE, Move, Run
 from okstra_workers.rules.step import Change, Done, Finished, Step, Tools, patches_of
 
@@ -43,6 +43,6 @@ def begin(run: Run) -> Change | Move:
 def conclude(run: Run) -> Move:
     outcome = run.outcome(COMBINE_NODE)
     if outcome.collision:
-        return packets.after_conflict(run, outcome.collision)
+        return redo.after_conflict(run, outcome.collision)
     run.update(combined=run.keep(outcome.model_dump_json()))
     return DONE

@@ -4,7 +4,7 @@ from okstra_workers.model.checks import Check
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Outcome, gate_capability
-from okstra_workers.rules import rounds
+from okstra_workers.rules.kinds import redo
 from okstra_workers.rules.kinds.packet_gate import gate_verdict
 from okstra_workers.rules.kinds.synthesis import joined_handoffs
 from okstra_workers.rules.run import DONE, Move, Run, gate_node
@@ -57,4 +57,4 @@ def conclude(run: Run) -> Move:
         issues=[gate_verdict(name, ran) for name, ran in runs.items() if not ran.passed],
     )
     run.update(output=run.keep(joined_handoffs(run)), data=None)
-    return rounds.after_verdict(run, verdict)
+    return redo.after_verdict(run, verdict)

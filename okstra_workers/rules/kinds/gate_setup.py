@@ -1,9 +1,9 @@
 """A gate's set-up. No model is paid until some worker has shown that it can run each gate."""
 
 from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.job import Job
 from okstra_workers.model.step import gate_capability
 from okstra_workers.rules.run import DONE, Move, Run
-from okstra_workers.rules.staffing import gates_of
 from okstra_workers.rules.step import Change, Done, Step, Tools
 
 
@@ -31,3 +31,7 @@ def begin(run: Run) -> Change | Move:
 
 def conclude(run: Run) -> Move:
     return DONE
+
+
+def gates_of(job: Job) -> list[str]:
+    return list(dict.fromkeys([*job.gates, *(name for packet in job.packets for name in packet.gates)]))

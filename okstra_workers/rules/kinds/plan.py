@@ -18,9 +18,9 @@ from okstra_workers.rules.plans import (
     plan_problems,
     planning_terms,
     read_plan,
+    reviews_plan,
 )
 from okstra_workers.rules.run import DONE, PLAN_NODE, Move, Run, failed
-from okstra_workers.rules.staffing import reviews_plan
 from okstra_workers.rules.step import Change, Finished, Node
 
 _PROMPT = """\

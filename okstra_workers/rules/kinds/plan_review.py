@@ -11,9 +11,8 @@ from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import ReadText, Review
 from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds.plan import plan_step
-from okstra_workers.rules.plans import Plan, planned_job, planning_terms
+from okstra_workers.rules.plans import Plan, planned_job, planning_terms, reviews_plan
 from okstra_workers.rules.run import DONE, Move, Run, failed
-from okstra_workers.rules.staffing import reviews_plan
 from okstra_workers.rules.step import Change, Node
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
 

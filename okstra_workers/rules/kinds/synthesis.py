@@ -7,9 +7,9 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import ReadText, Review
-from okstra_workers.rules import handoffs, questions
+from okstra_workers.rules import handoffs
 from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
-from okstra_workers.rules.plans import last_packets
+from okstra_workers.rules.plans import assumptions, last_packets
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
 from okstra_workers.rules.step import Change, Finished, Node, final_packets
 from okstra_workers.rules.typed import read_typed, schema_text
@@ -111,7 +111,7 @@ def _last_data(run: Run) -> str | None:
 def _with_output(run: Run, text: str, data: str | None) -> Move:
     if data:
         text = run.read(data)  # it must stay JSON, so its assumptions are on the receipt alone
-    elif assumptions := questions.assumptions(run.setup.decisions):
-        text = "\n".join([text.rstrip(), "", "## Assumptions", "", *(f"- {line}" for line in assumptions)])
+    elif assumed := assumptions(run.setup.decisions):
+        text = "\n".join([text.rstrip(), "", "## Assumptions", "", *(f"- {line}" for line in assumed)])
     run.update(output=run.keep(text), data=data)
     return DONE

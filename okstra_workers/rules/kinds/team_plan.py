@@ -8,7 +8,7 @@ from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.model.step import Outcome, ReadText
-from okstra_workers.rules.agents import access_for
+from okstra_workers.rules.agents import access_for, is_team
 from okstra_workers.rules.kinds.member import member_steps
 from okstra_workers.rules.kinds.packet import PacketStep, packet_terms
 from okstra_workers.rules.kinds.team_join import TeamJoin
@@ -104,3 +104,7 @@ class TeamPlan(ModelStep):
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return packet_terms(setup, self.packet)
+
+
+def first_step(setup: Setup, packet: Packet) -> TeamPlan | PacketStep:
+    return (TeamPlan if is_team(setup, packet) else PacketStep).of(setup, packet)

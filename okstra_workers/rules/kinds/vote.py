@@ -7,8 +7,9 @@ from okstra_workers.model.checks import Verdict
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
-from okstra_workers.rules import panel, rounds
+from okstra_workers.rules import panel
 from okstra_workers.rules.failures import failure
+from okstra_workers.rules.kinds import redo
 from okstra_workers.rules.run import Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node, Step
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
@@ -80,4 +81,4 @@ def conclude(run: Run) -> Move:
         step, outcome, _ = absences[0]
         return failed(failure(step.failure_code(outcome), " ".join(told), budget_limit=outcome.budget_limit))
     run.notices += [*told, *panel.advice(run.setup, votes, run.state.round)]
-    return rounds.after_verdict(run, verdict)
+    return redo.after_verdict(run, verdict)

@@ -1,22 +1,25 @@
-"""The verification ladder: what follows a round's verdict."""
+"""No kind itself, but what the gates, the votes and the combining share: which steps are done again."""
 
 from collections.abc import Collection
 
-from okstra_workers.model.checks import Verdict
+from okstra_workers.model.checks import Collision, Verdict
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import SYNTHESIS_ID
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Review
+from okstra_workers.rules.agents import is_team
 from okstra_workers.rules.audit import listed
 from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.rules.kinds.synthesis import synthesis_step
-from okstra_workers.rules.packets import again
+from okstra_workers.rules.kinds.team_plan import TeamPlan
+from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, failed, packet_node
 from okstra_workers.rules.step import Node, Step, final_packets
 
 
 def after_verdict(run: Run, verdict: RoundVerdict) -> Move:
+    """The ladder of rounds: a corrective, then an escalation, then the end."""
     run.update(verdicts=[*run.state.verdicts, run.keep(verdict.model_dump_json())])
     named = f": {listed(verdict.failed_packet_ids)}" if verdict.failed_packet_ids else ""
     run.events.append(("verdict", f"Round {run.state.round} {verdict.status}{named}."))
@@ -85,3 +88,43 @@ def _redo(run: Run, named: Collection[str], *, escalate: bool) -> Move:
 
     affected = {*named, *run.downstream(named)}
     return Move("rejected", [redone(node) for name, node in run.packets.items() if name in affected])
+
+
+def again(run: Run, node: Node) -> TeamPlan | PacketStep:
+    """A packet's step afresh, in the run's round, on the model that last did it."""
+    step = node.step.behind(run.setup)
+    assert isinstance(step, TeamPlan | PacketStep)
+    if is_team(run.setup, step.packet):  # a team starts from its plan
+        upstream = [need for need in step.needs if need in run.packets]
+        step = TeamPlan.of(run.setup, step.packet).but(needs=upstream)
+    seen = node.outcome.seen if node.outcome else step.seen
+    return step.but(mode="corrective", round=run.state.round, refusal=None, review=None, seen=seen)
+
+
+def after_conflict(run: Run, collision: Collision) -> Move:
+    """The later packet is redone on top of the earlier. That orders two that were not, so conflicts end."""
+    later = run.nodes[packet_node(collision.later)]
+    assert later.outcome and isinstance(later.step, ModelStep)
+    underneath = {patch.packet_id for patch in later.outcome.patches}
+    earlier = [name for name in collision.touching if name not in underneath]
+    earlier = earlier or [name for name in collision.before if name not in underneath]
+    where = listed(collision.paths)
+    if not earlier:
+        message = f"The patch of packet '{collision.later}' no longer applies to {where}."
+        return failed(failure(FailureCode.WORKSPACE_UNAVAILABLE, message, final=True))
+
+    verdict = later.step.review.verdict if later.step.review else None
+    review = Review(
+        verdict=verdict, conflicts_with=earlier, rejected=later.outcome.text, patch=later.outcome.patch
+    )
+    redone = again(run, later)
+    needs = list(dict.fromkeys([*redone.needs, *map(packet_node, earlier)]))
+    # These made no call, so they are tried again as they stand.
+    deferred = [name for name, node in run.nodes.items() if node.step.packet and node.collision]
+    downstream = run.downstream([later.step.node]).difference(deferred)
+    steps = [redone.but(review=review, needs=needs)]
+    steps += [again(run, node) for name, node in run.packets.items() if name in downstream and node.outcome]
+    run.notices.append(
+        f"Packet '{collision.later}' conflicted with {listed(earlier)} in {where}, and was redone on top."
+    )
+    return Move("conflict", steps, revive=deferred)
