@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -12,6 +13,10 @@ MAX_VERIFIERS = 16
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\+?\d{1,2}")
+_DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
+_CREDENTIALS = re.compile(
+    r"\s*(\w+://[^/@:\[]*:(?!\d+/)[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I
+)
 
 
 def is_sound_text(text: str) -> bool:
@@ -72,6 +77,47 @@ Panel = Annotated[list[Filled], Field(max_length=MAX_VERIFIERS), AS_LIST]
 Count = Annotated[int, Field(ge=1, le=10**15), AS_NUMBER]
 Amount = Annotated[float, Field(gt=0, le=10**9, allow_inf_nan=False), AS_NUMBER]
 AmountOrZero = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), AS_NUMBER]
+
+
+def _not_an_option(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("must not start with a dash")
+    return text
+
+
+def _checked_repo(url: str) -> str:
+    if _CREDENTIALS.match(url):
+        raise ValueError("must not carry credentials; remove them, and workers fetch with their own")
+    if re.match(r"[\w+.-]+::", url):
+        raise ValueError("must be a git URL, not a remote helper")
+    return _not_an_option(url)
+
+
+def _checked_callback(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not url.isprintable() or " " in url or "\\" in url:
+        raise ValueError("must be an http or https URL, such as https://example.com/hooks/okstra")
+    if "@" in parts.netloc:
+        raise ValueError("must not carry credentials; remove them, and check each delivery's signature")
+    return url
+
+
+def _checked_digest(text: str) -> str:
+    if not re.fullmatch(_DIGEST_PATTERN, text):
+        raise ValueError("is not a digest; give sha256: and 64 hex digits, as the upload's reply has them")
+    return text
+
+
+Digest = Annotated[
+    str, AfterValidator(_checked_digest), Field(json_schema_extra={"pattern": _DIGEST_PATTERN})
+]
+RepoUrl = Annotated[Filled, AfterValidator(_checked_repo)]
+GitRef = Annotated[Filled, AfterValidator(_not_an_option)]
+CallbackUrl = Annotated[Filled, AfterValidator(_checked_callback)]
 
 
 @cache

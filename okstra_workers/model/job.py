@@ -3,7 +3,6 @@
 import os
 import re
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -15,11 +14,15 @@ from okstra_workers.model.fields import (
     AS_NUMBER,
     AS_TEXT,
     Amount,
+    CallbackUrl,
     Count,
+    Digest,
     Filled,
+    GitRef,
     Key,
     Many,
     Panel,
+    RepoUrl,
     Text,
     Written,
 )
@@ -40,12 +43,8 @@ MAX_DONE_WHEN = 16
 MAX_ATTACHMENTS = 100
 PACKET_ID_PATTERN = r"^[A-Za-z0-9._:/@-]{1,128}$"
 
-_DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 _PACKET_ID = re.compile(PACKET_ID_PATTERN)
 _GIT_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[^/@\s]+@[^/:\s]+:")
-_CREDENTIALS = re.compile(
-    r"\s*(\w+://[^/@:\[]*:(?!\d+/)[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I
-)
 
 
 def is_packet_id(text: str) -> bool:
@@ -56,33 +55,6 @@ def _checked_id(text: str) -> str:
     if not is_packet_id(text):
         raise ValueError(f"{quoted(text)} is not an id: use 1 to 128 ASCII letters, digits and ._:/@-")
     return text
-
-
-def _not_an_option(text: str) -> str:
-    if text.startswith("-"):
-        raise ValueError("must not start with a dash")
-    return text
-
-
-def _checked_repo(url: str) -> str:
-    if _CREDENTIALS.match(url):
-        raise ValueError("must not carry credentials; remove them, and workers fetch with their own")
-    if re.match(r"[\w+.-]+::", url):
-        raise ValueError("must be a git URL, not a remote helper")
-    return _not_an_option(url)
-
-
-def _checked_callback(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound or not url.isprintable() or " " in url or "\\" in url:
-        raise ValueError("must be an http or https URL, such as https://example.com/hooks/okstra")
-    if "@" in parts.netloc:
-        raise ValueError("must not carry credentials; remove them, and check each delivery's signature")
-    return url
 
 
 def _each_once(ids: list[str]) -> list[str]:
@@ -112,19 +84,7 @@ PacketId = Annotated[
 ]
 
 
-def _checked_digest(text: str) -> str:
-    if not re.fullmatch(_DIGEST_PATTERN, text):
-        raise ValueError("is not a digest; give sha256: and 64 hex digits, as the upload's reply has them")
-    return text
-
-
-Digest = Annotated[
-    str, AfterValidator(_checked_digest), Field(json_schema_extra={"pattern": _DIGEST_PATTERN})
-]
 _LocalPath = Annotated[Filled, BeforeValidator(_as_path_text)]
-_RepoUrl = Annotated[Filled, AfterValidator(_checked_repo)]
-_Ref = Annotated[Filled, AfterValidator(_not_an_option)]
-_CallbackUrl = Annotated[Filled, AfterValidator(_checked_callback)]
 
 
 class _JobPart(Document, Written):
@@ -137,11 +97,11 @@ class Workspace(_JobPart):
     path: Annotated[_LocalPath | None, COPIED] = Field(
         default=None, description="A folder on the submitter's machine, relative to the job file."
     )
-    repo: Annotated[_RepoUrl | None, TEMPLATED] = Field(
+    repo: Annotated[RepoUrl | None, TEMPLATED] = Field(
         default=None,
         description="A git URL. It must hold no password or token: workers fetch with their own.",
     )
-    ref: Annotated[_Ref | None, TEMPLATED] = Field(
+    ref: Annotated[GitRef | None, TEMPLATED] = Field(
         default=None, description="A branch, tag or commit of `repo`. Default: its default branch."
     )
     digest: Annotated[Digest | None, COPIED] = Field(
@@ -366,7 +326,7 @@ class Job(_JobPart):
         COPIED,
         CountsFor("indirectly"),
     ] = Field(default=[], description="Files that every call is given.")
-    callback_url: Annotated[_CallbackUrl | None, BATCH_ONLY, NOT_COUNTED] = Field(
+    callback_url: Annotated[CallbackUrl | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="Gets a signed webhook when the run ends."
     )
     for_each: Annotated[ForEach | None, BATCH_ONLY, NOT_COUNTED] = Field(
