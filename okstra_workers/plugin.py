@@ -1,4 +1,4 @@
-"""The public interface for runtimes that other distributions add. See docs/reference/runtimes.md.
+"""The public interface for runtimes that other distributions add. See docs/reference/custom-runtimes.md.
 
 Name a subclass of `Runtime` in the entry point group `okstra_workers.runtimes`.
 """

@@ -1,7 +1,7 @@
-"""Fills the generated parts of docs/reference/ from the code: `python scripts/reference.py [--check]`.
+"""Fills the generated parts of docs/ from the code: `python scripts/reference.py [--check]`.
 
-A part lies between `<!-- generated: NAME -->` and `<!-- end generated -->`. NAME is `commands`, or the path
-of a section of the settings or the job, such as `settings.models.NAME` or `job.packets`.
+A part lies between `<!-- generated: NAME -->` and `<!-- end generated -->`. NAME is `commands`,
+`lifecycle`, or the path of a section of the settings or the job, such as `job.packets`.
 
 A field's description may end in "Default: ...", where its default value alone would not tell the reader.
 """
@@ -20,10 +20,11 @@ import typer
 from okstra_workers import cli
 from okstra_workers.config.settings import ENV_PREFIX, CallLimits, Settings
 from okstra_workers.model.job import Job
+from okstra_workers.rules import lifecycle
 
 Schema = dict[str, Any]
 
-PAGES = Path(__file__).parents[1] / "docs/reference"
+PAGES = Path(__file__).parents[1] / "docs"
 PROGRAM = "okstra-workers"
 PART = re.compile(r"<!-- generated: (\S+) -->\n.*?<!-- end generated -->", re.DOTALL)
 TYPE_NAMES = {"string": "text", "integer": "whole number", "number": "number", "boolean": "true or false"}
@@ -145,9 +146,20 @@ def job_table(section: Schema) -> str:
     return table(["Field", "Type", "Default", "Meaning"], rows)
 
 
+def lifecycle_diagram() -> str:
+    """In Mermaid. `done` goes without a label, and `failed`, which every phase has, is left out."""
+    arrows = [
+        f"    {phase} --> {following}" + ("" if event == "done" else f": {event}")
+        for phase, events in lifecycle.transitions().items()
+        for event, following in events.items()
+        if event != "failed"
+    ]
+    return "\n".join(["```mermaid", "stateDiagram-v2", *arrows, "```"])
+
+
 def parts() -> dict[str, str]:
     settings, job = Settings.model_json_schema(), Job.model_json_schema()
-    found = {"commands": commands()}
+    found = {"commands": commands(), "lifecycle": lifecycle_diagram()}
     for path, section in sections(settings, ("settings",), settings["$defs"]):
         found[path] = settings_table(path, section)
     for path, section in sections(job, ("job",), job["$defs"]):
@@ -158,7 +170,7 @@ def parts() -> dict[str, str]:
 def update(folder: Path, *, write: bool) -> list[str]:
     """Returns the problems that are left."""
     texts = parts()
-    pages = {page: page.read_text("utf-8") for page in sorted(folder.glob("*.md"))}
+    pages = {page: page.read_text("utf-8") for page in sorted(folder.rglob("*.md"))}
     marked = {name for text in pages.values() for name in PART.findall(text)}
     problems = [
         f"No page in {folder} has the part {name}; add its markers." for name in texts.keys() - marked

@@ -8,7 +8,7 @@ PATH are the test's own, and the user's model is the real claude, logged in, aga
     jsonl       Each line must be an object with a `type`.
     sh          Runs under `bash -e -o pipefail`. Variables do not carry over to the next block.
     python      Runs as a script.
-    text        Output or a diagram: not checked.
+    text        Output: not checked. Nor is a `mermaid` diagram.
 
 Any other block fails. Comments directly above a block, one a line, change what happens:
 
@@ -101,7 +101,7 @@ def check(block, newcomer, request):
         case "sh" | "python":
             execute(block, newcomer, request)
         case other:
-            assert other == "text" or "file" in block.marks, f"no check for a block of language '{other}'"
+            assert other in ("text", "mermaid") or "file" in block.marks, f"no check for a block of language '{other}'"
 
 
 def check_page(markdown, newcomer, request):

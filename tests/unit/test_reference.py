@@ -12,7 +12,7 @@ from scripts import reference
 
 @pytest.fixture
 def pages(tmp_path):
-    folder = shutil.copytree(reference.PAGES, tmp_path / "reference")
+    folder = shutil.copytree(reference.PAGES, tmp_path / "docs")
     assert reference.update(folder, write=True) == []
     return folder
 
@@ -24,7 +24,7 @@ def edit(page, old, new):
 
 
 def test_a_stale_part_is_reported_and_then_rewritten_with_the_prose_kept(pages):
-    page = pages / "configuration.md"
+    page = pages / "reference/configuration.md"
     current = edit(page, "# Configuration", "# Our own title")
     stale = edit(page, "`3600`", "`5`")
 
@@ -36,7 +36,7 @@ def test_a_stale_part_is_reported_and_then_rewritten_with_the_prose_kept(pages):
 
 
 def test_every_part_needs_its_markers_and_every_marker_its_part(pages):
-    edit(pages / "jobs.md", "generated: job.budget", "generated: job.wallet")
+    edit(pages / "reference/jobs.md", "generated: job.budget", "generated: job.wallet")
 
     missing, unknown = reference.update(pages, write=True)
 
@@ -45,7 +45,7 @@ def test_every_part_needs_its_markers_and_every_marker_its_part(pages):
 
 
 def test_a_lost_end_marker_costs_no_prose(pages):
-    page = pages / "jobs.md"
+    page = pages / "reference/jobs.md"
     start, _, rest = page.read_text().partition("<!-- end generated -->")
     page.write_text(start + rest)
 
@@ -62,6 +62,6 @@ def test_every_listed_variable_names_a_setting():
 
 
 def test_every_error_class_and_failure_code_is_explained():
-    calls, _, runs = (reference.PAGES / "failures.md").read_text().partition("## Why a run failed")
+    calls, _, runs = (reference.PAGES / "reference/failures.md").read_text().partition("## Why a run failed")
     assert set(ErrorClass) <= set(re.findall(r"`(\w+)`", calls))
     assert set(FailureCode) == set(re.findall(r"`(\w+)`(?=[^|\n]*\|.*\|$)", runs, re.MULTILINE))
