@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from okstra_workers.config import masking, private_files
+from tests.support import launching
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 from tests.support.fork_server import ForkServer
@@ -22,7 +23,7 @@ settings.load_profile("repeatable")
 
 @pytest.fixture(scope="session", autouse=True)
 def _fork_server():
-    with closing(ForkServer()) as Fleet.fork_server:
+    with closing(ForkServer()) as launching.fork_server:
         yield
 
 

@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.support.fleet import ROOT
 
 UV = Path(sys.executable).with_name("uv")
@@ -44,12 +42,21 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("published", [built_wheel, git_url])
-def test_the_demo_passes_after_a_plain_install(published, newcomer, tmp_path):
-    source, venv = copy_of_checkout(tmp_path / "source"), tmp_path / "venv"
+def installed(venv, published, *options):
+    """Each file that the install put in the package, and what it says of itself and its dependencies."""
+    call(UV, "venv", "--python", sys.executable, venv, cwd=venv.parent)
     pinned = ["-c", CONSTRAINTS, "-b", CONSTRAINTS]
-    call(UV, "venv", "--python", sys.executable, venv, cwd=tmp_path)
-    call(UV, "pip", "install", "--python", venv, *pinned, published(source), cwd=tmp_path)
+    call(UV, "pip", "install", "--python", venv, *pinned, *options, published, cwd=venv.parent)
+    (packages,) = venv.glob("lib/*/site-packages")
+    (about,) = packages.glob("okstra_workers-*.dist-info")
+    files = [*packages.glob("okstra_workers/**/*"), about / "METADATA", about / "entry_points.txt"]
+    return {path.relative_to(packages): path.read_bytes() for path in files if path.is_file()}
+
+
+def test_a_wheel_and_a_git_url_install_the_same_and_its_demo_passes(newcomer, tmp_path):
+    source, venv = copy_of_checkout(tmp_path / "source"), tmp_path / "venv"
+    from_git = installed(tmp_path / "other", git_url(source), "--no-deps")
+    assert installed(venv, built_wheel(source)) == from_git
     shutil.rmtree(source)
 
     receipt = json.loads(newcomer.call(venv / "bin/okstra-workers", "demo", "--json").stdout)

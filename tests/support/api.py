@@ -14,6 +14,7 @@ import re
 
 import httpx
 
+from tests.support import launching
 from tests.support.fleet import BARE, COMMAND, PATIENCE, merged, packets, until
 
 TOKENS = {
@@ -51,7 +52,9 @@ class Api:
         with self._log.open("w") as output:
             variables = fleet.environment(OKSTRA_WORKERS_CONFIG=str(self.config), **environment or {})
             command = [*COMMAND, "serve", "--port", "0", *arguments]
-            self.process = fleet.start(command, variables, output, output)
+            self.process = launching.start(
+                command, env=variables, cwd=fleet.folder, stdout=output, stderr=output
+            )
         try:
             self.url = until(self._address, "the API's address")
         except BaseException:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import launching
 from tests.support.fleet import link_tools
 
 HOSTILE = "[bold red]markup[/] \x1b]0;title\x07\x1b[2J \x9b31m over\rwritten \u202eé한"
@@ -73,7 +73,7 @@ class User:
         self.env = {
             "HOME": str(folder),
             "PATH": str(tools),
-            "PYTHONUTF8": "1",
+            "LANG": "C.UTF-8",
             "OKSTRA_WORKERS_CONFIG": str(self.config),
             "OKSTRA_WORKERS_STATE_DIR": str(self.state),
         }
@@ -121,16 +121,13 @@ class Started:
     def __init__(self, arguments, env, cwd, streams):
         self._out, self._err = streams / "out", streams / "err"
         with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "okstra_workers", *map(str, arguments)],
+            self.process = launching.start(
+                [*launching.COMMAND, *map(str, arguments)],
                 env=env,
                 cwd=cwd,
-                stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
-                # A shell starts its background jobs with Ctrl-C ignored, and the tests may be one.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
             )
 
     @property

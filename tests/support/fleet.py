@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -16,12 +15,13 @@ import redis
 from okstra_workers.client import Client
 from okstra_workers.config.loading import load_settings
 from okstra_workers.jobs.reading import parse_job
+from tests.support import launching
+from tests.support.launching import COMMAND
 from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 SERVER = ROOT / ".tools/valkey/bin/valkey-server"
 BWRAP = ROOT / ".tools/bubblewrap/bin/bwrap"
-COMMAND = [sys.executable, "-m", "okstra_workers"]
 PATIENCE = 60
 BARE = {"synthesize": False, "verify": False}
 PLAIN_PROGRAMS = "sh bash env git cat sleep ls mkdir rm mv ln chmod touch sed grep head tr true false"
@@ -45,10 +45,6 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def text_file():
-    return tempfile.TemporaryFile("w+", encoding="utf-8")
 
 
 def toml(value):
@@ -157,8 +153,6 @@ class Worker:
 class Fleet:
     """Models `fast` (worker) and `strong` (lead) are the scripted one. Pass None to drop a setting."""
 
-    fork_server = None  # The tests set one. Benchmarks and `make chaos` start every process afresh.
-
     def __init__(self, folder, server=None, url=None):
         self.folder = folder
         self.server = server or (None if url else Server(folder / "server"))
@@ -190,22 +184,15 @@ class Fleet:
             link_tools(tools)
         return {"PATH": str(tools), "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", **more}
 
-    def start(self, command, env, stdout, stderr, stdin=None):
-        """Start a program in the fleet's folder. Its streams are open files."""
-        with Path(os.devnull).open() as nothing:
-            options = {"env": env, "cwd": self.folder, "stdout": stdout, "stderr": stderr}
-            options["stdin"] = stdin or nothing
-            if self.fork_server and command[: len(COMMAND)] == COMMAND:
-                return self.fork_server.start(command[len(COMMAND) :], **options)
-            return subprocess.Popen(command, **options)
-
     def start_worker(self, name=None, slots=4, *, command=None, prefix=(), wait=True, **overrides):
         name = name or f"w{len(self.workers) + 1}"
         log = self.folder / f"worker-{len(self.workers)}-{name}.log"
         command = command or [*COMMAND, "worker", "--name", name, "--slots", str(slots)]
         environment = self.environment(OKSTRA_WORKERS_CONFIG=str(self.config(name, **overrides)))
         with log.open("w") as output:
-            process = self.start([*prefix, *command], environment, output, output)
+            process = launching.start(
+                [*prefix, *command], env=environment, cwd=self.folder, stdout=output, stderr=output
+            )
         worker = Worker(name, process, log)
         self.workers.append(worker)
         if wait:
@@ -233,18 +220,7 @@ class Fleet:
     def cli(self, *arguments, config=None, prefix=(), input=""):
         environment = self.environment(OKSTRA_WORKERS_CONFIG=str(config or self.config()))
         command = [*prefix, *COMMAND, *map(str, arguments)]
-        with text_file() as stdin, text_file() as stdout, text_file() as stderr:
-            stdin.write(input)
-            stdin.seek(0)
-            process = self.start(command, environment, stdout, stderr, stdin)
-            try:
-                code = process.wait(PATIENCE)
-            finally:
-                process.kill()
-                process.wait()
-            stdout.seek(0)
-            stderr.seek(0)
-            return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
+        return launching.run(command, env=environment, cwd=self.folder, input=input, timeout=PATIENCE)
 
     def settle(self):
         """Cancel what is open and wait for every slot, so that no work reaches into the next test."""

@@ -2,7 +2,7 @@
 
 Imports take most of a second in each worker and command, and the tests start hundreds. A fork is still a
 process of its own, with the test's arguments, environment, folder and streams, and it runs the same `main`.
-What it cannot show is a missing import, so `User`, `Machine` and `Newcomer` start the command afresh.
+What it cannot show is a missing import, so the acceptance tests' `Newcomer` starts the command afresh.
 """
 
 import gc
@@ -45,15 +45,14 @@ class ForkServer:
                 pass_fds=[theirs.fileno()],
             )
 
-    def start(self, arguments, *, env, cwd, stdin, stdout, stderr):
-        """The streams are open files."""
+    def start(self, arguments, *, env, cwd, stdin, stdout, stderr, start_new_session):
         if not self._process:
             self._launch()
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [each.fileno() for each in (stdin, stdout, stderr, theirs)]
             socket.send_fds(self._requests, [b"."], descriptors)
-        ours.sendall(json.dumps([arguments, env, cwd], default=str).encode())
+        ours.sendall(json.dumps([arguments, env, cwd, start_new_session], default=str).encode())
         ours.shutdown(socket.SHUT_WR)
         return Forked(arguments, ours)
 
@@ -115,8 +114,8 @@ def serve(requests):
     signal.signal(signal.SIGCHLD, report_exits)
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         *streams, channel = *descriptors[:3], socket.socket(fileno=descriptors[3])
-        with channel.makefile("rb") as request:
-            arguments, env, cwd = json.load(request)
+        with channel.makefile("rb") as file:
+            request = json.load(file)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # until the child is in `channels`
         if pid := os.fork():
             channels[pid] = channel
@@ -125,7 +124,7 @@ def serve(requests):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for each in (requests, channel, *channels.values()):
                 each.close()
-            become(arguments, env, cwd, streams)
+            become(streams, *request)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         for stream in streams:
             os.close(stream)
@@ -134,7 +133,9 @@ def serve(requests):
     sys.exit()
 
 
-def become(arguments, env, cwd, streams):
+def become(streams, arguments, env, cwd, start_new_session):
+    if start_new_session:
+        os.setsid()
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
     os.chdir(cwd)

@@ -1,10 +1,8 @@
 """A user's machine for one test: its own HOME and PATH, with no model CLI until one is installed."""
 
-import subprocess
-import sys
-
 import pytest
 
+from tests.support import launching
 from tests.support.vendor_clis import safe_environment
 from tests.support.vendor_mock import Step, VendorMock
 
@@ -21,15 +19,8 @@ class Machine:
         self.environment["OKSTRA_WORKERS_CONFIG"] = str(self.config)
 
     def run(self, *arguments, stdin=""):
-        done = subprocess.run(
-            [sys.executable, "-m", "okstra_workers", *map(str, arguments)],
-            env=self.environment,
-            cwd=self.home,
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            check=False,
-        )
+        command = [*launching.COMMAND, *map(str, arguments)]
+        done = launching.run(command, env=self.environment, cwd=self.home, input=stdin)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import redis
 
+from tests.support import launching
 from tests.support.fleet import COMMAND, PATIENCE, ROOT, SERVER, Fleet, until
 from tests.support.ports import free_port
 
@@ -58,9 +59,11 @@ class Valkey:
 
 
 @contextmanager
-def running(command, log, **options):
+def running(command, log, env=None, cwd=None):
     with log.open("w") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+        process = launching.start(
+            command, env=env or os.environ, cwd=cwd or log.parent, stdout=output, stderr=output
+        )
     try:
         yield process
     finally:

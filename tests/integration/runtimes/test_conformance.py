@@ -68,6 +68,8 @@ def test_an_hours_rate_limit_is_reported_and_not_slept_through(answered, mock, r
     assert len(mock.model_requests) == (2 if runtime == "gemini" else 1)  # It is set to try twice.
     if runtime in (*HTTP_RUNTIMES, "command", "tiny"):  # A CLI need not pass the header on.
         assert result.retry_at == pytest.approx(time.time() + 3600, abs=120)
+    if runtime == "opencode":
+        assert result.retry_at is not None
 
 
 def test_a_cut_stream_is_a_failure_that_is_retried(answered):

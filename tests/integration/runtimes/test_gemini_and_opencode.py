@@ -193,15 +193,6 @@ def test_opencode_fails_where_a_granted_server_does_not_start(mock, make_call):
     assert result.error_class == "crashed" and "'broken' did not start" in result.message
 
 
-def test_opencode_does_not_sleep_through_an_hours_rate_limit(mock, make_call):
-    mock.script = [Step(error="rate_limit", headers={"retry-after": "3600"})]
-
-    result = run_call(make_call(model_config("opencode", mock)), CallMonitor())
-
-    assert (result.error_class, len(mock.model_requests)) == ("rate_limit", 1)
-    assert result.retry_at is not None
-
-
 def test_opencode_names_a_model_that_it_does_not_know(mock, make_call):
     result = run_call(make_call(model_config("opencode", mock, model_id="mock/other")), CallMonitor())
 
