@@ -50,7 +50,7 @@ help:
 	@echo 'make bench-tokens count the tokens that our own text adds, and show what calls share'
 	@echo 'make bench-capacity  load one Redis with 500 simulated workers'
 	@echo 'make soak         run the tests that are too large for make test'
-	@echo 'make lint         check style, types, imports and schemas'
+	@echo 'make lint         check style, types, imports, schemas and the generated reference'
 	@echo 'make format       fix what can be fixed of those'
 	@echo 'make install      install the command as $(BIN)/okstra-workers'
 	@echo 'make tools        install the programs that the tests run'
@@ -111,13 +111,13 @@ lint: $(VENV)
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 	$(BIN)/python -m okstra_workers.api.schemas schemas --check
-	$(BIN)/python -m okstra_workers.api schemas/openapi.json --check
+	$(BIN)/python scripts/reference.py --check
 
 format: $(VENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/python -m okstra_workers.api.schemas schemas
-	$(BIN)/python -m okstra_workers.api schemas/openapi.json
+	$(BIN)/python scripts/reference.py
 
 install: $(VENV)
 
