@@ -7,6 +7,7 @@ from contextvars import ContextVar
 import pytest
 
 FORBIDDEN = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "socket.bind", "socket.connect"}
+FORBIDDEN |= {"socket.sendmsg"}  # It asks the fork server, or the product's guard, for a program.
 
 # Not a global, as the threads of an integration test's shared server may be running beside us.
 _in_unit_test = ContextVar("in_unit_test", default=False)

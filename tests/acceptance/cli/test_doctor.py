@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.diagnostics.doctor.server import info_findings
 from tests.support import own_machine
 from tests.support.vendor_clis import executable, install_logged_in
 
@@ -130,17 +129,3 @@ def test_an_unknown_option_in_the_url_is_a_problem(machine):
     code, report = doctor(machine)
     assert code == 2
     assert "colour" in report
-
-
-@pytest.mark.parametrize(
-    ("info", "expected"),
-    [
-        ({"redis_version": "6.2.14"}, "too old"),
-        ({"role": "slave"}, "replica"),
-        ({"cluster_enabled": 1}, "cluster"),
-    ],
-)
-def test_servers_that_cannot_hold_the_ledger(info, expected):
-    (finding,) = info_findings("there", {"redis_version": "7.2.4", "aof_enabled": 1, **info})
-    assert finding.status == "problem"
-    assert expected in finding.message

@@ -7,11 +7,10 @@ import re
 import subprocess
 import sys
 import zipfile
-from datetime import UTC, datetime
+from datetime import datetime
 
 import pytest
 
-from okstra_workers.diagnostics.triage import Sighting, grouped
 from okstra_workers.ledger.store import run_key
 from tests.support.fleet import BARE, COMMAND, PATIENCE
 from tests.support.repositories import write
@@ -134,21 +133,3 @@ def test_a_recurring_breach_is_drafted(fleet):
 def test_there_is_no_default_destination(fleet):
     refused = fleet.cli("errors", "submit")
     assert (refused.returncode, "--repo OWNER/NAME" in refused.stderr) == (2, True)
-
-
-@pytest.mark.parametrize(
-    ("code", "runtime", "message", "cause"),
-    [
-        ("crashed", "claude", "TypeError: undefined", "defect"),
-        ("bad_invocation", "codex", "unexpected argument '--x'", "defect"),
-        ("crashed", "command", "exit code 1", "setup"),
-        ("crashed", "claude", "The worker failed: OSError(28, 'No space left on device')", "setup"),
-        ("auth", "claude", "Not logged in", "setup"),
-        ("overloaded", "claude", "529", "service"),
-        ("verification_failed", None, "The reply is wrong", "work"),
-    ],
-)
-def test_whose_fault(code, runtime, message, cause):
-    seen = Sighting("attempt", code, message, "r", datetime.now(UTC), runtime)
-    [group] = grouped([seen, seen])
-    assert (group.cause, group.count, group.runs) == (cause, 2, 1)

@@ -1,7 +1,3 @@
-import pytest
-
-from okstra_workers.model.errors import InvalidInput
-from okstra_workers.worker.celery.flower import check_exposure
 from tests.integration.deployment.parts import PASSWORD, fleet_at, flower_of, listening_hosts
 from tests.support.fleet import PATIENCE, Server, until
 
@@ -49,20 +45,3 @@ def test_with_no_login_it_serves_pages_on_loopback_alone(fleet):
         assert (taken.returncode, "another --host or --port" in taken.stderr) == (2, True)
         flower.process.terminate()
         assert flower.process.wait(PATIENCE) == 0
-
-
-@pytest.mark.parametrize(
-    ("host", "logins", "read_only"),
-    [
-        ("0.0.0.0", [], True),
-        ("", [], True),
-        ("::", [], True),
-        ("0.0.0.0", [""], True),
-        ("0.0.0.0", ["admin:"], True),
-        ("127.0.0.1", [], False),
-    ],
-)
-def test_exposure_and_actions_need_a_whole_login(host, logins, read_only):
-    with pytest.raises(InvalidInput, match="FLOWER_BASIC_AUTH"):
-        check_exposure(host, logins, read_only=read_only)
-    check_exposure(host, ["admin:secret"], read_only=read_only)

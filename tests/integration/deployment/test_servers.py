@@ -1,7 +1,6 @@
 """Whole runs over TLS, as an ACL user, through Sentinel, with RabbitMQ, and in a full Redis."""
 
 import re
-import ssl
 from collections import Counter
 from contextlib import suppress
 
@@ -9,9 +8,9 @@ import pytest
 import redis
 
 from okstra_workers.config.settings import Settings
-from okstra_workers.ledger.connection import connect, tls_options
+from okstra_workers.ledger.connection import connect
 from okstra_workers.ledger.store import Store
-from okstra_workers.model.errors import InvalidInput, LedgerFull, Unreachable
+from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.worker.celery.app import check_broker, create_app
 from tests.integration.deployment.parts import (
     CELERY,
@@ -88,24 +87,6 @@ def test_ledger_broker_and_backend_all_refuse_a_certificate_that_does_not_verify
             check_broker(app, url)
         with pytest.raises(redis.ConnectionError, match="certificate verify failed"):
             app.backend.client.ping()
-
-
-@pytest.mark.parametrize(
-    ("url", "complaint"),
-    [
-        ("redis://localhost/0?ssl_ca_certs=ca.crt", "rediss://"),
-        ("rediss://localhost/0?ssl_cert_reqs=yes", "required, optional or none"),
-        ("sentinel://localhost/0?master=fleet", "master_name"),
-    ],
-)
-def test_an_option_that_would_not_apply_is_refused(url, complaint):
-    with pytest.raises(InvalidInput, match=complaint):
-        connect(url)
-
-
-def test_celerys_spelling_of_an_option_is_understood():
-    unchecked = {"ssl_cert_reqs": ssl.CERT_NONE, "ssl_check_hostname": False}
-    assert tls_options("rediss://localhost/0?ssl_cert_reqs=CERT_NONE") == unchecked
 
 
 def test_a_failover_that_loses_a_result_repeats_no_call(tmp_path, stack, tls):

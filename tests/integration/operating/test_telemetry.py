@@ -2,13 +2,9 @@ import json
 import subprocess
 import sys
 
-import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from okstra_workers.worker.telemetry import wants_traces
 from tests.support.fleet import BARE
-
-ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
 
 
 def test_each_attempt_has_a_span_and_two_log_lines_with_no_text(fleet, collector):
@@ -39,21 +35,6 @@ def test_each_attempt_has_a_span_and_two_log_lines_with_no_text(fleet, collector
         assert (end["packetId"], end.get("errorClass")) == (attempt.packet_id, attempt.error_class)
     assert "secret words" not in log
     assert not any(b"secret words" in sent.body for sent in collector.posts)
-
-
-@pytest.mark.parametrize(
-    ("environment", "wanted"),
-    [
-        ({}, False),
-        (ENDPOINT, True),
-        ({"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "http://127.0.0.1:4318/v1/traces"}, True),
-        (ENDPOINT | {"OTEL_SDK_DISABLED": "TRUE"}, False),
-        (ENDPOINT | {"OTEL_TRACES_EXPORTER": "none"}, False),
-        (ENDPOINT | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, False),
-    ],
-)
-def test_the_standard_variables_turn_traces_on(environment, wanted):
-    assert wants_traces(environment) is wanted
 
 
 def test_a_worker_loads_neither_the_tracer_nor_httpx_unasked():

@@ -4,48 +4,12 @@ import json
 import threading
 from pathlib import Path
 
-import jsonschema
 import pytest
-import yaml
 
-import okstra_workers
 from okstra_workers.runtimes import CallMonitor, run_call
 from okstra_workers.runtimes.gemini import Gemini
-from okstra_workers.runtimes.strict_schema import strict_schema, without_stand_in_nulls
-from tests.integration.runtimes.test_strict_schema import TEXT, holding
 from tests.support.vendor_clis import model_config, structured_step, tools_offered
-
-TEMPLATES = sorted((Path(okstra_workers.__file__).parent / "jobs/templates").glob("*.yaml"))
-
-
-def test_our_own_templates_have_strict_forms():
-    schemas = [yaml.safe_load(path.read_text()).get("outputSchema") for path in TEMPLATES]
-    assert [bool(strict_schema(schema)) for schema in schemas if schema] == [True] * 6
-
-
-@pytest.mark.parametrize(
-    ("part", "value"),
-    [
-        ({"enum": ["a", 1, None]}, 1),
-        ({"const": True, "x-note": "unknown"}, True),
-        ({"oneOf": [TEXT, holding(["b"], b=TEXT)]}, {"b": "x"}),
-        ({"allOf": [{"$ref": "#/definitions/a<b>"}], "description": "d"}, "x"),
-        ({"$ref": "#/properties/other"}, "x"),
-        ({"type": "string", "pattern": "^(?!y)", "format": "mine", "not": {"const": "y"}}, "x"),
-        ({"type": "number", "minimum": 0, "exclusiveMinimum": True, "multipleOf": 0.01}, 19.99),
-    ],
-    ids=json.dumps,
-)
-def test_a_strict_form_takes_a_sound_reply(part, value):
-    schema = holding(["a"], a=part, other=TEXT) | {"definitions": {"a<b>": TEXT}}
-    reply = {"a": value, "other": None}
-
-    strict = strict_schema(schema)
-
-    jsonschema.validate(reply, strict)
-    assert not jsonschema.Draft202012Validator(strict).is_valid(reply | {"a": []})
-    assert not any(word in json.dumps(strict) for word in ("oneOf", "allOf", "x-note", "(?!", "definitions"))
-    assert without_stand_in_nulls(reply, schema) == {"a": value}
+from tests.unit.runtimes.test_strict_forms import TEXT, holding
 
 
 @pytest.mark.parametrize(

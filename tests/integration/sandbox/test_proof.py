@@ -1,9 +1,7 @@
 import tempfile
 
-import pytest
-
 from okstra_workers.sandbox import Policy, find_sandbox
-from okstra_workers.sandbox.proof import fault_of, remedy
+from okstra_workers.sandbox.proof import fault_of
 from okstra_workers.sandbox.seatbelt import profile
 from tests.support.gates import each_sandbox, write
 
@@ -36,16 +34,6 @@ def test_a_deep_temporary_folder_is_no_obstacle(machine, monkeypatch):
 
     assert fault_of(find_sandbox()) is None
     assert machine.run({"setup": ["true"], "command": ["true"]}).passed
-
-
-@pytest.mark.parametrize(
-    ("in_container", "has_apparmor_rule", "told"),
-    [(True, True, "In a container"), (False, True, "Ubuntu 24.04"), (False, False, "Install bubblewrap")],
-)
-def test_the_remedy_is_for_that_system(in_container, has_apparmor_rule, told):
-    fix = remedy("linux", in_container=in_container, has_apparmor_rule=has_apparmor_rule)
-
-    assert told in fix
 
 
 def test_seatbelts_profile_lets_the_closer_path_decide_and_keeps_a_path_as_text(machine):

@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 
 from okstra_workers.model.errors import Conflict
-from okstra_workers.worker.celery.running import default_slots
 from tests.support.fleet import BARE, PATIENCE, is_running, until
 
 
@@ -139,7 +138,3 @@ def test_a_second_signal_hands_calls_back_at_no_cost_in_attempts(fleet):
         ("leaving", "cancelled", "handed_back"),
         ("staying", "completed", None),
     ]
-
-
-def test_default_slots_follow_free_memory():
-    assert [default_slots(round(gib * 2**30)) for gib in (0.1, 2, 64)] == [1, 4, 8]
