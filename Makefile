@@ -36,13 +36,14 @@ export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDI
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo check test test-local-model soak chaos format-fixtures lint format install tools constraints always
-.PHONY: test-shuffled bench bench-api bench-tokens bench-capacity
+.PHONY: test-shuffled coverage bench bench-api bench-tokens bench-capacity
 
 help:
 	@echo 'make demo         run a whole job, with no account'
 	@echo 'make check        lint, and run the unit tests, in under a minute'
 	@echo 'make test         run all the tests; TESTS=tests/unit/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make test-shuffled  run them in a random order, to find one that leans on another; SEED=7 repeats an order'
+	@echo 'make coverage     run them with branch coverage: a table by package, and build/coverage/html'
 	@echo 'make test-local-model  run jobs on a small real model, through llama.cpp; downloads 500 MB'
 	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
 	@echo 'make bench        measure against the peers and the targets, for some minutes; ARGS=--help lists the parts'
@@ -69,6 +70,9 @@ test: $(VENV) tools
 # Work stealing already runs a file's tests in any order, but seldom, so it hides a test that needs one order.
 test-shuffled: override TESTS += --random-order-seed $(or $(SEED),$(shell date +%s))
 test-shuffled: test
+
+coverage: $(VENV) tools
+	$(BIN)/python -m tests.measure_coverage -q -n $(JOBS) --dist worksteal $(TESTS)
 
 LOCAL_MODEL ?= .tools/local-model
 

@@ -100,8 +100,7 @@ class Api:
         return self.process.wait(PATIENCE)
 
     def close(self):
-        self.process.kill()
-        self.process.wait()
+        launching.end(self.process)
         for client in self._clients.values():
             client.close()
 

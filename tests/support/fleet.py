@@ -238,7 +238,7 @@ class Fleet:
 
     def close(self):
         for worker in self.workers:
-            worker.kill()
+            launching.end(worker.process)
         self.client.close()
         if self.server:
             self.server.kill()

@@ -1,9 +1,11 @@
 """Starting `okstra-workers` and other programs, through the fork server where that makes no difference."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "okstra_workers"]
@@ -40,6 +42,16 @@ def run(command, *, env, cwd, input="", timeout=None):
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
+
+
+def end(process):
+    """Kill a process that a test is done with. Under `make coverage` it first saves what it has measured."""
+    if "tests.support.coverage_hook" in sys.modules:
+        process.send_signal(signal.SIGVTALRM)
+        with suppress(subprocess.TimeoutExpired):  # The test may have left it stopped.
+            process.wait(10)
+    process.kill()
+    process.wait()
 
 
 def _text_file():

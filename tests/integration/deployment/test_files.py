@@ -73,6 +73,7 @@ class Container:
         self.process = stack.enter_context(
             running([*self.limits, *self.command], self.log, env=self.environment)
         )
+        until(lambda: self.process.poll() is not None or self.log.read_text())  # A check is costly to repeat.
         until(lambda: self.process.poll() is not None or self.is_healthy(), f"{name} to be healthy")
         assert self.process.poll() is None, self.log.read_text()
 
