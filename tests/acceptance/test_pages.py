@@ -101,7 +101,9 @@ def check(block, newcomer, request):
         case "sh" | "python":
             execute(block, newcomer, request)
         case other:
-            assert other in ("text", "mermaid") or "file" in block.marks, f"no check for a block of language '{other}'"
+            assert other in ("text", "mermaid") or "file" in block.marks, (
+                f"no check for a block of language '{other}'"
+            )
 
 
 def check_page(markdown, newcomer, request):

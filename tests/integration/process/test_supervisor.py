@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from okstra_workers.process import Bounds, Capture, Ending, Program, guard, supervise, supervisor
-from tests.support.waiting import alive, until
+from tests.support.fleet import is_running, until
 
 ENV = {"PATH": os.defpath}
 # A child, and a double-forked grandchild in its own session. All ignore SIGTERM, and each logs its pid.
@@ -124,14 +124,14 @@ def test_a_stop_kills_descendants_that_ignore_it_or_left_the_session(tmp_path):
         pids = pids_of_tree(tmp_path, 3)
         stop.set()
     assert future.result().ending is Ending.STOPPED
-    assert not any(map(alive, pids))
+    assert not any(map(is_running, pids))
 
 
 def test_nothing_is_left_after_a_normal_exit(tmp_path):
     outcome = supervise(tree(tmp_path, "exit"), Bounds(60))
 
     assert (outcome.ending, outcome.exit_code) == (Ending.EXITED, 0)
-    assert not any(map(alive, pids_of_tree(tmp_path, 2)))
+    assert not any(map(is_running, pids_of_tree(tmp_path, 2)))
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
@@ -146,7 +146,7 @@ def test_the_tree_and_the_guard_die_with_the_worker(tmp_path, number):
         everything = [child.pid for child in psutil.Process(worker.pid).children(recursive=True)]
         os.killpg(worker.pid, number)
     assert set(pids) < set(everything)
-    until(lambda: not any(map(alive, everything)))
+    until(lambda: not any(map(is_running, everything)))
 
 
 def test_a_killed_keeper_takes_its_tree_along(shell, tmp_path):
@@ -157,7 +157,7 @@ def test_a_killed_keeper_takes_its_tree_along(shell, tmp_path):
         os.kill(keeper, signal.SIGKILL)
 
     assert future.result().exit_code == -signal.SIGKILL
-    until(lambda: not any(map(alive, pids)))
+    until(lambda: not any(map(is_running, pids)))
     assert shell("echo again").stdout == "again\n"
 
 
@@ -167,12 +167,12 @@ def test_calls_go_on_after_the_guard_and_its_idle_keepers_were_killed(shell):
     [helper] = [
         child
         for child in psutil.Process().children()
-        if alive(child.pid) and guard.__file__ in child.cmdline()
+        if is_running(child.pid) and guard.__file__ in child.cmdline()
     ]
     victims = [helper, *helper.children()]
     for victim in victims:
         victim.kill()
-    until(lambda: not any(alive(victim.pid) for victim in victims))
+    until(lambda: not any(is_running(victim.pid) for victim in victims))
 
     assert [shell("echo again").stdout for _ in range(5)] == ["again\n"] * 5
 

@@ -8,9 +8,9 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.runtimes import CallMonitor, run_call
 from okstra_workers.runtimes.spending import list_cost
 from tests.support.codex_mock import called
+from tests.support.fleet import until
 from tests.support.vendor_clis import MODEL_IDS, model_config, shell_step
 from tests.support.vendor_mock import CACHE_READ, FRESH, Step
-from tests.support.waiting import until
 
 WORK = shell_step("codex", "true")
 

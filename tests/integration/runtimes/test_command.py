@@ -9,7 +9,7 @@ import pytest
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
 from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
-from tests.support.waiting import alive, until
+from tests.support.fleet import is_running, until
 
 
 def say(**event):
@@ -180,7 +180,7 @@ def test_a_program_that_lingers_is_stopped_and_its_result_kept(run, checkout):
     result = run(f"echo $$ > pid; {RESULT}; sleep 300")
 
     assert (result.error_class, result.text) == (None, "done")
-    assert not alive(int((checkout / "pid").read_text()))
+    assert not is_running(int((checkout / "pid").read_text()))
 
 
 def test_a_stop_cancels_and_keeps_the_usage_so_far(run):

@@ -10,9 +10,9 @@ import pytest
 from okstra_workers.config.settings import HTTP_RUNTIMES, RUNTIMES
 from okstra_workers.runtimes import CallMonitor, run_call
 from tests.integration.runtimes.plugin_install import SOURCE
+from tests.support.fleet import until
 from tests.support.vendor_clis import http_config, model_config
 from tests.support.vendor_mock import CACHE_READ, FRESH, REASONING, VISIBLE, Step
-from tests.support.waiting import until
 
 
 @pytest.fixture(params=[*RUNTIMES, "tiny"])

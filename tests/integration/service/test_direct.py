@@ -1,4 +1,4 @@
-"""Tenants, limits, lists and totals: the rules behind every front door."""
+"""Tenants, limits, lists and totals: the rules that the API, the dashboard and MCP share."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,7 +82,7 @@ def test_a_tenant_sees_nothing_of_anothers_work(standing_fleet):
     with pytest.raises(NotFound):
         dave.abandon(call.attempt_id, "Mine now")
     assert (dave.workers()[0].running, dave.fleet().backlog) == ([], [])
-    assert [(lane.model, lane.steps) for lane in carol.fleet().backlog] == [("fast", 1)]
+    assert [(entry.model, entry.steps) for entry in carol.fleet().backlog] == [("fast", 1)]
     standing_fleet.model.release("tenants")
     standing_fleet.client.run(run_id).wait(PATIENCE)
     assert [(row.model, row.calls, row.usage.cost_usd) for row in carol.spend()] == [("fast", 2, 0.02)]

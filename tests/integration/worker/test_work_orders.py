@@ -54,7 +54,7 @@ def test_slots_filled_by_name_need_no_lead_and_run_in_the_order_of_their_edges(o
         ("boss", "writer", ["check"], False),
     ]
     assert (receipt.status, stages(receipt)) == ("unverified", ["packet"] * 4)
-    assert {seat.decided_by for seat in receipt.staffing} == {"name"}
+    assert {choice.decided_by for choice in receipt.staffing} == {"name"}
 
 
 def test_the_lead_fills_the_rest_with_one_repair_and_an_empty_slot_breaks_a_cycle(order, standing_fleet):

@@ -23,8 +23,8 @@ def unrelated(tmp_path):
 
 @pytest.fixture
 def chosen(monkeypatch):
-    def choose(standing, to=None, blob_ids=(), **workspace):
-        monkeypatch.chdir(standing)
+    def choose(cwd, to=None, blob_ids=(), **workspace):
+        monkeypatch.chdir(cwd)
         try:
             return choose_folder(WorkspaceRecord(digest="", **workspace), to, lambda: dict(blob_ids))[0]
         except InvalidInput as error:
