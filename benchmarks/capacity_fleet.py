@@ -36,7 +36,7 @@ USAGE = Usage(input_tokens=12_000, cached_input_tokens=30_000, output_tokens=900
 
 
 def intervals(workers):
-    """Seconds between a worker's turns at each chore."""
+    """Seconds between a worker's turns at each background job."""
     poll = poll_seconds(workers, DEFAULT_LEASE_MS)
     return {
         "heartbeat": BEAT_SECONDS,

@@ -1,9 +1,7 @@
 """The worker of an embedded run: a child process that serves that one run."""
 
-import atexit
 import fcntl
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -22,11 +20,10 @@ from okstra_workers.model.receipt import Summary
 from okstra_workers.process.locks import try_lock
 from okstra_workers.rules.kinds.gate_setup import gates_of
 
+# -P: the current folder may be a stranger's repository, and must not shadow a module.
+_COMMAND = [sys.executable, "-P", "-m", "okstra_workers.worker.celery.embedded"]
 _STOP_SECONDS = 30
 _LOG_TAIL_BYTES = 2000
-
-_Spawned = tuple["subprocess.Popen[bytes]", socket.socket]
-_standing_by: list[_Spawned] = []
 
 
 class EmbeddedWorker:
@@ -56,31 +53,6 @@ def is_served(settings: Settings, run_id: str) -> bool:
         return False
 
 
-def _spawn() -> _Spawned:
-    line, theirs = socket.socketpair()
-    # -P: the current folder may be a stranger's repository, and must not shadow a module.
-    command = [sys.executable, "-P", "-m", "okstra_workers.worker.celery.embedded"]
-    with theirs:
-        quiet = subprocess.DEVNULL
-        return subprocess.Popen(
-            command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True
-        ), line
-
-
-def stand_by() -> None:
-    """Start the worker's process now, so that it loads while the job is read and submitted."""
-    if not _standing_by:
-        _standing_by.append(_spawn())
-        atexit.register(_dismiss)
-
-
-def _dismiss() -> None:
-    for process, line in _standing_by:
-        process.kill()
-        process.wait()
-        line.close()
-
-
 @contextmanager
 def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int) -> Iterator[EmbeddedWorker]:
     path = _log_path(settings, run_id)
@@ -91,26 +63,40 @@ def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int)
                 f"Another command is serving run {run_id}. Follow it with `okstra-workers wait {run_id}`."
             )
         log.truncate(0)
-        process, line = _standing_by.pop() if _standing_by else _spawn()
         own = settings.model_copy(
             update={"redis_url": server.url, "broker_url": None, "state_dir": settings.state_dir}
         )
-        orders = {"settings": own.model_dump(mode="json", exclude_unset=True), "run": run_id, "slots": slots}
-        orders["private"] = list(map(str, learnt_private()))  # It does not read the configuration itself.
+        orders = {
+            "settings": own.model_dump(mode="json", exclude_unset=True),
+            "private": list(map(str, learnt_private())),  # It does not read the configuration itself.
+            "run": run_id,
+            "slots": slots,
+            "server_lock": server.lock_fd,
+        }
+        process = subprocess.Popen(
+            _COMMAND,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[server.lock_fd],
+            start_new_session=True,
+        )
+        assert process.stdin
         try:
-            with suppress(ConnectionError):  # `check` tells why
-                socket.send_fds(line, [b"."], [log.fileno(), server.lock_fd])
-                line.sendall(json.dumps(orders).encode() + b"\n")
+            with suppress(BrokenPipeError):  # `check` tells why
+                process.stdin.write(json.dumps(orders).encode() + b"\n")
+                process.stdin.flush()
             yield EmbeddedWorker(process, log)
         finally:
-            _stop(process, line)
+            _stop(process, process.stdin)
             if path.stat().st_size == 0:
                 path.unlink()
 
 
-def _stop(process: "subprocess.Popen[bytes]", line: socket.socket) -> None:
+def _stop(process: "subprocess.Popen[bytes]", stdin: IO[bytes]) -> None:
     """The end of its input stops the worker, so it also stops when this process is killed."""
-    line.close()
+    with suppress(BrokenPipeError):
+        stdin.close()
     overdue = threading.Timer(_STOP_SECONDS, process.kill)  # `wait` with a timeout polls, and would be late
     overdue.start()
     try:

@@ -1,51 +1,26 @@
-"""The process behind `embedded_worker`."""
+"""The process behind `embedded_worker`. It reads one line of JSON, and stops at the end of its input."""
 
-import importlib
 import json
 import logging
 import os
-import socket
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from okstra_workers.config.startup import start_lean
 
-# What a first call would otherwise have to wait for.
-_PRELOADED = (
-    "okstra_workers.worker.celery.running",
-    "celery.worker.consumer",
-    "celery.backends.redis",
-    "jinja2",
-)
-
-
-def _await_orders() -> Any:
-    """They come with two descriptors: the log, and the server's lock, which this process then holds."""
-    line = socket.socket(fileno=os.dup(sys.stdin.fileno()))
-    _, descriptors, _, _ = socket.recv_fds(line, 1, 2)
-    if not descriptors:
-        os._exit(0)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(descriptors[0], stream.fileno())
-    return json.loads(line.makefile("rb").readline())
-
 
 def main() -> None:
-    start_lean()
-    with suppress(Exception):  # it is raised again below, where there is a log to show it
-        for module in _PRELOADED:
-            importlib.import_module(module)
-    orders = _await_orders()
-
+    start_lean()  # before the imports that it speeds up
     from okstra_workers.config.private_files import learn_private
     from okstra_workers.config.settings import Settings
     from okstra_workers.worker.celery.running import configure_worker_logging, serve
 
+    if not (line := sys.stdin.buffer.readline()):
+        return
+    orders = json.loads(line)
+    os.set_inheritable(orders["server_lock"], False)
     settings = Settings.model_validate(orders["settings"])
     learn_private(*map(Path, orders["private"]))
     configure_worker_logging(settings, logging.WARNING)
