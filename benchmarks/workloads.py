@@ -18,6 +18,7 @@ def sleeps_of(name, plan):
 
 def race(name, systems, plan):
     sleeps = sleeps_of(name, plan)
-    # A short workload is noisy, and a long one is costly.
-    rounds = plan.size({"chain": 3 * plan.rounds, "busy": max(1, plan.rounds - 1)}.get(name, plan.rounds), 1)
-    return in_turns({system.name: partial(system.time, sleeps) for system in systems}, rounds)
+    # A short workload is noisy, and a long one is costly. The fan-out is the one with targets.
+    rounds = {"chain": 3 * plan.rounds, "fanout": 2 * plan.rounds + 1, "busy": max(1, plan.rounds - 1)}
+    measures = {system.name: partial(system.time, sleeps) for system in systems}
+    return in_turns(measures, plan.size(rounds.get(name, plan.rounds), 1))
