@@ -24,6 +24,7 @@ _KEYS_A_PAGE = 1000
 _EVENTS_DELAY_SECONDS = 0.1
 _EVENTS_A_MESSAGE = 1000
 _REFUSED_PAUSE_SECONDS = 1
+_OUTAGES = (redis.ConnectionError, redis.TimeoutError, OperationalError)
 
 log = logging.getLogger(__name__)
 
@@ -137,8 +138,7 @@ def quiet_outages() -> None:
 
 
 def _is_no_outage(record: logging.LogRecord) -> bool:
-    outages = (redis.ConnectionError, redis.TimeoutError, OperationalError)
-    return not (record.exc_info and isinstance(record.exc_info[1], outages))
+    return not (record.exc_info and isinstance(record.exc_info[1], _OUTAGES))
 
 
 def connect_to_any_address(connection: Any) -> None:
@@ -199,7 +199,7 @@ def hide_secrets_from_inspection() -> None:
 
 
 class ChordBackend:
-    """Celery's backend, for headers. A vote that is in the ledger does not fail for a full Redis."""
+    """Celery's backend, for headers. A vote that is in the ledger does not fail if Redis is full or away."""
 
     def __init__(self, backend: Any) -> None:
         self._backend = backend
@@ -212,6 +212,8 @@ class ChordBackend:
             self._backend.mark_as_done(*args, **kwargs)
         except redis.ResponseError as refusal:
             log.warning("Redis refused to count a vote, so the sweeper will adjudicate: %s", refusal)
+        except _OUTAGES:  # Celery retries storing the result, but not counting it
+            log.warning("Could not reach Redis to count a vote, so the sweeper will adjudicate")
 
 
 def set_chord_size(app: Celery, group_id: str, size: int) -> None:
