@@ -1,6 +1,5 @@
 """Reading text as editors and shells save it."""
 
-import math
 import os
 import re
 from pathlib import Path
@@ -8,10 +7,7 @@ from pathlib import Path
 from okstra_workers.model.errors import InvalidInput, Problem
 
 WINDOWS_1252 = "cp1252"
-# In the order of trust. UTF-32 and UTF-16 fit only where a byte order mark names them.
-_UNICODE = ["utf_32", "utf_16", "utf_8"]
-# Korean or Russian names in a table score above this when read as Windows-1252, and Western ones near 0.
-_MOST_CHAOS = 0.25
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
@@ -29,13 +25,19 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
 
 def encoding_of(content: bytes, *, or_windows_1252: bool = False) -> str:
     """UTF-8 where nothing fits, so that decoding says where the fault is."""
-    from charset_normalizer import from_bytes
+    if content.isascii() and b"\0" not in content:
+        return "utf-8"  # loading the library's models would add a fifth to the time of `status`
+    from chardet import detect
 
     names = [*_UNICODE, WINDOWS_1252] if or_windows_1252 else _UNICODE
-    # The library's own threshold and ranking would take some valid UTF-8, such as "£3", for Windows-1252.
-    matches = from_bytes(content, cp_isolation=names, threshold=math.inf, preemptive_behaviour=False)
-    fitting = (m.encoding for m in matches if m.encoding in _UNICODE or m.chaos < _MOST_CHAOS)
-    return min(fitting, key=names.index, default="utf_8")
+    found = detect(
+        content,
+        max_bytes=len(content),
+        include_encodings=names,
+        compat_names=False,
+        no_match_encoding="utf-8",
+    )
+    return found["encoding"] or "utf-8"
 
 
 def decode(content: bytes, summary: str, *, encoding: str | None = None, errors: str = "strict") -> str:
@@ -46,8 +48,7 @@ def decode(content: bytes, summary: str, *, encoding: str | None = None, errors:
     except UnicodeDecodeError as error:
         raise _not_text(summary, content[: error.start].decode(encoding), "is not UTF-8 text") from None
     if "\0" in text and errors == "strict":
-        cause = "holds a NUL, as a binary file or UTF-16 without a byte order mark does"
-        raise _not_text(summary, text.partition("\0")[0], cause)
+        raise _not_text(summary, text.partition("\0")[0], "holds a NUL, as a binary file does")
     return text.lstrip("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -19,7 +19,8 @@ from okstra_workers.text import WINDOWS_1252, decode, encoding_of, read_bytes
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SPACE = re.compile(r"\s*")
-_ACCENTED_WORD = re.compile(r"\w{0,20}[^\x00-\x7f]{1,20}\w{0,20}")
+# Any bytes pass for Windows-1252, so its reading is refused where it gives what no Western word has.
+_GARBLED = re.compile(r"[^\x00-\x7f]{3}|[ÂÃ][^\x00-\x7f]|[ƒ†‡ˆ‰Š‹ŒŽ˜š›žŸ]")  # noqa: RUF001
 
 
 def read_items(path: Path, names: Collection[str]) -> list[dict[str, str]]:
@@ -48,9 +49,11 @@ def _text(content: bytes, path: Path) -> str:
         text = decode(content, "", encoding=encoding)
     except InvalidInput as error:
         raise Unreadable(f"{error.problems[0].place} {error.problems[0].message}") from None
-    if encoding == WINDOWS_1252 and (word := _ACCENTED_WORD.search(text)):
-        advice = f"If {quoted(word[0])} is not what you typed, save the file as UTF-8."
-        warnings.warn(f"{path} is not UTF-8, and was read as Windows-1252. {advice}", stacklevel=1)
+    if encoding == WINDOWS_1252:
+        if garbled := _GARBLED.search(text):
+            line = text.count("\n", 0, garbled.start()) + 1
+            raise Unreadable(f"line {line} is not UTF-8 text; save the file as UTF-8")
+        warnings.warn(f"{path} is not UTF-8, and was read as Windows-1252.", stacklevel=1)
     return text.rstrip("\x1a")  # DOS ends a file with it.
 
 

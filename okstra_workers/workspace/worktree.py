@@ -145,6 +145,6 @@ def _lines(file: Path) -> list[str]:
 def lines_in(content: bytes) -> list[str]:
     # PowerShell's `>` writes UTF-16. Only the start is asked, as another shell may have appended to it.
     encoding = encoding_of(content[:4])
-    text = content.decode(encoding, "surrogateescape" if encoding == "utf_8" else "replace")
+    text = content.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     text = text.removeprefix("\ufeff")
     return text.split("\n") if text else []

@@ -49,11 +49,17 @@ def test_windows_1252_is_read_only_where_it_is_asked_for(text):
         decode(text.encode("cp1252"), "")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text", ["task: Review it\n", "task: 이 파일을 검토해 주세요\n", "# 검토\ntask: Review the code\n"]
+)
+def test_utf_16_without_a_mark_is_read_where_it_can_be_told(text, encoding):
+    assert decode(text.encode(encoding), "") == text
+
+
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        ("task: x".encode("utf-16-le"), "line 1: holds a NUL, as a binary file or UTF-16 without"),
-        ("task: x".encode("utf-16-be"), "line 1: holds a NUL"),
         ("검토".encode("utf-16-le"), "line 1: is not UTF-8"),
         ("task: x".encode("utf-16")[:-1], "line 1: is not UTF-8"),
         (b"a\nb\0", "line 2: holds a NUL"),

@@ -27,6 +27,7 @@ def items(tmp_path):
         CSV,
         CSV.replace("\n", "\r\n").encode("utf-8-sig"),
         "name\tid\r\nCafé, Zoë\t007\r\nno\t1.10".encode("utf-16"),
+        CSV.encode("utf-16-le"),
         "name;id\nCafé, Zoë;007\nno;1.10\n",
         "sep=^\nname^id\nCafé, Zoë^007\nno^1.10\n",
         "Shops, by name, 2024;;;\n;;;\n;name;id;\n;Café, Zoë;007;\n;;;\n\n;no;1.10;\n",
@@ -71,11 +72,6 @@ def test_windows_1252_is_read_with_a_warning(items):
         assert items(CSV.encode("cp1252")) == ITEMS
 
 
-def test_a_code_page_that_passes_for_windows_1252_is_shown_as_it_was_read(items):
-    with pytest.warns(UserWarning, match="If 'CafŽ' is not what you typed, save the file as UTF-8"):
-        items(CSV.encode("mac-roman"))
-
-
 def test_quotes_keep_space_and_lines_and_one_column_keeps_its_commas(items):
     assert items('name,id\n" a\nb ",1\n') == [{"name": " a\nb ", "id": "1"}]
     assert items("Title\nname\na, b\n", task="{{name}}") == [{"name": "a, b"}]
@@ -110,10 +106,9 @@ def test_json_values_stay_as_typed(items, form):
         ("i.csv", "name,id\n", "holds no items"),
         ("i.csv", "Name,id\na,1\n", "unknown name '{{name}}'; did you mean 'Name'?"),
         ("i.csv", "name,id\n이름입니다,1\n".encode("cp949"), "line 2 is not UTF-8"),
+        ("i.csv", CSV.encode("mac-roman"), "line 2 is not UTF-8"),
         ("i.csv", "name,id\n1,Иван Петров\n".encode("cp1251"), "line 2 is not UTF-8"),
         ("i.csv", "name,id\n山田太郎,1\n".encode("cp932"), "line 2 is not UTF-8"),
-        ("i.csv", "name,id\na,1\n".encode("utf-16-le"), "line 1 holds a NUL"),
-        ("i.csv", CSV.encode("utf-16-le"), "save the file as UTF-8"),
         ("i.csv", "```csv\nname,id\na,1\n```\n", "line 4: remove the Markdown fence"),
         ("i.json", '[{"id": 1},]', "remove the comma"),
         ("i.xlsx", b"PK\x03\x04", "save the sheet as CSV"),

@@ -174,7 +174,7 @@ def test_json_problems_have_lines(read):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("text", ["task: |\r\n  검토\r\n  😀\r\n", '{"task":\r\n"검토\\n😀\\n"}'])
 def test_encodings_and_line_endings(text, encoding):
     assert parse_job_bytes(text.encode(encoding)).task == "검토\n😀\n"

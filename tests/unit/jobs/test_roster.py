@@ -152,7 +152,6 @@ def test_a_description_keeps_its_words(roster, text):
         ("---\nname: a\nWork.", "the front matter never ends"),
         ("---\ntools: Read\n---\n", "name: is required"),
         (agent("a", "description: café").encode("cp1252"), "line 3: is not UTF-8"),
-        (agent("a").encode("utf-16-le"), "line 1: holds a NUL"),
         pytest.param(agent("a") + "x" * 2**20, "larger than 1 MiB", id="large"),
         pytest.param((agent("a") + "x" * 2**20).encode("utf-16"), "larger than 1 MiB", id="large and wide"),
     ],

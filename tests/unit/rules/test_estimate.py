@@ -5,7 +5,6 @@ from copy import copy
 from itertools import combinations
 
 import pytest
-from okstra_workers.rules.replies import checklist_for
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job
@@ -61,7 +60,7 @@ def plan(job, step, longest):
 
 
 def verdicts(simulation, node):
-    wanted = checklist_for(simulation.run.setup, node.step, simulation.inputs(node), simulation.texts.get)
+    wanted = node.step.checklist(simulation.run.setup, simulation.inputs(node), simulation.texts.get)
     checks = [{"checkId": name, "status": "passed", "evidence": "Seen."} for name in wanted.required]
     ids = wanted.packet_ids
     for named in (named for size in range(len(ids) + 1) for named in combinations(ids, size)):
@@ -71,7 +70,8 @@ def verdicts(simulation, node):
 def replies(simulation, node, longest):
     """Each with its findings. The first is accepted. To spoil a first try never shortens a run."""
     step = node.step
-    changes = Changes(patch="p", paths=["f"]) if step.access == "write" or step.stage == "combine" else None
+    writes = step.stage == "combine" or (step.calls_a_model and step.access == "write")
+    changes = Changes(patch="p", paths=["f"]) if writes else None
     if step.stage == "gate":
         return [("", Findings(gate=GateRun(passed=ok, exit_code=1, sandboxed=True))) for ok in (True, False)]
     if longest and step.calls_a_model and step.mode in ("first", "corrective"):
@@ -80,7 +80,7 @@ def replies(simulation, node, longest):
         return [(json.dumps(verdict), None) for verdict in verdicts(simulation, node)]
     if step.stage == "plan":
         return [(json.dumps(plan(simulation.run.setup.job, step, longest)), None)]
-    may_escalate = step.stage == "packet" and step.mode == "repair" and not (step.escalated or step.team)
+    may_escalate = step.kind == "packet" and step.mode == "repair" and not step.escalated
     return [("Done.\nSTATUS: COMPLETED", Findings(changes=changes)), *[("", None)] * may_escalate]
 
 
