@@ -8,7 +8,7 @@ from okstra_workers.model.receipt import ProposedPlan, RoleRecord
 from okstra_workers.model.step import ReadText, RunState, gate_capability
 from okstra_workers.rules import approval, budgets, lifecycle, questions, reuse
 from okstra_workers.rules.kinds.gate_setup import gates_of
-from okstra_workers.rules.run import DONE, Move, Run, failed
+from okstra_workers.rules.run import DONE, Move, Run
 from okstra_workers.rules.step import Change, Terms
 
 
@@ -32,7 +32,9 @@ def _describe(setup: Setup, model: str) -> str:
 
 
 def next_phase(run: Run) -> Change:
-    return _follow(run, failed(run.halt) if run.halt else lifecycle.rules_of(run.state.phase).conclude(run))
+    if run.halt:
+        return _follow(run, Move("failed", failure=run.halt))
+    return _follow(run, lifecycle.rules_of(run.state.phase).conclude(run))
 
 
 def answered(run: Run, answers: Mapping[str, str], *, assume: bool) -> Change:

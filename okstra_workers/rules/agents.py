@@ -59,6 +59,14 @@ def packet_problems(packet: Packet, roster: Mapping[str, AgentPin]) -> list[str]
     return []
 
 
+def agent_problems(job: Job, roster: Mapping[str, AgentPin]) -> list[Problem]:
+    return [
+        Problem(f"packets[{index}].agent", problem)
+        for index, packet in enumerate(job.packets)
+        for problem in packet_problems(packet, roster)
+    ]
+
+
 def _with_known_model(agent: AgentPin, models: Mapping[str, ModelPin]) -> AgentPin:
     """An agent's file may name a model by its id. One that is not configured gives way to the worker's."""
     by_id = (name for name, pin in models.items() if agent.model and pin.model_id == agent.model)
@@ -70,12 +78,7 @@ def pin_agents(
 ) -> dict[str, AgentPin]:
     """Those that the run can come to use: all of them, if a model is to choose."""
     job, allowed = request.job, request.caller.models
-    problems = [
-        Problem(f"packets[{index}].agent", problem)
-        for index, packet in enumerate(job.packets)
-        for problem in packet_problems(packet, roster)
-    ]
-    if problems := problems + slot_problems(job, roster):
+    if problems := agent_problems(job, roster) + slot_problems(job, roster):
         raise MissingAgents("The job's agents cannot be used.", problems)
     roster = usable(roster)
     named = {packet.agent for packet in job.packets if packet.agent} if job.packets else set(roster)

@@ -107,15 +107,15 @@ class _Counter:
         if not slots:
             return self._job.packets or self._most_packets()[:1]
         sure = [slot for slot in slots if slot.criticality == "required" or agent_named(slot, self._roster)]
-        return self._seated(sure or [min(slots, key=lambda slot: slot.cardinality)])
+        return self._packets_of(sure or [min(slots, key=lambda slot: slot.cardinality)])
 
     def _most_packets(self) -> list[Packet]:
         if not self._is_planned:
-            return self._job.packets or self._seated(self._job.role_slots)
+            return self._job.packets or self._packets_of(self._job.role_slots)
         chain = range(self._job.max_packets)
         return [Packet(packet_id=f"p{n}", objective="-", needs=[f"p{n - 1}"] * bool(n)) for n in chain]
 
-    def _seated(self, slots: Sequence[RoleSlot]) -> list[Packet]:
+    def _packets_of(self, slots: Sequence[RoleSlot]) -> list[Packet]:
         ids = {slot.slot_id: packet_ids(slot) for slot in slots}
         earlier = waits(self._job.edges, ids)
         return [

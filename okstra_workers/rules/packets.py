@@ -1,7 +1,6 @@
 """The phase in which the packets are done, each when its own needs are."""
 
 from okstra_workers.model.pins import Setup
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds.redo import after_conflict
 from okstra_workers.rules.kinds.team_plan import first_step
 from okstra_workers.rules.model_step import ModelStep
@@ -46,4 +45,4 @@ def conclude(run: Run) -> Move:
     first = next(iter(run.packets.values())).step
     outcome = run.outcome(first.node)
     message = f"No packet completed. {first.title} failed. {outcome.message}"
-    return failed(failure(first.failure_code(outcome), message))
+    return failed(first.failure_code(outcome), message)

@@ -7,10 +7,12 @@ from typing import Any
 
 from okstra_workers.jobs import graph
 from okstra_workers.model.base import digest_of
+from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import ForEach
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import Failure, RoundVerdict
 from okstra_workers.model.step import Outcome, ReadText, RunState
+from okstra_workers.rules.failures import failure
 from okstra_workers.rules.step import Node, Step
 
 PLAN_NODE = "plan"
@@ -40,8 +42,8 @@ class Move:
 DONE = Move("done")
 
 
-def failed(failure: Failure) -> Move:
-    return Move("failed", failure=failure)
+def failed(code: FailureCode, message: str, *, final: bool = False, budget_limit: str | None = None) -> Move:
+    return Move("failed", failure=failure(code, message, final=final, budget_limit=budget_limit))
 
 
 @dataclass

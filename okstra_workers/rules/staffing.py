@@ -196,14 +196,8 @@ def pin_run(
 
     budget = job.budget.model_copy(update={"usd": usd})
     batch = job.for_each and job.for_each.model_copy(update={"items": []})
-    job = job.model_copy(
-        update={
-            "packets": [],
-            "for_each": batch,
-            "criteria": job.criteria or [DEFAULT_CRITERION],
-            "budget": budget,
-        }
-    )
+    criteria = job.criteria or [DEFAULT_CRITERION]
+    job = job.model_copy(update={"packets": [], "for_each": batch, "criteria": criteria, "budget": budget})
     setup = Setup(
         job=job,
         caller=caller,

@@ -9,7 +9,7 @@ from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.faults import path_of
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import AgentPin
-from okstra_workers.rules.agents import packet_problems, slot_problems
+from okstra_workers.rules.agents import agent_problems, slot_problems
 
 
 def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:
@@ -21,12 +21,7 @@ def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:
 
 
 def check_agents(job: Job, roster: Mapping[str, AgentPin]) -> None:
-    problems = [
-        Problem(f"packets[{index}].agent", problem)
-        for index, packet in enumerate(job.packets)
-        for problem in packet_problems(packet, roster)
-    ]
-    if problems:
+    if problems := agent_problems(job, roster):
         raise InvalidInput("The job's agents cannot be used:", problems)
 
 

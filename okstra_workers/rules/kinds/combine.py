@@ -26,7 +26,7 @@ class Combine(Step):
     def judge(self, finished: Finished) -> Change:
         outcome, changes = Outcome(status="accepted", text=finished.result.text), finished.findings.changes
         if changes and (problems := unsafe(changes)):  # two sound patches can be unsound together
-            return self.fail(finished, outcome.model_copy(update={"message": " ".join(problems[:10])}))
+            return self.fail(finished, outcome.model_copy(update={"message": " ".join(problems)}))
         if not (changes and changes.patch):
             return Change(outcome=outcome)
         patch = {"patch": digest_of(changes.patch), "changed": changes.paths, "deleted": changes.deleted}

@@ -9,7 +9,6 @@ from okstra_workers.model.job import Packet, is_packet_id
 from okstra_workers.model.pins import Request, Roles, Setup, Staff
 from okstra_workers.model.step import Item, Outcome, Retry, RunState
 from okstra_workers.rules import batch_output, budgets
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds.listing import listed_paths
 from okstra_workers.rules.run import DONE, Move, Run, failed, packet_node
 from okstra_workers.rules.step import Change, Done, Finished, Step, Tools
@@ -106,7 +105,7 @@ def conclude(run: Run) -> Move:
         return DONE
     first = f" The first: {missing[0].step.title}. {batch_output.result(run, missing[0])}" if missing else ""
     message = f"{total - len(missing)} of {total} items passed, and {needed} must.{first}"
-    return failed(failure(FailureCode.ITEMS_FAILED, message))
+    return failed(FailureCode.ITEMS_FAILED, message)
 
 
 def _data(run: Run) -> str:

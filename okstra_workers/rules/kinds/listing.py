@@ -7,7 +7,6 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import MAX_PACKETS
 from okstra_workers.model.pins import is_attachment_path
 from okstra_workers.rules.audit import matching
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Done, Step, Tools
 
@@ -39,4 +38,4 @@ def conclude(run: Run) -> Move:
     if 1 <= count <= MAX_PACKETS:
         return DONE
     message = f"forEach.glob matches {count} files of the workspace, and must match 1 to {MAX_PACKETS}."
-    return failed(failure(FailureCode.JOB_INVALID, message))
+    return failed(FailureCode.JOB_INVALID, message)

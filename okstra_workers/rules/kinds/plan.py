@@ -8,7 +8,6 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Review
 from okstra_workers.rules import work_orders
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.model_step import ModelStep, Reading
 from okstra_workers.rules.plans import (
     MAX_CLARIFICATIONS,
@@ -148,7 +147,7 @@ def begin(run: Run) -> Change | Move:
             run.update(plan_by_user=True)
             return _fill_slots(run, [])
         if cycle := work_orders.cycle_failure(job, work_orders.fill(job, roster)):
-            return failed(cycle)
+            return Move("failed", failure=cycle)
     elif packets:
         if reviews_plan(job) or job.approve:
             run.update(plan_by_user=True)
@@ -171,10 +170,10 @@ def _fill_slots(run: Run, choices: Sequence[work_orders.Choice]) -> Move:
     staffing = work_orders.fill(job, run.setup.agents, choices)
     run.update_setup(staffing=staffing)
     if refusal := work_orders.unfilled_failure(job, staffing) or work_orders.cycle_failure(job, staffing):
-        return failed(refusal)
+        return Move("failed", failure=refusal)
     plan = Plan(packets=work_orders.packets_of(job, staffing))
     if problems := plan_problems(plan, job, run.setup.agents):
-        return failed(failure(FailureCode.JOB_INVALID, "; ".join(problems) + "."))
+        return failed(FailureCode.JOB_INVALID, "; ".join(problems) + ".")
     filled = ", ".join(f"{slot.slot_id} by {slot.agent}" for slot in staffing if slot.agent)
     run.events.append(("planned", f"Staffed: {filled}."))
     adopt(run, plan)

@@ -9,7 +9,6 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import ReadText, Review
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds.plan import plan_step
 from okstra_workers.rules.plans import Plan, planned_job, planning_terms, reviews_plan
 from okstra_workers.rules.run import DONE, Move, Run, failed
@@ -78,5 +77,5 @@ def conclude(run: Run) -> Move:
         return DONE
     if is_final:
         message = " ".join(["The verifier rejected the plan.", *verdict.issues])
-        return failed(failure(FailureCode.PLAN_INVALID, message, final=True))
+        return failed(FailureCode.PLAN_INVALID, message, final=True)
     return Move("rejected", [plan_step(run.setup, Review(verdict=stored, rejected=run.state.plan))])

@@ -9,7 +9,6 @@ from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Review
 from okstra_workers.rules.agents import is_team
 from okstra_workers.rules.audit import listed
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.rules.kinds.synthesis import synthesis_step
 from okstra_workers.rules.kinds.team_plan import TeamPlan
@@ -36,7 +35,7 @@ def after_verdict(run: Run, verdict: RoundVerdict) -> Move:
 
 def _reject(verdict: RoundVerdict, message: str, code: FailureCode = FailureCode.VERIFICATION_FAILED) -> Move:
     gates = verdict.issues if verdict.decided_by == "gates" else []
-    return failed(failure(code, " ".join([*gates, message])))
+    return failed(code, " ".join([*gates, message]))
 
 
 def _named(verdict: Verdict) -> set[str]:
@@ -111,7 +110,7 @@ def after_conflict(run: Run, collision: Collision) -> Move:
     where = listed(collision.paths)
     if not earlier:
         message = f"The patch of packet '{collision.later}' no longer applies to {where}."
-        return failed(failure(FailureCode.WORKSPACE_UNAVAILABLE, message, final=True))
+        return failed(FailureCode.WORKSPACE_UNAVAILABLE, message, final=True)
 
     verdict = later.step.review.verdict if later.step.review else None
     review = Review(

@@ -8,7 +8,6 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import ReadText
 from okstra_workers.rules import batch_output
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Node
@@ -81,7 +80,7 @@ def conclude(run: Run) -> Move:
     groups = _groups(sections, _room_bytes(run.setup))
     if len(groups) >= len(parts):
         message = "The partial summaries are no shorter than their sources. Use a model with more context."
-        return failed(failure(FailureCode.SYNTHESIS_FAILED, message, final=True))
+        return failed(FailureCode.SYNTHESIS_FAILED, message, final=True)
     return Move("partial", _level(run, groups, level + 1))
 
 

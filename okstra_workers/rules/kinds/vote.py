@@ -8,7 +8,6 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules import panel
-from okstra_workers.rules.failures import failure
 from okstra_workers.rules.kinds import redo
 from okstra_workers.rules.run import Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node, Step
@@ -79,6 +78,6 @@ def conclude(run: Run) -> Move:
     verdict = panel.tally(votes, run.setup.job.quorum, run.state.round)
     if verdict is None:
         step, outcome, _ = absences[0]
-        return failed(failure(step.failure_code(outcome), " ".join(told), budget_limit=outcome.budget_limit))
+        return failed(step.failure_code(outcome), " ".join(told), budget_limit=outcome.budget_limit)
     run.notices += [*told, *panel.advice(run.setup, votes, run.state.round)]
     return redo.after_verdict(run, verdict)
