@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
-from okstra_workers.cli.options import Config, Url, with_option_groups
+from okstra_workers.cli.options import Config, Url, option, with_option_groups
 from okstra_workers.config.masking import masked
 from okstra_workers.config.startup import start_lean
 from okstra_workers.model.codes import PROGRAM
@@ -141,7 +141,7 @@ def _root(
     config: Config = None,
     url: Url = None,
     version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", is_eager=True, callback=_print_version)
+        bool, option("--version", "Print the version.", is_eager=True, callback=_print_version)
     ] = False,
 ) -> None:
     """Split a task into packets, run them through model CLIs, and verify the result."""

@@ -14,6 +14,16 @@ from okstra_workers.model.errors import InvalidInput
 from okstra_workers.service.addresses import TOKEN_VARIABLE, URL_VARIABLE
 
 
+def option(usage: str, text: str, **settings: Any) -> Any:
+    """`usage` is as `--help` shows it, such as "--out DIR"."""
+    flag, _, metavar = usage.partition(" ")
+    return typer.Option(flag, metavar=metavar or None, help=text, **settings)
+
+
+def argument(metavar: str, text: str, **settings: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=text, **settings)
+
+
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it: a parameter whose type is a dataclass gives way to that one's fields."""
     groups: dict[str, Any] = {}
@@ -45,7 +55,7 @@ def _or_earlier_url(context: typer.Context, url: str | None) -> str | None:
 
 
 def _url_option(text: str) -> Any:
-    return typer.Option("--url", metavar="URL", callback=_or_earlier_url, help=text)
+    return option("--url URL", text, callback=_or_earlier_url)
 
 
 def _positive(amount: float | None) -> float | None:
@@ -55,7 +65,7 @@ def _positive(amount: float | None) -> float | None:
 
 
 def budget_option(text: str) -> Any:
-    return typer.Option("--budget-usd", metavar="N", callback=_positive, help=text)
+    return option("--budget-usd N", text, callback=_positive)
 
 
 def _sound_expression(expression: str | None) -> str | None:
@@ -78,11 +88,10 @@ def labels_in(pairs: list[str] | None) -> dict[str, str]:
 
 Config = Annotated[
     Path | None,
-    typer.Option(
-        "--config",
-        metavar="FILE",
+    option(
+        "--config FILE",
+        "The configuration. Default: $OKSTRA_WORKERS_CONFIG, else your own okstra.toml.",
         callback=_or_earlier_config,
-        help="The configuration. Default: $OKSTRA_WORKERS_CONFIG, else your own okstra.toml.",
     ),
 ]
 Url = Annotated[
@@ -90,43 +99,19 @@ Url = Annotated[
     _url_option(f"The fleet's API or Redis. Default: ${URL_VARIABLE}. The token is ${TOKEN_VARIABLE}."),
 ]
 RedisUrl = Annotated[str | None, _url_option("The fleet's Redis, in place of redis_url.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-ReceiptJson = Annotated[bool, typer.Option("--json", help="Print the receipt instead of the output.")]
-Labels = Annotated[
-    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="A run's label. Repeatable.")
-]
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
-Out = Annotated[
-    Path | None,
-    typer.Option("--out", metavar="DIR", help="Save the output, handoffs, patch and receipt here."),
-]
-FailIf = Annotated[
-    str | None,
-    typer.Option(
-        "--fail-if",
-        metavar="EXPR",
-        callback=_sound_expression,
-        help="Exit 1 if this JMESPath finds anything in the data. Needs an outputSchema.",
-    ),
-]
-BudgetUsd = Annotated[float | None, budget_option("The run's budget, at list price.")]
+Json = Annotated[bool, option("--json", "Print JSON.")]
+ReceiptJson = Annotated[bool, option("--json", "Print the receipt instead of the output.")]
+RunId = Annotated[str, argument("ID", "The run's id.")]
 EmbeddedSlots = Annotated[
-    int | None,
-    typer.Option("--slots", metavar="N", min=1, help="Calls at once, without a fleet. Default: 4."),
+    int | None, option("--slots N", "Calls at once, without a fleet. Default: 4.", min=1)
 ]
 Slots = Annotated[
     int | None,
-    typer.Option(
-        "--slots",
-        metavar="N",
-        min=1,
-        help="Calls at once. Default: one for each 512 MiB of free memory, up to 8.",
-    ),
+    option("--slots N", "Calls at once. Default: one for each 512 MiB of free memory, up to 8.", min=1),
 ]
 JOB_HELP = "A job file, YAML or JSON; - for stdin. Experimental: an agentlas work order or okstra jobs file."
 DelegationPlan = Annotated[
-    Path | None,
-    typer.Option("--plan", metavar="FILE", help="Experimental: an agentlas work order's delegation plan."),
+    Path | None, option("--plan FILE", "Experimental: an agentlas work order's delegation plan.")
 ]
 
 
@@ -134,10 +119,19 @@ DelegationPlan = Annotated[
 class ResultOptions:
     """How the user asks for a run's result."""
 
-    fail_if: FailIf = None
-    out: Out = None
+    fail_if: Annotated[
+        str | None,
+        option(
+            "--fail-if EXPR",
+            "Exit 1 if this JMESPath finds anything in the data. Needs an outputSchema.",
+            callback=_sound_expression,
+        ),
+    ] = None
+    out: Annotated[Path | None, option("--out DIR", "Save the output, handoffs, patch and receipt here.")] = (
+        None
+    )
     as_json: ReceiptJson = False
 
 
 def port_option(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar="PORT", min=0, max=65535, help=f"{text} 0 picks a free one.")
+    return option(f"{flag} PORT", f"{text} 0 picks a free one.", min=0, max=65535)

@@ -79,7 +79,7 @@ class Tools:
         """Get a run's status and what to do next. Returns early when the run ends or needs you."""
         follower = Follower(
             self._host.client()._operations,
-            run_id,
+            self._run(run_id).run_id,
             min(wait_seconds, _LONGEST_POLL_SECONDS),
             outage_seconds=0,
             over_limit_seconds=0,

@@ -24,7 +24,7 @@ def _parser() -> MarkdownIt:
     return _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 
 
-def _tame(token: Token) -> None:
+def _make_safe(token: Token) -> None:
     if token.type == "image":
         words = f"[image: {token.content or token.attrs['src']}]"
         token.type, token.content, token.children = "text", words, None
@@ -38,7 +38,7 @@ def _tame(token: Token) -> None:
     if alignment := token.attrs.pop("style", None):
         token.attrs["class"] = str(alignment).replace("text-align:", "align-")
     for child in token.children or ():
-        _tame(child)
+        _make_safe(child)
 
 
 def markdown_html(text: str) -> Markup:
@@ -47,7 +47,7 @@ def markdown_html(text: str) -> Markup:
     parser = _parser()
     tokens = parser.parse(text)
     for token in tokens:
-        _tame(token)
+        _make_safe(token)
     return Markup(f'<div class="prose">{parser.renderer.render(tokens, parser.options, {})}</div>')
 
 

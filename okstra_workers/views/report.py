@@ -71,7 +71,7 @@ class Report:
 
 
 def report_of(run: RunView, now: datetime) -> Report:
-    receipt, unit = run.record, "Items" if run.is_batch else "Packets"
+    receipt = run.record
     made: dict[str, Iterable[Block]] = {
         "Unfinished": _unfinished(run),
         "Output": _output(run),
@@ -105,7 +105,7 @@ def report_of(run: RunView, now: datetime) -> Report:
         about=about + [f"{key}={value}" for key, value in receipt.labels.items()],
         outcome=" ".join(filter(None, outcome)),
         stats={
-            f"{unit} done": run.progress or "no plan",
+            f"{run.unit} done": run.progress or "no plan",
             "Time": run.took,
             "Calls": f"{run.spend.calls:,}",
             "List cost": run.spend.cost,

@@ -98,10 +98,11 @@ class RunView(SummaryView):
     record: Receipt
 
     def __init__(self, receipt: Receipt, summary: Summary | None = None) -> None:
-        """With a summary, the receipt is an overview, which lacks the packets and the attempts."""
+        """With a summary, the receipt is an overview, with no attempts and at most a page of packets."""
         super().__init__(receipt)
         self._summary = summary
         self.is_batch = any(packet.item is not None for packet in receipt.packets[:1])
+        self.unit = "Items" if self.is_batch else "Packets"
         self.verdicts = list(map(VerdictView, every_verdict(receipt)))
         self.gates = list(map(GateView, receipt.gates))
 

@@ -57,7 +57,9 @@ def is_bookkeeping(event: Event) -> bool:
 
 def waiting_line(run: SummaryView) -> str:
     until = run.record.waiting_until
-    return one_line(run.waiting + (f" That is {format.local_time(until)} here." if until else ""))
+    return one_line(
+        run.waiting + (f" The pause ends at {format.local_time(until)} local time." if until else "")
+    )
 
 
 def status_text(summary: Summary, failed: Sequence[PacketRecord] | None) -> str:

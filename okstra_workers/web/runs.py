@@ -55,7 +55,7 @@ def run_page(request: PageRequest, summary: Summary, error: OkstraError | None =
         error,
         summary=summary,
         run=overview,
-        view=RunView(overview, summary),
+        view=RunView(overview.model_copy(update={"packets": packets.items}), summary),
         stamp=_stamp(summary),
         inline=inline,
         packets=packets,

@@ -4,12 +4,10 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Target
 from okstra_workers.cli.foreground import Foreground, ready_to_serve
-from okstra_workers.cli.options import EmbeddedSlots, ResultOptions, RunId, budget_option
+from okstra_workers.cli.options import EmbeddedSlots, ResultOptions, RunId, argument, budget_option, option
 from okstra_workers.embedded.worker import is_served, require_means
 from okstra_workers.jobs.reading import load_plan
 from okstra_workers.model.errors import Conflict, InvalidInput
@@ -19,13 +17,16 @@ from okstra_workers.views.run import SummaryView
 
 _LISTED_PATHS = 20
 
-Timeout = Annotated[
-    float | None,
-    typer.Option("--timeout", metavar="SECONDS", min=0, help="Stop waiting and exit 3. The run goes on."),
-]
 
-
-def wait(run_id: RunId, *, timeout: Timeout = None, result: ResultOptions, target: Target) -> None:
+def wait(
+    run_id: RunId,
+    *,
+    timeout: Annotated[
+        float | None, option("--timeout SECONDS", "Stop waiting and exit 3. The run goes on.", min=0)
+    ] = None,
+    result: ResultOptions,
+    target: Target,
+) -> None:
     """Follow a run to its end and print its output. It exits as `run` does."""
     if timeout is not None and math.isnan(timeout):
         raise InvalidInput("--timeout is not a number. Give it in seconds.")
@@ -47,19 +48,16 @@ def cancel(run_id: RunId, target: Target) -> None:
         terminal.say(f"Run {run.run_id} had already ended: {status}.")
 
 
-NewBudget = Annotated[
-    float | None,
-    budget_option(
-        "A new total for the run, at list price. "
-        "Without it, a run that the default budget stopped gets that much again."
-    ),
-]
-
-
 def resume(
     run_id: RunId,
     *,
-    budget_usd: NewBudget = None,
+    budget_usd: Annotated[
+        float | None,
+        budget_option(
+            "A new total for the run, at list price. "
+            "Without it, a run that the default budget stopped gets that much again."
+        ),
+    ] = None,
     slots: EmbeddedSlots = None,
     result: ResultOptions,
     target: Target,
@@ -80,25 +78,17 @@ def resume(
         foreground.serve(slots)
 
 
-Answers = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="QUESTION_ID=ANSWER", help="ANSWER is an option's number, or your own words."),
-]
-Assume = Annotated[bool, typer.Option("--assume", help="Take the recommendation where no answer is given.")]
-Approve = Annotated[bool, typer.Option("--approve", help="Approve the plan as proposed.")]
-PlanFile = Annotated[
-    Path | None,
-    typer.Option("--plan", metavar="FILE", help="Approve this edited plan. `receipt ID --plan` prints one."),
-]
-
-
 def answer(
     run_id: RunId,
-    pairs: Answers = None,
+    pairs: Annotated[
+        list[str] | None, argument("QUESTION_ID=ANSWER", "ANSWER is an option's number, or your own words.")
+    ] = None,
     *,
-    assume: Assume = False,
-    approve: Approve = False,
-    plan_file: PlanFile = None,
+    assume: Annotated[bool, option("--assume", "Take the recommendation where no answer is given.")] = False,
+    approve: Annotated[bool, option("--approve", "Approve the plan as proposed.")] = False,
+    plan_file: Annotated[
+        Path | None, option("--plan FILE", "Approve this edited plan. `receipt ID --plan` prints one.")
+    ] = None,
     slots: EmbeddedSlots = None,
     result: ResultOptions,
     target: Target,
@@ -142,23 +132,18 @@ def _answers_in(pairs: list[str]) -> dict[str, str]:
     return answers
 
 
-Branch = Annotated[
-    str | None,
-    typer.Option("--branch", metavar="NAME", help="Commit it to this new branch, and change no file."),
-]
-To = Annotated[
-    Path | None,
-    typer.Option(
-        "--to",
-        metavar="FOLDER",
-        help="Where to apply it. Default: the folder or repository that the run came from.",
-    ),
-]
-Force = Annotated[bool, typer.Option("--force", help="Apply it even if the run did not pass.")]
-
-
 def apply(
-    run_id: RunId, *, branch: Branch = None, to: To = None, force: Force = False, target: Target
+    run_id: RunId,
+    *,
+    branch: Annotated[
+        str | None, option("--branch NAME", "Commit it to this new branch, and change no file.")
+    ] = None,
+    to: Annotated[
+        Path | None,
+        option("--to FOLDER", "Where to apply it. Default: the folder or repository that the run came from."),
+    ] = None,
+    force: Annotated[bool, option("--force", "Apply it even if the run did not pass.")] = False,
+    target: Target,
 ) -> None:
     """Apply a run's patch to your files, or to a new branch. It is applied whole or not at all."""
     from okstra_workers.service.applying import apply_run

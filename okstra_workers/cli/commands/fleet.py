@@ -3,11 +3,9 @@
 from contextlib import closing, suppress
 from typing import Annotated
 
-import typer
-
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import DEFAULT_SLOTS, RedisTarget, Target
-from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, port_option
+from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, argument, option, port_option
 from okstra_workers.client import Client
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, NotFound, Unreachable
@@ -18,15 +16,18 @@ from okstra_workers.views import format
 from okstra_workers.views.cells import columns
 from okstra_workers.views.text import calls_table
 
-Name = Annotated[
-    str | None,
-    typer.Option("--name", metavar="NAME", help="Shown in lists and receipts. Default: HOST-PID."),
-]
-Host = Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")]
+Host = Annotated[str, option("--host HOST", "The address to listen on.")]
 Port = Annotated[int, port_option("--port", "The port to listen on.")]
 
 
-def worker(*, slots: Slots = None, name: Name = None, target: RedisTarget) -> None:
+def worker(
+    *,
+    slots: Slots = None,
+    name: Annotated[
+        str | None, option("--name NAME", "Shown in lists and receipts. Default: HOST-PID.")
+    ] = None,
+    target: RedisTarget,
+) -> None:
     from okstra_workers.service.staffing import check_models, with_detected_models
 
     settings = with_detected_models(target.require_fleet())
@@ -65,9 +66,7 @@ def _worker_row(record: WorkerRecord) -> tuple[str, ...]:
     )
 
 
-def drain(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="As `workers` shows it.")], target: Target
-) -> None:
+def drain(name: Annotated[str, argument("NAME", "As `workers` shows it.")], target: Target) -> None:
     """Have a worker take no new calls, finish those that are running, and exit."""
     target.require_fleet()
     with target.connect() as connection:
@@ -76,10 +75,8 @@ def drain(
 
 
 def abandon(
-    attempt_id: Annotated[
-        str, typer.Argument(metavar="ATTEMPT", help="As `status ID` or `workers` shows it.")
-    ],
-    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why; it goes on the receipt.")],
+    attempt_id: Annotated[str, argument("ATTEMPT", "As `status ID` or `workers` shows it.")],
+    reason: Annotated[str, option("--reason TEXT", "Why; it goes on the receipt.")],
     target: Target,
 ) -> None:
     """Stop one running attempt and record why. Its step is retried, and loses none of its attempts."""
@@ -102,11 +99,12 @@ def flower(*, host: Host = "127.0.0.1", port: Port = 5555, target: RedisTarget) 
     run_flower(settings, host, port, terminal.say)
 
 
-NewToken = Annotated[bool, typer.Option("--new-token", help="Replace the token made on the first start.")]
-
-
 def serve(
-    *, host: Host = "127.0.0.1", port: Port = 8000, new_token: NewToken = False, target: RedisTarget
+    *,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    new_token: Annotated[bool, option("--new-token", "Replace the token made on the first start.")] = False,
+    target: RedisTarget,
 ) -> None:
     """Serve the HTTP API and the dashboard.
 
@@ -175,10 +173,11 @@ def mcp(*, slots: EmbeddedSlots = None, target: Target) -> None:
         serve_stdio(EmbeddedHost(target.settings, slots or DEFAULT_SLOTS))
 
 
-Tenant = Annotated[str, typer.Option("--tenant", metavar="NAME", help="The tenant whose secret to print.")]
-
-
-def webhook_secret(*, tenant: Tenant = LOCAL_TENANT, target: RedisTarget) -> None:
+def webhook_secret(
+    *,
+    tenant: Annotated[str, option("--tenant NAME", "The tenant whose secret to print.")] = LOCAL_TENANT,
+    target: RedisTarget,
+) -> None:
     """Print the secret that signs a tenant's webhooks. It is made on first use."""
     if target.api_url and not target.fleet_url:
         raise InvalidInput("Through the API, the secret is at GET /v1/webhook-secret. Or set redis_url.")

@@ -12,7 +12,7 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import RedisTarget, Target
-from okstra_workers.cli.options import Json, RunId
+from okstra_workers.cli.options import Json, RunId, argument, option
 from okstra_workers.diagnostics import bug_reports, filing, triage
 from okstra_workers.diagnostics.audit import Audit, Finding, audit_of
 from okstra_workers.diagnostics.bug_reports import ErrorGroup, IssueDraft
@@ -38,29 +38,20 @@ class Action(StrEnum):
     SUBMIT = "submit"
 
 
-Chosen = Annotated[
-    Action | None,
-    typer.Argument(
-        metavar="bundle|plan|submit", help="What to do with the failures. Without it, they are listed."
-    ),
-]
-Since = Annotated[
-    str | None, typer.Option("--since", metavar="AGE", help="Only runs submitted since: 12h, 7d or a date.")
-]
-Out = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="For bundle: the ZIP file to write.")]
-Repo = Annotated[str | None, typer.Option("--repo", metavar="OWNER/NAME", help="For submit: where to file.")]
-Approve = Annotated[
-    str | None, typer.Option("--approve", metavar="CODE", help="For submit: the code shown with the text.")
-]
-
-
 def errors(
-    action: Chosen = None,
+    action: Annotated[
+        Action | None,
+        argument("bundle|plan|submit", "What to do with the failures. Without it, they are listed."),
+    ] = None,
     *,
-    since: Since = None,
-    out: Out = None,
-    repo: Repo = None,
-    approve: Approve = None,
+    since: Annotated[
+        str | None, option("--since AGE", "Only runs submitted since: 12h, 7d or a date.")
+    ] = None,
+    out: Annotated[Path | None, option("--out FILE", "For bundle: the ZIP file to write.")] = None,
+    repo: Annotated[str | None, option("--repo OWNER/NAME", "For submit: where to file.")] = None,
+    approve: Annotated[
+        str | None, option("--approve CODE", "For submit: the code shown with the text.")
+    ] = None,
     as_json: Json = False,
     target: Target,
 ) -> None:
@@ -178,10 +169,12 @@ def _require_approval(code: str, approval: str | None, repo: str) -> None:
     raise typer.Exit(3)
 
 
-OneRun = Annotated[str | None, typer.Argument(metavar="ID", help="One run. Default: the whole ledger.")]
-
-
-def audit(run_id: OneRun = None, *, as_json: Json = False, target: Target) -> None:
+def audit(
+    run_id: Annotated[str | None, argument("ID", "One run. Default: the whole ledger.")] = None,
+    *,
+    as_json: Json = False,
+    target: Target,
+) -> None:
     """Check the record against its invariants. Exits 1 on a breach."""
     found = Audit()
     if run_id is not None:
@@ -219,7 +212,7 @@ def _closing_line(found: Audit) -> str:
 
 def export(
     run_id: RunId,
-    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="The archive, such as run.zip.")],
+    out: Annotated[Path, option("--out FILE", "The archive, such as run.zip.")],
     target: RedisTarget,
 ) -> None:
     target.require_redis()
@@ -236,10 +229,11 @@ def _is_archive(path: Path) -> bool:
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An archive that `export` wrote.")],
+    file: Annotated[Path, argument("FILE", "An archive that `export` wrote.")],
     target: RedisTarget,
 ) -> None:
     """Restore a run from an archive, and print its id."""
+    target.require_redis()
     with open_archive(file) as archive, target.open_redis() as operations:
         if not import_run(operations.ledger, archive):
             terminal.say("The ledger has this run already. Nothing was changed.")
@@ -253,11 +247,9 @@ def _seconds(age: str) -> int:
 
 
 def prune(
-    older_than: Annotated[
-        str, typer.Option("--older-than", metavar="AGE", help="Since the run ended, such as 30d or 12h.")
-    ],
+    older_than: Annotated[str, option("--older-than AGE", "Since the run ended, such as 30d or 12h.")],
     *,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and remove nothing.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "List the runs, and remove nothing.")] = False,
     as_json: Json = False,
     target: RedisTarget,
 ) -> None:

@@ -13,7 +13,7 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import RedisTarget, Target
-from okstra_workers.cli.options import JOB_HELP, Config, DelegationPlan, Json
+from okstra_workers.cli.options import JOB_HELP, Config, DelegationPlan, Json, argument, option
 from okstra_workers.config.loading import config_path
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.starter import configuration_text, write_configuration
@@ -45,7 +45,7 @@ _HISTORY_TIMEOUT_SECONDS = 5
 
 
 def init(
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    force: Annotated[bool, option("--force", "Replace the file if it exists.")] = False,
     config: Config = None,
 ) -> None:
     """Write a commented configuration from the model CLIs that are installed and logged in."""
@@ -93,12 +93,13 @@ def _show(finding: Finding) -> None:
         terminal.show(f"{'':<12}Fix: {one_line(finding.remedy)}")
 
 
-Name = Annotated[
-    str | None, typer.Argument(metavar="NAME", help="The template to print. Without it, all are listed.")
-]
-
-
-def templates(name: Name = None, as_json: Json = False, config: Config = None) -> None:
+def templates(
+    name: Annotated[
+        str | None, argument("NAME", "The template to print. Without it, all are listed.")
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
     """List the job templates, or print one as a job file to copy."""
     if name is not None:
         text = template_path(name).read_text(encoding="utf-8")
@@ -115,7 +116,7 @@ def templates(name: Name = None, as_json: Json = False, config: Config = None) -
 
 
 def validate(
-    job_file: Annotated[Path, typer.Argument(metavar="JOB", help=JOB_HELP)],
+    job_file: Annotated[Path, argument("JOB", JOB_HELP)],
     *,
     plan: DelegationPlan = None,
     as_json: Json = False,

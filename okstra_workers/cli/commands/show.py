@@ -5,11 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Target
-from okstra_workers.cli.options import Json, RunId, labels_in
+from okstra_workers.cli.options import Json, RunId, argument, labels_in, option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.listings import MAX_PAGE, RunStatus
@@ -25,25 +23,17 @@ from okstra_workers.views.run import RunView, SummaryView
 if TYPE_CHECKING:
     from okstra_workers.service.usage_table import UsageLine
 
-OptionalRunId = Annotated[
-    str | None, typer.Argument(metavar="ID", help="The run's id. Without it, the latest runs are listed.")
-]
-WithLabels = Annotated[
-    list[str] | None,
-    typer.Option("--label", metavar="KEY=VALUE", help="List only runs with this label. Repeatable."),
-]
-Status = Annotated[RunStatus | None, typer.Option("--status", help="List only runs in this status.")]
-Limit = Annotated[
-    int | None, typer.Option("--limit", metavar="N", min=1, help="List this many. Default: 20.")
-]
-
 
 def status(
-    run_id: OptionalRunId = None,
+    run_id: Annotated[
+        str | None, argument("ID", "The run's id. Without it, the latest runs are listed.")
+    ] = None,
     *,
-    wanted: Status = None,
-    labels: WithLabels = None,
-    limit: Limit = None,
+    wanted: Annotated[RunStatus | None, option("--status", "List only runs in this status.")] = None,
+    labels: Annotated[
+        list[str] | None, option("--label KEY=VALUE", "List only runs with this label. Repeatable.")
+    ] = None,
+    limit: Annotated[int | None, option("--limit N", "List this many. Default: 20.", min=1)] = None,
     as_json: Json = False,
     target: Target,
 ) -> None:
@@ -104,13 +94,15 @@ def _failed_items(operations: Operations, summary: Summary) -> list[PacketRecord
     return failed
 
 
-AlwaysJson = Annotated[bool, typer.Option("--json", help="The receipt is always JSON.")]
-PlanOnly = Annotated[
-    bool, typer.Option("--plan", help="Print only the plan that waits for approval, as YAML to edit.")
-]
-
-
-def receipt(run_id: RunId, *, plan: PlanOnly = False, as_json: AlwaysJson = False, target: Target) -> None:
+def receipt(
+    run_id: RunId,
+    *,
+    plan: Annotated[
+        bool, option("--plan", "Print only the plan that waits for approval, as YAML to edit.")
+    ] = False,
+    as_json: Annotated[bool, option("--json", "The receipt is always JSON.")] = False,
+    target: Target,
+) -> None:
     """Print a run's whole receipt as JSON, also while the run is going."""
     with target.open_run(run_id) as (_, run):
         found = run.receipt()
@@ -126,13 +118,15 @@ def receipt(run_id: RunId, *, plan: PlanOnly = False, as_json: AlwaysJson = Fals
         terminal.show(plan_yaml(found.proposed_plan).removesuffix("\n"))
 
 
-Prompts = Annotated[bool, typer.Option("--prompts", help="Also print each attempt's exact prompt.")]
-LogsJson = Annotated[
-    bool, typer.Option("--json", help="Print {events, attempts} as JSON, with every process log.")
-]
-
-
-def logs(run_id: RunId, *, prompts: Prompts = False, as_json: LogsJson = False, target: Target) -> None:
+def logs(
+    run_id: RunId,
+    *,
+    prompts: Annotated[bool, option("--prompts", "Also print each attempt's exact prompt.")] = False,
+    as_json: Annotated[
+        bool, option("--json", "Print {events, attempts} as JSON, with every process log.")
+    ] = False,
+    target: Target,
+) -> None:
     """Print a run's events and each attempt's output, with the process's own log where the attempt failed."""
     with target.open_run(run_id) as (connection, run):
         events = Follower(connection.operations, run.run_id).so_far()
@@ -177,10 +171,11 @@ def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool, item: str |
     return "\n".join(["", one_line(heading), one_line(facts), *texts])
 
 
-File = Annotated[Path, typer.Option("--out", metavar="FILE", help="A name that ends in .html or .md.")]
-
-
-def report(run_id: RunId, out: File, target: Target) -> None:
+def report(
+    run_id: RunId,
+    out: Annotated[Path, option("--out FILE", "A name that ends in .html or .md.")],
+    target: Target,
+) -> None:
     from okstra_workers.service.out_files import check_report_name, write_report
 
     check_report_name(out)
@@ -188,19 +183,6 @@ def report(run_id: RunId, out: File, target: Target) -> None:
         write_report(run.receipt(), out)
     terminal.say(f"Wrote {out}")
 
-
-Since = Annotated[
-    str,
-    typer.Option(
-        "--since",
-        metavar="WHEN",
-        help="A number of whole UTC days, such as 7d, with today included; or a date, as YYYY-MM-DD.",
-    ),
-]
-By = Annotated[
-    str, typer.Option("--by", metavar="WHAT", help="Group by model, role, tenant, day, label or label:KEY.")
-]
-Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 _USAGE_HEADINGS = "Passed,Calls,Unreported,Tokens,Cost,Repaired,Escalated,Esc. cost,Per pass"
 _USAGE_KEY = (
@@ -210,7 +192,20 @@ _USAGE_KEY = (
 
 
 def usage(
-    *, since: Since = "7d", by: By = "model", as_json: Json = False, as_csv: Csv = False, target: Target
+    *,
+    since: Annotated[
+        str,
+        option(
+            "--since WHEN",
+            "A number of whole UTC days, such as 7d, with today included; or a date, as YYYY-MM-DD.",
+        ),
+    ] = "7d",
+    by: Annotated[
+        str, option("--by WHAT", "Group by model, role, tenant, day, label or label:KEY.")
+    ] = "model",
+    as_json: Json = False,
+    as_csv: Annotated[bool, option("--csv", "Print CSV.")] = False,
+    target: Target,
 ) -> None:
     from okstra_workers.service.direct import DirectOperations
     from okstra_workers.service.usage import usage_since

@@ -7,23 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from okstra_workers.cli import terminal
 from okstra_workers.cli.asking import has_person
 from okstra_workers.cli.connection import Connection, Target, connect
 from okstra_workers.cli.foreground import Foreground, ready_to_serve
 from okstra_workers.cli.options import (
     JOB_HELP,
-    BudgetUsd,
     Config,
     DelegationPlan,
     EmbeddedSlots,
     Json,
-    Labels,
     ReceiptJson,
     ResultOptions,
+    argument,
+    budget_option,
     labels_in,
+    option,
 )
 from okstra_workers.config.loading import load_settings
 from okstra_workers.jobs.reading import check_gates, load_job, parse_job
@@ -40,57 +39,37 @@ from okstra_workers.views.text import models_text
 class JobOptions:
     """A job from a file, from flags, or from both. A flag wins over the file."""
 
-    job_file: Annotated[Path | None, typer.Argument(metavar="JOB", help=JOB_HELP)] = None
-    task: Annotated[str | None, typer.Option("--task", metavar="TEXT", help="What to do.")] = None
-    template: Annotated[
-        str | None,
-        typer.Option("--template", metavar="NAME", help="In place of JOB. `templates` lists them."),
-    ] = None
+    job_file: Annotated[Path | None, argument("JOB", JOB_HELP)] = None
+    task: Annotated[str | None, option("--task TEXT", "What to do.")] = None
+    template: Annotated[str | None, option("--template NAME", "In place of JOB. `templates` lists them.")] = (
+        None
+    )
     models: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--model", metavar="NAME", help="A model that cross-check asks. Repeatable. Default: all."
-        ),
+        list[str] | None, option("--model NAME", "A model that cross-check asks. Repeatable. Default: all.")
     ] = None
     inputs_from: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--inputs-from", metavar="ID", help="A run whose output every call is given. Repeatable."
-        ),
+        list[str] | None, option("--inputs-from ID", "A run whose output every call is given. Repeatable.")
     ] = None
-    reuse: Annotated[
-        str | None, typer.Option("--reuse", metavar="ID", help="Take over this run's unchanged results.")
-    ] = None
+    reuse: Annotated[str | None, option("--reuse ID", "Take over this run's unchanged results.")] = None
     plan: DelegationPlan = None
-    workspace: Annotated[
-        Path | None, typer.Option("--workspace", metavar="FOLDER", help="The files that the models may read.")
-    ] = None
+    workspace: Annotated[Path | None, option("--workspace FOLDER", "The files that the models may read.")] = (
+        None
+    )
     access: Annotated[
         str | None,
-        typer.Option(
-            "--access",
-            metavar="LEVEL",
-            help="none, read or write. Default: read with a workspace or attachments, else none.",
+        option(
+            "--access LEVEL", "none, read or write. Default: read with a workspace or attachments, else none."
         ),
     ] = None
     gates: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--gate", metavar="NAME", help="A configured gate to pass, besides the job's. Repeatable."
-        ),
+        list[str] | None, option("--gate NAME", "A configured gate to pass, besides the job's. Repeatable.")
     ] = None
     attachments: Annotated[
         list[Path] | None,
-        typer.Option(
-            "--attach",
-            metavar="FILE",
-            exists=True,
-            dir_okay=False,
-            help="A file that every call is given. Repeatable.",
-        ),
+        option("--attach FILE", "A file that every call is given. Repeatable.", exists=True, dir_okay=False),
     ] = None
-    labels: Labels = None
-    budget_usd: BudgetUsd = None
+    labels: Annotated[list[str] | None, option("--label KEY=VALUE", "A run's label. Repeatable.")] = None
+    budget_usd: Annotated[float | None, budget_option("The run's budget, at list price.")] = None
 
     def job(self, importer: Importer) -> Job:
         self._check_template()
@@ -164,16 +143,14 @@ def run(*, options: JobOptions, slots: EmbeddedSlots = None, result: ResultOptio
         Foreground(connection, started, result, _what_is_shared(job), reuse=job.reuse).serve(slots)
 
 
-IdempotencyKey = Annotated[
-    str | None,
-    typer.Option(
-        "--idempotency-key", metavar="KEY", help="Submitting again with this key gives the same run."
-    ),
-]
-
-
 def submit(
-    *, options: JobOptions, idempotency_key: IdempotencyKey = None, as_json: Json = False, target: Target
+    *,
+    options: JobOptions,
+    idempotency_key: Annotated[
+        str | None, option("--idempotency-key KEY", "Submitting again with this key gives the same run.")
+    ] = None,
+    as_json: Json = False,
+    target: Target,
 ) -> None:
     importer = Importer(target.require_fleet, options.plan)
     job = options.job(importer)
@@ -247,18 +224,14 @@ def _cross_checkers(asked: list[str] | None, target: Target, connection: Connect
     return models
 
 
-Folder = Annotated[
-    Path | None,
-    typer.Argument(
-        metavar="FOLDER",
-        exists=True,
-        file_okay=False,
-        help="The folder to review. Default: a bundled sample.",
-    ),
-]
-
-
-def demo(folder: Folder = None, as_json: ReceiptJson = False, config: Config = None) -> None:
+def demo(
+    folder: Annotated[
+        Path | None,
+        argument("FOLDER", "The folder to review. Default: a bundled sample.", exists=True, file_okay=False),
+    ] = None,
+    as_json: ReceiptJson = False,
+    config: Config = None,
+) -> None:
     """Review a folder with a rule-based program in place of a model.
 
     It uses a real server and worker, needs no account, and ignores the configured models and redis_url.

@@ -12,12 +12,10 @@ from pathlib import Path
 from types import FrameType
 from typing import Annotated
 
-import typer
-
 from okstra_workers.cli import terminal
 from okstra_workers.cli.children import Children
 from okstra_workers.cli.connection import RedisTarget
-from okstra_workers.cli.options import Slots, port_option
+from okstra_workers.cli.options import Slots, option, port_option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import ENV_PREFIX
 from okstra_workers.embedded import shared_server
@@ -25,12 +23,6 @@ from okstra_workers.ledger.connection import hide_password
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.staffing import with_detected_models
-
-Host = Annotated[
-    str, typer.Option("--host", metavar="HOST", help="The API's address. Flower stays on loopback.")
-]
-Port = Annotated[int, port_option("--port", "The API's port.")]
-FlowerPort = Annotated[int, port_option("--flower-port", "Flower's port.")]
 
 _LOOPBACK = "127.0.0.1"
 _TICK_SECONDS = 0.1
@@ -40,9 +32,9 @@ _LOOK_FOR_MODELS_SECONDS = 5
 
 def up(
     *,
-    host: Host = _LOOPBACK,
-    port: Port = 8000,
-    flower_port: FlowerPort = 5555,
+    host: Annotated[str, option("--host HOST", "The API's address. Flower stays on loopback.")] = _LOOPBACK,
+    port: Annotated[int, port_option("--port", "The API's port.")] = 8000,
+    flower_port: Annotated[int, port_option("--flower-port", "Flower's port.")] = 5555,
     slots: Slots = None,
     target: RedisTarget,
 ) -> None:
