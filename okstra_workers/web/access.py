@@ -13,9 +13,10 @@ from starlette.responses import Response
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
 from okstra_workers.model.errors import Forbidden, InvalidInput, OkstraError
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.tokens import Authenticator
 from okstra_workers.web.pages import PageRequest, error_page
 from okstra_workers.web.rendering import redirect, render, url
-from okstra_workers.web.sessions import SESSION_SECONDS, Lookup, Session, new_key, seal, unseal
+from okstra_workers.web.sessions import SESSION_SECONDS, Session, new_key, seal, unseal
 
 SMALL_FORM = 256 * 1024
 JOB_FORM = 3 * MAX_JOB_BYTES + SMALL_FORM
@@ -30,8 +31,8 @@ Page = Callable[[PageRequest], Response]
 
 
 class Access:
-    def __init__(self, operations: DirectOperations, identify: Lookup, by_name: Lookup) -> None:
-        self._operations, self._identify, self._by_name = operations, identify, by_name
+    def __init__(self, operations: DirectOperations, tokens: Authenticator) -> None:
+        self._operations, self._tokens = operations, tokens
 
     def guard(
         self, page: Page, scope: str, limit: int = SMALL_FORM
@@ -64,17 +65,17 @@ class Access:
     async def _session(self, request: Request) -> Session | None:
         # Looking a token up may read the ledger.
         cookie = request.cookies.get(SESSION_COOKIE, "")
-        return await run_in_threadpool(unseal, cookie, self._identify, self._by_name)
+        return await run_in_threadpool(unseal, cookie, self._tokens)
 
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             return _sign_in_page(request, request.query_params.get("next", ""))
         form = await read_form(request, request.cookies.get(SIGN_IN_COOKIE, ""))
         token, target = form.get("token", "").strip(), form.get("next", "")
-        identity = await run_in_threadpool(self._identify, token) if token else None
+        identity = await run_in_threadpool(self._tokens.identify, token) if token else None
         if identity is None:
             return _sign_in_page(request, target, wrong=True)
-        only_submits = not Session(identity, "").may("read") and "submit" in identity.scopes
+        only_submits = "read" not in identity.scopes and "submit" in identity.scopes
         response = redirect(_own_path(target) or ("/submit" if only_submits else "/"))
         _set_cookie(request, response, SESSION_COOKIE, seal(identity, token))
         return response

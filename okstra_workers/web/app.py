@@ -8,16 +8,15 @@ from starlette.routing import Route
 
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.tokens import Authenticator
 from okstra_workers.web import actions, lists, runs
 from okstra_workers.web.access import JOB_FORM, Access
 from okstra_workers.web.pages import error_page
 from okstra_workers.web.rendering import static_file
-from okstra_workers.web.sessions import Lookup
 
 
-def create_dashboard(operations: DirectOperations, identify: Lookup, by_name: Lookup) -> Starlette:
-    """`identify` finds whose a token is, and `by_name` finds a token by its configured name."""
-    access = Access(operations, identify, by_name)
+def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Starlette:
+    access = Access(operations, tokens)
     guard, post, run = access.guard, ["POST"], "/runs/{run_id}"
     routes = [
         Route("/static/{name}", static_file),

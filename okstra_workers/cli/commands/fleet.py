@@ -128,8 +128,7 @@ def serve(
     configure_logging(settings)
     with closing(DirectOperations(settings.redis_url, settings)) as operations:
         api = server.create_app(settings, operations)
-        tokens = api.state.authenticator
-        dashboard = create_dashboard(operations, tokens.identify, tokens.by_name)
+        dashboard = create_dashboard(operations, api.state.authenticator)
         with server.listen(host, port) as listener, suppress(KeyboardInterrupt):
             if settings.api.tokens:
                 _warn_if_unreachable(operations)

@@ -41,7 +41,7 @@ def ask(someone, route, ended, form_key=""):
 
 
 def test_the_table_has_every_route():
-    routes = [route for route in create_dashboard(None, None, None).routes if route.path not in OPEN]
+    routes = [route for route in create_dashboard(None, None).routes if route.path not in OPEN]
     assert {f"{m} {route.path_format}" for route in routes for m in route.methods - {"HEAD"}} == set(SCOPES)
 
 

@@ -8,37 +8,37 @@ NAME = "ci.équipe"
 
 
 def server(token):
-    """The lookups of a server that shares only its configuration with others."""
+    """The tokens of a server that shares only its configuration with others."""
     identity = SimpleNamespace(name=NAME, digest=hashlib.sha256(token.encode()).hexdigest())
-    return {token: identity}.get, {NAME: identity}.get
+    return SimpleNamespace(identify={token: identity}.get, by_name={NAME: identity}.get)
 
 
 def cookie_for(token, holding=None):
-    return seal(server(token)[0](token), holding or token)
+    return seal(server(token).identify(token), holding or token)
 
 
 def test_any_server_with_the_token_takes_the_session():
-    assert unseal(cookie_for("a b"), *server("a b")).identity.name == NAME
+    assert unseal(cookie_for("a b"), server("a b")).identity.name == NAME
 
 
 def test_it_ends_when_the_token_is_replaced():
-    assert unseal(cookie_for("old"), *server("new")) is None
+    assert unseal(cookie_for("old"), server("new")) is None
 
 
 def test_it_expires(monkeypatch):
     cookie, now = cookie_for("token"), time.time()
     monkeypatch.setattr(time, "time", lambda: now + SESSION_SECONDS - 60)
-    assert unseal(cookie, *server("token"))
+    assert unseal(cookie, server("token"))
     monkeypatch.setattr(time, "time", lambda: now + SESSION_SECONDS + 60)
-    assert unseal(cookie, *server("token")) is None
+    assert unseal(cookie, server("token")) is None
 
 
 def test_the_digest_alone_makes_no_session():
     digest = hashlib.sha256(b"token").hexdigest()
-    assert unseal(cookie_for("token", holding=digest), *server("token")) is None
+    assert unseal(cookie_for("token", holding=digest), server("token")) is None
 
 
 def test_a_damaged_cookie_is_no_session():
     cookie = cookie_for("token")
     for damaged in ("", "..", "v1.ff.x", "v2" + cookie[2:], cookie[:-5], cookie + "é"):
-        assert unseal(damaged, *server("token")) is None
+        assert unseal(damaged, server("token")) is None
