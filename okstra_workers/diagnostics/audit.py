@@ -79,9 +79,7 @@ def audit_of(ledger: Ledger, run_id: str | None = None) -> Audit:
     sightings: dict[str, list[Sighting]] = defaultdict(list)
     for one in run_ids:
         for rule, messages in auditor.confirmed(one).items():
-            sightings[rule] += [
-                Sighting(run_id=one, message=text) for text in messages[:_MOST_SIGHTINGS_A_RUN]
-            ]
+            sightings[rule] += [Sighting(run_id=one, message=text) for text in messages]
     if run_id is None:
         for rule, message in _shared_breaches(census, set(run_ids)):
             sightings[rule].append(Sighting(run_id=None, message=message))
@@ -121,9 +119,9 @@ class _Auditor:
     def confirmed(self, run_id: str) -> dict[str, list[str]]:
         """By rule. Texts are read after the records, and the run may be removed in between: so look twice."""
         first = {rule for rule, _ in self._breaches(raw_run(self._store, run_id))}
-        messages = defaultdict(list)
+        messages: dict[str, list[str]] = defaultdict(list)
         for rule, message in self._breaches(raw_run(self._store, run_id)) if first else ():
-            if rule in first:
+            if rule in first and len(messages[rule]) < _MOST_SIGHTINGS_A_RUN:
                 messages[rule].append(message)
         return messages
 

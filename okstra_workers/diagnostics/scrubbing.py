@@ -48,7 +48,8 @@ def scrubbed(message: str) -> str:
     words: list[str] = []
     for piece in re.findall(r"[^\s()\[\]{},]+", _NAMED.sub(f" {_BLANK} ", text)):
         word = piece.strip(".:;!?'\"`")
-        word = word if word.isascii() and word.lower() in _KNOWN else _BLANK
-        if piece.strip(".:;!?'\"`") and (word != _BLANK or words[-1:] != [_BLANK]):
+        if word.isascii() and word.lower() in _KNOWN:
             words.append(word)
+        elif word and words[-1:] != [_BLANK]:
+            words.append(_BLANK)
     return " ".join(words[:_MOST_WORDS])

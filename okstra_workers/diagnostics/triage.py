@@ -1,10 +1,10 @@
 """Groups failures by signature, and says whose fault each is."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
 
 from okstra_workers.config.masking import masked
 from okstra_workers.diagnostics.audit import audit_of
@@ -15,9 +15,10 @@ from okstra_workers.ledger.reads import moment
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ErrorClass, FailureCode
 from okstra_workers.model.errors import NotFound, OkstraError
-from okstra_workers.model.listings import MAX_PAGE, Page, RunQuery
-from okstra_workers.model.receipt import AttemptRecord, Summary
+from okstra_workers.model.listings import MAX_PAGE, Item, Page, RunQuery
+from okstra_workers.model.receipt import Summary
 from okstra_workers.rules.failures import remedy_for
+from okstra_workers.service.protocol import Operations
 
 _REFUSED = "reply_refused"
 _STOPPED = {"cancelled", "handed_back", "abandoned"}
@@ -42,12 +43,6 @@ _REMEDIES = {
 }
 
 
-class Runs(Protocol):
-    def runs(self, query: RunQuery) -> Page[Summary]: ...
-
-    def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]: ...
-
-
 @dataclass(frozen=True)
 class Sighting:
     source: Source
@@ -58,34 +53,28 @@ class Sighting:
     runtime: str | None = None
 
 
-def sightings(ledger: Runs, since: datetime | None) -> Iterator[Sighting]:
+def sightings(operations: Operations, since: datetime | None) -> Iterator[Sighting]:
     """Run by run. A batch is one run, and its items' calls are read once, through it."""
-    query = RunQuery(since=since, limit=MAX_PAGE)
-    while True:
-        page = ledger.runs(query)
-        for run in page.items:
-            try:
-                yield from _of_run(ledger, run)
-            except NotFound:
-                continue  # pruned a moment ago
-        if not page.next_cursor:
-            return
-        query = query.model_copy(update={"cursor": page.next_cursor})
+    runs = _all_pages(lambda cursor: operations.runs(RunQuery(since=since, cursor=cursor, limit=MAX_PAGE)))
+    for run in runs:
+        with suppress(NotFound):  # pruned a moment ago
+            yield from _of_run(operations, run)
 
 
-def _of_run(ledger: Runs, run: Summary) -> Iterator[Sighting]:
+def _of_run(operations: Operations, run: Summary) -> Iterator[Sighting]:
     if run.failure and run.failure.code not in _STOPPED:
         at = run.finished_at or run.submitted_at
         yield Sighting("run", run.failure.code, run.failure.message, run.run_id, at)
-    cursor = None
-    while True:
-        page = ledger.attempts(run.run_id, cursor, MAX_PAGE)
-        for call in page.items:
-            if call.status == "failed" and call.error_class not in _STOPPED:
-                code, at = call.error_class or _REFUSED, call.finished_at or call.started_at
-                yield Sighting("attempt", code, call.message or "", run.run_id, at, call.runtime)
-        if not (cursor := page.next_cursor):
-            return
+    for call in _all_pages(lambda cursor: operations.attempts(run.run_id, cursor, MAX_PAGE)):
+        if call.status == "failed" and call.error_class not in _STOPPED:
+            code, at = call.error_class or _REFUSED, call.finished_at or call.started_at
+            yield Sighting("attempt", code, call.message or "", run.run_id, at, call.runtime)
+
+
+def _all_pages(read: Callable[[str | None], Page[Item]]) -> Iterator[Item]:
+    yield from (page := read(None)).items
+    while page.next_cursor:
+        yield from (page := read(page.next_cursor)).items
 
 
 def audit_sightings(ledger: Ledger, since: datetime | None) -> Iterator[Sighting]:

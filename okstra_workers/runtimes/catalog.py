@@ -1,18 +1,19 @@
 """The runtimes by name, and what can be said of a model without calling it."""
 
+import os
+
 from okstra_workers.config.settings import CallLimits, ModelSettings, account_of, mcp_grants
 from okstra_workers.model.codes import Access
 from okstra_workers.model.pins import ModelPin, Roles
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.codex import Codex
-from okstra_workers.runtimes.command import Command
+from okstra_workers.runtimes.command import Command, Plugin
 from okstra_workers.runtimes.gemini import Gemini
 from okstra_workers.runtimes.http_api.anthropic import AnthropicApi
 from okstra_workers.runtimes.http_api.openai import OpenAiApi
 from okstra_workers.runtimes.mcp_servers import mcp_problems, mcp_sentence
 from okstra_workers.runtimes.opencode import Opencode
-from okstra_workers.runtimes.plugins import Plugin
-from okstra_workers.runtimes.runtime import Health, Runtime, grant_problems
+from okstra_workers.runtimes.runtime import UNKNOWN_HOST, CannotCall, Health, Runtime, grant_problems
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, VendorCli
 
 _VENDOR_CLIS: dict[str, VendorCli] = {cli.name: cli for cli in (Claude(), Codex(), Gemini(), Opencode())}
@@ -30,12 +31,16 @@ def runtime_of(model: ModelSettings) -> Runtime:
 
 def pin_of(name: str, model: ModelSettings) -> ModelPin:
     runtime = runtime_of(model)
+    try:
+        vendor = runtime.vendor_of(model)
+    except CannotCall:
+        vendor = UNKNOWN_HOST
     return ModelPin(
         name=name,
         runtime=model.runtime,
         model_id=model.model_id,
         effort=model.effort,
-        vendor=runtime.vendor_of(model),
+        vendor=vendor,
         account=account_of(name, model),
         fallback=model.fallback,
         price=model.price,
@@ -65,6 +70,8 @@ def check_model(name: str, model: ModelSettings) -> Health:
     health = runtime.check(name, model)
     health.problems.extend(runtime.setting_problems(name, model))
     health.problems.extend([*grant_problems(name, model), *mcp_problems(name, model)])
+    remedy = f"Set it where the worker runs, or remove it from models.{name}.pass_env."
+    health.warnings[:0] = [(f"{key} is not set.", remedy) for key in model.pass_env if key not in os.environ]
     return health
 
 

@@ -1,26 +1,38 @@
 """Any program as a model: the prompt on stdin, and the reply on stdout as text or as JSON lines."""
 
 import threading
+from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
-from okstra_workers.config.settings import ModelSettings
+from okstra_workers.config.settings import PLUGIN_GROUP, ModelSettings
 from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.process import Program, find_executable
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.failures import exit_failure, failure_of
-from okstra_workers.runtimes.programs import anchored, environment_of, passing_warnings
-from okstra_workers.runtimes.reader import EventReader, Failure, Reader
+from okstra_workers.runtimes.failures import Failure, exit_failure, failure_of
+from okstra_workers.runtimes.programs import anchored, answer_of, environment_of, script_program, trouble_in
+from okstra_workers.runtimes.reader import EventReader, Reader
 from okstra_workers.runtimes.runtime import Health, Runtime, commands_sentence
-from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, valid_text
+from okstra_workers.runtimes.spending import COUNTS
+from okstra_workers.runtimes.values import (
+    Json,
+    as_amount,
+    as_count,
+    as_object,
+    as_text,
+    object_in,
+    valid_text,
+)
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
 
-_COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
 # Only the fleet can know these, and some of them are retried without using an attempt.
 _FLEETS_OWN = {ErrorClass.WORKER_LOST, ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED}
 _DECLARABLE = {error_class.value: error_class for error_class in ErrorClass if error_class not in _FLEETS_OWN}
 _MAX_STAGE_LENGTH = 100
+_NO_TEXT = Failure(ErrorClass.EMPTY_REPLY, 'The result event has no "text", or it is not a string.')
+
+_descriptions: dict[tuple[str, str], Json] = {}
 
 
 class Command(Runtime):
@@ -45,10 +57,8 @@ class Command(Runtime):
         if access == "none":
             return NO_TOOLS
         if access == "write":
-            return (
-                "Your tools are reading and changing the files in the working directory. "
-                + commands_sentence(model)
-            )
+            commands = commands_sentence(model, access)
+            return f"Your tools are reading and changing the files in the working directory. {commands}"
         return "Your only tool is reading the files in the working directory. You must not change them."
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
@@ -64,14 +74,13 @@ class Command(Runtime):
             f"The program {program!r} was not found, or is not executable.",
             f"Install it, or give its absolute path in models.{name}.command.",
         )
-        problems = [] if executable else [missing]
-        pays_by = "Whatever the command itself uses pays."
-        return Health(executable, None, None, pays_by, problems, passing_warnings(name, model))
+        return Health(executable, "Whatever the command itself uses pays.", [] if executable else [missing])
 
 
 class _TextReader(Reader):
     announces_start = False
     streams_progress = False
+    shows_reads = False
 
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
@@ -91,10 +100,6 @@ class _TextReader(Reader):
 
 
 class JsonlReader(EventReader):
-    def __init__(self, call: Call, monitor: CallMonitor) -> None:
-        super().__init__(call, monitor)
-        self.files_read = {}  # It can show its reads, so with no such event it has read nothing.
-
     def on_event(self, event: Json) -> None:
         match event["type"]:
             case "progress":
@@ -109,24 +114,17 @@ class JsonlReader(EventReader):
                 return
         self.progress()
 
-    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
-        return exit_failure(exit_code, stderr)
-
     def _on_progress(self, event: Json) -> None:
         if stage := as_text(event.get("stage"))[:_MAX_STAGE_LENGTH].removeprefix("in-stage:"):
             self.monitor.activity = stage
-            self.allow_silence_of(stage)
+            self.allow_silence(stage)
         if usage := _usage_in(event):
             self.note_usage_so_far(usage)
 
     def _finish(self, event: Json, failure: Failure | None) -> None:
         self.text = as_text(event.get("text"))
         self.usage = _usage_in(event) or self.usage
-        self.failure = failure
-        self.finished = True
-
-
-_NO_TEXT = Failure(ErrorClass.EMPTY_REPLY, 'The result event has no "text", or it is not a string.')
+        self.finish(failure)
 
 
 def _declared_failure(event: Json) -> Failure:
@@ -140,10 +138,56 @@ def _declared_failure(event: Json) -> Failure:
 def _usage_in(event: Json) -> Usage | None:
     """A figure that makes no sense is left out, and the rest is marked incomplete."""
     usage = as_object(event.get("usage"))
-    given = {name: usage.get(to_camel(name), usage.get(name)) for name in (*_COUNTS, "cost_usd")}
+    given = {name: usage.get(to_camel(name), usage.get(name)) for name in (*COUNTS, "cost_usd")}
     sound = [as_amount(value) is not None for value in given.values() if value is not None]
     if not any(sound):
         return None
-    counts = {name: as_count(given[name]) for name in _COUNTS}
-    complete = all(sound) and any(given[name] is not None for name in _COUNTS)
+    counts = {name: as_count(given[name]) for name in COUNTS}
+    complete = all(sound) and any(given[name] is not None for name in COUNTS)
     return Usage(**counts, cost_usd=as_amount(given["cost_usd"]), complete=complete)
+
+
+def _host(model: ModelSettings, order: Json, cwd: Path) -> Program:
+    which = {"group": PLUGIN_GROUP, "name": model.runtime}
+    return script_program("plugin_host.py", which | order, environment_of(model), cwd)
+
+
+def _describe(model: ModelSettings) -> Json:
+    host = _host(model, {}, Path())
+    answer = answer_of(host.argv, host.env, host.stdin)
+    trouble = f"The plugin '{model.runtime}' does not load: {trouble_in(answer)}"
+    return object_in(answer.stdout) or {"message": trouble}
+
+
+class Plugin(Command):
+    """A runtime from another distribution: a `jsonl` command whose program is plugin_host.py."""
+
+    reader = JsonlReader
+
+    def __init__(self, model: ModelSettings) -> None:
+        key = (model.runtime, repr(environment_of(model)))
+        if key not in _descriptions:
+            _descriptions[key] = _describe(model)
+        described = _descriptions[key]
+        self._trouble = as_text(described.get("message"))
+        self.vendor = as_text(described.get("vendor")) or f"the plugin {model.runtime}"
+        # A broken one keeps every access, so that its calls fail with the true cause.
+        self.accesses = ACCESS_ORDER[: ACCESS_ORDER.index(described.get("max_access", "write")) + 1]
+
+    def program(self, call: Call, stop: threading.Event) -> Program:
+        request = {"prompt": valid_text(call.prompt), "access": call.access, "schema": call.schema}
+        request |= call.model.model_dump(include={"model_id", "effort", "options"})
+        return _host(call.model, {"request": request}, call.cwd)
+
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        return dict.fromkeys(self.accesses, "a plugin runs with all the rights of the worker's user")
+
+    def reports_cost(self, model: ModelSettings) -> bool:
+        return True
+
+    def check(self, name: str, model: ModelSettings) -> Health:
+        pays_by = "Whatever the plugin itself uses pays."
+        if not self._trouble:
+            return Health(f"the entry point {PLUGIN_GROUP}", pays_by)
+        remedy = f"Install or repair it where okstra-workers is installed, or change models.{name}.runtime."
+        return Health(None, pays_by, [(self._trouble, remedy)])

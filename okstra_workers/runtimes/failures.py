@@ -3,12 +3,13 @@
 import re
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes.reader import Failure
 from okstra_workers.runtimes.values import as_amount
 
 LIMITS = (ErrorClass.RATE_LIMIT, ErrorClass.USAGE_LIMIT)
@@ -71,6 +72,13 @@ _MOMENT = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Failure:
+    error_class: ErrorClass
+    message: str
+    retry_at: float | None = None
+
+
 def lasting_class_in(message: str, reset: object = None) -> ErrorClass | None:
     """For words that say more than any status or code. What is not paid for is a limit if it has a reset."""
     if re.search(_TOO_LARGE_FOR_THE_LIMIT, message, re.IGNORECASE):
@@ -82,8 +90,11 @@ def lasting_class_in(message: str, reset: object = None) -> ErrorClass | None:
 
 
 def class_in(message: str) -> ErrorClass | None:
-    found = (error_class for error_class, phrase in _PHRASES if re.search(phrase, message, re.IGNORECASE))
-    return lasting_class_in(message) or next(found, None)
+    return lasting_class_in(message) or first_match(_PHRASES, message)
+
+
+def first_match(phrases: Sequence[tuple[ErrorClass, str]], message: str) -> ErrorClass | None:
+    return next((error_class for error_class, phrase in phrases if re.search(phrase, message, re.I)), None)
 
 
 def failure_of(error_class: ErrorClass, message: str, reset: object = None) -> Failure:

@@ -5,11 +5,10 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from okstra_workers.config.settings import McpServer, ModelSettings, mcp_grants
-from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import allowed_environment, find_executable
 from okstra_workers.runtimes.call import Call
-from okstra_workers.runtimes.programs import anchored
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.programs import anchored, private_file
+from okstra_workers.runtimes.runtime import refuse
 
 _LAUNCHER = (
     "import json, os, sys; spec = json.load(open(sys.argv[1])); "
@@ -22,16 +21,14 @@ def server_commands(call: Call) -> dict[str, list[str]]:
 
     It starts in an empty folder: in a checkout, `npx` or `python -m` would run a stranger's code.
     """
-    if problems := mcp_problems(call.model_name, call.model):
-        raise CannotCall(ErrorClass.BAD_INVOCATION, " ".join(problems[0]))
+    refuse(mcp_problems(call.model_name, call.model))
     commands = {}
     for name, server in call.model.mcp_servers.items():
-        folder, spec = call.scratch.absolute() / f"mcp-{name}", call.scratch.absolute() / f"mcp-{name}.json"
-        folder.mkdir(exist_ok=True)
-        spec.touch(0o600)
+        (folder := call.scratch.absolute() / f"mcp-{name}").mkdir(exist_ok=True)
         argv = [_executable(server), *server.command[1:]]
-        spec.write_text(json.dumps({"cwd": str(folder), "argv": argv, "env": _environment(server)}))
-        commands[name] = [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(spec)]
+        spec = json.dumps({"cwd": str(folder), "argv": argv, "env": _environment(server)})
+        file = private_file(call.scratch / f"mcp-{name}.json", spec)
+        commands[name] = [sys.executable, "-I", "-S", "-c", _LAUNCHER, file]
     return commands
 
 

@@ -7,7 +7,6 @@ validated against that.
 import json
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
@@ -33,8 +32,21 @@ _SIMPLE_PATTERN = re.compile(
 
 
 def plain_schema(schema: Json | None) -> Json | None:
-    """None where the reply is no plain object, or the form is too large to send. Do not change it."""
-    return _plain_schema(json.dumps(schema)) if schema and schema.get("type") == "object" else None
+    """None where the reply is no plain object, or the form is too large to send."""
+    if not schema or schema.get("type") != "object":
+        return None
+    from referencing.exceptions import Unresolvable
+
+    from okstra_workers.jobs.schema_drafts import DraftSchema
+
+    drafted = DraftSchema(schema)
+    if "required" not in drafted.draft.VALIDATORS or "$ref" in drafted.root:  # Draft 3 has other keywords.
+        return None
+    try:
+        form = _Simplifier(drafted).whole()
+    except (Unresolvable, RecursionError):
+        return None
+    return form if len(json.dumps(form)) <= _MAX_BYTES else None
 
 
 def rewritten(form: Json, change: Callable[[Json], Json]) -> Json:
@@ -59,22 +71,6 @@ def is_recursive(form: Json) -> bool:
     except CycleError:
         return True
     return False
-
-
-@lru_cache(maxsize=16)
-def _plain_schema(text: str) -> Json | None:
-    from referencing.exceptions import Unresolvable
-
-    from okstra_workers.jobs.schema_drafts import DraftSchema
-
-    schema = DraftSchema(json.loads(text))
-    if "required" not in schema.draft.VALIDATORS or "$ref" in schema.root:  # Draft 3 has other keywords.
-        return None
-    try:
-        form = _Simplifier(schema).whole()
-    except (Unresolvable, RecursionError):
-        return None
-    return form if len(json.dumps(form)) <= _MAX_BYTES else None
 
 
 class _Simplifier:

@@ -1,14 +1,23 @@
-"""How a model's program is started: the variables that it may see, its path, and our own scripts."""
+"""How a model's program is started: its variables and path, the files that it is given, and our scripts."""
 
 import json
 import os
+import shlex
 import sys
-from collections.abc import Mapping
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.process import Program, allowed_environment
+from okstra_workers.process import Bounds, Capture, Ending, Outcome, Program, allowed_environment, supervise
+from okstra_workers.runtimes import shell_grants
+from okstra_workers.runtimes.call import Call
+from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.values import Json
+
+QUESTION_SECONDS = 30
 
 
 def environment_of(model: ModelSettings, login_variables: tuple[str, ...] = ()) -> dict[str, str]:
@@ -28,13 +37,45 @@ def anchored(program: str) -> str:
     return str(Path(os.path.expanduser(program)).absolute())  # noqa: PTH111 - pathlib's raises for `~nobody`
 
 
-def passing_warnings(name: str, model: ModelSettings) -> list[tuple[str, str]]:
-    remedy = f"Set it where the worker runs, or remove it from models.{name}.pass_env."
-    return [(f"{variable} is not set.", remedy) for variable in model.pass_env if variable not in os.environ]
-
-
 def script_program(name: str, order: Json, env: Mapping[str, str], cwd: Path) -> Program:
     """The order goes on stdin. The script imports from where this process does, never from `cwd`."""
     path = [str(Path(entry).absolute()) for entry in sys.path]
     argv = [sys.executable, "-I", str(Path(__file__).parent / name)]
     return Program(argv, env, cwd, json.dumps(order | {"path": path}, default=str).encode())
+
+
+def private_file(path: Path, text: str, mode: int = 0o600) -> str:
+    """Writes a file that only the worker's user can read, and gives its absolute path."""
+    path.touch(mode)
+    path.write_text(text, encoding="utf-8")
+    return str(path.absolute())
+
+
+def granted_shell(call: Call, hidden: Iterable[str]) -> str:
+    """A shell that runs only the granted commands, and without the variables named in `hidden`."""
+    grants = json.dumps(call.model.shell_commands)
+    check = [sys.executable, "-I", "-S", shell_grants.__file__, call.model.runtime, grants]
+    unset = "".join(f"unset {shlex.quote(name)}\n" for name in hidden)
+    return private_file(call.scratch / "shell", f'#!/bin/sh\n{unset}exec {shlex.join(check)} "$@"\n', 0o700)
+
+
+def answer_of(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    stdin: bytes = b"",
+    stop: threading.Event | None = None,
+    max_bytes: int = MIB,
+) -> Outcome:
+    """Runs a short program in an empty folder. The outcome holds its whole stdout."""
+    capture = Capture(max_bytes)
+    with tempfile.TemporaryDirectory() as empty:
+        outcome = supervise(Program(argv, env, Path(empty), stdin), Bounds(QUESTION_SECONDS), capture, stop)
+    return replace(outcome, stdout=capture.stdout.decode(errors="replace"))
+
+
+def trouble_in(outcome: Outcome) -> str:
+    if outcome.start_error:
+        return f"{outcome.start_error.strerror}."
+    if outcome.ending is Ending.TIMED_OUT:
+        return f"no answer in {QUESTION_SECONDS} s."
+    return outcome.stderr.strip()[-500:] or f"exit code {outcome.exit_code}."

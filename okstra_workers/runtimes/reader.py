@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, HTTP_RUNTIMES
@@ -10,6 +10,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Watch
 from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.failures import Failure, class_in, exit_failure, failure_of
 from okstra_workers.runtimes.spending import priced
 from okstra_workers.runtimes.values import Json
 
@@ -19,14 +20,8 @@ _MAX_FILES_READ = 20_000
 _MAX_PATH_LENGTH = 4096
 _CHARACTERS_A_TOKEN = 4
 _SHORT_TURN_TOKENS = 16_000  # below every long-context rate
+_KILLED_EXIT_CODES = (129, 130, 137, 143)  # A CLI that handles a signal exits with 128 plus its number.
 _BOM = b"\xef\xbb\xbf"
-
-
-@dataclass(frozen=True)
-class Failure:
-    error_class: ErrorClass
-    message: str
-    retry_at: float | None = None
 
 
 class Reader(Watch):
@@ -34,6 +29,8 @@ class Reader(Watch):
     """Without this the launch timer is off."""
     streams_progress = True
     """Without this the stall timer is off, unless the model sets it."""
+    shows_reads = True
+    """With this, a call that tells of no file has read none."""
 
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__()
@@ -45,13 +42,16 @@ class Reader(Watch):
         """A limit that the CLI is sleeping through: the true cause, should a timer end the call."""
         self.usage: Usage | None = None
         self.model_id: str | None = None
-        self.files_read: dict[str, None] | None = None
+        self.files_read: dict[str, None] | None = {} if self.shows_reads else None
         self.notices: list[str] = []
-        self.allow_silence_of(call.stage)
+        self.allow_silence()
+
+    def finish(self, failure: Failure | None = None) -> None:
+        self.finished, self.failure = True, failure
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
         """Why a program that exited by itself gave no result."""
-        raise NotImplementedError
+        return exit_failure(exit_code, stderr)
 
     def redacted(self, text: str) -> str:
         """A message or a log, as it may be stored."""
@@ -61,36 +61,31 @@ class Reader(Watch):
         super().progress()
         self.monitor.last_progress = self.last_progress
 
-    def allow_silence_of(self, stage: str) -> None:
+    def allow_silence(self, stage: str | None = None) -> None:
+        """Set the stall timer for the call's stage, or for one that the program has declared."""
         call = self.call
         if not self.streams_progress and "stall_seconds" not in call.model.model_fields_set:
             self.stall_seconds = None
             return
         budgets, confirm = call.limits.stall_seconds, call.limits.stall_confirm_seconds
-        default = budgets.get("default", DEFAULT_STALL_SECONDS["default"])
-        self.stall_seconds = seconds = (
-            budgets.get(stage, budgets.get(call.stage, default)) * call.stall_factor
-        )
-        self.confirm_seconds = seconds / 2 if confirm is None else confirm
+        usual = budgets.get(call.stage, budgets.get("default", DEFAULT_STALL_SECONDS["default"]))
+        self.stall_seconds = budgets.get(stage or call.stage, usual) * call.stall_factor
+        self.confirm_seconds = self.stall_seconds / 2 if confirm is None else confirm
 
     def note_usage_so_far(self, usage: Usage) -> None:
         self.usage = usage.model_copy(update={"complete": False})
         self.monitor.usage = with_cost = self.priced_total(self.usage)
         self.monitor.spending.note(with_cost)
 
-    def priced_turn(self, usage: Usage, model_id: str | None = None) -> Usage:
-        """The usage of one request, with its cost. `model_id` is the model that answered it."""
-        return self._priced(usage, model_id, None)
-
     def priced_total(self, usage: Usage) -> Usage:
         """With its cost, if it has none. Of the turns in it, only the prompt that each holds is known."""
         if self.call.model.runtime in HTTP_RUNTIMES:
-            return self.priced_turn(usage)
-        return self._priced(
-            usage, None, max(len(self.call.prompt) // _CHARACTERS_A_TOKEN, _SHORT_TURN_TOKENS)
-        )
+            return self.priced(usage)
+        prompt_tokens = len(self.call.prompt) // _CHARACTERS_A_TOKEN
+        return self.priced(usage, turn_tokens=max(prompt_tokens, _SHORT_TURN_TOKENS))
 
-    def _priced(self, usage: Usage, model_id: str | None, turn_tokens: int | None) -> Usage:
+    def priced(self, usage: Usage, model_id: str | None = None, turn_tokens: int | None = None) -> Usage:
+        """With its cost. Without `turn_tokens` it is of one request, which `model_id` answered."""
         model = self.call.model
         # Another server's price has nothing to do with the list price of a model of that name.
         listed_as = None if model.base_url and model.price else model_id or self.model_id or model.model_id
@@ -106,9 +101,9 @@ class Reader(Watch):
 
     def note_read(self, path: str) -> None:
         """Paths outside the checkout are no evidence of anything in it, and are dropped."""
-        if self.files_read is None:
-            self.files_read = {}
-        if not 0 < len(path) <= _MAX_PATH_LENGTH or "\0" in path or len(self.files_read) >= _MAX_FILES_READ:
+        if self.files_read is None or len(self.files_read) >= _MAX_FILES_READ:
+            return
+        if not 0 < len(path) <= _MAX_PATH_LENGTH or "\0" in path:
             return
         for root in (self.call.cwd.absolute(), self.call.cwd.resolve()):
             if root in (full := Path(os.path.normpath(root / path))).parents:
@@ -185,3 +180,28 @@ class EventReader(Reader):
         self.on_event(event)
         if not self.finished:  # The result is paid for, and has a cap of its own.
             self._counted += self.weight(event, size)
+
+
+class VendorReader(EventReader):
+    began = False
+    """Whether the CLI got as far as the model."""
+    max_log_line_bytes = 4096
+    _log_line = b""
+
+    def on_log(self, line: str) -> None:
+        """Gets each line of stderr."""
+
+    def on_stderr(self, chunk: bytes) -> None:
+        *lines, rest = (self._log_line + chunk).split(b"\n")
+        self._log_line = rest[: self.max_log_line_bytes]
+        for line in lines:
+            self.on_log(line[: self.max_log_line_bytes].decode(errors="replace"))
+
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
+        failure = exit_failure(exit_code, stderr)
+        if exit_code in _KILLED_EXIT_CODES:
+            return replace(failure, error_class=ErrorClass.KILLED)
+        # Later on, stderr also holds errors that the CLI recovered from.
+        if exit_code > 0 and not self.began and (error_class := class_in(stderr)):
+            return failure_of(error_class, stderr)
+        return failure

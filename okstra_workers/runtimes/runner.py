@@ -7,8 +7,9 @@ from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Bounds, Ending, Outcome, supervise
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
-from okstra_workers.runtimes.reader import MIB, Failure, Reader
-from okstra_workers.runtimes.runtime import CannotCall, grant_problems
+from okstra_workers.runtimes.failures import Failure
+from okstra_workers.runtimes.reader import MIB, Reader
+from okstra_workers.runtimes.runtime import CannotCall, grant_problems, refuse
 from okstra_workers.runtimes.spending import Spending
 
 _MAX_RAW_BYTES = 256 * MIB  # Stderr, and the framing of text deltas, which the stream's cap leaves out.
@@ -33,6 +34,7 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
         refused = _refused(Failure(ErrorClass.BUDGET_EXCEEDED, "Its budget had nothing left."))
         return refused.model_copy(update={"exhausted": spent, "usage": Usage(cost_usd=0)})
     try:
+        refuse(runtime.setting_problems(call.model_name, call.model))
         program = runtime.program(call, monitor.stopping)
     except CannotCall as refusal:
         return _refused(_CANCELLED if monitor.stopping.is_set() else refusal.failure)
@@ -107,11 +109,9 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
 
 
 def _start_failure(call: Call, error: OSError) -> Failure:
-    model = call.model
-    if model.runtime == "command":
-        program, setting = next(iter(model.command), ""), "command"
-    else:
-        program, setting = model.executable or model.runtime, "executable"
+    program, setting = call.model.executable or call.model.runtime, "executable"
+    if call.model.runtime == "command":
+        program, setting = next(iter(call.model.command), ""), "command"
     cause = f"Could not start {program!r}: {error.strerror or error}."
     if error.errno in _SHORTAGES:
         return Failure(ErrorClass.DID_NOT_LAUNCH, cause)

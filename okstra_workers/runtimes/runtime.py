@@ -11,8 +11,10 @@ from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.reader import Failure, Reader
+from okstra_workers.runtimes.failures import Failure
+from okstra_workers.runtimes.reader import Reader
 from okstra_workers.runtimes.shell_grants import is_grantable
+from okstra_workers.runtimes.spending import has_list_price
 
 UNKNOWN_HOST = "an unknown host"
 
@@ -20,13 +22,13 @@ UNKNOWN_HOST = "an unknown host"
 @dataclass(frozen=True)
 class Health:
     executable: str | None
-    version: str | None
-    logged_in: bool | None
-    """None where it cannot be told."""
     pays_by: str
     problems: list[tuple[str, str]] = field(default_factory=list)
     """Each is what is wrong, and its remedy. So are the warnings."""
     warnings: list[tuple[str, str]] = field(default_factory=list)
+    version: str | None = None
+    logged_in: bool | None = None
+    """None where it cannot be told."""
 
 
 class CannotCall(Exception):
@@ -44,20 +46,16 @@ class Runtime(ABC):
     """Whether `program` starts the model's `mcp_servers`: see mcp_servers.py."""
 
     def vendor_of(self, model: ModelSettings) -> str:
-        """Who gets the prompts, with the host where that is known: see `recipient`."""
+        """Who gets the prompts: see `recipient`. Raises `CannotCall` where that cannot be told."""
         return self.vendor
 
     def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
         """Why every call of this model would go wrong. Each is the cause, and its remedy."""
         return []
 
-    def require_sound_settings(self, call: Call) -> None:
-        if problems := self.setting_problems(call.model_name, call.model):
-            raise CannotCall(ErrorClass.BAD_INVOCATION, " ".join(problems[0]))
-
     @abstractmethod
     def program(self, call: Call, stop: threading.Event) -> Program:
-        """The process to start. May write files into the call's scratch folder."""
+        """The process to start, where there are no `setting_problems`. May write into the scratch folder."""
 
     @abstractmethod
     def reader(self, call: Call, monitor: CallMonitor) -> Reader: ...
@@ -65,34 +63,39 @@ class Runtime(ABC):
     @abstractmethod
     def tools_sentence(self, model: ModelSettings, access: Access) -> str: ...
 
-    @abstractmethod
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         """By access: why a call may have more than the granted tools."""
+        return {}
 
-    @abstractmethod
     def reports_cost(self, model: ModelSettings) -> bool:
         """Whether a dollar budget can be measured on its calls."""
+        return model.price is not None or has_list_price(model.model_id)
 
     @abstractmethod
     def check(self, name: str, model: ModelSettings) -> Health:
         """Makes no model call."""
 
 
-def commands_sentence(model: ModelSettings) -> str:
+def refuse(problems: Sequence[tuple[str, str]], error_class: ErrorClass = ErrorClass.BAD_INVOCATION) -> None:
+    """Raises `CannotCall` for the first, if there is any."""
+    if problems:
+        raise CannotCall(error_class, " ".join(problems[0]))
+
+
+def commands_sentence(model: ModelSettings, access: Access, advice: str = "") -> str:
+    if access == "read":
+        return "You cannot change files or run commands."
     if not model.shell_commands:
         return "You cannot run commands."
     named = ", ".join(f"`{command}`" for command in model.shell_commands)
-    return f"You may run only these commands, with any further arguments: {named}."
+    return f"You may run only these commands, with any further arguments: {named}. {advice}".rstrip()
 
 
 def effort_problems(name: str, effort: str | None, valid: Sequence[str]) -> list[tuple[str, str]]:
     if effort is None or effort in valid:
         return []
-    remedy = (
-        f"Set models.{name}.effort to one of {', '.join(valid)}."
-        if valid
-        else f"Remove models.{name}.effort."
-    )
+    setting = f"models.{name}.effort"
+    remedy = f"Set {setting} to one of {', '.join(valid)}." if valid else f"Remove {setting}."
     return [(f"The model '{name}' has no effort {effort!r}.", remedy)]
 
 
@@ -105,15 +108,20 @@ def grant_problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
     ]
 
 
-class UnknownRoute(Exception):
+class UnknownRoute(CannotCall):
     """A CLI's own settings cannot be read. Without them, a call might pass the user's gateway by."""
 
     def __init__(self, source: Path | str, cause: str | None) -> None:
-        self.problem = (
-            f"{source} may name a gateway, and cannot be read ({cause}).",
-            "Correct it: until then the model is not called.",
-        )
-        super().__init__(" ".join(self.problem))
+        problem = f"{source} may name a gateway, and cannot be read ({cause})."
+        self.problem = (problem, "Correct it: until then the model is not called.")
+        super().__init__(ErrorClass.BAD_INVOCATION, " ".join(self.problem))
+
+
+def settings_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UnknownRoute(path, error.strerror) from None
 
 
 def host_of(url: str) -> str:

@@ -1,6 +1,6 @@
-"""Holds claude's shell to the granted commands. By itself, claude also allows all that it deems read-only.
+"""Holds a CLI's shell to the granted commands. By itself, claude also allows all that it deems read-only.
 
-It is a script too, which claude calls in place of its shell: `python -I -S shell_grants.py GRANTS LINE`.
+It is a script too, which claude and opencode call in place of their shell: see `granted_shell`.
 """
 
 import json
@@ -47,8 +47,8 @@ def _models_line(wrapped: str) -> str:
     return words[starts[-1]] if starts else ""
 
 
-def main(grants: list[str], wrapped: str) -> None:
-    line = _models_line(wrapped)
+def main(runtime: str, grants: list[str], arguments: list[str]) -> None:
+    line = _models_line(arguments[0]) if runtime == "claude" else arguments[1]  # opencode gives `-c LINE`.
     if not is_granted(line, grants):
         sys.exit(f"{REFUSAL} Run only these, with plain arguments and no redirection: {', '.join(grants)}.")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -57,4 +57,4 @@ def main(grants: list[str], wrapped: str) -> None:
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), sys.argv[2])
+    main(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3:])

@@ -7,6 +7,7 @@ from decimal import Decimal
 from okstra_workers.model.calls import Allowance, Usage
 from okstra_workers.model.pins import Price
 
+COUNTS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
 _GRACE_SECONDS = 0.5
 _URGENT_SHARE = 1 / 32
 _EPSILON = 1e-9
@@ -17,7 +18,13 @@ def priced(usage: Usage, model_id: str | None, price: Price | None, turn_tokens:
         return usage
     cost = list_cost(usage, model_id, turn_tokens)
     if cost is None and price is not None:
-        cost = _configured_cost(usage, price)
+        millionths = (
+            usage.input_tokens * price.input
+            + usage.cached_input_tokens * (price.input if price.cached_input is None else price.cached_input)
+            + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
+            + usage.output_tokens * price.output
+        )
+        cost = millionths / 1_000_000
     return usage.model_copy(update={"cost_usd": cost})
 
 
@@ -45,20 +52,23 @@ def list_cost(usage: Usage, model_id: str | None, turn_tokens: int | None = None
         return None
 
 
-def _configured_cost(usage: Usage, price: Price) -> float:
-    millionths = (
-        usage.input_tokens * price.input
-        + usage.cached_input_tokens * (price.input if price.cached_input is None else price.cached_input)
-        + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
-        + usage.output_tokens * price.output
+def has_list_price(model_id: str | None) -> bool:
+    return list_cost(Usage(), model_id) is not None
+
+
+def split_usage(all_input: int, cached: int, written: int, output: int) -> Usage:
+    """For a vendor whose count of the input includes what the cache read and wrote."""
+    return Usage(
+        input_tokens=max(all_input - cached - written, 0),
+        cached_input_tokens=cached,
+        cache_write_tokens=written,
+        output_tokens=output,
     )
-    return millionths / 1_000_000
 
 
 def usage_beyond(total: Usage, part: Usage) -> Usage:
     """The tokens that the total has and the part does not."""
-    counts = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
-    return Usage(**{name: max(getattr(total, name) - getattr(part, name), 0) for name in counts})
+    return Usage(**{name: max(getattr(total, name) - getattr(part, name), 0) for name in COUNTS})
 
 
 def _used(allowance: Allowance, usage: Usage | None) -> float:

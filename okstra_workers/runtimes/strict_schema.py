@@ -20,7 +20,7 @@ class _NoStrictForm(Exception):
     pass
 
 
-def strict_schema(schema: Json) -> Json | None:
+def strict_schema(schema: Json | None) -> Json | None:
     """An optional property becomes one that may be null. None where strict mode would bar a sound reply."""
     if (plain := plain_schema(schema)) is None:
         return None

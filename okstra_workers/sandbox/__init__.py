@@ -1,6 +1,5 @@
 """Confine a command: its files, its network and what it may use."""
 
-from okstra_workers.config.private_files import private_paths
 from okstra_workers.sandbox.addresses import Reach
 from okstra_workers.sandbox.limits import Meter
 from okstra_workers.sandbox.policy import Policy, Sandbox
@@ -15,7 +14,6 @@ __all__ = [
     "Reach",
     "Sandbox",
     "find_sandbox",
-    "private_paths",
     "reach_of",
     "short_folder",
 ]

@@ -31,24 +31,20 @@ class Reach:
     def objection(self, host: str, port: int, addresses: Sequence[Address]) -> str | None:
         """Why a set-up may not connect to `host`, which has these addresses."""
         plain = [unwrapped(address) for address in addresses]
-        if any(
-            port == own_port and self._same_machine(own, each)
-            for own, own_port in self.ledger
-            for each in plain
-        ):
+        servers = [address for address, its_port in self.ledger if its_port == port]
+        if any(_same_machine(server, address) for server in servers for address in plain):
             return "it is the fleet's own server"
         names = (endpoint(host, port), endpoint(host, port).rpartition(":")[0])
         if any(name in self.allow_hosts for name in names):
             return None
-        if all(is_public(address) and not self._is_near(address) for address in plain):
+        is_near = any(address in network for address in plain for network in self.own_networks)
+        if all(map(is_public, plain)) and not is_near:
             return None
         return f'it is not a public address; to allow it, add "{names[0]}" to sandbox.allow_hosts'
 
-    def _is_near(self, address: Address) -> bool:
-        return any(address in network for network in self.own_networks)
 
-    def _same_machine(self, one: Address, other: Address) -> bool:
-        return one == other or all(each.is_loopback or each.is_unspecified for each in (one, other))
+def _same_machine(one: Address, other: Address) -> bool:
+    return one == other or all(each.is_loopback or each.is_unspecified for each in (one, other))
 
 
 def endpoint(host: str, port: int) -> str:

@@ -10,11 +10,7 @@ from pathlib import Path
 from okstra_workers.config.private_files import private_paths
 from okstra_workers.config.settings import SandboxSettings
 from okstra_workers.process.toolchains import toolchain_paths
-from okstra_workers.sandbox.limits import kernel_limits
 from okstra_workers.sandbox.proxy import Proxy
-
-_SYSTEM_NAMES = "usr bin sbin lib lib32 lib64 libx32 etc opt sys nix gnu snap"
-LINUX_FOLDERS = [Path("/", name) for name in _SYSTEM_NAMES.split()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +39,6 @@ class Policy:
     @property
     def real_writable(self) -> list[Path]:
         return [path.resolve() for path in (self.tmp, *self.writable)]
-
-    @property
-    def kernel_limits(self) -> dict[str, int]:
-        return kernel_limits(self.limits)
 
 
 class Sandbox(ABC):

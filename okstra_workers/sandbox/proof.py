@@ -4,13 +4,11 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from okstra_workers.process import Bounds, Program, allowed_environment, find_executable, supervise
-from okstra_workers.sandbox.bubblewrap import Bubblewrap
-from okstra_workers.sandbox.landlock import Landlock
+from okstra_workers.sandbox.linux import Bubblewrap, Landlock
 from okstra_workers.sandbox.policy import Policy, Sandbox, own_python
 from okstra_workers.sandbox.proxy import short_folder
 from okstra_workers.sandbox.seatbelt import Seatbelt
@@ -59,7 +57,8 @@ def find_sandbox() -> Sandbox:
 
 def _first_proved(bwrap: str | None) -> Sandbox:
     faults = ["bubblewrap: bwrap was not found on PATH"] if sys.platform == "linux" and not bwrap else []
-    for sandbox in _candidates(bwrap):
+    of_linux = [Bubblewrap(bwrap), Landlock()] if bwrap else [Landlock()]
+    for sandbox in [Seatbelt()] if sys.platform == "darwin" else of_linux:
         if not (fault := fault_of(sandbox)):
             return sandbox
         faults.append(f"{sandbox.name}: {fault}")
@@ -67,15 +66,6 @@ def _first_proved(bwrap: str | None) -> Sandbox:
     restricted = _APPARMOR.exists() and _APPARMOR.read_text().strip() == "1"
     fix = remedy(sys.platform, in_container=in_container, has_apparmor_rule=restricted)
     raise NoSandbox(f"this machine has no sandbox that works ({'; '.join(faults)})", fix)
-
-
-def _candidates(bwrap: str | None) -> Iterator[Sandbox]:
-    if sys.platform == "darwin":
-        yield Seatbelt()
-        return
-    if bwrap:
-        yield Bubblewrap(bwrap)
-    yield Landlock()
 
 
 def remedy(platform: str, *, in_container: bool, has_apparmor_rule: bool) -> str:
@@ -119,6 +109,5 @@ def fault_of(sandbox: Sandbox) -> str | None:
         return f"it could not be tried: {error}"
     if trial.exit_code == 0 and trial.stdout.endswith("tried"):
         return trial.stdout.removesuffix("tried").partition("\n")[0] or None
-    return (trial.stderr.strip()[-300:] or f"it did not start ({trial.start_error or trial.ending})").rstrip(
-        "."
-    )
+    fault = trial.stderr.strip()[-300:] or f"it did not start ({trial.start_error or trial.ending})"
+    return fault.rstrip(".")

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import psutil
 
@@ -29,7 +30,7 @@ _LONGEST_PARENT = 60
 
 class _Refusal(Exception):
     def __init__(self, status: str, reason: str) -> None:
-        self.status, self.reason = status, reason
+        self.response = f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\n{reason}\n".encode()
 
 
 class Proxy(ExitStack):
@@ -101,9 +102,7 @@ class Proxy(ExitStack):
             head, rest = _read_head(client)
             server, opening = self._open(head)
         except _Refusal as refusal:
-            client.sendall(
-                f"HTTP/1.1 {refusal.status}\r\nConnection: close\r\n\r\n{refusal.reason}\n".encode()
-            )
+            client.sendall(refusal.response)
             return
         with server:
             if not opening:
@@ -179,8 +178,6 @@ def _target_of(first: bytes) -> tuple[str, SplitResult, str, int]:
 
 
 def _outer_proxy(variables: Mapping[str, str], host: str, port: int, method: str) -> SplitResult | None:
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
     def value(name: str) -> str:
         return variables.get(name) or variables.get(name.upper(), "")
 
@@ -214,17 +211,12 @@ def _tunnelled(server: socket.socket, request: bytes) -> socket.socket:
 
 def reach_of(settings: Settings, only: Collection[str] | None = None) -> Reach:
     """Looks up what is near this worker: its own networks, and the fleet's servers."""
-    urls = [
-        urlsplit(each) for url in (settings.redis_url, settings.broker_url) if url for each in url.split(";")
-    ]
-    ledger = [
-        (address, url.port or _DEFAULT_PORTS.get(url.scheme, 6379))
-        for url in urls
-        for address in (resolved(url.hostname) if url.hostname else [])
-    ]
-    return Reach(
-        allow_hosts=settings.sandbox.allow_hosts, only=only, own_networks=_own_networks(), ledger=ledger
-    )
+    ledger: list[tuple[Address, int]] = []
+    for url in map(urlsplit, f"{settings.redis_url or ''};{settings.broker_url or ''}".split(";")):
+        for address in resolved(url.hostname) if url.hostname else []:
+            ledger.append((address, url.port or _DEFAULT_PORTS.get(url.scheme, 6379)))
+    allowed = settings.sandbox.allow_hosts
+    return Reach(allow_hosts=allowed, only=only, own_networks=_own_networks(), ledger=ledger)
 
 
 def resolved(host: str) -> list[Address]:

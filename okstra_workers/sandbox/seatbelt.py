@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from okstra_workers.sandbox.launcher import launcher
+from okstra_workers.sandbox.limits import kernel_limits
 from okstra_workers.sandbox.policy import Policy, Sandbox
 
 _SYSTEM = (
@@ -40,7 +41,7 @@ class Seatbelt(Sandbox):
     name = "Seatbelt"
 
     def prefix(self, policy: Policy) -> list[str]:
-        start = launcher(limits=policy.kernel_limits, cwd=str(policy.cwd))
+        start = launcher(limits=kernel_limits(policy.limits), cwd=str(policy.cwd))
         return [*start, "/usr/bin/sandbox-exec", "-p", profile(policy)]
 
 

@@ -50,15 +50,13 @@ def _without_models(settings: Settings) -> Iterator[Finding]:
 def _health_findings(name: str, model: ModelSettings, health: Health) -> Iterator[Finding]:
     subject = f"model {name}"
     program = " ".join(filter(None, [model.runtime, health.version]))
-    found = f"{program} at {health.executable}{_LOGIN[health.logged_in]}."
+    found = f"{program} at {health.executable}{_LOGIN[health.logged_in]}"
     if not health.problems:
         vendor = pin_of(name, model).vendor
         recipient = f" The task and the files go to {vendor}." if vendor else ""
-        yield Finding(subject, "ok", f"{found} {health.pays_by}{recipient}")
+        yield Finding(subject, "ok", f"{found}. {health.pays_by}{recipient}")
     for message, remedy in health.problems:
-        yield Finding(
-            subject, "problem", f"{message} ({found[:-1]})" if health.executable else message, remedy
-        )
+        yield Finding(subject, "problem", f"{message} ({found})" if health.executable else message, remedy)
     for message, remedy in health.warnings:
         yield Finding(subject, "warning", message, remedy)
 

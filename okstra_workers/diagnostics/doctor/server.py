@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Any, cast
 
 from platformdirs import user_cache_path
+from redis import ResponseError
 
+from okstra_workers.client import Client
 from okstra_workers.config.settings import Settings
 from okstra_workers.diagnostics.doctor import Finding, version_of
 from okstra_workers.embedded.executable import OLDEST_MAJOR_VERSION, VALKEY_VERSION, is_usable, valkey_in
+from okstra_workers.ledger.connection import connect, hide_password, translated_errors
+from okstra_workers.ledger.moves import FULL_AT
+from okstra_workers.ledger.store import Store
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, OkstraError, Unreachable
 
@@ -43,10 +48,6 @@ def _embedded() -> Finding:
 
 
 def _fleet(url: str) -> Iterator[Finding]:
-    from redis import ResponseError
-
-    from okstra_workers.ledger.connection import connect, hide_password, translated_errors
-
     address = hide_password(url)
     try:
         with translated_errors(url), connect(url) as client:
@@ -65,8 +66,6 @@ def _fleet(url: str) -> Iterator[Finding]:
 
 
 def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
-    from okstra_workers.ledger.moves import FULL_AT
-
     if "redis_version" not in info:
         message = f"{address} answers, but refuses INFO, which submitting a job needs."
         yield Finding("server", "problem", message, "Allow INFO for this user.")
@@ -94,9 +93,6 @@ def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
 
 
 def _workers(url: str) -> Finding:
-    from okstra_workers.client import Client
-    from okstra_workers.ledger.store import Store
-
     try:
         with closing(Store(url)) as store, Client(url) as client:
             store.check_format()
@@ -110,7 +106,6 @@ def _workers(url: str) -> Finding:
 
 
 def _broker(settings: Settings, url: str) -> Finding:
-    from okstra_workers.ledger.connection import hide_password
     from okstra_workers.worker.celery.app import check_broker, create_app
 
     try:

@@ -10,22 +10,19 @@ from pathlib import Path
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access
 from okstra_workers.process import Program
-from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.claude.reader import ClaudeReader
 from okstra_workers.runtimes.claude.route import Route, helpers_headers, route_of
 from okstra_workers.runtimes.claude.tools import (
-    mcp_arguments,
-    mcp_environment,
+    mcp_argument,
     permissions_of,
     reply_schema,
-    shell_environment,
+    tool_variables,
     tools_of,
 )
-from okstra_workers.runtimes.programs import environment_of
-from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.programs import environment_of, private_file
 from okstra_workers.runtimes.runtime import UNKNOWN_HOST, UnknownRoute, commands_sentence, effort_problems
 from okstra_workers.runtimes.values import Json, object_in, valid_text
-from okstra_workers.runtimes.values import as_object as as_object
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages")
@@ -52,12 +49,12 @@ class Claude(VendorCli):
     login_variables = ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN")
     gives_mcp = True
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    reader = ClaudeReader
 
     def program(self, call: Call, stop: threading.Event) -> Program:
-        self.require_sound_settings(call)
         model, route = call.model, route_of(call.model)
         argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, "--system-prompt", SYSTEM_PROMPT]
-        argv += ["--tools", ",".join(tools_of(model, call.access)), *mcp_arguments(call)]
+        argv += ["--tools", ",".join(tools_of(model, call.access)), mcp_argument(call)]
         argv.append(_settings_argument(call.scratch, route.settings | permissions_of(call)))
         schema = json.dumps(form) if (form := reply_schema(call)) else None
         for flag, value in (
@@ -72,25 +69,20 @@ class Claude(VendorCli):
             carried |= helpers_headers(route.headers_helper, self._environment(model, carried), stop)
         named = environment_of(model)
         hidden = [name for name, value in carried.items() if named.get(name) != value]
-        env = self._environment(model, carried) | shell_environment(call, hidden) | mcp_environment(call)
+        env = self._environment(model, carried) | tool_variables(call, hidden)
         return Program(argv, env, call.cwd, valid_text(FIRST_LINE + call.prompt).encode())
 
-    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
-        return ClaudeReader(call, monitor)
-
     def environment(self, model: ModelSettings) -> dict[str, str]:
-        route = _readable_route(model)
-        return self._environment(model, route.variables if route else {})
+        return self._environment(model, _route_if_readable(model).variables)
 
     def _environment(self, model: ModelSettings, carried: dict[str, str]) -> dict[str, str]:
         return _DEFAULT_ENV | super().environment(model) | carried | _FIXED_ENV
 
     def vendor_of(self, model: ModelSettings) -> str:
-        return route.recipient if (route := _readable_route(model)) else UNKNOWN_HOST
+        return route_of(model).recipient
 
     def pays_by(self, model: ModelSettings) -> str:
-        route = _readable_route(model)
-        return route.payer if route and route.payer else super().pays_by(model)
+        return _route_if_readable(model).payer or super().pays_by(model)
 
     def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
         effort = model.effort and model.effort.lower()
@@ -104,15 +96,9 @@ class Claude(VendorCli):
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
-        if access == "write":
-            *tools, last = tools_of(model, access)
-            named = f"Your tools are {', '.join(tools)} and {last}, within the working directory."
-            manner = " Use no `cd`, redirection or substitution." if model.shell_commands else ""
-            return f"{named} {commands_sentence(model)}{manner}"
-        return (
-            "Your tools are Read, Grep and Glob, within the working directory. "
-            "You cannot change files or run commands."
-        )
+        *tools, last = tools_of(model, access)
+        commands = commands_sentence(model, access, "Use no `cd`, redirection or substitution.")
+        return f"Your tools are {', '.join(tools)} and {last}, within the working directory. {commands}"
 
     def reports_cost(self, model: ModelSettings) -> bool:
         return True
@@ -122,26 +108,22 @@ class Claude(VendorCli):
         return fast, strong
 
     def has_login(self, model: ModelSettings) -> bool | None:
-        route = _readable_route(model)
         with tempfile.TemporaryDirectory() as folder:
-            settings = _settings_argument(Path(folder), route.settings if route else {})
+            settings = _settings_argument(Path(folder), _route_if_readable(model).settings)
             status = self.ask(model, ["--restricted", settings, "auth", "status"])
         answer = object_in(status.stdout).get("loggedIn")
         return answer if isinstance(answer, bool) else None
 
 
-def _readable_route(model: ModelSettings) -> Route | None:
+def _route_if_readable(model: ModelSettings) -> Route:
     with suppress(UnknownRoute):
         return route_of(model)
-    return None
+    return Route({}, {}, None, UNKNOWN_HOST, None)
 
 
 def _settings_argument(folder: Path, settings: Json) -> str:
     """A file, since anyone on the machine can read a command line."""
-    path = folder.absolute() / "claude-settings.json"
-    path.touch(0o600)
-    path.write_text(json.dumps(settings), encoding="utf-8")
-    return f"--settings={path}"
+    return "--settings=" + private_file(folder / "claude-settings.json", json.dumps(settings))
 
 
 def _budget(call: Call) -> str | None:

@@ -2,16 +2,15 @@
 
 import json
 import re
-from functools import lru_cache
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.claude.tools import files_shown_by, mcp_prefixes, reply_schema, tools_of
-from okstra_workers.runtimes.failures import class_in, failure_of, lasting_class_in
-from okstra_workers.runtimes.http_api.anthropic import is_thinking
-from okstra_workers.runtimes.reader import Failure
-from okstra_workers.runtimes.spending import list_cost
+from okstra_workers.runtimes.claude.tools import files_shown_by, reply_schema, tools_of
+from okstra_workers.runtimes.failures import Failure, class_in, failure_of, lasting_class_in
+from okstra_workers.runtimes.http_api.anthropic import highest_usage, is_thinking
+from okstra_workers.runtimes.reader import VendorReader
+from okstra_workers.runtimes.spending import has_list_price
 from okstra_workers.runtimes.values import (
     Json,
     as_amount,
@@ -21,7 +20,6 @@ from okstra_workers.runtimes.values import (
     as_text,
     valid_text,
 )
-from okstra_workers.runtimes.vendor_cli import VendorReader
 
 # By the codes of a failed result and of the API error before it.
 _CLASSES = {
@@ -47,7 +45,6 @@ _VAGUE_CLASSES = {"server_error": ErrorClass.SERVER_ERROR, "invalid_request": Er
 class ClaudeReader(VendorReader):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
-        self.files_read = {}
         self._continued = ""  # Earlier pieces of a reply that was cut at the token limit and resumed.
         self._message_id = ""
         self._usage_by_message: dict[str, Usage] = {}
@@ -55,7 +52,6 @@ class ClaudeReader(VendorReader):
         self._structured_use: Json = {}  # The last structured reply, unless claude has refused it.
         self._api_error: Json = {}
         self._reset: object = None
-        self._stall_seconds = self.stall_seconds
 
     def on_event(self, event: Json) -> None:
         match event["type"]:
@@ -94,47 +90,37 @@ class ClaudeReader(VendorReader):
         servers = as_objects(event.get("mcp_servers"))
         started = [server.get("name") for server in servers if server.get("status") == "connected"]
         if down := [name for name in self.call.model.mcp_servers if name not in started]:
-            self.failure = Failure(ErrorClass.CRASHED, f"The MCP server '{down[0]}' did not start.")
-            self.finished = True
-        prefixes = mcp_prefixes(self.call.model)  # Their other tools are shown, but cannot be called.
+            self.finish(Failure(ErrorClass.CRASHED, f"The MCP server '{down[0]}' did not start."))
+        # A server's other tools are shown, but cannot be called.
+        prefixes = tuple(f"mcp__{name}__" for name in self.call.model.mcp_servers)
         if extra := [t for t in map(as_text, offered) if t not in granted and not t.startswith(prefixes)]:
             self.notices.append(f"claude offered tools that were not granted: {', '.join(extra)[:500]}.")
 
     def _on_stream(self, event: Json) -> None:
-        if event.get("type") == "message_start":
-            message = as_object(event.get("message"))
-            self._message_id = as_text(message.get("id"))
-            self.model_id = as_text(message.get("model")) or self.model_id
-            self._count(self._message_id, as_object(message.get("usage")))
-        elif event.get("type") == "message_delta":
-            self._count(self._message_id, as_object(event.get("usage")))
-        elif event.get("type") == "content_block_start":
-            self.stall_seconds = (
-                None if is_thinking(as_object(event.get("content_block"))) else self._stall_seconds
-            )
-        if event.get("type") in ("message_start", "content_block_stop"):
-            self.stall_seconds = self._stall_seconds
-        if event.get("type") != "ping":
-            self.progress()
+        match event.get("type"):
+            case "ping":
+                return
+            case "message_start":
+                message = as_object(event.get("message"))
+                self._message_id = as_text(message.get("id"))
+                self.model_id = as_text(message.get("model")) or self.model_id
+                self._count(self._message_id, as_object(message.get("usage")))
+                self.allow_silence()
+            case "message_delta":
+                self._count(self._message_id, as_object(event.get("usage")))
+            case "content_block_start" if is_thinking(as_object(event.get("content_block"))):
+                self.stall_seconds = None
+            case "content_block_start" | "content_block_stop":
+                self.allow_silence()
+        self.progress()
 
     def _count(self, message_id: str, usage: Json) -> None:
-        """A message's usage is told several times over, so each figure keeps its highest value."""
         if not usage:
             return
-        known = self._usage_by_message.get(message_id, Usage())
-        counted = Usage(
-            input_tokens=max(known.input_tokens, as_count(usage.get("input_tokens"))),
-            cached_input_tokens=max(
-                known.cached_input_tokens, as_count(usage.get("cache_read_input_tokens"))
-            ),
-            cache_write_tokens=max(
-                known.cache_write_tokens, as_count(usage.get("cache_creation_input_tokens"))
-            ),
-            output_tokens=max(known.output_tokens, as_count(usage.get("output_tokens"))),
-        )
+        counted = highest_usage(self._usage_by_message.get(message_id), usage)
         listed = None if self.call.model.price else _latest_listed(self.model_id or "")
         # Priced by itself: a long-context rate is for one long request, not for many short ones.
-        self._usage_by_message[message_id] = self.priced_turn(counted, listed)
+        self._usage_by_message[message_id] = self.priced(counted, listed)
         self.note_usage_so_far(total_usage(self._usage_by_message.values()))
 
     def _on_assistant(self, event: Json) -> None:
@@ -206,16 +192,12 @@ class ClaudeReader(VendorReader):
         return failure_of(error_class, message, self._reset)
 
 
-@lru_cache(maxsize=64)
 def _latest_listed(model_id: str) -> str | None:
     """claude's aliases reach a new version before the price list does. Its result then corrects the cost."""
-    if (
-        not (found := re.search(r"(claude-[a-z]+-\d+)-(\d)\b", model_id))
-        or list_cost(Usage(), model_id) is not None
-    ):
+    if not (found := re.search(r"(claude-[a-z]+-\d+)-(\d)\b", model_id)) or has_list_price(model_id):
         return None
     versions = [*(f"{found[1]}-{minor}" for minor in range(int(found[2]), 0, -1)), found[1]]
-    return next((version for version in versions if list_cost(Usage(), version) is not None), None)
+    return next(filter(has_list_price, versions), None)
 
 
 def _final_usage(result: Json) -> Usage | None:

@@ -1,26 +1,40 @@
 """Where claude's requests go, and how they log in: as in the user's terminal, unless the model says."""
 
+import json
 import os
 import re
+import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from os.path import lexists
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, TypeAdapter, ValidationError
+from pydantic.alias_generators import to_camel
 
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Bounds, Capture, Program, allowed_environment, supervise
-from okstra_workers.runtimes.claude.settings import ClaudeFiles, ClaudeSettings
-from okstra_workers.runtimes.programs import environment_of, named_variables
+from okstra_workers.runtimes.programs import QUESTION_SECONDS, environment_of, named_variables, trouble_in
 from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.runtime import CannotCall, UnknownRoute, host_of, recipient
-from okstra_workers.runtimes.values import Json
-from okstra_workers.runtimes.vendor_cli import QUESTION_SECONDS, trouble_in
+from okstra_workers.runtimes.values import Json, as_object, object_in
 
 Variables = Mapping[str, str]
+
+_MANAGED_FOLDER = Path(
+    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+)
+_Name = Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")]
+_Value = Annotated[
+    str,
+    StringConstraints(pattern=r"^[^\x00]*$"),
+    BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value or ""),
+]
 
 _OWN_HOST = "api.anthropic.com"
 _BASE_URL = "ANTHROPIC_BASE_URL"
@@ -72,6 +86,76 @@ _CLOUDS = {
 }  # fmt: skip
 
 
+class ClaudeSettings(BaseModel):
+    """Those of its route and login. Types are checked, since claude drops a file for one wrong value."""
+
+    model_config = ConfigDict(alias_generator=to_camel, protected_namespaces=())
+
+    env: dict[_Name, _Value] = {}
+    model_overrides: dict[str, str] | None = None
+    api_key_helper: str | None = None
+    custom_headers_helper: str | None = None
+    proxy_auth_helper: str | None = None
+    aws_auth_refresh: str | None = None
+    aws_credential_export: str | None = None
+    gcp_auth_refresh: str | None = None
+
+    @property
+    def helpers(self) -> dict[str, str]:
+        """The shell lines that give credentials, by the names of their settings."""
+        lines = self.model_dump(by_alias=True, exclude={"env", "model_overrides"})
+        return {name: line for name, line in lines.items() if line}
+
+
+class ClaudeFiles:
+    """Only settings.json must be sound. claude reads the others by itself, and so judges them by itself."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        home, moved = Path(env.get("HOME") or Path.home()), env.get("CLAUDE_CONFIG_DIR")
+        self._folder = Path(moved) if moved else home / ".claude"
+        self._state = object_in(Path(moved or home, ".claude.json"))
+        self.state_variables = _variables_in(self._state)
+        """claude sets these itself, over the environment that it was given."""
+
+    def user_settings(self) -> ClaudeSettings:
+        """The file that `--restricted` makes claude ignore."""
+        path = self._folder / "settings.json"
+        try:
+            content = path.read_bytes() if lexists(path) else b""
+            return ClaudeSettings.model_validate(json.loads(content) if content.strip() else {})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(map(str, fault["loc"]))
+            cause = f"{place}: {fault['msg']}" if place else "it holds no JSON object"
+        except OSError as error:
+            cause = error.strerror or "the system refuses"
+        except (ValueError, RecursionError) as error:
+            cause = f"it is not plain JSON: {error}"
+        raise UnknownRoute(path, cause)
+
+    def managed_variables(self) -> dict[str, str]:
+        """An administrator's, which claude sets over all others."""
+        parts = sorted((_MANAGED_FOLDER / "managed-settings.d").glob("[!.]*.json"))
+        files = [object_in(path) for path in (_MANAGED_FOLDER / "managed-settings.json", *parts)]
+        return {name: value for file in files for name, value in _variables_in(file).items()}
+
+    def has_login(self) -> bool:
+        """On macOS the token is in the keychain, and only its account is in a file."""
+        stored = object_in(self._folder / ".credentials.json").get("claudeAiOauth")
+        return bool(stored or self._state.get("oauthAccount") or self._state.get("primaryApiKey"))
+
+    def approves(self, key: str) -> bool:
+        """Whether the user said yes when claude asked about using this key. It keeps the key's end."""
+        approved = as_object(self._state.get("customApiKeyResponses")).get("approved")
+        return isinstance(approved, list) and key.strip()[-20:] in approved
+
+
+def _variables_in(file: Json) -> dict[str, str]:
+    with suppress(ValidationError):
+        return ClaudeSettings.model_validate({"env": file.get("env", {})}).env
+    return {}
+
+
 @dataclass(frozen=True)
 class Route:
     variables: dict[str, str]
@@ -95,7 +179,7 @@ def route_of(model: ModelSettings) -> Route:
         if not (own.get(_BASE_URL) or _cloud_of(own)):
             raise
         user = ClaudeSettings()
-    state = files.state_variables()
+    state = files.state_variables
     stored = state | user.env
     if _departs(own, {**os.environ, **stored}):  # The user's credentials are not for that other host.
         carried = _matching(_NETWORK, {**os.environ, **stored})
@@ -120,17 +204,13 @@ def route_of(model: ModelSettings) -> Route:
 
 def helpers_headers(line: str, env: Variables, stop: threading.Event) -> dict[str, str]:
     """Runs `Route.headers_helper`, and gives the variable that holds all custom headers."""
-    output = Capture(MIB)
-    outcome = supervise(
-        Program(["/bin/sh", "-c", line], dict(env), Path("/")), Bounds(QUESTION_SECONDS), output, stop
-    )
+    output, helper = Capture(MIB), Program(["/bin/sh", "-c", line], env, Path("/"))
+    answer = supervise(helper, Bounds(QUESTION_SECONDS), output, stop)
     try:
-        headers = TypeAdapter(dict[str, str]).validate_json(output.stdout if outcome.exit_code == 0 else "")
+        headers = TypeAdapter(dict[str, str]).validate_json(output.stdout if answer.exit_code == 0 else "")
     except ValidationError:
-        message = (
-            f"customHeadersHelper in claude's settings gave no JSON object of headers: {trouble_in(outcome)}"
-        )
-        raise CannotCall(ErrorClass.AUTH, message) from None
+        problem = "customHeadersHelper in claude's settings gave no JSON object of headers"
+        raise CannotCall(ErrorClass.AUTH, f"{problem}: {trouble_in(answer)}") from None
     lines = [*env.get(_HEADERS, "").splitlines(), *(f"{name}: {value}" for name, value in headers.items())]
     learn_variables(variable := {_HEADERS: "\n".join(lines)})
     return variable

@@ -2,8 +2,6 @@
 
 import json
 import re
-import shlex
-import sys
 from collections.abc import Iterable
 from os.path import isfile
 from pathlib import Path
@@ -14,6 +12,7 @@ from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.plain_schema import plain_schema
+from okstra_workers.runtimes.programs import granted_shell
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 
 _READING = ("Read", "Grep", "Glob")
@@ -55,31 +54,18 @@ def reply_schema(call: Call) -> Json | None:
     return form if form and all(map(_PROPERTY_NAME.fullmatch, form.get("properties", {}))) else None
 
 
-def mcp_arguments(call: Call) -> list[str]:
-    """Safe mode turns off every MCP server, so with one `mcp_environment` takes its place."""
-    commands = server_commands(call)
-    servers = {name: {"command": argv[0], "args": argv[1:]} for name, argv in commands.items()}
-    return [f"--mcp-config={json.dumps({'mcpServers': servers})}"] if servers else ["--safe-mode"]
+def mcp_argument(call: Call) -> str:
+    """Safe mode turns off every MCP server, so with one the variables of `tool_variables` take its place."""
+    servers = {name: {"command": argv[0], "args": argv[1:]} for name, argv in server_commands(call).items()}
+    return f"--mcp-config={json.dumps({'mcpServers': servers})}" if servers else "--safe-mode"
 
 
-def mcp_environment(call: Call) -> dict[str, str]:
-    return _MCP_ENV if call.model.mcp_servers else {}
-
-
-def mcp_prefixes(model: ModelSettings) -> tuple[str, ...]:
-    return tuple(f"mcp__{name}__" for name in model.mcp_servers)
-
-
-def shell_environment(call: Call, hidden: Iterable[str]) -> dict[str, str]:
-    """The commands do not get the variables named in `hidden`."""
+def tool_variables(call: Call, hidden: Iterable[str]) -> dict[str, str]:
+    """The shell's commands do not get the variables named in `hidden`."""
+    env = _MCP_ENV if call.model.mcp_servers else {}
     if "Bash" not in tools_of(call.model, call.access):
-        return {}
-    check = [sys.executable, "-I", "-S", shell_grants.__file__, json.dumps(call.model.shell_commands)]
-    wrapper = call.scratch.absolute() / "shell"
-    unset = "".join(f"unset {shlex.quote(name)}\n" for name in hidden)
-    wrapper.write_text(f'#!/bin/sh\n{unset}exec {shlex.join(check)} "$1"\n', encoding="utf-8")
-    wrapper.chmod(0o700)
-    return _SHELL_ENV | {"CLAUDE_CODE_SHELL_PREFIX": str(wrapper)}
+        return env
+    return env | _SHELL_ENV | {"CLAUDE_CODE_SHELL_PREFIX": granted_shell(call, hidden)}
 
 
 def files_shown_by(use: Json, result: Json, cwd: Path) -> list[str] | None:

@@ -13,14 +13,15 @@ from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex.home import login_for, make_home, needs_users_home
-from okstra_workers.runtimes.codex.install import QUIET, CodexInstall, overrides, refusal
+from okstra_workers.runtimes.codex.install import QUIET, Install, overrides, refusal
 from okstra_workers.runtimes.codex.login import StoredLogin, access_token
 from okstra_workers.runtimes.codex.reader import LOG_FILTER, CodexReader
 from okstra_workers.runtimes.codex.route import Route, route_of
-from okstra_workers.runtimes.codex.sandbox import PROFILE, CodexSandbox
+from okstra_workers.runtimes.codex.sandbox import PROFILE, confine, prove_sandbox
 from okstra_workers.runtimes.mcp_servers import server_commands
+from okstra_workers.runtimes.programs import private_file
 from okstra_workers.runtimes.reader import Reader
-from okstra_workers.runtimes.runtime import UNKNOWN_HOST, CannotCall, Health, effort_problems, recipient
+from okstra_workers.runtimes.runtime import CannotCall, Health, effort_problems, recipient
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
@@ -58,37 +59,30 @@ class Codex(VendorCli):
     gives_mcp = True
     key_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
 
-    def __init__(self) -> None:
-        self._install = CodexInstall(self)
-        self._sandbox = CodexSandbox(self._install)
-
     def program(self, call: Call, stop: threading.Event) -> Program:
-        self.require_sound_settings(call)
-        model, folder = call.model, call.scratch.resolve() / "codex"
-        stored, entry = self._stored_login(model), self._install.catalog_entry(model, stop)
-        confined = self._sandbox.confine(call, None if needs_users_home(stored.route) else folder, stop)
+        model, install, folder = call.model, Install(self, call.model, stop), call.scratch.resolve() / "codex"
+        stored, entry = self._stored_login(model), install.catalog_entry()
+        confined = confine(install, call, None if needs_users_home(stored.route) else folder)
         # Else codex comes to trust a checkout that it may write to, and loads its settings.
         confined["projects"] = {str(call.cwd.resolve()): {"trust_level": "untrusted"}}
         home = make_home(folder, stored, confined, call.limits.timeout_seconds, stop)
         settings = _ISOLATED | _mcp_settings(call) | {"features.shell_tool": call.access != "none"}
         if call.access == "write":
             entry["apply_patch_tool_type"] = "freeform"
-        settings["model_catalog_json"] = _write(call, "models.json", json.dumps({"models": [entry]}))
-        settings["model_instructions_file"] = _write(call, "instructions.md", SYSTEM_PROMPT)
+        catalog = json.dumps({"models": [entry]})
+        settings["model_catalog_json"] = private_file(call.scratch / "models.json", catalog)
+        settings["model_instructions_file"] = private_file(call.scratch / "instructions.md", SYSTEM_PROMPT)
         if model.effort:
             settings["model_reasoning_effort"] = model.effort
         argv = [stored.executable, *_HEADLESS, *home.arguments, *overrides(settings)]
         argv.append(f"--model={entry['slug']}")
-        if call.schema and (strict := strict_schema(call.schema)):  # The API refuses any other.
-            argv += ["--output-schema", _write(call, "schema.json", json.dumps(strict))]
+        if strict := strict_schema(call.schema):  # The API refuses any other.
+            argv += ["--output-schema", private_file(call.scratch / "schema.json", json.dumps(strict))]
         env = home.env | {"RUST_LOG": LOG_FILTER}
         return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
 
     def vendor_of(self, model: ModelSettings) -> str:
-        try:
-            route = self._route(model)
-        except CannotCall:
-            return UNKNOWN_HOST
+        route = self._route(model)
         if not route.url(by_subscription=False):
             with suppress(CannotCall, OSError):  # The call will say what is wrong.
                 if access_token(login_for(self._stored_login(model), threading.Event())):
@@ -97,18 +91,15 @@ class Codex(VendorCli):
 
     def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
         with suppress(CannotCall, OSError):  # A codex that does not answer is reported elsewhere.
-            return effort_problems(name, model.effort, self._install.efforts(model, threading.Event()))
+            return effort_problems(name, model.effort, Install(self, model).efforts())
         return []
 
     def pays_by(self, model: ModelSettings) -> str:
         with suppress(CannotCall):
             if not (route := self._route(model)).uses_login:
-                key = as_text(route.provider.get("env_key"))
-                return (
-                    f"The key in {key} pays."
-                    if key
-                    else f"The account at codex's provider '{route.provider_id}' pays."
-                )
+                if key := as_text(route.provider.get("env_key")):
+                    return f"The key in {key} pays."
+                return f"The account at codex's provider '{route.provider_id}' pays."
         return super().pays_by(model)
 
     def _route(self, model: ModelSettings) -> Route:
@@ -119,7 +110,7 @@ class Codex(VendorCli):
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         reader = CodexReader(call, monitor)
-        reader.model_id = call.model.model_id or self._install.known_default(call.model)
+        reader.model_id = call.model.model_id or Install(self, call.model).known_default()
         return reader
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
@@ -156,11 +147,8 @@ class Codex(VendorCli):
         )
 
     def logged_in(self, model: ModelSettings) -> bool | None:
-        return self.executable(model) is not None and self.has_login(model)
-
-    def has_login(self, model: ModelSettings) -> bool | None:
         try:
-            return self._try_login(model)
+            return self.executable(model) is not None and self._try_login(model)
         except CannotCall as error:
             return False if error.failure.error_class is ErrorClass.AUTH else None
 
@@ -186,19 +174,13 @@ class Codex(VendorCli):
         except CannotCall as error:
             return replace(health, problems=[(error.failure.message, "Until then, its calls are refused.")])
         try:
-            self._sandbox.prove(model, not needs_users_home(route), threading.Event())
+            prove_sandbox(Install(self, model), not needs_users_home(route))
         except CannotCall as error:
             health.warnings.append((error.failure.message, "Until then, use it only with access none."))
         if needs_users_home(route) and (rules := route.home / "AGENTS.md").is_file():
             remedy = f"To keep it out, log in under another CODEX_HOME, and set that in models.{name}.env."
             health.warnings.append((f"With this kind of login, codex adds {rules} to every call.", remedy))
         return health
-
-
-def _write(call: Call, name: str, text: str) -> str:
-    path = call.scratch.absolute() / name
-    path.write_text(text, encoding="utf-8")
-    return str(path)
 
 
 def _mcp_settings(call: Call) -> Json:

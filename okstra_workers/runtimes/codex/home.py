@@ -10,8 +10,7 @@ from pathlib import Path
 from okstra_workers.config.masking import learn_variables, masked
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.codex.install import overrides, toml_file
-from okstra_workers.runtimes.codex.login import StoredLogin, access_token, expires_within
-from okstra_workers.runtimes.codex.refresh import Refresher
+from okstra_workers.runtimes.codex.login import Refresher, StoredLogin, access_token, expires_within
 from okstra_workers.runtimes.codex.route import Route
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_object, as_text
@@ -39,12 +38,9 @@ def login_for(stored: StoredLogin, stop: threading.Event) -> Json:
 
 def needs_users_home(route: Route) -> bool:
     """codex files a gateway's sign-in, and a login in the keyring, under the path of its home."""
-    must_stay_in_keyring = (
-        route.store_is_managed and route.settings["cli_auth_credentials_store"] == "keyring"
-    )
-    return "token_url" in as_object(route.provider.get("gateway_oauth")) or (
-        must_stay_in_keyring and route.uses_login and not route.env.get("CODEX_API_KEY")
-    )
+    in_keyring = route.store_is_managed and route.settings["cli_auth_credentials_store"] == "keyring"
+    needs_login = route.uses_login and not route.env.get("CODEX_API_KEY")
+    return route.signs_in_at_gateway or (in_keyring and needs_login)
 
 
 def make_home(
@@ -108,10 +104,11 @@ def _own_skills(route: Route) -> list[Path]:
 
 def _credentials_problem(route: Route) -> str | None:
     provider = f"codex's provider '{route.provider_id}'"
-    if name := route.missing_key:
+    if (name := as_text(route.provider.get("env_key"))) and not route.env.get(name, "").strip():
         return f"{provider} takes its key from {name}, which is not set. Set it where the worker runs."
-    signs_in = "token_url" in as_object(route.provider.get("gateway_oauth"))
-    if signs_in and all(file.suffix == ".lock" for file in (route.home / "secrets").glob("*")):
+    if route.signs_in_at_gateway and all(
+        file.suffix == ".lock" for file in (route.home / "secrets").glob("*")
+    ):
         return f"Nobody has signed in to {provider}. Run `codex` once, and sign in."
     return None
 

@@ -5,16 +5,17 @@ import re
 import tempfile
 import threading
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Ending, Outcome
+from okstra_workers.runtimes.programs import trouble_in
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_count, as_objects, as_text, object_in
-from okstra_workers.runtimes.vendor_cli import VendorCli, trouble_in
+from okstra_workers.runtimes.vendor_cli import VendorCli
 
 QUIET: Json = {
     "analytics.enabled": False,
@@ -40,65 +41,61 @@ _PLAIN: Json = {
 
 Identity = tuple[Path, int]
 
+_catalogs: dict[Identity, list[Json]] = {}
 
-class CodexInstall:
-    def __init__(self, cli: VendorCli) -> None:
-        self.cli = cli
-        self._catalogs: dict[Identity, list[Json]] = {}
 
-    def catalog_entry(self, model: ModelSettings, stop: threading.Event) -> Json:
+@dataclass(frozen=True)
+class Install:
+    """The codex that a model names. What it answers is remembered until its file changes."""
+
+    cli: VendorCli
+    model: ModelSettings
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def identity(self) -> Identity:
+        path = Path(self.cli.require_executable(self.model)).resolve()
+        return path, path.stat().st_ctime_ns
+
+    def catalog_entry(self) -> Json:
         """Under the model's own id, since codex ignores any other entry. It has no extra tools."""
-        catalog = self._catalog(model, stop)
-        model_id = model.model_id or catalog[0]["slug"]
+        catalog = self._catalog()
+        model_id = self.model.model_id or catalog[0]["slug"]
         named = [entry for entry in catalog if entry["slug"] in model_id]
         entry = max(named, key=lambda entry: len(entry["slug"]), default=catalog[0] | _PLAIN)
         return entry | _WITHOUT_TOOLS | {"slug": model_id}
 
-    def efforts(self, model: ModelSettings, stop: threading.Event) -> list[str]:
+    def efforts(self) -> list[str]:
         """Those of the model. For one that the catalog lacks, those of any model."""
-        catalog = self._catalog(model, stop)
-        own = [entry for entry in catalog if entry["slug"] == (model.model_id or catalog[0]["slug"])]
-        levels = [
-            level for entry in own or catalog for level in as_objects(entry.get("supported_reasoning_levels"))
-        ]
-        unlisted = ["none"] if own else ["none", "minimal"]
-        return list(dict.fromkeys([*unlisted, *(as_text(level.get("effort")) for level in levels)]))
+        catalog = self._catalog()
+        own = [entry for entry in catalog if entry["slug"] == (self.model.model_id or catalog[0]["slug"])]
+        efforts = ["none"] if own else ["none", "minimal"]
+        for entry in own or catalog:
+            levels = as_objects(entry.get("supported_reasoning_levels"))
+            efforts += [as_text(level.get("effort")) for level in levels]
+        return list(dict.fromkeys(efforts))
 
-    def known_default(self, model: ModelSettings) -> str | None:
+    def known_default(self) -> str | None:
         """The id that a model without one is called by, once the catalog has been read."""
         with suppress(OSError, KeyError):
-            return as_text(self._catalogs[self.identity(model)][0]["slug"])
+            return as_text(_catalogs[self.identity][0]["slug"])
         return None
 
-    def identity(self, model: ModelSettings) -> Identity:
-        path = Path(self.cli.require_executable(model)).resolve()
-        return path, path.stat().st_ctime_ns
-
-    @property
-    def install_command(self) -> str:
-        return f"npm install -g {self.cli.package}@{self.cli.tested_version}"
-
-    def ask(
-        self, model: ModelSettings, arguments: list[str], stop: threading.Event, home: Path | None = None
-    ) -> Outcome:
+    def ask(self, arguments: list[str], home: Path | None = None) -> Outcome:
         """Without the user's own configuration, as in a call."""
         with tempfile.TemporaryDirectory() as empty:
-            env = model.env | {"CODEX_HOME": str(home or empty)}
-            return self.cli.ask(model.model_copy(update={"env": env}), arguments, stop)
+            env = self.model.env | {"CODEX_HOME": str(home or empty)}
+            return self.cli.ask(self.model.model_copy(update={"env": env}), arguments, self.stop)
 
-    def _catalog(self, model: ModelSettings, stop: threading.Event) -> list[Json]:
-        identity = self.identity(model)
-        if identity not in self._catalogs:
-            self._catalogs[identity] = self._read_catalog(model, stop)
-        return self._catalogs[identity]
-
-    def _read_catalog(self, model: ModelSettings, stop: threading.Event) -> list[Json]:
-        answer = self.ask(model, ["debug", "models", "--bundled"], stop)
-        entries = as_objects(object_in(answer.stdout).get("models"))
-        if entries := [entry for entry in entries if as_text(entry.get("slug"))]:
-            return sorted(entries, key=lambda entry: as_count(entry.get("priority")))
-        problem = "codex did not list its models, so its tools cannot be limited"
-        raise refusal(answer, problem, f"Run `{self.install_command}`.")
+    def _catalog(self) -> list[Json]:
+        if (identity := self.identity) not in _catalogs:
+            answer = self.ask(["debug", "models", "--bundled"])
+            entries = as_objects(object_in(answer.stdout).get("models"))
+            if not (entries := [entry for entry in entries if as_text(entry.get("slug"))]):
+                problem = "codex did not list its models, so its tools cannot be limited"
+                raise refusal(answer, problem, f"Run `{self.cli.install_command}`.")
+            _catalogs[identity] = sorted(entries, key=lambda entry: as_count(entry.get("priority")))
+        return _catalogs[identity]
 
 
 def may_pass(answer: Outcome) -> bool:

@@ -7,6 +7,7 @@ started here, under a lock in the user's CODEX_HOME, may spend it.
 import base64
 import json
 import os
+import secrets
 import signal
 import subprocess
 import tempfile
@@ -16,18 +17,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingTCPServer
 
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process.locks import try_lock
 from okstra_workers.runtimes.codex.install import QUIET, overrides
 from okstra_workers.runtimes.codex.route import Route
 from okstra_workers.runtimes.runtime import CannotCall
-from okstra_workers.runtimes.values import Json, as_amount, as_object, as_text
+from okstra_workers.runtimes.values import Json, as_amount, as_object, as_text, object_in
 
 _ANSWER_SECONDS = 90
 _LOCK_SECONDS = 2 * _ANSWER_SECONDS
 _REMEMBERED_SECONDS = 60
+_MAX_REQUEST_BYTES = 64 * 1024
 _LOG_IN = "Run `codex login`."
 
 _from_keyring: dict[Path, tuple[float, Json]] = {}
@@ -78,9 +83,8 @@ class StoredLogin:
         except ValueError:
             return None
         except OSError as error:
-            raise _no_login(
-                f"{file} cannot be read: {error.strerror}. Let the worker's user read it."
-            ) from None
+            problem = f"{file} cannot be read: {error.strerror}."
+            raise _no_login(f"{problem} Let the worker's user read it.") from None
 
     @contextmanager
     def _locked(self, stop: threading.Event) -> Iterator[int]:
@@ -111,9 +115,8 @@ class StoredLogin:
         in_file = self._in_file() if self.store != "keyring" else {}
         if in_file is None and not token:
             raise _no_login(f"{self.route.home / 'auth.json'} is damaged. {_LOG_IN}")
-        login = (
-            in_file if in_file and (not token or token == access_token(in_file)) else _login_of(method, token)
-        )
+        is_current = not token or token == access_token(in_file or {})
+        login = in_file if in_file and is_current else _login_of(method, token)
         _from_keyring[self.route.home] = time.monotonic(), login
         return login
 
@@ -170,7 +173,7 @@ def _login_of(method: object, token: str) -> Json:
 
 def _claims(token: str) -> Json:
     with suppress(ValueError, IndexError):
-        return as_object(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
+        return object_in(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
     return {}
 
 
@@ -194,3 +197,75 @@ def _kill_group(leader: int) -> None:
 
 def _no_login(message: str) -> CannotCall:
     return CannotCall(ErrorClass.AUTH, message)
+
+
+class Refresher:
+    """Where a running call turns when its access token has expired, in place of the vendor's token server.
+
+    A call's refresh token is a ticket: a secret of this process, and the call's access token.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._server: ThreadingTCPServer | None = None
+        self._secrets: dict[tuple[Path, str], str] = {}
+        self._logins: dict[str, StoredLogin] = {}
+
+    def lend(self, stored: StoredLogin, login: Json) -> tuple[Json, str]:
+        """The login with a ticket for its refresh token, and the URL that takes the ticket."""
+        with self._lock:
+            secret = self._secrets.setdefault((stored.route.home, stored.store), secrets.token_hex())
+            self._logins[secret] = stored
+            self._server = self._server or self._serve()
+            url = f"http://127.0.0.1:{self._server.server_address[1]}/oauth/token"
+        tokens = as_object(login["tokens"]) | {"refresh_token": f"{secret}:{access_token(login)}"}
+        return login | {"tokens": tokens}, url
+
+    def _answer(self, ticket: str) -> tuple[HTTPStatus, Json]:
+        secret, _, refused = ticket.partition(":")
+        if not (stored := self._logins.get(secret)):
+            return _error(HTTPStatus.UNAUTHORIZED, "This is no ticket of this worker.")
+        try:
+            login = stored.renewed(refused)
+        except CannotCall as refusal:
+            is_final = refusal.failure.error_class is ErrorClass.AUTH
+            return _error(HTTPStatus.UNAUTHORIZED if is_final else HTTPStatus.BAD_GATEWAY, str(refusal))
+        if not (token := access_token(login)):
+            return _error(HTTPStatus.UNAUTHORIZED, "codex was logged out.")
+        if token == refused:
+            return _error(HTTPStatus.BAD_GATEWAY, "The connection to the vendor's token server failed.")
+        return HTTPStatus.OK, self.lend(stored, login)[0]["tokens"]
+
+    def _serve(self) -> ThreadingTCPServer:
+        answer = self._answer
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
+
+            def log_message(self, format: str, *args: object) -> None:
+                """Keeps the worker's stderr quiet."""
+
+            def do_POST(self) -> None:
+                ticket = ""
+                with suppress(ValueError):
+                    size = min(abs(int(self.headers.get("content-length", 0))), _MAX_REQUEST_BYTES)
+                    ticket = as_text(object_in(self.rfile.read(size)).get("refresh_token"))
+                status, body = answer(ticket)
+                with suppress(OSError):  # The call may have been stopped meanwhile.
+                    self.send_response(status)
+                    self.send_header("content-type", "application/json")
+                    self.end_headers()
+                    self.wfile.write(json.dumps(body).encode())
+
+        server = _Server(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, name="codex-refresh", daemon=True).start()
+        return server
+
+
+class _Server(ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256  # A token expires for all calls at once.
+
+
+def _error(status: HTTPStatus, message: str) -> tuple[HTTPStatus, Json]:
+    return status, {"error": {"message": message}}

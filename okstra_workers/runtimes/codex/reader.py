@@ -1,20 +1,17 @@
 """Reads the events that codex prints, and its log: events give only the total usage, and only on success."""
 
 import re
-from collections.abc import Mapping
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex.shell_reads import files_shown
-from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
-from okstra_workers.runtimes.reader import Failure
-from okstra_workers.runtimes.spending import priced, usage_beyond
+from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of
+from okstra_workers.runtimes.reader import VendorReader
+from okstra_workers.runtimes.spending import priced, split_usage, usage_beyond
 from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
-from okstra_workers.runtimes.vendor_cli import VendorReader
 
-_MAX_LOG_LINE_BYTES = 4096
 # Beside errors, one line for each reply. Those of tools are left out: they quote what the model wrote.
 LOG_FILTER = "error,codex_core::tools=off,codex_otel.trace_safe[{input_token_count}]=info"
 _TURN = re.compile(r'^\S+ +INFO .*event\.name="codex\.sse_event" event\.kind=response\.completed .*\n?', re.M)
@@ -25,22 +22,17 @@ class CodexReader(VendorReader):
 
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
-        self.files_read = {}
         self._has_worked = False
-        self._log_line = b""
         self._turns = Usage()
         self._total: Usage | None = None
 
-    def on_stderr(self, chunk: bytes) -> None:
-        *lines, rest = (self._log_line + chunk).split(b"\n")
-        self._log_line = rest[:_MAX_LOG_LINE_BYTES]
-        for line in lines:
-            if line.startswith(b"Authorize the model provider"):  # It would wait for a browser.
-                message = "The sign-in to codex's provider has ended. Run `codex` once, and sign in again."
-                self.failure, self.finished = Failure(ErrorClass.AUTH, message), True
-            if turn := _turn_in(line[:_MAX_LOG_LINE_BYTES].decode(errors="replace")):
-                self._add(turn)
-                self.note_usage_so_far(self._turns)
+    def on_log(self, line: str) -> None:
+        if line.startswith("Authorize the model provider"):  # It would wait for a browser.
+            message = "The sign-in to codex's provider has ended. Run `codex` once, and sign in again."
+            self.finish(Failure(ErrorClass.AUTH, message))
+        if turn := _turn_in(line):
+            self._add(turn)
+            self.note_usage_so_far(self._turns)
 
     def on_end(self) -> None:
         super().on_end()
@@ -60,7 +52,7 @@ class CodexReader(VendorReader):
             return
         self.progress()
         self.waiting_out = None
-        self.allow_silence_of(self.call.stage)
+        self.allow_silence()
         self._has_worked = self._has_worked or bool(item)
         match event["type"], item.get("type"):
             case "turn.started", _:
@@ -81,10 +73,9 @@ class CodexReader(VendorReader):
                 self._on_completed(as_object(event.get("usage")))
             case "turn.failed", _:
                 message = as_text(as_object(event.get("error")).get("message")) or "codex reported an error."
-                self.failure = failure_of(_class_of(message), message)
-                self.finished = True
+                self.finish(failure_of(_class_of(message), message))
 
-    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
         stderr = _TURN.sub("", stderr)
         if not self.began and "default_permissions" in stderr:
             problem = "The executable sets CODEX_HOME itself, so the call cannot be confined."
@@ -109,23 +100,21 @@ class CodexReader(VendorReader):
         if self.waiting_out and not self._has_worked:  # Nothing is lost by ending the call now.
             self.stall_seconds = self.confirm_seconds = 0
         else:
-            self.allow_silence_of(self.call.stage)
+            self.allow_silence()
 
     def _on_command(self, item: Json) -> None:
         if self.files_read is None:
             return
-        shown = files_shown(
-            as_text(item.get("command")), as_text(item.get("aggregated_output")), self.call.cwd
-        )
+        command, output = as_text(item.get("command")), as_text(item.get("aggregated_output"))
+        shown = files_shown(command, output, self.call.cwd)
         self.note_shown(None if shown and item.get("exit_code") != 0 else shown)
 
     def _on_completed(self, usage: Json) -> None:
         self.finished = True
-        self._total = _total_in(usage) if usage else None
-        if self.call.schema and self.text.strip():
-            self._on_structured_reply(self.call.schema)
-
-    def _on_structured_reply(self, schema: Json) -> None:
+        names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+        self._total = split_usage(*(as_count(usage.get(name)) for name in names)) if usage else None
+        if not ((schema := self.call.schema) and self.text.strip()):
+            return
         if strict_schema(schema) is None and (schema.get("type") != "object" or "{" in self.text):
             return  # No schema was sent, so the value may lie among fences and prose.
         try:
@@ -145,19 +134,5 @@ def _turn_in(line: str) -> Usage | None:
     if not _TURN.match(line):
         return None
     counts = {name: int(count) for name, count in re.findall(r" (\w+)_token_count=(\d{1,12})", line)}
-    turn = _usage(*(counts.get(name, 0) for name in ("input", "cached", "cache_write", "output")))
+    turn = split_usage(*(counts.get(name, 0) for name in ("input", "cached", "cache_write", "output")))
     return turn if turn.output_tokens else None  # A request that only warms a connection up has no output.
-
-
-def _total_in(usage: Mapping[str, object]) -> Usage:
-    names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
-    return _usage(*(as_count(usage.get(name)) for name in names))
-
-
-def _usage(all_input: int, cached: int, written: int, output: int) -> Usage:
-    return Usage(
-        input_tokens=max(all_input - cached - written, 0),
-        cached_input_tokens=cached,
-        cache_write_tokens=written,
-        output_tokens=output,
-    )

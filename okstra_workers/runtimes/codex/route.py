@@ -64,9 +64,8 @@ class Route:
         return self.provider_id == "openai" or self.provider.get("requires_openai_auth") is True
 
     @property
-    def missing_key(self) -> str | None:
-        name = as_text(self.provider.get("env_key"))
-        return name if name and not self.env.get(name, "").strip() else None
+    def signs_in_at_gateway(self) -> bool:
+        return "token_url" in as_object(self.provider.get("gateway_oauth"))
 
     def url(self, by_subscription: bool) -> str | None:
         """None for the vendor's own."""
@@ -161,13 +160,10 @@ def _variables(route: Route) -> dict[str, str]:
 def _learn_secrets(route: Route, variables: dict[str, str]) -> None:
     provider = route.provider
     headers = as_object(provider.get("http_headers")) | as_object(provider.get("query_params"))
-    headers |= {
-        header: route.env.get(str(name))
-        for header, name in as_object(provider.get("env_http_headers")).items()
-    }
-    values = (
-        route.settings | provider | headers | {"env_key": route.env.get(as_text(provider.get("env_key")))}
-    )
+    for header, name in as_object(provider.get("env_http_headers")).items():
+        headers[header] = route.env.get(str(name))
+    key = route.env.get(as_text(provider.get("env_key")))
+    values = route.settings | provider | headers | {"env_key": key}
     values.pop("env_key_instructions", None)
     learn_variables(variables)
     learn_variables({name.replace("-", "_"): as_text(value) for name, value in values.items()})

@@ -1,25 +1,25 @@
 """How the tools of codex are confined: by its own sandbox, or where that cannot serve, by ours.
 
 For ours, codex runs its shell and its edits in a second process, the exec-server, which starts inside.
+Each way is tried once before it is used, since a sandbox that fails leaves no event.
 """
 
 import re
 import shlex
 import tempfile
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from okstra_workers.config.settings import ModelSettings
+from okstra_workers.config.private_files import private_paths
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process import Outcome
 from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.codex.install import (
     QUIET,
-    CodexInstall,
     Identity,
+    Install,
     may_pass,
     overrides,
     refusal,
@@ -27,7 +27,7 @@ from okstra_workers.runtimes.codex.install import (
 )
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json
-from okstra_workers.sandbox import NoSandbox, Policy, find_sandbox, private_paths
+from okstra_workers.sandbox import NoSandbox, Policy, find_sandbox
 
 PROFILE = "okstra"
 
@@ -49,105 +49,100 @@ _OFFLINE: Json = {  # With its own provider, codex would connect to the vendor a
 _SHELL_VARIABLES = ("PATH", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE")
 _CANNOT_CONFINE = "codex cannot be given tools here: its own sandbox cannot be used"
 
+_own_files: dict[Identity, list[Path] | None] = {}
+_binaries: dict[Identity, Path] = {}
 
-class CodexSandbox:
-    """Each way is tried once before it is used, since a sandbox that fails leaves no event."""
 
-    def __init__(self, install: CodexInstall) -> None:
-        self._install = install
-        self._for_its_own: dict[Identity, list[Path] | None] = {}
-        self._binaries: dict[Identity, Path] = {}
-
-    def prove(self, model: ModelSettings, has_own_home: bool, stop: threading.Event) -> None:
-        if self._files_for_its_own(model, stop) is None:
-            if not has_own_home:
-                raise _needs_own_home()
-            self._binary_for_ours(model, stop)
-
-    def confine(self, call: Call, home: Path | None, stop: threading.Event) -> Json:
-        """The settings for the call. May write into its home, if that is its own."""
-        model, cwd, tmp = call.model, call.cwd.resolve(), call.scratch.resolve() / "tmp"
-        if call.access == "none":
-            return {_PERMISSIONS: _NO_FILES}
-        tmp.mkdir(exist_ok=True)
-        writes, tools = call.access == "write", self._toolchains(call)
-        # Bytecode is no part of a patch.
-        shell = {"shell_environment_policy.set": {"TMPDIR": str(tmp), "PYTHONDONTWRITEBYTECODE": "1"}}
-        own_files = self._files_for_its_own(model, stop)
-        would_be_hidden = any(set(_private_among(tools)).intersection(path.parents) for path in (cwd, tmp))
-        if own_files is not None and not would_be_hidden:
-            writable = (":workspace_roots", str(tmp)) if writes else ()
-            return shell | {_PERMISSIONS: _profile([*own_files, *tools], writable)}
-        if home is None:
+def prove_sandbox(codex: Install, has_own_home: bool) -> None:
+    if _files_for_its_own(codex) is None:
+        if not has_own_home:
             raise _needs_own_home()
-        policy = Policy(cwd=cwd, tmp=tmp, readable=[*tools, cwd], writable=[cwd] if writes else [])
-        _run_tools_with(self._exec_server(model, self._binary_for_ours(model, stop), policy), home)
-        return shell | {
-            _PERMISSIONS: _LEFT_TO_OURS,
-            "features.unified_exec_tty": False,
-        }  # Landlock gives no terminal.
+        _binary_for_ours(codex)
 
-    def _toolchains(self, call: Call) -> list[Path]:
-        """Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains."""
-        if call.access != "write" or not call.model.shell_commands:
-            return []
-        programs = [shlex.split(command)[0] for command in call.model.shell_commands]
-        return toolchain_paths(programs, self._install.cli.environment(call.model)["PATH"])
 
-    def _files_for_its_own(self, model: ModelSettings, stop: threading.Event) -> list[Path] | None:
-        """What codex itself needs inside its own sandbox. None where that does not start."""
+def confine(codex: Install, call: Call, home: Path | None) -> Json:
+    """The settings for the call. May write into its home, if that is its own."""
+    cwd, tmp = call.cwd.resolve(), call.scratch.resolve() / "tmp"
+    if call.access == "none":
+        return {_PERMISSIONS: _NO_FILES}
+    tmp.mkdir(exist_ok=True)
+    writes, tools = call.access == "write", _toolchains(codex, call)
+    # Bytecode is no part of a patch.
+    shell = {"shell_environment_policy.set": {"TMPDIR": str(tmp), "PYTHONDONTWRITEBYTECODE": "1"}}
+    own_files = _files_for_its_own(codex)
+    would_be_hidden = any(set(_private_among(tools)).intersection(path.parents) for path in (cwd, tmp))
+    if own_files is not None and not would_be_hidden:
+        writable = (":workspace_roots", str(tmp)) if writes else ()
+        return shell | {_PERMISSIONS: _profile([*own_files, *tools], writable)}
+    if home is None:
+        raise _needs_own_home()
+    policy = Policy(cwd=cwd, tmp=tmp, readable=[*tools, cwd], writable=[cwd] if writes else [])
+    _run_tools_with(_exec_server(codex, _binary_for_ours(codex), policy), home)
+    # Landlock gives no terminal.
+    return shell | {_PERMISSIONS: _LEFT_TO_OURS, "features.unified_exec_tty": False}
 
-        def attempt(own_files: list[Path]) -> Outcome:
-            settings = overrides({"default_permissions": PROFILE, _PERMISSIONS: _profile(own_files)})
-            return self._install.ask(model, ["sandbox", *settings, "--", "/bin/sh", "-c", ":"], stop)
 
-        identity = self._install.identity(model)
-        if identity not in self._for_its_own:
-            own_files: list[Path] = []
-            answer = attempt(own_files)
-            # On Linux codex starts itself inside the sandbox. Behind a launcher, only it knows from where.
-            if missing := re.search(r"execvp (/.+?): No such file", answer.stderr):
-                answer = attempt(own_files := [_installation(Path(missing[1]))])
-            if may_pass(answer):
-                raise refusal(answer, "The sandbox of codex did not start", "The machine may be too busy.")
-            self._for_its_own[identity] = own_files if answer.exit_code == 0 else None
-        return self._for_its_own[identity]
+def _toolchains(codex: Install, call: Call) -> list[Path]:
+    """Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains."""
+    if call.access != "write" or not call.model.shell_commands:
+        return []
+    programs = [shlex.split(command)[0] for command in call.model.shell_commands]
+    return toolchain_paths(programs, codex.cli.environment(call.model)["PATH"])
 
-    def _binary_for_ours(self, model: ModelSettings, stop: threading.Event) -> Path:
-        """A codex that ignored the exec-server would run unconfined, so it must be seen to use one."""
-        identity = self._install.identity(model)
-        if identity in self._binaries:
-            return self._binaries[identity]
-        with tempfile.TemporaryDirectory() as folder:
-            tmp = Path(folder).resolve()
 
-            def attempt(server: list[str]) -> Outcome:
-                _run_tools_with(server, tmp / "home")
-                arguments = ["debug", "prompt-input", *overrides(QUIET | _OFFLINE)]
-                return self._install.ask(model, arguments, stop, tmp / "home")
+def _files_for_its_own(codex: Install) -> list[Path] | None:
+    """What codex itself needs inside its own sandbox. None where that does not start."""
 
-            answer = attempt(["/bin/sh", "-c", 'cp -P /proc/$PPID/exe "$0"', str(link := tmp / "binary")])
-            if link.is_symlink():
-                binary = link.readlink()
-                answer = attempt(self._exec_server(model, binary, Policy(cwd=tmp, tmp=tmp)))
-                if answer.exit_code == 0 and "<shell>" in answer.stdout:
-                    return self._binaries.setdefault(identity, binary)
-        remedy = f"Allow unprivileged user namespaces, or run `{self._install.install_command}`."
-        raise refusal(answer, f"{_CANNOT_CONFINE}, and it does not run them in ours", remedy)
+    def attempt(own_files: list[Path]) -> Outcome:
+        settings = overrides({"default_permissions": PROFILE, _PERMISSIONS: _profile(own_files)})
+        return codex.ask(["sandbox", *settings, "--", "/bin/sh", "-c", ":"])
 
-    def _exec_server(self, model: ModelSettings, binary: Path, policy: Policy) -> list[str]:
-        try:
-            sandbox = find_sandbox()
-        except NoSandbox as lack:
-            message = f"{_CANNOT_CONFINE}, and {lack}"
-            raise CannotCall(ErrorClass.BAD_INVOCATION, message) from None
-        known = self._install.cli.environment(model)
-        env = {name: known[name] for name in _SHELL_VARIABLES if name in known} | {"HOME": str(policy.tmp)}
-        return [
-            *("/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items())),
-            *sandbox.prefix(replace(policy, readable=[*policy.readable, _installation(binary)])),
-            *(str(binary), "exec-server", "--listen", "stdio"),
-        ]
+    if (identity := codex.identity) not in _own_files:
+        own_files: list[Path] = []
+        answer = attempt(own_files)
+        # On Linux codex starts itself inside the sandbox. Behind a launcher, only it knows from where.
+        if missing := re.search(r"execvp (/.+?): No such file", answer.stderr):
+            answer = attempt(own_files := [_installation(Path(missing[1]))])
+        if may_pass(answer):
+            raise refusal(answer, "The sandbox of codex did not start", "The machine may be too busy.")
+        _own_files[identity] = own_files if answer.exit_code == 0 else None
+    return _own_files[identity]
+
+
+def _binary_for_ours(codex: Install) -> Path:
+    """A codex that ignored the exec-server would run unconfined, so it must be seen to use one."""
+    if (identity := codex.identity) in _binaries:
+        return _binaries[identity]
+    with tempfile.TemporaryDirectory() as folder:
+        tmp = Path(folder).resolve()
+
+        def attempt(server: list[str]) -> Outcome:
+            _run_tools_with(server, tmp / "home")
+            arguments = ["debug", "prompt-input", *overrides(QUIET | _OFFLINE)]
+            return codex.ask(arguments, tmp / "home")
+
+        answer = attempt(["/bin/sh", "-c", 'cp -P /proc/$PPID/exe "$0"', str(link := tmp / "binary")])
+        if link.is_symlink():
+            binary = link.readlink()
+            answer = attempt(_exec_server(codex, binary, Policy(cwd=tmp, tmp=tmp)))
+            if answer.exit_code == 0 and "<shell>" in answer.stdout:
+                return _binaries.setdefault(identity, binary)
+    remedy = f"Allow unprivileged user namespaces, or run `{codex.cli.install_command}`."
+    raise refusal(answer, f"{_CANNOT_CONFINE}, and it does not run them in ours", remedy)
+
+
+def _exec_server(codex: Install, binary: Path, policy: Policy) -> list[str]:
+    try:
+        sandbox = find_sandbox()
+    except NoSandbox as lack:
+        raise CannotCall(ErrorClass.BAD_INVOCATION, f"{_CANNOT_CONFINE}, and {lack}") from None
+    known = codex.cli.environment(codex.model)
+    env = {name: known[name] for name in _SHELL_VARIABLES if name in known} | {"HOME": str(policy.tmp)}
+    return [
+        *("/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items())),
+        *sandbox.prefix(replace(policy, readable=[*policy.readable, _installation(binary)])),
+        *(str(binary), "exec-server", "--listen", "stdio"),
+    ]
 
 
 def _needs_own_home() -> CannotCall:

@@ -1,28 +1,28 @@
 """Gemini CLI, run headless and paid by key. Each call has a home of its own, so no login is ever used."""
 
 import json
+import os
 import re
 import threading
-from dataclasses import replace
 from os.path import lexists
 from pathlib import Path
 
+from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
-from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.gemini.reader import GeminiReader, recording_of
-from okstra_workers.runtimes.gemini.route import BASE_URL, route_variables
 from okstra_workers.runtimes.plain_schema import is_recursive, plain_schema, rewritten
-from okstra_workers.runtimes.reader import MIB, Reader
-from okstra_workers.runtimes.reader import Failure as Failure
+from okstra_workers.runtimes.programs import named_variables, private_file
+from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.runtime import (
-    UNKNOWN_HOST,
     CannotCall,
-    Health,
     UnknownRoute,
     commands_sentence,
+    host_of,
     recipient,
+    settings_text,
 )
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, valid_text
@@ -34,6 +34,7 @@ _FIXED_ENV = {
     "GEMINI_RESTRICTED_MODE": "true",
     "GEMINI_CLI_NO_RELAUNCH": "true",
     "GEMINI_TELEMETRY_ENABLED": "false",
+    "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
 }
 _ISOLATED: Json = {
     # With the trust check on, it would refuse to start in a folder that it does not trust.
@@ -52,6 +53,7 @@ _TOOLS: dict[Access, tuple[str, ...]] = {
     "read": _READING,
     "write": (*_READING, "replace", "write_file"),
 }
+_SHELL_ADVICE = "Use run_shell_command, with no redirection or substitution."
 _SCHEMA_KEYWORDS = frozenset(
     {"type", "title", "description", "properties", "required", "additionalProperties", "$defs", "anyOf"}
     | {"items", "minItems", "maxItems", "minimum", "maximum"}
@@ -61,6 +63,16 @@ _MAX_PROMPT_BYTES = 6 * MIB  # More than any context window. From 8 MiB on it wo
 _MENTION = re.compile(
     r"""(?<!\\)@(?="([^"\n\r]*)"|((?:\\.|[^ \t\n\r,;!?()\[\]{}."'`]|\.(?!\s|$)){1,1024}))"""
 )
+_BASE_URL = "GOOGLE_GEMINI_BASE_URL"
+_CARRIED = (
+    _BASE_URL,
+    "GEMINI_CLI_CUSTOM_HEADERS",
+    "GEMINI_API_KEY_AUTH_MECHANISM",
+    "GOOGLE_GENAI_API_VERSION",
+)
+_ASSIGNMENT = re.compile(
+    r"""^\s*(?:export\s+)?(\w+)(?:\s*=|:\s)[ \t]*(?:(["'`])(.*?)\2|([^#\n]*))""", re.MULTILINE | re.DOTALL
+)
 
 
 class Gemini(VendorCli):
@@ -68,36 +80,26 @@ class Gemini(VendorCli):
     vendor = "Google"
     package = "@google/gemini-cli"
     tested_version = "0.72.0"
-    login_variables = ()
     key_variables = ("GEMINI_API_KEY",)
+    reader = GeminiReader
 
     def program(self, call: Call, stop: threading.Event) -> Program:
         model, home = call.model, call.scratch.absolute() / "gemini"
         argv = [self.require_executable(model), *_HEADLESS, f"--model={model.model_id or _DEFAULT_MODEL}"]
         argv.append(f"--record-responses={recording_of(call)}")
-        self.require_sound_settings(call)
         if not self.key_variable(model):
-            remedy = self.login_remedy(call.model_name)
-            raise CannotCall(ErrorClass.AUTH, f"gemini has no key. {remedy}")
+            raise CannotCall(ErrorClass.AUTH, f"gemini has no key. {self.login_remedy(call.model_name)}")
         for folder in (".gemini", "tmp", "empty"):
             (home / folder).mkdir(parents=True, exist_ok=True)
         (home / ".gemini/settings.json").write_text(json.dumps(_settings(call)), encoding="utf-8")
-        (home / "system.md").write_text(SYSTEM_PROMPT, encoding="utf-8")
-        env = (
-            self.environment(model)
-            | route_variables(model)
-            | {
-                "GEMINI_CLI_HOME": str(home),
-                "GEMINI_SYSTEM_MD": str(home / "system.md"),
-                "TMPDIR": str(home / "tmp"),  # Its reports of errors hold the prompt.
-                "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
-            }
-        )
+        env = self.environment(model) | _route_variables(model)
+        env |= {
+            "GEMINI_CLI_HOME": str(home),
+            "GEMINI_SYSTEM_MD": private_file(home / "system.md", SYSTEM_PROMPT),
+            "TMPDIR": str(home / "tmp"),  # Its reports of errors hold the prompt.
+        }
         cwd = home / "empty" if call.access == "none" else call.cwd
         return Program(argv, env, cwd, _stdin(call.prompt, cwd))
-
-    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
-        return GeminiReader(call, monitor)
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return super().environment(model) | _FIXED_ENV
@@ -106,13 +108,8 @@ class Gemini(VendorCli):
         if access == "none":
             return "You have no files, and list_directory shows an empty folder: work from this prompt alone."
         *tools, last = _TOOLS[access]
-        named = f"Your file tools are {', '.join(tools)} and {last}, within the working directory."
-        if access == "read":
-            return f"{named} You cannot change files or run commands."
-        manner = (
-            " Use run_shell_command, with no redirection or substitution." if model.shell_commands else ""
-        )
-        return f"{named} {commands_sentence(model)}{manner}"
+        commands = commands_sentence(model, access, _SHELL_ADVICE)
+        return f"Your file tools are {', '.join(tools)} and {last}, within the working directory. {commands}"
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         shell = "the granted shell commands run with all the rights of the worker's user, and get the API key"
@@ -120,47 +117,36 @@ class Gemini(VendorCli):
         return reasons | ({"write": shell} if model.shell_commands else {})
 
     def vendor_of(self, model: ModelSettings) -> str:
-        try:
-            env = self.environment(model) | route_variables(model)
-        except UnknownRoute:
-            return UNKNOWN_HOST
-        return recipient(self.vendor, "generativelanguage.googleapis.com", env.get(BASE_URL))
+        env = self.environment(model) | _route_variables(model)
+        return recipient(self.vendor, "generativelanguage.googleapis.com", env.get(_BASE_URL))
 
     def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
+        problems = []
         try:
-            route_variables(model)
+            _route_variables(model)
         except UnknownRoute as error:
-            return [error.problem, *_problems(name, model)]
-        return _problems(name, model)
-
-    def has_login(self, model: ModelSettings) -> bool:
-        return False
+            problems.append(error.problem)
+        if model.mcp_servers:
+            problem = "gemini starts MCP servers only where it also loads the checkout's own instructions."
+            problems.append((problem, f"Remove models.{name}.mcp_servers, or use another runtime."))
+        if _is_before_gemini_3(model):
+            form, wanted = r"-1|[0-9]{1,7}", 'a number of thinking tokens, such as "8192"'
+        else:
+            form, wanted = "minimal|low|medium|high", "minimal, low, medium or high"
+        if model.effort and not re.fullmatch(form, model.effort.lower()):
+            problem = f"The model '{name}' has no effort {model.effort!r}."
+            problems.append((problem, f"Set models.{name}.effort to {wanted}."))
+        return problems
 
     def login_remedy(self, name: str) -> str:
         return f"Name GEMINI_API_KEY in models.{name}.pass_env: a Google login is never used."
 
-    def check(self, name: str, model: ModelSettings) -> Health:
-        health = super().check(name, model)
-        return health if self.key_variable(model) else replace(health, pays_by="Only a key can pay.")
+    def pays_by(self, model: ModelSettings) -> str:
+        return super().pays_by(model) if self.key_variable(model) else "Only a key can pay."
 
 
 def _is_before_gemini_3(model: ModelSettings) -> bool:
     return bool(re.search(r"gemini-[12]\.", model.model_id or ""))
-
-
-def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
-    problems = []
-    if model.mcp_servers:
-        problem = "gemini starts MCP servers only where it also loads the checkout's own instructions."
-        problems.append((problem, f"Remove models.{name}.mcp_servers, or use another runtime."))
-    if _is_before_gemini_3(model):
-        form, wanted = r"-1|[0-9]{1,7}", 'a number of thinking tokens, such as "8192"'
-    else:
-        form, wanted = "minimal|low|medium|high", "minimal, low, medium or high"
-    if model.effort and not re.fullmatch(form, model.effort.lower()):
-        problem = f"The model '{name}' has no effort {model.effort!r}."
-        problems.append((problem, f"Set models.{name}.effort to {wanted}."))
-    return problems
 
 
 def _settings(call: Call) -> Json:
@@ -185,7 +171,7 @@ def _generation(call: Call) -> Json:
 
 def _response_schema(schema: Json | None) -> Json | None:
     """The API keeps a reply to the named properties, as strict mode does, and takes no recursion."""
-    if not (schema and strict_schema(schema) and (plain := plain_schema(schema))):
+    if not (strict_schema(schema) and (plain := plain_schema(schema))):
         return None
     form = rewritten(plain, _in_geminis_keywords)
     # In its settings, gemini would replace `$GEMINI_API_KEY` with that variable's value.
@@ -213,3 +199,32 @@ def _stdin(prompt: str, cwd: Path) -> bytes:
         message = f"gemini takes a prompt of {_MAX_PROMPT_BYTES // MIB} MiB at most."
         raise CannotCall(ErrorClass.CONTEXT_TOO_LONG, message)
     return text
+
+
+def _route_variables(model: ModelSettings) -> dict[str, str]:
+    """The gateway that gemini uses in the user's terminal, which a call's private home would hide.
+
+    Raises `UnknownRoute`, unless the model's own variables name a host.
+    """
+    own = named_variables(model)
+    try:
+        terminal = _env_file() | dict(os.environ)
+    except UnknownRoute:
+        if _BASE_URL not in own:
+            raise
+        terminal = dict(os.environ)
+    if _BASE_URL in own and host_of(own[_BASE_URL]) != host_of(terminal.get(_BASE_URL, "")):
+        return {}  # The user's headers are not for that other host.
+    carried = {name: terminal[name] for name in _CARRIED if name in terminal and name not in own}
+    learn_variables(carried)
+    return carried
+
+
+def _env_file() -> dict[str, str]:
+    """gemini loads the first that exists."""
+    home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home())
+    path = next((path for path in (home / ".gemini/.env", home / ".env") if lexists(path)), None)
+    if path is None or path.is_dir():  # A virtual environment is often called .env.
+        return {}
+    text = settings_text(path)
+    return {name: quoted or plain.strip() for name, _, quoted, plain in _ASSIGNMENT.findall(text)}

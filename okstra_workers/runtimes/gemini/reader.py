@@ -1,19 +1,15 @@
 """Read gemini's events. They call a cut or blocked reply a success, so its recording is read too."""
 
-import json
-import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.failures import class_in, failure_of
-from okstra_workers.runtimes.reader import Failure
-from okstra_workers.runtimes.spending import usage_beyond
-from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
-from okstra_workers.runtimes.vendor_cli import VendorReader
+from okstra_workers.runtimes.failures import Failure, class_in, failure_of, first_match
+from okstra_workers.runtimes.reader import VendorReader
+from okstra_workers.runtimes.spending import split_usage, usage_beyond
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, object_in
 
 # Google's words, tried before the common ones: it says "current quota" of a limit per minute too.
 _PHRASES = (
@@ -45,37 +41,6 @@ def recording_of(call: Call) -> Path:
     return call.scratch.absolute() / "responses.jsonl"
 
 
-class _Recording:
-    """One line for each response that came to its end, written before the event that follows it."""
-
-    def __init__(self, path: Path, priced_turn: Callable[[Usage, str], Usage]) -> None:
-        self._path, self._offset, self._priced_turn = path, 0, priced_turn
-        self.usages: list[Usage] = []
-        self.last_text = self.last_reason = ""
-
-    def catch_up(self) -> None:
-        with suppress(OSError), self._path.open("rb") as file:
-            file.seek(self._offset)
-            while (line := file.readline()).endswith(b"\n"):
-                self._offset += len(line)
-                with suppress(ValueError, RecursionError):
-                    self._add(as_objects(as_object(json.loads(line)).get("response")))
-
-    def _add(self, chunks: list[Json]) -> None:
-        if not chunks:  # Only the conversation is streamed.
-            return
-        candidates = [candidate for chunk in chunks for candidate in as_objects(chunk.get("candidates"))]
-        parts = [
-            part for each in candidates for part in as_objects(as_object(each.get("content")).get("parts"))
-        ]
-        self.last_text = "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))
-        self.last_reason = as_text(_last(candidates, "finishReason"))
-        counts = as_object(_last(chunks, "usageMetadata"))
-        usage = _usage(counts, "totalTokenCount", "promptTokenCount", "cachedContentTokenCount")
-        usage = self._priced_turn(usage, as_text(_last(chunks, "modelVersion")))
-        self.usages.append(usage.model_copy(update={"complete": bool(counts and self.last_reason)}))
-
-
 def _last(items: list[Json], key: str) -> object:
     return next((item[key] for item in reversed(items) if item.get(key)), None)
 
@@ -83,21 +48,15 @@ def _last(items: list[Json], key: str) -> object:
 def _usage(counts: Json, *keys: str) -> Usage:
     """Reasoning shows only in the total."""
     total, prompt, cached = (as_count(counts.get(key)) for key in keys)
-    return Usage(
-        input_tokens=max(prompt - cached, 0), cached_input_tokens=cached, output_tokens=max(total - prompt, 0)
-    )
-
-
-def _class_in(message: str) -> ErrorClass | None:
-    found = (error_class for error_class, phrase in _PHRASES if re.search(phrase, message, re.IGNORECASE))
-    return next(found, None) or class_in(message)
+    return split_usage(prompt, cached, 0, max(total - prompt, 0))
 
 
 class GeminiReader(VendorReader):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
-        self.files_read = {}
-        self._recording = _Recording(recording_of(call), self.priced_turn)
+        self._offset = 0  # How much of the recording has been read.
+        self._turns: list[Usage] = []
+        self._last_text = self._last_reason = ""
         self._pending_uses: dict[str, Json] = {}
         self._complaint = ""
 
@@ -131,15 +90,35 @@ class GeminiReader(VendorReader):
         if not self.finished:
             self._count_so_far()
 
-    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
+    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
         if exit_code == _AUTH_EXIT_CODE:
             return failure_of(ErrorClass.AUTH, stderr or "gemini could not authenticate.")
         return super().failure_without_final_event(exit_code, stderr)
 
+    def _read_recording(self) -> None:
+        """It has a line for each response that came to its end, written before the event that follows."""
+        with suppress(OSError), recording_of(self.call).open("rb") as file:
+            file.seek(self._offset)
+            while (line := file.readline()).endswith(b"\n"):
+                self._offset += len(line)
+                if chunks := as_objects(object_in(line).get("response")):  # Only the conversation streams.
+                    self._on_response(chunks)
+
+    def _on_response(self, chunks: list[Json]) -> None:
+        candidates = [candidate for chunk in chunks for candidate in as_objects(chunk.get("candidates"))]
+        contents = (as_object(candidate.get("content")) for candidate in candidates)
+        parts = [part for content in contents for part in as_objects(content.get("parts"))]
+        self._last_text = "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))
+        self._last_reason = as_text(_last(candidates, "finishReason"))
+        counts = as_object(_last(chunks, "usageMetadata"))
+        usage = _usage(counts, "totalTokenCount", "promptTokenCount", "cachedContentTokenCount")
+        usage = self.priced(usage, as_text(_last(chunks, "modelVersion")))
+        self._turns.append(usage.model_copy(update={"complete": bool(counts and self._last_reason)}))
+
     def _count_so_far(self) -> None:
-        self._recording.catch_up()
-        if self._recording.usages:
-            self.note_usage_so_far(total_usage(self._recording.usages))
+        self._read_recording()
+        if self._turns:
+            self.note_usage_so_far(total_usage(self._turns))
 
     def _on_tool_result(self, event: Json) -> None:
         self._count_so_far()
@@ -155,43 +134,40 @@ class GeminiReader(VendorReader):
 
     def _on_result(self, event: Json) -> None:
         self.finished = True
-        self._recording.catch_up()
+        self._read_recording()
         stats = as_object(event.get("stats"))
         if models := as_object(stats.get("models")):  # It resolves aliases, and swaps some models for others.
             busiest = max(models, key=lambda name: as_count(as_object(models[name]).get("total_tokens")))
             self.model_id = as_text(busiest)
-        if (last := self._recording.last_text) and self.text.endswith(last):
+        if (last := self._last_text) and self.text.endswith(last):
             self.text = last  # A retry's text follows that of the broken attempt, unmarked.
         self.failure = self._failure_in(event, asked=bool(models))
         if stats:
             is_cut = self.failure is not None and self.failure.error_class in _UNCOUNTED
-            complete = not is_cut and all(usage.complete for usage in self._recording.usages)
+            complete = not is_cut and all(usage.complete for usage in self._turns)
             usage = _usage(stats, "total_tokens", "input_tokens", "cached")
             self.usage = usage.model_copy(update={"complete": complete, "cost_usd": self._cost_of(usage)})
 
     def _cost_of(self, total: Usage) -> float | None:
         """Each recorded turn at its own rate. The rest are its short requests on the side."""
-        turns = self._recording.usages
-        parts = [*turns, self.priced_total(usage_beyond(total, total_usage(turns)))]
+        parts = [*self._turns, self.priced_total(usage_beyond(total, total_usage(self._turns)))]
         return None if any(part.cost_usd is None for part in parts) else total_usage(parts).cost_usd
 
     def _failure_in(self, result: Json, *, asked: bool) -> Failure | None:
         # What follows an API error is advice for a person at a terminal.
         message = as_text(as_object(result.get("error")).get("message")).partition("\nPlease wait and try")[0]
         message = message or self._complaint
-        error_class, reason = _class_in(message), self._recording.last_reason
-        if result.get("status") != "success" or error_class in (
-            ErrorClass.LOOP_DETECTED,
-            ErrorClass.MAX_TURNS,
-        ):
+        error_class, reason = first_match(_PHRASES, message) or class_in(message), self._last_reason
+        gave_up = error_class in (ErrorClass.LOOP_DETECTED, ErrorClass.MAX_TURNS)
+        if result.get("status") != "success" or gave_up:
             return failure_of(error_class or ErrorClass.CRASHED, message or "gemini reported an error.")
         if reason == "MAX_TOKENS":
             return Failure(ErrorClass.MAX_TOKENS, "The reply was cut at the model's token limit.")
-        if self._recording.usages and not reason:  # After a tool's result, it takes such a reply as whole.
+        if self._turns and not reason:  # After a tool's result, it takes such a reply as whole.
             return Failure(ErrorClass.TRUNCATED_OUTPUT, "The response ended before its last chunk.")
         if reason in _BLOCKED:
             return Failure(ErrorClass.REFUSAL, f"The reply was blocked: {reason}.")
-        if not self.text and (not asked or (reason and not self._recording.last_text)):
+        if not self.text and (not asked or (reason and not self._last_text)):
             message = "gemini ended without sending its request, as it does when the context is too long."
             return Failure(ErrorClass.CONTEXT_TOO_LONG, message)
         if reason != "STOP":

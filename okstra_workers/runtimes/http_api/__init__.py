@@ -15,22 +15,17 @@ from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import (
+    Failure,
     class_in,
-    exit_failure,
     failure_of,
     lasting_class_in,
     reset_time_in,
     timestamp,
 )
-from okstra_workers.runtimes.programs import environment_of, passing_warnings, script_program
-from okstra_workers.runtimes.reader import EventReader, Failure
-from okstra_workers.runtimes.runtime import CannotCall, Health, Runtime, effort_problems, host_of, recipient
-from okstra_workers.runtimes.spending import list_cost
-from okstra_workers.runtimes.strict_schema import (
-    restored_reply,
-    strict_schema,
-)
-from okstra_workers.runtimes.strict_schema import without_stand_in_nulls as without_stand_in_nulls
+from okstra_workers.runtimes.programs import environment_of, script_program
+from okstra_workers.runtimes.reader import EventReader
+from okstra_workers.runtimes.runtime import Health, Runtime, effort_problems, host_of, recipient, refuse
+from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
 from okstra_workers.runtimes.values import (
     Json,
     as_amount,
@@ -71,6 +66,7 @@ class HttpApi(Runtime):
     url_variable: str
     key_variable: str
     efforts: tuple[str, ...]
+    reader_class: type["HttpReader"]
 
     @abstractmethod
     def request(self, call: Call, key: str) -> Json:
@@ -97,44 +93,38 @@ class HttpApi(Runtime):
         keys = [name for name in named if name.upper().endswith(("_KEY", "_TOKEN")) and env.get(name)]
         return self.key_variable if self.key_variable in keys else keys[0] if len(keys) == 1 else None
 
+    def key(self, model: ModelSettings) -> str:
+        return environment_of(model).get(self.key_name(model) or "", "").strip()
+
     def _key_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
         if variable := self.key_name(model):
-            key = environment_of(model)[variable].strip()
+            key = self.key(model)
             is_sound = key and key.isascii() and key.isprintable()
             return [] if is_sound else [(f"{variable} holds what no key can hold.", "Copy the key again.")]
         remedy = f"Set {self.key_variable} where the worker runs, and name it in models.{name}.pass_env."
         return [] if self.base_url(model) != self.default_url else [("The model has no API key.", remedy)]
 
     def program(self, call: Call, stop: threading.Event) -> Program:
-        self.require_sound_settings(call)
-        if problems := self._key_problems(call.model_name, call.model):
-            raise CannotCall(ErrorClass.AUTH, " ".join(problems[0]))
-        env = environment_of(call.model)
-        order = self.request(call, env.get(self.key_name(call.model) or "", "").strip())
+        refuse(self._key_problems(call.model_name, call.model), ErrorClass.AUTH)
+        order = self.request(call, self.key(call.model))
         for name, value in call.model.options.items():
-            ours = order["body"].get(name)
-            order["body"][name] = (
-                ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
-            )
+            ours = as_object(order["body"].get(name))
+            order["body"][name] = ours | value if isinstance(value, dict) else value
         url = urlsplit(order["url"])
         # A company's proxy cannot reach a server on this machine, and must not see its prompts.
         order["trust_env"] = url.scheme == "https" or not _is_loopback(url.hostname or "")
-        return script_program("http_api/relay.py", order, env, call.cwd)
+        return script_program("http_api/relay.py", order, environment_of(call.model), call.cwd)
+
+    def reader(self, call: Call, monitor: CallMonitor) -> "HttpReader":
+        return self.reader_class(call, monitor, self.base_url(call.model), self.key(call.model))
 
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         return NO_TOOLS
 
-    def unproven(self, model: ModelSettings) -> dict[str, str]:
-        return {}
-
-    def reports_cost(self, model: ModelSettings) -> bool:
-        return model.price is not None or list_cost(Usage(), model.model_id) is not None
-
     def check(self, name: str, model: ModelSettings) -> Health:
         key = self.key_name(model)
         pays_by = f"The key in {key} pays." if key else "No key is sent."
-        problems, warnings = self._key_problems(name, model), passing_warnings(name, model)
-        return Health(self.base_url(model), None, None, pays_by, problems, warnings)
+        return Health(self.base_url(model), pays_by, self._key_problems(name, model))
 
 
 def _is_loopback(host: str) -> bool:
@@ -146,21 +136,28 @@ def _is_loopback(host: str) -> bool:
 class HttpReader(EventReader):
     """Reads what relay.py prints."""
 
-    def __init__(self, call: Call, monitor: CallMonitor, api: HttpApi) -> None:
+    shows_reads = False
+    stops: dict[str, ErrorClass]
+    """The reasons for a stop that mean a failure."""
+
+    def __init__(self, call: Call, monitor: CallMonitor, url: str, key: str) -> None:
         super().__init__(call, monitor)
         self.stop_reason = ""
-        self._url = api.base_url(call.model)
-        self._key = environment_of(call.model).get(api.key_name(call.model) or "", "").strip()
+        self.refused = False
+        self._url, self._key = url, key
         self._parts: list[str] = []
         self._weight = 0
         self._garbled: str | None = None
-        self._schema = call.schema if call.schema and strict_schema(call.schema) else None
+        self._schema = call.schema if strict_schema(call.schema) else None
 
     def on_data(self, data: Json) -> None:
         raise NotImplementedError
 
-    def stop_class(self) -> ErrorClass | None:
-        raise NotImplementedError
+    def count(self, usage: Usage) -> None:
+        """It is whole once the model has stopped."""
+        self.note_usage_so_far(usage)
+        if self.stop_reason:
+            self.usage = usage
 
     def add(self, text: str, thinking: str = "") -> None:
         self._parts.append(text)
@@ -177,7 +174,7 @@ class HttpReader(EventReader):
             case "start":
                 self.progress()
             case "data" if data.get("error") or data.get("object") == "error":
-                self._finish(self._failure_in(json.dumps(data), 0, {}))
+                self.finish(self._failure_in(json.dumps(data), 0, {}))
             case "data":
                 self.on_data(data)
             case "garbled":
@@ -188,14 +185,14 @@ class HttpReader(EventReader):
                     f"The server of '{self.call.model_name}' refused the schema option, so it was left out."
                 )
             case "refused":
-                self._finish(self._failure_in(event["body"], event["status"], event["headers"]))
+                self.finish(self._failure_in(event["body"], event["status"], event["headers"]))
             case "overflow":
-                self._finish(Failure(ErrorClass.OUTPUT_LIMIT, "The server sent an event of over 7 MiB."))
+                self.finish(Failure(ErrorClass.OUTPUT_LIMIT, "The server sent an event of over 7 MiB."))
             case "broken" if not self.stop_reason:
                 message = f"The connection to {self._url} failed: {event['message']}"
-                self._finish(failure_of(ErrorClass.CONNECTION, message))
+                self.finish(failure_of(ErrorClass.CONNECTION, message))
             case "end" | "broken":
-                self._finish(self._ending())
+                self.finish(self._ending())
 
     def _ending(self) -> Failure | None:
         if self._garbled is not None and (self._parts or not self.stop_reason):
@@ -205,13 +202,11 @@ class HttpReader(EventReader):
             return Failure(
                 ErrorClass.TRUNCATED_OUTPUT, f"The stream from {self._url} ended before the reply."
             )
-        if (error_class := self.stop_class()) is ErrorClass.MAX_TOKENS:
+        error_class = ErrorClass.REFUSAL if self.refused else self.stops.get(self.stop_reason)
+        if error_class is ErrorClass.MAX_TOKENS:
             remedy = f"Raise any that models.{self.call.model_name}.options or the server sets."
             return Failure(error_class, f"The reply was cut at the token limit. {remedy}")
         return Failure(error_class, f"The model stopped: {self.stop_reason}.") if error_class else None
-
-    def _finish(self, failure: Failure | None) -> None:
-        self.finished, self.failure = True, failure
 
     def on_end(self) -> None:
         super().on_end()
@@ -219,9 +214,6 @@ class HttpReader(EventReader):
         if self._schema and self.finished and not self.failure:
             with suppress(ValueError, RecursionError):  # The rules look for the value among fences and prose.
                 self.text = restored_reply(self.text, self._schema)
-
-    def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure:
-        return exit_failure(exit_code, stderr)
 
     def _failure_in(self, body: str, status: int, headers: dict[str, str]) -> Failure:
         """`status` is 0 for an error inside a stream."""

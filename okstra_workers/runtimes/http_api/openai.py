@@ -4,18 +4,48 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.http_api import SCHEMA_CUE, HttpApi, HttpReader, raw_text
-from okstra_workers.runtimes.reader import Reader
+from okstra_workers.runtimes.spending import split_usage
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
 
-_STOPS = {
-    "length": ErrorClass.MAX_TOKENS,
-    "model_length": ErrorClass.MAX_TOKENS,
-    "content_filter": ErrorClass.REFUSAL,
-    "error": ErrorClass.SERVER_ERROR,
-    "abort": ErrorClass.SERVER_ERROR,
-}
+
+class _ChatReader(HttpReader):
+    stops = {
+        "length": ErrorClass.MAX_TOKENS,
+        "model_length": ErrorClass.MAX_TOKENS,
+        "content_filter": ErrorClass.REFUSAL,
+        "error": ErrorClass.SERVER_ERROR,
+        "abort": ErrorClass.SERVER_ERROR,
+    }
+
+    def __init__(self, call: Call, monitor: CallMonitor, url: str, key: str) -> None:
+        super().__init__(call, monitor, url, key)
+        if call.model.effort not in (None, "none") and "stall_seconds" not in call.model.model_fields_set:
+            self.stall_seconds = None  # OpenAI sends nothing while a model reasons.
+
+    def on_data(self, data: Json) -> None:
+        self.model_id = as_text(data.get("model")) or self.model_id
+        for choice in as_objects(data.get("choices"))[:1]:
+            delta = as_object(choice.get("delta") or choice.get("message"))  # Some servers never stream.
+            content, refusal = delta.get("content"), raw_text(delta.get("refusal"))
+            text = raw_text(content) or "".join(raw_text(part.get("text")) for part in as_objects(content))
+            thinking = raw_text(delta.get("reasoning_content") or delta.get("reasoning"))
+            if text or refusal or thinking:
+                self.add(text + refusal, thinking)
+                self.allow_silence()
+            self.refused = self.refused or bool(refusal)
+            self.stop_reason = as_text(choice.get("finish_reason")) or self.stop_reason
+        if "prompt_tokens" in (usage := as_object(data.get("usage"))):
+            self.count(_usage_of(usage))
+
+
+def _usage_of(usage: Json) -> Usage:
+    """`prompt_tokens` includes the cache's share. Some servers count reasoning in the total alone."""
+    details, prompt = as_object(usage.get("prompt_tokens_details")), as_count(usage.get("prompt_tokens"))
+    cached, written = as_count(details.get("cached_tokens")), as_count(details.get("cache_write_tokens"))
+    output = max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt)
+    return split_usage(prompt, cached, written, output)
 
 
 class OpenAiApi(HttpApi):
@@ -24,6 +54,7 @@ class OpenAiApi(HttpApi):
     url_variable = "OPENAI_BASE_URL"
     key_variable = "OPENAI_API_KEY"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+    reader_class = _ChatReader
 
     def request(self, call: Call, key: str) -> Json:
         body: Json = {
@@ -38,7 +69,7 @@ class OpenAiApi(HttpApi):
         optional = {"stream_options": "stream_options|include_usage"}
         if call.model.effort:
             body["reasoning_effort"] = call.model.effort
-        if call.schema and (strict := strict_schema(call.schema)):
+        if strict := strict_schema(call.schema):
             schema = {"name": "reply", "strict": True, "schema": strict}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
             optional["response_format"] = SCHEMA_CUE
@@ -48,47 +79,3 @@ class OpenAiApi(HttpApi):
             "body": body,
             "optional": optional,
         }
-
-    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
-        return _ChatReader(call, monitor, self)
-
-
-class _ChatReader(HttpReader):
-    def __init__(self, call: Call, monitor: CallMonitor, api: HttpApi) -> None:
-        super().__init__(call, monitor, api)
-        self._refused = False
-        if call.model.effort not in (None, "none") and "stall_seconds" not in call.model.model_fields_set:
-            self.stall_seconds = None  # OpenAI sends nothing while a model reasons.
-
-    def on_data(self, data: Json) -> None:
-        self.model_id = as_text(data.get("model")) or self.model_id
-        for choice in as_objects(data.get("choices"))[:1]:
-            delta = as_object(choice.get("delta") or choice.get("message"))  # Some servers never stream.
-            content, refusal = delta.get("content"), raw_text(delta.get("refusal"))
-            text = raw_text(content) or "".join(raw_text(part.get("text")) for part in as_objects(content))
-            thinking = raw_text(delta.get("reasoning_content") or delta.get("reasoning"))
-            if text or refusal or thinking:
-                self.add(text + refusal, thinking)
-                self.allow_silence_of(self.call.stage)
-            self._refused = self._refused or bool(refusal)
-            self.stop_reason = as_text(choice.get("finish_reason")) or self.stop_reason
-        if "prompt_tokens" in (usage := as_object(data.get("usage"))):
-            self.note_usage_so_far(counted := _usage_of(usage))
-            self.usage = counted if self.stop_reason else self.usage
-
-    def stop_class(self) -> ErrorClass | None:
-        return ErrorClass.REFUSAL if self._refused else _STOPS.get(self.stop_reason)
-
-
-def _usage_of(usage: Json) -> Usage:
-    """`prompt_tokens` includes the cache's share. Some servers count reasoning in the total alone."""
-    details, prompt = as_object(usage.get("prompt_tokens_details")), as_count(usage.get("prompt_tokens"))
-    cached, written = as_count(details.get("cached_tokens")), as_count(details.get("cache_write_tokens"))
-    return Usage(
-        input_tokens=max(prompt - cached - written, 0),
-        cached_input_tokens=cached,
-        cache_write_tokens=written,
-        output_tokens=max(
-            as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt
-        ),
-    )

@@ -3,41 +3,29 @@
 import json
 import os
 import re
-import shlex
-import sys
 import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.model.calls import Usage
-from okstra_workers.model.codes import Access, ErrorClass
+from okstra_workers.model.codes import Access
 from okstra_workers.process import Program, find_executable
-from okstra_workers.runtimes import shell_grants
-from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.opencode.reader import OpencodeReader
 from okstra_workers.runtimes.opencode.route import (
     CONFIG,
     CONFIG_FILES,
     Route,
+    id_at_provider,
     own_config,
     provider_of,
     route_of,
 )
-from okstra_workers.runtimes.programs import environment_of
-from okstra_workers.runtimes.reader import Failure as Failure
-from okstra_workers.runtimes.reader import Reader
-from okstra_workers.runtimes.runtime import (
-    UNKNOWN_HOST,
-    CannotCall,
-    Health,
-    UnknownRoute,
-    commands_sentence,
-    effort_problems,
-)
-from okstra_workers.runtimes.spending import list_cost
+from okstra_workers.runtimes.programs import environment_of, granted_shell
+from okstra_workers.runtimes.runtime import Health, UnknownRoute, commands_sentence, effort_problems, refuse
+from okstra_workers.runtimes.spending import has_list_price
 from okstra_workers.runtimes.values import Json, as_object, object_in, valid_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
 
@@ -60,11 +48,6 @@ _ISOLATED: Json = {
     "compaction": {"auto": False},
     "permission": {"*": "deny"},  # For any agent but ours.
 }
-# The check takes a line in the form in which claude hands it over.
-_CHECK_LINE = (
-    "import json, runpy, shlex, sys; script, grants, line = sys.argv[1:]; "
-    "runpy.run_path(script)['main'](json.loads(grants), shlex.join(['&&', 'eval', line]))"
-)
 _EXCLUDE = "Leave it out with the job's workspace.exclude, or use another runtime."
 _UNWRITABLE = (".git", ".git/*", ".opencode/*", "opencode.json*")
 _SECRET_NAME = re.compile(r"\w*(KEY|TOKEN|SECRET)\w*", re.ASCII)
@@ -75,17 +58,14 @@ class Opencode(VendorCli):
     vendor = ""
     package = "opencode-ai"
     tested_version = "1.19.5"
-    login_variables = ()
-    key_variables = ()
     gives_mcp = True
+    reader = OpencodeReader
 
     def __init__(self) -> None:
         self._variants: dict[str, list[str]] = {}
 
     def vendor_of(self, model: ModelSettings) -> str:
-        with suppress(UnknownRoute):
-            return route_of(model).recipient
-        return UNKNOWN_HOST
+        return route_of(model).recipient
 
     def setting_problems(self, name: str, model: ModelSettings) -> list[tuple[str, str]]:
         if problems := _problems(name, model):
@@ -114,18 +94,11 @@ class Opencode(VendorCli):
         model = call.model
         argv = [self.require_executable(model), *_HEADLESS, f"--agent={_AGENT}", f"--model={model.model_id}"]
         argv += [f"--variant={model.effort}"] if model.effort else []
-        self.require_sound_settings(call)
-        if problems := _place_problems(call):
-            raise CannotCall(ErrorClass.BAD_INVOCATION, " ".join(problems[0]))
+        refuse(_place_problems(call))
         route = route_of(model)
         env = self.environment(model) | route.variables | _private_folders(model, call.scratch)
         env[CONFIG] = json.dumps(_config(call, route))
         return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
-
-    def reader(self, call: Call, monitor: CallMonitor) -> Reader:
-        reader = OpencodeReader(call, monitor)
-        reader.model_id = _providers_id(call.model) or None
-        return reader
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return _DEFAULT_ENV | super().environment(model) | _FIXED_ENV
@@ -133,19 +106,14 @@ class Opencode(VendorCli):
     def tools_sentence(self, model: ModelSettings, access: Access) -> str:
         if access == "none":
             return NO_TOOLS
-        if access == "read":
-            return (
-                "Your file tools are read, grep and glob, within the working directory. "
-                "You cannot change files or run commands."
-            )
-        tools = "read, grep, glob, and edit and write (or apply_patch)"
-        manner = " Use bash, with no `cd`, redirection or substitution." if model.shell_commands else ""
-        return (
-            f"Your file tools are {tools}, within the working directory. {commands_sentence(model)}{manner}"
-        )
+        tools = "read, grep and glob"
+        if access == "write":
+            tools = "read, grep, glob, and edit and write (or apply_patch)"
+        commands = commands_sentence(model, access, "Use bash, with no `cd`, redirection or substitution.")
+        return f"Your file tools are {tools}, within the working directory. {commands}"
 
     def reports_cost(self, model: ModelSettings) -> bool:
-        return model.price is not None or list_cost(Usage(), _providers_id(model)) is not None
+        return model.price is not None or has_list_price(id_at_provider(model))
 
     def key_variable(self, model: ModelSettings) -> str | None:
         env = environment_of(model)
@@ -172,13 +140,9 @@ class Opencode(VendorCli):
         return health
 
 
-def _providers_id(model: ModelSettings) -> str:
-    return (model.model_id or "").partition("/")[2]
-
-
 def _problems(name: str, model: ModelSettings) -> list[tuple[str, str]]:
     problems = []
-    if not (provider_of(model) and _providers_id(model)):  # Else it would choose who gets the prompt.
+    if not (provider_of(model) and id_at_provider(model)):  # Else it would choose who gets the prompt.
         remedy = f"Set models.{name}.model_id to one that `opencode models` lists."
         problems.append(("opencode needs a model id of the form provider/model.", remedy))
     config = own_config(model)
@@ -246,7 +210,8 @@ def _config(call: Call, route: Route) -> Json:
         "agent": {_AGENT: {"mode": "primary", "prompt": SYSTEM_PROMPT, "permission": permission}},
         "mcp": {name: {"type": "local", "command": argv} for name, argv in server_commands(call).items()},
     }
-    return config | ({"shell": _granted_shell(call, route)} if "bash" in permission else {})
+    secrets = [CONFIG, *route.variables, *filter(_SECRET_NAME.fullmatch, environment_of(call.model))]
+    return config | ({"shell": granted_shell(call, secrets)} if "bash" in permission else {})
 
 
 def _permission(call: Call) -> Json:
@@ -262,16 +227,3 @@ def _permission(call: Call) -> Json:
         rules["edit"] = {"*": "allow"} | dict.fromkeys(_UNWRITABLE, "deny")
         rules |= {"bash": "allow"} if call.model.shell_commands else {}
     return rules
-
-
-def _granted_shell(call: Call, route: Route) -> str:
-    """A shell that runs only the granted commands, held by the same check as claude's."""
-    grants = json.dumps(call.model.shell_commands)
-    check = [sys.executable, "-I", "-S", "-c", _CHECK_LINE, shell_grants.__file__, grants]
-    secrets = [CONFIG, *route.variables, *filter(_SECRET_NAME.fullmatch, environment_of(call.model))]
-    shell = call.scratch.absolute() / "shell"
-    shell.write_text(
-        f'#!/bin/sh\nunset {" ".join(secrets)}\nexec {shlex.join(check)} "$2"\n', encoding="utf-8"
-    )
-    shell.chmod(0o700)
-    return str(shell)

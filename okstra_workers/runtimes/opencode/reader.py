@@ -6,10 +6,10 @@ from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.failures import LIMITS, class_in, failure_of
-from okstra_workers.runtimes.reader import Failure
+from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of
+from okstra_workers.runtimes.opencode.route import id_at_provider
+from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_objects, as_text
-from okstra_workers.runtimes.vendor_cli import VendorReader
 
 _CLASSES = {
     "ContextOverflowError": ErrorClass.CONTEXT_TOO_LONG,
@@ -26,26 +26,26 @@ _ENDINGS = {
     "unknown": Failure(ErrorClass.TRUNCATED_OUTPUT, "The stream ended before the reply."),
 }
 _WRONG_AGENT = Failure(ErrorClass.BAD_INVOCATION, "opencode fell back to an agent with other tools.")
-_MAX_LOG_LINE_BYTES = 16 * 1024
+_SHOWED_AGENTS = "opencode showed the model the AGENTS.md of a subfolder in which it read a file."
 
 
 class OpencodeReader(VendorReader):
     announces_start = False  # Its first event comes with the provider's first bytes.
     streams_progress = False  # It prints a text only once that is whole.
+    max_log_line_bytes = 16 * 1024
 
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
         super().__init__(call, monitor)
-        self.files_read = {}
+        self.model_id = id_at_provider(call.model) or None
         self._steps: list[Usage] = []
         self._in_step = self._used_tool = self._lost_step = False
-        self._log_line = b""
         self._unknown_model: Failure | None = None
 
     def on_event(self, event: Json) -> None:
         part = as_object(event.get("part"))
         self.progress()
         self.waiting_out = None
-        self.allow_silence_of(self.call.stage)
+        self.allow_silence()
         match event["type"]:
             case "step_start":
                 self._lost_step = self._lost_step or self._in_step  # A retry, after a broken response.
@@ -59,22 +59,16 @@ class OpencodeReader(VendorReader):
             case "step_finish":
                 self._on_step_finish(part)
             case "error":
-                self.failure, self.finished = _failure_in(as_object(event.get("error"))), True
-
-    def on_stderr(self, chunk: bytes) -> None:
-        *lines, rest = (self._log_line + chunk).split(b"\n")
-        self._log_line = rest[:_MAX_LOG_LINE_BYTES]
-        for line in lines:
-            self._on_log(line[:_MAX_LOG_LINE_BYTES].decode(errors="replace"))
+                self.finish(_failure_in(as_object(event.get("error"))))
 
     def on_end(self) -> None:
         super().on_end()
         if self.failure and self._unknown_model:  # Its event says only "Unexpected server error".
             self.failure = self._unknown_model
 
-    def _on_log(self, line: str) -> None:
+    def on_log(self, line: str) -> None:
         if "not found. Falling back to default agent" in line:
-            self.failure, self.finished = _WRONG_AGENT, True
+            self.finish(_WRONG_AGENT)
         elif "ProviderModelNotFoundError" in line:
             message = f"opencode does not know the model {self.call.model.model_id}, or has no key for it."
             self._unknown_model = Failure(ErrorClass.UNKNOWN_MODEL, f"{message} See `opencode models`.")
@@ -82,7 +76,7 @@ class OpencodeReader(VendorReader):
             self._on_retry(line.partition("error.error=")[2].strip('"'))
         elif server := re.search(r'message="server unavailable".* key=(\S+)', line):
             message = f"The MCP server '{server[1]}' did not start. Try its command on the worker."
-            self.failure, self.finished = Failure(ErrorClass.CRASHED, message), True
+            self.finish(Failure(ErrorClass.CRASHED, message))
 
     def _on_retry(self, message: str) -> None:
         """It sleeps for as long as a rate limit says, even an hour. The fleet waits without a slot."""
@@ -90,18 +84,14 @@ class OpencodeReader(VendorReader):
         if error_class is not None and error_class in (*LIMITS, ErrorClass.NO_CREDIT):
             self.waiting_out = failure_of(error_class, message)
             if not self.began:  # Nothing is lost by ending the call now.
-                self.failure, self.finished = self.waiting_out, True
-
-    def _notice(self, notice: str) -> None:
-        if notice not in self.notices:
-            self.notices.append(notice)
+                self.finish(self.waiting_out)
 
     def _on_tool(self, tool: str, state: Json) -> None:
         output, metadata = as_text(state.get("output")), as_object(state.get("metadata"))
         if state.get("status") != "completed":
             return
-        if metadata.get("loaded"):
-            self._notice("opencode showed the model the AGENTS.md of a subfolder in which it read a file.")
+        if metadata.get("loaded") and _SHOWED_AGENTS not in self.notices:
+            self.notices.append(_SHOWED_AGENTS)
         match tool:
             case "read" if "<type>directory</type>" in output[:5000]:
                 pass
@@ -120,11 +110,11 @@ class OpencodeReader(VendorReader):
 
     def _on_step_finish(self, part: Json) -> None:
         self._in_step = False
-        self._steps.append(self.priced_turn(_usage_in(part)))
+        self._steps.append(self.priced(_usage_in(part)))
         total, reason = total_usage(self._steps), as_text(part.get("reason"))
         self.note_usage_so_far(total)
         if reason in _ENDINGS and not self._used_tool:  # Some providers say "stop" beside a tool call.
-            self.failure, self.finished = _ENDINGS[reason], True
+            self.finish(_ENDINGS[reason])
             counted = all(step.complete for step in self._steps)
             self.usage = total.model_copy(update={"complete": counted and not self._lost_step})
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes.programs import environment_of
-from okstra_workers.runtimes.runtime import UnknownRoute, host_of, recipient
+from okstra_workers.runtimes.runtime import UnknownRoute, host_of, recipient, settings_text
 from okstra_workers.runtimes.values import Json, as_object, as_text, merged
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -40,6 +40,10 @@ class Route:
 
 def provider_of(model: ModelSettings) -> str:
     return (model.model_id or "").partition("/")[0]
+
+
+def id_at_provider(model: ModelSettings) -> str:
+    return (model.model_id or "").partition("/")[2]
 
 
 def own_config(model: ModelSettings) -> Json | None:
@@ -93,10 +97,7 @@ def _users_configs(env: dict[str, str]) -> Iterator[Json]:
     for other in filter(None, (f"{home}/.opencode", os.environ.get("OPENCODE_CONFIG_DIR"))):
         paths += [Path(other, name) for name in CONFIG_FILES]
     for path in filter(lexists, paths):
-        try:
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
-        except OSError as error:
-            raise UnknownRoute(path, error.strerror) from None
+        text = settings_text(path)
         # A relative `{file:...}` starts from its own file's folder, and must not from the checkout.
         folder_text = json.dumps(f"{path.absolute().parent}/")[1:-1]
         yield _parsed(f"{{file:{folder_text}".join(re.split(r"\{file:(?!/|~/)", text)), path)

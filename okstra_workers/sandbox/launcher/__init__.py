@@ -5,9 +5,10 @@ It runs as `python -I -S`, so this package imports only itself and the standard 
 
 import json
 import os
+import resource
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -32,7 +33,9 @@ def main() -> NoReturn:
         if "hand_over" in orders:
             _hand_over(**orders["hand_over"])
         if "landlock" in orders:
-            _in_landlock(orders["landlock"], become_command)
+            from . import loopback
+
+            loopback.run_behind(become_command, **orders["landlock"])
         if orders.get("no_keyrings"):
             from . import seccomp
 
@@ -43,15 +46,11 @@ def main() -> NoReturn:
 
 
 def _limit(limits: Mapping[str, int]) -> None:
-    import resource
-
     for name, most in limits.items():
         kind = getattr(resource, name)
-        now = [
-            most if limit == resource.RLIM_INFINITY else min(limit, most)
-            for limit in resource.getrlimit(kind)
-        ]
-        resource.setrlimit(kind, (now[0], now[1]))
+        present = resource.getrlimit(kind)
+        soft, hard = (most if limit == resource.RLIM_INFINITY else min(limit, most) for limit in present)
+        resource.setrlimit(kind, (soft, hard))
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # Short of memory, the kernel ends this command and not the worker.
 
@@ -65,20 +64,9 @@ def _hand_over(path: str, port: int) -> None:
         socket.send_fds(line, [b"."], [listener.fileno()])
 
 
-def _in_landlock(orders: Mapping[str, Any], become_command: Callable[[], NoReturn]) -> NoReturn:
-    from . import landlock, loopback
-
-    def restrict() -> None:
-        landlock.restrict(orders["readable"], orders["listable"], orders["writable"], orders["shared"])
-
-    loopback.run_behind(restrict, become_command, orders["writable"], orders["proxy_port"])
-
-
 def _become(command: Sequence[str], cwd: str | None) -> NoReturn:
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores these, and the command would inherit that.
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         if cwd:

@@ -51,19 +51,14 @@ def _rules() -> list[Rule]:
     ]
 
 
-def run_behind(
-    restrict: Callable[[], None],
-    become_command: Callable[[], NoReturn],
-    folders: Sequence[str],
-    proxy_port: int,
-) -> NoReturn:
-    """Starts the command, answers for it while it runs, and exits as it does."""
+def run_behind(become_command: Callable[[], NoReturn], proxy_port: int, **paths: Sequence[str]) -> NoReturn:
+    """Starts the command, answers for it while it runs, and exits as it does. `paths` are Landlock's."""
     rules = _rules()
     kernel.adopt_orphans()  # Only an ancestor may read a process's memory.
     ours, theirs = socket.socketpair()
     if not (command := os.fork()):
         os.setsid()
-        restrict()
+        landlock.restrict(**paths)
         socket.send_fds(theirs, [b"."], [seccomp.install(rules)])
         become_command()
     theirs.close()
@@ -72,7 +67,8 @@ def run_behind(
     signal.signal(signal.SIGCHLD, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: os.kill(command, received))
-    answerers = {each: _Answerer(each, folders, proxy_port) for each in socket.recv_fds(ours, 1, 1)[1]}
+    questions = socket.recv_fds(ours, 1, 1)[1]
+    answerers = {each: _Answerer(each, paths["writable"], proxy_port) for each in questions}
     while True:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if child[0] == command:
@@ -142,9 +138,8 @@ class _Answerer:
         if not ((plain, port) == ("127.0.0.1", self._proxy_port) or self._listens_alone(port)):
             raise OSError(errno.ECONNREFUSED, host)
         made = _loopback_socket(family)
-        made.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-        )  # The options of the one it replaces are lost.
+        # The options of the one it replaces are lost.
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return _connected(made, (host, port))
 
     def _listens_alone(self, port: int) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes import CallMonitor, check_model, detect_models, pin_of, run_call
-from okstra_workers.runtimes.claude import Claude, settings
+from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.claude.route import route_of
 from tests.support.vendor_clis import executable, shell_step, store_login
 from tests.support.vendor_mock import Step
@@ -142,7 +142,7 @@ def test_a_stored_gateway_gets_an_exported_key_if_it_is_approved_or_the_only_log
 
 
 def test_the_host_is_found_in_a_moved_folder_and_an_administrators_comes_first(save, home, monkeypatch):
-    monkeypatch.setattr(settings, "_MANAGED_FOLDER", home / "managed")
+    monkeypatch.setattr("okstra_workers.runtimes.claude.route._MANAGED_FOLDER", home / "managed")
     model = ModelSettings(runtime="claude", env={"CLAUDE_CONFIG_DIR": str(home / "work")})
     save(json.dumps({"env": GATEWAY}).encode("utf-8-sig"), "work/settings.json")
     assert pin_of("a", model).vendor == "llm.example.com"

@@ -1,19 +1,29 @@
-"""Bubblewrap: a command gets namespaces of its own, in which only what it may use exists."""
+"""The two sandboxes of Linux: bubblewrap, and Landlock where that cannot run."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from okstra_workers.sandbox.launcher import launcher
 from okstra_workers.sandbox.launcher.kernel import MACHINES
-from okstra_workers.sandbox.policy import LINUX_FOLDERS, Policy, Sandbox, own_python
+from okstra_workers.sandbox.limits import kernel_limits
+from okstra_workers.sandbox.policy import Policy, Sandbox, own_python
 
+_SYSTEM_NAMES = "usr bin sbin lib lib32 lib64 libx32 etc opt sys nix gnu snap"
+_SYSTEM_FOLDERS = [Path("/", name) for name in _SYSTEM_NAMES.split()]
 _ISOLATED = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _HAND_OVER = "/dev/proxy"
+_DEVICES = [Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom")]
+_SEMAPHORES = Path("/dev/shm")
+
+_Mount = tuple[str | Path, ...]
 
 
 class Bubblewrap(Sandbox):
+    """A command gets namespaces of its own, in which only what it may use exists."""
+
     name = "bubblewrap"
     has_mounts = True
 
@@ -35,21 +45,18 @@ class Bubblewrap(Sandbox):
             *(("--remount-ro", place) for place in in_memory),
         ]
         return [
-            *launcher(limits=policy.kernel_limits, no_keyrings=os.uname().machine in MACHINES),
+            *launcher(limits=kernel_limits(policy.limits), no_keyrings=os.uname().machine in MACHINES),
             *(self._executable, *_ISOLATED, *(str(word) for mount in mounts for word in mount)),
             *("--chdir", str(policy.cwd), "--"),
             *(launcher(hand_over={"path": _HAND_OVER, "port": proxy.port}) if proxy else ()),
         ]
 
 
-_Mount = tuple[str | Path, ...]
-
-
 def _view(readable: Iterable[Path], secret: Collection[Path]) -> list[_Mount]:
     """Mounts, outermost first. The closer path decides, and between equals `secret` does."""
-    links = [path for path in LINUX_FOLDERS if path.is_symlink()]
+    links = [path for path in _SYSTEM_FOLDERS if path.is_symlink()]
     mounts: list[_Mount] = [("--symlink", link.readlink(), link) for link in links]
-    shown = {path for path in (*LINUX_FOLDERS, *readable) if os.path.exists(path) and path not in links}  # noqa: PTH110
+    shown = {path for path in (*_SYSTEM_FOLDERS, *readable) if os.path.exists(path) and path not in links}  # noqa: PTH110
     decided = dict.fromkeys(links, True)
     for path in sorted({*shown, *secret}, key=lambda path: (len(path.parts), path)):
         visible = next((decided[parent] for parent in path.parents if parent in decided), False)
@@ -68,3 +75,36 @@ def _view(readable: Iterable[Path], secret: Collection[Path]) -> list[_Mount]:
 
 def _mask(path: Path, place: Path) -> _Mount:
     return ("--tmpfs", place) if path.is_dir() else ("--ro-bind", "/dev/null", place)
+
+
+class Landlock(Sandbox):
+    """With seccomp, for a Linux that allows no user namespaces. The launcher applies both."""
+
+    name = "Landlock"
+
+    def prefix(self, policy: Policy) -> list[str]:
+        secret = policy.unreadable
+        shown = {Path(os.path.realpath(path)) for path in (*_SYSTEM_FOLDERS, Path("/proc"), *policy.readable)}
+        parts = [part for path in sorted(shown) for part in _without(secret, path)]
+        holds_secrets = any(path.is_relative_to(_SEMAPHORES) for path in secret)
+        orders = {
+            "readable": [str(path) for path, whole in parts if whole],
+            "listable": [str(path) for path, whole in parts if not whole],
+            "writable": list(map(str, policy.real_writable)),
+            "shared": list(map(str, [*_DEVICES, *([] if holds_secrets else [_SEMAPHORES])])),
+            "proxy_port": policy.proxy.port if policy.proxy else None,
+        }
+        return launcher(limits=kernel_limits(policy.limits), landlock=orders, cwd=str(policy.cwd))
+
+
+def _without(secret: Collection[Path], path: Path) -> Iterator[tuple[Path, bool]]:
+    """Landlock can only allow. So a folder that holds a secret is allowed piece by piece, and not whole."""
+    if path in secret:
+        return
+    inner = [each for each in secret if each.is_relative_to(path)]
+    yield path, not inner
+    if inner:
+        with suppress(OSError):
+            for child in sorted(path.iterdir()):
+                if not child.is_symlink():
+                    yield from _without(inner, child)
