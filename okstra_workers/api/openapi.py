@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
 
-from okstra_workers.api import inputs, problems
+from okstra_workers.api import problems, routes
 from okstra_workers.config.settings import as_stage_map
 from okstra_workers.model.fields import as_list
 from okstra_workers.model.job import as_attachment, as_workspace
@@ -55,7 +55,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     for replaced in ("HTTPValidationError", "ValidationError"):
         del schemas[replaced]
     schemas |= _components(problems.ProblemDetails, "serialization", "")
-    for model in inputs.MODELS:
+    for model in routes.MODELS:
         schemas |= _components(model, "validation", "Input")
     content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
     spec["components"]["responses"] = {

@@ -12,8 +12,8 @@ from fastapi import FastAPI
 from pydantic.alias_generators import to_camel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from okstra_workers.api import event_routes, fleet_routes, openapi, run_routes
-from okstra_workers.api.event_hub import EventHub
+from okstra_workers.api import openapi, routes
+from okstra_workers.api.events import EventHub
 from okstra_workers.api.problems import answer_errors_with_problems
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.tokens import MadeToken
@@ -48,8 +48,7 @@ def routes_only() -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: to_camel(route.name),
     )
-    for module in (run_routes, event_routes, fleet_routes):
-        app.include_router(module.router)
+    app.include_router(routes.router)
     answer_errors_with_problems(app)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     return app

@@ -38,7 +38,7 @@ _ALLOW_LISTS = {
 def settings_faults(settings: Table) -> list[Fault]:
     models = {name: map_in(model) for name, model in map_in(settings.get("models")).items()}
     limits = map_in(settings.get("limits"))
-    faults = [*_role_faults(map_in(settings.get("roles")), models), *_budget_faults(limits)]
+    faults = [*role_faults(map_in(settings.get("roles")), models), *_budget_faults(limits)]
     for name, model in models.items():
         faults += _runtime_faults(name, model)
         faults += _mcp_faults(name, model)
@@ -62,13 +62,16 @@ def _name_in(value: object) -> str:
     return str(value) if type(value) in (str, int, float) and str(value).strip() else ""
 
 
-def _role_faults(roles: Table, models: dict[str, Table]) -> Iterator[Fault]:
-    if not models:
-        return  # roles alone name the fleet's models
+def unknown_models(location: Location, names: list[Any], models: Collection[str]) -> Iterator[Fault]:
+    """With no models configured, the names are a fleet's, and cannot be checked here."""
+    for name in map(_name_in, names):
+        if name and models and name not in models:
+            yield Fault(location, unknown_model(name, models))
+
+
+def role_faults(roles: Table, models: Collection[str]) -> Iterator[Fault]:
     for role in Roles.model_fields:
-        for name in map(_name_in, list_in(roles.get(role))):
-            if name and name not in models:
-                yield Fault(("roles", role), unknown_model(name, models))
+        yield from unknown_models(("roles", role), list_in(roles.get(role)), models)
 
 
 def _runtime_faults(name: str, model: Table) -> Iterator[Fault]:
@@ -176,9 +179,7 @@ def _holder_faults(place: tuple[str, ...], token: Table, models: dict[str, Table
         yield Fault((*place, "tenant"), "`*` sees every tenant, so it needs the scope admin")
     if tenant not in ("", EVERY_TENANT) and not _ID.fullmatch(tenant):
         yield Fault((*place, "tenant"), f"is not a valid name; {_ID_RULE}")
-    for name in map(_name_in, list_in(token.get("models"))):
-        if name and models and name not in models:
-            yield Fault((*place, "models"), unknown_model(name, models))
+    yield from unknown_models((*place, "models"), list_in(token.get("models")), models)
 
 
 def _fallback_faults(name: str, models: dict[str, Table]) -> Iterator[Fault]:

@@ -39,10 +39,10 @@ def load_settings(path: Path | None = None, *, find_plugins: bool = True) -> Set
 
     Without `find_plugins`, any runtime's name is taken for a plugin's: for commands that use no model.
     """
-    file = config_path(path)
-    if path is None and not os.environ.get(CONFIG_VARIABLE) and not os.path.lexists(file):
+    file, is_named = config_path(path), path or os.environ.get(CONFIG_VARIABLE)
+    if not is_named and not os.path.lexists(file):
         return parse_settings("", None, os.environ, find_plugins=find_plugins)
-    what = "configuration" if path or not os.environ.get(CONFIG_VARIABLE) else f"{CONFIG_VARIABLE} file"
+    what = f"{CONFIG_VARIABLE} file" if is_named and not path else "configuration"
     content = read_bytes(file, what, _MAX_BYTES)
     learn_private(file)
     if len(content) > _MAX_BYTES:
@@ -56,7 +56,8 @@ def parse_settings(
     data = _toml(text, file)
     sources, problems = apply_environment(data, environment)
     _anchor_paths(data, file.parent if file else Path(), sources)
-    _default_worker(data)
+    if len(models := map_in(data.get("models"))) == 1:
+        map_in(data.setdefault("roles", {})).setdefault("worker", next(iter(models)))
     settings, faults = validated(Settings, data)
     faults += settings_faults(data)
     faults += unknown_runtimes(data) if find_plugins else []
@@ -92,12 +93,6 @@ def _toml(text: str, file: Path | None) -> dict[str, Any]:
             reason = "invalid escape; put single quotes around text that holds a backslash"
         problem = Problem(place.removesuffix(")"), f"not valid TOML: {reason}")
     raise InvalidInput(_summary(file), [problem])
-
-
-def _default_worker(data: dict[str, Any]) -> None:
-    models = map_in(data.get("models"))
-    if len(models) == 1 and isinstance(data.setdefault("roles", {}), dict):
-        data["roles"].setdefault("worker", next(iter(models)))
 
 
 def _anchor_paths(data: dict[str, Any], file_folder: Path, sources: dict[Location, str]) -> None:
@@ -153,13 +148,10 @@ def _closest(location: Location, found: Mapping[Location, _T]) -> _T | None:
 def _place(location: Location, sources: dict[Location, str], lines: dict[Location, int]) -> str:
     path = path_of(location)
     if variable := _closest(location, sources):
-        return variable if _spells(variable, location) else f"{variable} ({path})"
+        spelt = ENV_PREFIX + re.sub(r"\W", "_", "__".join(map(str, location))).upper()
+        return variable if variable == spelt else f"{variable} ({path})"
     line = _closest(location, lines)
     return f"{path} (line {line})" if line else path
-
-
-def _spells(variable: str, location: Location) -> bool:
-    return variable == ENV_PREFIX + re.sub(r"\W", "_", "__".join(map(str, location))).upper()
 
 
 def _as_written(fault: Fault, data: Any) -> Fault:

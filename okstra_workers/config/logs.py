@@ -31,12 +31,9 @@ class JsonFormatter(logging.Formatter):
             **getattr(record, "fields", {}),
             "exception": self.formatException(record.exc_info) if record.exc_info else None,
         }
-        present = {name: _masked_field(value) for name, value in line.items() if value is not None}
+        present = {name: value for name, value in line.items() if value is not None}
+        present |= {name: masked(value) for name, value in present.items() if isinstance(value, str)}
         return json.dumps(present, default=lambda value: masked(str(value)))
-
-
-def _masked_field(value: object) -> object:
-    return masked(value) if isinstance(value, str) else value
 
 
 class _Masking(logging.Formatter):
@@ -64,8 +61,6 @@ def configure_logging(settings: Settings, level: int = logging.INFO) -> None:
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    # Neither format shows the caller or the process, and the logging manual gives this way to skip them.
-    logging._srcfile, logging.logProcesses, logging.logMultiprocessing = None, False, False
     threading.excepthook = _log_thread_failure
     logging.getLogger("okstra_workers").setLevel(level)
 

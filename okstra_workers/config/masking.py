@@ -8,7 +8,6 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote, unquote
@@ -16,7 +15,7 @@ from urllib.parse import quote, unquote
 from okstra_workers.config.private_files import learn_private, private_paths_in
 
 if TYPE_CHECKING:
-    from okstra_workers.config.settings import Settings
+    from okstra_workers.config.settings import Gate, McpServer, ModelSettings, Settings
     from okstra_workers.model.job import Job
 
 Value = TypeVar("Value")
@@ -39,42 +38,35 @@ _GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
 _TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
 
 
-_Shape = tuple[tuple[str, ...], re.Pattern[str], str]
-"""Clues, of which every match holds one and which are quicker to look for; a pattern; its replacement."""
-
-
-def _token(prefix: str, rest: str, *clues: str) -> _Shape:
+def _token(prefix: str, rest: str) -> str:
     """At a word's start, or after an escape such as \\n. Looking behind last keeps the search fast."""
-    pattern = rf"{prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
-    return clues or (prefix,), re.compile(pattern, re.ASCII), MASK
+    return rf"(?a){prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
 
 
-@cache
-def _shapes() -> list[tuple[str, re.Pattern[str], str]]:
-    private_key = (
-        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
-        r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
-    )
-    shapes: list[_Shape] = [
-        _token("sk-", r"[\w-]{20,}"),
-        _token("[sr]k_live_", r"\w{16,}", "k_live_"),
-        _token("gh[pousr]_", r"\w{20,}", "gh"),
-        _token("github_pat_", r"\w{20,}"),
-        _token("glpat-", r"[\w-]{20,}"),
-        _token("xox[abeprs]-", r"[\w-]{10,}", "xox"),
-        _token("A[KS]IA", r"[A-Z0-9]{16}\b", "IA"),
-        _token("AIza", r"[\w-]{30,}"),
-        _token("hf_", r"[A-Za-z0-9]{30,}"),
-        _token("npm_", r"[A-Za-z0-9]{30,}"),
-        _token("pypi-", r"[\w-]{50,}"),
-        _token("okw_", r"[\w-]{30,}"),
-        _token("whsec_", r"[\w+/=]{20,}"),
-        _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
-        (("-----BEGIN ",), re.compile(private_key, re.ASCII), MASK),
-        (("://",), re.compile(r"(://[^\s/:@\"']*+:)[^\s/\"]+@"), rf"\1{MASK}@"),
-        (("Bearer ", " Basic "), re.compile(r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}"), rf"\1{MASK}"),
-    ]
-    return [(clue, pattern, replacement) for clues, pattern, replacement in shapes for clue in clues]
+_PRIVATE_KEY = (
+    r"(?a)-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
+    r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
+)
+_SHAPES = {
+    _token("sk-", r"[\w-]{20,}"): MASK,
+    _token("[sr]k_live_", r"\w{16,}"): MASK,
+    _token("gh[pousr]_", r"\w{20,}"): MASK,
+    _token("github_pat_", r"\w{20,}"): MASK,
+    _token("glpat-", r"[\w-]{20,}"): MASK,
+    _token("xox[abeprs]-", r"[\w-]{10,}"): MASK,
+    _token("A[KS]IA", r"[A-Z0-9]{16}\b"): MASK,
+    _token("AIza", r"[\w-]{30,}"): MASK,
+    _token("hf_", r"[A-Za-z0-9]{30,}"): MASK,
+    _token("npm_", r"[A-Za-z0-9]{30,}"): MASK,
+    _token("pypi-", r"[\w-]{50,}"): MASK,
+    _token("okw_", r"[\w-]{30,}"): MASK,
+    _token("whsec_", r"[\w+/=]{20,}"): MASK,
+    _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"): MASK,
+    _PRIVATE_KEY: MASK,
+    r"(://[^\s/:@\"']*+:)[^\s/\"]+@": rf"\1{MASK}@",
+    r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}": rf"\1{MASK}",
+}
+"""Each pattern with its replacement."""
 
 
 class Masker:
@@ -107,15 +99,11 @@ class Masker:
         return data
 
     def log(self, text: str) -> str:
-        if not text:
-            return text
         for value in self._values:
             text = text.replace(value, MASK)
-        if " bytes left out]\n" in text:
-            text = self._without_cut_ends(text)
-        for clue, shape, replacement in _shapes():
-            if clue in text:
-                text = shape.sub(replacement, text)
+        text = self._without_cut_ends(text)
+        for shape, replacement in _SHAPES.items():
+            text = re.sub(shape, replacement, text)
         return self._without_fragments(text)
 
     def _without_fragments(self, text: str) -> str:
@@ -220,15 +208,12 @@ def _flags_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
 def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]:
     models = list(settings.models.values())
     servers = [server for model in models for server in model.mcp_servers.values()]
-    given = [
-        (each.env, each.pass_env) for kind in (models, servers, settings.gates.values()) for each in kind
-    ]
-    passed = [*_ALWAYS_READ.split(), *(name for _, names in given for name in names)]
-    variables = [pair for env, _ in given for pair in env.items()]
+    programs: list[ModelSettings | McpServer | Gate] = [*models, *servers, *settings.gates.values()]
+    passed = [*_ALWAYS_READ.split(), *(name for program in programs for name in program.pass_env)]
+    commands = [*(program.command for program in programs), *(g.setup for g in settings.gates.values())]
+    variables = [pair for program in programs for pair in program.env.items()]
     variables += [(name, environment[name]) for name in passed if name in environment]
     variables += [pair for model in models for pair in _options_in(model.options)]
-    commands = [each.command for kind in (models, servers, settings.gates.values()) for each in kind]
-    commands += [gate.setup for gate in settings.gates.values()]
     variables += [pair for command in commands for pair in _flags_in(command)]
     declared = [*settings.webhook_secret_env.values(), *(t.token_env for t in settings.api.tokens.values())]
     return {
@@ -290,12 +275,8 @@ def masked_within(value: Value) -> Value:
 def masked_job(job: "Job") -> "Job":
     """Its addresses stay as they are, since a masked one would lead nowhere."""
     addresses = {name: getattr(job, name) for name in ("workspace", "attachments", "callback_url")}
-    changed = masked_within(job)
-    return (
-        job
-        if changed is job
-        else changed.model_copy(update={name: value for name, value in addresses.items() if value})
-    )
+    given = {name: address for name, address in addresses.items() if address}
+    return job if (changed := masked_within(job)) is job else changed.model_copy(update=given)
 
 
 def holds_configured_secret(data: bytes) -> bool:

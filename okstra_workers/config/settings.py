@@ -28,6 +28,7 @@ from okstra_workers.model.fields import (
     Many,
     Text,
     Written,
+    is_http_url,
 )
 from okstra_workers.model.pins import Price, Roles
 
@@ -67,16 +68,12 @@ def _checked_redis_url(url: str) -> str:
 
 
 def _checked_base_url(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_sound = False
-    if not is_sound or re.search(r"\s", url.strip()):
+    if not is_http_url(url := url.strip()) or re.search(r"\s", url):
         raise ValueError("must be an http:// or https:// URL, such as http://127.0.0.1:11434/v1")
+    parts = urlsplit(url)
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("must have no password or query; name the key's variable in pass_env")
-    return re.sub(r"(/chat/completions|/messages)?/*$", "", url.strip(), count=1)
+    return re.sub(r"(/chat/completions|/messages)?/*$", "", url, count=1)
 
 
 def _checked_host(host: str) -> str:
@@ -151,6 +148,8 @@ _AmountOrInf = Annotated[
 ]
 _Url = Annotated[Filled, AfterValidator(_checked_url)]
 _Variable = Annotated[Text, AfterValidator(_checked_variable)]
+_Command = Annotated[Many[Text], BeforeValidator(_not_a_shell_line)]
+_Environment = dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]]
 _StageSeconds = Annotated[dict[Key, Amount], BeforeValidator(as_stage_map)]
 _STALL_HELP = (
     "How long a call may make no progress. One number covers every stage. "
@@ -193,13 +192,9 @@ class Limits(CallLimits):
 class McpServer(Written):
     """An MCP server that speaks on stdin and stdout."""
 
-    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
-        description="The program and its arguments. No shell is used."
-    )
+    command: _Command = Field(description="The program and its arguments. No shell is used.")
     pass_env: Many[_Variable] = Field(default=[], description="Names of the worker's variables that it gets.")
-    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
-        default={}, repr=False, description="Variables to set for it."
-    )
+    env: _Environment = Field(default={}, repr=False, description="Variables to set for it.")
     tools: Many[Annotated[Text, AfterValidator(_checked_tool)]] = Field(
         default=[], description="The tools that the model may use. Default: all."
     )
@@ -225,7 +220,7 @@ class ModelSettings(CallLimits):
     executable: Filled | None = Field(
         default=None, description="The path of the CLI. Default: found on `PATH`."
     )
-    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+    command: _Command = Field(
         default=[],
         description="Required by the `command` runtime: the program and its arguments. No shell is used.",
     )
@@ -235,9 +230,7 @@ class ModelSettings(CallLimits):
         description="Names of the worker's variables that a call gets, such as an API key. Never "
         "`OKSTRA_WORKERS_*`.",
     )
-    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
-        default={}, repr=False, description="Variables to set for each call."
-    )
+    env: _Environment = Field(default={}, repr=False, description="Variables to set for each call.")
     account: Filled | None = Field(
         default=None,
         description="Models with the same account share rate limits. Default: the host and port of "
@@ -272,18 +265,14 @@ class ModelSettings(CallLimits):
 class Gate(Written):
     """A command that must exit 0."""
 
-    command: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
-        description="The program and its arguments. No shell is used."
-    )
-    setup: Annotated[Many[Text], BeforeValidator(_not_a_shell_line)] = Field(
+    command: _Command = Field(description="The program and its arguments. No shell is used.")
+    setup: _Command = Field(
         default=[], description="A command that prepares the checkout. Its result is cached."
     )
     cwd: Annotated[Filled, AfterValidator(_within_checkout)] = Field(
         default=".", description="The folder within the checkout where both commands run."
     )
-    env: dict[_Variable, Annotated[Text, BeforeValidator(_as_variable_value)]] = Field(
-        default={}, repr=False, description="Variables to set for both commands."
-    )
+    env: _Environment = Field(default={}, repr=False, description="Variables to set for both commands.")
     pass_env: Many[_Variable] = Field(
         default=[], description="Names of the worker's variables that both get."
     )

@@ -9,25 +9,20 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import Any
 
-from pydantic.alias_generators import to_snake
-
-from okstra_workers.config.checks import unknown_model
+from okstra_workers.config.checks import role_faults, unknown_models
 from okstra_workers.jobs.graph import graph_faults
 from okstra_workers.jobs.work_orders import work_order_faults
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.faults import Fault, Location, quoted, suggestion
-from okstra_workers.model.fields import list_in, map_in
-from okstra_workers.model.job import RoleOverrides, as_attachment, as_workspace, is_packet_id
+from okstra_workers.model.fields import field_in, list_in, map_in
+from okstra_workers.model.job import as_attachment, as_workspace, is_packet_id
 
-Part = tuple[Location, dict[str, Any]]
 _FALSE = ("false", "no", "off", "n", "f", "0", "0.0")
 _UNSAFE_NAME = re.compile(r'[/\\"<>\x00-\x1f\x7f-\x9f\u2028\u2029]|\A(\.{0,2}|\.git)\Z')
 _MAX_NAME_BYTES = 255
-_SNAKE = {name: to_snake(name) for name in ("gates", "outputSchema", "protectedPaths", "writePaths")}
 
 
 def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
-    packets = [map_in(packet) for packet in list_in(job.get("packets"))]
     yield from _workspace_faults(as_workspace(job.get("workspace")))
     yield from _attachment_faults(list_in(job.get("attachments")))
     yield from _access_faults(job)
@@ -35,29 +30,22 @@ def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     yield from _schema_faults(job)
     yield from work_order_faults(job)
     if not (job.get("roleSlots") or job.get("role_slots")):  # their packets are known once they are filled
-        yield from _sole_output_faults(job, packets)
-    yield from graph_faults([_graph_node(packet) for packet in packets])
+        yield from _sole_output_faults(job)
+    yield from graph_faults(_graph_of(job))
 
 
 def plan_faults(plan: dict[str, Any]) -> Iterator[Fault]:
     """What can be told without the plan's job."""
     if plan.get("packets") in ([], ""):
         yield Fault(("packets",), "is empty; keep at least one, or cancel the run")
-    yield from graph_faults([_graph_node(map_in(packet)) for packet in list_in(plan.get("packets"))])
+    yield from graph_faults(_graph_of(plan))
     yield from _schema_faults(plan)
 
 
 def model_faults(job: dict[str, Any], models: Collection[str]) -> Iterator[Fault]:
-    """With no models configured, the names are a fleet's, and cannot be checked here."""
-    roles = map_in(job.get("roles"))
-    uses: list[tuple[Location, object]] = [
-        (("roles", role), name) for role in RoleOverrides.model_fields for name in list_in(roles.get(role))
-    ]
+    yield from role_faults(map_in(job.get("roles")), models)
     for index, packet in enumerate(list_in(job.get("packets"))):
-        uses.append((("packets", index, "model"), map_in(packet).get("model")))
-    for location, name in uses:
-        if models and isinstance(name, str) and name.strip() and name not in models:
-            yield Fault(location, unknown_model(name, models))
+        yield from unknown_models(("packets", index, "model"), [map_in(packet).get("model")], models)
 
 
 def gate_faults(job: dict[str, Any], gates: Collection[str]) -> Iterator[Fault]:
@@ -69,19 +57,17 @@ def gate_faults(job: dict[str, Any], gates: Collection[str]) -> Iterator[Fault]:
                 yield Fault((*owner, "gates"), f"unknown gate {quoted(name)}{fix}")
 
 
-def _parts(job: dict[str, Any]) -> Iterator[Part]:
+def _parts(job: dict[str, Any]) -> Iterator[tuple[Location, dict[str, Any]]]:
     yield (), job
     for index, packet in enumerate(list_in(job.get("packets"))):
         yield ("packets", index), map_in(packet)
 
 
-def _field(part: dict[str, Any], name: str) -> object:
-    return part.get(name, part.get(_SNAKE[name]))
-
-
-def _graph_node(packet: dict[str, Any]) -> tuple[str, list[str]]:
-    packet_id = packet.get("packetId", packet.get("packet_id"))
-    return _id_in(packet_id), [_id_in(need) for need in list_in(packet.get("needs"))]
+def _graph_of(job: dict[str, Any]) -> list[tuple[str, list[str]]]:
+    return [
+        (_id_in(field_in(packet, "packetId")), [_id_in(need) for need in list_in(packet.get("needs"))])
+        for packet in map(map_in, list_in(job.get("packets")))
+    ]
 
 
 def _id_in(value: object) -> str:
@@ -148,7 +134,7 @@ def _access_faults(job: dict[str, Any]) -> Iterator[Fault]:
 def _change_faults(job: dict[str, Any]) -> Iterator[Fault]:
     for owner, part in _parts(job):
         for name in ("gates", "writePaths") if owner else ("gates", "writePaths", "protectedPaths"):
-            values, location = list_in(_field(part, name)), (*owner, name)
+            values, location = list_in(field_in(part, name)), (*owner, name)
             if values and job.get("workspace") is None:
                 yield Fault(location, "needs a workspace; add one, or remove this")
             elif values and name == "writePaths" and (part.get("access") or job.get("access")) != "write":
@@ -158,7 +144,7 @@ def _change_faults(job: dict[str, Any]) -> Iterator[Fault]:
 def _schema_faults(job: dict[str, Any]) -> Iterator[Fault]:
     checked: dict[str, list[Fault]] = {}  # thousands of packets may share one schema
     for owner, part in _parts(job):
-        if isinstance(schema := _field(part, "outputSchema"), dict):
+        if isinstance(schema := field_in(part, "outputSchema"), dict):
             from okstra_workers.jobs.output_schema import schema_faults
 
             if (key := repr(schema)) not in checked:
@@ -167,16 +153,16 @@ def _schema_faults(job: dict[str, Any]) -> Iterator[Fault]:
                 yield Fault((*owner, "outputSchema", *fault.location), fault.message)
 
 
-def _sole_output_faults(job: dict[str, Any], packets: list[dict[str, Any]]) -> Iterator[Fault]:
+def _sole_output_faults(job: dict[str, Any]) -> Iterator[Fault]:
     """Without a synthesis, the job's schema applies to the one handoff that is the output."""
-    if _field(job, "outputSchema") is None or str(job.get("synthesize")).lower() not in _FALSE:
+    if field_in(job, "outputSchema") is None or str(job.get("synthesize")).lower() not in _FALSE:
         return
-    nodes = [_graph_node(packet) for packet in packets]
+    nodes = _graph_of(job)
     needed = {need for _, needs in nodes for need in needs}
     last = [index for index, (packet_id, _) in enumerate(nodes) if packet_id not in needed]
     if len(last) != 1:
         message = f"with synthesize: false, needs exactly one packet that no other needs, not {len(last)}"
         yield Fault(("outputSchema",), f"{message}; list such packets, or allow the synthesis")
-    elif _field(packets[last[0]], "outputSchema") is not None:
+    elif field_in(map_in(list_in(job["packets"])[last[0]]), "outputSchema") is not None:
         message = "this packet's handoff is the output, which the job's outputSchema governs; keep one schema"
         yield Fault(("packets", last[0], "outputSchema"), message)

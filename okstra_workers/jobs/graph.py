@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from okstra_workers.model.errors import Problem
-from okstra_workers.model.faults import Fault, nearest, path_of, quoted
+from okstra_workers.model.faults import Fault, nearest, quoted
 from okstra_workers.model.job import SYNTHESIS_ID
 
 Packets = Sequence[tuple[str, Sequence[str]]]
@@ -34,7 +34,7 @@ def downstream(dependants: Mapping[str, Sequence[str]], starts: Iterable[str]) -
 
 def graph_problems(packets: Packets) -> list[Problem]:
     """Duplicate and reserved ids, unknown needs and cycles among (id, needs) pairs."""
-    return [Problem(path_of(fault.location), fault.message) for fault in graph_faults(packets)]
+    return [fault.problem() for fault in graph_faults(packets)]
 
 
 def graph_faults(packets: Packets) -> list[Fault]:

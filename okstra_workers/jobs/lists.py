@@ -6,22 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic.alias_generators import to_snake
-
 from okstra_workers.jobs.globs import NOWHERE, Top, each_once, read_globs
 from okstra_workers.model.faults import Fault, Location
-from okstra_workers.model.fields import is_sound_text, list_in, map_in
+from okstra_workers.model.fields import field_in, is_filled_text, is_sound_text, key_in, list_in, map_in
 from okstra_workers.model.job import as_workspace
 from okstra_workers.text import absolute
 
 _BETWEEN_IDS = re.compile(r"[,;\s]+")
 _BETWEEN_NAMES = re.compile(r"[,\n]")
-_SNAKE = {name: to_snake(name) for name in ("writePaths", "protectedPaths", "inputsFrom", "forEach")}
 
 
 def read_lists(job: dict[str, Any], *, is_here: bool = False) -> list[Fault]:
     """`is_here` says that the job's paths are this machine's."""
-    workspace, batch = map_in(job.get("workspace")), map_in(job.get(_key(job, "forEach")))
+    workspace, batch = map_in(job.get("workspace")), map_in(field_in(job, "forEach"))
     top = _top_of(map_in(as_workspace(job.get("workspace"))), is_here)
     places: list[tuple[dict[str, Any], Location]] = [
         (job, ("writePaths",)),
@@ -38,7 +35,7 @@ def read_lists(job: dict[str, Any], *, is_here: bool = False) -> list[Fault]:
         _split(packet, "gates", _BETWEEN_NAMES)
         places.append((packet, ("packets", index, "writePaths")))
     faults = [fault for part, location in places for fault in _read_globs(part, location, top)]
-    if isinstance(globs := batch.get("glob"), list) and all(map(_is_text, globs)):
+    if isinstance(globs := batch.get("glob"), list) and all(map(is_filled_text, globs)):
         batch["glob"] = ", ".join(globs) or None
     return faults
 
@@ -52,20 +49,11 @@ def attachments_in(value: object, folder: Path) -> list[Any]:
 
 def _top_of(workspace: dict[str, Any], is_here: bool) -> Top:
     place = workspace.get("path") or workspace.get("repo")
-    if not _is_text(place) or "{{" in str(place):
+    if not is_filled_text(place) or "{{" in place:
         return NOWHERE
     if is_here and workspace.get("path"):
-        return Top(os.path.realpath(absolute(str(place), Path())), is_here=True)
-    return Top(str(place)) if str(place).startswith("/") else NOWHERE
-
-
-def _key(part: dict[str, Any], name: str) -> str:
-    return name if name in part else _SNAKE.get(name, name)
-
-
-def _is_text(value: object) -> bool:
-    """Any other value is left for the model to refuse."""
-    return isinstance(value, str) and bool(value.strip()) and is_sound_text(value)
+        return Top(os.path.realpath(absolute(place, Path())), is_here=True)
+    return Top(place) if place.startswith("/") else NOWHERE
 
 
 def _parts(text: str, between: re.Pattern[str]) -> list[str]:
@@ -73,19 +61,19 @@ def _parts(text: str, between: re.Pattern[str]) -> list[str]:
 
 
 def _split(part: dict[str, Any], name: str, between: re.Pattern[str]) -> None:
-    values = list_in(part.get(key := _key(part, name)))
-    if values and all(map(_is_text, values)):
+    values = list_in(part.get(key := key_in(part, name)))
+    if values and all(map(is_filled_text, values)):
         part[key] = [name for value in values for name in _parts(value, between) or [value]]
 
 
 def _read_globs(part: dict[str, Any], location: Location, top: Top) -> Iterator[Fault]:
-    given = part.get(key := _key(part, str(location[-1])))
+    given = part.get(key := key_in(part, str(location[-1])))
     values = list_in(given)
     globs: list[str] = []
-    is_sound = all(map(_is_text, values))
+    is_sound = all(map(is_filled_text, values))
     for index, value in enumerate(values):
         try:
-            if _is_text(value):
+            if is_filled_text(value):
                 globs += read_globs(value, top, is_listed=len(values) > 1 or "{{" in value)
         except ValueError as error:
             is_sound = False

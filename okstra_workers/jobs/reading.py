@@ -4,61 +4,35 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
-from pydantic.alias_generators import to_snake
-
 from okstra_workers.config.settings import Settings
-from okstra_workers.jobs.batch_checks import batch_faults
+from okstra_workers.jobs.batches import batch_faults, names_in
 from okstra_workers.jobs.checks import gate_faults, job_faults, model_faults, plan_faults
 from okstra_workers.jobs.lists import attachments_in, read_lists
-from okstra_workers.jobs.templating import names_in
 from okstra_workers.jobs.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
 from okstra_workers.model.errors import InvalidInput, Problem
-from okstra_workers.model.faults import Fault, Location, path_of, validated
-from okstra_workers.model.fields import is_sound_text, list_in, map_in
+from okstra_workers.model.faults import Fault, Location, validated
+from okstra_workers.model.fields import is_filled_text, key_in, list_in, map_in
 from okstra_workers.model.job import EditedPlan, Job, as_attachment, as_workspace
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.text import absolute, decode, read_bytes
 
 _INVALID = "The job is not valid:"
 _SOURCES = {"path", "repo", "digest"}
-_NO_OVERRIDES: Mapping[str, object] = MappingProxyType({})
-
-
-def parse_job(data: object) -> Job:
-    """Check a mapping, or a Job. A workspace path stays as it is given, and no file is looked at."""
-    fields = _fields_of(data, _INVALID)
-    return _checked(fields, _INVALID, lambda _: None, read_lists(fields))
-
-
-def parse_local_job(data: object) -> Job:
-    """For a job that was made on this machine but not from a file. Reads a batch's item file."""
-    fields = _fields_of(data, _INVALID)
-    if attachments := attachments_in(fields.get("attachments"), Path()):
-        fields["attachments"] = attachments
-    faults = read_lists(fields, is_here=True)
-    fields, item_faults = _with_items(fields, Path())
-    return _checked(fields, _INVALID, lambda _: None, [*faults, *item_faults])
-
-
-def parse_job_bytes(content: bytes) -> Job:
-    """Check YAML or JSON that is not in a file, such as a request's body."""
-    tree = _read(content, _INVALID, json_only=False)
-    fields = _fields_of(tree.data, _INVALID)
-    return _checked(fields, _INVALID, tree.line_of, [*tree.faults, *read_lists(fields)])
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file as it was read, before anything is made of it."""
+    """A job or plan as it was read, before anything is made of it."""
 
-    path: Path
     tree: Tree
-    summary: str
+    summary: str = _INVALID
+    path: Path = Path()
+    flags: dict[str, Any] = field(default_factory=dict)
+    """The fields that the command line set, which have no line in the file."""
 
     @property
     def folder(self) -> Path:
@@ -69,20 +43,44 @@ class Source:
         return _fields_of(self.tree.data, self.summary)
 
     def refusal(self, faults: Sequence[Fault]) -> InvalidInput:
-        return _refusal(self.summary, faults, self.tree.line_of)
+        def line_of(fault: Fault) -> int:
+            return 0 if _is_overridden(fault.location, self.flags) else self.tree.line_of(fault.location) or 0
+
+        return InvalidInput(self.summary, [f.problem(line_of(f)) for f in sorted(faults, key=line_of)])
+
+
+def parse_job(data: object) -> Job:
+    """Check a mapping, or a Job. A workspace path stays as it is given, and no file is looked at."""
+    source = Source(Tree(data))
+    fields = source.fields()
+    return _checked(source, fields, read_lists(fields))
+
+
+def parse_local_job(data: object) -> Job:
+    """For a job that was made on this machine but not from a file. Reads a batch's item file."""
+    source = Source(Tree(data))
+    fields = source.fields()
+    if attachments := attachments_in(fields.get("attachments"), Path()):
+        fields["attachments"] = attachments
+    return _checked(source, fields, read_lists(fields, is_here=True) + _load_items(fields, Path()))
+
+
+def parse_job_bytes(content: bytes) -> Job:
+    """Check YAML or JSON that is not in a file, such as a request's body."""
+    source = _read(content, _INVALID, Path())
+    fields = source.fields()
+    return _checked(source, fields, read_lists(fields))
 
 
 def read_source(path: Path, what: str) -> Source:
     if str(path) == "-":
-        summary, content = f"The {what} on stdin is not valid:", sys.stdin.buffer.read(MAX_JOB_BYTES + 1)
-    else:
-        summary, content = f"The {what} {path} is not valid:", read_bytes(path, f"{what} file", MAX_JOB_BYTES)
-    return Source(path, _read(content, summary, json_only=path.suffix.lower() == ".json"), summary)
+        return _read(sys.stdin.buffer.read(MAX_JOB_BYTES + 1), f"The {what} on stdin is not valid:", path)
+    return _read(read_bytes(path, f"{what} file", MAX_JOB_BYTES), f"The {what} {path} is not valid:", path)
 
 
 def load_job(
     path: Path,
-    overrides: Mapping[str, object] = _NO_OVERRIDES,
+    overrides: Mapping[str, object] | None = None,
     *,
     settings: Settings | None = None,
     convert: Callable[[Source], dict[str, Any] | None] | None = None,
@@ -96,94 +94,72 @@ def load_job(
     The file's paths start from `folder`, or else from its own.
     """
     source = read_source(path, "job")
-    tree, summary, folder = source.tree, source.summary, folder or source.folder
+    folder = folder or source.folder
     if convert and (converted := convert(source)):
-        tree = Tree()  # the file's lines are not this job's
-        tree.data = converted
-    fields = _anchored(_fields_of(tree.data, summary), folder)
-    flags = _anchored(_given(_fields_of(overrides, summary)), Path())
-
-    def line_of(location: Location) -> int | None:
-        return None if _is_overridden(location, flags) else tree.line_of(location)
-
+        source = replace(source, tree=Tree(converted))  # the file's lines are not this job's
+    fields = _anchored(source.fields(), folder)
+    flags = _anchored(_given(_fields_of(overrides, source.summary)), Path())
     fields = _overridden(fields, flags)
-    list_faults = read_lists(fields, is_here=True)
-    fields, local = _with_items(fields, folder)
+    faults = read_lists(fields, is_here=True) + _load_items(fields, folder)
     if settings:
-        local += [*_folder_faults(fields), *_file_faults(fields), *model_faults(fields, settings.models)]
+        faults += [*_path_faults(fields), *model_faults(fields, settings.models)]
     if settings and not settings.redis_url:
-        local += gate_faults(fields, settings.gates)
-    return _checked(fields, summary, line_of, [*tree.faults, *list_faults, *local])
+        faults += gate_faults(fields, settings.gates)
+    return _checked(replace(source, flags=flags), fields, faults)
 
 
 def check_gates(job: Job, settings: Settings) -> None:
     """Without a fleet, a gate that the configuration lacks could never run."""
     named = {"gates": job.gates, "packets": [{"gates": packet.gates} for packet in job.packets]}
     if not settings.redis_url and (faults := list(gate_faults(named, settings.gates))):
-        raise _refusal(_INVALID, faults, lambda _: None)
+        raise InvalidInput(_INVALID, map(Fault.problem, faults))
 
 
 def load_plan(path: Path) -> ProposedPlan:
     """Read an edited plan, or stdin for `-`, in any form that a job may take."""
     source = read_source(path, "plan")
-    tree, summary = source.tree, source.summary
-    fields = _fields_of(tree.data if isinstance(tree.data, dict) else {"packets": tree.data}, summary)
+    data = source.tree.data
+    fields = _fields_of(data if isinstance(data, dict) else {"packets": data}, source.summary)
     list_faults = read_lists(fields)
     plan, shape_faults = validated(EditedPlan, fields)
-    faults = [*tree.faults, *list_faults, *shape_faults, *plan_faults(fields)]
+    faults = [*source.tree.faults, *list_faults, *shape_faults, *plan_faults(fields)]
     if plan is None or faults:
-        raise _refusal(summary, faults, tree.line_of)
+        raise source.refusal(faults)
     return ProposedPlan(packets=plan.packets, criteria=plan.criteria, synthesis_brief=plan.synthesis_brief)
 
 
-def _read(content: bytes, summary: str, *, json_only: bool) -> Tree:
+def _read(content: bytes, summary: str, path: Path) -> Source:
     from okstra_workers.jobs.syntax import read_tree
 
     try:
         if len(content) > MAX_JOB_BYTES:
             raise Unreadable(TOO_LARGE)
         text = decode(content, summary)
-        return read_tree(text, json_only=json_only) if text.strip() else Tree()
+        tree = read_tree(text, json_only=path.suffix.lower() == ".json") if text.strip() else Tree()
     except Unreadable as error:
         place = f"line {error.line}" if error.line else ""
         raise InvalidInput(summary, [Problem(place, error.message)]) from None
+    return Source(tree, summary, path)
 
 
 def _fields_of(data: object, summary: str) -> dict[str, Any]:
     try:
         fields = plain({} if data is None else data)
+        if not isinstance(fields, dict):
+            raise Unreadable('a job is a map of fields, such as {"task": "Review this"}')
     except Unreadable as error:
         raise InvalidInput(summary, [Problem("", error.message)]) from None
-    if not isinstance(fields, dict):
-        raise InvalidInput(
-            summary, [Problem("", 'a job is a map of fields, such as {"task": "Review this"}')]
-        )
     fields.pop("$schema", None)  # for editors
     return fields
 
 
-def _checked(
-    fields: dict[str, Any],
-    summary: str,
-    line_of: Callable[[Location], int | None],
-    found: Sequence[Fault] = (),
-) -> Job:
+def _checked(source: Source, fields: dict[str, Any], found: list[Fault]) -> Job:
     job, shape_faults = validated(Job, fields)
-    faults = [*found, *shape_faults, *job_faults(fields), *(batch_faults(job) if job else ())]
-    if job is not None and not faults:
-        return job
-    raise _refusal(summary, faults, line_of)
-
-
-def _refusal(
-    summary: str, faults: Sequence[Fault], line_of: Callable[[Location], int | None]
-) -> InvalidInput:
-    placed = sorted(((line_of(fault.location) or 0, fault) for fault in faults), key=lambda pair: pair[0])
-    problems = [
-        Problem(path_of(fault.location) + (f" (line {line})" if line else ""), fault.message)
-        for line, fault in placed
-    ]
-    return InvalidInput(summary, problems)
+    faults = [*source.tree.faults, *found, *shape_faults, *job_faults(fields)]
+    faults += batch_faults(job) if job else ()
+    if job is None or faults:
+        raise source.refusal(faults)
+    return job
 
 
 def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -193,20 +169,17 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     if not isinstance(workspace, dict):
         return fields
     for key in ("path", "repo"):
-        place = workspace.get(key)
-        if not isinstance(place, str) or not place.strip() or not is_sound_text(place):
-            continue
-        if key == "path" or place.startswith((".", "~")):
+        if is_filled_text(place := workspace.get(key)) and (key == "path" or place.startswith((".", "~"))):
             workspace[key] = os.path.realpath(absolute(place, folder))
     return {**fields, "workspace": workspace}
 
 
-def _with_items(fields: dict[str, Any], folder: Path) -> tuple[dict[str, Any], list[Fault]]:
-    """The fields with the items of `forEach.file` in its place."""
-    key = "forEach" if "forEach" in fields else "for_each"
+def _load_items(fields: dict[str, Any], folder: Path) -> list[Fault]:
+    """Puts the items of `forEach.file` in its place."""
+    key = key_in(fields, "forEach")
     job = validated(Job, fields)[0] if fields.get(key) else None
     if job is None or (batch := job.for_each) is None or batch.glob or (batch.file and batch.items):
-        return fields, []
+        return []
     items = batch.items
     if batch.file:
         from okstra_workers.jobs.item_files import read_items
@@ -214,9 +187,10 @@ def _with_items(fields: dict[str, Any], folder: Path) -> tuple[dict[str, Any], l
         try:
             items = read_items(Path(absolute(batch.file, folder)), {name for _, name in names_in(job)})
         except InvalidInput as error:
-            return fields, [Fault(("forEach", "file"), error.summary)]
-    terms = {name: value for name, value in fields[key].items() if name != "file"}
-    return {**fields, key: {**terms, "items": _anchored_repos(job, items, folder)}}, []
+            return [Fault(("forEach", "file"), error.summary)]
+    fields[key].pop("file", None)
+    fields[key]["items"] = _anchored_repos(job, items, folder)
+    return []
 
 
 def _anchored_repos(job: Job, items: list[dict[str, str]], folder: Path) -> list[dict[str, str]]:
@@ -234,30 +208,21 @@ def _anchored_repos(job: Job, items: list[dict[str, str]], folder: Path) -> list
 def _anchored_attachment(given: object, folder: Path) -> object:
     attachment = map_in(as_attachment(given))
     path = attachment.get("path")
-    if not isinstance(path, str) or not path.strip() or not is_sound_text(path):
-        return given
-    return {**attachment, "path": absolute(path, folder)}
+    return {**attachment, "path": absolute(path, folder)} if is_filled_text(path) else given
 
 
-def _file_faults(fields: dict[str, Any]) -> Iterator[Fault]:
-    for index, attachment in enumerate(list_in(fields.get("attachments"))):
-        path = map_in(attachment).get("path")
-        if not isinstance(path, str) or not path.startswith("/"):
-            continue
-        if os.path.isdir(path):  # noqa: PTH112
-            yield Fault(("attachments", index), f"{path} is a folder; name a file, or make it the workspace")
-        elif not os.path.exists(path):  # noqa: PTH110
-            message = f"{path} does not exist; a relative path starts from the job file"
-            yield Fault(("attachments", index), message)
-
-
-def _folder_faults(fields: dict[str, Any]) -> Iterator[Fault]:
-    folder = map_in(fields.get("workspace")).get("path")
-    if not isinstance(folder, str) or "{{" in folder:
-        return
-    if folder.startswith("/") and not os.path.isdir(folder):  # noqa: PTH112
+def _path_faults(fields: dict[str, Any]) -> Iterator[Fault]:
+    hint = "a relative path starts from the job file"
+    folder = str(map_in(fields.get("workspace")).get("path"))
+    if folder.startswith("/") and "{{" not in folder and not os.path.isdir(folder):  # noqa: PTH112
         fault = "is not a folder" if os.path.lexists(folder) else "does not exist"
-        yield Fault(("workspace", "path"), f"{folder} {fault}; a relative path starts from the job file")
+        yield Fault(("workspace", "path"), f"{folder} {fault}; {hint}")
+    for index, attachment in enumerate(list_in(fields.get("attachments"))):
+        path, location = str(map_in(attachment).get("path")), ("attachments", index)
+        if path.startswith("/") and os.path.isdir(path):  # noqa: PTH112
+            yield Fault(location, f"{path} is a folder; name a file, or make it the workspace")
+        elif path.startswith("/") and not os.path.exists(path):  # noqa: PTH110
+            yield Fault(location, f"{path} does not exist; {hint}")
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -268,7 +233,7 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     merged = dict(fields)
     for key, value in flags.items():
-        old = merged.pop(key, None) if key in merged else merged.pop(to_snake(key), None)
+        old = merged.pop(key_in(merged, key), None)
         if not isinstance(value, dict) or not isinstance(old, dict):
             merged[key] = value
         elif key == "labels":

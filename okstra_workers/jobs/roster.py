@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from okstra_workers.config.settings import ModelSettings, Settings
 from okstra_workers.jobs.agent_files import parse_agent
@@ -21,26 +20,21 @@ _MARKDOWN = re.compile(r"[^.].*\.md", re.I)
 _FAMILIES = ("haiku", "sonnet", "opus", "fable")
 
 
-class _File(NamedTuple):
-    path: Path
-    stamp: tuple[int, ...]
-    """It changes with the content, so that a server reads a file again only after an edit."""
-
-
 def load_roster(settings: Settings) -> dict[str, AgentPin]:
     """Raises InvalidInput for a configured folder that cannot be read."""
     problems: list[Problem] = []
-    files: dict[str, _File] = {}
+    paths: dict[str, Path] = {}
     for folder in (absolute(folder, Path()) for folder in settings.agent_dirs):
         try:
             os.scandir(folder).close()
         except OSError as error:
             problems.append(Problem(folder, f"cannot be read: {error.strerror}; check agent_dirs"))
         for path in _markdown_files(folder):
-            files.setdefault(os.path.realpath(path), _File(path, _stamp(path)))  # folders may overlap
+            paths.setdefault(os.path.realpath(path), path)  # folders may overlap
     if problems:
         raise InvalidInput("The agents in agent_dirs cannot be read:", problems)
-    return {agent.name: _with_model(agent, settings.models) for agent in _read(tuple(files.values()))}
+    agents = _read(tuple((path, _stamp(path)) for path in paths.values()))
+    return {agent.name: _with_model(agent, settings.models) for agent in agents}
 
 
 def _markdown_files(folder: str) -> Iterator[Path]:
@@ -58,6 +52,7 @@ def _markdown_files(folder: str) -> Iterator[Path]:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
+    """It changes with the content, so that a server reads a file again only after an edit."""
     try:
         found = path.stat()
     except OSError:
@@ -66,7 +61,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=4)
-def _read(files: tuple[_File, ...]) -> list[AgentPin]:
+def _read(files: tuple[tuple[Path, object], ...]) -> list[AgentPin]:
     found = [(path, agent) for path, _ in files if (agent := _agent_in(path))]
     agents: dict[str, AgentPin] = {}
     paths: dict[str, list[Path]] = defaultdict(list)

@@ -37,9 +37,7 @@ class Unquoted(str):
 
 def _size_of(scalar: object) -> int:
     """One more than its text, so that empty values count."""
-    if not isinstance(scalar, str):
-        return 2
-    return 1 + (len(scalar) if scalar.isascii() else len(scalar.encode(errors="replace")))
+    return 1 + len(scalar.encode(errors="replace")) if isinstance(scalar, str) else 2
 
 
 def plain(data: object) -> Any:
@@ -95,8 +93,8 @@ class _Open:
 class Tree:
     """Built from a parser's events. Remembers each value's line."""
 
-    def __init__(self) -> None:
-        self.data: Any = None
+    def __init__(self, data: Any = None) -> None:
+        self.data = data
         self.faults: list[Fault] = []
         """Those that the data no longer shows, such as a key given twice."""
         self._lines: dict[tuple[int, object], int] = {}

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from okstra_workers.model.faults import Fault, quoted, suggestion, validated
-from okstra_workers.model.fields import list_in, map_in
+from okstra_workers.model.fields import field_in, list_in, map_in
 from okstra_workers.model.job import SYNTHESIS_ID, Edge, RoleSlot, is_packet_id
 
 
@@ -59,10 +59,10 @@ def cycle_fault(edges: Sequence[Edge | None], filled: Iterable[str]) -> Fault | 
 
 def work_order_faults(job: Mapping[str, Any]) -> Iterator[Fault]:
     """Reads the data as it was given. What has the wrong shape is reported elsewhere."""
-    given = [map_in(slot) for slot in list_in(job.get("roleSlots", job.get("role_slots")))]
+    given = [map_in(slot) for slot in list_in(field_in(job, "roleSlots"))]
     if given and job.get("packets"):
         yield Fault(("roleSlots",), "cannot stand beside packets, which the slots become; keep one of them")
-    ids = [str(slot.get("slotId", slot.get("slot_id"))) for slot in given]
+    ids = [str(field_in(slot, "slotId")) for slot in given]
     slots = [validated(RoleSlot, slot)[0] for slot in given]
     edges = [validated(Edge, edge)[0] for edge in list_in(job.get("edges"))]
     yield from _id_faults(ids, slots)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from okstra_workers.model.errors import Problem
+
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
@@ -43,6 +45,9 @@ class Fault(NamedTuple):
 
     location: Location
     message: str
+
+    def problem(self, line: int | None = None) -> Problem:
+        return Problem(path_of(self.location) + (f" (line {line})" if line else ""), self.message)
 
 
 def quoted(value: object) -> str:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
-from typing import Annotated, Any, TypeVar
+from functools import cache, lru_cache
+from typing import Annotated, Any, TypeGuard, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_snake
 
 T = TypeVar("T")
 MAX_VERIFIERS = 16
@@ -21,6 +22,11 @@ _CREDENTIALS = re.compile(
 
 def is_sound_text(text: str) -> bool:
     return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
+
+
+def is_filled_text(value: object) -> TypeGuard[str]:
+    """For unchecked data. Any other value is left for the model to refuse."""
+    return isinstance(value, str) and bool(value.strip()) and is_sound_text(value)
 
 
 def _as_text(value: object) -> object:
@@ -63,6 +69,18 @@ def map_in(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+_snake = lru_cache(to_snake)  # it is asked for several fields of each packet
+
+
+def key_in(part: Mapping[str, Any], name: str) -> str:
+    """Unchecked data may spell a field's name in snake_case."""
+    return name if name in part else _snake(name)
+
+
+def field_in(part: Mapping[str, Any], name: str) -> Any:
+    return part.get(key_in(part, name))
+
+
 AS_TEXT = BeforeValidator(_as_text)
 AS_NUMBER = BeforeValidator(_as_number)
 AS_LIST = BeforeValidator(as_list)
@@ -93,15 +111,18 @@ def _checked_repo(url: str) -> str:
     return _not_an_option(url)
 
 
-def _checked_callback(url: str) -> str:
+def is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        return bool(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
     except ValueError:
-        sound = False
-    if not sound or not url.isprintable() or " " in url or "\\" in url:
+        return False
+
+
+def _checked_callback(url: str) -> str:
+    if not is_http_url(url) or not url.isprintable() or " " in url or "\\" in url:
         raise ValueError("must be an http or https URL, such as https://example.com/hooks/okstra")
-    if "@" in parts.netloc:
+    if "@" in urlsplit(url).netloc:
         raise ValueError("must not carry credentials; remove them, and check each delivery's signature")
     return url
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from okstra_workers.config.urls import is_allowed
-from okstra_workers.jobs.batch_checks import MOST_LISTED, item_workspaces
+from okstra_workers.jobs.batches import MOST_LISTED, item_workspaces
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
 from okstra_workers.model.job import Job, access_of

@@ -25,9 +25,9 @@ from okstra_workers.cli.options import (
     option,
 )
 from okstra_workers.config.loading import load_settings
+from okstra_workers.jobs.batches import names_in
 from okstra_workers.jobs.reading import check_gates, load_job, parse_job
 from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, template_path
-from okstra_workers.jobs.templating import names_in
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.service import out_folder

@@ -2,8 +2,8 @@
 
 import json
 
+from okstra_workers.jobs.batches import filled, varies_workspace
 from okstra_workers.jobs.reading import parse_job
-from okstra_workers.jobs.templating import filled, varies_workspace
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Packet, is_packet_id
 from okstra_workers.model.pins import Request, Roles, Setup, Staff

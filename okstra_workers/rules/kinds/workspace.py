@@ -1,6 +1,6 @@
 """Pinning a repository's ref to a commit, so that every worker checks out the same files."""
 
-from okstra_workers.jobs.templating import varies_workspace
+from okstra_workers.jobs.batches import varies_workspace
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.pins import WorkspacePin

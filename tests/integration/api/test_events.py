@@ -6,7 +6,7 @@ from itertools import islice
 
 import psutil
 
-from okstra_workers.api.event_hub import EventHub
+from okstra_workers.api.events import EventHub
 from okstra_workers.model.receipt import Event
 from tests.integration.api.replies import problem
 from tests.support.api import events_in

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import pytest
 
+from okstra_workers.jobs.batches import filled, names_in
 from okstra_workers.jobs.reading import parse_job
-from okstra_workers.jobs.templating import filled, names_in
 from okstra_workers.model.base import Document
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.job_fields import (

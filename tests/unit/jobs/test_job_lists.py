@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from okstra_workers.jobs.batches import filled
 from okstra_workers.jobs.reading import load_job, parse_job, parse_job_bytes, parse_local_job
-from okstra_workers.jobs.templating import filled
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.rules.audit import matching

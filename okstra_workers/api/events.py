@@ -1,12 +1,16 @@
-"""One blocking read of the ledger on behalf of everyone who waits for events."""
+"""Streams of a run's events. One blocking read of the ledger serves everyone who waits for them."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
-from okstra_workers.model.errors import OkstraError
+from fastapi.concurrency import run_in_threadpool
+
+from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import NotFound, OkstraError, Unreachable
 from okstra_workers.model.receipt import Event
+from okstra_workers.service.protocol import Operations
 
 ReadMany = Callable[[Mapping[str, str | None], float], Mapping[str, list[Event]]]
 
@@ -15,6 +19,7 @@ _READ_SECONDS = 0.1
 # Lets those who were just served come back, and gathers a busy fleet's events into fewer reads.
 _PAUSE_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
+_KEEP_ALIVE_SECONDS = 15
 
 _log = logging.getLogger(__name__)
 
@@ -81,3 +86,35 @@ class EventHub:
 def _position(event_id: str) -> tuple[int, int]:
     time, _, sequence = event_id.partition("-")
     return int(time), int(sequence or 0)
+
+
+def read_page(operations: Operations, run_id: str, after: str | None) -> list[Event] | None:
+    """The next page, or None after the last. The status is read first, so that no event falls between."""
+    ended = operations.summary(run_id).status in ENDED_STATUSES
+    page = operations.events(run_id, after)
+    return None if ended and not page else page
+
+
+async def stream(
+    hub: EventHub, operations: Operations, run_id: str, after: str | None, page: list[Event] | None
+) -> AsyncIterator[str]:
+    # An `ended` event is only a reason to look: others may follow it, and the run may have been resumed.
+    may_be_over = False
+    while page is not None and not hub.closed:
+        yield "".join(map(_message, page)) or ": keep-alive\n\n"
+        after = page[-1].event_id if page else after
+        may_be_over = may_be_over or any(event.type == "ended" for event in page)
+        page = [] if may_be_over else await hub.next_page(run_id, after, _KEEP_ALIVE_SECONDS)
+        if page or hub.closed:
+            continue
+        try:
+            page = await run_in_threadpool(read_page, operations, run_id, after)
+            may_be_over = bool(page)
+        except Unreachable:
+            may_be_over = False
+        except NotFound:
+            return
+
+
+def _message(event: Event) -> str:
+    return f"id: {event.event_id}\ndata: {event.model_dump_json()}\n\n"
