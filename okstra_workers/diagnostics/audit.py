@@ -6,10 +6,10 @@ from typing import Literal
 
 from okstra_workers.diagnostics import audit_texts, invariants
 from okstra_workers.diagnostics.audit_records import Damaged, Records, records_of
-from okstra_workers.ledger.census import Census
 from okstra_workers.ledger.inspection import RawRun, raw_run, stored_blobs
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import unknown_run
+from okstra_workers.ledger.shared_keys import SharedKeys
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.model.base import Document
 
@@ -69,9 +69,9 @@ class Audit(Document):
 def audit_of(ledger: Ledger, run_id: str | None = None) -> Audit:
     """Of the whole ledger, or of one run and its items."""
     ledger.store.check_format()
-    auditor, census = _Auditor(ledger), Census(ledger.store)
+    auditor, shared = _Auditor(ledger), SharedKeys(ledger.store)
     if run_id is None:
-        run_ids = census.run_ids()
+        run_ids = shared.run_ids()
     elif is_run_id(run_id) and (raw := raw_run(ledger.store, run_id)).exists:
         run_ids = [run_id, *raw.items]
     else:
@@ -81,7 +81,7 @@ def audit_of(ledger: Ledger, run_id: str | None = None) -> Audit:
         for rule, messages in auditor.confirmed(one).items():
             sightings[rule] += [Sighting(run_id=one, message=text) for text in messages]
     if run_id is None:
-        for rule, message in _shared_breaches(census, set(run_ids)):
+        for rule, message in _shared_breaches(shared, set(run_ids)):
             sightings[rule].append(Sighting(run_id=None, message=message))
     findings = [_finding(rule, sightings[rule]) for rule in RULES if rule in sightings]
     return Audit(runs=len(run_ids), findings=findings)
@@ -98,15 +98,15 @@ def _finding(rule: str, sightings: list[Sighting]) -> Finding:
     )
 
 
-def _shared_breaches(census: Census, run_ids: set[str]) -> Iterator[_Breach]:
-    for name, run_id in census.dangling_entries(run_ids):
+def _shared_breaches(shared: SharedKeys, run_ids: set[str]) -> Iterator[_Breach]:
+    for name, run_id in shared.dangling_entries(run_ids):
         yield "wrong_index", f"The list `{name}` holds {run_id}, which is no run."
-    for name, attempt_id in census.orphaned_reservations():
+    for name, attempt_id in shared.orphaned_reservations():
         yield "orphaned_reservation", f"`{name}` holds {attempt_id}, but no such attempt holds a slot."
-    for digest, stored, real in census.miscounted_blobs():
+    for digest, stored, real in shared.miscounted_blobs():
         yield "wrong_references", f"The count of references to {digest} is {stored}, but runs hold {real}."
-    if leaked := set(census.leaked_blobs()):
-        for digest in sorted(leaked.intersection(census.leaked_blobs())):
+    if leaked := set(shared.leaked_blobs()):
+        for digest in sorted(leaked.intersection(shared.leaked_blobs())):
             yield "wrong_references", f"Nothing refers to {digest}, and it will never be removed."
 
 

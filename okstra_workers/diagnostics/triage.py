@@ -82,7 +82,7 @@ def audit_sightings(ledger: Ledger, since: datetime | None) -> Iterator[Sighting
     for finding in audit_of(ledger).findings:
         for run_id in finding.run_ids if finding.kind == "defect" else ():
             try:
-                at = moment(ledger.reads.glance(run_id).run.submitted_at)
+                at = moment(ledger.reads.stored_summary(run_id).run.submitted_at)
             except (OkstraError, ValueError):
                 continue  # pruned, or too damaged to date
             if since is None or at >= since:

@@ -105,7 +105,7 @@ def _stop(process: "subprocess.Popen[bytes]", stdin: IO[bytes]) -> None:
         overdue.cancel()
 
 
-def require_means(settings: Settings, server: Server, summary: Summary) -> None:
+def require_same_settings(settings: Settings, server: Server, summary: Summary) -> None:
     """Refuse to set a run going again that a worker with these settings could not finish."""
     if summary.finished_at and not (summary.failure and summary.failure.resumable):
         return  # It will not run again, and the ledger says why.
@@ -132,7 +132,7 @@ def _changed_models(summary: Summary, settings: Settings) -> list[Problem]:
 def _gates(server: Server, run_id: str) -> list[str]:
     ledger = Ledger(server.url)
     with closing(ledger.store):
-        glance = ledger.reads.glance(run_id)
-        if not glance.run.scope:
+        stored = ledger.reads.stored_summary(run_id)
+        if not stored.run.scope:
             return []  # It is not an embedded run, and is refused for that.
-        return gates_of(Request.model_validate_json(ledger.texts.read(glance.state.request)).job)
+        return gates_of(Request.model_validate_json(ledger.texts.read(stored.state.request)).job)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, inert_run
 from okstra_workers.ledger.reads import parse_event, parse_run
-from okstra_workers.ledger.records import Glance, WholeRun
+from okstra_workers.ledger.records import StoredSummary, WholeRun
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.ledger.webhooks import parse_delivery
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -156,9 +156,9 @@ class DumpView:
         calls = [a.model_copy(update={"step": f"{p.run.id}/{a.step}"}) for p in parts for a in p.attempts]
         return replace(parts[0], steps=steps, attempts=calls)
 
-    def glance(self, run_id: str) -> Glance:
+    def stored_summary(self, run_id: str) -> StoredSummary:
         whole = self.whole(run_id)
-        return Glance(whole.run, self._dumps[run_id].about, whole.state, [], [], moving=False)
+        return StoredSummary(whole.run, self._dumps[run_id].about, whole.state, [], [], moving=False)
 
     def read_all(self, digests: Iterable[str | None]) -> dict[str, str]:
         return {digest: self.read(digest) for digest in set(digests) if digest}

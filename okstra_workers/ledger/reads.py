@@ -10,9 +10,9 @@ from okstra_workers.ledger.moves import unknown_run
 from okstra_workers.ledger.records import (
     About,
     Advert,
-    Glance,
     StoredAttempt,
     StoredRun,
+    StoredSummary,
     StoredWorker,
     Wait,
     WholeRun,
@@ -90,11 +90,11 @@ class Reads:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def glance(self, run_id: str) -> Glance:
-        answer = self._store.call("glance", run=run_id)
+    def stored_summary(self, run_id: str) -> StoredSummary:
+        answer = self._store.call("summary", run=run_id)
         if not answer:
             raise unknown_run(run_id)
-        return Glance(
+        return StoredSummary(
             run=StoredRun.model_validate(answer["run"]),
             about=About.model_validate_json(answer["about"]),
             state=RunState.model_validate_json(answer["state"]),
@@ -188,7 +188,7 @@ class Reads:
             StoredWorker(
                 advert=Advert.model_validate(entry["worker"]),
                 draining=entry["worker"].get("draining", False),
-                benched=list(entry["worker"]["benches"]),
+                suspended=list(entry["worker"]["benches"]),
                 running=[(run_id, *_call(attempt, spec)) for attempt, spec, run_id in entry["running"]],
             )
             for page in pages

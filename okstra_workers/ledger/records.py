@@ -219,7 +219,7 @@ class Moved:
 
 
 @dataclass(frozen=True)
-class Glance:
+class StoredSummary:
     run: StoredRun
     about: About
     state: RunState
@@ -232,7 +232,7 @@ class Glance:
 class StoredWorker:
     advert: Advert
     draining: bool
-    benched: list[str]
+    suspended: list[str]
     running: list[tuple[str, StoredAttempt, Step]]
     """Each with its run's id."""
 

@@ -37,7 +37,7 @@ _LIBRARY = (
     "changes",
 )
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
-_FLAGS = dict.fromkeys(("backlog", "glance", "part", "workers"), "no-writes") | {"claim": ""}
+_FLAGS = dict.fromkeys(("backlog", "summary", "part", "workers"), "no-writes") | {"claim": ""}
 
 
 class Blob:

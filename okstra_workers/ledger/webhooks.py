@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from okstra_workers.ledger.reads import moment
-from okstra_workers.ledger.records import About, Glance, StoredRun
+from okstra_workers.ledger.records import About, StoredRun, StoredSummary
 from okstra_workers.ledger.store import PREFIX, Store, run_key
 from okstra_workers.model.step import RunState
 from okstra_workers.model.webhooks import WebhookDelivery, WebhookTry, new_secret, origin_of
@@ -27,9 +27,9 @@ class LeasedWebhook:
     created_at: int
     snapshot: Mapping[str, str]
 
-    def glance(self) -> Glance:
+    def stored_summary(self) -> StoredSummary:
         """The run as it was when the webhook was queued."""
-        return Glance(
+        return StoredSummary(
             run=StoredRun.model_validate_json(self.snapshot["run"]),
             about=About.model_validate_json(self.snapshot["about"]),
             state=RunState.model_validate_json(self.snapshot["state"]),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from okstra_workers.client import Client, Run
 from okstra_workers.config.settings import Settings
 from okstra_workers.embedded import Server, shared_server
-from okstra_workers.embedded.worker import embedded_worker, is_served, require_means
+from okstra_workers.embedded.worker import embedded_worker, is_served, require_same_settings
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import Conflict, OkstraError
 from okstra_workers.views.run import SummaryView
@@ -78,7 +78,7 @@ class EmbeddedHost:
             client = self.client()
             if earlier:
                 assert self._server
-                require_means(self._settings, self._server, earlier.summary())
+                require_same_settings(self._settings, self._server, earlier.summary())
             run = begin(client)
             before = self._serving.get(run.run_id)
             has_worker = before is not None and not before.is_leaving

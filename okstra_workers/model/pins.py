@@ -221,7 +221,7 @@ class Request(Document):
     staff: Staff = Staff()
     workspace: WorkspacePin | None = None
     attachments: list[AttachmentPin] = []
-    precedent: str | None = None
+    reusable: str | None = Field(None, alias="precedent")  # its name in format 1
     """What can be taken over from the run that the job reuses."""
 
     @property

@@ -90,9 +90,9 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
 def take_over(run: Run, change: Change) -> Change:
     """Give the change's new steps the outcomes that they can have for nothing."""
     fresh = {step.node: step for step in change.steps if step.mode == "first" and step.round == 1}
-    if not (fresh and run.request.precedent):
+    if not (fresh and run.request.reusable):
         return change
-    earlier = Reusable.model_validate_json(run.read(run.request.precedent))
+    earlier = Reusable.model_validate_json(run.read(run.request.reusable))
     current = {name: node.step for name, node in run.nodes.items()} | fresh
     reused = {name for name, node in run.nodes.items() if node.outcome and node.outcome.reused} - set(fresh)
     keys, presets = _keys(run.setup, run.request.job, current.values()), {}

@@ -59,7 +59,7 @@ def _try_readers(archive: Archive) -> None:
     view.check()
     for dump in archive.dumps:
         receipt_of(cast("Ledger", view), dump.id).model_dump_json()
-        summary_of(view.glance(dump.id)).model_dump_json()
+        summary_of(view.stored_summary(dump.id)).model_dump_json()
         if (whole := view.whole(dump.id)).state.setup:
             reusable_of(for_the_rules(whole, view.read), dump.id)
 

@@ -145,7 +145,7 @@ class DirectOperations:
         cursor = None
         for run_id, cursor in islice(candidates, _MOST_RUNS_SCANNED):  # noqa: B007
             try:
-                summary = summary_of(self.ledger.reads.glance(run_id))
+                summary = summary_of(self.ledger.reads.stored_summary(run_id))
             except NotFound:
                 continue  # removed a moment ago
             items += [summary] if _matches(summary, query) else []
@@ -154,7 +154,7 @@ class DirectOperations:
         return Page[Summary](items=items, next_cursor=cursor if next(candidates, None) else None)
 
     def summary(self, run_id: str) -> Summary:
-        return summary_of(self.ledger.reads.glance(self._own(run_id)))
+        return summary_of(self.ledger.reads.stored_summary(self._own(run_id)))
 
     def receipt(self, run_id: str) -> Receipt:
         return receipts.receipt_of(self.ledger, self._own(run_id))

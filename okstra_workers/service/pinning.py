@@ -40,8 +40,8 @@ def accounts_of(ledger: Ledger, run_ids: list[str], caller: Caller) -> dict[str,
 def _account(ledger: Ledger, run_id: str, caller: Caller) -> str:
     if not caller.sees(ledger.reads.tenant_of(run_id)):
         raise unknown_run(run_id)
-    glance = ledger.reads.glance(run_id)
-    run, state = glance.run, glance.state
+    stored = ledger.reads.stored_summary(run_id)
+    run, state = stored.run, stored.state
     if run.finished_at is None:
         raise InvalidInput(f"Run {run_id} has not ended. Wait for it, and submit again.")
     if state.output is None:

@@ -278,9 +278,9 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
 def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
     if whole.run.finished_at:
         return {}
-    glance = ledger.reads.glance(whole.run.id)
+    stored = ledger.reads.stored_summary(whole.run.id)
     # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
-    return standing(replace(glance, run=whole.run)) if glance.run.names == whole.run.names else {}
+    return standing(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
 
 
 def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:

@@ -101,7 +101,7 @@ def _with_reusable(ledger: Ledger, request: Request, run_id: str | None) -> tupl
         return request, None
     reusable = reusable_of(for_the_rules(earlier, ledger.texts.read), earlier.run.id)
     stored = reusable.model_dump_json(exclude_defaults=True)
-    return request.model_copy(update={"precedent": digest_of(stored)}), Kept([stored], reusable.texts)
+    return request.model_copy(update={"reusable": digest_of(stored)}), Kept([stored], reusable.texts)
 
 
 def reject(ledger: Ledger, run_id: str, task: str, problems: str) -> None:

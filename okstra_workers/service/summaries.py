@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from okstra_workers.ledger.reads import moment
-from okstra_workers.ledger.records import Glance, StoredAttempt, StoredRun, StoredWorker, Wait
+from okstra_workers.ledger.records import StoredAttempt, StoredRun, StoredSummary, StoredWorker, Wait
 from okstra_workers.ledger.totals import Pressure, Waiting
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.listings import Backlog, FleetStatus, PausedAccount
@@ -44,15 +44,15 @@ def _awaited(wait: Wait, run: StoredRun) -> str:
     return "a worker" if wait.cap == ANY_WORKER else f"a worker with {run.names[wait.cap]}"
 
 
-def standing(glance: Glance) -> dict[str, Any]:
+def standing(stored: StoredSummary) -> dict[str, Any]:
     """The run's status, and what it waits for. Waiting is worked out on reading, so it is never stale."""
-    run, waits = glance.run, glance.waits
+    run, waits = stored.run, stored.waits
     if run.person:
         return {"status": "waiting", "waiting_for": _FROM_A_PERSON[run.person], "waiting_reason": run.person}
     reasons = sorted({_awaited(wait, run) for wait in waits}) or ([run.blocked] if run.blocked else [])
     if not reasons:
         return {"status": run.status}
-    stuck = run.blocked or (run.status == "running" and not glance.moving)
+    stuck = run.blocked or (run.status == "running" and not stored.moving)
     resets = [wait.limit.ends for wait in waits if wait.limit]
     return {
         "status": "waiting" if stuck else run.status,
@@ -79,20 +79,20 @@ def running_total(run: StoredRun) -> Usage:
     return run.usage.model_copy(update={"cost_usd": cost, "complete": run.measured == run.calls})
 
 
-def summary_of(glance: Glance) -> Summary:
-    run = glance.run
+def summary_of(stored: StoredSummary) -> Summary:
+    run = stored.run
     return Summary(
-        **run_fields(run) | standing(glance),
-        task=glance.about.task,
-        labels=glance.about.labels,
-        roles=glance.state.roles,
+        **run_fields(run) | standing(stored),
+        task=stored.about.task,
+        labels=stored.about.labels,
+        roles=stored.state.roles,
         usage=running_total(run),
         packets_total=run.packets["total"],
         packets_completed=run.packets["accepted"],
         packets_failed=run.packets["failed"],
-        round=glance.state.round,
+        round=stored.state.round,
         imported=run.imported,
-        running=_by_start([_running_call(run.id, attempt, step) for attempt, step in glance.running]),
+        running=_by_start([_running_call(run.id, attempt, step) for attempt, step in stored.running]),
     )
 
 
@@ -107,7 +107,7 @@ def worker_record(worker: StoredWorker) -> WorkerRecord:
         busy=len(worker.running),
         models=sorted(advert.pins),
         gates=sorted(advert.gates),
-        benched=sorted(name for name, pin in advert.models.items() if pin.capability in worker.benched),
+        benched=sorted(name for name, pin in advert.models.items() if pin.capability in worker.suspended),
         draining=worker.draining,
         started_at=moment(advert.started_at),
         running=_by_start([_running_call(*call) for call in worker.running]),

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
-from okstra_workers.ledger.folded import Folded, mark_of
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.pruned_usage import PrunedUsage, mark_of
 from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.model.errors import NotFound
@@ -16,16 +16,16 @@ from okstra_workers.service.receipts import receipt_of
 from okstra_workers.service.usage_rows import RunUsage, day_of, usage_of
 
 
-def fold_run(ledger: Ledger, run_id: str) -> None:
+def keep_usage(ledger: Ledger, run_id: str) -> None:
     """Keep a run's usage. Call it before removing any part of the run, or any item of a batch.
 
     It is safe to repeat. For an item it does nothing, since its batch holds its calls.
     """
-    run, folded = ledger.reads.glance(run_id).run, Folded(ledger.store)
+    run, pruned = ledger.reads.stored_summary(run_id).run, PrunedUsage(ledger.store)
     day = day_of(moment(run.submitted_at))
-    if not (run.batch or folded.has(day, run_id, run.epoch)):
+    if not (run.batch or pruned.has(day, run_id, run.epoch)):
         rows = usage_of(receipt_of(ledger, run_id))
-        folded.keep(day, run_id, run.epoch, rows.model_dump_json())
+        pruned.keep(day, run_id, run.epoch, rows.model_dump_json())
 
 
 def _listed(operations: Operations, first: date) -> Iterator[Summary]:
@@ -40,10 +40,10 @@ def _listed(operations: Operations, first: date) -> Iterator[Summary]:
 
 def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> Iterator[RunUsage]:
     """Without the ledger, pruned runs are left out. They are read last, so a prune meanwhile loses none."""
-    folded = Folded(ledger.store) if ledger else None
+    pruned = PrunedUsage(ledger.store) if ledger else None
     counted = set()
     for run in _listed(operations, first):
-        if folded and folded.has(day_of(run.submitted_at), run.run_id, run.epoch):
+        if pruned and pruned.has(day_of(run.submitted_at), run.run_id, run.epoch):
             continue
         try:
             receipt = operations.receipt(run.run_id)
@@ -51,7 +51,7 @@ def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> I
             continue
         counted.add(mark_of(run.run_id))
         yield usage_of(receipt)
-    for mark, rows in folded.since(first) if folded else ():
+    for mark, rows in pruned.since(first) if pruned else ():
         if mark not in counted:
             counted.add(mark)
             yield RunUsage.model_validate_json(rows)
@@ -65,8 +65,8 @@ def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> 
     for run_id in retention.candidates(before):
         standing = retention.close(run_id, before, dry_run=dry_run)
         if standing in ("closed", "hidden") and not dry_run:
-            with suppress(NotFound):  # hidden already, and so folded
-                fold_run(ledger, run_id)
+            with suppress(NotFound):  # hidden already, so its usage was kept
+                keep_usage(ledger, run_id)
             retention.hide(run_id)
             while retention.clear_some(run_id):
                 pass

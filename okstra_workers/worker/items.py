@@ -30,14 +30,14 @@ class ItemStarter:
     def start(self, work: Work, setup: Setup, item: Item) -> CallResult:
         """Safe to repeat: an item is started, or taken up again, once in each epoch of its batch."""
         if work.child:
-            child = self._ledger.reads.glance(work.child).run
+            child = self._ledger.reads.stored_summary(work.child).run
             if child.batch_epoch == work.epoch or child.failure is None:
                 return CallResult()
             if child.failure.resumable:
                 resume_item(self._ledger, child.id)
                 return CallResult()
         batch = self._request(work.state.request)
-        earlier = self._earlier(batch.precedent).items.get(item_key(item.values)) if batch.precedent else None
+        earlier = self._earlier(batch.reusable).items.get(item_key(item.values)) if batch.reusable else None
         run_id = f"{work.run_id}.{item.number}" + (f".{work.epoch}" if work.child else "")
         try:
             submit_item(self._ledger, run_id, self._scope, item_request(batch, setup, item), work, earlier)

@@ -94,7 +94,7 @@ class WebhookSender:
     def _send(self, hook: LeasedWebhook) -> None:
         from okstra_workers.worker.webhook_request import post
 
-        summary = summary_of(hook.glance())
+        summary = summary_of(hook.stored_summary())
         payload = {
             "type": hook.type,
             "timestamp": moment(hook.created_at).isoformat().replace("+00:00", "Z"),

@@ -8,7 +8,7 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Target
 from okstra_workers.cli.foreground import Foreground, ready_to_serve
 from okstra_workers.cli.options import EmbeddedSlots, ResultOptions, RunId, argument, budget_option, option
-from okstra_workers.embedded.worker import is_served, require_means
+from okstra_workers.embedded.worker import is_served, require_same_settings
 from okstra_workers.jobs.reading import load_plan
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.faults import quoted
@@ -71,7 +71,7 @@ def resume(
             if is_served(settings, run.run_id):
                 follow = connection.command_line("wait", run.run_id)
                 raise Conflict(f"Another command is serving this run. To follow it: {follow}")
-            require_means(settings, connection.server, run.summary())
+            require_same_settings(settings, connection.server, run.summary())
         foreground.skip_history()
         if budget_usd is not None or not SummaryView(run.summary()).needs_person:
             run.resume(budget_usd=budget_usd)
@@ -105,7 +105,7 @@ def answer(
         served_elsewhere = connection.server is not None and is_served(settings, run.run_id)
         summary = run.summary()
         if connection.server:
-            require_means(settings, connection.server, summary)
+            require_same_settings(settings, connection.server, summary)
         foreground.skip_history()
         if answers or assume:
             run.answer(answers, assume=assume)

@@ -76,7 +76,7 @@ def item_request(batch: Request, setup: Setup, item: Item) -> Request:
         require_proven_isolation=setup.require_proven_isolation,
     )
     pinned = {"staff": staff, "workspace": None if varies_workspace(batch.job) else setup.workspace}
-    return batch.model_copy(update={"job": parse_job(data), "precedent": None, **pinned})
+    return batch.model_copy(update={"job": parse_job(data), "reusable": None, **pinned})
 
 
 def begin(run: Run) -> Change:

@@ -14,7 +14,7 @@ from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.pins import Decision
 from okstra_workers.model.receipt import CitationRecord, GateRecord, Vote
 from okstra_workers.service.direct import DirectOperations
-from okstra_workers.service.usage import fold_run, usage_since
+from okstra_workers.service.usage import keep_usage, usage_since
 from okstra_workers.service.usage_rows import usage_of
 from okstra_workers.service.usage_table import check_grouping, first_day, grouped, usage_csv
 from okstra_workers.views.report import report_of
@@ -160,7 +160,7 @@ def test_usage_is_the_same_while_and_after_runs_are_folded(fleet):
     runs = [site.passed.run_id, site.failed.run_id, site.batch.run_id, site.batch.packets[0].run_id]
     with closing(DirectOperations(site.url)) as direct:
         for run_id in runs * 2:
-            fold_run(direct.ledger, run_id)
+            keep_usage(direct.ledger, run_id)
         _, midway = grouped(usage_since(direct, direct.ledger, date(2000, 1, 1)), "day")
     assert midway.model_dump() == before["total"]
     site.server.redis.delete(*site.server.redis.keys(f"{PREFIX}run*"))

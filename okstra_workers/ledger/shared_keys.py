@@ -29,7 +29,7 @@ def _checksum(digest: str) -> int:
     return zlib.crc32(digest.encode())
 
 
-class Census:
+class SharedKeys:
     def __init__(self, store: Store) -> None:
         self._store = store
 

@@ -1,6 +1,6 @@
 """The usage rows of runs that were pruned, by day.
 
-A run has one field, named by a digest of its id. So folding it again never counts it twice, and nor does
+A run has one field, named by a digest of its id. So keeping it again never counts it twice, and nor does
 importing it after it was pruned.
 """
 
@@ -30,7 +30,7 @@ def _key(ordinal: int) -> str:
     return f"{PREFIX}folded:{ordinal}"
 
 
-class Folded:
+class PrunedUsage:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -40,7 +40,7 @@ class Folded:
             connection.eval(_KEEP, 2, _key(ordinal), _DAYS, mark_of(run_id), epoch, data, ordinal)
 
     def has(self, day: date, run_id: str, epoch: int) -> bool:
-        """False for a run that was resumed after it was folded."""
+        """False for a run that was resumed after its usage was kept."""
         with self._store.redis() as connection:
             kept = connection.hget(_key(day.toordinal()), mark_of(run_id))
         return kept is not None and int(kept.partition(b" ")[0]) >= epoch
