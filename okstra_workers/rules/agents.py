@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from okstra_workers.config.settings import ModelSettings
 from okstra_workers.jobs.work_orders import agent_named
 from okstra_workers.model.codes import ACCESS_ORDER, Access
 from okstra_workers.model.errors import InvalidInput, Problem
@@ -67,10 +68,10 @@ def agent_problems(job: Job, roster: Mapping[str, AgentPin]) -> list[Problem]:
     ]
 
 
-def _with_known_model(agent: AgentPin, models: Mapping[str, ModelPin]) -> AgentPin:
+def model_of(agent: AgentPin, models: Mapping[str, ModelPin | ModelSettings]) -> str | None:
     """An agent's file may name a model by its id. One that is not configured gives way to the worker's."""
-    by_id = (name for name, pin in models.items() if agent.model and pin.model_id == agent.model)
-    return agent.model_copy(update={"model": agent.model if agent.model in models else next(by_id, None)})
+    by_id = (name for name, model in models.items() if agent.model and model.model_id == agent.model)
+    return agent.model if agent.model in models else next(by_id, None)
 
 
 def pin_agents(
@@ -84,4 +85,8 @@ def pin_agents(
     named = {packet.agent for packet in job.packets if packet.agent} if job.packets else set(roster)
     named |= {member for name in named for member in roster[name].members}
     offered = {name: pin for name, pin in models.items() if allowed is None or name in allowed}
-    return {name: _with_known_model(agent, offered) for name, agent in roster.items() if name in named}
+    return {
+        name: agent.model_copy(update={"model": model_of(agent, offered)})
+        for name, agent in roster.items()
+        if name in named
+    }

@@ -35,17 +35,11 @@ def approved(run: Run, edited: ProposedPlan | None) -> Move:
 def _edit_problems(run: Run, plan: Plan) -> list[str]:
     """Models and gates were pinned and tried when the run began, so an edit cannot add any."""
     models, gates = run.setup.models, gates_of(run.request.job)
-    problems = plan_problems(plan, run.setup.job, run.setup.agents) + (
-        [] if plan.packets else ["packets: give at least one"]
-    )
+    problems = plan_problems(plan, run.setup.job, run.setup.agents)
+    problems += [] if plan.packets else ["packets: give at least one"]
     for packet in plan.packets:
+        place = f"packet '{packet.packet_id}'"
         if (model := packet.model or run.setup.worker) not in models:
-            problems.append(
-                f"packet '{packet.packet_id}': '{model}' is not a model of this run ({', '.join(models)})"
-            )
-        problems += [
-            f"packet '{packet.packet_id}': '{g}' is not a gate of this run"
-            for g in packet.gates
-            if g not in gates
-        ]
+            problems.append(f"{place}: '{model}' is not a model of this run ({', '.join(models)})")
+        problems += [f"{place}: '{g}' is not a gate of this run" for g in packet.gates if g not in gates]
     return problems

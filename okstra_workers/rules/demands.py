@@ -45,9 +45,8 @@ def _possible_steps(job: Job, setup: Setup, demand: Demand) -> Iterator[ModelSte
 
 def _covers(grant: str, name: str) -> bool:
     """A server's grant covers its tools, and a command's covers its longer forms."""
-    return name.casefold() == grant.casefold() or name.casefold().startswith(
-        (f"{grant.casefold()}.", f"{grant.casefold()} ")
-    )
+    grant, name = grant.casefold(), name.casefold()
+    return name == grant or name.startswith((f"{grant}.", f"{grant} "))
 
 
 def _takers(setup: Setup, step: ModelStep, model: str) -> list[str]:
@@ -67,10 +66,8 @@ def _objections(setup: Setup, step: ModelStep, demand: Demand, own_models: Colle
                 f"access (it has: {', '.join(given) or 'none'}); grant it under [models.{model}]"
             )
     for taker in _takers(setup, step, model):
-        pin, who = (
-            setup.models[taker],
-            f"model '{taker}'" + ("" if taker == model else ", which may take over,"),
-        )
+        pin = setup.models[taker]
+        who = f"model '{taker}'" + ("" if taker == model else ", which may take over,")
         if taker not in own_models:
             yield f"{who} is known only to the fleet, so its grants cannot be shown; configure it here too"
         elif demand.forbidden and step.access in pin.unproven:

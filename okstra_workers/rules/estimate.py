@@ -11,6 +11,7 @@ from okstra_workers.jobs.work_orders import agent_named, packet_ids, waits
 from okstra_workers.model.job import Job, Packet, RoleSlot, access_of
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
+from okstra_workers.rules.agents import model_of
 from okstra_workers.rules.plans import reviews_plan
 
 _WITH_REPAIR = 2
@@ -134,7 +135,8 @@ class _Counter:
         for packet in packets:
             members = self._members(packet)
             agents = (self._roster.get(name) for name in members or [packet.agent or ""])
-            calls += [packet.model or self._model_of(agent) or self._worker for agent in agents]
+            models = (agent and model_of(agent, self._settings.models) for agent in agents)
+            calls += [packet.model or model or self._worker for model in models]
             calls += [self._lead] * 2 * bool(members)  # a team's plan, and its synthesis
         return calls
 
@@ -145,11 +147,6 @@ class _Counter:
     def _writes(self, packet: Packet) -> bool:
         agent = self._roster.get(packet.agent or "")
         return access_of(self._job) == "write" and {packet.access, agent and agent.access} <= {None, "write"}
-
-    def _model_of(self, agent: AgentPin | None) -> str | None:
-        wanted, models = agent and agent.model, self._settings.models
-        by_id = (name for name, model in models.items() if wanted and model.model_id == wanted)
-        return wanted if wanted in models else next(by_id, None)
 
 
 def _downstream(packets: Sequence[Packet], starts: Sequence[Packet]) -> list[Packet]:

@@ -59,7 +59,5 @@ def faults(evidence: Sequence[Evidence]) -> list[str]:
         for item in evidence
         if item.state in _FAULTS
     ]
-    more = (
-        [f"{len(found) - _SHOWN_FAULTS} more citations are at fault."] if len(found) > _SHOWN_FAULTS else []
-    )
-    return found[:_SHOWN_FAULTS] + more
+    more = len(found) - _SHOWN_FAULTS
+    return [*found[:_SHOWN_FAULTS], f"{more} more citations are at fault."] if more > 0 else found

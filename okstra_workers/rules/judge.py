@@ -17,9 +17,9 @@ def judge(finished: Finished, jitter: float) -> Change:
         message = f"Patches conflict in {listed(collision.paths)}."
         return Change(outcome=Outcome(status="deferred", collision=collision, message=message))
     if result.error_class and result.error_class not in ANSWERS:
-        return (
-            _after_budget(finished, result.exhausted) if result.exhausted else _after_error(finished, jitter)
-        )
+        if result.exhausted:
+            return _after_budget(finished, result.exhausted)
+        return _after_error(finished, jitter)
     return packet_gate.before_accepting(step, step.judge(finished))
 
 

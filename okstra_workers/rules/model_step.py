@@ -28,10 +28,9 @@ class Reading:
     texts: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
-    def keep(self, name: str, text: str) -> str:
+    def keep(self, name: str, text: str) -> None:
         self.texts.append(text)
-        self.fields[name] = digest = digest_of(text)
-        return digest
+        self.fields[name] = digest_of(text)
 
 
 class ModelStep(Step):

@@ -29,11 +29,9 @@ def begin(run: Run) -> Change:
 
 def _unusable_fallback(setup: Setup, step: ModelStep) -> str | None:
     spare = setup.models[step.model].fallback
-    lacking = spare and step.lacking(setup, spare)
-    return (
-        lacking
-        and f"Fallback '{spare}' cannot give {lacking}, so it does not stand in for '{step.model}' there."
-    )
+    if spare and (lacking := step.lacking(setup, spare)):
+        return f"Fallback '{spare}' cannot give {lacking}, so it does not stand in for '{step.model}' there."
+    return None
 
 
 def conclude(run: Run) -> Move:

@@ -51,11 +51,9 @@ def advice(setup: Setup, votes: Sequence[Vote], round_: int) -> list[str]:
     pins = [setup.models[vote.model] for vote in votes]
     # Two commands are different programs, unless they name the same model.
     models = {(pin.runtime, pin.model_id or (pin.name if pin.runtime == "command" else None)) for pin in pins}
-    notices = (
-        ["The panel is all one model, so its members are likely to share mistakes."]
-        if len(models) == 1
-        else []
-    )
+    notices = []
+    if len(models) == 1:
+        notices.append("The panel is all one model, so its members are likely to share mistakes.")
     marks = [(vote.model, vote.verdict.checks) for vote in votes if vote.verdict]
     for index, (model, checks) in enumerate(marks):
         statuses = {check.status for check in checks}

@@ -12,7 +12,7 @@ from okstra_workers.model.pins import AgentPin, Clarification, Decision, Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.rules import agents
 from okstra_workers.rules.run import Run
-from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_schema, read_object, validated
+from okstra_workers.rules.structured import TEXT, TEXTS, object_schema, read_object, validated
 
 MAX_CLARIFICATIONS = 8
 
@@ -134,17 +134,14 @@ def _question_problems(questions: Sequence[Clarification]) -> list[str]:
 
 
 def read_plan(reply: str, job: Job, roster: Mapping[str, AgentPin]) -> Plan:
-    def parse(data: dict[str, Any]) -> Plan:
-        plan = validated(Plan, data)
+    def check(plan: Plan) -> list[str]:
         problems = [problem for packet in plan.packets for problem in _packet_problems(packet)]
         problems += plan_problems(plan, job, roster) + _question_problems(plan.clarifications)
         if not 1 <= len(plan.packets) <= job.max_packets:
             problems.append(f"packets: give 1 to {job.max_packets}, not {len(plan.packets)}")
-        if problems:
-            raise InvalidReply(*problems)
-        return plan
+        return problems
 
-    return read_object(reply, ["packets"], parse)
+    return read_object(reply, ["packets"], lambda data: validated(Plan, data, check))
 
 
 def reviews_plan(job: Job) -> bool:

@@ -1,8 +1,10 @@
 """The text that each step's model is given. What the calls of a run share comes first, for prompt caches."""
 
+import json
 from collections.abc import Sequence
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from okstra_workers.model import job as job_limits
 from okstra_workers.model.base import digest_of
@@ -16,9 +18,6 @@ from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.step import Node, final_packets
 from okstra_workers.rules.verdicts import criteria_of
-
-if TYPE_CHECKING:
-    from jinja2 import Environment, Template
 
 MAX_SHOWN_REPLY_BYTES = 64 * 1024
 
@@ -37,26 +36,19 @@ def _opening(reply: str) -> str:
     return data[:MAX_SHOWN_REPLY_BYTES].decode(errors="ignore") + "\n[the rest is not shown]"
 
 
-@cache
-def _templates() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
-    templates.filters.update(data=delimited, opening=_opening, test_files=test_files)
-    templates.globals.update(limits=job_limits, reply_mib=MAX_REPLY_BYTES // 2**20)
-    return templates
-
-
-@cache
-def _compiled(template: str) -> "Template":
-    return _templates().from_string(template)
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(
+    data=delimited, opening=_opening, test_files=test_files, json=partial(json.dumps, ensure_ascii=False)
+)
+_TEMPLATES.globals.update(limits=job_limits, reply_mib=MAX_REPLY_BYTES // 2**20)
+_compiled = cache(_TEMPLATES.from_string)
 
 
 def render(setup: Setup, step: ModelStep, inputs: Sequence[Node], tools: str, read: ReadText) -> str:
@@ -75,6 +67,7 @@ def render(setup: Setup, step: ModelStep, inputs: Sequence[Node], tools: str, re
         "agents": setup.agents,
         "agent": setup.agents.get(step.packet.agent or "") if step.packet else None,
         "tools": tools,
+        "schema": step.reply_schema(setup),
         "cites": step.checks_citations(setup) and setup.job.citations == "enforce",
         "read": read,
         "packets": packets,
@@ -89,4 +82,4 @@ def render(setup: Setup, step: ModelStep, inputs: Sequence[Node], tools: str, re
         ),
         "verdict": Verdict.model_validate_json(read(verdict)) if verdict else None,
     }
-    return _templates().get_template("base.j2").render(values | step.prompt_values(setup, inputs, read))
+    return _TEMPLATES.get_template("base.j2").render(values | step.prompt_values(setup, inputs, read))

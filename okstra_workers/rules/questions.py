@@ -45,9 +45,7 @@ def _settle(run: Run, decisions: Sequence[Decision]) -> None:
 def assumed(question: Clarification) -> Decision:
     answer = next((option.answer for option in question.options if option.recommended), None)
     how = "unanswered" if answer is None else "assumed"
-    return Decision.model_validate(
-        {"id": question.id, "question": question.question, "answer": answer, "how": how}
-    )
+    return Decision(id=question.id, question=question.question, answer=answer, how=how)
 
 
 def _chosen(question: Clarification, given: str) -> str | None:
@@ -65,20 +63,15 @@ def decide(asked: Sequence[Clarification], answers: Mapping[str, str], *, assume
     ]
     decisions = []
     for question in asked:
-        given = answers.get(question.id, "").strip()
-        if not given:
+        name, given = question.id, answers.get(question.id, "").strip()
+        if answer := _chosen(question, given):
+            decisions.append(Decision(id=name, question=question.question, answer=answer, how="answered"))
+        elif given:
+            problems.append(Problem(name, f"has no option {given}; choose 1 to {len(question.options)}"))
+        elif assume:
             decisions.append(assumed(question))
-            problems += (
-                [] if assume else [Problem(question.id, "has no answer; give one, or assume the rest")]
-            )
-        elif answer := _chosen(question, given):
-            decisions.append(
-                Decision(id=question.id, question=question.question, answer=answer, how="answered")
-            )
         else:
-            problems.append(
-                Problem(question.id, f"has no option {given}; choose 1 to {len(question.options)}")
-            )
+            problems.append(Problem(name, "has no answer; give one, or assume the rest"))
     if problems:
         raise InvalidInput("The answers cannot be used.", problems)
     return decisions

@@ -22,10 +22,6 @@ class MissingModels(InvalidInput):
     """Nobody who is here has a model that the run names. A worker that joins later might."""
 
 
-_DEFAULT_LIMITS = CallLimits.model_construct()
-_LIMIT_NAMES = frozenset(CallLimits.model_fields)
-
-
 def merged_limits(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**base, **over}
     if "stall_seconds" in base and "stall_seconds" in over:
@@ -36,14 +32,13 @@ def merged_limits(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str,
 def call_limits(setup: Setup, model: str | None) -> CallLimits:
     limits = merged_limits({"stall_seconds": DEFAULT_STALL_SECONDS}, setup.limits)
     own = setup.models[model].limits if model else {}
-    merged = merged_limits(limits, own)
-    return _DEFAULT_LIMITS.model_copy(update={name: merged[name] for name in merged.keys() & _LIMIT_NAMES})
+    return CallLimits.model_construct(**merged_limits(limits, own))
 
 
 def _known_models(submitter: Staff, others: Mapping[str, ModelPin]) -> dict[str, ModelPin]:
-    known = dict(others)
+    known = {**others, **submitter.models}
     for name, pin in submitter.models.items():
-        twin = known.get(name)
+        twin = others.get(name)
         if twin and twin.capability == pin.capability:
             filled = {
                 "price": pin.price or twin.price,
@@ -52,8 +47,6 @@ def _known_models(submitter: Staff, others: Mapping[str, ModelPin]) -> dict[str,
                 "limits": merged_limits(twin.limits, pin.limits),
             }
             known[name] = pin.model_copy(update=filled)
-        else:
-            known[name] = pin
     return known
 
 
@@ -64,10 +57,8 @@ def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:
 
     worker = first("worker")
     if worker is None:
-        problem = Problem(
-            "roles.worker", "no model is named for this role; set it in the job or the configuration"
-        )
-        raise MissingModels("The run has no worker model.", [problem])
+        problem = "no model is named for this role; set it in the job or the configuration"
+        raise MissingModels("The run has no worker model.", [Problem("roles.worker", problem)])
     lead = first("lead") or worker
     return {
         "worker": worker,
@@ -140,19 +131,14 @@ def _lacking_access(job: Job, worker: str, models: Mapping[str, ModelPin]) -> li
         for packet in job.packets
         if not packet.agent
     }
-    return [
-        Problem(
-            "access",
-            f"model '{name}' cannot give {access} access; use another model, or lower the access"
-            + (
-                ""
-                if len(models[name].accesses) > 1
-                else " to none: it has no tools, so it cannot see a workspace"
-            ),
-        )
-        for name, access in sorted(wanted if job.packets else {(worker, access_of(job))})
-        if access not in models[name].accesses
-    ]
+    problems = []
+    for name, access in sorted(wanted if job.packets else {(worker, access_of(job))}):
+        if access not in models[name].accesses:
+            message = f"model '{name}' cannot give {access} access; use another model, or lower the access"
+            if len(models[name].accesses) <= 1:
+                message += " to none: it has no tools, so it cannot see a workspace"
+            problems.append(Problem("access", message))
+    return problems
 
 
 def pin_run(

@@ -1,8 +1,8 @@
-"""Finding one JSON object in a reply, among fences, prose and reasoning tags."""
+"""Finding the JSON in a reply, among fences, prose and reasoning tags, and checking its shape."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -20,6 +20,12 @@ _SENTENCE_START = re.compile(r"\A {0,3}\Z|[.!?}>] *\Z")
 _SENTENCE_GOES_ON = re.compile(r" [^\sA-Z{\[]")
 _LOOK_BACK = 200
 _MAX_CANDIDATES = 200
+_FENCED = re.compile(r"^```[\w-]*[ \t]*\r?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_SHOWN_ERRORS = 30
+_ERROR_CHARACTERS = 300
+
+TEXT = {"type": "string"}
+TEXTS = {"type": "array", "items": TEXT}
 
 
 class InvalidReply(Exception):
@@ -39,7 +45,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_refuse_constant, strict=False)
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_refuse_constant, strict=False)
 
 
 def _after_tag(reply: str, tag: re.Match[str]) -> int:
@@ -58,7 +64,7 @@ def _after_tag(reply: str, tag: re.Match[str]) -> int:
     return closing.end() if closing else tag.end()
 
 
-def json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> Iterator[Any]:
+def _json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> Iterator[Any]:
     """Each outermost object, and array if asked, outside reasoning tags.
 
     One that is unreadable and holds `telltale` spoils the reply: the others may be its drafts or its insides.
@@ -74,7 +80,7 @@ def json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> Ite
             position = mark.end() if is_fenced else _after_tag(reply, mark)
             continue
         try:
-            found, position = DECODER.raw_decode(reply, mark.start())
+            found, position = _DECODER.raw_decode(reply, mark.start())
         except (ValueError, RecursionError) as error:
             position = max(getattr(error, "pos", len(reply)), mark.end())
             if telltale in reply[mark.start() : position]:
@@ -88,7 +94,7 @@ def read_object(reply: str, keys: Sequence[str], parse: Callable[[dict[str, Any]
 
     The other keys tell the answer from a quoted object that happens to have the first.
     """
-    found = [value for value in json_values(reply, telltale=f'"{keys[0]}"') if keys[0] in value]
+    found = [value for value in _json_values(reply, telltale=f'"{keys[0]}"') if keys[0] in value]
     likely = [candidate for candidate in found if any(key in candidate for key in keys[1:])] or found
     readings = [parse(candidate) for candidate in likely]
     if not readings:
@@ -105,16 +111,20 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def validated(model: type[Model], data: dict[str, Any]) -> Model:
+def validated(model: type[Model], data: dict[str, Any], check: Callable[[Model], Iterable[str]]) -> Model:
+    """`check` gives the problems of a value that has the right shape."""
     try:
         # The round trip replaces lone surrogates, which JSON escapes allow and UTF-8 does not.
         encoded = json.dumps(_without_nulls(data), ensure_ascii=False).encode(errors="replace")
-        return model.model_validate_json(encoded)
+        value = model.model_validate_json(encoded)
     except RecursionError:
         raise InvalidReply("The JSON is nested too deeply.") from None
     except ValidationError as error:
         places = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()]
         raise InvalidReply(*(f"{place}: {message}" for place, message in places)) from None
+    if problems := list(check(value)):
+        raise InvalidReply(*problems)
+    return value
 
 
 def object_schema(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
@@ -126,5 +136,41 @@ def object_schema(required: dict[str, Any], optional: dict[str, Any]) -> dict[st
     }
 
 
-TEXT = {"type": "string"}
-TEXTS = {"type": "array", "items": TEXT}
+def _candidates(reply: str) -> list[Any]:
+    """Longest first: beside the answer, prose may hold a `[1]` or a `{}`."""
+    try:
+        return [_DECODER.decode(reply.strip())]
+    except (ValueError, RecursionError):
+        found = sorted(_json_values(reply, arrays=True), key=lambda value: -len(json.dumps(value)))
+    if not found and (fenced := _FENCED.search(reply)):
+        try:
+            return [_DECODER.decode(fenced[1].strip())]
+        except (ValueError, RecursionError):
+            return []
+    return found
+
+
+def read_typed(reply: str, schema: dict[str, Any]) -> str:
+    """The reply's value as tidy JSON, if it fits the user's schema."""
+    from okstra_workers.jobs.schema_drafts import DraftSchema
+
+    validator = DraftSchema(schema).validator()
+    try:
+        if not (candidates := _candidates(reply)):
+            raise InvalidReply("The reply holds no JSON value.")
+        value, *others = candidates
+        faults = [
+            f"It breaks the output schema at {error.json_path}: {error.message[:_ERROR_CHARACTERS]}"
+            for error in validator.iter_errors(value)
+        ]
+        if faults:
+            raise InvalidReply(*faults[:_SHOWN_ERRORS])
+        if any(
+            isinstance(other, dict) and other and other != value and validator.is_valid(other)
+            for other in others
+        ):
+            raise InvalidReply("The reply holds different values that fit the schema. Give exactly one.")
+        tidy = json.dumps(value, ensure_ascii=False, indent=2, allow_nan=False)
+    except (RecursionError, ValueError):
+        raise InvalidReply("The JSON is nested too deeply, or holds a number that is too large.") from None
+    return tidy.encode(errors="replace").decode()

@@ -1,7 +1,8 @@
 """What a verifier is asked for, on a plan or on the output, and reading its reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from okstra_workers.model.checks import Verdict
@@ -11,7 +12,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import ReadText
 from okstra_workers.rules.model_step import ModelStep, Reading
 from okstra_workers.rules.step import Finished, Node
-from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_schema, read_object, validated
+from okstra_workers.rules.structured import TEXT, TEXTS, object_schema, read_object, validated
 
 _STATUS = {"type": "string", "enum": ["passed", "failed"]}
 _CHECK = object_schema({"checkId": TEXT, "status": _STATUS, "evidence": TEXT}, {})
@@ -57,49 +58,28 @@ class VerdictStep(ModelStep):
         reading.keep("text", read_verdict(finished.reply, wanted).model_dump_json())
 
 
-def _unknown_ids(verdict: Verdict, wanted: Checklist) -> list[str]:
+def _problems(verdict: Verdict, wanted: Checklist) -> Iterator[str]:
+    """The ids that it made up, then where it contradicts itself."""
     packets = {*wanted.packet_ids, SYNTHESIS_ID}
     checks = {*wanted.required, *(f"done:{packet_id}" for packet_id in wanted.packet_ids)}
-    return [
-        *(
-            f"failedPacketIds: '{name}' is not a packet"
-            for name in verdict.failed_packet_ids
-            if name not in packets
-        ),
-        *(
-            f"checks: '{check.check_id}' is not a check"
-            for check in verdict.checks
-            if check.check_id not in checks
-        ),
-    ]
-
-
-def _contradictions(verdict: Verdict, wanted: Checklist) -> list[str]:
-    if verdict.status == "failed":
-        named = verdict.failed_packet_ids or not wanted.must_name
-        return [] if named else [f"A failure must name a packet, or '{SYNTHESIS_ID}'."]
-    given = {check.check_id for check in verdict.checks}
-    failed = [check.check_id for check in verdict.checks if check.status == "failed"]
-    return [
-        *(f"The status is 'passed', but check '{name}' failed." for name in failed),
-        *(
-            f"The status is 'passed', but '{name}' is in failedPacketIds."
-            for name in verdict.failed_packet_ids
-        ),
-        *(f"A pass needs a passing check '{name}'." for name in wanted.required if name not in given),
-    ]
+    at_fault, given = verdict.failed_packet_ids, [check.check_id for check in verdict.checks]
+    yield from (f"failedPacketIds: '{name}' is not a packet" for name in at_fault if name not in packets)
+    yield from (f"checks: '{name}' is not a check" for name in given if name not in checks)
+    if verdict.status == "passed":
+        failed = [check.check_id for check in verdict.checks if check.status == "failed"]
+        yield from (f"The status is 'passed', but check '{name}' failed." for name in failed)
+        yield from (f"The status is 'passed', but '{name}' is in failedPacketIds." for name in at_fault)
+        missing = set(wanted.required).difference(given)
+        yield from (f"A pass needs a passing check '{name}'." for name in wanted.required if name in missing)
+    elif wanted.must_name and not at_fault:
+        yield f"A failure must name a packet, or '{SYNTHESIS_ID}'."
 
 
 def read_verdict(reply: str, wanted: Checklist) -> Verdict:
-    def parse(data: Mapping[str, Any]) -> Verdict:
-        verdict = validated(Verdict, dict(data))
-        if problems := _unknown_ids(verdict, wanted) + _contradictions(verdict, wanted):
-            raise InvalidReply(*problems)
-        return verdict.model_copy(
-            update={
-                "failed_packet_ids": list(dict.fromkeys(verdict.failed_packet_ids)),
-                "issues": [issue for issue in verdict.issues if issue.strip()],
-            }
-        )
+    def parse(data: dict[str, Any]) -> Verdict:
+        verdict = validated(Verdict, data, partial(_problems, wanted=wanted))
+        at_fault = list(dict.fromkeys(verdict.failed_packet_ids))
+        issues = [issue for issue in verdict.issues if issue.strip()]
+        return verdict.model_copy(update={"failed_packet_ids": at_fault, "issues": issues})
 
     return read_object(reply, ["status", "checks", "failedPacketIds", "issues"], parse)

@@ -1,7 +1,6 @@
 """Filling a work order's slots from the roster, and turning them into packets."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from okstra_workers.jobs.work_orders import agent_named, cycle_fault, packet_ids, waits
 from okstra_workers.model.base import Document
@@ -11,7 +10,7 @@ from okstra_workers.model.job import Job, Packet, RoleSlot
 from okstra_workers.model.pins import AgentPin, FilledSlot, Setup
 from okstra_workers.model.receipt import Failure
 from okstra_workers.rules.failures import failure
-from okstra_workers.rules.structured import TEXT, InvalidReply, object_schema, read_object, validated
+from okstra_workers.rules.structured import TEXT, object_schema, read_object, validated
 
 _CHOICE_SCHEMA = object_schema({"slotId": TEXT, "reason": TEXT}, {"agent": TEXT})
 CHOICES_SCHEMA = object_schema({"slots": {"type": "array", "items": _CHOICE_SCHEMA}}, {})
@@ -36,26 +35,17 @@ def open_slots(job: Job, roster: Mapping[str, AgentPin]) -> list[RoleSlot]:
 def read_choices(reply: str, setup: Setup) -> Choices:
     wanted = [slot.slot_id for slot in open_slots(setup.job, setup.agents)]
 
-    def parse(data: dict[str, Any]) -> Choices:
-        choices = validated(Choices, data)
-        if problems := list(_choice_problems(choices.slots, wanted, setup.agents)):
-            raise InvalidReply(*problems)
-        return choices
+    def check(choices: Choices) -> Iterator[str]:
+        if sorted(choice.slot_id for choice in choices.slots) != sorted(wanted):
+            yield f"slots: give exactly one entry for each of these, and no other: {', '.join(wanted)}"
+        for choice in choices.slots:
+            place, agent = f"slot {quoted(choice.slot_id)}", choice.agent
+            if agent and agent not in setup.agents:
+                yield f"{place}: no agent is named {quoted(agent)}{suggestion(agent, setup.agents)}"
+            if not choice.reason.strip():
+                yield f"{place}: give a reason"
 
-    return read_object(reply, ["slots"], parse)
-
-
-def _choice_problems(
-    choices: Sequence[Choice], wanted: Sequence[str], roster: Mapping[str, AgentPin]
-) -> Iterator[str]:
-    if sorted(choice.slot_id for choice in choices) != sorted(wanted):
-        yield f"slots: give exactly one entry for each of these, and no other: {', '.join(wanted)}"
-    for choice in choices:
-        place = f"slot {quoted(choice.slot_id)}"
-        if choice.agent and choice.agent not in roster:
-            yield f"{place}: no agent is named {quoted(choice.agent)}{suggestion(choice.agent, roster)}"
-        if not choice.reason.strip():
-            yield f"{place}: give a reason"
+    return read_object(reply, ["slots"], lambda data: validated(Choices, data, check))
 
 
 def fill(job: Job, roster: Mapping[str, AgentPin], choices: Sequence[Choice] = ()) -> list[FilledSlot]:

@@ -12,7 +12,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.model.step import ReadText, RunState
 from okstra_workers.rules import advance, budgets
-from okstra_workers.rules.resuming import reopen
+from okstra_workers.rules.advance import reopen
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.staffing import budget_problems
 from okstra_workers.rules.step import Change

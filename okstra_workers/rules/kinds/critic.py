@@ -1,5 +1,7 @@
 """The critic reads the output for what it leaves out. It gives no verdict: the verifiers weigh its list."""
 
+from typing import ClassVar
+
 from okstra_workers.model.step import RunState
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import DONE, Move, Run
@@ -30,10 +32,7 @@ class Critic(ModelStep):
     kind = stage = "critic"
     prompt = _PROMPT
     for_verifiers = _FOR_VERIFIERS
-
-    @property
-    def is_optional(self) -> bool:
-        return True
+    is_optional: ClassVar[bool] = True
 
     def is_resumed(self, state: RunState) -> bool:
         return False

@@ -1,6 +1,7 @@
 """One item of a batch. Its step starts a run of its own, and waits for that run to end."""
 
 import json
+from typing import ClassVar
 
 from okstra_workers.jobs.batches import filled, varies_workspace
 from okstra_workers.jobs.reading import parse_job
@@ -8,18 +9,21 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Packet, is_packet_id
 from okstra_workers.model.pins import Request, Roles, Setup, Staff
 from okstra_workers.model.step import Item, Outcome, Retry, RunState
-from okstra_workers.rules import batch_output, budgets
+from okstra_workers.rules import budgets
 from okstra_workers.rules.kinds.listing import listed_paths
 from okstra_workers.rules.run import DONE, Move, Run, failed, packet_node
-from okstra_workers.rules.step import Change, Done, Finished, Step, Tools
+from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
+from okstra_workers.views.cells import markdown_text
 
 _LABEL_CHARACTERS = 200
+_CELL_CHARACTERS = 120
 
 
 class ItemStep(Step):
     kind = stage = "item"
     fails_as = FailureCode.ITEMS_FAILED
     is_listed = True
+    is_optional: ClassVar[bool] = False  # `minPassed` decides how many may fail
 
     packet: Packet
     item: Item
@@ -27,10 +31,6 @@ class ItemStep(Step):
     @property
     def title(self) -> str:
         return f"Item '{self.packet_id}'"
-
-    @property
-    def is_optional(self) -> bool:
-        return False  # `minPassed` decides how many may fail
 
     def perform(self, tools: Tools) -> Done:
         return tools.start_item(self.item), None
@@ -40,14 +40,12 @@ class ItemStep(Step):
         if ending is None:
             return Change(delegate=True)
         if ending.failure is None:
-            return Change(
-                outcome=Outcome(status="accepted", run_id=ending.run, text=ending.output, data=ending.data)
-            )
+            outcome = Outcome(status="accepted", run_id=ending.run, text=ending.output, data=ending.data)
+            return Change(outcome=outcome)
         if ending.failure.budget_limit in budgets.OF_A_WHOLE_RUN:
             message = f"{self.title} is unfinished. {ending.failure.message}"
-            return Change(
-                retry=Retry(finished.tries), halt=ending.failure.model_copy(update={"message": message})
-            )
+            halt = ending.failure.model_copy(update={"message": message})
+            return Change(retry=Retry(finished.tries), halt=halt)
         message = f"{ending.failure.code}: {ending.failure.message}"
         return Change(outcome=Outcome(status="failed", run_id=ending.run, message=message))
 
@@ -96,14 +94,14 @@ def begin(run: Run) -> Change:
 
 def conclude(run: Run) -> Move:
     data = None if run.setup.job.output_schema is None else run.keep(_data(run))
-    run.update(output=run.keep(batch_output.whole(run)), data=data)
+    run.update(output=run.keep(_output(run)), data=data)
     missing = [node for node in run.packets.values() if not node.accepted_text]
     total = len(run.packets)
     needed = run.batch.min_passed or total
     if total - len(missing) >= needed:
         run.notices += [f"{len(missing)} of {total} items failed."] if missing else []
         return DONE
-    first = f" The first: {missing[0].step.title}. {batch_output.result(run, missing[0])}" if missing else ""
+    first = f" The first: {missing[0].step.title}. {_result(run, missing[0])}" if missing else ""
     message = f"{total - len(missing)} of {total} items passed, and {needed} must.{first}"
     return failed(FailureCode.ITEMS_FAILED, message)
 
@@ -118,3 +116,42 @@ def _data(run: Run) -> str:
         if isinstance(node.step, ItemStep) and node.outcome
     ]
     return json.dumps(rows, ensure_ascii=False)
+
+
+def _result(run: Run, node: Node) -> str:
+    return run.text(node.step.node) if node.accepted_text else node.outcome.message if node.outcome else ""
+
+
+def _cell(text: str) -> str:
+    line = " ".join(text.split())
+    return markdown_text(line if len(line) <= _CELL_CHARACTERS else line[: _CELL_CHARACTERS - 1] + "…")
+
+
+def items_table(run: Run) -> str:
+    passed = "passed" if run.setup.job.verify else "unverified"
+    rows = [
+        [node.step.packet.objective, passed if node.accepted_text else "failed", _result(run, node)]
+        for node in run.packets.values()
+        if node.step.packet
+    ]
+    lines = ["| Item | Status | Opening of the result |", "|---|---|---|"]
+    return "\n".join([*lines, *("| " + " | ".join(map(_cell, row)) + " |" for row in rows)])
+
+
+def item_sections(run: Run) -> dict[str, str]:
+    """Each item's result, by its number and label."""
+    return {
+        f"{number}. {node.step.packet.objective}": ("" if node.accepted_text else "FAILED. ")
+        + _result(run, node).strip()
+        for number, node in enumerate(run.packets.values(), 1)
+        if node.step.packet
+    }
+
+
+def _output(run: Run) -> str:
+    """In Markdown: a table of the items, and each item's result."""
+    parts = [items_table(run)]
+    for title, text in item_sections(run).items():
+        number, _, label = title.partition(" ")
+        parts.append(f"## {number} {markdown_text(label)}\n\n{text}")
+    return "\n\n".join(parts)

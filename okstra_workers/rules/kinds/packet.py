@@ -1,6 +1,5 @@
 """A packet: one model does one piece of the work, and hands it off. It may be escalated once."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -8,13 +7,13 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Outcome, PatchRef, ReadText
+from okstra_workers.model.step import Outcome, PatchRef
 from okstra_workers.rules import handoffs
 from okstra_workers.rules.agents import access_for, model_for
 from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
 from okstra_workers.rules.run import packet_node
-from okstra_workers.rules.step import Change, Finished, Node
-from okstra_workers.rules.typed import read_typed, schema_text
+from okstra_workers.rules.step import Change, Finished
+from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
 # How to reply
@@ -25,9 +24,9 @@ your work: make it complete. Claim only what you have checked.
 Cite files as path:line, relative to the working directory.{{ " A citation is refused unless that line \
 exists and you or an upstream packet read or wrote the file." if cites }}
 {% endif %}
-{% if schema %}
+{% if schema is not none %}
 Reply with one JSON value of at most {{ reply_mib }} MiB that fits this JSON Schema, and nothing else:
-{{ schema }}
+{{ schema | json }}
 {% else %}
 End with:
 
@@ -95,9 +94,6 @@ class PacketStep(ModelStep):
     @property
     def title(self) -> str:
         return f"Packet '{self.packet_id}'"
-
-    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
-        return {"schema": schema_text(self.packet.output_schema)}
 
     def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
         return self.packet.output_schema

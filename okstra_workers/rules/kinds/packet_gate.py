@@ -50,12 +50,9 @@ class PacketGate(PacketStep):
             problem = f"{message} Its output:\n{ran.output}"
             return self.behind(finished.setup).refuse(finished, refused, [problem])
         gates = list(dict.fromkeys(self.packet.gates))
-        later = gates[gates.index(self.gate) + 1 :]
-        return (
-            _on_to(later[0], self, self.candidate, Change(outcome=outcome))
-            if later
-            else Change(outcome=outcome)
-        )
+        if later := gates[gates.index(self.gate) + 1 :]:
+            return _on_to(later[0], self, self.candidate, Change(outcome=outcome))
+        return Change(outcome=outcome)
 
     def failure_code(self, outcome: Outcome) -> FailureCode:
         return FailureCode.PACKET_FAILED if outcome.gate else super().failure_code(outcome)

@@ -7,7 +7,7 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import ReadText
-from okstra_workers.rules import batch_output
+from okstra_workers.rules.kinds.item import item_sections, items_table
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Node
@@ -66,14 +66,14 @@ class Summary(ModelStep):
 def begin(run: Run) -> Change | Move:
     if not run.batch.summarize:
         return _finish(run)
-    return Change(steps=_level(run, _groups(batch_output.sections(run), _room_bytes(run.setup)), 1))
+    return Change(steps=_level(run, _groups(item_sections(run), _room_bytes(run.setup)), 1))
 
 
 def conclude(run: Run) -> Move:
     level = run.state.summary_level
     parts = [run.text(name) for name in run.nodes if name.startswith(f"summary:{level}:")]
     if len(parts) == 1:
-        run.update(output=run.keep(f"{parts[0].strip()}\n\n{batch_output.table(run)}"))
+        run.update(output=run.keep(f"{parts[0].strip()}\n\n{items_table(run)}"))
         run.notices.append("The summary was not verified. Each item's own result is on the receipt.")
         return _finish(run)
     sections = {f"Summary {number} of {len(parts)}": part for number, part in enumerate(parts, 1)}

@@ -1,18 +1,17 @@
 """The synthesis joins the handoffs into the run's output. Without one, the last handoffs are the output."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import ReadText, Review
+from okstra_workers.model.step import Review
 from okstra_workers.rules import handoffs
 from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
 from okstra_workers.rules.plans import assumptions, last_packets
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
-from okstra_workers.rules.step import Change, Finished, Node, final_packets
-from okstra_workers.rules.typed import read_typed, schema_text
+from okstra_workers.rules.step import Change, Finished, final_packets
+from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
 {% include "criteria.j2" %}
@@ -27,10 +26,10 @@ name unfinished work, keep their path:line citations, and claim nothing that no 
 Reply with the answer alone. It is refused if it is empty, is over {{ reply_mib }} MiB, or holds raw \
 tool-call markup outside code{{ ", or cites a path:line that does not exist or that no packet read" if \
 cites }}.
-{% if schema %}
+{% if schema is not none %}
 
 The answer is one JSON value that fits this JSON Schema:
-{{ schema }}
+{{ schema | json }}
 {% endif %}
 
 {{ tools }}
@@ -46,9 +45,6 @@ class Synthesis(ModelStep):
     prompt = _PROMPT
     fails_as = FailureCode.SYNTHESIS_FAILED
     cites = True
-
-    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
-        return {"schema": schema_text(setup.job.output_schema)}
 
     def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
         return setup.job.output_schema

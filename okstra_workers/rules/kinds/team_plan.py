@@ -1,6 +1,6 @@
 """A team's packet starts here: its manager gives each member a share, to be done in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from okstra_workers.model.codes import ACCESS_ORDER, FailureCode
@@ -14,7 +14,7 @@ from okstra_workers.rules.kinds.packet import PacketStep, packet_terms
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.model_step import ModelStep, Reading
 from okstra_workers.rules.step import Change, Finished, Node
-from okstra_workers.rules.structured import TEXT, TEXTS, InvalidReply, object_schema, read_object, validated
+from okstra_workers.rules.structured import TEXT, TEXTS, object_schema, read_object, validated
 
 _PROMPT = """\
 {% if packets %}
@@ -83,16 +83,12 @@ class TeamPlan(ModelStep):
     def read_reply(self, finished: Finished, reading: Reading) -> None:
         members = list(finished.setup.agents[self.packet.agent or ""].member_ids)
 
-        def parse(data: dict[str, Any]) -> ProposedPlan:
-            plan = validated(ProposedPlan, data)
-            given = [assignment.packet_id for assignment in plan.packets]
-            if given != members:
-                raise InvalidReply(
-                    f"packets: the ids must be {', '.join(members)}, in that order, not {', '.join(given)}"
-                )
-            return plan
+        def check(plan: ProposedPlan) -> Iterator[str]:
+            if (given := [assignment.packet_id for assignment in plan.packets]) != members:
+                yield f"packets: the ids must be {', '.join(members)}, in that order, not {', '.join(given)}"
 
-        reading.keep("text", read_object(finished.reply, ["packets"], parse).model_dump_json())
+        plan = read_object(finished.reply, ["packets"], lambda data: validated(ProposedPlan, data, check))
+        reading.keep("text", plan.model_dump_json())
 
     def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
         plan = ProposedPlan.model_validate_json(reading.texts[-1])

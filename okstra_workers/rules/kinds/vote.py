@@ -1,7 +1,7 @@
 """One verifier's vote on the output. The votes of a round are a chord, and are counted together."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.pins import Setup
@@ -30,11 +30,8 @@ only in how they were joined. Say in `issues` what must change.
 
 class VoteStep(VerdictStep):
     kind = "vote"
+    title: ClassVar[str] = "The verifier"
     prompt = _PROMPT
-
-    @property
-    def title(self) -> str:
-        return "The verifier"
 
     def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
         packets = [(node.step.packet, node.accepted_text) for node in inputs if node.step.packet]
@@ -66,18 +63,16 @@ def begin(run: Run) -> Change | Move:
 
 
 def conclude(run: Run) -> Move:
-    votes, absences = [], []
+    votes, absences, told = [], [], []
     for node, model in zip(run.of_this_round(VoteStep), run.setup.verifiers, strict=True):
         text = node.accepted_text
         votes.append(Vote(model=model, verdict=Verdict.model_validate_json(run.read(text)) if text else None))
         if node.outcome and not text:
-            absences.append(
-                (node.step, node.outcome, f"Verifier '{model}' gave no verdict. {node.outcome.message}")
-            )
-    told = [sentence for _, _, sentence in absences]
+            absences.append((node.step, node.outcome))
+            told.append(f"Verifier '{model}' gave no verdict. {node.outcome.message}")
     verdict = panel.tally(votes, run.setup.job.quorum, run.state.round)
     if verdict is None:
-        step, outcome, _ = absences[0]
+        step, outcome = absences[0]
         return failed(step.failure_code(outcome), " ".join(told), budget_limit=outcome.budget_limit)
     run.notices += [*told, *panel.advice(run.setup, votes, run.state.round)]
     return redo.after_verdict(run, verdict)

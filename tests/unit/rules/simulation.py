@@ -8,7 +8,6 @@ from okstra_workers.model.pins import ModelPin, Request, Roles, Staff, Workspace
 from okstra_workers.model.step import Result, RunState, Tries
 from okstra_workers.rules import advance, prompts
 from okstra_workers.rules.judge import judge
-from okstra_workers.rules.resuming import reopen
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Finished, Node
@@ -88,7 +87,7 @@ class Simulation:
         self.apply(advance.next_phase(self.run))
 
     def resume(self):
-        change = reopen(self.run)
+        change = advance.reopen(self.run)
         self.halt = self.end = None
         self.tries.clear()
         self.apply(change)
