@@ -49,7 +49,7 @@ def _covers(grant: str, name: str) -> bool:
     return name == grant or name.startswith((f"{grant}.", f"{grant} "))
 
 
-def _takers(setup: Setup, step: ModelStep, model: str) -> list[str]:
+def _possible_models(setup: Setup, step: ModelStep, model: str) -> list[str]:
     """They are given the step's own grants, and one that cannot give them is never called."""
     others = [setup.models[model].fallback, setup.lead, setup.models[setup.lead].fallback]
     return list(dict.fromkeys([model, *(name for name in others if name and not step.lacking(setup, name))]))
@@ -65,10 +65,10 @@ def _objections(setup: Setup, step: ModelStep, demand: Demand, own_models: Colle
                 f"requires {quoted(name)}, and model '{model}' has no grant of that name with {step.access} "
                 f"access (it has: {', '.join(given) or 'none'}); grant it under [models.{model}]"
             )
-    for taker in _takers(setup, step, model):
-        pin = setup.models[taker]
-        who = f"model '{taker}'" + ("" if taker == model else ", which may take over,")
-        if taker not in own_models:
+    for possible in _possible_models(setup, step, model):
+        pin = setup.models[possible]
+        who = f"model '{possible}'" + ("" if possible == model else ", which may take over,")
+        if possible not in own_models:
             yield f"{who} is known only to the fleet, so its grants cannot be shown; configure it here too"
         elif demand.forbidden and step.access in pin.unproven:
             yield (

@@ -13,9 +13,9 @@ def tally(votes: Sequence[Vote], quorum: str, round_: int) -> RoundVerdict | Non
     passing = [verdict for verdict in given if verdict.status == "passed"]
     needed = len(votes) if quorum == "all" else len(votes) // 2 + 1
     if len(passing) >= needed:
-        verdict = _united(passing)
+        verdict = _merged(passing)
     elif len(passing) + len(votes) - len(given) < needed:
-        verdict = _united([verdict for verdict in given if verdict.status == "failed"])
+        verdict = _merged([verdict for verdict in given if verdict.status == "failed"])
     else:
         return None
     dissent = [vote for vote in votes if vote.verdict and vote.verdict.status != verdict.status]
@@ -24,7 +24,7 @@ def tally(votes: Sequence[Vote], quorum: str, round_: int) -> RoundVerdict | Non
     )
 
 
-def _united(verdicts: Sequence[Verdict]) -> Verdict:
+def _merged(verdicts: Sequence[Verdict]) -> Verdict:
     if len(verdicts) == 1:
         return verdicts[0]
     by_id: dict[str, list[Check]] = {}
