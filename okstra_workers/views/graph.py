@@ -12,6 +12,7 @@ from okstra_workers.views.parts import PacketView
 
 MOST_COLUMNS, MOST_ROWS, MOST_BOXES = 12, 12, 40
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 176, 50, 224, 64, 4
+_GAP = _COLUMN - _WIDTH
 _SHRINKABLE_COLUMNS = 6
 _SIGNS = {"completed": "✓", "passed": "✓", "failed": "✕", "running": "●", "pending": "○"}
 _BOX = Markup(
@@ -101,13 +102,13 @@ def _places(columns: Sequence[Sequence[_Box]]) -> dict[str, tuple[int, int]]:
     tallest = max(map(len, columns))
     places: dict[str, tuple[int, int]] = {}
 
-    def pull(box: _Box) -> float:
+    def height_of_needs(box: _Box) -> float:
         heights = [places[need][1] for need in box.needs if need in places]
         return sum(heights) / len(heights) if heights else 0
 
     for depth, column in enumerate(columns):
         top = _MARGIN + (tallest - len(column)) * _ROW // 2
-        for row, box in enumerate(sorted(column, key=pull)):
+        for row, box in enumerate(sorted(column, key=height_of_needs)):
             places[box.name] = (_MARGIN + depth * _COLUMN, top + row * _ROW)
     return places
 
@@ -115,15 +116,13 @@ def _places(columns: Sequence[Sequence[_Box]]) -> dict[str, tuple[int, int]]:
 def _edge(start: tuple[int, int], end: tuple[int, int], y: int) -> str:
     """An edge that skips a column runs at the height `y`, so that it never seems to end at a box between."""
     x1, y1, x2, y2 = start[0] + _WIDTH, start[1] + _HEIGHT // 2, end[0], end[1] + _HEIGHT // 2
-    gap = _COLUMN - _WIDTH
-    if x2 - x1 == gap:
+    if x2 - x1 == _GAP:
         return f"M{x1} {y1}{_bend(x1, y1, y2)}"
-    return f"M{x1} {y1}{_bend(x1, y1, y)}H{x2 - gap}{_bend(x2 - gap, y, y2)}"
+    return f"M{x1} {y1}{_bend(x1, y1, y)}H{x2 - _GAP}{_bend(x2 - _GAP, y, y2)}"
 
 
 def _bend(x: int, y_from: int, y_to: int) -> str:
-    gap = _COLUMN - _WIDTH
-    return f"C{x + gap // 2} {y_from} {x + gap // 2} {y_to} {x + gap} {y_to}"
+    return f"C{x + _GAP // 2} {y_from} {x + _GAP // 2} {y_to} {x + _GAP} {y_to}"
 
 
 def _free_height(start: tuple[int, int], end: tuple[int, int], places: Mapping[str, tuple[int, int]]) -> int:

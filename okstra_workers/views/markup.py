@@ -1,7 +1,6 @@
 """A model's text as safe HTML: no raw HTML, no images, no styles, and only links to the web or to mail."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -19,9 +18,7 @@ class _Parser(MarkdownIt):
         return url.lower().startswith(_SCHEMES)
 
 
-@cache
-def _parser() -> MarkdownIt:
-    return _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_PARSER = _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 
 
 def _make_safe(token: Token) -> None:
@@ -44,11 +41,10 @@ def _make_safe(token: Token) -> None:
 def markdown_html(text: str) -> Markup:
     if len(text) > LONGEST_MARKDOWN:
         return Markup('<div class="prose"><pre>{}</pre></div>').format(text)
-    parser = _parser()
-    tokens = parser.parse(text)
+    tokens = _PARSER.parse(text)
     for token in tokens:
         _make_safe(token)
-    return Markup(f'<div class="prose">{parser.renderer.render(tokens, parser.options, {})}</div>')
+    return Markup(f'<div class="prose">{_PARSER.renderer.render(tokens, _PARSER.options, {})}</div>')
 
 
 def _patch_lines(patch: str) -> Iterator[tuple[str, str]]:

@@ -80,10 +80,8 @@ class PacketView:
     @property
     def name(self) -> str:
         """An item is known by its first value."""
-        own, first = (
-            self.record.packet_id,
-            " ".join(next(iter((self.record.item or {}).values()), "").split()),
-        )
+        own, values = self.record.packet_id, (self.record.item or {}).values()
+        first = " ".join(next(iter(values), "").split())
         return own if first in (own, "") else f"{own}. {first}"
 
     @property

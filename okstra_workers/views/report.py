@@ -94,11 +94,8 @@ def report_of(run: RunView, now: datetime) -> Report:
     outcome = [run.outcome, run.reason, "It can be resumed." * run.can_resume]
     outcome += [] if run.ended else [f"This is how it stood at {format.utc_time(now)}."]
     commit = receipt.workspace and receipt.workspace.commit
-    about = [
-        run.run_id,
-        format.utc_time(receipt.submitted_at),
-        *([f"commit {commit[:12]}"] if commit else []),
-    ]
+    about = [run.run_id, format.utc_time(receipt.submitted_at)]
+    about += [f"commit {commit[:12]}"] if commit else []
     return Report(
         title=run.headline,
         status=Status(run.status),
@@ -165,9 +162,7 @@ def _handoff(view: PacketView) -> Iterator[Block]:
 
 def _graph(run: RunView) -> Iterator[Block]:
     if packets := run.record.packets:
-        rows: list[Sequence[str | Status]] = [
-            (p.packet_id, Status(p.status), ", ".join(p.needs)) for p in packets
-        ]
+        rows = [(p.packet_id, Status(p.status), ", ".join(p.needs)) for p in packets]
         drawing = graph_html(packets, () if run.is_batch else run.record.attempts, run.record.verdicts)
         yield Figure(drawing, Table(("Packet", "Status", "Needs"), rows))
 
@@ -187,10 +182,8 @@ def _findings(verdict: Verdict) -> Iterator[Block]:
     if verdict.failed_packet_ids:
         yield Text(f"At fault: {', '.join(verdict.failed_packet_ids)}")
     if verdict.checks:
-        yield Table(
-            ("Check", "Status", "Evidence"),
-            [(c.check_id, Status(c.status), c.evidence) for c in verdict.checks],
-        )
+        rows = [(c.check_id, Status(c.status), c.evidence) for c in verdict.checks]
+        yield Table(("Check", "Status", "Evidence"), rows)
     if verdict.issues:
         yield Items(verdict.issues)
 
@@ -239,11 +232,8 @@ def _patch(run: RunView) -> Iterator[Block]:
 
 
 def _assumptions(run: Receipt) -> Iterator[Block]:
-    if run.decisions:
-        yield Table(
-            ("Question", "Answer", "How"),
-            [(d.question, d.answer or "", Status(d.how)) for d in run.decisions],
-        )
+    if rows := [(d.question, d.answer or "", Status(d.how)) for d in run.decisions]:
+        yield Table(("Question", "Answer", "How"), rows)
 
 
 def _cost(run: RunView) -> Iterator[Block]:

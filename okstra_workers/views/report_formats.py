@@ -55,20 +55,16 @@ def _table(table: Table) -> Markup:
     return whole.format(row("th", table.headings), body)
 
 
-def _text(block: Text) -> Markup:
-    if block.kind == "prose":
-        return markdown_html(block.text)
-    if block.kind == "patch":
-        return patch_html(block.text)
-    return _each('<p class="remark">{}</p>' if block.kind == "note" else "<pre>\n{}</pre>", [block.text])
-
-
 def _html(block: Block) -> Markup:
     match block:
         case Heading(text, status):
             return Markup("<h3>{} {}</h3>").format(text, _inline(status))
-        case Text():
-            return _text(block)
+        case Text(text, "prose"):
+            return markdown_html(text)
+        case Text(text, "patch"):
+            return patch_html(text)
+        case Text(text, kind):
+            return Markup('<p class="remark">{}</p>' if kind == "note" else "<pre>\n{}</pre>").format(text)
         case Items(items):
             return Markup("<ul>{}</ul>").format(_each("<li>{}</li>", items))
         case Figure(html, _):
@@ -81,12 +77,11 @@ def as_html(report: Report) -> str:
     folder = files("okstra_workers.views")
     style = "".join(folder.joinpath(name).read_text("utf-8") for name in ("figures.css", "report.css"))
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     section = Markup('<section id="{}"><h2>{}</h2>\n{}</section>\n')
     page = _PAGE.format(
         report=report,
-        policy=Markup(
-            f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
-        ),
+        policy=Markup(policy),
         style=Markup(style),
         about=_each("<span>{}</span>", report.about),
         badge=_inline(report.status),

@@ -57,17 +57,15 @@ def is_bookkeeping(event: Event) -> bool:
 
 def waiting_line(run: SummaryView) -> str:
     until = run.record.waiting_until
-    return one_line(
-        run.waiting + (f" The pause ends at {format.local_time(until)} local time." if until else "")
-    )
+    pause = f" The pause ends at {format.local_time(until)} local time." if until else ""
+    return one_line(run.waiting + pause)
 
 
 def status_text(summary: Summary, failed: Sequence[PacketRecord] | None) -> str:
     """`failed` has the first failed items of a batch, and is None for any other run."""
     run = SummaryView(summary)
-    packets = f"{run.progress} completed" + f", {summary.packets_failed:,} failed" * bool(
-        summary.packets_failed
-    )
+    packets = f"{run.progress} completed"
+    packets += f", {summary.packets_failed:,} failed" if summary.packets_failed else ""
     rows = [
         ("Run", run.run_id),
         ("Task", summary.task),

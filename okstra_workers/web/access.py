@@ -42,25 +42,20 @@ class Access:
             if session is None:
                 here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
                 return redirect(url("sign-in", next=here if request.method == "GET" and here != "/" else ""))
+            identity, operations = session.identity, self._operations
             try:
-                return await self._serve(page, scope, limit, request, session)
+                await run_in_threadpool(operations.take_request, identity.name, identity.requests_per_minute)
+                if not session.may(scope):
+                    raise Forbidden(
+                        f"Token '{identity.name}' lacks the scope '{scope}'. Sign in with one that has it."
+                    )
+                form = await read_form(request, session.form_key, limit) if request.method == "POST" else {}
+                asked = PageRequest(request, session, operations.as_caller(identity.caller), form)
+                return await run_in_threadpool(page, asked)
             except (OkstraError, HTTPException) as error:
                 return error_page(error, session)
 
         return endpoint
-
-    async def _serve(
-        self, page: Page, scope: str, limit: int, request: Request, session: Session
-    ) -> Response:
-        identity = session.identity
-        await run_in_threadpool(self._operations.take_request, identity.name, identity.requests_per_minute)
-        if not session.may(scope):
-            raise Forbidden(
-                f"Token '{identity.name}' lacks the scope '{scope}'. Sign in with one that has it."
-            )
-        form = await read_form(request, session.form_key, limit) if request.method == "POST" else {}
-        operations = self._operations.as_caller(identity.caller)
-        return await run_in_threadpool(page, PageRequest(request, session, operations, form))
 
     async def _session(self, request: Request) -> Session | None:
         # Looking a token up may read the ledger.

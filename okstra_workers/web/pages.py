@@ -32,7 +32,7 @@ _TITLES = {
     429: "Over the limit",
     503: "The fleet is not available",
 }
-_LARGEST_NUMBER = 10**9
+_MOST_DIGITS = 9
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,12 @@ class Refusal:
     @classmethod
     def of(cls, error: Exception) -> "Refusal":
         if isinstance(error, HTTPException):
-            return cls(error.status_code, "There is no such page." if _is_404(error) else error.detail, [])
+            summary = "There is no such page." if error.status_code == 404 else error.detail
+            return cls(error.status_code, summary, [])
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
         if isinstance(error, errors.InvalidInput):
             return cls(status, error.summary, error.problems)
         return cls(status, str(error), [])
-
-
-def _is_404(error: HTTPException) -> bool:
-    return error.status_code == HTTPStatus.NOT_FOUND
 
 
 def error_page(error: Exception, session: Session | None = None) -> Response:
@@ -83,7 +80,7 @@ class PageRequest:
 
     def number(self, name: str) -> int | None:
         text = self.query(name)
-        if text and not (text.isdecimal() and len(text) < len(str(_LARGEST_NUMBER))):
+        if text and not (text.isdecimal() and len(text) <= _MOST_DIGITS):
             raise errors.InvalidInput(f"'{name}' in the address must be a whole number, such as 1.")
         return int(text) if text else None
 

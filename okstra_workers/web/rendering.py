@@ -59,38 +59,35 @@ def url(*parts: object, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-@cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("okstra_workers.web"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    templates.globals |= {"url": url, "static": _static_url, "elapsed": format.elapsed}
-    templates.filters |= {
-        "markdown": markdown_html,
-        "patch": patch_html,
-        "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
-        "number": format.count,
-        "counted": format.counted,
-        "duration": format.duration,
-        "utc_time": format.utc_time,
-        "clipped": format.clipped,
-        "spend": lambda usage: parts.Spend.of([usage]),
-        "marks": lambda packet: parts.PacketView(packet).marks,
-        "terms": parts.packet_terms,
-        "subject": parts.subject,
-        "result": parts.call_result,
-    }
-    templates.tests["refused"] = parts.was_refused
-    return templates
+_TEMPLATES = Environment(
+    loader=PackageLoader("okstra_workers.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {"url": url, "static": _static_url, "elapsed": format.elapsed}
+_TEMPLATES.filters |= {
+    "markdown": markdown_html,
+    "patch": patch_html,
+    "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
+    "number": format.count,
+    "counted": format.counted,
+    "duration": format.duration,
+    "utc_time": format.utc_time,
+    "clipped": format.clipped,
+    "spend": lambda usage: parts.Spend.of([usage]),
+    "marks": lambda packet: parts.PacketView(packet).marks,
+    "terms": parts.packet_terms,
+    "subject": parts.subject,
+    "result": parts.call_result,
+}
+_TEMPLATES.tests["refused"] = parts.was_refused
 
 
 def render(template: str, status: int = 200, /, **context: Any) -> Response:
-    page = _templates().get_template(template).render({"session": None} | context)
+    page = _TEMPLATES.get_template(template).render({"session": None} | context)
     return HTMLResponse(page.encode(errors="replace"), status, HEADERS)
 
 

@@ -31,14 +31,13 @@ def new_key() -> str:
     return secrets.token_urlsafe(24)
 
 
-def _lock(identity: Identity) -> Fernet:
-    return Fernet(
-        urlsafe_b64encode(hmac.digest(identity.digest.encode(), b"okstra dashboard session", "sha256"))
-    )
+def _cipher(identity: Identity) -> Fernet:
+    key = hmac.digest(identity.digest.encode(), b"okstra dashboard session", "sha256")
+    return Fernet(urlsafe_b64encode(key))
 
 
 def seal(identity: Identity, token: str) -> str:
-    sealed = _lock(identity).encrypt(f"{new_key()} {token}".encode()).decode()
+    sealed = _cipher(identity).encrypt(f"{new_key()} {token}".encode()).decode()
     return f"{_VERSION}.{identity.name.encode().hex()}.{sealed.rstrip('=')}"
 
 
@@ -48,7 +47,7 @@ def unseal(cookie: str, tokens: Authenticator) -> Session | None:
         named = tokens.by_name(bytes.fromhex(name).decode())
         if version != _VERSION or named is None:
             return None
-        content = _lock(named).decrypt(sealed + "=" * (-len(sealed) % 4), SESSION_SECONDS)
+        content = _cipher(named).decrypt(sealed + "=" * (-len(sealed) % 4), SESSION_SECONDS)
         form_key, token = content.decode().split(" ", 1)
     except (ValueError, InvalidToken):
         return None
