@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -92,8 +93,6 @@ def _interrupt_once() -> None:
 
 
 def _print_crash(_kind: object, error: BaseException, _trace: object) -> None:
-    import traceback
-
     terminal.say(masked("".join(traceback.format_exception(error)).rstrip()))
 
 

@@ -13,6 +13,7 @@ import yaml
 
 from okstra_workers.cli import terminal
 from okstra_workers.client import Run
+from okstra_workers.jobs.reading import load_plan
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import ProposedPlan
@@ -127,8 +128,6 @@ class _EditedPlan:
 
     def plan(self) -> ProposedPlan | None:
         """None while it is as proposed."""
-        from okstra_workers.jobs.reading import load_plan
-
         plan = load_plan(self.path) if self.path else None
         return None if plan and plan.model_dump() == self._proposed.model_dump() else plan
 

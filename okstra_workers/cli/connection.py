@@ -66,9 +66,8 @@ class Target:
     url: Url = None
 
     def __post_init__(self) -> None:
-        inherited = os.environ.pop(
-            URL_VARIABLE, ""
-        ).strip()  # A child must not choose again, without the flag.
+        # It is removed, since a child must not choose again, without the flag.
+        inherited = os.environ.pop(URL_VARIABLE, "").strip()
         url = (inherited or None) if self.url is None else self.url
         self.api_url = url if url is not None and is_api(url) else None
         if url and not self.api_url:

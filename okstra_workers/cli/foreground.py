@@ -227,10 +227,8 @@ class Foreground:
             return [f"To {'retry the items that did not pass' if run.is_batch else 'continue'}: {resume}"]
         if failure.budget_limit in ("maxBudgetUsd", "perItemUsd"):
             return []  # `resume` cannot raise these, and the failure says what can.
-        return [
-            f"To continue: {resume}"
-            + " --budget-usd N" * (failure.budget_limit not in ("default", "dailyUsd"))
-        ]
+        raised = "" if failure.budget_limit in ("default", "dailyUsd") else " --budget-usd N"
+        return [f"To continue: {resume}{raised}"]
 
     def _how_to_answer(self, receipt: Receipt) -> list[str]:
         def answer(*words: str) -> str:

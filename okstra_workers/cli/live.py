@@ -45,9 +45,8 @@ class LiveView:
         if any(event.stage == "item" for event in events):
             self._unit = "items"
         for event in events:
-            style = (
-                "red" if (event.stage, event.type) == ("item", "failed") else LASTING_EVENTS.get(event.type)
-            )
+            is_failed_item = (event.stage, event.type) == ("item", "failed")
+            style = "red" if is_failed_item else LASTING_EVENTS.get(event.type)
             if style and self._lasting < MAX_LASTING:
                 self._lasting += 1
                 self._console.print(Text(event_line(event), style=style))

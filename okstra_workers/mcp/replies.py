@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from okstra_workers.model.errors import InvalidInput, NotFound
-from okstra_workers.model.receipt import Receipt, Summary
+from okstra_workers.model.receipt import Receipt, Summary, every_verdict
 from okstra_workers.views.ending import ending
 from okstra_workers.views.run import RunView, SummaryView
 
@@ -100,9 +100,7 @@ def _text(receipt: Receipt, part: Part, packet_id: str | None) -> str | None:
     if part == "packets":
         shown = {"packet_id", "status", "objective", "needs", "error"}
         return "\n".join(packet.model_dump_json(include=shown) for packet in receipt.packets)
-    records = (
-        receipt.questions if part == "questions" else [each.record for each in RunView(receipt).verdicts]
-    )
+    records = receipt.questions if part == "questions" else every_verdict(receipt)
     return json.dumps([record.model_dump(mode="json") for record in records], ensure_ascii=False)
 
 

@@ -1,6 +1,7 @@
 """The tools. Their docstrings and descriptions are what an agent reads."""
 
 import os
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -65,9 +66,8 @@ class Tools:
         if budget_usd is not None:
             fields["budget"] = {**map_in(fields.get("budget")), "usd": budget_usd}
         checked = parse_local_job(fields)
-        return self._state(
-            self._host.start(lambda client: client.submit(checked, idempotency_key=idempotency_key))
-        )
+        run = self._host.start(lambda client: client.submit(checked, idempotency_key=idempotency_key))
+        return state_of(run.summary())
 
     def poll(
         self,
@@ -123,20 +123,14 @@ class Tools:
         run = self._run(run_id)
         if run.summary().status not in ENDED_STATUSES:
             run.cancel()
-        return self._state(run)
+        return state_of(run.summary())
 
     def resume(self, run_id: RunId, budget_usd: Budget = None) -> RunState:
         """Continue a cancelled or failed run without repeating its finished calls. Call poll next.
 
         After budget_exceeded, give a larger budget_usd. Without one, a default budget is granted again.
         """
-        run = self._run(run_id)
-
-        def begin(_: Client) -> Run:
-            run.resume(budget_usd)
-            return run
-
-        return self._state(self._host.start(begin, run))
+        return self._go_on(run_id, lambda run: run.resume(budget_usd))
 
     def answer(
         self,
@@ -153,19 +147,18 @@ class Tools:
         """
         if bool(answers or assume) == approve:
             raise InvalidInput("Give answers or assume for questions, or else approve for a plan.")
-        run = self._run(run_id)
-
-        def begin(_: Client) -> Run:
-            if approve:
-                run.approve()
-            else:
-                run.answer(answers or {}, assume=assume)
-            return run
-
-        return self._state(self._host.start(begin, run))
+        if approve:
+            return self._go_on(run_id, Run.approve)
+        return self._go_on(run_id, lambda run: run.answer(answers or {}, assume=assume))
 
     def _run(self, run_id: str) -> Run:
         return self._host.client().run(run_id)
 
-    def _state(self, run: Run) -> RunState:
-        return state_of(run.summary())
+    def _go_on(self, run_id: str, act: Callable[[Run], None]) -> RunState:
+        run = self._run(run_id)
+
+        def begin(_: Client) -> Run:
+            act(run)
+            return run
+
+        return state_of(self._host.start(begin, run).summary())

@@ -7,11 +7,13 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import DEFAULT_SLOTS, RedisTarget, Target
 from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, argument, option, port_option
 from okstra_workers.client import Client
+from okstra_workers.ledger.tokens import MadeToken
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, NotFound, Unreachable
 from okstra_workers.model.pins import LOCAL_TENANT, Caller
 from okstra_workers.model.receipt import WorkerRecord
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.tokens import make_token
 from okstra_workers.views import format
 from okstra_workers.views.cells import columns
 from okstra_workers.views.text import calls_table
@@ -146,9 +148,6 @@ def _warn_if_unreachable(operations: DirectOperations) -> None:
 
 
 def _make_token(operations: DirectOperations, *, replace: bool) -> None:
-    from okstra_workers.ledger.tokens import MadeToken
-    from okstra_workers.service.tokens import make_token
-
     if secret := make_token(MadeToken(operations.ledger.store), replace=replace):
         terminal.say(f"Token, with every scope and shown only once: {secret}")
     else:

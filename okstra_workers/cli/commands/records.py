@@ -15,7 +15,7 @@ from okstra_workers.cli.connection import RedisTarget, Target
 from okstra_workers.cli.options import Json, RunId, argument, option
 from okstra_workers.diagnostics import bug_reports, filing, triage
 from okstra_workers.diagnostics.audit import Audit, Finding, audit_of
-from okstra_workers.diagnostics.bug_reports import ErrorGroup, IssueDraft
+from okstra_workers.diagnostics.bug_reports import ErrorGroup
 from okstra_workers.ledger.moves import unknown_run
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
@@ -70,14 +70,9 @@ def errors(
     elif out is not None:
         _bundle(groups, out)
     elif destination:
-        _submit(
-            bug_reports.drafts(group.facts() for group in groups),
-            destination,
-            approve,
-            target.settings.state_dir,
-        )
+        _submit(groups, destination, approve, target.settings.state_dir)
     else:
-        _plan(bug_reports.drafts(group.facts() for group in groups), as_json)
+        _plan(groups, as_json)
 
 
 def _moment(since: str) -> datetime:
@@ -131,7 +126,8 @@ def _bundle(groups: list[ErrorGroup], out: Path) -> None:
     terminal.say(f"Wrote {out}, with {format.counted(len(groups), 'kind')} of failure.")
 
 
-def _plan(drafts: list[IssueDraft], as_json: bool) -> None:
+def _plan(groups: list[ErrorGroup], as_json: bool) -> None:
+    drafts = bug_reports.drafts(group.facts() for group in groups)
     if as_json:
         terminal.show_json([d.model_dump(include={"signature", "title", "body"}) for d in drafts])
     elif drafts:
@@ -140,7 +136,8 @@ def _plan(drafts: list[IssueDraft], as_json: bool) -> None:
         terminal.say("No defect was seen in two or more runs.")
 
 
-def _submit(drafts: list[IssueDraft], repo: str, approval: str | None, state_dir: Path) -> None:
+def _submit(groups: list[ErrorGroup], repo: str, approval: str | None, state_dir: Path) -> None:
+    drafts = bug_reports.drafts(group.facts() for group in groups)
     with filing.tracker(repo, state_dir) as tracker:
         posts = [post for draft in drafts if (post := tracker.post_for(draft))]
         if not posts:

@@ -261,12 +261,8 @@ def _packet_rows(
         notes += [f"access {packet.access}"] if packet.access not in (None, access_of(job)) else []
         notes += [f"gate {name}" for name in packet.gates]
         objective = one_line(packet.objective, 60) + (f" ({', '.join(notes)})" if notes else "")
-        yield (
-            str(depths[packet.packet_id]),
-            packet.packet_id,
-            format.listed(packet.needs, 8) or "-",
-            objective,
-        )
+        needs = format.listed(packet.needs, 8) or "-"
+        yield str(depths[packet.packet_id]), packet.packet_id, needs, objective
 
 
 def _slot_table(job: Job, roster: Mapping[str, AgentPin]) -> str:

@@ -10,6 +10,7 @@ from typing import Annotated
 from okstra_workers.cli import terminal
 from okstra_workers.cli.asking import has_person
 from okstra_workers.cli.connection import Connection, Target, connect
+from okstra_workers.cli.demo import SAMPLE, demo_job, demo_settings, introduction
 from okstra_workers.cli.foreground import Foreground, ready_to_serve
 from okstra_workers.cli.options import (
     JOB_HELP,
@@ -31,6 +32,7 @@ from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, 
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.service import out_folder
+from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
 from okstra_workers.service.importing import Importer, check_result_paths, remember_result_paths
 from okstra_workers.views.text import models_text
 
@@ -195,8 +197,6 @@ def _for_the_fleet(
     if options.template == CROSS_CHECK:
         job = cross_check_with(job, _cross_checkers(options.models, target, connection))
     if job.for_each:
-        from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
-
         settings, history = target.settings, None
         with suppress(OkstraError):
             history = connection.operations.spend(HISTORY_DAYS)
@@ -236,8 +236,6 @@ def demo(
 
     It uses a real server and worker, needs no account, and ignores the configured models and redis_url.
     """
-    from okstra_workers.cli.demo import SAMPLE, demo_job, demo_settings, introduction
-
     settings = demo_settings(load_settings(config))
     terminal.say(introduction(str(folder or "a bundled sample")))
     with connect(settings) as connection:

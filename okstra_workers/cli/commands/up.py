@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from types import FrameType
@@ -113,10 +114,8 @@ def _addresses(
         f"Redis              {hide_password(url)}",
     ]
     if data:
-        lines += [
-            f"Data               {data}",
-            f"For other commands: export {ENV_PREFIX}REDIS_URL={shlex.quote(url)}",
-        ]
+        lines.append(f"Data               {data}")
+        lines.append(f"For other commands: export {ENV_PREFIX}REDIS_URL={shlex.quote(url)}")
     if no_worker:
         lines.append(
             f"No worker yet. {no_worker} Jobs wait, and the worker starts by itself once there is a model."
@@ -124,18 +123,16 @@ def _addresses(
     return "\n".join([*lines, "Ready. Ctrl-C stops everything."])
 
 
+@dataclass
 class _Machine:
-    def __init__(
-        self,
-        children: Children,
-        operations: DirectOperations,
-        config: Path | None,
-        slots: int | None,
-        data: Path | None,
-    ) -> None:
-        """`data` is the state folder of its own server, if it has one."""
-        self._children, self._operations = children, operations
-        self._config, self._slots, self._data = config, slots, data
+    children: Children
+    operations: DirectOperations
+    config: Path | None
+    slots: int | None
+    data: Path | None
+    """The state folder of its own server, if it has one."""
+
+    def __post_init__(self) -> None:
         self._worker_pid: int | None = None
         self._looked = self._pinged = 0.0
         self._signals = 0
@@ -149,28 +146,28 @@ class _Machine:
     def start_worker(self) -> str | None:
         """Returns why it cannot start, if it cannot."""
         try:
-            with_detected_models(load_settings(self._config))
+            with_detected_models(load_settings(self.config))
         except InvalidInput as no_worker:
             self._looked = time.monotonic()
             return str(no_worker)
-        slots = ["--slots", str(self._slots)] if self._slots else []
-        self._worker_pid = self._children.start("worker", *slots)
+        slots = ["--slots", str(self.slots)] if self.slots else []
+        self._worker_pid = self.children.start("worker", *slots)
         return None
 
     @property
     def has_worker_joined(self) -> bool:
         """True too while there is none to wait for."""
         own = (socket.gethostname(), self._worker_pid)
-        return not self._worker_pid or any((w.host, w.pid) == own for w in self._operations.workers())
+        return not self._worker_pid or any((w.host, w.pid) == own for w in self.operations.workers())
 
     def watch(self, is_done: Callable[[], bool]) -> bool:
         """False if a signal came first."""
         while not self._signals:
-            self._children.check()
+            self.children.check()
             if is_done():
                 return True
-            if self._data and time.monotonic() > self._pinged + _PING_SECONDS:
-                self._check_server(self._data)
+            if self.data and time.monotonic() > self._pinged + _PING_SECONDS:
+                self._check_server(self.data)
             if not self._worker_pid and time.monotonic() > self._looked + _LOOK_FOR_MODELS_SECONDS:
                 self.start_worker()
             time.sleep(_TICK_SECONDS)
@@ -179,7 +176,7 @@ class _Machine:
     def _check_server(self, data: Path) -> None:
         self._pinged = time.monotonic()
         try:
-            self._operations.ping()
+            self.operations.ping()
         except Unreachable:
             # It may only be slow. If it has died, arriving starts it again, on its data and at its address.
             terminal.say("The server does not answer. It is started again if it has died.")
@@ -188,6 +185,6 @@ class _Machine:
 
     def stop(self) -> None:
         terminal.say("Stopping. Running calls finish first; a second signal hands them back.")
-        self._children.terminate()
-        while self._children.any_alive and self._signals < 2:
+        self.children.terminate()
+        while self.children.any_alive and self._signals < 2:
             time.sleep(_TICK_SECONDS)
