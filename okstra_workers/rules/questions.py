@@ -52,7 +52,8 @@ def _chosen(question: Clarification, given: str) -> str | None:
     """An option by its text or number, or else the person's words. None for a number out of range."""
     texts = [option.answer for option in question.options]
     if texts and given not in texts and given.isdecimal():
-        return texts[int(given) - 1] if 1 <= int(given) <= len(texts) else None
+        number = float(given)  # `int` refuses a text of thousands of digits
+        return texts[int(number) - 1] if 1 <= number <= len(texts) else None
     return given
 
 
