@@ -1,10 +1,10 @@
 """The Python client."""
 
 import os
-import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -16,12 +16,10 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.service.addresses import TOKEN_VARIABLE, is_api
-from okstra_workers.service.protocol import Operations
+from okstra_workers.service.protocol import TRACEPARENT, Operations, every_run
 from okstra_workers.views.follower import Follower
 
 JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
-
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Run:
@@ -107,13 +105,7 @@ class Client:
     ) -> list[Summary]:
         """The newest runs with that status and all those labels, newest first."""
         query = _query(status=status, labels=labels or {}, limit=min(limit, MAX_PAGE))
-        found: list[Summary] = []
-        while True:
-            page = self._operations.runs(query)
-            found += page.items
-            if len(found) >= limit or page.next_cursor is None:
-                return found[:limit]
-            query = query.model_copy(update={"cursor": page.next_cursor})
+        return list(islice(every_run(self._operations, query), limit))
 
     def workers(self) -> list[WorkerRecord]:
         return self._operations.workers()
@@ -170,4 +162,4 @@ def _traceparent() -> str | None:
         if span.is_valid:
             return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
     inherited = os.environ.get("TRACEPARENT", "").strip()
-    return inherited if _TRACEPARENT.fullmatch(inherited) else None
+    return inherited if TRACEPARENT.fullmatch(inherited) else None

@@ -1,20 +1,33 @@
-"""`apply`: which patch of a run goes into which folder."""
+"""`apply`: which patch of a run goes into which folder, and what it needs of the run's snapshot."""
 
 import base64
+import os
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.texts import MissingText
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import Conflict, NotFound
 from okstra_workers.model.listings import SnapshotExcerpt
 from okstra_workers.model.receipt import Receipt, WorkspaceRecord
 from okstra_workers.service.protocol import Operations
-from okstra_workers.service.snapshots import uploaded_folder
+from okstra_workers.service.receipts import overview_of
+from okstra_workers.service.runs import request_of
 from okstra_workers.views.run import RunView
 from okstra_workers.workspace import applying
+from okstra_workers.workspace.capture import shown
 from okstra_workers.workspace.destination import choose_folder
 from okstra_workers.workspace.originals import Source
+from okstra_workers.workspace.patches import split_patch
+from okstra_workers.workspace.trees import Tree
+
+_LISTED_FILES = 1000
 
 
 def apply_run(
@@ -63,3 +76,43 @@ def _how_to_apply_a_batch(receipt: Receipt) -> str:
         f"Run {receipt.run_id} is a batch, and each item has its own patch. Apply an item's run, "
         f"as in `{PROGRAM} apply {example}`. The receipt has each item's runId."
     )
+
+
+def excerpt_of(ledger: Ledger, run_id: str) -> SnapshotExcerpt:
+    state = ledger.reads.whole(run_id, attempts=False).state
+    pin = request_of(state, ledger.texts.read).workspace
+    if not (pin and pin.chunks):
+        raise NotFound(f"Run {run_id} has no snapshot. Only a folder or an upload gets one.")
+    parts = split_patch((overview_of(ledger, run_id).patch or "").encode())
+    with tempfile.TemporaryFile() as archive:
+        try:
+            archive.writelines(map(ledger.texts.chunk, pin.chunks))
+        except MissingText:
+            raise NotFound(f"The snapshot of run {run_id} is no longer kept. See retention_days.") from None
+        tree = Tree(archive)
+        edited = (tree.read(part.old_path) for part in parts if part.old_id and not part.deletes)
+        return SnapshotExcerpt(
+            originals={file.blob_id(): base64.b64encode(file.content).decode() for file in edited if file},
+            blob_ids={shown([path])[0]: file.blob_id() for path, file in islice(tree.items(), _LISTED_FILES)},
+        )
+
+
+def remember_folder(state_dir: Path, run_id: str, folder: str) -> None:
+    """For `apply`. The path stays on this machine, so that no other submitter can name a folder here."""
+    record = _record(state_dir, run_id)
+    with suppress(OSError):  # `apply` then asks for --to.
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        record.parent.mkdir(exist_ok=True)
+        record.write_bytes(os.fsencode(os.path.realpath(folder)))
+
+
+def uploaded_folder(state_dir: Path, run_id: str) -> str | None:
+    """The folder that this machine sent for the run, or for the batch of which it is an item."""
+    try:
+        return os.fsdecode(_record(state_dir, run_id.partition(".")[0]).read_bytes())
+    except OSError:
+        return None
+
+
+def _record(state_dir: Path, run_id: str) -> Path:
+    return state_dir / "uploaded-folders" / digest_of(run_id).removeprefix("sha256:")

@@ -9,8 +9,9 @@ from typing import Self
 
 from okstra_workers.config.masking import masked_within
 from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.reading import parse_job_bytes
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import no_such_attempt, unknown_run
+from okstra_workers.ledger.moves import no_such_attempt
 from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import (
@@ -35,14 +36,15 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.webhooks import WebhookDelivery, configured_secrets
+from okstra_workers.rules.advance import answered, approved
 from okstra_workers.service import policy, receipts
+from okstra_workers.service.protocol import TRACEPARENT
+from okstra_workers.service.runs import own_run, reply, resume
 from okstra_workers.service.summaries import fleet_status, summary_of, worker_record
 
 _MOST_RUNS_SCANNED = 1000
 _MOST_DAYS = 3660
-_LONGEST_KEY = 255
 _EVENT_ID = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})?")
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 def _window(cursor: str | None, limit: int) -> range:
@@ -71,7 +73,6 @@ class DirectOperations:
     def __init__(self, url: str, settings: Settings | None = None) -> None:
         self.ledger = Ledger(url)
         self._settings = settings or Settings(redis_url=url)
-        self._embedded = self._settings.redis_url is None
         self._caller = Caller()
 
     def as_caller(self, caller: Caller) -> Self:
@@ -85,9 +86,7 @@ class DirectOperations:
         return None if self._caller.tenant == EVERY_TENANT else self._caller.tenant
 
     def _own(self, run_id: str) -> str:
-        if not self._caller.sees(self.ledger.reads.tenant_of(run_id)):
-            raise unknown_run(run_id)
-        return run_id
+        return own_run(self.ledger, self._caller, run_id)
 
     def ping(self) -> None:
         self.ledger.store.check_format()
@@ -111,20 +110,17 @@ class DirectOperations:
         traceparent: str | None = None,
         run_id: str | None = None,
     ) -> str:
-        from okstra_workers.jobs.reading import parse_job_bytes
-        from okstra_workers.service.submission import Origin, earlier_run, submit
+        from okstra_workers.service.submission import idempotency_of, submit  # slow, and `status` needs none
 
         job = parse_job_bytes(job) if isinstance(job, bytes) else job
         policy.check_job(job, self._caller)
-        if idempotency_key is not None and not 0 < len(idempotency_key) <= _LONGEST_KEY:
-            raise InvalidInput(f"An idempotency key must have 1 to {_LONGEST_KEY} characters.")
-        traceparent = traceparent if traceparent and _TRACEPARENT.fullmatch(traceparent) else None
-        origin = Origin(self._caller, self._embedded, run_id, idempotency_key, traceparent)
+        idempotency = idempotency_of(job, self._caller, idempotency_key)
         # A repeat must find its run even if a limit has been reached since.
-        if earlier := earlier_run(self.ledger, job, origin):
+        if idempotency and (earlier := self.ledger.controls.earlier_run(idempotency)):
             return earlier
         self._check_daily_spend()
-        return submit(self.ledger, self._settings, job, origin)
+        traceparent = traceparent if traceparent and TRACEPARENT.fullmatch(traceparent) else None
+        return submit(self.ledger, self._settings, job, self._caller, run_id, idempotency, traceparent)
 
     def reject(self, run_id: str, task: str, problems_text: str) -> None:
         from okstra_workers.service.submission import reject
@@ -172,7 +168,7 @@ class DirectOperations:
         return receipts.attempt_log(self.ledger, self._own(run_id), attempt_id)
 
     def snapshot(self, run_id: str) -> SnapshotExcerpt:
-        from okstra_workers.service.snapshots import excerpt_of
+        from okstra_workers.service.applying import excerpt_of
 
         return excerpt_of(self.ledger, self._own(run_id))
 
@@ -200,23 +196,18 @@ class DirectOperations:
         self.ledger.controls.cancel(self._own(run_id))
 
     def resume(self, run_id: str, budget_usd: float | None = None) -> None:
-        from okstra_workers.service.runs import resume
-
         self._own(run_id)
         if problems := list(policy.beyond_budget(budget_usd, self._caller)):
             raise Forbidden("The run cannot have that budget.", problems)
         self._check_daily_spend()
-        resume(self.ledger, run_id, budget_usd, embedded=self._embedded)
+        resume(self.ledger, run_id, budget_usd, embedded=self._settings.redis_url is None)
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
-        from okstra_workers.service.runs import answer
-
-        answer(self.ledger, self._own(run_id), masked_within(dict(answers)), assume=assume)
+        given = masked_within(dict(answers))
+        reply(self.ledger, self._own(run_id), "answers", lambda run: answered(run, given, assume=assume))
 
     def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
-        from okstra_workers.service.runs import approve
-
-        approve(self.ledger, self._own(run_id), masked_within(plan))
+        reply(self.ledger, self._own(run_id), "approval", lambda run: approved(run, masked_within(plan)))
 
     def abandon(self, attempt_id: str, reason: str) -> str:
         if not reason.strip():

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.imports import agentlas, okstra_jobs
 from okstra_workers.jobs.reading import Source, read_source
 from okstra_workers.model.base import Document
 from okstra_workers.model.codes import FailureCode
@@ -19,7 +20,9 @@ from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import AgentPin, Request
 from okstra_workers.model.receipt import Failure, PacketRecord, Receipt
+from okstra_workers.rules.staffing import pin_run
 from okstra_workers.service.out_files import replace_file
+from okstra_workers.service.staffing import roster_of, staff_of
 from okstra_workers.views.cells import one_line
 
 
@@ -40,16 +43,13 @@ class Importer:
         data = source.tree.data
         if isinstance(data, dict) and "task" in data and "schemaVersion" not in data:
             return None
-        from okstra_workers.jobs.imports import agentlas, okstra_jobs
-
         if agentlas.is_agentlas(data):
             self._took_plan = True
             plan = read_source(self.plan, "plan") if self.plan else None
-            return agentlas.convert(source, plan, lambda: self.roster).fields
+            return agentlas.convert(source, plan, lambda: self.roster)
         if okstra_jobs.is_jobs_file(data):
-            converted = okstra_jobs.convert(source, self.settings)
-            self.results = converted.results
-            return converted.fields
+            fields, self.results = okstra_jobs.convert(source, self.settings)
+            return fields
         return None
 
     def check(self, job: Job, say: Callable[[str], None]) -> None:
@@ -63,15 +63,10 @@ class Importer:
 
     @cached_property
     def roster(self) -> Mapping[str, AgentPin]:
-        from okstra_workers.service.staffing import roster_of
-
         return roster_of(self.settings)
 
     def _check_demands(self, job: Job, slots: list[str]) -> None:
         """The worker that starts the run checks again, with the fleet's roster too."""
-        from okstra_workers.rules.staffing import pin_run
-        from okstra_workers.service.staffing import staff_of
-
         if not self.settings.models:
             message = "sets grants, and no model is configured here to show them on; add the models"
             raise InvalidInput("The work order is refused.", [Problem(f"slot '{s}'", message) for s in slots])

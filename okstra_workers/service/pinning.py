@@ -1,19 +1,20 @@
 """Pinning a job's files at submission: its folder or uploaded archive, attachments and earlier runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from okstra_workers.config.masking import masked_data
 from okstra_workers.jobs.attachments import MAX_PROMPT_BYTES, name_of, prompt_texts, read_attachment
-from okstra_workers.ledger.files import Files, chunks_of
+from okstra_workers.ledger.files import chunks_of
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import unknown_run
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of
-from okstra_workers.model.pins import AttachmentPin, Caller, Request, WorkspacePin
+from okstra_workers.model.pins import AttachmentPin, Caller, WorkspacePin
+from okstra_workers.service.runs import own_run, request_of
+from okstra_workers.workspace import empty_snapshot, snapshot_folder, snapshot_upload
 
+_UNUSABLE = "The job's files cannot be used:"
 _OUTCOMES = {
     "passed": "passed: its output was verified",
     "unverified": "unverified: nobody checked its output",
@@ -22,25 +23,27 @@ _OUTCOMES = {
 }
 
 
-def accounts_of(ledger: Ledger, run_ids: list[str], caller: Caller) -> dict[str, bytes]:
-    """By run. Raises InvalidInput with every run that cannot be used."""
+Fetch = Callable[[str], bytes]
+Put = Callable[[bytes], str]
+
+
+def _earlier_runs(ledger: Ledger, run_ids: list[str], caller: Caller) -> dict[str, bytes]:
+    """The text of each, by its id. Raises InvalidInput with every run that cannot be used."""
     if len(run_ids) > MAX_ATTACHMENTS:
         raise InvalidInput(f"inputsFrom names {len(run_ids):,} runs, and the limit is {MAX_ATTACHMENTS}.")
-    accounts, problems = {}, []
+    earlier, problems = {}, []
     for index, run_id in enumerate(run_ids):
         try:
-            accounts[run_id] = _account(ledger, run_id, caller).encode()
+            earlier[run_id] = _text_of_run(ledger, run_id, caller).encode()
         except InvalidInput as error:
             problems.append(Problem(f"inputsFrom[{index}]", error.summary))
     if problems:
         raise InvalidInput("The job's earlier runs cannot be used:", problems)
-    return accounts
+    return earlier
 
 
-def _account(ledger: Ledger, run_id: str, caller: Caller) -> str:
-    if not caller.sees(ledger.reads.tenant_of(run_id)):
-        raise unknown_run(run_id)
-    stored = ledger.reads.stored_summary(run_id)
+def _text_of_run(ledger: Ledger, run_id: str, caller: Caller) -> str:
+    stored = ledger.reads.stored_summary(own_run(ledger, caller, run_id))
     run, state = stored.run, stored.state
     if run.finished_at is None:
         raise InvalidInput(f"Run {run_id} has not ended. Wait for it, and submit again.")
@@ -51,7 +54,7 @@ def _account(ledger: Ledger, run_id: str, caller: Caller) -> str:
     reason = f"\n{run.failure.code}: {run.failure.message}" if run.failure else ""
     sections = {
         "Outcome": _OUTCOMES[run.status] + reason,
-        "Its task": Request.model_validate_json(ledger.texts.read(state.request)).job.task,
+        "Its task": request_of(state, ledger.texts.read).job.task,
         "Its output": output,
         "Its data": "" if data.strip() in output else data,
     }
@@ -59,34 +62,26 @@ def _account(ledger: Ledger, run_id: str, caller: Caller) -> str:
     return "\n\n".join([f"# Earlier run {run_id}", *texts]) + "\n"
 
 
-_UNUSABLE = "The job's files cannot be used:"
-Fetch = Callable[[str], bytes]
-Put = Callable[[bytes], str]
+def pin_files(
+    ledger: Ledger, job: Job, caller: Caller, max_mb: float
+) -> tuple[WorkspacePin | None, list[AttachmentPin]]:
+    """Reads any path that the job names: refuse those of a remote caller first.
 
-
-@dataclass(frozen=True)
-class PinnedFiles:
-    """For the Request's fields of the same names. A repository is pinned later, by a worker."""
-
-    workspace: WorkspacePin | None
-    attachments: list[AttachmentPin]
-
-
-def pin_files(ledger: Ledger, job: Job, caller: Caller, max_mb: float) -> PinnedFiles:
-    """Reads any path that the job names: refuse those of a remote caller first."""
+    A repository is pinned later, by a worker.
+    """
 
     def put(chunk: bytes) -> str:
         ledger.controls.check_room(len(chunk))
         return ledger.texts.upload(chunk)
 
-    fetch = partial(Files(ledger.store, ledger.texts).get, caller.owner)
-    accounts = accounts_of(ledger, job.inputs_from, caller)
-    names = [*(f"run-{run_id}.md" for run_id in accounts), *map(name_of, job.attachments)]
-    contents = [*accounts.values(), *map(masked_data, _attached(job, fetch, max_mb))]
-    texts = _account_texts(job, accounts)
-    texts += prompt_texts(contents[len(accounts) :], sum(len(text.encode()) for text in texts if text))
-    _check_reach(job, texts[len(accounts) :])
-    _check_names(job, names[: len(accounts)])
+    fetch = partial(ledger.files.get, caller.owner)
+    earlier = _earlier_runs(ledger, job.inputs_from, caller)
+    names = [*(f"run-{run_id}.md" for run_id in earlier), *map(name_of, job.attachments)]
+    contents = [*earlier.values(), *map(masked_data, _attached(job, fetch, max_mb))]
+    texts = _earlier_run_texts(job, earlier)
+    texts += prompt_texts(contents[len(earlier) :], sum(len(text.encode()) for text in texts if text))
+    _check_reach(job, texts[len(earlier) :])
+    _check_names(job, names[: len(earlier)])
     workspace = _workspace(job, fetch, max_mb, put)
     attachments = [
         AttachmentPin(
@@ -98,7 +93,7 @@ def pin_files(ledger: Ledger, job: Job, caller: Caller, max_mb: float) -> Pinned
         )
         for name, data, text in zip(names, contents, texts, strict=True)
     ]
-    return PinnedFiles(workspace, attachments)
+    return workspace, attachments
 
 
 def _attached(job: Job, fetch: Fetch, max_mb: float) -> list[bytes]:
@@ -120,17 +115,17 @@ def _accesses(job: Job) -> set[str]:
     return {packet.access or access_of(job) for packet in job.packets} or {access_of(job)}
 
 
-def _account_texts(job: Job, accounts: dict[str, bytes]) -> list[str | None]:
+def _earlier_run_texts(job: Job, earlier: dict[str, bytes]) -> list[str | None]:
     """Earlier runs come first in the prompts' room. One that does not fit is a file for every packet."""
     texts: list[str | None] = []
     problems, room = [], MAX_PROMPT_BYTES
-    for run_id, account in accounts.items():
-        fits = len(account) <= room
-        room -= len(account) * fits
-        texts.append(account.decode() if fits else None)
+    for run_id, content in earlier.items():
+        fits = len(content) <= room
+        room -= len(content) * fits
+        texts.append(content.decode() if fits else None)
         if not fits and "none" in _accesses(job):
             message = (
-                f"run {run_id} gives {len(account) / 1024:,.0f} KiB, and a prompt has room for "
+                f"run {run_id} gives {len(content) / 1024:,.0f} KiB, and a prompt has room for "
                 f"{room / 1024:,.0f} more; give every packet read access (--access read), so that it can "
                 "open the run as a file, or name fewer runs"
             )
@@ -169,8 +164,6 @@ def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin 
     spec = job.workspace
     if spec.repo if spec else access_of(job) == "none":
         return None
-    from okstra_workers.workspace import empty_snapshot, snapshot_folder, snapshot_upload
-
     if spec is None:
         return empty_snapshot(put)  # Calls need a folder in which to find the attachments.
     if spec.digest is None:

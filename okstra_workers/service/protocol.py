@@ -1,6 +1,7 @@
 """The operations. A front door calls these and has no rules of its own."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from okstra_workers.model.job import Job
@@ -15,6 +16,8 @@ from okstra_workers.model.receipt import (
     Summary,
     WorkerRecord,
 )
+
+TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Operations(Protocol):
@@ -72,3 +75,12 @@ class Operations(Protocol):
     def spend(self, days: int = 30) -> list[SpendRow]: ...
 
     def close(self) -> None: ...
+
+
+def every_run(operations: Operations, query: RunQuery) -> Iterator[Summary]:
+    while True:
+        page = operations.runs(query)
+        yield from page.items
+        if page.next_cursor is None:
+            return
+        query = query.model_copy(update={"cursor": page.next_cursor})

@@ -14,7 +14,7 @@ from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.job import SYNTHESIS_ID, Packet
 from okstra_workers.model.listings import Page
-from okstra_workers.model.pins import Request, Setup
+from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -36,7 +36,12 @@ from okstra_workers.rules.kinds.packet_gate import PacketGate
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.step import Node, Step
-from okstra_workers.service.summaries import run_fields, running_total, standing
+from okstra_workers.service.runs import request_of
+from okstra_workers.service.summaries import run_fields, running_total, status_fields
+
+_CALLS_A_READ = 500
+_MOST_UNPAID_ATTEMPTS = 500
+"""Runs of gates and the like that an overview shows."""
 
 
 def _gated(step: Step, outcome: Outcome) -> list[PatchRef]:
@@ -92,7 +97,7 @@ def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
     return {"proposed_plan": ProposedPlan.model_validate(plan)}
 
 
-def checks_of(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[str, Any]:
+def _checks(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[str, Any]:
     fields = {"gates": _gates(whole), "evidence": _evidence(whole, texts)} | _verdicts(whole, texts)
     if whole.state.combined:
         combined = Outcome.model_validate_json(texts[whole.state.combined])
@@ -106,11 +111,6 @@ def checks_of(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict
     if critic and critic.status == "accepted" and critic.text:
         fields["critique"] = texts[critic.text]
     return fields | _asked(whole, texts)
-
-
-_CALLS_A_READ = 500
-_MOST_CHORES = 500
-"""Runs of gates and the like that an overview shows."""
 
 
 def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
@@ -197,13 +197,10 @@ def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
     return Setup.model_validate_json(ledger.texts.read(whole.state.setup)) if whole.state.setup else None
 
 
-def _request(ledger: Ledger, whole: WholeRun) -> Request:
-    return Request.model_validate_json(ledger.texts.read(whole.state.request))
-
-
 def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: slice) -> list[PacketRecord]:
     if not whole.run.packets["total"]:
-        return [_unstarted(packet, whole) for packet in _request(ledger, whole).job.packets[window]]
+        job = request_of(whole.state, ledger.texts.read).job
+        return [_unstarted(packet, whole) for packet in job.packets[window]]
     return [
         _packet(node.step.packet, node, whole, texts)
         for node in whole.nodes.values()
@@ -230,7 +227,7 @@ def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecor
 
 
 def overview_of(ledger: Ledger, run_id: str) -> Receipt:
-    part = ledger.reads.part(run_id, "others", "chores", range(_MOST_CHORES))
+    part = ledger.reads.part(run_id, "others", "chores", range(_MOST_UNPAID_ATTEMPTS))
     return _receipt(ledger, part, slice(0)).model_copy(update={"usage": running_total(part.run)})
 
 
@@ -242,7 +239,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
     state, setup = whole.state, _setup(ledger, whole)
     own = [state.output, state.data, state.plan, state.combined, *state.verdicts, *state.plan_verdicts]
     texts = _texts(ledger, whole, *own)
-    terms = setup or _request(ledger, whole)
+    terms = setup or request_of(state, ledger.texts.read)
     packets, attempts = _packets(ledger, whole, texts, window), _attempts(whole, setup)
     if setup and setup.job.for_each and window.stop is None:
         windows = (range(start, start + _CALLS_A_READ) for start in range(0, whole.run.calls, _CALLS_A_READ))
@@ -267,7 +264,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         ],
         staffing=setup.staffing if setup else [],
         decisions=setup.decisions if setup else [],
-        **checks_of(whole, texts, ledger.texts.read),
+        **_checks(whole, texts, ledger.texts.read),
         attempts=attempts,
         usage=total_usage(attempt.usage for attempt in attempts),
         notices=whole.notices,
@@ -280,7 +277,7 @@ def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
         return {}
     stored = ledger.reads.stored_summary(whole.run.id)
     # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
-    return standing(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
+    return status_fields(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
 
 
 def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:

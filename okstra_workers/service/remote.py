@@ -2,17 +2,19 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from pydantic import TypeAdapter, ValidationError
 
-from okstra_workers.config.masking import masked_job
+from okstra_workers.config.masking import masked_data, masked_job
 from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.attachments import name_of, read_attachment
 from okstra_workers.model.base import Document
 from okstra_workers.model.errors import InvalidInput, NotFound, OkstraError
-from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.job import Attachment, Job, Workspace, access_of
 from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
     FileRecord,
@@ -32,15 +34,16 @@ from okstra_workers.model.receipt import (
     Summary,
     WorkerRecord,
 )
+from okstra_workers.service.applying import remember_folder
 from okstra_workers.service.remote_requests import Requests
-from okstra_workers.service.snapshots import remember_folder, with_uploads
+from okstra_workers.workspace import bundle_folder
 
 _LONGEST_WAIT_SECONDS = 20
 _BATCH_SECONDS = 0.2
 _SHORT_PAGE = 50
 
 Reply = TypeVar("Reply")
-_adapters: dict[Any, TypeAdapter[Any]] = {}
+_adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class _Named(Document):
@@ -64,6 +67,20 @@ def _submission_headers(idempotency_key: str | None, traceparent: str | None) ->
     if not (key and key.isascii() and key.isprintable() and key == key.strip()):
         raise InvalidInput("An idempotency key must be printable ASCII, with no space at either end.")
     return _given(**{"Content-Type": "application/json", "Idempotency-Key": key, "traceparent": traceparent})
+
+
+def with_uploads(job: Job, upload: Callable[[bytes], FileRecord], max_mb: float) -> Job:
+    """The job with digests in place of paths. Nothing is sent unless every file could be read."""
+    contents = {item.path: masked_data(read_attachment(item)) for item in job.attachments if item.path}
+    workspace = job.workspace
+    if workspace and workspace.path:
+        workspace = Workspace(digest=upload(bundle_folder(workspace, max_mb)).digest)
+    attachments = [
+        Attachment(name=name_of(item), digest=upload(contents[item.path]).digest) if item.path else item
+        for item in job.attachments
+    ]
+    changed = {"workspace": workspace, "attachments": attachments}
+    return job.model_copy(update={name: value for name, value in changed.items() if value})
 
 
 class RemoteOperations:
@@ -171,10 +188,8 @@ class RemoteOperations:
         return self._parsed(kind, self._requests.send("POST", path, repeatable=repeatable, **parts))
 
     def _parsed(self, kind: type[Reply], body: bytes) -> Reply:
-        if kind not in _adapters:
-            _adapters[kind] = TypeAdapter(kind)
         try:
-            reply: Reply = _adapters[kind].validate_json(body)
+            reply: Reply = _adapter_of(kind).validate_json(body)
         except ValidationError as error:
             raise OkstraError(
                 f"The reply of {self._requests.url} is not one of this API. Check the URL."

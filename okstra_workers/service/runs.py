@@ -1,21 +1,31 @@
-"""Loading a run for the rules, and what a person can do to one: resume, answer and approve."""
+"""Loading a run, and what a person can do to one: resume it, or reply to what it waits for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import being_pruned
+from okstra_workers.ledger.moves import being_pruned, unknown_run
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.model.calls import DefaultBudget
 from okstra_workers.model.errors import Conflict, InvalidInput
-from okstra_workers.model.pins import Setup
-from okstra_workers.model.receipt import ProposedPlan
+from okstra_workers.model.pins import Caller, Request, Setup
 from okstra_workers.model.step import ReadText, RunState
-from okstra_workers.rules import advance, budgets
+from okstra_workers.rules import budgets
 from okstra_workers.rules.advance import reopen
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.staffing import budget_problems
 from okstra_workers.rules.step import Change
+
+
+def own_run(ledger: Ledger, caller: Caller, run_id: str) -> str:
+    """The same id. Another tenant's run is NotFound, like one that does not exist."""
+    if not caller.sees(ledger.reads.tenant_of(run_id)):
+        raise unknown_run(run_id)
+    return run_id
+
+
+def request_of(state: RunState, read: ReadText) -> Request:
+    return Request.model_validate_json(read(state.request))
 
 
 @lru_cache(maxsize=64)
@@ -82,15 +92,8 @@ def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Cha
     return reopen(run)
 
 
-def answer(ledger: Ledger, run_id: str, answers: Mapping[str, str], *, assume: bool) -> None:
-    _give(ledger, run_id, "answers", lambda run: advance.answered(run, answers, assume=assume))
-
-
-def approve(ledger: Ledger, run_id: str, edited: ProposedPlan | None) -> None:
-    _give(ledger, run_id, "approval", lambda run: advance.approved(run, edited))
-
-
-def _give(ledger: Ledger, run_id: str, what: str, decide: Callable[[Run], Change]) -> None:
+def reply(ledger: Ledger, run_id: str, what: str, decide: Callable[[Run], Change]) -> None:
+    """Give a run the `answers` or the `approval` that it waits for."""
     whole = ledger.reads.whole(run_id, attempts=False)
     if whole.run.person != what:
         actual = f"it waits for {whole.run.person}" if whole.run.person else f"it is {whole.run.status}"

@@ -2,13 +2,12 @@
 
 import json
 import secrets
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from okstra_workers.config.masking import masked_job, masked_work
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import Idempotency, Kept, unknown_run
+from okstra_workers.ledger.moves import Idempotency, Kept
 from okstra_workers.ledger.records import Work
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.ledger.texts import MissingText
@@ -25,38 +24,21 @@ from okstra_workers.rules.reuse import reusable_of
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Change
 from okstra_workers.service.pinning import pin_files
-from okstra_workers.service.runs import for_the_rules
+from okstra_workers.service.runs import for_the_rules, own_run
 from okstra_workers.service.staffing import check_models, fleet_models, staff_of
 
 FLEET_SCOPE = ""
+_LONGEST_KEY = 255
 _KEPT_CHARACTERS = 20_000
 
 
-def new_run_id() -> str:
-    return f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(5)}"
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Who submits, and how."""
-
-    caller: Caller
-    embedded: bool = False
-    run_id: str | None = None
-    idempotency_key: str | None = None
-    traceparent: str | None = None
-
-
-def _idempotency(job: Job, origin: Origin) -> Idempotency | None:
-    if origin.idempotency_key is None:
+def idempotency_of(job: Job, caller: Caller, key: str | None) -> Idempotency | None:
+    if key is None:
         return None
+    if not 0 < len(key) <= _LONGEST_KEY:
+        raise InvalidInput(f"An idempotency key must have 1 to {_LONGEST_KEY} characters.")
     body = json.dumps(job.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-    return Idempotency(digest_of(json.dumps([origin.caller.owner, origin.idempotency_key])), digest_of(body))
-
-
-def earlier_run(ledger: Ledger, job: Job, origin: Origin) -> str | None:
-    idempotency = _idempotency(job, origin)
-    return ledger.controls.earlier_run(idempotency) if idempotency else None
+    return Idempotency(digest_of(json.dumps([caller.owner, key])), digest_of(body))
 
 
 def _checked_id(run_id: str) -> str:
@@ -65,20 +47,26 @@ def _checked_id(run_id: str) -> str:
     return run_id
 
 
-def submit(ledger: Ledger, settings: Settings, job: Job, origin: Origin) -> str:
-    run_id = _checked_id(origin.run_id or new_run_id())
-    staff = staff_of(settings)
-    request = Request(job=masked_job(job), caller=origin.caller, traceparent=origin.traceparent, staff=staff)
-    roles = _try_staffing(ledger, request, embedded=origin.embedded)
+def submit(
+    ledger: Ledger,
+    settings: Settings,
+    job: Job,
+    caller: Caller,
+    run_id: str | None = None,
+    idempotency: Idempotency | None = None,
+    traceparent: str | None = None,
+) -> str:
+    run_id = _checked_id(run_id or f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(5)}")
+    embedded = settings.redis_url is None
+    request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
+    roles = _try_staffing(ledger, request, embedded=embedded)
     check_models(settings, (role.model for role in roles))
     if job.workspace or job.attachments or job.inputs_from:
-        files = pin_files(ledger, job, origin.caller, settings.limits.max_workspace_mb)
-        request = request.model_copy(update={"workspace": files.workspace, "attachments": files.attachments})
-    if job.reuse and not origin.caller.sees(ledger.reads.tenant_of(job.reuse)):
-        raise unknown_run(job.reuse)
-    request, kept = _with_reusable(ledger, request, job.reuse)
-    scope = run_id if origin.embedded else FLEET_SCOPE
-    idempotency = _idempotency(job, origin)
+        workspace, attachments = pin_files(ledger, job, caller, settings.limits.max_workspace_mb)
+        request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
+    reused = own_run(ledger, caller, job.reuse) if job.reuse else None
+    request, kept = _with_reusable(ledger, request, reused)
+    scope = run_id if embedded else FLEET_SCOPE
     return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
 
 

@@ -44,7 +44,7 @@ def _awaited(wait: Wait, run: StoredRun) -> str:
     return "a worker" if wait.cap == ANY_WORKER else f"a worker with {run.names[wait.cap]}"
 
 
-def standing(stored: StoredSummary) -> dict[str, Any]:
+def status_fields(stored: StoredSummary) -> dict[str, Any]:
     """The run's status, and what it waits for. Waiting is worked out on reading, so it is never stale."""
     run, waits = stored.run, stored.waits
     if run.person:
@@ -82,7 +82,7 @@ def running_total(run: StoredRun) -> Usage:
 def summary_of(stored: StoredSummary) -> Summary:
     run = stored.run
     return Summary(
-        **run_fields(run) | standing(stored),
+        **run_fields(run) | status_fields(stored),
         task=stored.about.task,
         labels=stored.about.labels,
         roles=stored.state.roles,

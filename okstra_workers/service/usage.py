@@ -10,8 +10,7 @@ from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
-from okstra_workers.model.receipt import Summary
-from okstra_workers.service.protocol import Operations
+from okstra_workers.service.protocol import Operations, every_run
 from okstra_workers.service.receipts import receipt_of
 from okstra_workers.service.usage_rows import RunUsage, day_of, usage_of
 
@@ -28,21 +27,11 @@ def keep_usage(ledger: Ledger, run_id: str) -> None:
         pruned.keep(day, run_id, run.epoch, rows.model_dump_json())
 
 
-def _listed(operations: Operations, first: date) -> Iterator[Summary]:
-    query = RunQuery(since=datetime.combine(first, time(), UTC), limit=MAX_PAGE)
-    while True:
-        page = operations.runs(query)
-        yield from page.items
-        if page.next_cursor is None:
-            return
-        query = query.model_copy(update={"cursor": page.next_cursor})
-
-
 def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> Iterator[RunUsage]:
     """Without the ledger, pruned runs are left out. They are read last, so a prune meanwhile loses none."""
     pruned = PrunedUsage(ledger.store) if ledger else None
     counted = set()
-    for run in _listed(operations, first):
+    for run in every_run(operations, RunQuery(since=datetime.combine(first, time(), UTC), limit=MAX_PAGE)):
         if pruned and pruned.has(day_of(run.submitted_at), run.run_id, run.epoch):
             continue
         try:
@@ -63,12 +52,12 @@ def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> 
     retention = Retention(ledger.store)
     before = retention.now_ms() - round(age_seconds * 1000)
     for run_id in retention.candidates(before):
-        standing = retention.close(run_id, before, dry_run=dry_run)
-        if standing in ("closed", "hidden") and not dry_run:
+        state = retention.close(run_id, before, dry_run=dry_run)
+        if state in ("closed", "hidden") and not dry_run:
             with suppress(NotFound):  # hidden already, so its usage was kept
                 keep_usage(ledger, run_id)
             retention.hide(run_id)
             while retention.clear_some(run_id):
                 pass
-        if standing != "kept":
-            yield run_id, standing != "busy"
+        if state != "kept":
+            yield run_id, state != "busy"

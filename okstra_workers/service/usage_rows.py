@@ -1,7 +1,7 @@
 """One run as compact usage rows, which hold no text but names and labels, and can be added together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 from itertools import groupby
 from typing import Literal
@@ -21,8 +21,8 @@ calls, unreported        unreported: it ended and gave no figure at all
 measured, TOKENS         measured: calls whose tokens are all known
 work, repaired           packets, plans, syntheses and votes that it answered; those that needed a repair
 packets, escalated       the packets among them; those that were taken from it and given to the lead
-P.calls, P.priced, P.nano    a purse: its calls, those whose whole cost is known, and billionths of a dollar.
-                         P is `own`, `escalation` (those it caused) or `charged` (both, each call once)
+K.calls, K.priced, K.nano    a kind of cost: its calls, those whose whole cost is known, and billionths of a
+                         dollar. K is `own`, `escalation` (those it caused) or `charged` (both, each once)
 """
 
 
@@ -38,13 +38,6 @@ class RunUsage(Document):
 
 def day_of(moment: datetime) -> date:
     return moment.astimezone(UTC).date()
-
-
-def added(rows: Iterable[dict[str, int]]) -> Tally:
-    total = Tally()
-    for row in rows:
-        total.update(row)
-    return total
 
 
 def usage_of(receipt: Receipt) -> RunUsage:
@@ -63,7 +56,7 @@ def usage_of(receipt: Receipt) -> RunUsage:
         for author, escalation in _escalations(calls):
             for field, tallies in by.items():
                 if getattr(author, field) != getattr(escalation, field):
-                    tallies[getattr(author, field)].update(_purse("charged", escalation))
+                    tallies[getattr(author, field)].update(_cost("charged", escalation))
     return RunUsage(
         day=day_of(receipt.submitted_at),
         tenant=receipt.tenant,
@@ -89,11 +82,11 @@ def _runs(receipt: Receipt) -> Iterator[tuple[Sequence[AttemptRecord], dict[str,
         yield own, {"runs": 1, "passed": int(run_id in completed and verified)} if run_id else {}
 
 
-def _purse(name: str, call: AttemptRecord) -> dict[str, int]:
+def _cost(kind: str, call: AttemptRecord) -> dict[str, int]:
     usage = call.usage
     priced = bool(usage and usage.complete and usage.cost_usd is not None)
     nano = round((usage.cost_usd or 0) * NANO) if usage else 0
-    return {f"{name}.calls": 1, f"{name}.priced": int(priced), f"{name}.nano": nano}
+    return {f"{kind}.calls": 1, f"{kind}.priced": int(priced), f"{kind}.nano": nano}
 
 
 def _used(call: AttemptRecord) -> dict[str, int]:
@@ -102,7 +95,7 @@ def _used(call: AttemptRecord) -> dict[str, int]:
     measured = bool(usage.get("complete"))
     silent = not (measured or any(tokens.values()) or usage.get("costUsd") or call.status == "running")
     counts = {"calls": 1, "measured": int(measured), "unreported": int(silent)}
-    return counts | tokens | _purse("own", call) | _purse("charged", call)
+    return counts | tokens | _cost("own", call) | _cost("charged", call)
 
 
 def _histories(calls: Sequence[AttemptRecord]) -> Iterator[list[list[AttemptRecord]]]:
@@ -138,7 +131,7 @@ def _escalations(calls: Sequence[AttemptRecord]) -> Iterator[tuple[AttemptRecord
 def _counts(calls: Sequence[AttemptRecord]) -> Iterator[tuple[AttemptRecord, dict[str, int]]]:
     """What to add, each with the call whose model and role it counts against."""
     yield from ((call, _used(call)) for call in calls)
-    yield from ((author, _purse("escalation", call)) for author, call in _escalations(calls))
+    yield from ((author, _cost("escalation", call)) for author, call in _escalations(calls))
     for steps in _histories(calls):
         # An escalation is the last rung: it can be neither repaired nor escalated, so it would flatter rates.
         answers = [answer for tries in steps if (answer := _answer(tries)) and answer.mode != "escalation"]

@@ -66,7 +66,7 @@ def _shares(run: RunUsage, by: str) -> dict[str, dict[str, int]]:
 
 
 def grouped(runs: Iterable[RunUsage], by: str) -> tuple[list[UsageLine], UsageLine]:
-    """The lines, dearest first or by day, and the total, in which each run counts once."""
+    """The lines, costliest first or by day, and the total, in which each run counts once."""
     groups: dict[str, Tally] = defaultdict(Tally)
     total = Tally()
     for run in runs:
@@ -77,8 +77,8 @@ def grouped(runs: Iterable[RunUsage], by: str) -> tuple[list[UsageLine], UsageLi
     return [_line(name, groups[name]) for name in names], _line("Total", total)
 
 
-def _money(tally: Tally, purse: str, shared_by: int = 1) -> tuple[float | None, bool]:
-    nano, complete = tally[f"{purse}.nano"], tally[f"{purse}.priced"] == tally[f"{purse}.calls"]
+def _money(tally: Tally, kind: str, shared_by: int = 1) -> tuple[float | None, bool]:
+    nano, complete = tally[f"{kind}.nano"], tally[f"{kind}.priced"] == tally[f"{kind}.calls"]
     return round(nano / NANO / shared_by, 9) if shared_by and (nano or complete) else None, complete
 
 

@@ -4,14 +4,15 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from okstra_workers.jobs.graph import graph_faults
-from okstra_workers.jobs.imports import Converted, Foreign, import_notice, unknown_fields
+from okstra_workers.jobs.imports import import_notice
 from okstra_workers.jobs.reading import Source
 from okstra_workers.jobs.work_orders import agent_named, cycle_fault, waits, work_order_faults
-from okstra_workers.model.faults import Fault, quoted, suggestion, validated
-from okstra_workers.model.fields import AS_LIST, Filled, Many, Text, list_in, map_in
+from okstra_workers.model.base import Document
+from okstra_workers.model.faults import Fault, path_of, quoted, suggestion, validated
+from okstra_workers.model.fields import AS_LIST, Filled, Many, Text, Written, list_in, map_in
 from okstra_workers.model.job import MAX_CRITERIA, MAX_DONE_WHEN, Edge, PacketId, RoleSlot
 
 _PLAN_VERSION = "agentlas.workforce-delegation-plan.v2"
@@ -22,6 +23,12 @@ def _as_json(value: object) -> object:
 
 
 _AnyText = Annotated[Text, BeforeValidator(_as_json)]
+
+
+class _Foreign(Document, Written):
+    """Unknown fields are kept, to be listed."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class _Slot(RoleSlot):
@@ -36,7 +43,7 @@ class _Edge(Edge):
     model_config = ConfigDict(extra="allow")
 
 
-class _Order(Foreign):
+class _Order(_Foreign):
     schema_version: Literal["agentlas.workforce-work-order.v1"]
     work_order_id: Filled
     task_brief: Filled
@@ -44,7 +51,7 @@ class _Order(Foreign):
     edges: Annotated[list[_Edge], Field(max_length=128), AS_LIST] = []
 
 
-class _Assignment(Foreign):
+class _Assignment(_Foreign):
     packet_id: PacketId
     slot_id: Filled
     agent_release_id: Filled | None = None
@@ -54,16 +61,16 @@ class _Assignment(Foreign):
     done_when: Annotated[list[Filled], Field(max_length=MAX_DONE_WHEN), AS_LIST] = []
 
 
-class _Synthesis(Foreign):
+class _Synthesis(_Foreign):
     brief: Text | None = None
 
 
-class _Verifier(Foreign):
+class _Verifier(_Foreign):
     brief: Text | None = None
     criteria: Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST] = []
 
 
-class _Plan(Foreign):
+class _Plan(_Foreign):
     schema_version: Literal["agentlas.workforce-delegation-plan.v2"]
     packets: Many[_Assignment]
     synthesis: _Synthesis = Field(default_factory=_Synthesis)
@@ -74,9 +81,12 @@ def is_agentlas(data: object) -> bool:
     return str(map_in(data).get("schemaVersion")).strip().startswith("agentlas.")
 
 
-def convert(source: Source, plan_source: Source | None, roster: Callable[[], Mapping[str, Any]]) -> Converted:
+def convert(
+    source: Source, plan_source: Source | None, roster: Callable[[], Mapping[str, Any]]
+) -> dict[str, Any]:
+    """The job, as data that has yet to be checked."""
     order = _read_order(source)
-    notices = [import_notice("an agentlas work order", list(unknown_fields(order)))]
+    notices = [import_notice("an agentlas work order", list(_unknown_fields(order)))]
     fields: dict[str, Any] = {"task": order.task_brief, "labels": {"workOrderId": order.work_order_id}}
     members: dict[str, list[str]] = {}
     if plan_source is None:
@@ -89,9 +99,19 @@ def convert(source: Source, plan_source: Source | None, roster: Callable[[], Map
         if cycle := cycle_fault(order.edges, members):
             raise source.refusal([cycle])
         fields |= _planned(order, plan, members, roster())
-        notices.append(import_notice("an agentlas delegation plan", list(unknown_fields(plan))))
+        notices.append(import_notice("an agentlas delegation plan", list(_unknown_fields(plan))))
         notices += _staffing_notices(order, plan, fields["packets"])
-    return Converted(fields | {"imported": {"notices": notices, "demands": list(_demands(order, members))}})
+    return fields | {"imported": {"notices": notices, "demands": list(_demands(order, members))}}
+
+
+def _unknown_fields(value: object, prefix: str = "") -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _unknown_fields(item, prefix.removesuffix(".") + "[].")
+    elif isinstance(value, BaseModel):
+        yield from (prefix + path_of((name,)) for name in value.model_extra or {})
+        for name, known in type(value).model_fields.items():
+            yield from _unknown_fields(getattr(value, name), f"{prefix}{known.alias or name}.")
 
 
 def _read_order(source: Source) -> _Order:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from okstra_workers.config.settings import Settings
-from okstra_workers.jobs.imports import Converted, import_notice
+from okstra_workers.jobs.imports import import_notice
 from okstra_workers.jobs.reading import Source
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
 from okstra_workers.model.errors import InvalidInput
@@ -152,7 +152,8 @@ def _listed(source: Source) -> tuple[Location, list[Any], list[str]]:
     return (key,), data[key], [path_of((name,)) for name in data if name != key]
 
 
-def convert(source: Source, settings: Settings) -> Converted:
+def convert(source: Source, settings: Settings) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The job as unchecked data and, by packet, the file that its handoff must be written to."""
     where, listed, ignored = _listed(source)
     rows = _Rows(source, settings, faults=list(source.tree.faults))
     for index, row in enumerate(listed):
@@ -173,6 +174,6 @@ def convert(source: Source, settings: Settings) -> Converted:
         "labels": rows.labels,
         "synthesize": False,
         "verify": False,
+        "imported": {"notices": [import_notice("an okstra jobs file", ignored)]},
     }
-    imported = {"notices": [import_notice("an okstra jobs file", ignored)]}
-    return Converted(fields | {"imported": imported}, rows.results)
+    return fields, rows.results

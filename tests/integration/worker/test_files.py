@@ -14,8 +14,8 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import MAX_FILE_BYTES
 from okstra_workers.model.pins import Caller
-from okstra_workers.service.snapshots import with_uploads
-from okstra_workers.service.submission import Origin, submit
+from okstra_workers.service.remote import with_uploads
+from okstra_workers.service.submission import submit
 from tests.integration.worker.test_ladders import prompt
 from tests.support.fleet import BARE, COMMAND, PATIENCE, link_sandbox, packets
 
@@ -41,7 +41,8 @@ def job_of(**fields):
 
 
 def run_as(fleet, ledger, job, **caller):
-    return fleet.client.run(submit(ledger, Settings(), job, Origin(Caller(**caller)))).wait(PATIENCE)
+    run_id = submit(ledger, Settings(redis_url=fleet.url), job, Caller(**caller))
+    return fleet.client.run(run_id).wait(PATIENCE)
 
 
 def test_an_upload_is_its_tenants_for_a_day(gated_fleet, ledger):
