@@ -11,11 +11,12 @@ from typing import Self, TypeAlias
 from pydantic import ValidationError
 
 from okstra_workers.config.settings import Settings
+from okstra_workers.config.urls import is_api
+from okstra_workers.model.codes import TOKEN_VARIABLE
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
-from okstra_workers.service.addresses import TOKEN_VARIABLE, is_api
 from okstra_workers.service.protocol import TRACEPARENT, Operations, every_run
 from okstra_workers.views.follower import Follower
 

@@ -1,7 +1,7 @@
 """Prometheus metrics. All are read from the ledger, so every server gives the same ones."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from types import SimpleNamespace
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,54 +15,48 @@ _TOKEN_KINDS = ("input", "cached_input", "cache_write", "output")
 
 
 def render(operations: DirectOperations) -> bytes:
-    return generate_latest(_Reading(operations.fleet(), operations.workers(), operations.counters()))
+    fleet, workers, counters = operations.fleet(), operations.workers(), operations.counters()
+    metrics = [*_capacity(fleet), *_backlog(fleet, workers, counters), *_totals(counters)]
+    return generate_latest(SimpleNamespace(collect=lambda: metrics))
 
 
-@dataclass(frozen=True)
-class _Reading:
-    fleet: FleetStatus
-    workers: list[WorkerRecord]
-    counters: list[ModelCounters]
+def _capacity(fleet: FleetStatus) -> Iterator[Metric]:
+    yield GaugeMetricFamily("okstra_workers", "Live workers.", fleet.workers)
+    yield GaugeMetricFamily("okstra_slots", "Slots of live workers.", fleet.slots)
+    yield GaugeMetricFamily("okstra_busy_slots", "Slots in use.", fleet.busy)
+    yield GaugeMetricFamily("okstra_open_runs", "Runs that have not ended.", fleet.open_runs)
+    paused = GaugeMetricFamily(
+        "okstra_account_paused", "1 while a limit pauses the account.", labels=["account", "error_class"]
+    )
+    for account in fleet.paused_accounts:
+        paused.add_metric([account.name, account.error_class], 1)
+    yield paused
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self._capacity()
-        yield from self._backlog()
-        yield from self._totals()
 
-    def _capacity(self) -> Iterator[Metric]:
-        fleet = self.fleet
-        yield GaugeMetricFamily("okstra_workers", "Live workers.", fleet.workers)
-        yield GaugeMetricFamily("okstra_slots", "Slots of live workers.", fleet.slots)
-        yield GaugeMetricFamily("okstra_busy_slots", "Slots in use.", fleet.busy)
-        yield GaugeMetricFamily("okstra_open_runs", "Runs that have not ended.", fleet.open_runs)
-        paused = GaugeMetricFamily(
-            "okstra_account_paused", "1 while a limit pauses the account.", labels=["account", "error_class"]
-        )
-        for account in fleet.paused_accounts:
-            paused.add_metric([account.name, account.error_class], 1)
-        yield paused
+def _backlog(
+    fleet: FleetStatus, workers: list[WorkerRecord], counters: list[ModelCounters]
+) -> Iterator[Metric]:
+    # An autoscaler needs a 0, not a missing series, also once it has stopped a model's last worker.
+    known = {model for worker in workers for model in worker.models}
+    idle = dict.fromkeys(known | {row.model for row in counters}, 0.0)
+    steps = idle | {row.model: row.steps for row in fleet.backlog}
+    waits = idle | {row.model: row.oldest_wait_seconds for row in fleet.backlog}
+    yield _by_model("okstra_backlog_steps", "Steps that are ready and wait for a slot.", steps)
+    yield _by_model("okstra_backlog_oldest_wait_seconds", "The longest wait among them.", waits)
 
-    def _backlog(self) -> Iterator[Metric]:
-        # An autoscaler needs a 0, not a missing series, also once it has stopped a model's last worker.
-        known = {model for worker in self.workers for model in worker.models}
-        idle = dict.fromkeys(known | {row.model for row in self.counters}, 0.0)
-        steps = idle | {row.model: row.steps for row in self.fleet.backlog}
-        waits = idle | {row.model: row.oldest_wait_seconds for row in self.fleet.backlog}
-        yield _by_model("okstra_backlog_steps", "Steps that are ready and wait for a slot.", steps)
-        yield _by_model("okstra_backlog_oldest_wait_seconds", "The longest wait among them.", waits)
 
-    def _totals(self) -> Iterator[Metric]:
-        attempts = CounterMetricFamily("okstra_attempts", "Ended attempts.", labels=["model", "error_class"])
-        tokens = CounterMetricFamily("okstra_tokens", "Tokens that calls reported.", labels=["model", "kind"])
-        cost = CounterMetricFamily("okstra_cost_usd", "Known cost, at list price.", labels=["model"])
-        for row in self.counters:
-            for error_class, count in sorted(row.attempts.items()):
-                attempts.add_metric([row.model, error_class], count)
-            for kind in _TOKEN_KINDS:
-                tokens.add_metric([row.model, kind], getattr(row.usage, f"{kind}_tokens"))
-            if row.usage.cost_usd is not None:
-                cost.add_metric([row.model], row.usage.cost_usd)
-        yield from (attempts, tokens, cost)
+def _totals(counters: list[ModelCounters]) -> Iterator[Metric]:
+    attempts = CounterMetricFamily("okstra_attempts", "Ended attempts.", labels=["model", "error_class"])
+    tokens = CounterMetricFamily("okstra_tokens", "Tokens that calls reported.", labels=["model", "kind"])
+    cost = CounterMetricFamily("okstra_cost_usd", "Known cost, at list price.", labels=["model"])
+    for row in counters:
+        for error_class, count in sorted(row.attempts.items()):
+            attempts.add_metric([row.model, error_class], count)
+        for kind in _TOKEN_KINDS:
+            tokens.add_metric([row.model, kind], getattr(row.usage, f"{kind}_tokens"))
+        if row.usage.cost_usd is not None:
+            cost.add_metric([row.model], row.usage.cost_usd)
+    yield from (attempts, tokens, cost)
 
 
 def _by_model(name: str, description: str, values: Mapping[str, float]) -> Metric:

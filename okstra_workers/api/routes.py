@@ -20,6 +20,7 @@ from okstra_workers.model.listings import (
     FleetStatus,
     Page,
     RunQuery,
+    RunReference,
     RunStatus,
     SnapshotExcerpt,
     SpendRow,
@@ -86,10 +87,6 @@ class Abandonment(_Body):
 
 class Drain(_Body):
     name: Filled = Field(description="A worker's name or id.")
-
-
-class RunReference(Document):
-    run_id: str
 
 
 class WebhookSecret(Document):

@@ -32,28 +32,19 @@ FILES: dict[str, Callable[[], JsonSchemaValue]] = {
 }
 
 
-def _texts() -> dict[str, str]:
-    return {name: json.dumps(build(), indent=2) + "\n" for name, build in FILES.items()}
-
-
-def drift(folder: Path) -> list[str]:
-    """The schema files that are missing, out of date, or no longer generated."""
-    wanted = _texts()
-    found = {file.name: file.read_text("utf-8", "replace") for file in folder.glob("*.json")}
-    return sorted(name for name in wanted | found if wanted.get(name) != found.get(name))
-
-
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Write the JSON Schemas and the OpenAPI document.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if a file differs")
     options = parser.parse_args(arguments)
+    wanted = {name: json.dumps(build(), indent=2) + "\n" for name, build in FILES.items()}
     if not options.check:
         options.folder.mkdir(parents=True, exist_ok=True)
-        for name, text in _texts().items():
+        for name, text in wanted.items():
             (options.folder / name).write_text(text, "utf-8")
         return 0
-    stale = drift(options.folder)
+    found = {file.name: file.read_text("utf-8", "replace") for file in options.folder.glob("*.json")}
+    stale = sorted(name for name in wanted | found if wanted.get(name) != found.get(name))
     for name in stale:
         fix = f"run: python -m {__package__}.schemas {options.folder}" if name in FILES else "delete it"
         print(f"{options.folder / name} does not match the code; {fix}", file=sys.stderr)

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from okstra_workers.model.codes import TOKEN_VARIABLE, URL_VARIABLE
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.service.addresses import TOKEN_VARIABLE, URL_VARIABLE
 
 
 def option(usage: str, text: str, **settings: Any) -> Any:

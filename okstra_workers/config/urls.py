@@ -1,13 +1,35 @@
-"""Matching a URL against an allow-list."""
+"""Reading URLs: telling the API's from Redis's, and matching one against an allow-list."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
+from okstra_workers.config.settings import REDIS_SCHEMES
+from okstra_workers.model.codes import TOKEN_VARIABLE
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.fields import is_http_url
+
+_EXAMPLES = "the API's, as in https://okstra.example.com, or Redis's, as in redis://127.0.0.1:6379/0"
 _SCP_LIKE = re.compile(r"([\w.-]+@[\w.-]+):/?(.*)")
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ssh": 22}
 # Parsers disagree on these, so what was checked might not be what is reached.
 _AMBIGUOUS = re.compile(r"[\\\s\x00-\x1f\x7f]")
+
+
+def is_api(url: str) -> bool:
+    """False for Redis. A URL that is neither is refused, and not repeated: it may hold a password."""
+    with suppress(ValueError):
+        if urlsplit(url).scheme in REDIS_SCHEMES:
+            return False
+    if not is_http_url(url):
+        raise InvalidInput(f"The URL is not valid. Give {_EXAMPLES}.")
+    parts = urlsplit(url)
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise InvalidInput(
+            f"The API's URL takes no user, password or query. Put a token in {TOKEN_VARIABLE}."
+        )
+    return True
 
 
 def _parts(url: str) -> tuple[tuple[str, str, str, int | None], list[str]] | None:

@@ -30,13 +30,8 @@ def schema_faults(schema: dict[str, Any]) -> list[Fault]:
         return [Fault(("$schema",), "names no known draft of JSON Schema; remove it to use 2020-12")]
     except SchemaError as error:
         return [_invalid(error)]
-    except (
-        ValueError,
-        OverflowError,
-        AttributeError,
-        TypeError,
-        re.error,
-    ):  # as where a part names another draft
+    except (ValueError, OverflowError, AttributeError, TypeError, re.error):
+        # As where a part names another draft.
         return [Fault((), "is not a valid JSON Schema: an $id or a pattern cannot be read")]
 
 

@@ -76,9 +76,9 @@ def _read(files: tuple[tuple[Path, object], ...]) -> list[AgentPin]:
         if fault := "; ".join(faults):
             agents[name] = AgentPin(name=name, digest="", fault=f"{paths[name][0]}: {fault}.")
 
-    for name, (_, *twins) in paths.items():
-        clash = f"name: {quoted(name)} is also that of {', '.join(map(str, twins))}; rename one of them"
-        refuse(name, filter(None, [agents[name].fault, clash if twins else None]))
+    for name, (_, *others) in paths.items():
+        clash = f"name: {quoted(name)} is also that of {', '.join(map(str, others))}; rename one of them"
+        refuse(name, filter(None, [agents[name].fault, clash if others else None]))
     before = dict(agents)
     for name, team in before.items():
         refuse(name, (f"members: {fault}" for fault in _team_faults(team, before)))
@@ -123,5 +123,5 @@ def _with_model(agent: AgentPin, models: Mapping[str, ModelSettings]) -> AgentPi
     alias = (agent.model or "").lower().removesuffix("[1m]")
     if agent.model in models or alias not in _FAMILIES:
         return agent
-    kin = (name for name, model in models.items() if alias in (model.model_id or "").lower())
-    return agent.model_copy(update={"model": alias if alias in models else next(kin, alias)})
+    of_family = (name for name, model in models.items() if alias in (model.model_id or "").lower())
+    return agent.model_copy(update={"model": alias if alias in models else next(of_family, alias)})

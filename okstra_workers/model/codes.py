@@ -4,6 +4,8 @@ from enum import StrEnum
 from typing import Literal
 
 PROGRAM = "okstra-workers"
+URL_VARIABLE = "OKSTRA_WORKERS_URL"
+TOKEN_VARIABLE = "OKSTRA_WORKERS_TOKEN"
 
 Access = Literal["none", "read", "write"]
 ACCESS_ORDER: tuple[Access, ...] = ("none", "read", "write")

@@ -30,6 +30,10 @@ class RunQuery(Document):
     limit: int = Field(default=20, ge=1, le=MAX_PAGE)
 
 
+class RunReference(Document):
+    run_id: str
+
+
 class FileRecord(Document):
     digest: str
     size: int

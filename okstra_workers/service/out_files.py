@@ -14,7 +14,7 @@ from okstra_workers.model.receipt import Receipt
 from okstra_workers.views.cells import as_text
 
 _IS_HTML = {".html": True, ".htm": True, ".md": False, ".markdown": False}
-_SEAL = re.compile(rb"(.*)\n[^\n]*okstra-workers report ([0-9a-f]{16})(?:\)| -->)\n", re.DOTALL)
+_WITH_CHECKSUM = re.compile(rb"(.*)\n[^\n]*okstra-workers report ([0-9a-f]{16})(?:\)| -->)\n", re.DOTALL)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -54,7 +54,7 @@ def write_report(receipt: Receipt, path: Path) -> None:
     is_html = _IS_HTML[path.suffix.lower()]
     render, comment = (as_html, b"<!-- %s -->") if is_html else (as_markdown, b"[//]: # (%s)")
     report = as_text(render(report_of(RunView(receipt), datetime.now(UTC)))).encode()
-    check_replaceable(path, _is_sealed, "a report as this command left it")
+    check_replaceable(path, _is_unedited_report, "a report as this command left it")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, b"%s\n%s\n" % (report, comment % (b"okstra-workers report " + _digest(report))))
@@ -63,8 +63,8 @@ def write_report(receipt: Receipt, path: Path) -> None:
         raise InvalidInput(f"--out {path} cannot be written: {reason}. Name another file.") from error
 
 
-def _is_sealed(path: Path) -> bool:
-    found = _SEAL.fullmatch(path.read_bytes())
+def _is_unedited_report(path: Path) -> bool:
+    found = _WITH_CHECKSUM.fullmatch(path.read_bytes())
     return found is not None and found[2] == _digest(found[1])
 
 

@@ -35,14 +35,8 @@ def check_writable(folder: Path, packet_ids: Collection[str] = ()) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         present = (f"{HANDOFFS}/{file.name}" for file in (folder / HANDOFFS).glob("*.md"))
-        names = [
-            RECEIPT,
-            OUTPUT,
-            PATCH,
-            DATA,
-            ITEMS,
-            *(map(_handoff_path, packet_ids) if packet_ids else present),
-        ]
+        handoffs = map(_handoff_path, packet_ids) if packet_ids else present
+        names = [RECEIPT, OUTPUT, PATCH, DATA, ITEMS, *handoffs]
         if taken := _in_the_way(folder, names, _saved_before(folder)):
             raise InvalidInput(
                 f"--out {folder} cannot be written: it holds {taken}, not written by a run or changed "
@@ -72,16 +66,12 @@ def save(receipt: Receipt, folder: Path) -> None:
     _write(files, folder)
 
 
-def handoff_file_name(packet_id: str) -> str:
-    """The id itself where that is safe, also on a disk that ignores case; else a stem and a digest."""
-    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,79}", packet_id):
-        return f"{packet_id}.md"
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", packet_id)[:64]
-    return f"{stem}~{hashlib.sha256(packet_id.encode()).hexdigest()[:12]}.md"
-
-
 def _handoff_path(packet_id: str) -> str:
-    return f"{HANDOFFS}/{handoff_file_name(packet_id)}"
+    """Named by the id where that is safe, also on a disk that ignores case; else by a stem and a digest."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,79}", packet_id):
+        return f"{HANDOFFS}/{packet_id}.md"
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", packet_id)[:64]
+    return f"{HANDOFFS}/{stem}~{hashlib.sha256(packet_id.encode()).hexdigest()[:12]}.md"
 
 
 def _write(files: dict[str, str], folder: Path) -> None:

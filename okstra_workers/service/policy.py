@@ -7,11 +7,12 @@ from okstra_workers.config.urls import is_allowed
 from okstra_workers.jobs.batches import MOST_LISTED, item_workspaces
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
+from okstra_workers.model.fields import list_in
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.pins import Caller
 
 
-def local_paths(job: Job) -> Iterator[Problem]:
+def _local_paths(job: Job) -> Iterator[Problem]:
     if job.workspace and job.workspace.path is not None:
         yield Problem(
             "workspace.path", "a remote job cannot name a path; upload an archive and give its digest"
@@ -42,25 +43,23 @@ def repos_of(job: Job) -> list[tuple[str, str]]:
 
 
 def _unlisted_urls(job: Job, caller: Caller) -> Iterator[Problem]:
-    repos = [] if caller.allowed_repos is None else repos_of(job)
-    for url, prefixes, place, setting in (
-        *((repo, caller.allowed_repos, place, "api.allowed_repos") for place, repo in repos),
-        (job.callback_url, caller.allowed_callbacks, "callbackUrl", "api.allowed_callbacks"),
-    ):
-        if url and prefixes is not None and not is_allowed(url, prefixes):
-            yield Problem(
-                place, f"is not on the server's allow-list; ask its operator to add it to {setting}"
-            )
+    refusal = "is not on the server's allow-list; ask its operator to add it to"
+    if caller.allowed_repos is not None:
+        for place, repo in repos_of(job):
+            if repo and not is_allowed(repo, caller.allowed_repos):
+                yield Problem(place, f"{refusal} api.allowed_repos")
+    callbacks = caller.allowed_callbacks
+    if job.callback_url and callbacks is not None and not is_allowed(job.callback_url, callbacks):
+        yield Problem("callbackUrl", f"{refusal} api.allowed_callbacks")
 
 
 def _named_models(job: Job) -> Iterator[tuple[str, str]]:
     for role, names in job.roles:
-        yield from (
-            (f"roles.{role}", name) for name in (names if isinstance(names, list) else [names]) if name
-        )
-    yield from (
-        (f"packets[{index}].model", packet.model) for index, packet in enumerate(job.packets) if packet.model
-    )
+        for name in list_in(names):
+            yield f"roles.{role}", name
+    for index, packet in enumerate(job.packets):
+        if packet.model:
+            yield f"packets[{index}].model", packet.model
 
 
 def beyond_budget(usd: float | None, caller: Caller) -> Iterator[Problem]:
@@ -84,7 +83,7 @@ def _beyond_limits(job: Job, caller: Caller) -> Iterator[Problem]:
 
 
 def check_job(job: Job, caller: Caller) -> None:
-    invalid = [*(local_paths(job) if caller.token else ()), *_unread_items(job)]
+    invalid = [*(_local_paths(job) if caller.token else ()), *_unread_items(job)]
     invalid += islice(_unlisted_urls(job, caller), MOST_LISTED)
     forbidden = list(_beyond_limits(job, caller))
     if invalid:

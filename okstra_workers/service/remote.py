@@ -12,7 +12,6 @@ from pydantic import TypeAdapter, ValidationError
 from okstra_workers.config.masking import masked_data, masked_job
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.attachments import name_of, read_attachment
-from okstra_workers.model.base import Document
 from okstra_workers.model.errors import InvalidInput, NotFound, OkstraError
 from okstra_workers.model.job import Attachment, Job, Workspace, access_of
 from okstra_workers.model.listings import (
@@ -21,6 +20,7 @@ from okstra_workers.model.listings import (
     FleetStatus,
     Page,
     RunQuery,
+    RunReference,
     SnapshotExcerpt,
     SpendRow,
 )
@@ -44,10 +44,6 @@ _SHORT_PAGE = 50
 
 Reply = TypeVar("Reply")
 _adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-class _Named(Document):
-    run_id: str
 
 
 def _path(kind: str, name: str) -> str:
@@ -94,7 +90,7 @@ class RemoteOperations:
         if job.workspace or job.attachments:
             sent = with_uploads(job, self.upload, self._settings.limits.max_workspace_mb)
         body = masked_job(sent).model_dump_json(exclude_unset=True, exclude_none=True)
-        run_id = self._post(_Named, "/runs", repeatable=True, content=body, headers=headers).run_id
+        run_id = self._post(RunReference, "/runs", repeatable=True, content=body, headers=headers).run_id
         if job.workspace and job.workspace.path and access_of(job) == "write":
             remember_folder(self._settings.state_dir, run_id, job.workspace.path)
         return run_id
@@ -164,7 +160,9 @@ class RemoteOperations:
         self._post(Summary, _path("run", run_id) + "/approve", json=body)
 
     def abandon(self, attempt_id: str, reason: str) -> str:
-        return self._post(_Named, _path("attempt", attempt_id) + "/abandon", json={"reason": reason}).run_id
+        return self._post(
+            RunReference, _path("attempt", attempt_id) + "/abandon", json={"reason": reason}
+        ).run_id
 
     def workers(self) -> list[WorkerRecord]:
         return self._get(list[WorkerRecord], "/workers")

@@ -9,6 +9,7 @@ import httpx
 from pydantic import ValidationError
 
 from okstra_workers.model.base import Document
+from okstra_workers.model.codes import TOKEN_VARIABLE
 from okstra_workers.model.errors import (
     Conflict,
     Forbidden,
@@ -20,7 +21,6 @@ from okstra_workers.model.errors import (
     Problem,
     Unreachable,
 )
-from okstra_workers.service.addresses import TOKEN_VARIABLE
 
 _PAUSES = (0.2, 0.6)
 _SHORT_LIMIT_SECONDS = 2

@@ -38,15 +38,13 @@ class Identity:
 class Authenticator:
     """Knows the configured tokens or, where there is none, the one that was made."""
 
-    def __init__(
-        self, settings: Settings, made: MadeToken | None = None, environment: Mapping[str, str] = os.environ
-    ) -> None:
+    def __init__(self, settings: Settings, made: MadeToken | None = None) -> None:
         self._api = settings.api
         self._made = None if self._api.tokens else made
         self._read_at = -math.inf
         self._identities = [
             _identity(name, self._api.tokens[name], digest, self._api)
-            for name, digest in _digests(self._api.tokens, environment).items()
+            for name, digest in _digests(self._api.tokens).items()
         ]
 
     def identify(self, secret: str) -> Identity | None:
@@ -76,11 +74,11 @@ def _sha256(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def _digests(tokens: Mapping[str, Token], environment: Mapping[str, str]) -> dict[str, str]:
+def _digests(tokens: Mapping[str, Token]) -> dict[str, str]:
     names: dict[str, str] = {}
     problems = []
     for name, token in tokens.items():
-        secret = environment.get(token.token_env or "", "").strip()
+        secret = os.environ.get(token.token_env or "", "").strip()
         digest = token.token_sha256.lower() if token.token_sha256 else _sha256(secret)
         if not token.token_sha256 and not re.fullmatch(r"[!-~]+", secret):
             fault = "holds a space or a character outside ASCII" if secret else "is unset or empty"

@@ -181,8 +181,8 @@ def _planned(
 def _staffing_notices(order: _Order, plan: _Plan, packets: list[dict[str, Any]]) -> Iterator[str]:
     for given, packet in zip(plan.packets, packets, strict=True):
         if given.agent_release_id and packet["agent"] != given.agent_release_id:
-            doer = f"agent '{packet['agent']}'" if packet["agent"] else "the worker model, with no agent,"
-            yield f"No agent is named {quoted(given.agent_release_id)}, so {doer} does '{given.packet_id}'."
+            who = f"agent '{packet['agent']}'" if packet["agent"] else "the worker model, with no agent,"
+            yield f"No agent is named {quoted(given.agent_release_id)}, so {who} does '{given.packet_id}'."
     for slot in order.role_slots:
         if all(packet.slot_id != slot.slot_id for packet in plan.packets):
             yield f"Optional slot '{slot.slot_id}' was left empty. The plan gives it no packet."

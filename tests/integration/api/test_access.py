@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import os
+from unittest.mock import patch
 
 import pytest
 
@@ -137,7 +139,8 @@ def test_a_refusal_does_not_wait_for_the_body(api, token, path, status):
 
 
 def authenticator(text, **environment):
-    return Authenticator(parse_settings(text, None, {}), environment=environment)
+    with patch.dict(os.environ, environment, clear=True):
+        return Authenticator(parse_settings(text, None, {}))
 
 
 def test_a_token_from_a_variable_gives_a_guarded_caller():
