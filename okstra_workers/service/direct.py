@@ -110,7 +110,8 @@ class DirectOperations:
         traceparent: str | None = None,
         run_id: str | None = None,
     ) -> str:
-        from okstra_workers.service.submission import idempotency_of, submit  # slow, and `status` needs none
+        # Imported here, since it loads every runtime, which `status` does not need.
+        from okstra_workers.service.submission import idempotency_of, submit
 
         job = parse_job_bytes(job) if isinstance(job, bytes) else job
         policy.check_job(job, self._caller)

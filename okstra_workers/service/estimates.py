@@ -12,7 +12,6 @@ from okstra_workers.rules.audit import matching
 from okstra_workers.rules.estimate import Calls, Estimate, calls_of, estimate
 from okstra_workers.runtimes import pin_of
 from okstra_workers.views import format
-from okstra_workers.workspace.folder import select_folder
 
 HISTORY_DAYS = 30
 _CHEAP_CALL_USD = 0.1
@@ -73,6 +72,8 @@ def count_items(job: Job, settings: Settings) -> int | None:
         return len(batch.items) if batch else 1
     if not (job.workspace and job.workspace.path):
         return None
+    from okstra_workers.workspace.folder import select_folder
+
     selection, _ = select_folder(job.workspace, settings.limits.max_workspace_mb)
     count = len(list(matching([batch.glob], [entry.path for entry in selection.entries()])))
     if not (least := batch.min_passed or 1) <= count <= MAX_PACKETS:

@@ -12,7 +12,6 @@ from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of
 from okstra_workers.model.pins import AttachmentPin, Caller, WorkspacePin
 from okstra_workers.service.runs import own_run, request_of
-from okstra_workers.workspace import empty_snapshot, snapshot_folder, snapshot_upload
 
 _UNUSABLE = "The job's files cannot be used:"
 _OUTCOMES = {
@@ -164,6 +163,8 @@ def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin 
     spec = job.workspace
     if spec.repo if spec else access_of(job) == "none":
         return None
+    from okstra_workers.workspace import empty_snapshot, snapshot_folder, snapshot_upload
+
     if spec is None:
         return empty_snapshot(put)  # Calls need a folder in which to find the attachments.
     if spec.digest is None:
