@@ -41,6 +41,10 @@ def idempotency_of(job: Job, caller: Caller, key: str | None) -> Idempotency | N
     return Idempotency(digest_of(json.dumps([caller.owner, key])), digest_of(body))
 
 
+def _new_run_id() -> str:
+    return f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(5)}"
+
+
 def _checked_id(run_id: str) -> str:
     if not is_run_id(run_id):
         raise InvalidInput("A run's id must be 1 to 128 letters, digits and _.- and not start with . or -")
@@ -56,7 +60,7 @@ def submit(
     idempotency: Idempotency | None = None,
     traceparent: str | None = None,
 ) -> str:
-    run_id = _checked_id(run_id or f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(5)}")
+    run_id = _checked_id(run_id or _new_run_id())
     embedded = settings.redis_url is None
     request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
     roles = _try_staffing(ledger, request, embedded=embedded)
