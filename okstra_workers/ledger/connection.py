@@ -21,19 +21,20 @@ REDIS_IS_FULL = (
 _CONNECT_TIMEOUT_SECONDS = 3
 _MAX_CONNECTIONS = 10_000
 _PASSING_STATES = ("BUSY", "NOREPLICAS", "MISCONF", "UNBLOCKED")
+_BETWEEN_ADDRESSES = re.compile(r";(?=\w+://)")
 _NO = ("false", "no", "0")
 _SENTINEL_OPTIONS = ("master_name", "sentinel_username", "sentinel_password", "ssl")
 _URL_FORMS = "redis://HOST:PORT/DB, rediss://..., unix:///PATH or sentinel://HOST:PORT/DB?master_name=NAME"
 
 
 def hide_password(url: str) -> str:
-    parts = re.split(r";(?=\w+://)", url)
+    parts = _BETWEEN_ADDRESSES.split(url)
     hidden = ";".join(re.sub(r"^([\w+]+://)?(?:([^:/@]*):)?.*@", r"\1\2:***@", part) for part in parts)
     return re.sub(r"(password=)[^&;]*", r"\1***", hidden)
 
 
 def _query(url: str) -> dict[str, str]:
-    return dict(pair for part in re.split(r";(?=\w+://)", url) for pair in parse_qsl(urlsplit(part).query))
+    return dict(pair for part in _BETWEEN_ADDRESSES.split(url) for pair in parse_qsl(urlsplit(part).query))
 
 
 def tls_options(url: str) -> dict[str, Any] | None:
@@ -86,7 +87,7 @@ class SentinelAddress:
 
 def parse_sentinel(url: str) -> SentinelAddress:
     """Celery's form: several sentinel:// addresses joined by semicolons."""
-    parts = [urlsplit(part) for part in re.split(r";(?=\w+://)", url)]
+    parts = [urlsplit(part) for part in _BETWEEN_ADDRESSES.split(url)]
     query, tls = _query(url), tls_options(url)
     if unknown := [name for name in query if name not in _SENTINEL_OPTIONS and not name.startswith("ssl_")]:
         known = ", ".join(_SENTINEL_OPTIONS)
@@ -98,14 +99,16 @@ def parse_sentinel(url: str) -> SentinelAddress:
         db=next((int(part.path.strip("/")) for part in parts if part.path.strip("/")), 0),
         credentials={name: unquote(value) for name, value in login.items() if value},
         sentinel_options={name: query[f"sentinel_{name}"] for name in login if f"sentinel_{name}" in query}
-        | ({"ssl": True, **tls} if tls else {}),
+        | ({"ssl": True, **tls} if tls else {})
+        # Given any settings for the sentinels, redis-py gives them no timeout of its own.
+        | {"socket_timeout": 1, "socket_connect_timeout": 1},
     )
 
 
 def connect(
     url: str, on_connect: Callable[[], None] | None = None, timeout: float = SOCKET_TIMEOUT_SECONDS
 ) -> redis.Redis:
-    def greet(connection: redis.Connection) -> None:
+    def set_up(connection: redis.Connection) -> None:
         connection.on_connect()  # type: ignore[no-untyped-call]
         if on_connect:
             on_connect()
@@ -123,16 +126,15 @@ def connect(
         if not url.startswith("sentinel://"):
             plain = re.sub(r"^redis\+socket://", "unix://", url).replace("virtual_host=", "db=")
             return redis.Redis.from_url(
-                without_tls_options(plain), redis_connect_func=greet, **options, **tls
+                without_tls_options(plain), redis_connect_func=set_up, **options, **tls
             )
         address = parse_sentinel(url)
     except ValueError:
         raise InvalidInput(f"redis_url '{hide_password(url)}' is not valid. Write {_URL_FORMS}.") from None
-    asking = options | address.sentinel_options | {"socket_timeout": 1, "socket_connect_timeout": 1}
-    sentinel: Any = redis.Sentinel(address.hosts, sentinel_kwargs=asking)
+    sentinel: Any = redis.Sentinel(address.hosts, sentinel_kwargs=options | address.sentinel_options)
     options |= {"ssl": True, **tls} if tls else {}
     master: redis.Redis = sentinel.master_for(
-        address.master_name, db=address.db, redis_connect_func=greet, **address.credentials, **options
+        address.master_name, db=address.db, redis_connect_func=set_up, **address.credentials, **options
     )
     return master
 

@@ -10,7 +10,7 @@ from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDu
 from okstra_workers.ledger.reads import parse_event, parse_run
 from okstra_workers.ledger.records import StoredSummary, WholeRun
 from okstra_workers.ledger.store import is_run_id
-from okstra_workers.ledger.webhooks import parse_delivery
+from okstra_workers.ledger.webhooks import parse_deliveries
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.step import Result
 from okstra_workers.model.webhooks import WebhookDelivery
@@ -126,10 +126,8 @@ class DumpView:
         kept = {digest for dump in self._given for digest in dump.texts}
         _require(len(self._dumps) == len(self._given), "it holds a run twice")
         for dump in self._given:
-            complete = set(dump.hashes) == set(get_args(HashName)) and set(dump.lists) == set(
-                get_args(ListName)
-            )
-            _require(complete, "a part of a run is missing")
+            _require(set(dump.hashes) == set(get_args(HashName)), "a part of a run is missing")
+            _require(set(dump.lists) == set(get_args(ListName)), "a part of a run is missing")
             own = {item.id: item for item in items} if dump is root else {}
             _require(dump.lists["items"] == list(own), "its items are not those of its batch")
             _check_head(dump, root)
@@ -158,11 +156,10 @@ class DumpView:
 
     def stored_summary(self, run_id: str) -> StoredSummary:
         whole = self.whole(run_id)
-        return StoredSummary(whole.run, self._dumps[run_id].about, whole.state, [], [], moving=False)
+        return StoredSummary(whole.run, self._dumps[run_id].about, whole.state)
 
     def read_all(self, digests: Iterable[str | None]) -> dict[str, str]:
         return {digest: self.read(digest) for digest in set(digests) if digest}
 
     def of_run(self, run_id: str) -> list[WebhookDelivery]:
-        hooks = map(json.loads, self._dumps[run_id].hashes["webhooks"].values())
-        return [parse_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]
+        return parse_deliveries(self._dumps[run_id].hashes["webhooks"].values())

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from okstra_workers.ledger.moves import being_pruned, unknown_run
 from okstra_workers.ledger.records import About, StoredRun
-from okstra_workers.ledger.store import Store, is_run_id, run_key
+from okstra_workers.ledger.store import Store, as_text, is_run_id, run_key
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import Document
@@ -22,8 +22,8 @@ ListName = Literal["packets", "others", "calls", "chores", "items"]
 Record = dict[str, Any]
 
 # What ties a run to one ledger's workers, tokens and queues.
-_TIES = {"token", "dailyUsd", "callback", "idempotencyKey", "deadline", "chord", "person", "blocked"}
-_MARKS = {"imported", "pruning", "expiredItems"}
+_LEDGER_FIELDS = {"token", "dailyUsd", "callback", "idempotencyKey", "deadline", "chord", "person", "blocked"}
+_STORAGE_FLAGS = {"imported", "pruning", "expiredItems"}
 
 
 class RunDump(Document):
@@ -52,7 +52,7 @@ def _without(names: set[str]) -> Callable[[Record], Record]:
 
 
 def inert_run(record: Record) -> Record:
-    return _without(_TIES | _MARKS)(record) | {"scope": "", "lanes": {}}
+    return _without(_LEDGER_FIELDS | _STORAGE_FLAGS)(record) | {"scope": "", "lanes": {}}
 
 
 INERT: dict[HashName, Callable[[Record], Record]] = {
@@ -61,12 +61,8 @@ INERT: dict[HashName, Callable[[Record], Record]] = {
 }
 
 
-def _text(value: bytes) -> str:
-    return value.decode(errors="replace")
-
-
 def _texts(fields: dict[bytes, bytes]) -> dict[str, str]:
-    return {_text(name): _text(value) for name, value in sorted(fields.items())}
+    return {as_text(name): as_text(value) for name, value in sorted(fields.items())}
 
 
 def _rewritten(stored: str, change: Callable[[Record], Record]) -> str:
@@ -108,18 +104,18 @@ class Dumps:
         return RunDump(
             id=run_id,
             hashes=hashes,
-            lists={name: list(map(_text, parts.pop(0))) for name in get_args(ListName)},
-            notices=list(map(_text, notices)),
-            events=[(_text(event_id), _texts(fields)) for event_id, fields in events],
-            texts=sorted(map(_text, texts)),
-            bulk=sorted(logs.intersection(map(_text, bulk))),
+            lists={name: list(map(as_text, parts.pop(0))) for name in get_args(ListName)},
+            notices=list(map(as_text, notices)),
+            events=[(as_text(event_id), _texts(fields)) for event_id, fields in events],
+            texts=sorted(map(as_text, texts)),
+            bulk=sorted(logs.intersection(map(as_text, bulk))),
         )
 
     def head(self, run_id: str) -> tuple[StoredRun, str] | None:
         """A run's record and its rules' state."""
         with self._store.redis() as connection:
             run, state = connection.hmget(run_key(run_id, "head"), "run", "state")
-        return (StoredRun.model_validate_json(run), _text(state)) if run else None
+        return (StoredRun.model_validate_json(run), as_text(state)) if run else None
 
     def restore(self, dumps: Sequence[RunDump]) -> None:
         """The first is the run, and the rest are its items. Their texts must have been uploaded."""

@@ -5,14 +5,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from redis.exceptions import ResponseError
 
-from okstra_workers.ledger.store import PREFIX, Store, run_key
+from okstra_workers.ledger.store import PREFIX, Store, as_text, pages, run_key
+from okstra_workers.ledger.texts import blob_key
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -55,12 +53,6 @@ class RawRun:
         return {*self.own_indexes, f"runs:status:{status if ended else 'open'}"}
 
 
-@cache
-def _script() -> str:
-    source = (Path(__file__).with_name("lua") / "inspect.lua").read_text(encoding="utf-8")
-    return "#!lua flags=no-writes\n" + source
-
-
 def _own_indexes(connection: Any, run_id: str) -> list[str]:
     """They never change, so they can be read ahead of the rest."""
     names = ["runs"]
@@ -74,8 +66,7 @@ def _own_indexes(connection: Any, run_id: str) -> list[str]:
 def raw_run(store: Store, run_id: str) -> RawRun:
     with store.redis() as connection:
         own = _own_indexes(connection, run_id)
-        answer = connection.register_script(_script())(args=[PREFIX, run_id, *own, *_STATUS_INDEXES])
-    found = json.loads(answer.decode(errors="replace"))
+    found = json.loads(as_text(store.run_script("inspect", [PREFIX, run_id, *own, *_STATUS_INDEXES])))
     return RawRun(
         id=run_id,
         hashes=found["hashes"],
@@ -97,10 +88,9 @@ def _sound(digest: str, stored: bytes) -> bytes | None:
 
 def stored_blobs(store: Store, digests: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
     """Those that the ledger holds, each with its content, or None if that does not match its digest."""
-    wanted = iter(digests)
-    while page := list(islice(wanted, _BLOBS_A_READ)):
+    for page in pages(digests, _BLOBS_A_READ):
         with store.redis() as connection:
-            found = connection.mget(f"{PREFIX}blob:{digest}" for digest in page)
+            found = connection.mget(map(blob_key, page))
         for digest, stored in zip(page, found, strict=True):
             if stored is not None:
                 yield digest, _sound(digest, stored)

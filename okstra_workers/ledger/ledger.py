@@ -1,10 +1,9 @@
 """One connection's view of the ledger."""
 
-from okstra_workers.ledger.files import Files
 from okstra_workers.ledger.moves import Controls, Moves
 from okstra_workers.ledger.reads import Reads
 from okstra_workers.ledger.store import Store
-from okstra_workers.ledger.texts import Texts
+from okstra_workers.ledger.texts import Files, Texts
 from okstra_workers.ledger.totals import Totals
 from okstra_workers.ledger.webhooks import Webhooks
 

@@ -4,7 +4,7 @@ import itertools
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.records import (
@@ -30,19 +30,12 @@ from okstra_workers.model.errors import Conflict, LedgerFull, NotFound
 from okstra_workers.model.pins import Request
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.model.step import Result, RunState
+from okstra_workers.rules.failures import side_effect
 from okstra_workers.rules.step import Change
 
 FULL_AT = 0.8
 _TASK_OPENING = 200
 _MESSAGE_CHARACTERS = 2000
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the rules say of a report's error class."""
-
-    answered: bool
-    effect: Literal["pause", "suspend"] | None
 
 
 @dataclass(frozen=True)
@@ -255,13 +248,11 @@ class Moves:
         )
         return bool(answer["wanted"])
 
-    def finish(
-        self, report: Report, result: Result, reading: Reading, judged: tuple[Work, Change] | None
-    ) -> Moved | None:
+    def finish(self, report: Report, result: Result, judged: tuple[Work, Change] | None) -> Moved | None:
         """`result` is the `result_of` the report. None if the ledger does not know the step."""
         call = report.result
         work, change = judged or (None, None)
-        output = [Blob(call.text.encode(), digest=result.text)] if result.text else []
+        output = [Blob(call.text.encode())] if result.text else []
         log = [Blob(call.log.encode(), "bulk")] if call.log else []
         findings = [Blob(report.findings.model_dump_json().encode())] if report.findings else []
         answer = self._admitting(
@@ -275,8 +266,8 @@ class Moves:
             message=result.message,
             stopped=call.error_class in (ErrorClass.CANCELLED, ErrorClass.HANDED_BACK),
             uncalled=call.error_class == ErrorClass.PATCH_CONFLICT,
-            answered=reading.answered,
-            effect=reading.effect,
+            answered=not call.error_class or call.error_class in ANSWERS,
+            effect=side_effect(call.error_class),
             resetsAt=call.retry_at and round(call.retry_at * 1000),
             usage=call.usage and call.usage.model_dump(exclude_none=True),
             modelId=call.model_id,

@@ -17,7 +17,7 @@ from okstra_workers.ledger.records import (
     Wait,
     WholeRun,
 )
-from okstra_workers.ledger.store import PREFIX, Store, is_run_id, parsed, run_key
+from okstra_workers.ledger.store import PREFIX, Store, is_run_id, pages, run_key
 from okstra_workers.model.receipt import Event
 from okstra_workers.model.step import Outcome, RunState
 from okstra_workers.rules.step import Node, Step
@@ -52,13 +52,13 @@ def _emptying(stored: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
 def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
     states, started, children = {}, set(), {}
     for step_id, stored in _emptying(parts["steps"]):
-        record = parsed(stored)
+        record = json.loads(stored)
         states[step_id] = record["state"]
         if record.get("started"):
             started.add(step_id)
         if "child" in record:
             children[step_id] = record["child"]
-    places = (parsed(stored) for _, stored in _emptying(parts["nodes"]))
+    places = (json.loads(stored) for _, stored in _emptying(parts["nodes"]))
     ranked = sorted((place["rank"], place["name"], place["step"]) for place in places)
     steps = {step_id: parse_step(spec) for step_id, spec in _emptying(parts["specs"])}
     outcomes = {step_id: Outcome.model_validate_json(each) for step_id, each in _emptying(parts["outcomes"])}
@@ -129,10 +129,6 @@ class Reads:
             stored = connection.hget(run_key(item.decode() if item else run_id, "attempts"), attempt_id)
         return StoredAttempt.model_validate_json(stored) if stored else None
 
-    def has_result(self, run_id: str, attempt_id: str) -> bool:
-        attempt = self.attempt(run_id, attempt_id)
-        return attempt is not None and attempt.reported
-
     def have_results(self, attempts: Sequence[tuple[str, str]]) -> list[bool]:
         """For each pair of run and attempt, in one round trip."""
         with self._store.redis() as connection:
@@ -183,7 +179,6 @@ class Reads:
         """Read a few at a time, so that a large fleet's heartbeats do not wait for the listing."""
         with self._store.redis() as connection:
             ids = [worker_id.decode() for worker_id in connection.zrange(f"{PREFIX}pulses", 0, -1)]
-        pages = (ids[first : first + _WORKERS_A_PAGE] for first in range(0, len(ids), _WORKERS_A_PAGE))
         return [
             StoredWorker(
                 advert=Advert.model_validate(entry["worker"]),
@@ -191,6 +186,6 @@ class Reads:
                 suspended=list(entry["worker"]["benches"]),
                 running=[(run_id, *_call(attempt, spec)) for attempt, spec, run_id in entry["running"]],
             )
-            for page in pages
+            for page in pages(ids, _WORKERS_A_PAGE)
             for entry in self._store.call("workers", ids=page, calls=calls)["workers"]
         ]

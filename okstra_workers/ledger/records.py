@@ -186,16 +186,15 @@ class Work:
             Node(step_id, parse_step(spec), Outcome.model_validate_json(outcome))
             for step_id, spec, outcome in data["inputs"]
         ]
-        state, step = RunState.model_validate_json(data["state"]), parse_step(data["spec"])
         return cls(
-            data["run"],
-            data["epoch"],
-            state,
-            data["step"],
-            step,
-            data.get("tries"),
-            inputs,
-            data.get("child"),
+            run_id=data["run"],
+            epoch=data["epoch"],
+            state=RunState.model_validate_json(data["state"]),
+            step_id=data["step"],
+            step=parse_step(data["spec"]),
+            stored_tries=data.get("tries"),
+            inputs=inputs,
+            child=data.get("child"),
         )
 
 
@@ -223,9 +222,9 @@ class StoredSummary:
     run: StoredRun
     about: About
     state: RunState
-    running: list[tuple[StoredAttempt, Step]]
-    waits: list[Wait]
-    moving: bool
+    running: Sequence[tuple[StoredAttempt, Step]] = ()
+    waits: Sequence[Wait] = ()
+    moving: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,12 @@ The fleet may be at work, so a scan only yields suspects. Each is confirmed befo
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
-from okstra_workers.ledger.store import PREFIX, Store, run_key
+from okstra_workers.ledger.store import PREFIX, Store, as_text, pages, run_key
 
 _PAGE = 500
 _BUCKETS = 2**16
-
-
-def _pages(names: Iterable[str]) -> Iterator[list[str]]:
-    rest = iter(names)
-    while page := list(islice(rest, _PAGE)):
-        yield page
-
-
-def _text(stored: bytes) -> str:
-    return stored.decode(errors="replace")
 
 
 def _checksum(digest: str) -> int:
@@ -37,7 +26,7 @@ class SharedKeys:
         """Without the prefix. A key may come twice."""
         with self._store.redis() as connection:
             for key in connection.scan_iter(PREFIX + pattern, 10 * _PAGE, kind):
-                yield _text(key).removeprefix(PREFIX)
+                yield as_text(key).removeprefix(PREFIX)
 
     def _members(self, command: str, name: str) -> Iterator[Any]:
         with self._store.redis() as connection:
@@ -61,7 +50,7 @@ class SharedKeys:
         patterns = ("runs*", "deadlines", "scope:*:lane:*", "scope:*:undecided", "scope:*:delayed")
         for name in sorted({key for pattern in patterns for key in self._keys(pattern, "zset")}):
             for member, _ in self._members("zscan", name):
-                run_id = _text(member).partition(" ")[0]
+                run_id = as_text(member).partition(" ")[0]
                 if run_id not in known:
                     asked = [("ZSCORE", PREFIX + name, member), ("EXISTS", run_key(run_id, "head"))]
                     score, exists = self._at_once(asked)
@@ -76,13 +65,13 @@ class SharedKeys:
         entries += [("SISMEMBER", name, member) for name in sets for member in self._members("sscan", name)]
         for command, name, member in entries:
             # An attempt that was reaped can come back, so one look is not enough.
-            if all(self._is_orphan(command, name, _text(member)) for _ in range(2)):
-                yield name, _text(member)
+            if all(self._is_orphan(command, name, as_text(member)) for _ in range(2)):
+                yield name, as_text(member)
 
     def _is_orphan(self, command: str, name: str, attempt: str) -> bool:
         owner = ("HGET", f"{PREFIX}held", attempt)
         (before,) = self._at_once([owner])
-        run_id = _text(before or b"")
+        run_id = as_text(before or b"")
         present, after, exists, holds = self._at_once(
             [
                 (command, PREFIX + name, attempt),
@@ -96,7 +85,7 @@ class SharedKeys:
 
     def leaked_blobs(self) -> Iterator[str]:
         """Those that nothing refers to, and that will never expire."""
-        for page in _pages(key.removeprefix("blob:") for key in self._keys("blob:*")):
+        for page in pages((key.removeprefix("blob:") for key in self._keys("blob:*")), _PAGE):
             counted = ("HMGET", f"{PREFIX}blobs", *page)
             counts, *lives = self._at_once([counted, *(("TTL", f"{PREFIX}blob:{d}") for d in page)])
             for digest, count, life in zip(page, counts or [None] * len(page), lives, strict=True):
@@ -132,10 +121,10 @@ class SharedKeys:
 
     def _stored_counts(self) -> Iterator[tuple[str, int]]:
         for digest, count in self._members("hscan", "blobs"):
-            yield _text(digest), int(count) if count.removeprefix(b"-").isdigit() else 0
+            yield as_text(digest), int(count) if count.removeprefix(b"-").isdigit() else 0
 
     def _references(self) -> Iterator[str]:
         keys = (run_key(run_id, kind) for run_id in self.run_ids() for kind in ("texts", "bulk"))
-        for page in _pages(keys):
+        for page in pages(keys, _PAGE):
             for members in self._at_once(("SMEMBERS", key) for key in page):
-                yield from map(_text, members or ())
+                yield from map(as_text, members or ())

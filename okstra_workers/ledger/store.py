@@ -4,14 +4,15 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import redis
-from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
 from okstra_workers.model.base import digest_of
@@ -36,30 +37,33 @@ _LIBRARY = (
     "admission",
     "changes",
 )
+_WITHOUT_LIBRARY = ("inspect", "rate")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
-_FLAGS = dict.fromkeys(("backlog", "summary", "part", "workers"), "no-writes") | {"claim": ""}
+_FLAGS = dict.fromkeys(("backlog", "inspect", "summary", "part", "workers"), "no-writes") | {"claim": ""}
 
 
+@dataclass(frozen=True)
 class Blob:
-    def __init__(
-        self, data: bytes, kind: Literal["texts", "bulk"] = "texts", digest: str | None = None
-    ) -> None:
-        self.data, self.kind, self.digest = data, kind, digest or digest_of(data)
+    data: bytes
+    kind: Literal["texts", "bulk"] = "texts"
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.data)
 
 
 def compress(data: bytes) -> bytes:
     return zlib.compress(data, 3)
 
 
-def _as_json(value: object) -> bytes:
-    try:
-        return to_json(value)
-    except PydanticSerializationError:  # a lone surrogate
-        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+def as_text(stored: bytes) -> str:
+    return stored.decode(errors="replace")
 
 
-def parsed(stored: bytes) -> Any:
-    return from_json(stored, cache_strings="keys")  # as `Document` does, and for its reason
+def pages(names: Iterable[str], size: int) -> Iterator[list[str]]:
+    rest = iter(names)
+    while page := list(islice(rest, size)):
+        yield page
 
 
 def is_run_id(text: str) -> bool:
@@ -84,7 +88,8 @@ def _script(name: str) -> tuple[str, str]:
         f"#!lua flags={_FLAGS.get(name, 'allow-oom')}",
         f"local PREFIX, FORMAT, FORMAT_KEY = '{PREFIX}', {FORMAT}, '{FORMAT_KEY}'",
     ]
-    files = [*(_LUA / "lib" / f"{part}.lua" for part in _LIBRARY), _LUA / f"{name}.lua"]
+    library = () if name in _WITHOUT_LIBRARY else _LIBRARY
+    files = [*(_LUA / "lib" / f"{part}.lua" for part in library), _LUA / f"{name}.lua"]
     source = "\n".join([*header, *(file.read_text(encoding="utf-8") for file in files)])
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
 
@@ -107,16 +112,21 @@ class Store:
             yield self._redis
 
     def call(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
+        """Run one of the scripts that are built on the library, which take and give JSON."""
         described = [{"digest": blob.digest, "kind": blob.kind} for blob in blobs]
-        argv = [_as_json(present(arguments) | {"blobs": described}), *[compress(blob.data) for blob in blobs]]
+        request = json.dumps(present(arguments) | {"blobs": described}, ensure_ascii=False)
+        # A text may hold a lone surrogate, which UTF-8 cannot encode.
+        argv = [request.encode(errors="replace"), *(compress(blob.data) for blob in blobs)]
+        answer: dict[str, Any] = json.loads(self.run_script(script, argv))
+        return answer
+
+    def run_script(self, script: str, argv: Sequence[object], keys: Sequence[str] = ()) -> Any:
         sha, source = _script(script)
         with self.redis() as connection:
             try:
-                answer = connection.evalsha(sha, 0, *argv)
+                return connection.evalsha(sha, len(keys), *keys, *argv)
             except redis.exceptions.NoScriptError:
-                answer = connection.eval(source, 0, *argv)
-        decoded: dict[str, Any] = parsed(answer)
-        return decoded
+                return connection.eval(source, len(keys), *keys, *argv)
 
     def check_format(self) -> None:
         with self.redis() as connection:

@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from okstra_workers.ledger.records import Pause
@@ -27,13 +25,6 @@ def label_index(name: str, value: str) -> str:
 def _usage(sums: dict[str, float], *, complete: bool) -> Usage:
     return Usage.model_validate(
         {name: round(total, 9) for name, total in sums.items()} | {"complete": complete}
-    )
-
-
-@cache
-def _rate_script() -> str:
-    return "#!lua flags=allow-oom\n" + (Path(__file__).with_name("lua") / "rate.lua").read_text(
-        encoding="utf-8"
     )
 
 
@@ -140,8 +131,7 @@ class Totals:
 
     def take_request(self, token: str, per_minute: int) -> int:
         """0, or the seconds to wait."""
-        with self._store.redis() as connection:
-            return int(connection.eval(_rate_script(), 1, f"{PREFIX}rate:{token}", per_minute))
+        return int(self._store.run_script("rate", [per_minute], keys=[f"{PREFIX}rate:{token}"]))
 
 
 def _position(cursor: str | None) -> tuple[float, str]:

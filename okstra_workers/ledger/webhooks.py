@@ -33,9 +33,6 @@ class LeasedWebhook:
             run=StoredRun.model_validate_json(self.snapshot["run"]),
             about=About.model_validate_json(self.snapshot["about"]),
             state=RunState.model_validate_json(self.snapshot["state"]),
-            running=[],
-            waits=[],
-            moving=False,
         )
 
 
@@ -48,7 +45,7 @@ def _leased(entry: dict[str, Any]) -> LeasedWebhook:
     )
 
 
-def parse_delivery(hook: dict[str, Any]) -> WebhookDelivery:
+def _delivery(hook: dict[str, Any]) -> WebhookDelivery:
     return WebhookDelivery(
         webhook_id=hook["id"],
         type=hook["type"],
@@ -60,15 +57,18 @@ def parse_delivery(hook: dict[str, Any]) -> WebhookDelivery:
     )
 
 
+def parse_deliveries(stored: Iterable[str | bytes]) -> list[WebhookDelivery]:
+    """Oldest first."""
+    return [_delivery(hook) for hook in sorted(map(json.loads, stored), key=lambda hook: hook["rank"])]
+
+
 class Webhooks:
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def of_run(self, run_id: str) -> list[WebhookDelivery]:
-        """Oldest first."""
         with self._store.redis() as connection:
-            hooks = map(json.loads, connection.hvals(run_key(run_id, "webhooks")))
-        return [parse_delivery(hook) for hook in sorted(hooks, key=lambda hook: hook["rank"])]
+            return parse_deliveries(connection.hvals(run_key(run_id, "webhooks")))
 
     def any_pending(self, scope: str) -> bool:
         with self._store.redis() as connection:

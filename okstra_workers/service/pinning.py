@@ -5,8 +5,8 @@ from functools import partial
 
 from okstra_workers.config.masking import masked_data
 from okstra_workers.jobs.attachments import MAX_PROMPT_BYTES, name_of, prompt_texts, read_attachment
-from okstra_workers.ledger.files import chunks_of
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.texts import chunks_of
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 from okstra_workers.config.masking import masked
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import Reading, result_of
+from okstra_workers.ledger.moves import result_of
 from okstra_workers.ledger.records import Grant, Moved, Report, WholeRun, Work
 from okstra_workers.model.checks import Findings
-from okstra_workers.model.codes import ANSWERS, FailureCode
+from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.model.pins import Request, Staff
 from okstra_workers.model.step import Outcome, Result
@@ -43,11 +43,9 @@ class Coordinator:
 
     def commit(self, report: Report, work: Work | None = None) -> Moved | None:
         """Store a result. With its `work`, the decision on it shares the round trip."""
-        error_class = report.result.error_class
-        reading = Reading(not error_class or error_class in ANSWERS, failures.side_effect(error_class))
         result = result_of(report)
         judged = (work, self._judge(work, result, report)) if work else None
-        return self._moves.finish(report, result, reading, judged)
+        return self._moves.finish(report, result, judged)
 
     def follow_up(self, moved: Moved) -> None:
         """Send what was granted and decide what is undecided, until nothing more follows."""

@@ -54,7 +54,8 @@ class Replayer:
             raise
 
     def _deliver(self, entry: Entry) -> None:
-        if not self._reads.has_result(entry.run_id, entry.attempt_id):
+        [stored] = self._reads.have_results([(entry.run_id, entry.attempt_id)])
+        if not stored:
             report = self._spool.read(entry)
             moved = self._coordinator.commit(report) if report else None
             if moved:

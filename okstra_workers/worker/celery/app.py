@@ -50,12 +50,7 @@ def _celery_url(url: str) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
         address = parse_sentinel(url)
         login = re.match(r"sentinel://([^;?]*@)?", url)
         prefix = login[0] if login else "sentinel://"
-        # Given any settings for the sentinels, redis-py gives them no timeout of its own.
-        asking = address.sentinel_options | {
-            "socket_timeout": 1,
-            "socket_connect_timeout": 1,
-            "retry": _NO_RETRY,
-        }
+        asking = address.sentinel_options | {"retry": _NO_RETRY}
         options = {"master_name": address.master_name, "sentinel_kwargs": asking}
         return ";".join(f"{prefix}{host}:{port}/{address.db}" for host, port in address.hosts), options, tls
     if url.startswith("unix://"):

@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 
 from okstra_workers.jobs.reading import parse_job
-from okstra_workers.ledger.moves import Reading, result_of
+from okstra_workers.ledger.moves import result_of
 from okstra_workers.ledger.records import Report
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.model.errors import Conflict
@@ -75,9 +75,9 @@ def test_a_run_stays_while_it_holds_a_slot_and_a_replay_does_not_bring_it_back(s
     [report] = map(Report.model_validate_json, stored.spool.values())
     stored.client.run(run_id).cancel()
     assert (run_id, False) in list(prune_runs(stored.ledger, 0))
-    assert moves.finish(report, result_of(report), Reading(True, None), None)
+    assert moves.finish(report, result_of(report), None)
     assert list(prune_runs(stored.ledger, 0)) == [(run_id, True)]
-    assert moves.finish(report, result_of(report), Reading(True, None), None) is None
+    assert moves.finish(report, result_of(report), None) is None
     assert traces(stored, run_id) == []
 
 
