@@ -21,8 +21,6 @@ from okstra_workers.rules.step import Change, Finished
 from okstra_workers.service.runs import for_the_rules, setup_of
 from okstra_workers.service.staffing import fleet_models, with_real_hosts
 
-_NO_FINDINGS = Findings()
-
 log = logging.getLogger(__name__)
 
 
@@ -49,15 +47,14 @@ class Coordinator:
 
     def follow_up(self, moved: Moved) -> None:
         """Send what was granted and decide what is undecided, until nothing more follows."""
-        pending = deque([moved])
+        self._send(moved.grants)
+        pending = deque(moved.undecided)
         while pending:
-            moved = pending.popleft()
-            self._send(moved.grants)
-            for run_id, step_id in moved.undecided:
-                decided = self._decide_step(run_id, step_id) if step_id else self._decide_run(run_id)
-                # Reservations are void within seconds, so they do not wait behind other decisions.
-                self._send(decided.grants)
-                pending.append(Moved(undecided=decided.undecided))
+            run_id, step_id = pending.popleft()
+            decided = self._decide_step(run_id, step_id) if step_id else self._decide_run(run_id)
+            # Reservations are void within seconds, so they do not wait behind other decisions.
+            self._send(decided.grants)
+            pending.extend(decided.undecided)
 
     def adjudicate(self, run_id: str) -> None:
         """Decide the run if none of its steps is open."""
@@ -75,7 +72,7 @@ class Coordinator:
         texts = self._ledger.texts
         try:
             if report:
-                reply, findings = report.result.text, report.findings or _NO_FINDINGS
+                reply, findings = report.result.text, report.findings or Findings()
                 if result.text:
                     texts.remember(result.text, reply)
             else:

@@ -2,25 +2,61 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from okstra_workers.config.masking import masked_work
 from okstra_workers.config.settings import ModelSettings, Settings
+from okstra_workers.ledger.moves import Moves
+from okstra_workers.ledger.records import Ticket, Work
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
 from okstra_workers.model.errors import PatchConflict, WorkspaceUnavailable
-from okstra_workers.model.pins import ModelPin
+from okstra_workers.model.pins import ModelPin, Setup, WorkspacePin
+from okstra_workers.model.step import PatchRef, ReadText
 from okstra_workers.rules import prompts
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
 from okstra_workers.rules.step import Done
-from okstra_workers.runtimes import Call, pin_of, run_call, servers_for, tools_sentence
-from okstra_workers.worker.assignment import Assignment, failed
-from okstra_workers.worker.call_folders import EMPTY
+from okstra_workers.runtimes import Call, CallMonitor, pin_of, run_call, servers_for, tools_sentence
 from okstra_workers.worker.citations import cited_in
-from okstra_workers.workspace import Checkout
+from okstra_workers.worker.outages import Outages
+from okstra_workers.worker.scratch import EMPTY, Scratch
+from okstra_workers.workspace import Checkout, Workspaces
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A claimed step, with what a worker needs to call a model for it."""
+
+    ticket: Ticket
+    work: Work
+    setup: Setup
+    monitor: CallMonitor
+    settings: Settings
+    workspaces: Workspaces
+    scratch: Scratch
+    moves: Moves
+    read: ReadText
+    outages: Outages
+
+    @property
+    def patches(self) -> list[PatchRef]:
+        return self.work.step.patches(self.work.inputs)
+
+    def patch_texts(self) -> list[str]:
+        return [self.read(patch.digest) for patch in self.patches]
+
+    @property
+    def workspace(self) -> WorkspacePin:
+        assert self.setup.workspace, "the run has no workspace"
+        return self.setup.workspace
+
+
+def failed(error_class: ErrorClass, message: object) -> CallResult:
+    return CallResult(error_class=error_class, message=str(message))
 
 
 def call_model(task: Assignment) -> Done:
@@ -38,7 +74,7 @@ def call_model(task: Assignment) -> Done:
     if unproven and (task.settings.require_proven_isolation or setup.require_proven_isolation):
         return failed(ErrorClass.BAD_INVOCATION, f"require_proven_isolation is set, and {unproven}."), None
     with ExitStack() as cleanup:
-        private = cleanup.enter_context(task.folders.lend())
+        private = cleanup.enter_context(task.scratch.call_folder())
 
         @cache
         def checkout() -> Checkout:
@@ -68,7 +104,7 @@ def _run(
 ) -> CallResult:
     setup, work, tools = task.setup, task.work, tools_sentence(model, step.access)
     prompt = masked_work(prompts.render(setup, step, work.inputs, tools, task.read))
-    if not task.retrying(lambda: task.moves.record_prompt(task.ticket, prompt)):
+    if not task.outages.retry(lambda: task.moves.record_prompt(task.ticket, prompt)):
         task.monitor.stop()
     schema = step.reply_schema(setup)
     call = Call(

@@ -24,15 +24,13 @@ from okstra_workers.model.step import ANY_WORKER, gate_capability
 from okstra_workers.process.heap import return_free_memory
 from okstra_workers.process.keepers import KEEPERS
 from okstra_workers.service.direct import DirectOperations
-from okstra_workers.service.runs import setup_of
 from okstra_workers.service.staffing import staff_of
 from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.heartbeats import Heartbeats
-from okstra_workers.worker.outages import OutageRetry, Reconnects
+from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.perform import StepRunner
 from okstra_workers.worker.replay import Replayer
-from okstra_workers.worker.scratch import Scratch
 from okstra_workers.worker.spool import Spool
 from okstra_workers.worker.telemetry import Telemetry
 from okstra_workers.worker.webhooks import WebhookSender
@@ -73,37 +71,32 @@ class Node:
         self._ledger.store.check_format()
         self._moves = self._ledger.moves(scope)
         self._broker = broker
-        self._webhooks = WebhookSender(self._ledger.store, scope, settings)
-        self._scratch = Scratch(settings.state_dir / "scratch")
+        self._webhooks = WebhookSender(self._ledger.webhooks, scope, settings)
         address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
         spool = Spool(settings.state_dir / "spool" / address)
-        retrying = self.retrying = OutageRetry()
-        runner = self._runner = StepRunner(self._ledger, scope, settings, self._scratch.path, retrying)
+        self.outages = Outages()
+        self._runner = StepRunner(self._ledger, scope, settings, self.outages)
         self.coordinator = Coordinator(self._ledger, scope, self._staff, self._broker.send)
-        reconnects = self._reconnects = Reconnects()
-        self._telemetry = Telemetry(
-            self.id, lambda state: retrying(lambda: setup_of(state, self._ledger.texts.read))
-        )
+        self._telemetry = Telemetry(self.id, self._runner.setup_of)
         self._beat_due = threading.Event()
         self.attempts = Attempts(
             self.id,
             self._moves,
-            runner,
+            self._runner,
             self.coordinator,
             spool,
-            retrying,
-            reconnects,
+            self.outages,
             self._telemetry,
             self._beat_due.set,
         )
-        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, reconnects)
+        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, self.outages)
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
         self._heartbeats = Heartbeats(
-            Moves(Store(settings.redis_url, reconnects.watcher(), timeout), scope), self._lease_ms
+            Moves(Store(settings.redis_url, self.outages.watcher(), timeout), scope), self._lease_ms
         )
-        self._sweeper = Moves(Store(settings.redis_url, reconnects.watcher()), scope)
+        self._sweeper = Moves(Store(settings.redis_url, self.outages.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()
         self._heartbeat_thread: threading.Thread | None = None
@@ -202,14 +195,13 @@ class Node:
 
     def _leave(self, name: str) -> None:
         self._left.set()
-        self.retrying.given_up.set()
+        self.outages.given_up.set()
         with suppress(Unreachable):
             self._moves.leave(self.id)
             self._broker.remove_queue(self.id)
         self._guarded(lambda: self._webhooks.close(name))
         self._telemetry.close()
         self._runner.close()
-        self._scratch.remove()
         log.info("Worker %s has left the fleet", name)
 
     def _beat(self, advert: Advert) -> None:
@@ -219,13 +211,13 @@ class Node:
                 advert,
                 self.attempts.progress(),
                 draining=self._draining.is_set(),
-                whole=self._reconnects.settling,
+                whole=self.outages.settling,
             )
         except Unreachable as error:
             if not self._disconnected:
                 log.warning("%s Calls go on, and their results wait on disk.", error)
             self._disconnected = True
-            self._reconnects.unsettle()
+            self.outages.unsettle()
             return
         except InvalidInput as newer_format:
             self.refusal = newer_format
@@ -234,8 +226,7 @@ class Node:
         if self._disconnected:
             log.info("Redis is back")
         self._disconnected = False
-        self.attempts.stop(set(reply.stop))
-        self.attempts.allow(reply.allowances)
+        self.attempts.obey(reply)
         if reply.draining and not self._draining.is_set():
             log.info("The `drain` command was given for this worker")
             self._draining.set()
@@ -267,7 +258,7 @@ class Node:
             self._sweeper.await_wake(self._heartbeats.poll_seconds)
 
     def _replay(self) -> None:
-        self._left.wait(_SHORT_PAUSE_SECONDS if self._reconnects.settling else _PAUSE_SECONDS)
+        self._left.wait(_SHORT_PAUSE_SECONDS if self.outages.settling else _PAUSE_SECONDS)
         self._replayer.replay()
 
     def _tidy_queues(self) -> None:

@@ -10,32 +10,25 @@ from okstra_workers.model.errors import Unreachable
 _RETRY_SECONDS = 0.25
 _SETTLING_SECONDS = 1.5
 
-
 Value = TypeVar("Value")
 
 
-class OutageRetry:
-    """Repeats an action through an outage of Redis, until the worker is told to stop waiting."""
-
+class Outages:
     def __init__(self) -> None:
         self.given_up = threading.Event()
+        """Set once the worker is told to stop waiting for Redis."""
+        self.unchecked = threading.Event()
+        """Set until the committed results have been checked against the ledger."""
+        self._settled_at = 0.0
 
-    def __call__(self, action: Callable[[], Value]) -> Value:
+    def retry(self, action: Callable[[], Value]) -> Value:
+        """Repeat `action` until Redis answers."""
         while True:
             try:
                 return action()
             except Unreachable:
                 if self.given_up.wait(_RETRY_SECONDS):
                     raise
-
-
-class Reconnects:
-    """While it settles, a worker starts no call: the result may be on its way from some worker's disk."""
-
-    def __init__(self) -> None:
-        self.unchecked = threading.Event()
-        """Set until the committed results have been checked against the ledger."""
-        self._settled_at = 0.0
 
     def watcher(self) -> Callable[[], None]:
         """The `on_connect` of a store that one thread uses, so that a second connection means a lost one."""
@@ -57,6 +50,7 @@ class Reconnects:
     def unsettle(self) -> None:
         self._settled_at = time.monotonic() + _SETTLING_SECONDS
 
-    def await_settled(self, stop: threading.Event) -> None:
-        while self.settling and not stop.wait(self._settled_at - time.monotonic()):
+    def await_settled(self) -> None:
+        """After an outage no call starts at once: its result may be on its way from some worker's disk."""
+        while self.settling and not self.given_up.wait(self._settled_at - time.monotonic()):
             pass

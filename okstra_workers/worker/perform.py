@@ -4,53 +4,61 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from okstra_workers.config.masking import learn_secrets, masked, masked_within, masked_work
 from okstra_workers.config.settings import Settings
 from okstra_workers.gates.running import Gates
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Claim, Report
+from okstra_workers.ledger.records import Claim, Report, Work
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Collision, Findings
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.errors import GateUnavailable, PatchConflict, Unreachable, WorkspaceUnavailable
-from okstra_workers.model.pins import WorkspacePin
+from okstra_workers.model.pins import Setup, WorkspacePin
 from okstra_workers.model.step import Item
 from okstra_workers.rules.step import Done
 from okstra_workers.runtimes import CallMonitor
 from okstra_workers.service.runs import setup_of
-from okstra_workers.worker.assignment import Assignment, Retrying, failed
-from okstra_workers.worker.call_folders import CallFolders
 from okstra_workers.worker.items import ItemStarter
-from okstra_workers.worker.model_call import call_model
+from okstra_workers.worker.model_call import Assignment, call_model, failed
+from okstra_workers.worker.outages import Outages
+from okstra_workers.worker.scratch import Scratch
 from okstra_workers.workspace import Workspaces
 
 log = logging.getLogger(__name__)
 
 
 class StepRunner:
-    def __init__(
-        self, ledger: Ledger, scope: str, settings: Settings, scratch: Path, retrying: Retrying
-    ) -> None:
+    def __init__(self, ledger: Ledger, scope: str, settings: Settings, outages: Outages) -> None:
         learn_secrets(settings)
-        self._ledger = ledger
-        self._moves = ledger.moves(scope)
-        self._settings = settings
-        self._folders = CallFolders(scratch)
-        self._retrying = retrying
+        self._read = lambda digest: outages.retry(lambda: ledger.texts.read(digest))
+        self._scratch = Scratch(settings.state_dir / "scratch")
         self._workspaces = Workspaces(
             settings.state_dir / "workspaces",
-            lambda digest: retrying(lambda: ledger.texts.chunk(digest)),
+            lambda digest: outages.retry(lambda: ledger.texts.chunk(digest)),
             settings.limits.max_workspace_mb,
         )
-        self._gates = Gates(settings)
-        self._items = ItemStarter(ledger, scope)
+        self._tools_for = partial(
+            _Tools,
+            settings=settings,
+            workspaces=self._workspaces,
+            scratch=self._scratch,
+            moves=ledger.moves(scope),
+            read=self._read,
+            outages=outages,
+            gates=Gates(settings),
+            items=ItemStarter(ledger, scope),
+        )
+
+    def setup_of(self, work: Work) -> Setup:
+        return setup_of(work.state, self._read)
 
     def perform(self, claim: Claim, monitor: CallMonitor) -> Report:
         findings = None
         try:
-            tools = self._tools_for(claim, monitor)
+            tools = self._tools_for(claim.ticket, claim.work, self.setup_of(claim.work), monitor)
             result, findings = tools.perform()
             if notices := tools.setup.workspace and self._workspaces.notices(tools.workspace):
                 result = result.model_copy(update={"notices": [*result.notices, *notices]})
@@ -65,25 +73,7 @@ class StepRunner:
 
     def close(self) -> None:
         self._workspaces.close()
-
-    def _tools_for(self, claim: Claim, monitor: CallMonitor) -> "_Tools":
-        return _Tools(
-            ticket=claim.ticket,
-            work=claim.work,
-            setup=setup_of(claim.work.state, self._read),
-            monitor=monitor,
-            settings=self._settings,
-            workspaces=self._workspaces,
-            folders=self._folders,
-            moves=self._moves,
-            read=self._read,
-            retrying=self._retrying,
-            gates=self._gates,
-            items=self._items,
-        )
-
-    def _read(self, digest: str) -> str:
-        return self._retrying(lambda: self._ledger.texts.read(digest))
+        self._scratch.remove()
 
 
 @dataclass(frozen=True)
@@ -122,7 +112,7 @@ class _Tools(Assignment):
         return self.workspaces.combine(self.workspace, self.patch_texts())
 
     def start_item(self, item: Item) -> CallResult:
-        return self.retrying(lambda: self.items.start(self.work, self.setup, item))
+        return self.outages.retry(lambda: self.items.start(self.work, self.setup, item))
 
     def run_gate(self, name: str, *, setup_only: bool = False) -> Done:
         gate, stop, ran = self.settings.gates[name], self.monitor.stopping, None

@@ -6,7 +6,7 @@ import time
 from okstra_workers.ledger.reads import Reads
 from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
-from okstra_workers.worker.outages import Reconnects
+from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.spool import KEEP_SECONDS, Entry, Spool
 
 _TIDY_SECONDS = 60
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 class Replayer:
     def __init__(
-        self, spool: Spool, reads: Reads, coordinator: Coordinator, attempts: Attempts, reconnects: Reconnects
+        self, spool: Spool, reads: Reads, coordinator: Coordinator, attempts: Attempts, outages: Outages
     ) -> None:
         self._spool = spool
         self._reads = reads
@@ -25,7 +25,7 @@ class Replayer:
         self._unplaced: dict[Entry, float] = {}
         """Results whose step the ledger does not know, with when that was first seen."""
         self._tidied = 0.0
-        self._reconnects = reconnects
+        self._outages = outages
 
     def replay(self) -> None:
         # In this order: a result that is pending and not ours by then has no thread to deliver it.
@@ -33,7 +33,7 @@ class Replayer:
         for entry in dict.fromkeys([*self._unplaced, *pending]):
             if entry.attempt_id not in own:
                 self._deliver(entry)
-        if self._reconnects.unchecked.is_set():
+        if self._outages.unchecked.is_set():
             self._check_committed()
         if time.monotonic() > self._tidied + _TIDY_SECONDS:
             self._tidied = time.monotonic()
@@ -41,16 +41,16 @@ class Replayer:
 
     def _check_committed(self) -> None:
         """Redis may have lost writes."""
-        self._reconnects.unchecked.clear()
+        self._outages.unchecked.clear()
         try:
             entries = self._spool.committed()
             stored = self._reads.have_results([(entry.run_id, entry.attempt_id) for entry in entries])
             for entry in (entry for entry, kept in zip(entries, stored, strict=True) if not kept):
                 self._deliver(entry)
-                if self._reconnects.settling:
-                    self._reconnects.unsettle()
+                if self._outages.settling:
+                    self._outages.unsettle()
         except BaseException:
-            self._reconnects.unchecked.set()
+            self._outages.unchecked.set()
             raise
 
     def _deliver(self, entry: Entry) -> None:

@@ -61,12 +61,11 @@ class Spool:
                 finally:
                     os.close(descriptor)
 
-    def mark_committed(self, entry: Entry, *, late: bool = True) -> None:
+    def mark_committed(self, entry: Entry) -> None:
         if entry.folder is self._committed:
             return
         with suppress(OSError):  # another worker may have moved it
-            if late:  # its ten minutes start now
-                os.utime(entry.path)
+            os.utime(entry.path)  # its ten minutes start now
             entry.path.rename(self._committed / entry.path.name)
 
     def read(self, entry: Entry) -> Report | None:

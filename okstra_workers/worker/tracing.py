@@ -3,7 +3,7 @@
 import hashlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,8 +13,14 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from okstra_workers.ledger.records import Claim, Report
+from okstra_workers.ledger.store import present
+from okstra_workers.model.calls import CallResult
+from okstra_workers.model.codes import ErrorClass
+from okstra_workers.model.pins import Setup
 
 _FLUSH_SECONDS = 3
 _run_id: ContextVar[str] = ContextVar("run_id")
@@ -25,6 +31,35 @@ class _TraceOfRun(RandomIdGenerator):
 
     def generate_trace_id(self) -> int:
         return int.from_bytes(hashlib.sha256(_run_id.get().encode()).digest()[:16])
+
+
+def _attributes(claim: Claim, setup: Setup, result: CallResult) -> dict[str, Any]:
+    ticket, step, usage = claim.ticket, claim.work.step, result.usage
+    pin = setup.models.get(ticket.model or "")
+    attributes = {
+        "okstra.run.id": ticket.run,
+        "okstra.attempt.id": ticket.attempt,
+        "okstra.worker.name": ticket.worker_name,
+        "okstra.stage": step.stage,
+        "okstra.packet.id": step.packet_id,
+        "okstra.mode": step.mode,
+        "okstra.round": step.round,
+        "okstra.gate": getattr(step, "gate", None),
+        "okstra.model": ticket.model,
+        "gen_ai.request.model": pin.model_id if pin else None,
+        "gen_ai.response.model": result.model_id,
+        "error.type": result.error_class,
+    }
+    if usage is None:
+        return attributes
+    return attributes | {
+        # OpenTelemetry counts cached input within the input.
+        "gen_ai.usage.input_tokens": usage.input_tokens
+        + usage.cached_input_tokens
+        + usage.cache_write_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "okstra.cost_usd": usage.cost_usd,
+    }
 
 
 class Tracing:
@@ -38,16 +73,20 @@ class Tracing:
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("okstra_workers")
 
-    def start(self, name: str, run_id: str, traceparent: str | None) -> Span:
-        _run_id.set(run_id)
-        parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""}, Context())
-        return self._tracer.start_span(name, parent, SpanKind.CONSUMER)
-
-    def end(self, span: Span, attributes: Mapping[str, Any], error_class: str | None) -> None:
-        span.set_attributes({name: value for name, value in attributes.items() if value is not None})
-        if error_class:
-            span.set_status(StatusCode.ERROR, error_class)
-        span.end()
+    def traced(self, claim: Claim, setup: Setup, perform: Callable[[], Report]) -> Report:
+        _run_id.set(claim.ticket.run)
+        parent = TraceContextTextMapPropagator().extract({"traceparent": setup.traceparent or ""}, Context())
+        span = self._tracer.start_span(f"okstra.{claim.work.step.stage}", parent, SpanKind.CONSUMER)
+        result = CallResult(error_class=ErrorClass.HANDED_BACK.value)
+        try:
+            report = perform()
+            result = report.result
+            return report
+        finally:
+            span.set_attributes(present(_attributes(claim, setup, result)))
+            if result.error_class:
+                span.set_status(StatusCode.ERROR, result.error_class)
+            span.end()
 
     def close(self) -> None:
         """A collector that is away must not keep a worker from leaving."""

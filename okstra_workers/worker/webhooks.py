@@ -10,7 +10,6 @@ from contextlib import suppress
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.reads import moment
-from okstra_workers.ledger.store import Store
 from okstra_workers.ledger.webhooks import LeasedWebhook, Webhooks
 from okstra_workers.model.errors import Unreachable
 from okstra_workers.model.webhooks import configured_secrets, origin_of
@@ -33,8 +32,8 @@ def retry_ms(tries: int, retry_after: int = 0) -> int | None:
 
 
 class WebhookSender:
-    def __init__(self, store: Store, scope: str, settings: Settings) -> None:
-        self._webhooks = Webhooks(store)
+    def __init__(self, webhooks: Webhooks, scope: str, settings: Settings) -> None:
+        self._webhooks = webhooks
         self._scope = scope
         self._lease_ms = round(settings.limits.lease_seconds * 1000)
         self._secrets = configured_secrets(settings.webhook_secret_env, os.environ)

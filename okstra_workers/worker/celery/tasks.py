@@ -70,7 +70,7 @@ def register_tasks(app: Celery, node: Node) -> None:
         traceparent = (task.request.headers or {}).get("traceparent")
         try:
             with log_fields(runId=run_id):
-                node.retrying(lambda: accept_job(node.operations, run_id, args, kwargs, traceparent))
+                node.outages.retry(lambda: accept_job(node.operations, run_id, args, kwargs, traceparent))
         except (Unreachable, LedgerFull):  # left for another worker, or for later
             raise Reject(requeue=True) from None
         return run_id
