@@ -161,7 +161,7 @@ def _spawn(request: bytes, streams: list[int]) -> int:
             os.close(stream)
 
 
-def _see_through(tree: _Tree, channel: socket.socket) -> None:
+def _run_to_end(tree: _Tree, channel: socket.socket) -> None:
     grace = 0.0
     try:
         channel.sendall(REPLY.pack(STARTED, tree.pid))
@@ -176,7 +176,7 @@ def _see_through(tree: _Tree, channel: socket.socket) -> None:
     channel.sendall(REPLY.pack(EXITED, -signal.SIGKILL if tree.exit_code is None else tree.exit_code))
 
 
-def _keep(channel: socket.socket) -> None:
+def _serve_as_keeper(channel: socket.socket) -> None:
     child_ended = _adopt_orphans()
     while True:
         order, streams, _, _ = socket.recv_fds(channel, 1, 3)
@@ -190,7 +190,7 @@ def _keep(channel: socket.socket) -> None:
         except (OSError, ValueError) as error:
             channel.sendall(REPLY.pack(REFUSED, getattr(error, "errno", 0)))
         else:
-            _see_through(_Tree(pid, child_ended), channel)
+            _run_to_end(_Tree(pid, child_ended), channel)
 
 
 def _fork_keeper(channel: int, guards_pipe: int) -> int:
@@ -201,12 +201,12 @@ def _fork_keeper(channel: int, guards_pipe: int) -> int:
         os.close(guards_pipe)
         os.dup2(1, 0)  # Drops the guard's socket, and keeps a received stream off the standard numbers.
         os.set_inheritable(channel, False)
-        _keep(socket.socket(fileno=channel))
+        _serve_as_keeper(socket.socket(fileno=channel))
     finally:
         os._exit(0)
 
 
-def _bury(keepers: set[int]) -> None:
+def _reap_keepers(keepers: set[int]) -> None:
     """Collect the dead. What a killed keeper left behind has come to the guard, and dies here."""
     killed = False
     try:
@@ -232,7 +232,7 @@ def main() -> None:
     while 0 in watched or keepers:
         if child_ended in select.select(watched, [], [])[0]:
             os.read(child_ended, 512)
-            _bury(keepers)
+            _reap_keepers(keepers)
             continue
         order, channels, _, _ = socket.recv_fds(control, 1, 1)
         keepers.update(_fork_keeper(channel, child_ended) for channel in channels)

@@ -38,6 +38,9 @@ def read_reply(keeper: socket.socket) -> tuple[bytes, int]:
 
 class Keepers:
     def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._guard: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
@@ -100,13 +103,7 @@ class Keepers:
         for channel in (*self._open, self._control):
             if channel:
                 channel.close()
-        self._lock, self._guard, self._control, self._idle, self._open = (
-            threading.Lock(),
-            None,
-            None,
-            [],
-            set(),
-        )
+        self._reset()
 
     def _borrow(self, fresh: bool) -> socket.socket:
         with self._lock:

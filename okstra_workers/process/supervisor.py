@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import IO
 
 from okstra_workers.process import guard
 from okstra_workers.process.keepers import KEEPERS, encode_request, read_reply
@@ -25,6 +26,7 @@ _CHUNK_BYTES = 64 * 1024
 _CHUNKS_A_TURN = 16  # Then timers and stops get their turn, however fast the program writes.
 # A file cannot be waited on, so it is looked at: often while it grows, seldom while it does not.
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.01, 0.1
+_LINGER_SECONDS = 1.0  # How long a program may stay after its watch has finished.
 _ALLOWED_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
     *("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
@@ -48,8 +50,6 @@ class Bounds:
     timeout_seconds: float
     launch_seconds: float | None = None
     """How long the program may print nothing at all."""
-    linger_seconds: float = 1.0
-    """How long it may stay after its watch has finished."""
     max_output_bytes: int = 1024**3
     """Of stdout and stderr together. It protects the disk; a watch can set a closer cap."""
     kept_bytes: int = 8 * 1024
@@ -80,9 +80,8 @@ class Outcome:
 
 def allowed_environment(passed: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
     """What a program sees of the worker's variables: the allow-list, those in `passed`, then `given`."""
-    env = {name: os.environ[name] for name in (*_ALLOWED_VARIABLES, *passed) if name in os.environ} | dict(
-        given
-    )
+    env = {name: os.environ[name] for name in (*_ALLOWED_VARIABLES, *passed) if name in os.environ}
+    env.update(given)
     # A relative entry would find programs in the checkout, which may be a stranger's.
     folders = env.get("PATH", os.defpath).split(os.pathsep)
     env["PATH"] = os.pathsep.join(folder for folder in folders if folder.startswith(os.sep)) or os.defpath
@@ -115,12 +114,12 @@ class _Output:
 
     def __init__(self, files: ExitStack, bounds: Bounds, watch: Watch) -> None:
         self.bounds, self.watch = bounds, watch
-        self.stdout_file = _nameless_file()
-        files.callback(os.close, self.stdout_file)
-        # The inlet stays open here too, so that the keeper alone tells of the end.
-        self.stderr_pipe, self.stderr_inlet = os.pipe()
+        self.stdout_file = files.enter_context(tempfile.TemporaryFile(buffering=0)).fileno()  # noqa: SIM115
+        fcntl.fcntl(self.stdout_file, fcntl.F_SETFL, os.O_APPEND)
+        # The writing end stays open here too, so that the keeper alone tells of the end.
+        self.stderr_pipe, self.stderr_writer = os.pipe()
         files.callback(os.close, self.stderr_pipe)
-        files.callback(os.close, self.stderr_inlet)
+        files.callback(os.close, self.stderr_writer)
         os.set_blocking(self.stderr_pipe, False)
         self.stdout, self.stderr = Ends(bounds.kept_bytes), Ends(bounds.kept_bytes)
 
@@ -139,8 +138,6 @@ class _Output:
                 return False
             self.stdout.add(chunk)
             self.watch.on_stdout(chunk)
-            if len(chunk) < _CHUNK_BYTES:
-                return False
         return True
 
     def read_stderr(self) -> None:
@@ -157,25 +154,14 @@ class _Output:
 
     def read_rest(self) -> None:
         self.read_stderr()
-        if self.read_stdout():
-            self.catch_up()
+        self.catch_up()
         self.watch.on_end()
 
 
-def _nameless_file() -> int:
-    """Bare descriptors spare a dozen system calls, and at each of those a thread has to wait its turn."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # not every file system can
-            return os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_EXCL | os.O_RDWR | os.O_APPEND, 0o600)
-    with tempfile.TemporaryFile(buffering=0) as file:
-        fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
-        return os.dup(file.fileno())
-
-
-def _input_file() -> int:
+def _input_file() -> IO[bytes]:
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
-        return os.memfd_create("stdin")
-    return _nameless_file()
+        return os.fdopen(os.memfd_create("stdin"), "wb")
+    return tempfile.TemporaryFile("wb")
 
 
 def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
@@ -185,13 +171,10 @@ def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
         raise FileNotFoundError(errno.ENOENT, "not found on PATH")
     request = encode_request(executable, program.argv, program.env, program.cwd.absolute())
     # Stdin is a file too: a program that never reads it can block nobody.
-    stdin, written = _input_file(), 0
-    try:
-        while written < len(program.stdin):
-            written += os.pwrite(stdin, program.stdin[written:], written)
-        return KEEPERS.start(request, [stdin, output.stdout_file, output.stderr_inlet])
-    finally:
-        os.close(stdin)
+    with _input_file() as stdin:
+        stdin.write(program.stdin)
+        stdin.seek(0)
+        return KEEPERS.start(request, [stdin.fileno(), output.stdout_file, output.stderr_writer])
 
 
 class _Supervision:
@@ -212,8 +195,8 @@ class _Supervision:
             raise
         output = self._output
         output.read_rest()
-        unbidden = Ending.OVERFLOWED if output.overflowed and not self._watch.finished else Ending.EXITED
-        return Outcome(self._ending or unbidden, exit_code, output.stdout.text(), output.stderr.text())
+        by_itself = Ending.OVERFLOWED if output.overflowed and not self._watch.finished else Ending.EXITED
+        return Outcome(self._ending or by_itself, exit_code, output.stdout.text(), output.stderr.text())
 
     def _watch_until_exit(self) -> None:
         output, poller, pause = self._output, select.poll(), _SHORTEST_LOOK
@@ -247,7 +230,7 @@ class _Supervision:
         now, bounds, watch = time.monotonic(), self._bounds, self._watch
         if watch.finished:
             self._finished = self._finished or now
-            overdue = now - self._finished > bounds.linger_seconds
+            overdue = now - self._finished > _LINGER_SECONDS
             return Ending.LINGERED if overdue or self._stop.is_set() or self._output.overflowed else None
         if self._stop.is_set():
             return Ending.STOPPED
