@@ -142,16 +142,16 @@ class _Auditor:
     def _text_breaches(self, records: Records) -> Iterator[_Breach]:
         if len(self._sound) > _MOST_REMEMBERED:
             self._sound.clear()
-        names, grounds = audit_texts.named_texts(records), audit_texts.grounds(records)
+        names, behind_pass = audit_texts.named_texts(records), audit_texts.texts_behind_pass(records)
         kept, bulk = set(records.raw.lists["texts"]), set(records.raw.lists["bulk"])
-        unread, texts = ({*names, *kept, *bulk} - self._sound) | grounds, {}
+        unread, texts = ({*names, *kept, *bulk} - self._sound) | behind_pass, {}
         for digest, content in stored_blobs(self._store, sorted(unread)):
             unread.remove(digest)
             if content is None:
                 yield "corrupt_text", f"{names.get(digest, 'A text')} does not match its digest, {digest}."
                 continue
             self._sound.add(digest)
-            if digest in grounds:
+            if digest in behind_pass:
                 texts[digest] = content
         results = {outcome.text for outcome in records.outcomes.values()}
         for digest in sorted(unread & {*names, *kept}):

@@ -39,7 +39,7 @@ def borrowed_texts(records: Records) -> set[str | None]:
     return {digest for outcome in outcomes for digest in (outcome.text, outcome.data)}
 
 
-def grounds(records: Records) -> set[str]:
+def texts_behind_pass(records: Records) -> set[str]:
     """The texts that `unearned_pass` reads."""
     if records.run.status not in SUCCESSES:
         return set()
@@ -49,7 +49,7 @@ def grounds(records: Records) -> set[str]:
 
 def unearned_pass(records: Records, texts: Mapping[str, bytes]) -> Iterator[str]:
     status = records.run.status
-    if status not in SUCCESSES or grounds(records) - texts.keys():
+    if status not in SUCCESSES or texts_behind_pass(records) - texts.keys():
         return  # a lost text is a finding of its own
     job = parsed("The run's set-up", Setup.model_validate_json, texts.get(records.state.setup or "")).job
     if job.verify != (status == "passed"):

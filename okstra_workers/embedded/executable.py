@@ -25,14 +25,18 @@ def server_executable(say: Callable[[str], None]) -> Path:
     return _cached_valkey(say)
 
 
-def is_usable(executable: Path) -> bool:
+def version_banner(executable: str | Path) -> bytes:
+    """Empty for a program that does not run."""
     try:
-        banner = subprocess.run(
+        return subprocess.run(
             [executable, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True
         ).stdout
     except (OSError, subprocess.SubprocessError):
-        return False
-    version = re.search(rb"\bv=(\d+)\.", banner)
+        return b""
+
+
+def is_usable(executable: Path) -> bool:
+    version = re.search(rb"\bv=(\d+)\.", version_banner(executable))
     return version is not None and int(version[1]) >= OLDEST_MAJOR_VERSION
 
 

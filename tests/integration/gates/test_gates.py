@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from okstra_workers.config.settings import Settings
-from okstra_workers.diagnostics.doctor.gates import gate_findings
+from okstra_workers.diagnostics.doctor.checks import gate_findings
 from okstra_workers.gates import setups
 from okstra_workers.model.errors import GateUnavailable
 from tests.support.fleet import until
