@@ -114,7 +114,8 @@ class Store:
     def call(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
         """Run one of the scripts that are built on the library, which take and give JSON."""
         described = [{"digest": blob.digest, "kind": blob.kind} for blob in blobs]
-        request = json.dumps(present(arguments) | {"blobs": described}, ensure_ascii=False)
+        fields = present(arguments) | {"blobs": described}
+        request = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
         # A text may hold a lone surrogate, which UTF-8 cannot encode.
         argv = [request.encode(errors="replace"), *(compress(blob.data) for blob in blobs)]
         answer: dict[str, Any] = json.loads(self.run_script(script, argv))
