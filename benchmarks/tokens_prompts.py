@@ -24,7 +24,7 @@ from okstra_workers.rules.lifecycle import KINDS
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Node
-from okstra_workers.runtimes import tools_sentence
+from okstra_workers.runtimes.catalog import tools_sentence
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT
 
 CASES = {

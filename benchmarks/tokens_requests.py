@@ -11,7 +11,9 @@ from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.model.job import Packet
 from okstra_workers.rules import prompts
 from okstra_workers.rules.kinds.packet import PacketStep
-from okstra_workers.runtimes import Call, CallMonitor, run_call, tools_sentence
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.catalog import tools_sentence
+from okstra_workers.runtimes.runner import run_call
 from tests.support import vendor_clis, vendor_mock
 
 TASK = "Review the shop's checkout for faults that could lose an order."

@@ -17,7 +17,7 @@ from okstra_workers.client import Client, Run
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.urls import is_api
-from okstra_workers.embedded import Server, shared_server
+from okstra_workers.embedded.shared import Server, shared_server
 from okstra_workers.model.codes import PROGRAM, URL_VARIABLE
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.service.protocol import Operations

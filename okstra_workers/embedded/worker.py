@@ -12,7 +12,7 @@ from typing import IO
 
 from okstra_workers.config.private_files import learnt_private
 from okstra_workers.config.settings import Settings
-from okstra_workers.embedded import Server
+from okstra_workers.embedded.shared import Server
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, Problem
 from okstra_workers.model.pins import Request

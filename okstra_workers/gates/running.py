@@ -16,7 +16,9 @@ from okstra_workers.gates.work_folder import WorkFolder
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.checks import GateRun
 from okstra_workers.model.errors import GateUnavailable
-from okstra_workers.sandbox import NoSandbox, Sandbox, find_sandbox, reach_of, short_folder
+from okstra_workers.sandbox.policy import Sandbox
+from okstra_workers.sandbox.proof import NoSandbox, find_sandbox
+from okstra_workers.sandbox.proxy import reach_of, short_folder
 
 
 class _Unready(Exception):

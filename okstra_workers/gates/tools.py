@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from okstra_workers.config.settings import Gate
-from okstra_workers.process import allowed_environment
+from okstra_workers.process.supervisor import allowed_environment
 from okstra_workers.process.toolchains import manager_variables, toolchain_paths
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")

@@ -12,9 +12,12 @@ from okstra_workers.gates.editables import shadowing_folders
 from okstra_workers.gates.files import Stopped
 from okstra_workers.gates.tools import environment_of, readable_paths, uses
 from okstra_workers.model.checks import GateRun
-from okstra_workers.process import Bounds, Ending, Program, supervise
+from okstra_workers.process.supervisor import Bounds, Ending, Program, supervise
 from okstra_workers.process.toolchains import manager_variables
-from okstra_workers.sandbox import Meter, Policy, Proxy, Reach, Sandbox
+from okstra_workers.sandbox.addresses import Reach
+from okstra_workers.sandbox.limits import Meter
+from okstra_workers.sandbox.policy import Policy, Sandbox
+from okstra_workers.sandbox.proxy import Proxy
 
 MOUNT_POINT = Path("/okstra-gate")
 """Where the work folder appears, so that paths which a set-up stored hold for every run."""

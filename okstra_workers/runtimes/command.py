@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from okstra_workers.config.settings import PLUGIN_GROUP, ModelSettings
 from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
-from okstra_workers.process import Program, find_executable
+from okstra_workers.process.supervisor import Program, find_executable
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import Failure, exit_failure, failure_of
 from okstra_workers.runtimes.programs import anchored, answer_of, environment_of, script_program, trouble_in

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from okstra_workers.config.settings import McpServer, ModelSettings, mcp_grants
-from okstra_workers.process import allowed_environment, find_executable
+from okstra_workers.process.supervisor import allowed_environment, find_executable
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.programs import anchored, private_file
 from okstra_workers.runtimes.runtime import refuse

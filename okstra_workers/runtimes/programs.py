@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.process import Bounds, Capture, Ending, Outcome, Program, allowed_environment, supervise
+from okstra_workers.process.supervisor import Bounds, Ending, Outcome, Program, allowed_environment, supervise
+from okstra_workers.process.watch import Capture
 from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.reader import MIB

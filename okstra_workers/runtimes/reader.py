@@ -8,7 +8,7 @@ from pathlib import Path
 from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, HTTP_RUNTIMES
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.process import Watch
+from okstra_workers.process.watch import Watch
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import Failure, class_in, exit_failure, failure_of
 from okstra_workers.runtimes.spending import priced

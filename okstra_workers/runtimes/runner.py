@@ -4,7 +4,7 @@ import errno
 
 from okstra_workers.model.calls import MAX_REPLY_BYTES, Allowance, CallResult, Usage
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.process import Bounds, Ending, Outcome, supervise
+from okstra_workers.process.supervisor import Bounds, Ending, Outcome, supervise
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.failures import Failure

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
-from okstra_workers.process import Program
+from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import Failure
 from okstra_workers.runtimes.reader import Reader

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.process import Outcome, find_executable
+from okstra_workers.process.supervisor import Outcome, find_executable
 from okstra_workers.runtimes.programs import anchored, answer_of, environment_of, trouble_in
 from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.runtime import Health, Runtime

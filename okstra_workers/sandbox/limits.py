@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from okstra_workers.config.settings import SandboxSettings
-from okstra_workers.process import Watch
 from okstra_workers.process.guard import descendants
+from okstra_workers.process.watch import Watch
 
 _MB = 1024**2
 _THREADS_A_PROCESS = 16

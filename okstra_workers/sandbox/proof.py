@@ -7,7 +7,7 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
-from okstra_workers.process import Bounds, Program, allowed_environment, find_executable, supervise
+from okstra_workers.process.supervisor import Bounds, Program, allowed_environment, find_executable, supervise
 from okstra_workers.sandbox.linux import Bubblewrap, Landlock
 from okstra_workers.sandbox.policy import Policy, Sandbox, own_python
 from okstra_workers.sandbox.proxy import short_folder

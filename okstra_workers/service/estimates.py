@@ -10,7 +10,7 @@ from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.audit import matching
 from okstra_workers.rules.estimate import Calls, Estimate, calls_of, estimate
-from okstra_workers.runtimes import pin_of
+from okstra_workers.runtimes.catalog import pin_of
 from okstra_workers.views import format
 
 HISTORY_DAYS = 30

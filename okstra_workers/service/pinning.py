@@ -163,7 +163,8 @@ def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin 
     spec = job.workspace
     if spec.repo if spec else access_of(job) == "none":
         return None
-    from okstra_workers.workspace import empty_snapshot, snapshot_folder, snapshot_upload
+    from okstra_workers.workspace.folder import empty_snapshot, snapshot_folder
+    from okstra_workers.workspace.uploaded import snapshot_upload
 
     if spec is None:
         return empty_snapshot(put)  # Calls need a folder in which to find the attachments.

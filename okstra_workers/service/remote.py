@@ -36,7 +36,7 @@ from okstra_workers.model.receipt import (
 )
 from okstra_workers.service.applying import remember_folder
 from okstra_workers.service.remote_requests import Requests
-from okstra_workers.workspace import bundle_folder
+from okstra_workers.workspace.bundles import bundle_folder
 
 _LONGEST_WAIT_SECONDS = 20
 _BATCH_SECONDS = 0.2

@@ -8,7 +8,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.pins import AgentPin, ModelPin, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
-from okstra_workers.runtimes import detect_models, pin_of, runtime_of
+from okstra_workers.runtimes.catalog import detect_models, pin_of, runtime_of
 
 
 def with_detected_models(settings: Settings) -> Settings:

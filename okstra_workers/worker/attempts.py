@@ -13,7 +13,7 @@ from okstra_workers.ledger.moves import HeartbeatReply, Moves
 from okstra_workers.ledger.records import Claim, Progress, Report, Ticket, Work
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.errors import LedgerFull, Unreachable
-from okstra_workers.runtimes import CallMonitor
+from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.perform import StepRunner

@@ -8,7 +8,7 @@ from pathlib import Path
 from okstra_workers.model.checks import Citation, Cited
 from okstra_workers.rules.citations import candidates_for, citations_in
 from okstra_workers.text import encoding_of
-from okstra_workers.workspace import Checkout
+from okstra_workers.workspace.checkouts import Checkout
 
 _QUOTED_LINES = 10
 _QUOTED_CHARACTERS = 1000

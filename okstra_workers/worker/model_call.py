@@ -20,11 +20,14 @@ from okstra_workers.rules import prompts
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
 from okstra_workers.rules.step import Done
-from okstra_workers.runtimes import Call, CallMonitor, pin_of, run_call, servers_for, tools_sentence
+from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.catalog import pin_of, tools_sentence
+from okstra_workers.runtimes.mcp_servers import servers_for
+from okstra_workers.runtimes.runner import run_call
 from okstra_workers.worker.citations import cited_in
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.scratch import EMPTY, Scratch
-from okstra_workers.workspace import Checkout, Workspaces
+from okstra_workers.workspace.checkouts import Checkout, Workspaces
 
 
 @dataclass(frozen=True)

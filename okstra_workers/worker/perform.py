@@ -19,13 +19,13 @@ from okstra_workers.model.errors import GateUnavailable, PatchConflict, Unreacha
 from okstra_workers.model.pins import Setup, WorkspacePin
 from okstra_workers.model.step import Item
 from okstra_workers.rules.step import Done
-from okstra_workers.runtimes import CallMonitor
+from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.service.runs import setup_of
 from okstra_workers.worker.items import ItemStarter
 from okstra_workers.worker.model_call import Assignment, call_model, failed
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.scratch import Scratch
-from okstra_workers.workspace import Workspaces
+from okstra_workers.workspace.checkouts import Workspaces
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,8 @@
 import json
 import threading
 
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 from tests.support import vendor_mock
 from tests.support.vendor_clis import MODEL_IDS, codex_token, executable
 

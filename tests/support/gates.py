@@ -12,7 +12,7 @@ import pytest
 from okstra_workers.config import private_files
 from okstra_workers.config.settings import Gate, Settings
 from okstra_workers.gates.running import Gates
-from okstra_workers.sandbox import find_sandbox
+from okstra_workers.sandbox.proof import find_sandbox
 from tests.support.fleet import link_sandbox, link_tools
 
 each_sandbox_and_none = pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.job import Workspace
-from okstra_workers.workspace import Workspaces, snapshot_folder
+from okstra_workers.workspace.checkouts import Workspaces
+from okstra_workers.workspace.folder import snapshot_folder
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
 NOBODY = 65534

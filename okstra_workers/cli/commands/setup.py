@@ -27,7 +27,7 @@ from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import usable
-from okstra_workers.runtimes import detect_models
+from okstra_workers.runtimes.catalog import detect_models
 from okstra_workers.service import validation
 from okstra_workers.service.estimates import (
     HISTORY_DAYS,

@@ -19,7 +19,7 @@ from okstra_workers.cli.connection import RedisTarget
 from okstra_workers.cli.options import Slots, option, port_option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import ENV_PREFIX
-from okstra_workers.embedded import shared_server
+from okstra_workers.embedded.shared import shared_server
 from okstra_workers.ledger.connection import hide_password
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.service.direct import DirectOperations

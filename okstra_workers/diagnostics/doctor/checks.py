@@ -13,8 +13,8 @@ from okstra_workers.diagnostics.doctor.server import server_findings
 from okstra_workers.gates.running import FORGO
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.process import allowed_environment, find_executable
-from okstra_workers.sandbox import NoSandbox, find_sandbox
+from okstra_workers.process.supervisor import allowed_environment, find_executable
+from okstra_workers.sandbox.proof import NoSandbox, find_sandbox
 
 
 def all_findings(config: Path | None) -> Iterator[Finding]:

@@ -10,7 +10,8 @@ from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import list_in
 from okstra_workers.model.pins import AgentPin, Roles
-from okstra_workers.runtimes import Health, check_model, detect_models, pin_of
+from okstra_workers.runtimes.catalog import check_model, detect_models, pin_of
+from okstra_workers.runtimes.runtime import Health
 from okstra_workers.service.staffing import roster_of
 
 _LOGIN = {True: ", logged in", False: ", not logged in", None: ""}

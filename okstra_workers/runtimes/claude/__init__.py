@@ -9,7 +9,7 @@ from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access
-from okstra_workers.process import Program
+from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.claude.reader import ClaudeReader
 from okstra_workers.runtimes.claude.route import Route, helpers_headers, route_of

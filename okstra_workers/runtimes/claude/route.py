@@ -18,7 +18,8 @@ from pydantic.alias_generators import to_camel
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.process import Bounds, Capture, Program, allowed_environment, supervise
+from okstra_workers.process.supervisor import Bounds, Program, allowed_environment, supervise
+from okstra_workers.process.watch import Capture
 from okstra_workers.runtimes.programs import QUESTION_SECONDS, environment_of, named_variables, trouble_in
 from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.runtime import CannotCall, UnknownRoute, host_of, recipient

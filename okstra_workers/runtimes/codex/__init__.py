@@ -10,7 +10,7 @@ from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
-from okstra_workers.process import Program
+from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.codex.home import login_for, make_home, needs_users_home
 from okstra_workers.runtimes.codex.install import QUIET, Install, overrides, refusal

@@ -11,7 +11,7 @@ from pathlib import Path
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.process import Ending, Outcome
+from okstra_workers.process.supervisor import Ending, Outcome
 from okstra_workers.runtimes.programs import trouble_in
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json, as_count, as_objects, as_text, object_in

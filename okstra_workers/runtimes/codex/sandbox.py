@@ -13,7 +13,7 @@ from pathlib import Path
 
 from okstra_workers.config.private_files import private_paths
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.process import Outcome
+from okstra_workers.process.supervisor import Outcome
 from okstra_workers.process.toolchains import toolchain_paths
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.codex.install import (
@@ -27,7 +27,8 @@ from okstra_workers.runtimes.codex.install import (
 )
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json
-from okstra_workers.sandbox import NoSandbox, Policy, find_sandbox
+from okstra_workers.sandbox.policy import Policy
+from okstra_workers.sandbox.proof import NoSandbox, find_sandbox
 
 PROFILE = "okstra"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from okstra_workers.config.masking import learn_variables
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
-from okstra_workers.process import Program
+from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.gemini.reader import GeminiReader, recording_of
 from okstra_workers.runtimes.plain_schema import is_recursive, plain_schema, rewritten

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import Access, ErrorClass
-from okstra_workers.process import Program
+from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import (
     Failure,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access
-from okstra_workers.process import Program, find_executable
+from okstra_workers.process.supervisor import Program, find_executable
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.opencode.reader import OpencodeReader

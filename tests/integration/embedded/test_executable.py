@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.embedded import server_executable
-from okstra_workers.embedded.executable import is_usable
+from okstra_workers.embedded.executable import is_usable, server_executable
 from okstra_workers.model.errors import OkstraError
 
 

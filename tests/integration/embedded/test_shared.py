@@ -11,12 +11,12 @@ import psutil
 import pytest
 import redis
 
-from okstra_workers.embedded import shared_server
+from okstra_workers.embedded.shared import shared_server
 from okstra_workers.model.errors import InvalidInput, OkstraError
 
 USER = """
 import pathlib, sys
-from okstra_workers.embedded import shared_server
+from okstra_workers.embedded.shared import shared_server
 with shared_server(pathlib.Path(sys.argv[1]), print) as server:
     print(server.url, flush=True)
     sys.stdin.read()

@@ -1,6 +1,6 @@
 import json
 
-from okstra_workers.embedded import shared_server
+from okstra_workers.embedded.shared import shared_server
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.service.usage import prune_runs
 from tests.formats.keys import contents

@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from okstra_workers.process import Bounds, Capture, Ending, Program, guard, supervise, supervisor
+from okstra_workers.process import guard, supervisor
+from okstra_workers.process.supervisor import Bounds, Ending, Program, supervise
+from okstra_workers.process.watch import Capture
 from tests.support.fleet import is_running, until
 
 ENV = {"PATH": os.defpath}

@@ -3,8 +3,9 @@
 import pytest
 
 from okstra_workers.model.calls import Usage
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.claude.reader import ClaudeReader
+from okstra_workers.runtimes.runner import run_call
 from okstra_workers.runtimes.spending import list_cost
 from tests.support.vendor_clis import model_config
 from tests.support.vendor_mock import Step

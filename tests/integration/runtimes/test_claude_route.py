@@ -7,9 +7,11 @@ import pytest
 
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.runtimes import CallMonitor, check_model, detect_models, pin_of, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, detect_models, pin_of
 from okstra_workers.runtimes.claude import Claude
 from okstra_workers.runtimes.claude.route import route_of
+from okstra_workers.runtimes.runner import run_call
 from tests.support.vendor_clis import executable, shell_step, store_login
 from tests.support.vendor_mock import Step
 

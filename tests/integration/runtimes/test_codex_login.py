@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
-from okstra_workers.runtimes import check_model
+from okstra_workers.runtimes.catalog import check_model
 from tests.support.codex_mock import called, codex_config
 from tests.support.vendor_clis import codex_login, codex_token, executable, shell_step
 from tests.support.vendor_mock import Step

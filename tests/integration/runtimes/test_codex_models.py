@@ -2,7 +2,7 @@
 
 import pytest
 
-from okstra_workers.runtimes import check_model
+from okstra_workers.runtimes.catalog import check_model
 from tests.support.codex_mock import called
 from tests.support.vendor_clis import WRITE_TOOLS, model_config, tools_offered, write_step
 from tests.support.vendor_mock import Step

@@ -11,8 +11,7 @@ import pytest
 
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.runtimes import check_model, detect_models, pin_of
-from okstra_workers.runtimes.catalog import runtime_of
+from okstra_workers.runtimes.catalog import check_model, detect_models, pin_of, runtime_of
 from tests.support.codex_mock import called, codex_config
 from tests.support.vendor_clis import (
     codex_login,

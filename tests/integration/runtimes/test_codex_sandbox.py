@@ -26,7 +26,8 @@ from tests.support.vendor_mock import Step
 
 CALLS = """
 import pickle, sys
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 pickle.dump([run_call(call, CallMonitor()) for call in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
 """
 

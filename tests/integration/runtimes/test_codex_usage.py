@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from okstra_workers.model.calls import Usage
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 from okstra_workers.runtimes.spending import list_cost
 from tests.support.codex_mock import called
 from tests.support.fleet import until

@@ -8,7 +8,9 @@ import pytest
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
-from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, pin_of
+from okstra_workers.runtimes.runner import run_call
 from tests.support.fleet import is_running, until
 
 

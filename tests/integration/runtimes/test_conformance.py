@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from okstra_workers.config.settings import HTTP_RUNTIMES, RUNTIMES
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 from tests.integration.runtimes.plugin_install import SOURCE
 from tests.support.fleet import until
 from tests.support.vendor_clis import http_config, model_config

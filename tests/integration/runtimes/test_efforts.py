@@ -2,7 +2,9 @@
 
 import pytest
 
-from okstra_workers.runtimes import CallMonitor, check_model, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model
+from okstra_workers.runtimes.runner import run_call
 from tests.support.vendor_clis import http_config, model_config
 
 

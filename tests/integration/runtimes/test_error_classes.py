@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 from tests.support.vendor_clis import http_config, model_config
 from tests.support.vendor_mock import Step
 

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from okstra_workers.runtimes import CallMonitor, check_model, detect_models, run_call, tools_sentence
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, detect_models, tools_sentence
+from okstra_workers.runtimes.runner import run_call
 from tests.acceptance.newcomer import stage_of, verdict
 from tests.support import vendor_clis
 from tests.support.vendor_clis import (

@@ -6,7 +6,9 @@ import time
 import pytest
 
 from okstra_workers.config.settings import HTTP_RUNTIMES, ModelSettings
-from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, pin_of
+from okstra_workers.runtimes.runner import run_call
 from tests.support.ports import free_port
 from tests.support.vendor_clis import DUMMY_KEY, http_config
 from tests.support.vendor_mock import Step

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call, servers_for
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, pin_of
+from okstra_workers.runtimes.mcp_servers import servers_for
+from okstra_workers.runtimes.runner import run_call
 from tests.support.fleet import Fleet
 from tests.support.vendor_clis import DUMMY_KEY, model_config, prompt_in, tools_offered
 from tests.support.vendor_mock import Step

@@ -6,7 +6,9 @@ import pytest
 
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import ModelSettings
-from okstra_workers.runtimes import CallMonitor, pin_of, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import pin_of
+from okstra_workers.runtimes.runner import run_call
 from tests.support.vendor_clis import DUMMY_KEY, model_config, tools_offered
 
 pytestmark = pytest.mark.usefixtures("mock")

@@ -6,7 +6,9 @@ import pytest
 
 from okstra_workers.config.loading import parse_settings
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.runtimes import CallMonitor, check_model, pin_of, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, pin_of
+from okstra_workers.runtimes.runner import run_call
 
 CONFIG = "[models.mine]\nruntime = '{}'\noptions.url = 'somewhere'"
 

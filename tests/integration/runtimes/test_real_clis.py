@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
-from okstra_workers.runtimes import CallMonitor, check_model, detect_models, run_call, tools_sentence
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.catalog import check_model, detect_models, tools_sentence
+from okstra_workers.runtimes.runner import run_call
 from tests.support import vendor_clis
 from tests.support.vendor_clis import CLIS, READ_TOOLS, model_config, prompt_in, read_step, tools_offered
 from tests.support.vendor_mock import Step

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.gemini import Gemini
+from okstra_workers.runtimes.runner import run_call
 from tests.support.vendor_clis import model_config, structured_step, tools_offered
 from tests.unit.runtimes.test_strict_forms import TEXT, holding
 

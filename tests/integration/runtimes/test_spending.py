@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from okstra_workers.model.calls import Allowance, Usage
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 from okstra_workers.runtimes.spending import list_cost
 from tests.support.vendor_clis import http_config, model_config, read_step
 from tests.support.vendor_mock import Step

@@ -3,7 +3,8 @@ from unittest.mock import patch
 
 import pytest
 
-from okstra_workers.runtimes import CallMonitor, run_call
+from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.runtimes.runner import run_call
 from tests.support.vendor_clis import model_config, safe_environment
 from tests.support.vendor_mock import Step, VendorMock
 from tests.unit.runtimes.test_strict_forms import TEXT, holding

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from okstra_workers.model.errors import GateUnavailable
-from okstra_workers.sandbox import Proxy
 from okstra_workers.sandbox.addresses import Reach
+from okstra_workers.sandbox.proxy import Proxy
 from tests.support.gates import each_sandbox, write
 
 # Fetches each line of `urls`, as a package manager would. "tunnel" goes by CONNECT, as HTTPS does.

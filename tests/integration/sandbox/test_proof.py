@@ -1,7 +1,7 @@
 import tempfile
 
-from okstra_workers.sandbox import Policy, find_sandbox
-from okstra_workers.sandbox.proof import fault_of
+from okstra_workers.sandbox.policy import Policy
+from okstra_workers.sandbox.proof import fault_of, find_sandbox
 from okstra_workers.sandbox.seatbelt import profile
 from tests.support.gates import each_sandbox, write
 

@@ -5,8 +5,9 @@ import subprocess
 import pytest
 
 from okstra_workers.model.checks import Changes
-from okstra_workers.workspace import Workspaces, capture
+from okstra_workers.workspace import capture
 from okstra_workers.workspace.applying import apply_to_folder
+from okstra_workers.workspace.checkouts import Workspaces
 from okstra_workers.workspace.originals import Source
 from tests.support.repositories import act, exactly, git, lines, unprivileged_folder, write
 

@@ -9,14 +9,14 @@ import pytest
 
 from okstra_workers.model.errors import Unreachable, WorkspaceUnavailable
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace import Workspaces
 from okstra_workers.workspace.archive import MB, Entry, Kind, pack
+from okstra_workers.workspace.checkouts import Workspaces
 from tests.support.repositories import contents, unprivileged_folder, write
 
 HOLDER = """
 import pathlib, sys
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace import Workspaces
+from okstra_workers.workspace.checkouts import Workspaces
 with Workspaces(pathlib.Path(sys.argv[1]), None, 1).checkout(WorkspacePin(digest=sys.argv[2])) as checkout:
     print(checkout.path, flush=True)
     sys.stdin.read()

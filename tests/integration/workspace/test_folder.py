@@ -7,8 +7,8 @@ import pytest
 
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
-from okstra_workers.workspace import snapshot_folder
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB
+from okstra_workers.workspace.folder import snapshot_folder
 from tests.support.repositories import LFS_POINTER, commit, git, unprivileged_folder, write
 
 KEY = "-----BEGIN PRIVATE KEY-----\nnot a real one\n"

@@ -1,5 +1,5 @@
 from okstra_workers.model.job import Workspace
-from okstra_workers.workspace import snapshot_folder
+from okstra_workers.workspace.folder import snapshot_folder
 
 
 def test_a_guard_that_matches_nothing_is_named(tmp_path):

@@ -10,7 +10,9 @@ import pytest
 
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
-from okstra_workers.workspace import bundle_folder, bundles, members, snapshot_upload
+from okstra_workers.workspace import bundles, members
+from okstra_workers.workspace.bundles import bundle_folder
+from okstra_workers.workspace.uploaded import snapshot_upload
 from tests.support.repositories import commit, git, write
 
 FILES = {"README": "hello", "src/é.py": "pass"}

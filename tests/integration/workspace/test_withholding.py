@@ -6,7 +6,9 @@ from okstra_workers.config import masking
 from okstra_workers.config.masking import Masker, learn_variables
 from okstra_workers.config.private_files import learn_private
 from okstra_workers.model.job import Workspace
-from okstra_workers.workspace import bundle_folder, selection, snapshot_upload
+from okstra_workers.workspace import selection
+from okstra_workers.workspace.bundles import bundle_folder
+from okstra_workers.workspace.uploaded import snapshot_upload
 from tests.support.repositories import commit, write
 
 KEY = "q7-configured-0123456789"

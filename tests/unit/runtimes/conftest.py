@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from okstra_workers.config.settings import CallLimits, ModelSettings
-from okstra_workers.runtimes import Call
+from okstra_workers.runtimes.call import Call
 
 
 @pytest.fixture

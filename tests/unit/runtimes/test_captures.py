@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from okstra_workers.process import Ending, Outcome
-from okstra_workers.runtimes import CallMonitor
+from okstra_workers.process.supervisor import Ending, Outcome
+from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.runner import result_of
 

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from okstra_workers.process import Ending, Outcome
-from okstra_workers.runtimes import CallMonitor
+from okstra_workers.process.supervisor import Ending, Outcome
+from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.failures import reset_time_in
