@@ -114,13 +114,13 @@ lint: $(VENV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
-	$(BIN)/python -m okstra_workers.api.schemas schemas --check
+	$(BIN)/python scripts/schemas.py schemas --check
 	$(BIN)/python scripts/reference.py --check
 
 format: $(VENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/python -m okstra_workers.api.schemas schemas
+	$(BIN)/python scripts/schemas.py schemas
 	$(BIN)/python scripts/reference.py
 
 install: $(VENV)

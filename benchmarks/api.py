@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from okstra_workers.api.server import allow_many_connections
+from okstra_workers.process.serving import allow_many_files
 from tests.support.api import Api, events_in
 from tests.support.fleet import BARE, PATIENCE, Fleet, packets
 
@@ -152,7 +152,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=10)
     parser.add_argument("--streams", type=int, default=500)
     options = parser.parse_args()
-    allow_many_connections()
+    allow_many_files()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} before the start")
     with tempfile.TemporaryDirectory() as folder, closing(Fleet(Path(folder))) as fleet, Api(fleet) as api:
         result = measure(api, options.rate, options.seconds, options.streams)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.capacity_fleet import PACKETS_A_RUN, Simulation, Worker, each, intervals, submit_run
 from benchmarks.capacity_meter import Cost, cost_of
-from okstra_workers.api.server import allow_many_connections
+from okstra_workers.process.serving import allow_many_files
 from tests.support.fleet import PATIENCE, Fleet, Server
 
 SMALL_FLEET = 5
@@ -182,7 +182,7 @@ def main():
     size = Size(**vars(parser.parse_args()))
     if min(vars(size).values()) <= 0:
         parser.error("every size must be above 0")
-    allow_many_connections()
+    allow_many_files()
     with tempfile.TemporaryDirectory() as folder:
         print(*report(size, *measure(Path(folder), size)), sep="\n")
 

@@ -8,9 +8,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityS
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from okstra_workers.api.problems import TooLarge, Unauthorized
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
-from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.errors import InvalidInput, Problem, TooLarge, Unauthorized
 from okstra_workers.model.faults import Fault, validated
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator

@@ -11,44 +11,14 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from okstra_workers.model import errors
 from okstra_workers.model.base import Document
-from okstra_workers.model.errors import (
-    Conflict,
-    Forbidden,
-    InvalidInput,
-    LedgerFull,
-    NotFound,
-    OkstraError,
-    OverLimit,
-    Problem,
-    Unreachable,
-)
+from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
 from okstra_workers.model.faults import path_of
 
 MEDIA_TYPE = "application/problem+json"
 
 _log = logging.getLogger(__name__)
-
-
-class Unauthorized(Forbidden):
-    """The token is missing or unknown."""
-
-
-class TooLarge(InvalidInput):
-    """The body is over its route's limit."""
-
-
-_KINDS: dict[type, tuple[int, str]] = {
-    Unauthorized: (401, "unauthorized"),
-    Forbidden: (403, "forbidden"),
-    NotFound: (404, "not_found"),
-    Conflict: (409, "conflict"),
-    TooLarge: (413, "too_large"),
-    InvalidInput: (422, "invalid"),
-    OverLimit: (429, "over_limit"),
-    Unreachable: (503, "unreachable"),
-    LedgerFull: (503, "ledger_full"),
-}
 
 
 class ProblemDetails(Document):
@@ -58,7 +28,7 @@ class ProblemDetails(Document):
     title: str
     status: int
     detail: str
-    code: str = Field(examples=[code for _, code in _KINDS.values()])
+    code: str = Field(examples=[code for _, code in errors.HTTP_ANSWERS.values()])
     problems: list[Problem]
 
 
@@ -93,9 +63,9 @@ def _encodable(text: str) -> str:
 
 
 async def _refused(request: Request, error: OkstraError) -> Response:
-    kind = next((_KINDS[kind] for kind in type(error).__mro__ if kind in _KINDS), None)
+    kind = errors.http_answer(error)
     if isinstance(error, InvalidInput) and kind:
-        challenge = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else None
+        challenge = {"WWW-Authenticate": "Bearer"} if isinstance(error, errors.Unauthorized) else None
         return _problem(*kind, error.summary, error.problems, challenge)
     if not kind or isinstance(error, Unreachable):
         # These name Redis's address, which is not the caller's business.

@@ -2,9 +2,7 @@
 
 import asyncio
 import gc
-import resource
 import socket
-from contextlib import suppress
 from functools import cache, partial
 
 import uvicorn
@@ -16,15 +14,12 @@ from okstra_workers.api import openapi, routes
 from okstra_workers.api.events import EventHub
 from okstra_workers.api.problems import answer_errors_with_problems
 from okstra_workers.config.settings import Settings
-from okstra_workers.ledger.tokens import MadeToken
-from okstra_workers.model.errors import InvalidInput
+from okstra_workers.process.serving import BACKLOG, allow_many_files
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
 
 _ROOTS = frozenset({"v1", "healthz", "readyz", "metrics", "openapi.json"})
 """The first segments of the API's paths."""
-_BACKLOG = 2048
-_OPEN_FILES = 10_240
 _GRACE_SECONDS = 2
 # Above the minute for which load balancers keep a connection, so that they never reuse a closed one.
 _IDLE_SECONDS = 75
@@ -33,7 +28,7 @@ _IDLE_SECONDS = 75
 def create_app(settings: Settings, operations: DirectOperations) -> FastAPI:
     app = routes_only()
     app.state.operations = operations
-    app.state.authenticator = Authenticator(settings, MadeToken(operations.ledger.store))
+    app.state.authenticator = Authenticator(settings, operations.ledger.controls)
     app.state.hub = EventHub(operations.events_of_many)
     return app
 
@@ -54,24 +49,6 @@ def routes_only() -> FastAPI:
     return app
 
 
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except (OSError, TypeError) as error:
-        raise InvalidInput(
-            f"Cannot listen on {host}:{port}: {error}. Give another --host or --port."
-        ) from None
-    # asyncio sets this only on sockets of its own making. Without it each reply waits 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def address_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
 def run(api: FastAPI, others: ASGIApp, listener: socket.socket) -> None:
     """Serve until a signal. `others` gets every path that is not the API's."""
 
@@ -89,22 +66,13 @@ def run(api: FastAPI, others: ASGIApp, listener: socket.socket) -> None:
         log_level="warning",
         access_log=False,
         server_header=False,
-        backlog=_BACKLOG,
+        backlog=BACKLOG,
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=3 * _GRACE_SECONDS,
     )
-    allow_many_connections()
+    allow_many_files()
     gc.freeze()  # Spares each full collection the modules and routes, which live for good.
     _Server(config, api.state.hub).run([listener])
-
-
-def allow_many_connections() -> None:
-    """Each stream takes a file descriptor, and macOS starts a process with 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if 0 < soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _Server(uvicorn.Server):

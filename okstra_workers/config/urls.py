@@ -1,5 +1,6 @@
 """Reading URLs: telling the API's from Redis's, and matching one against an allow-list."""
 
+import ipaddress
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -65,3 +66,14 @@ def _lies_in(path: list[str], prefix: list[str]) -> bool:
     """A repository has one name with and without `.git`."""
     same = "/".join(path).removesuffix(".git") == "/".join(prefix).removesuffix(".git")
     return same or path[: len(prefix)] == prefix
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def http_url(host: str, port: int, scheme: str = "http") -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

@@ -9,9 +9,9 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome
-from okstra_workers.rules import panel
 from okstra_workers.rules.kinds.gate import JobGate
 from okstra_workers.rules.kinds.item import ItemStep
+from okstra_workers.rules.kinds.vote import tally
 
 
 def named_texts(records: Records) -> dict[str, str]:
@@ -101,6 +101,6 @@ def _verdict(records: Records, job: Job, texts: Mapping[str, bytes]) -> Iterator
         Vote(model="", verdict=parsed("A vote", Verdict.model_validate_json, texts[text]) if text else None)
         for text in given
     ]
-    tallied = panel.tally(votes, job.quorum, state.round) if any(given) else None
+    tallied = tally(votes, job.quorum, state.round) if any(given) else None
     if not (tallied and tallied.status == "passed"):
         yield "The verifiers' votes do not give the passing verdict."

@@ -1,7 +1,7 @@
 """Groups failures by signature, and says whose fault each is."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,10 +15,10 @@ from okstra_workers.ledger.reads import moment
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ErrorClass, FailureCode
 from okstra_workers.model.errors import NotFound, OkstraError
-from okstra_workers.model.listings import MAX_PAGE, Item, Page, RunQuery
+from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import Summary
 from okstra_workers.rules.failures import remedy_for
-from okstra_workers.service.protocol import Operations
+from okstra_workers.service.protocol import Operations, every_item, every_run
 
 _REFUSED = "reply_refused"
 _STOPPED = {"cancelled", "handed_back", "abandoned"}
@@ -55,8 +55,7 @@ class Sighting:
 
 def sightings(operations: Operations, since: datetime | None) -> Iterator[Sighting]:
     """Run by run. A batch is one run, and its items' calls are read once, through it."""
-    runs = _all_pages(lambda cursor: operations.runs(RunQuery(since=since, cursor=cursor, limit=MAX_PAGE)))
-    for run in runs:
+    for run in every_run(operations, RunQuery(since=since, limit=MAX_PAGE)):
         with suppress(NotFound):  # pruned a moment ago
             yield from _of_run(operations, run)
 
@@ -65,16 +64,10 @@ def _of_run(operations: Operations, run: Summary) -> Iterator[Sighting]:
     if run.failure and run.failure.code not in _STOPPED:
         at = run.finished_at or run.submitted_at
         yield Sighting("run", run.failure.code, run.failure.message, run.run_id, at)
-    for call in _all_pages(lambda cursor: operations.attempts(run.run_id, cursor, MAX_PAGE)):
+    for call in every_item(lambda cursor: operations.attempts(run.run_id, cursor, MAX_PAGE)):
         if call.status == "failed" and call.error_class not in _STOPPED:
             code, at = call.error_class or _REFUSED, call.finished_at or call.started_at
             yield Sighting("attempt", code, call.message or "", run.run_id, at, call.runtime)
-
-
-def _all_pages(read: Callable[[str | None], Page[Item]]) -> Iterator[Item]:
-    yield from (page := read(None)).items
-    while page.next_cursor:
-        yield from (page := read(page.next_cursor)).items
 
 
 def audit_sightings(ledger: Ledger, since: datetime | None) -> Iterator[Sighting]:

@@ -34,6 +34,7 @@ from okstra_workers.rules.failures import side_effect
 from okstra_workers.rules.step import Change
 
 FULL_AT = 0.8
+_TOKEN = f"{PREFIX}api:token"
 _TASK_OPENING = 200
 _MESSAGE_CHARACTERS = 2000
 
@@ -216,6 +217,18 @@ class Controls:
 
     def drain(self, worker_id: str) -> None:
         self._store.call("drain", worker=worker_id)
+
+    def token_digest(self) -> str | None:
+        """Of the API token that is made where none is configured."""
+        with self._store.redis() as connection:
+            found = connection.get(_TOKEN)
+        return found.decode() if found else None
+
+    def offer_token(self, digest: str, *, replace: bool) -> bool:
+        """Whether this digest is now the one. Of servers that start together, one wins."""
+        with self._store.redis() as connection:
+            connection.set(_TOKEN, digest, nx=not replace)
+        return self.token_digest() == digest
 
 
 class Moves:

@@ -42,6 +42,14 @@ class Forbidden(InvalidInput):
     """The caller's token is missing, wrong, or does not allow this."""
 
 
+class Unauthorized(Forbidden):
+    """The token is missing or unknown."""
+
+
+class TooLarge(InvalidInput):
+    """The body is over its route's limit."""
+
+
 class OverLimit(OkstraError):
     """The caller has used up its rate, or its spend for the day."""
 
@@ -77,3 +85,21 @@ class PatchConflict(OkstraError):
         """Those before it that touch the same paths."""
         self.paths = list(paths)
         super().__init__(f"Two patches conflict in {', '.join(self.paths)}.")
+
+
+HTTP_ANSWERS: dict[type, tuple[int, str]] = {
+    Unauthorized: (401, "unauthorized"),
+    Forbidden: (403, "forbidden"),
+    NotFound: (404, "not_found"),
+    Conflict: (409, "conflict"),
+    TooLarge: (413, "too_large"),
+    InvalidInput: (422, "invalid"),
+    OverLimit: (429, "over_limit"),
+    Unreachable: (503, "unreachable"),
+    LedgerFull: (503, "ledger_full"),
+}
+
+
+def http_answer(error: Exception) -> tuple[int, str] | None:
+    """Its status and code. None for an error that is the server's own."""
+    return next((HTTP_ANSWERS[kind] for kind in type(error).__mro__ if kind in HTTP_ANSWERS), None)

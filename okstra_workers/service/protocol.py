@@ -1,11 +1,19 @@
 """The operations. A front door calls these and has no rules of its own."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 from okstra_workers.model.job import Job
-from okstra_workers.model.listings import FileRecord, FleetStatus, Page, RunQuery, SnapshotExcerpt, SpendRow
+from okstra_workers.model.listings import (
+    FileRecord,
+    FleetStatus,
+    Item,
+    Page,
+    RunQuery,
+    SnapshotExcerpt,
+    SpendRow,
+)
 from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
@@ -77,10 +85,11 @@ class Operations(Protocol):
     def close(self) -> None: ...
 
 
+def every_item(read: Callable[[str | None], Page[Item]]) -> Iterator[Item]:
+    yield from (page := read(None)).items
+    while page.next_cursor:
+        yield from (page := read(page.next_cursor)).items
+
+
 def every_run(operations: Operations, query: RunQuery) -> Iterator[Summary]:
-    while True:
-        page = operations.runs(query)
-        yield from page.items
-        if page.next_cursor is None:
-            return
-        query = query.model_copy(update={"cursor": page.next_cursor})
+    return every_item(lambda cursor: operations.runs(query.model_copy(update={"cursor": cursor})))

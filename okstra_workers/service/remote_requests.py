@@ -1,6 +1,5 @@
 """One request to the API: sent again where that is safe, and its problem raised as the error that it was."""
 
-import ipaddress
 import time
 import warnings
 from typing import Any
@@ -8,14 +7,12 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
+from okstra_workers.config.urls import is_loopback
+from okstra_workers.model import errors
 from okstra_workers.model.base import Document
 from okstra_workers.model.codes import TOKEN_VARIABLE
 from okstra_workers.model.errors import (
-    Conflict,
-    Forbidden,
     InvalidInput,
-    LedgerFull,
-    NotFound,
     OkstraError,
     OverLimit,
     Problem,
@@ -25,7 +22,7 @@ from okstra_workers.model.errors import (
 _PAUSES = (0.2, 0.6)
 _SHORT_LIMIT_SECONDS = 2
 _TIMEOUT = httpx.Timeout(60, connect=5)
-_REFUSALS = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict}
+_REFUSALS = {401: errors.Forbidden, 403: errors.Forbidden, 404: errors.NotFound, 409: errors.Conflict}
 
 
 class _ProblemReply(Document):
@@ -42,7 +39,7 @@ class Requests:
             address = httpx.URL(self.url)
         except httpx.InvalidURL as error:
             raise InvalidInput(f"The API's URL is not valid: {error}.") from None
-        is_local = _is_loopback(address.host)
+        is_local = is_loopback(address.host)
         if address.scheme == "http" and not is_local:
             warnings.warn(f"{self.url} gets the token and the job unencrypted. Use https.", stacklevel=2)
         self._http = httpx.Client(
@@ -99,7 +96,7 @@ class Requests:
         if status == httpx.codes.TOO_MANY_REQUESTS:
             return OverLimit(message, _retry_after(response))
         if status == httpx.codes.SERVICE_UNAVAILABLE:
-            return LedgerFull(message) if reply.code == "ledger_full" else Unreachable(message)
+            return errors.LedgerFull(message) if reply.code == "ledger_full" else Unreachable(message)
         if not response.is_client_error:
             return OkstraError(message)
         if status == httpx.codes.UNAUTHORIZED:
@@ -131,10 +128,3 @@ def _authorization(token: str | None) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):
         raise InvalidInput("The token holds a character that no token has. Copy it again.")
     return {"Authorization": f"Bearer {token}"}
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

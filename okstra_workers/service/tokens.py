@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from okstra_workers.config.settings import Api, Settings, Token
-from okstra_workers.ledger.tokens import MadeToken
+from okstra_workers.ledger.moves import Controls
 from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 
@@ -38,9 +38,9 @@ class Identity:
 class Authenticator:
     """Knows the configured tokens or, where there is none, the one that was made."""
 
-    def __init__(self, settings: Settings, made: MadeToken | None = None) -> None:
+    def __init__(self, settings: Settings, ledger: Controls | None = None) -> None:
         self._api = settings.api
-        self._made = None if self._api.tokens else made
+        self._ledger = None if self._api.tokens else ledger
         self._read_at = -math.inf
         self._identities = [
             _identity(name, self._api.tokens[name], digest, self._api)
@@ -57,17 +57,17 @@ class Authenticator:
 
     def _known(self) -> list[Identity]:
         # Another server may replace the made token.
-        if self._made and time.monotonic() - self._read_at > _MADE_TOKEN_CACHE_SECONDS:
-            digest, token = self._made.digest(), Token(scopes=["admin"], tenant=EVERY_TENANT)
+        if self._ledger and time.monotonic() - self._read_at > _MADE_TOKEN_CACHE_SECONDS:
+            digest, token = self._ledger.token_digest(), Token(scopes=["admin"], tenant=EVERY_TENANT)
             self._identities = [_identity(MADE_TOKEN_NAME, token, digest, self._api)] if digest else []
             self._read_at = time.monotonic()
         return self._identities
 
 
-def make_token(made: MadeToken, *, replace: bool = False) -> str | None:
+def make_token(ledger: Controls, *, replace: bool = False) -> str | None:
     """A new token, or None if one was made before and stays."""
     secret = "okw_" + secrets.token_urlsafe(32)
-    return secret if made.offer(_sha256(secret), replace=replace) else None
+    return secret if ledger.offer_token(_sha256(secret), replace=replace) else None
 
 
 def _sha256(secret: str) -> str:

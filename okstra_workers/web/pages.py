@@ -15,15 +15,6 @@ from okstra_workers.service.protocol import Operations
 from okstra_workers.web.rendering import render
 from okstra_workers.web.sessions import Session
 
-_STATUSES = (
-    (errors.NotFound, 404),
-    (errors.Conflict, 409),
-    (errors.Forbidden, 403),
-    (errors.InvalidInput, 422),
-    (errors.OverLimit, 429),
-    (errors.Unreachable, 503),
-    (errors.LedgerFull, 503),
-)
 _TITLES = {
     403: "Not allowed",
     404: "Not found",
@@ -46,7 +37,7 @@ class Refusal:
         if isinstance(error, HTTPException):
             summary = "There is no such page." if error.status_code == 404 else error.detail
             return cls(error.status_code, summary, [])
-        status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+        status, _ = errors.http_answer(error) or (500, "")
         if isinstance(error, errors.InvalidInput):
             return cls(status, error.summary, error.problems)
         return cls(status, str(error), [])

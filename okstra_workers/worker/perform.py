@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from okstra_workers.config.masking import learn_secrets, masked, masked_within, masked_work
@@ -15,13 +15,21 @@ from okstra_workers.ledger.records import Claim, Report, Work
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Collision, Findings
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.model.errors import GateUnavailable, PatchConflict, Unreachable, WorkspaceUnavailable
-from okstra_workers.model.pins import Setup, WorkspacePin
+from okstra_workers.model.errors import (
+    GateUnavailable,
+    InvalidInput,
+    PatchConflict,
+    Unreachable,
+    WorkspaceUnavailable,
+)
+from okstra_workers.model.pins import Request, Setup, WorkspacePin
 from okstra_workers.model.step import Item
+from okstra_workers.rules.kinds.item import item_request
+from okstra_workers.rules.reuse import Reusable, item_key
 from okstra_workers.rules.step import Done
 from okstra_workers.runtimes.call import CallMonitor
-from okstra_workers.service.runs import setup_of
-from okstra_workers.worker.items import ItemStarter
+from okstra_workers.service.runs import resume_item, setup_of
+from okstra_workers.service.submission import submit_item
 from okstra_workers.worker.model_call import Assignment, call_model, failed
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.scratch import Scratch
@@ -49,7 +57,7 @@ class StepRunner:
             read=self._read,
             outages=outages,
             gates=Gates(settings),
-            items=ItemStarter(ledger, scope),
+            items=_ItemStarter(ledger, scope),
         )
 
     def setup_of(self, work: Work) -> Setup:
@@ -76,12 +84,45 @@ class StepRunner:
         self._scratch.remove()
 
 
+class _ItemStarter:
+    """Starts the run of one item of a batch."""
+
+    def __init__(self, ledger: Ledger, scope: str) -> None:
+        self._ledger = ledger
+        self._scope = scope
+        # Every item of a batch needs these, and both grow with the batch.
+        self._request = lru_cache(maxsize=4)(
+            lambda digest: Request.model_validate_json(ledger.texts.read(digest))
+        )
+        self._earlier = lru_cache(maxsize=4)(
+            lambda digest: Reusable.model_validate_json(ledger.texts.read(digest))
+        )
+
+    def start(self, work: Work, setup: Setup, item: Item) -> CallResult:
+        """Safe to repeat: an item is started, or taken up again, once in each epoch of its batch."""
+        if work.child:
+            child = self._ledger.reads.stored_summary(work.child).run
+            if child.batch_epoch == work.epoch or child.failure is None:
+                return CallResult()
+            if child.failure.resumable:
+                resume_item(self._ledger, child.id)
+                return CallResult()
+        batch = self._request(work.state.request)
+        earlier = self._earlier(batch.reusable).items.get(item_key(item.values)) if batch.reusable else None
+        run_id = f"{work.run_id}.{item.number}" + (f".{work.epoch}" if work.child else "")
+        try:
+            submit_item(self._ledger, run_id, self._scope, item_request(batch, setup, item), work, earlier)
+        except InvalidInput as error:
+            return CallResult(error_class=ErrorClass.BAD_ITEM, message=str(error))
+        return CallResult()
+
+
 @dataclass(frozen=True)
 class _Tools(Assignment):
     """The `Tools` of the rules."""
 
     gates: Gates
-    items: ItemStarter
+    items: _ItemStarter
 
     def perform(self) -> Done:
         try:

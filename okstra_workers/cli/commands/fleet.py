@@ -7,11 +7,12 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import DEFAULT_SLOTS, RedisTarget, Target
 from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, argument, option, port_option
 from okstra_workers.client import Client
-from okstra_workers.ledger.tokens import MadeToken
+from okstra_workers.config.urls import http_url
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, NotFound, Unreachable
 from okstra_workers.model.pins import LOCAL_TENANT, Caller
 from okstra_workers.model.receipt import WorkerRecord
+from okstra_workers.process.serving import listen
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import make_token
 from okstra_workers.views import format
@@ -131,12 +132,12 @@ def serve(
     with closing(DirectOperations(settings.redis_url, settings)) as operations:
         api = server.create_app(settings, operations)
         dashboard = create_dashboard(operations, api.state.authenticator)
-        with server.listen(host, port) as listener, suppress(KeyboardInterrupt):
+        with listen(host, port, "--host or --port") as listener, suppress(KeyboardInterrupt):
             if settings.api.tokens:
                 _warn_if_unreachable(operations)
             else:
                 _make_token(operations, replace=new_token)
-            terminal.say(f"API and dashboard: {server.address_of(listener)}")
+            terminal.say(f"API and dashboard: {http_url(*listener.getsockname()[:2])}")
             server.run(api, dashboard, listener)
 
 
@@ -148,7 +149,7 @@ def _warn_if_unreachable(operations: DirectOperations) -> None:
 
 
 def _make_token(operations: DirectOperations, *, replace: bool) -> None:
-    if secret := make_token(MadeToken(operations.ledger.store), replace=replace):
+    if secret := make_token(operations.ledger.controls, replace=replace):
         terminal.say(f"Token, with every scope and shown only once: {secret}")
     else:
         terminal.say(

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ from okstra_workers.config.loading import load_settings
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.listings import MAX_PAGE, RunStatus
 from okstra_workers.model.receipt import AttemptLog, AttemptRecord, PacketRecord, Summary
-from okstra_workers.service.protocol import Operations
+from okstra_workers.service.protocol import Operations, every_item
 from okstra_workers.views import format, text
 from okstra_workers.views.cells import columns, one_line
 from okstra_workers.views.ending import MAX_FAILED_ITEMS
@@ -85,13 +86,9 @@ def _failed_items(operations: Operations, summary: Summary) -> list[PacketRecord
         return None
     if not any(packet.item is not None for packet in operations.packets(summary.run_id, limit=1).items):
         return None
-    failed: list[PacketRecord] = []
-    cursor: str | None = "0"
-    while cursor and len(failed) < min(summary.packets_failed, MAX_FAILED_ITEMS):
-        page = operations.packets(summary.run_id, cursor, MAX_PAGE)
-        failed += [packet for packet in page.items if packet.status == "failed"]
-        cursor = page.next_cursor
-    return failed
+    items = every_item(lambda cursor: operations.packets(summary.run_id, cursor, MAX_PAGE))
+    failed = (item for item in items if item.status == "failed")
+    return list(islice(failed, min(summary.packets_failed, MAX_FAILED_ITEMS)))
 
 
 def receipt(

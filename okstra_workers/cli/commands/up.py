@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 import socket
 import time
 from collections.abc import Callable
@@ -10,7 +9,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from types import FrameType
 from typing import Annotated
 
 from okstra_workers.cli import terminal
@@ -19,9 +17,11 @@ from okstra_workers.cli.connection import RedisTarget
 from okstra_workers.cli.options import Slots, option, port_option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import ENV_PREFIX
+from okstra_workers.config.urls import http_url
 from okstra_workers.embedded.shared import shared_server
 from okstra_workers.ledger.connection import hide_password
 from okstra_workers.model.errors import InvalidInput, Unreachable
+from okstra_workers.process.serving import listen, on_stop_signals
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.staffing import with_detected_models
 
@@ -44,9 +44,9 @@ def up(
     With redis_url set, they join that fleet, and no server is started.
     """
     settings, config = target.settings, target.config
-    with ExitStack() as stack:
-        port = _reserve(stack, host, port, "--port")
-        flower_port = _reserve(stack, _LOOPBACK, flower_port, "--flower-port")
+    # A port that is taken is refused before anything starts.
+    with listen(host, port, "--port") as ours, listen(_LOOPBACK, flower_port, "--flower-port") as flowers:
+        port, flower_port = ours.getsockname()[1], flowers.getsockname()[1]
     with ExitStack() as stack:
         url, lock_fds = settings.redis_url, []
         if url is None or _is_own(url, settings.state_dir):
@@ -79,17 +79,6 @@ def _is_own(url: str, state_dir: Path) -> bool:
     return False
 
 
-def _reserve(stack: ExitStack, host: str, port: int, flag: str) -> int:
-    """Refuse a port that is taken, before anything starts."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return int(stack.enter_context(socket.create_server((host, port), family=family)).getsockname()[1])
-    except (OSError, TypeError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number) if number > 0 else error
-        raise InvalidInput(f"Cannot listen on {host}:{port}: {cause}. Choose another {flag}.") from None
-
-
 def _listens(host: str, port: int) -> bool:
     with suppress(OSError), socket.create_connection((host, port), timeout=1):
         return True
@@ -109,7 +98,7 @@ def _addresses(
     host: str, port: int, flower_port: int, url: str, data: Path | None, no_worker: str | None
 ) -> str:
     lines = [
-        f"API and dashboard  http://{f'[{host}]' if ':' in host else host}:{port}",
+        f"API and dashboard  {http_url(host, port)}",
         f"Flower             http://{_LOOPBACK}:{flower_port}",
         f"Redis              {hide_password(url)}",
     ]
@@ -136,11 +125,9 @@ class _Machine:
         self._worker_pid: int | None = None
         self._looked = self._pinged = 0.0
         self._signals = 0
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
-                signal.signal(number, self._count_signal)
+        on_stop_signals(self._count_signal)
 
-    def _count_signal(self, _number: int, _frame: FrameType | None) -> None:
+    def _count_signal(self) -> None:
         self._signals += 1
 
     def start_worker(self) -> str | None:

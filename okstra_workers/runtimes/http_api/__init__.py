@@ -6,10 +6,10 @@ import time
 from abc import abstractmethod
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from okstra_workers.config.settings import ModelSettings
+from okstra_workers.config.urls import is_loopback
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process.supervisor import Program
@@ -112,7 +112,7 @@ class HttpApi(Runtime):
             order["body"][name] = ours | value if isinstance(value, dict) else value
         url = urlsplit(order["url"])
         # A company's proxy cannot reach a server on this machine, and must not see its prompts.
-        order["trust_env"] = url.scheme == "https" or not _is_loopback(url.hostname or "")
+        order["trust_env"] = url.scheme == "https" or not is_loopback(url.hostname or "")
         return script_program("http_api/relay.py", order, environment_of(call.model), call.cwd)
 
     def reader(self, call: Call, monitor: CallMonitor) -> "HttpReader":
@@ -125,12 +125,6 @@ class HttpApi(Runtime):
         key = self.key_name(model)
         pays_by = f"The key in {key} pays." if key else "No key is sent."
         return Health(self.base_url(model), pays_by, self._key_problems(name, model))
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class HttpReader(EventReader):

@@ -1,6 +1,5 @@
 """Flower with safe defaults. By itself it would listen everywhere and let anyone stop workers."""
 
-import ipaddress
 import logging
 import signal
 from collections.abc import Callable
@@ -10,18 +9,12 @@ from typing import Any
 
 from okstra_workers.config.logs import configure_logging
 from okstra_workers.config.settings import Settings
+from okstra_workers.config.urls import http_url, is_loopback
 from okstra_workers.ledger.store import Store
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.worker.celery.app import check_broker, create_app
 
 _SET_A_LOGIN = "Set FLOWER_BASIC_AUTH to USER:PASSWORD."
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def check_exposure(host: str, logins: list[str], *, read_only: bool) -> None:
@@ -71,8 +64,7 @@ def run_flower(settings: Settings, host: str, port: int, announce: Callable[[str
         raise InvalidInput(
             f"Flower cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         ) from None
-    scheme = "https" if flower.ssl_options else "http"
-    announce(f"Flower is at {scheme}://{f'[{host}]' if ':' in host else host}:{port}")
+    announce(f"Flower is at {http_url(host, port, 'https' if flower.ssl_options else 'http')}")
     signal.signal(signal.SIGTERM, command.sigterm_handler)
     with suppress(SystemExit):
         try:

@@ -2,16 +2,15 @@
 
 import logging
 import os
-import resource
 import signal
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
+import psutil
 from celery import Celery, signals
 from celery.exceptions import WorkerShutdown
 
@@ -19,6 +18,7 @@ from okstra_workers.config.logs import configure_logging, mask_handlers
 from okstra_workers.config.settings import Settings
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.process.heap import share_one_heap
+from okstra_workers.process.serving import allow_many_files, on_stop_signals
 from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.service.submission import FLEET_SCOPE
 from okstra_workers.worker.celery.app import CONTROL_QUEUE, check_broker, create_app, worker_queue
@@ -38,13 +38,10 @@ from okstra_workers.worker.node import Node
 _SPARE_THREADS = 4
 _MAX_DEFAULT_SLOTS = 8
 _BYTES_A_SLOT = 512 * 2**20
-_OPEN_FILES = 10_240
 _CGROUP = Path("/sys/fs/cgroup")
 
 
 def _free_memory() -> int:
-    import psutil
-
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # a container may have less than its machine
         limit, used = (int((_CGROUP / name).read_text()) for name in ("memory.max", "memory.current"))
@@ -56,16 +53,8 @@ def default_slots(free_bytes: int) -> int:
     return max(1, min(_MAX_DEFAULT_SLOTS, free_bytes // _BYTES_A_SLOT))
 
 
-def _allow_many_files() -> None:
-    """A call holds several descriptors, and the usual soft limit would not cover a few hundred slots."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
 def _attach(app: Celery, settings: Settings, scope: str) -> Node:
-    _allow_many_files()
+    allow_many_files()
     share_one_heap()
     if settings.broker_url:
         check_broker(app, settings.broker_url)
@@ -107,14 +96,12 @@ def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
     name = name or f"{socket.gethostname()}-{os.getpid()}"
     node, controller = serve(settings, FLEET_SCOPE, slots, name, on_left)
 
-    def on_signal(_number: int, _frame: FrameType | None) -> None:
+    def on_signal() -> None:
         if left or not node.started:
             raise WorkerShutdown(0)
         node.signalled()
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
-            signal.signal(number, on_signal)
+    on_stop_signals(on_signal)
     with suppress(WorkerShutdown):
         controller.start()
     if node.refusal:

@@ -55,7 +55,7 @@ def test_a_start_that_cannot_work_names_the_fix(api):
     port = api.url.rpartition(":")[2]
     for arguments, config, expected in (
         ([], api.fleet.config(redis_url=None), "okstra-workers up"),
-        (["--port", port], api.config, "Give another --host or --port"),
+        (["--port", port], api.config, "Choose another --host or --port"),
     ):
         done = api.fleet.cli("serve", *arguments, config=config)
         assert done.returncode == 2 and expected in done.stderr, done.stderr

@@ -9,11 +9,11 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from okstra_workers.api import schemas
 from okstra_workers.config.loading import parse_settings
 from okstra_workers.config.settings import Limits
 from okstra_workers.jobs.reading import parse_job_bytes
 from okstra_workers.model.receipt import Receipt
+from scripts import schemas
 
 ROOT = Path(__file__).parents[3]
 

@@ -1,4 +1,4 @@
-"""Writes or checks all of schemas/: `python -m okstra_workers.api.schemas FOLDER [--check]`."""
+"""Writes or checks all of schemas/: `python scripts/schemas.py FOLDER [--check]`."""
 
 import argparse
 import json
@@ -46,7 +46,7 @@ def main(arguments: list[str] | None = None) -> int:
     found = {file.name: file.read_text("utf-8", "replace") for file in options.folder.glob("*.json")}
     stale = sorted(name for name in wanted | found if wanted.get(name) != found.get(name))
     for name in stale:
-        fix = f"run: python -m {__package__}.schemas {options.folder}" if name in FILES else "delete it"
+        fix = "run: make format" if name in FILES else "delete it"
         print(f"{options.folder / name} does not match the code; {fix}", file=sys.stderr)
     return 1 if stale else 0
 
