@@ -16,6 +16,7 @@ from pathlib import Path
 from coverage import Coverage
 
 OUT = Path("build/coverage")
+SOURCE = "okstra_workers/*"  # Some tests run an edited copy of the package, which does not count.
 HOOK = Path(sysconfig.get_path("purelib"), "okstra_coverage.pth")
 HOOK_LINE = (
     "import os, sys; ('MEASURE_COVERAGE' in os.environ or any('okstra' in word or 'fork_server' in word"
@@ -58,8 +59,8 @@ def main():
     exit_code = run_tests(sys.argv[1:])
     measured = Coverage(data_file=OUT / "data", messages=False)
     measured.combine()
-    measured.html_report(directory=str(OUT / "html"))
-    measured.json_report(outfile=str(OUT / "report.json"))
+    measured.html_report(directory=str(OUT / "html"), include=[SOURCE])
+    measured.json_report(outfile=str(OUT / "report.json"), include=[SOURCE])
     print_by_package(json.loads((OUT / "report.json").read_text()))
     print(f"Line by line: {OUT / 'html/index.html'}")
     return exit_code
