@@ -36,7 +36,7 @@ def _describe(setup: Setup, model: str) -> str:
 def next_phase(run: Run) -> Change:
     if run.halt:
         return _follow(run, Move("failed", failure=run.halt))
-    return _follow(run, lifecycle.rules_of(run.state.phase).conclude(run))
+    return _follow(run, lifecycle.PHASES[run.state.phase].conclude(run))
 
 
 def answered(run: Run, answers: Mapping[str, str], *, assume: bool) -> Change:
@@ -67,7 +67,7 @@ def _take(run: Run, move: Move) -> Change | Move:
             run.update(phase=phase)
             if move.steps:
                 return Change(steps=move.steps, revive=move.revive)
-            return lifecycle.rules_of(phase).begin(run)
+            return lifecycle.PHASES[phase].begin(run)
 
 
 def reopen(run: Run) -> Change:

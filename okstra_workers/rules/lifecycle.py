@@ -2,82 +2,48 @@
 
 When a run enters a phase, the phase's module `begin`s it, with steps or by waiting for a person. Once those
 are over, the module `conclude`s it with an event. A phase that has nothing to do gives its event at once.
-A run that fails or is cancelled keeps its phase, and `resume` goes on from there.
+A module without `conclude` always gives `done`. A run that fails or is cancelled keeps its phase, and
+`resume` goes on from there.
 """
 
-from typing import Protocol
+from collections.abc import Callable
+from importlib import import_module
 
-from okstra_workers.rules import approval, packets, questions
-from okstra_workers.rules.kinds import (
-    combine,
-    critic,
-    gate,
-    gate_setup,
-    item,
-    listing,
-    member,
-    packet,
-    packet_gate,
-    plan,
-    plan_review,
-    summary,
-    synthesis,
-    team_join,
-    team_plan,
-    vote,
-    workspace,
-)
-from okstra_workers.rules.run import Move, Run
-from okstra_workers.rules.step import Change, Step
-
-
-class PhaseRules(Protocol):
-    def begin(self, run: Run) -> Change | Move: ...
-
-    def conclude(self, run: Run) -> Change | Move: ...
+from okstra_workers.rules.run import DONE, Move, Run
+from okstra_workers.rules.step import Change
 
 
 class Phase:
-    """A row: the phase's name, its module, the kinds of step that run in it, and where its events lead."""
+    """A row: the phase's name, its module within `rules`, and where its events lead."""
 
-    def __init__(self, name: str, rules: PhaseRules, *kinds: type[Step], **events: str) -> None:
-        self.name, self.rules, self.kinds, self.events = name, rules, kinds, events
+    def __init__(self, name: str, module: str, **events: str) -> None:
+        self.name, self.events = name, events
+        rules = import_module(f"okstra_workers.rules.{module}")
+        self.begin: Callable[[Run], Change | Move] = rules.begin
+        self.conclude: Callable[[Run], Change | Move] = getattr(rules, "conclude", lambda _: DONE)
 
-
-_PACKET_KINDS = (
-    packet.PacketStep,
-    packet_gate.PacketGate,
-    team_plan.TeamPlan,
-    member.Member,
-    team_join.TeamJoin,
-)
 
 # `done` leads to the next row unless the row says otherwise, and `failed` always ends the run.
 TABLE = [
-    Phase("prepare", workspace, workspace.PinWorkspace, batch="listing"),
-    Phase("preflight", gate_setup, gate_setup.GateSetup),
-    Phase("plan", plan, plan.PlanStep),
-    Phase("questions", questions, answers_differ="plan"),
-    Phase("review", plan_review, plan_review.PlanReview, rejected="plan"),
-    Phase("approval", approval, edited="review"),
-    Phase("packets", packets, *_PACKET_KINDS, conflict="packets"),
-    Phase("combine", combine, combine.Combine, conflict="packets"),
-    Phase("gates", gate, gate.JobGate, rejected="packets"),
-    Phase("synthesis", synthesis, synthesis.Synthesis),
-    Phase("critic", critic, critic.Critic),
+    Phase("prepare", "kinds.workspace", batch="listing"),
+    Phase("preflight", "kinds.gate_setup"),
+    Phase("plan", "kinds.plan"),
+    Phase("questions", "questions", answers_differ="plan"),
+    Phase("review", "kinds.plan_review", rejected="plan"),
+    Phase("approval", "approval", edited="review"),
+    Phase("packets", "packets", conflict="packets"),
+    Phase("combine", "kinds.combine", conflict="packets"),
+    Phase("gates", "kinds.gate", rejected="packets"),
+    Phase("synthesis", "kinds.synthesis"),
+    Phase("critic", "kinds.critic"),
     Phase(
-        "verify",
-        vote,
-        vote.VoteStep,
-        done="passed",
-        unchecked="unverified",
-        rejected="packets",
-        rewrite="synthesis",
+        "verify", "kinds.vote", done="passed", unchecked="unverified", rejected="packets", rewrite="synthesis"
     ),
-    Phase("listing", listing, listing.Listing),
-    Phase("items", item, item.ItemStep),
-    Phase("summaries", summary, summary.Summary, done="passed", unchecked="unverified", partial="summaries"),
+    Phase("listing", "kinds.listing"),
+    Phase("items", "kinds.item"),
+    Phase("summaries", "kinds.summary", done="passed", unchecked="unverified", partial="summaries"),
 ]
+PHASES = {phase.name: phase for phase in TABLE}
 
 
 def transitions() -> dict[str, dict[str, str]]:
@@ -95,11 +61,3 @@ def after(phase: str, event: str) -> str:
         return transitions()[phase][event]
     except KeyError:
         raise ValueError(f"The lifecycle has no event '{event}' in phase '{phase}'.") from None
-
-
-def rules_of(phase: str) -> PhaseRules:
-    return {row.name: row.rules for row in TABLE}[phase]
-
-
-KINDS = {kind.kind: kind for phase in TABLE for kind in phase.kinds}
-"""The union of steps, by tag."""

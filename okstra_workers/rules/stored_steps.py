@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from okstra_workers.rules.lifecycle import KINDS
+from okstra_workers.rules import lifecycle  # noqa: F401 - its table imports every kind
 from okstra_workers.rules.step import Step
 
 # Format 1 has no tag. There a stage has a second kind, which is told by a field that only it has.
@@ -14,6 +14,15 @@ _FORMAT_1 = {
     "synthesis": ("synthesis", {"packet": "team_join", "sources": "summary"}),
     "verify": ("vote", {"plan": "plan_review"}),
 }
+
+
+def _kinds_of(base: type[Step]) -> dict[str, type[Step]]:
+    own = {base.kind: base} if "kind" in vars(base) else {}
+    return own | {tag: kind for each in base.__subclasses__() for tag, kind in _kinds_of(each).items()}
+
+
+KINDS = _kinds_of(Step)
+"""The union of steps, by tag."""
 
 
 def _kind_in_format_1(fields: dict[str, Any]) -> str:

@@ -11,8 +11,7 @@ from tests.support.fleet import ROOT, Fleet, packets
 def test_a_new_kind_of_step_is_one_file_and_one_row(tmp_path):
     module, row, *_ = (block.text for block in blocks_in((ROOT / "CONTRIBUTING.md").read_text()))
     critic = '    Phase("critic"'
-    edits = [(critic, f"    {row}{critic}"), ("    summary,\n", "    security,\n    summary,\n")]
-    prefix = copy_of_package(tmp_path, *(("rules/lifecycle.py", *edit) for edit in edits))
+    prefix = copy_of_package(tmp_path, ("rules/lifecycle.py", critic, f"    {row}{critic}"))
     Path(tmp_path, "package/okstra_workers/rules/kinds/security.py").write_text(module)
     (tmp_path / "job.json").write_text(json.dumps({"task": "T", "packets": packets("a")}))
     fleet = Fleet(tmp_path)

@@ -44,7 +44,3 @@ def begin(run: Run) -> Change | Move:
         return DONE
     step = Critic(node="critic", round=run.state.round, needs=run.judged_work, hold=len(setup.verifiers))
     return Change(steps=[step.given_to_reader(setup, "critic", setup.critic)])
-
-
-def conclude(run: Run) -> Move:
-    return DONE

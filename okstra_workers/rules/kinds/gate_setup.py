@@ -29,9 +29,5 @@ def begin(run: Run) -> Change | Move:
     return Change(steps=steps) if steps else DONE
 
 
-def conclude(run: Run) -> Move:
-    return DONE
-
-
 def gates_of(job: Job) -> list[str]:
     return list(dict.fromkeys([*job.gates, *(name for packet in job.packets for name in packet.gates)]))

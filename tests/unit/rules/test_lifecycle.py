@@ -13,7 +13,7 @@ from okstra_workers.model.step import ItemEnding
 from okstra_workers.rules import advance, lifecycle
 from okstra_workers.rules.kinds.team_plan import TeamPlan
 from okstra_workers.rules.step import patches_of
-from okstra_workers.rules.stored_steps import parse_step
+from okstra_workers.rules.stored_steps import KINDS, parse_step
 from tests.support.fleet import packets
 from tests.unit.rules.simulation import STAFF, Simulation
 
@@ -143,7 +143,7 @@ def test_the_rules_make_every_move_of_the_table(monkeypatch):
 
 def test_every_kind_is_read_back_by_its_tag_and_without_one_as_format_1_stored_it():
     steps = [step for run in tour() for step in run.steps]
-    assert {step.kind for step in steps} == set(lifecycle.KINDS)
+    assert {step.kind for step in steps} == set(KINDS)
     for step in steps:
         untagged = {name: value for name, value in json.loads(step.stored()).items() if name != "kind"}
         assert parse_step(step.stored()) == parse_step(json.dumps(untagged)) == step
