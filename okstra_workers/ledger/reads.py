@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
@@ -17,7 +16,7 @@ from okstra_workers.ledger.records import (
     Wait,
     WholeRun,
 )
-from okstra_workers.ledger.store import PREFIX, Store, is_run_id, pages, run_key
+from okstra_workers.ledger.store import PREFIX, Store, is_run_id, moment, pages, run_key
 from okstra_workers.model.receipt import Event
 from okstra_workers.model.step import Outcome, RunState
 from okstra_workers.rules.step import Node, Step
@@ -27,10 +26,6 @@ _EVENTS_A_PAGE = 1000
 _WORKERS_A_PAGE = 20
 _LONGEST_BLOCK_SECONDS = SOCKET_TIMEOUT_SECONDS / 2
 _PARTS = ("head", "nodes", "steps", "specs", "outcomes", "attempts")
-
-
-def moment(milliseconds: int) -> datetime:
-    return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
 def _block_ms(seconds: float) -> int | None:

@@ -1,18 +1,26 @@
 """What the ledger keeps across runs: their lists, the backlog, spend and counters."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from okstra_workers.ledger.records import Pause
-from okstra_workers.ledger.store import PREFIX, Store
+from okstra_workers.ledger.records import StoredWorker
+from okstra_workers.ledger.store import PREFIX, Store, moment
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.model.listings import ModelCounters, RunQuery, SpendRow
+from okstra_workers.model.listings import (
+    Backlog,
+    FleetStatus,
+    ModelCounters,
+    PausedAccount,
+    RunQuery,
+    SpendRow,
+)
 
 _FIRST_DAY = date(1970, 1, 1)
 _SCAN_PAGE = 200
@@ -26,20 +34,6 @@ def _usage(sums: dict[str, float], *, complete: bool) -> Usage:
     return Usage.model_validate(
         {name: round(total, 9) for name, total in sums.items()} | {"complete": complete}
     )
-
-
-@dataclass(frozen=True)
-class Waiting:
-    name: str
-    steps: int
-    wait_ms: int
-
-
-@dataclass(frozen=True)
-class Pressure:
-    backlog: list[Waiting]
-    paused: list[Pause]
-    open_runs: int
 
 
 class Totals:
@@ -80,15 +74,23 @@ class Totals:
                 answer = self._store.call("backlog", index=index, skip=answer["skip"], tenant=tenant)
                 yield answer
 
-    def pressure(self, tenant: str | None) -> Pressure:
-        backlog: dict[str, Waiting] = {}
+    def status(self, workers: Sequence[StoredWorker], tenant: str | None) -> FleetStatus:
+        steps: Counter[str] = Counter()
+        longest: dict[str, float] = {}
         for answer in self._backlog_pages(tenant):
-            for cap, entry in answer["backlog"].items():
-                known = backlog.get(cap, Waiting("", 0, 0))
-                steps, wait_ms = known.steps + entry["steps"], max(known.wait_ms, entry["waitMs"])
-                backlog[cap] = Waiting(entry["name"], steps, wait_ms)
-        paused = [Pause.model_validate(limit) for limit in answer["paused"]]
-        return Pressure(list(backlog.values()), paused, answer["open"])
+            for entry in answer["backlog"].values():
+                steps[name := _backlog_name(entry["name"])] += entry["steps"]
+                longest[name] = max(longest.get(name, 0), entry["waitMs"] / 1000)
+        return FleetStatus(
+            workers=len(workers),
+            slots=sum(worker.advert.slots for worker in workers),
+            busy=sum(len(worker.running) for worker in workers),
+            open_runs=answer["open"],
+            backlog=[Backlog(model=n, steps=steps[n], oldest_wait_seconds=longest[n]) for n in sorted(steps)],
+            paused_accounts=[
+                PausedAccount(**pause, until=moment(pause["ends"])) for pause in answer["paused"]
+            ],
+        )
 
     def _today(self) -> int:
         with self._store.redis() as connection:
@@ -141,3 +143,11 @@ def _position(cursor: str | None) -> tuple[float, str]:
     if not (score.isascii() and score.isdecimal() and len(score) < 16 and run_id):
         raise InvalidInput("That cursor is not one that a page gave. Start again without it.")
     return float(score), run_id
+
+
+def _backlog_name(description: str) -> str:
+    """From the words that a run has for a capability, such as "model 'fast' (claude)"."""
+    named = re.fullmatch(r"(model|gate) '(.*)'(?: \(.*\))?", description, re.DOTALL)
+    if named is None:
+        return description
+    return named[2] if named[1] == "model" else f"gate:{named[2]}"

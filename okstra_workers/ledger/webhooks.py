@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import About, StoredRun, StoredSummary
-from okstra_workers.ledger.store import PREFIX, Store, run_key
+from okstra_workers.ledger.store import PREFIX, Store, moment, run_key
 from okstra_workers.model.step import RunState
 from okstra_workers.model.webhooks import WebhookDelivery, WebhookTry, new_secret, origin_of
 

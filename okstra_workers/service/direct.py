@@ -40,7 +40,7 @@ from okstra_workers.rules.advance import answered, approved
 from okstra_workers.service import policy, receipts
 from okstra_workers.service.protocol import TRACEPARENT
 from okstra_workers.service.runs import own_run, reply, resume
-from okstra_workers.service.summaries import fleet_status, summary_of, worker_record
+from okstra_workers.service.summaries import summary_of, worker_record
 
 _MOST_RUNS_SCANNED = 1000
 _MOST_DAYS = 3660
@@ -239,7 +239,7 @@ class DirectOperations:
         return named
 
     def fleet(self) -> FleetStatus:
-        return fleet_status(self.ledger.reads.workers(calls=True), self.ledger.totals.pressure(self._tenant))
+        return self.ledger.totals.status(self.ledger.reads.workers(calls=True), self._tenant)
 
     def spend(self, days: int = 30) -> list[SpendRow]:
         if not 1 <= days <= _MOST_DAYS:

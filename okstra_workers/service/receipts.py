@@ -7,8 +7,8 @@ from typing import Any
 
 from okstra_workers.config.masking import masked
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
+from okstra_workers.ledger.store import moment
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
 from okstra_workers.model.errors import NotFound

@@ -1,13 +1,10 @@
 """Runs and workers at a glance."""
 
-import re
 from typing import Any
 
-from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.records import StoredAttempt, StoredRun, StoredSummary, StoredWorker, Wait
-from okstra_workers.ledger.totals import Pressure, Waiting
+from okstra_workers.ledger.store import moment
 from okstra_workers.model.calls import Usage
-from okstra_workers.model.listings import Backlog, FleetStatus, PausedAccount
 from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
 from okstra_workers.model.step import ANY_WORKER
 from okstra_workers.rules.step import Step
@@ -111,41 +108,4 @@ def worker_record(worker: StoredWorker) -> WorkerRecord:
         draining=worker.draining,
         started_at=moment(advert.started_at),
         running=_by_start([_running_call(*call) for call in worker.running]),
-    )
-
-
-def _backlog_name(description: str) -> str:
-    """From the words that a run has for a capability, such as "model 'fast' (claude)"."""
-    named = re.fullmatch(r"(model|gate) '(.*)'(?: \(.*\))?", description, re.DOTALL)
-    if named is None:
-        return description
-    return named[2] if named[1] == "model" else f"gate:{named[2]}"
-
-
-def fleet_status(workers: list[StoredWorker], pressure: Pressure) -> FleetStatus:
-    by_name: dict[str, list[Waiting]] = {}
-    for waiting in pressure.backlog:
-        by_name.setdefault(_backlog_name(waiting.name), []).append(waiting)
-    return FleetStatus(
-        workers=len(workers),
-        slots=sum(worker.advert.slots for worker in workers),
-        busy=sum(len(worker.running) for worker in workers),
-        open_runs=pressure.open_runs,
-        backlog=[
-            Backlog(
-                model=name,
-                steps=sum(waiting.steps for waiting in queues),
-                oldest_wait_seconds=max(waiting.wait_ms for waiting in queues) / 1000,
-            )
-            for name, queues in sorted(by_name.items())
-        ],
-        paused_accounts=[
-            PausedAccount(
-                name=limit.name,
-                until=moment(limit.ends),
-                error_class=limit.error_class,
-                message=limit.message,
-            )
-            for limit in pressure.paused
-        ],
     )

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.reads import moment
 from okstra_workers.ledger.retention import PrunedUsage, Retention, mark_of
+from okstra_workers.ledger.store import moment
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.service.protocol import Operations, every_run

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.settings import Settings
-from okstra_workers.ledger.reads import moment
+from okstra_workers.ledger.store import moment
 from okstra_workers.ledger.webhooks import LeasedWebhook, Webhooks
 from okstra_workers.model.errors import Unreachable
 from okstra_workers.model.webhooks import configured_secrets, origin_of

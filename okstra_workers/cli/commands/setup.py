@@ -28,14 +28,7 @@ from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import usable
 from okstra_workers.runtimes.catalog import detect_models
-from okstra_workers.service import validation
-from okstra_workers.service.estimates import (
-    HISTORY_DAYS,
-    JobEstimate,
-    budget_warnings,
-    count_items,
-    estimate_job,
-)
+from okstra_workers.service import estimates, validation
 from okstra_workers.service.importing import Importer
 from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.views import format
@@ -128,7 +121,7 @@ def validate(
     if history and not target.fleet_url:
         with suppress(InvalidInput):
             settings = with_detected_models(settings)
-    expected = estimate_job(job, settings, roster, items, history)
+    expected = estimates.estimate_job(job, settings, roster, items, history)
     depths = validation.depths_of({packet.packet_id: packet.needs for packet in job.packets})
     if as_json:
         graph = [
@@ -144,7 +137,7 @@ def validate(
         terminal.show("\n".join(_description(job, depths, roster, expected)))
         if job.role_slots:
             terminal.show(f"\n{_slot_table(job, roster)}")
-    terminal.warn(*budget_warnings(job, target.settings, expected, on_fleet=bool(target.fleet_url)))
+    terminal.warn(*estimates.budget_warnings(job, target.settings, expected, on_fleet=bool(target.fleet_url)))
 
 
 def _checked(
@@ -160,7 +153,7 @@ def _checked(
     try:
         job = load_job(job_file, settings=settings, convert=importer.convert)
         importer.check(job, terminal.say)
-        items = count_items(job, settings)
+        items = estimates.count_items(job, settings)
         # A fleet's workers may have the roster, and a wrong configuration gives none.
         if importer.roster or not (errors or target.fleet_url):
             validation.check_agents(job, importer.roster)
@@ -184,7 +177,7 @@ def _spend_history(target: Target) -> list[SpendRow] | None:
 
     def ask() -> None:
         with suppress(OkstraError), target.connect() as connection:
-            answers.append(connection.operations.spend(HISTORY_DAYS))
+            answers.append(connection.operations.spend(estimates.HISTORY_DAYS))
 
     if target.fleet_url:
         asking = threading.Thread(target=ask, daemon=True)
@@ -216,7 +209,7 @@ def _agent_note(name: str, roster: Mapping[str, AgentPin]) -> str:
 
 
 def _description(
-    job: Job, depths: dict[str, int], roster: Mapping[str, AgentPin], expected: JobEstimate
+    job: Job, depths: dict[str, int], roster: Mapping[str, AgentPin], expected: estimates.JobEstimate
 ) -> Iterator[str]:
     workspace = "none"
     if job.workspace:

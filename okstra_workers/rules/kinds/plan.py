@@ -7,18 +7,8 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Review
-from okstra_workers.rules import work_orders
+from okstra_workers.rules import plans, work_orders
 from okstra_workers.rules.model_step import ModelStep, Reading
-from okstra_workers.rules.plans import (
-    MAX_CLARIFICATIONS,
-    PLAN_SCHEMA,
-    Plan,
-    adopt,
-    plan_problems,
-    planning_terms,
-    read_plan,
-    reviews_plan,
-)
 from okstra_workers.rules.run import DONE, PLAN_NODE, Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node
 
@@ -116,23 +106,26 @@ class PlanStep(ModelStep):
         return _PROMPT_FOR_SLOTS if setup.job.role_slots else _PROMPT
 
     def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
-        return {"max_questions": MAX_CLARIFICATIONS, "open": work_orders.open_slots(setup.job, setup.agents)}
+        return {
+            "max_questions": plans.MAX_CLARIFICATIONS,
+            "open": work_orders.open_slots(setup.job, setup.agents),
+        }
 
     def reply_schema(self, setup: Setup) -> dict[str, Any]:
-        return work_orders.CHOICES_SCHEMA if setup.job.role_slots else PLAN_SCHEMA
+        return work_orders.CHOICES_SCHEMA if setup.job.role_slots else plans.PLAN_SCHEMA
 
     def read_reply(self, finished: Finished, reading: Reading) -> None:
         setup, reply = finished.setup, finished.reply
         if setup.job.role_slots:
             reading.keep("text", work_orders.read_choices(reply, setup).model_dump_json())
         else:
-            reading.keep("text", read_plan(reply, setup.job, setup.agents).model_dump_json())
+            reading.keep("text", plans.read_plan(reply, setup.job, setup.agents).model_dump_json())
 
     def failure_code(self, outcome: Outcome) -> FailureCode:
         return FailureCode.PLAN_INVALID if outcome.text else super().failure_code(outcome)
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
-        return [self.stage, self.capability, self.access, None, *planning_terms(setup, submitted)]
+        return [self.stage, self.capability, self.access, None, *plans.planning_terms(setup, submitted)]
 
 
 def plan_step(setup: Setup, review: Review | None = None) -> PlanStep:
@@ -149,9 +142,9 @@ def begin(run: Run) -> Change | Move:
         if cycle := work_orders.cycle_failure(job, work_orders.fill(job, roster)):
             return Move("failed", failure=cycle)
     elif packets:
-        if reviews_plan(job) or job.approve:
+        if plans.reviews_plan(job) or job.approve:
             run.update(plan_by_user=True)
-            adopt(run, Plan(packets=packets))
+            plans.adopt(run, plans.Plan(packets=packets))
         return DONE
     return Change(steps=[plan_step(run.setup)])
 
@@ -159,9 +152,9 @@ def begin(run: Run) -> Change | Move:
 def conclude(run: Run) -> Move:
     if run.setup.job.role_slots:
         return _fill_slots(run, work_orders.Choices.model_validate_json(run.text(PLAN_NODE)).slots)
-    plan = Plan.model_validate_json(run.text(PLAN_NODE))
+    plan = plans.Plan.model_validate_json(run.text(PLAN_NODE))
     run.events.append(("planned", f"Planned: {', '.join(packet.packet_id for packet in plan.packets)}."))
-    adopt(run, plan)
+    plans.adopt(run, plan)
     return DONE
 
 
@@ -171,10 +164,10 @@ def _fill_slots(run: Run, choices: Sequence[work_orders.Choice]) -> Move:
     run.update_setup(staffing=staffing)
     if refusal := work_orders.unfilled_failure(job, staffing) or work_orders.cycle_failure(job, staffing):
         return Move("failed", failure=refusal)
-    plan = Plan(packets=work_orders.packets_of(job, staffing))
-    if problems := plan_problems(plan, job, run.setup.agents):
+    plan = plans.Plan(packets=work_orders.packets_of(job, staffing))
+    if problems := plans.plan_problems(plan, job, run.setup.agents):
         return failed(FailureCode.JOB_INVALID, "; ".join(problems) + ".")
     filled = ", ".join(f"{slot.slot_id} by {slot.agent}" for slot in staffing if slot.agent)
     run.events.append(("planned", f"Staffed: {filled}."))
-    adopt(run, plan)
+    plans.adopt(run, plan)
     return DONE

@@ -13,15 +13,9 @@ from okstra_workers.config.urls import is_loopback
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process.supervisor import Program
+from okstra_workers.runtimes import failures
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.failures import (
-    Failure,
-    class_in,
-    failure_of,
-    lasting_class_in,
-    reset_time_in,
-    timestamp,
-)
+from okstra_workers.runtimes.failures import Failure, failure_of
 from okstra_workers.runtimes.programs import environment_of, script_program
 from okstra_workers.runtimes.reader import EventReader
 from okstra_workers.runtimes.runtime import Health, Runtime, effort_problems, host_of, recipient, refuse
@@ -223,7 +217,7 @@ class HttpReader(EventReader):
             message = f"Check base_url, which often ends in /v1. {message}"
         reset = _reset_in(headers, time.time()) or error.get("resets_at")
         # The headers tell of the limits per minute, also when a longer one has been reached.
-        is_longer = error_class is ErrorClass.USAGE_LIMIT and reset_time_in(words, time.time())
+        is_longer = error_class is ErrorClass.USAGE_LIMIT and failures.reset_time_in(words, time.time())
         return failure_of(error_class, message, None if is_longer else reset)
 
     def redacted(self, text: str) -> str:
@@ -245,7 +239,7 @@ def _error_in(body: str) -> Json:
 def _class_of(status: int, error: Json, words: str) -> ErrorClass:
     codes = (as_text(error.get("code")), as_text(error.get("type")))
     detail = as_text(as_object(error.get("details")).get("error_code"))
-    if lasting := lasting_class_in(" ".join([words, *codes, detail])):
+    if lasting := failures.lasting_class_in(" ".join([words, *codes, detail])):
         return lasting
     for code in codes:
         if code in _BY_CODE:
@@ -254,7 +248,9 @@ def _class_of(status: int, error: Json, words: str) -> ErrorClass:
         return _BY_STATUS[status]
     if status == 404:
         return ErrorClass.UNKNOWN_MODEL if "model" in words.lower() else ErrorClass.BAD_INVOCATION
-    return class_in(words) or (ErrorClass.BAD_INVOCATION if 400 <= status < 500 else ErrorClass.SERVER_ERROR)
+    return failures.class_in(words) or (
+        ErrorClass.BAD_INVOCATION if 400 <= status < 500 else ErrorClass.SERVER_ERROR
+    )
 
 
 def _reset_in(headers: dict[str, str], now: float) -> float | None:
@@ -266,5 +262,7 @@ def _reset_in(headers: dict[str, str], now: float) -> float | None:
         return parsedate_to_datetime(headers["retry-after"]).timestamp()
     spent = [name.replace("remaining", "reset") for name, left in headers.items() if left == "0"]
     values = [headers[name] for name in spent if "reset" in name and name in headers]
-    resets = [reset_time_in(f"resets in {value}", now) or timestamp(value) for value in values]
+    resets = [
+        failures.reset_time_in(f"resets in {value}", now) or failures.timestamp(value) for value in values
+    ]
     return max((reset for reset in resets if reset and reset > now), default=None)

@@ -21,17 +21,9 @@ from okstra_workers.process.heap import share_one_heap
 from okstra_workers.process.serving import allow_many_files, on_stop_signals
 from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.service.submission import FLEET_SCOPE
+from okstra_workers.worker.celery import internals
 from okstra_workers.worker.celery.app import CONTROL_QUEUE, check_broker, create_app, worker_queue
 from okstra_workers.worker.celery.dispatch import Dispatcher
-from okstra_workers.worker.celery.internals import (
-    consume_from,
-    create_worker,
-    has_failed,
-    hide_secrets_from_inspection,
-    quiet_outages,
-    set_exit_code,
-    widen_pool,
-)
 from okstra_workers.worker.celery.tasks import register_tasks
 from okstra_workers.worker.node import Node
 
@@ -58,10 +50,10 @@ def _attach(app: Celery, settings: Settings, scope: str) -> Node:
     share_one_heap()
     if settings.broker_url:
         check_broker(app, settings.broker_url)
-    hide_secrets_from_inspection()
+    internals.hide_secrets_from_inspection()
     node = Node(Dispatcher(app, settings), settings, scope)
     register_tasks(app, node)
-    consume_from(app, worker_queue(node.id))
+    internals.consume_from(app, worker_queue(node.id))
     return node
 
 
@@ -74,12 +66,14 @@ def serve(
     queues = [worker_queue(node.id).name, *([] if scope else [CONTROL_QUEUE])]
     hostname = name if "@" in name else f"{name}@{socket.gethostname()}"
     threads = slots + _SPARE_THREADS
-    return node, create_worker(app, hostname, threads, queues, lambda: node.start(name, slots, on_left))
+    return node, internals.create_worker(
+        app, hostname, threads, queues, lambda: node.start(name, slots, on_left)
+    )
 
 
 def configure_worker_logging(settings: Settings, level: int) -> None:
     configure_logging(settings, level)
-    quiet_outages()
+    internals.quiet_outages()
 
 
 def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
@@ -106,7 +100,7 @@ def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
         controller.start()
     if node.refusal:
         raise node.refusal
-    if has_failed(controller):
+    if internals.has_failed(controller):
         node.stop_now()
         raise OkstraError("The worker's connection to the broker failed for good. Its log has the cause.")
 
@@ -126,7 +120,7 @@ def stock_app(settings: Settings) -> Celery:
         except OkstraError as error:  # Celery would log it and go on
             print(error, file=sys.stderr)
             raise SystemExit(error.exit_code) from None
-        slots = widen_pool(sender, _SPARE_THREADS)
+        slots = internals.widen_pool(sender, _SPARE_THREADS)
         name = sender.hostname.removeprefix("celery@")
         signalled = False
 
@@ -143,7 +137,7 @@ def stock_app(settings: Settings) -> Celery:
             node.await_leaving()
             if node.refusal:
                 print(node.refusal, file=sys.__stderr__)
-                set_exit_code(sender, node.refusal.exit_code)
+                internals.set_exit_code(sender, node.refusal.exit_code)
 
         signals.worker_ready.connect(lambda **_: node.start(name, slots, on_left), weak=False)
         signals.worker_shutting_down.connect(on_signal, weak=False)
