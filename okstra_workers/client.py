@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.urls import is_api
+from okstra_workers.jobs.reading import load_job, parse_local_job
 from okstra_workers.model.codes import TOKEN_VARIABLE
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job
@@ -91,8 +92,6 @@ class Client:
 
     def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> Run:
         """Start a Job, a mapping of its fields, or the job file at a path."""
-        from okstra_workers.jobs.reading import load_job, parse_local_job
-
         checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else parse_local_job(job)
         run_id = self._operations.submit(checked, idempotency_key=idempotency_key, traceparent=_traceparent())
         return Run(self._operations, run_id)

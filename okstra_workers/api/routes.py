@@ -33,9 +33,9 @@ from okstra_workers.model.receipt import (
     ProposedPlan,
     Receipt,
     Summary,
+    WebhookDelivery,
     WorkerRecord,
 )
-from okstra_workers.model.webhooks import WebhookDelivery
 
 router = APIRouter()
 

@@ -45,16 +45,13 @@ _CLOSING = """
 
 
 def configuration_text(models: Mapping[str, ModelSettings], roles: Roles) -> str:
-    lines = [_OPENING]
-    lines += (
-        ["[roles]", *_assignments(roles.model_dump(exclude_defaults=True))] if models else [_NOTHING_FOUND]
-    )
+    roles_table = ["[roles]", *_assignments(roles.model_dump(exclude_defaults=True))]
+    lines = [_OPENING, *(roles_table if models else [_NOTHING_FOUND])]
     for name, model in models.items():
         lines += ["", f"[models.{_key(name)}]", *_assignments(model.model_dump(exclude_defaults=True))]
     lines += [_CLOSING, *(f"# {line}" for line in _assignments(Limits().model_dump(exclude_none=True)))]
-    return "\n".join(
-        [*lines, "# The budget is for jobs that set none, in USD at list price; inf lifts it.", ""]
-    )
+    lines.append("# The budget is for jobs that set none, in USD at list price; inf lifts it.")
+    return "\n".join(lines) + "\n"
 
 
 def _assignments(table: Mapping[str, object]) -> Iterator[str]:

@@ -31,11 +31,7 @@ def named_texts(records: Records) -> dict[str, str]:
 
 def borrowed_texts(records: Records) -> set[str | None]:
     """A batch's results are kept alive by its items' runs."""
-    outcomes = (
-        outcome
-        for step_id, outcome in records.outcomes.items()
-        if isinstance(records.specs[step_id], ItemStep)
-    )
+    outcomes = (one for step, one in records.outcomes.items() if isinstance(records.specs[step], ItemStep))
     return {digest for outcome in outcomes for digest in (outcome.text, outcome.data)}
 
 

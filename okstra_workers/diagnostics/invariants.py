@@ -19,14 +19,12 @@ _SUMS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_to
 
 def _missing_results(records: Records) -> Iterator[str]:
     for step_id, step in records.steps.items():
-        outcome = records.outcomes.get(step_id)
+        outcome, is_call = records.outcomes.get(step_id), records.specs[step_id].calls_a_model
         if step.state in _DECIDED and not (outcome and outcome.status == step.state):
             yield f"Step {step_id} is {step.state}, but no such outcome is stored."
         elif step.state == "undecided" and step_id not in records.results:
             yield f"Step {step_id} has finished, but its result is not stored."
-        elif (
-            outcome and step.state == "accepted" and records.specs[step_id].calls_a_model and not outcome.text
-        ):
+        elif outcome and not outcome.text and step.state == "accepted" and is_call:
             yield f"Step {step_id} is accepted, but has no text."
 
 

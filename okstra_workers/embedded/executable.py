@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import platformdirs
+
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.process.locks import locked
 
@@ -65,8 +67,6 @@ def install_valkey(prefix: Path, say: Callable[[str], None], lock_fds: tuple[int
 
 
 def _cached_valkey(say: Callable[[str], None]) -> Path:
-    import platformdirs
-
     prefix = platformdirs.user_cache_path("okstra-workers").absolute() / f"valkey-{VALKEY_VERSION}"
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,6 @@ import fcntl
 import json
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -97,12 +96,11 @@ def _stop(process: "subprocess.Popen[bytes]", stdin: IO[bytes]) -> None:
     """The end of its input stops the worker, so it also stops when this process is killed."""
     with suppress(BrokenPipeError):
         stdin.close()
-    overdue = threading.Timer(_STOP_SECONDS, process.kill)  # `wait` with a timeout polls, and would be late
-    overdue.start()
     try:
+        process.wait(_STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
         process.wait()
-    finally:
-        overdue.cancel()
 
 
 def require_same_settings(settings: Settings, server: Server, summary: Summary) -> None:

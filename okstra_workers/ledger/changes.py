@@ -12,19 +12,17 @@ _ENDINGS = {"passed": "Passed.", "unverified": "Finished, unverified."}
 
 def _step(step: Step) -> dict[str, Any]:
     return present(
-        {
-            "node": step.node,
-            "spec": step.stored(),
-            "needs": step.needs,
-            "lane": ">".join(filter(None, [step.capability, step.fallback])),
-            "paid": step.calls_a_model,
-            "listed": step.is_listed or None,
-            "hold": step.hold,
-            "title": step.title,
-            "stage": step.stage,
-            "mode": step.mode,
-            "packet": step.packet_id,
-        }
+        node=step.node,
+        spec=step.stored(),
+        needs=step.needs,
+        lane=">".join(filter(None, [step.capability, step.fallback])),
+        paid=step.calls_a_model,
+        listed=step.is_listed or None,
+        hold=step.hold,
+        title=step.title,
+        stage=step.stage,
+        mode=step.mode,
+        packet=step.packet_id,
     )
 
 
@@ -46,35 +44,30 @@ def _verb(outcome: Outcome, step: Step | None) -> str:
 
 def _ending(end: str | Failure) -> dict[str, Any]:
     if isinstance(end, Failure):
-        return {
-            "status": "failed",
-            "failure": end.model_dump(exclude_none=True),
-            "message": f"Failed: {end.code}.",
-        }
+        failure = end.model_dump(exclude_none=True)
+        return {"status": "failed", "failure": failure, "message": f"Failed: {end.code}."}
     return {"status": end, "message": _ENDINGS[end]}
 
 
 def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
     retry, terms = change.retry, change.terms
     return present(
-        {
-            "outcome": change.outcome and _outcome(change.outcome, decided),
-            "retry": retry and {"tries": retry.tries.model_dump_json(), "delayMs": round(retry.delay * 1000)},
-            "steps": [_step(step) for step in change.steps],
-            "presets": [_outcome(outcome, None) | {"node": node} for node, outcome in change.presets.items()],
-            "delegate": change.delegate or None,
-            "revive": change.revive,
-            "chord": change.chord,
-            "state": change.state and change.state.model_dump_json(),
-            "terms": terms
-            and {"budget": terms.budget.model_dump(exclude_none=True), "names": terms.capability_names},
-            "defaultBudget": terms and terms.default_budget and terms.default_budget.model_dump(),
-            "halt": change.halt and change.halt.model_dump(exclude_none=True),
-            "ending": change.end and _ending(change.end),
-            "wait": change.wait,
-            "notices": change.notices,
-            "events": change.events,
-        }
+        outcome=change.outcome and _outcome(change.outcome, decided),
+        retry=retry and {"tries": retry.tries.model_dump_json(), "delayMs": round(retry.delay * 1000)},
+        steps=[_step(step) for step in change.steps],
+        presets=[_outcome(outcome, None) | {"node": node} for node, outcome in change.presets.items()],
+        delegate=change.delegate or None,
+        revive=change.revive,
+        chord=change.chord,
+        state=change.state and change.state.model_dump_json(),
+        terms=terms
+        and {"budget": terms.budget.model_dump(exclude_none=True), "names": terms.capability_names},
+        defaultBudget=terms and terms.default_budget and terms.default_budget.model_dump(),
+        halt=change.halt and change.halt.model_dump(exclude_none=True),
+        ending=change.end and _ending(change.end),
+        wait=change.wait,
+        notices=change.notices,
+        events=change.events,
     )
 
 

@@ -12,8 +12,8 @@ from okstra_workers.ledger.records import StoredSummary, WholeRun
 from okstra_workers.ledger.store import is_run_id
 from okstra_workers.ledger.webhooks import parse_deliveries
 from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.receipt import WebhookDelivery
 from okstra_workers.model.step import Result
-from okstra_workers.model.webhooks import WebhookDelivery
 
 _DEEPEST = 8
 _EVENT_ID = re.compile(r"([1-9][0-9]{0,13})-(0|[1-9][0-9]{0,8})")

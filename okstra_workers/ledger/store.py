@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -99,7 +99,7 @@ def _script(name: str) -> tuple[str, str]:
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
 
 
-def present(fields: Mapping[str, Any]) -> dict[str, Any]:
+def present(**fields: Any) -> dict[str, Any]:
     """Without the Nones: to Lua a JSON null is a value, and a true one."""
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -119,7 +119,7 @@ class Store:
     def call(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
         """Run one of the scripts that are built on the library, which take and give JSON."""
         described = [{"digest": blob.digest, "kind": blob.kind} for blob in blobs]
-        fields = present(arguments) | {"blobs": described}
+        fields = present(**arguments) | {"blobs": described}
         request = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
         # A text may hold a lone surrogate, which UTF-8 cannot encode.
         argv = [request.encode(errors="replace"), *(compress(blob.data) for blob in blobs)]

@@ -47,9 +47,8 @@ class Totals:
         """
         names = [label_index(*label) for label in query.labels.items()]
         names += [f"tenant:{query.tenant}"] if query.tenant else []
-        names += (
-            [f"status:{query.status if query.status in ENDED_STATUSES else 'open'}"] if query.status else []
-        )
+        if query.status:
+            names.append(f"status:{query.status if query.status in ENDED_STATUSES else 'open'}")
         keys = [f"{PREFIX}runs:{name}" for name in names] or [f"{PREFIX}runs"]
         with self._store.redis() as connection:
             key = min(keys, key=connection.zcard) if len(keys) > 1 else keys[0]

@@ -1,16 +1,21 @@
 """Webhooks in the ledger: their queue, their tries, and each tenant's secret."""
 
+import base64
 import json
+import re
+import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from okstra_workers.ledger.records import About, StoredRun, StoredSummary
 from okstra_workers.ledger.store import PREFIX, Store, moment, run_key
+from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.receipt import WebhookDelivery, WebhookTry
 from okstra_workers.model.step import RunState
-from okstra_workers.model.webhooks import WebhookDelivery, WebhookTry, new_secret, origin_of
 
 _SECRETS = f"{PREFIX}webhook-secrets"
+_SECRET = re.compile(r"whsec_(?:[A-Za-z0-9+/]{4}){8,}(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 
 
 @dataclass(frozen=True)
@@ -113,3 +118,29 @@ class Webhooks:
         if by_tenant:
             with self._store.redis() as connection:
                 connection.hset(_SECRETS, mapping=by_tenant)
+
+
+def origin_of(url: str) -> str:
+    found = re.match(r"([^/]*//)(?:[^/?#]*@)?([^/?#]*)", url)
+    return found[1] + found[2] if found else ""
+
+
+def new_secret() -> str:
+    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def configured_secrets(variables: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    """By tenant, from the variables that `webhook_secret_env` names."""
+    found = {tenant: environment.get(name, "").strip() for tenant, name in variables.items()}
+    problems = [
+        Problem(
+            f"webhook_secret_env.{tenant}", f"{variables[tenant]} is {'not valid' if secret else 'not set'}"
+        )
+        for tenant, secret in found.items()
+        if not _SECRET.fullmatch(secret)
+    ]
+    if problems:
+        raise InvalidInput(
+            "A webhook secret is `whsec_` and the output of `openssl rand -base64 32`:", problems
+        )
+    return found

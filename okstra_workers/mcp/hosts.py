@@ -12,6 +12,7 @@ from okstra_workers.embedded.shared import Server, shared_server
 from okstra_workers.embedded.worker import embedded_worker, is_served, require_same_settings
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import Conflict, OkstraError
+from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.views.run import SummaryView
 
 _LOOK_SECONDS = 0.25
@@ -102,8 +103,6 @@ class EmbeddedHost:
         self._held.close()
 
     def _find_models(self) -> None:
-        from okstra_workers.service.staffing import with_detected_models
-
         if not self._settings.models:
             detected = with_detected_models(self._settings)
             with self._opening:

@@ -8,7 +8,6 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Evidence, Verdict
 from okstra_workers.model.job import Packet
 from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, FilledSlot
-from okstra_workers.model.webhooks import WebhookDelivery
 
 
 class Failure(Document):
@@ -147,6 +146,29 @@ class RunningCall(Document):
     activity: str | None = None
     """The stage that the program itself last declared."""
     usage: Usage | None = None
+
+
+class WebhookTry(Document):
+    at: datetime
+    worker_name: str
+    status_code: int | None = None
+    """The receiver's, if it answered."""
+    error: str | None = None
+    """None for a try that succeeded, or is still under way."""
+
+
+class WebhookDelivery(Document):
+    webhook_id: str
+    """The `webhook-id` header, which every try repeats."""
+    type: str
+    """run.passed, run.unverified, run.failed, run.cancelled or run.waiting."""
+    url: str
+    """Its scheme, host and port alone: the rest may be a secret."""
+    status: str
+    """pending, delivered or failed."""
+    created_at: datetime
+    next_try_at: datetime | None = None
+    tries: list[WebhookTry] = []
 
 
 class _RunState(Document):

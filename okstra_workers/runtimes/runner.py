@@ -91,9 +91,8 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
             message = f"The call took more than {limits.timeout_seconds:g} s (timeout_seconds)."
             return Failure(ErrorClass.TIMEOUT, message)
         case Ending.NEVER_SPOKE:
-            message = (
-                f"The program printed nothing in {limits.launch_grace_seconds:g} s (launch_grace_seconds)."
-            )
+            seconds = limits.launch_grace_seconds
+            message = f"The program printed nothing in {seconds:g} s (launch_grace_seconds)."
             return Failure(ErrorClass.DID_NOT_LAUNCH, message)
         case Ending.STALLED:
             seconds = (reader.stall_seconds or 0) + reader.confirm_seconds

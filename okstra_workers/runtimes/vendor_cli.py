@@ -68,9 +68,8 @@ class VendorCli(Runtime):
         return next((variable for variable in self.key_variables if env.get(variable)), None)
 
     def logged_in(self, model: ModelSettings) -> bool | None:
-        return self.executable(model) is not None and (
-            bool(self.key_variable(model)) or self.has_login(model)
-        )
+        is_installed = self.executable(model) is not None
+        return is_installed and (bool(self.key_variable(model)) or self.has_login(model))
 
     def pays_by(self, model: ModelSettings) -> str:
         key = self.key_variable(model)

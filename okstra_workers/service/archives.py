@@ -94,10 +94,8 @@ def _is_here(dumps: Dumps, root: RunDump) -> bool:
     if run.pruning:
         raise being_pruned(root.id)
     same = {"submitted_at", "finished_at", "tenant", "status", "epoch", "calls"}
-    if (
-        run.model_dump(include=same) != root.run.model_dump(include=same)
-        or state != root.hashes["head"]["state"]
-    ):
+    is_same_run = run.model_dump(include=same) == root.run.model_dump(include=same)
+    if not is_same_run or state != root.hashes["head"]["state"]:
         raise id_taken(root.id)
     return True
 

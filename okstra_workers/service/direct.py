@@ -12,6 +12,7 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job_bytes
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import no_such_attempt
+from okstra_workers.ledger.webhooks import configured_secrets
 from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import (
@@ -33,9 +34,9 @@ from okstra_workers.model.receipt import (
     ProposedPlan,
     Receipt,
     Summary,
+    WebhookDelivery,
     WorkerRecord,
 )
-from okstra_workers.model.webhooks import WebhookDelivery, configured_secrets
 from okstra_workers.rules.advance import answered, approved
 from okstra_workers.service import policy, receipts
 from okstra_workers.service.protocol import TRACEPARENT

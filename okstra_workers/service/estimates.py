@@ -27,11 +27,8 @@ class JobEstimate:
     def as_json(self) -> dict[str, object]:
         found = self.totals
         calls = {"least": found.least_calls, "most": found.most_calls}
-        return {
-            "items": self.items,
-            "calls": calls,
-            "usd": {"least": found.least_usd, "most": found.most_usd},
-        }
+        usd = {"least": found.least_usd, "most": found.most_usd}
+        return {"items": self.items, "calls": calls, "usd": usd}
 
     def rows(self) -> list[tuple[str, str]]:
         found, each = self.totals, " for each item" if self.items is None else ""

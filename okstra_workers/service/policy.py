@@ -37,9 +37,8 @@ def repos_of(job: Job) -> list[tuple[str, str]]:
         for index, workspace in item_workspaces(job)
         if "repo" in workspace
     ]
-    return varied or (
-        [("workspace.repo", job.workspace.repo)] if job.workspace and job.workspace.repo else []
-    )
+    own = job.workspace and job.workspace.repo
+    return varied or ([("workspace.repo", own)] if own else [])
 
 
 def _unlisted_urls(job: Job, caller: Caller) -> Iterator[Problem]:

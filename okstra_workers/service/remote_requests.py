@@ -11,13 +11,7 @@ from okstra_workers.config.urls import is_loopback
 from okstra_workers.model import errors
 from okstra_workers.model.base import Document
 from okstra_workers.model.codes import TOKEN_VARIABLE
-from okstra_workers.model.errors import (
-    InvalidInput,
-    OkstraError,
-    OverLimit,
-    Problem,
-    Unreachable,
-)
+from okstra_workers.model.errors import InvalidInput, OkstraError, OverLimit, Problem, Unreachable
 
 _PAUSES = (0.2, 0.6)
 _SHORT_LIMIT_SECONDS = 2

@@ -85,9 +85,8 @@ def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Cha
     if whole.state.setup is None:
         return Change()
     run = for_the_rules(whole, ledger.texts.read)
-    if budget_usd is not None and (
-        problems := budget_problems(budget_usd, run.setup.limits, run.setup.models)
-    ):
+    problems = [] if budget_usd is None else budget_problems(budget_usd, run.setup.limits, run.setup.models)
+    if problems:
         raise InvalidInput("The run cannot have that budget.", problems)
     return reopen(run)
 

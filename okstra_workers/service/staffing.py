@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from okstra_workers.config.masking import masked_within
 from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.roster import load_roster
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.pins import AgentPin, ModelPin, Setup, Staff
@@ -51,10 +52,6 @@ def with_real_hosts(roles: list[RoleRecord], setup: Setup, ledger: Ledger, scope
 
 
 def roster_of(settings: Settings) -> dict[str, AgentPin]:
-    if not settings.agent_dirs:
-        return {}
-    from okstra_workers.jobs.roster import load_roster
-
     return masked_within(load_roster(settings))
 
 

@@ -1,7 +1,7 @@
 """The pages about many runs: their list, the fleet, and spend."""
 
 from datetime import UTC, datetime, timedelta
-from typing import get_args
+from typing import cast, get_args
 
 from starlette.responses import Response
 
@@ -37,15 +37,13 @@ def _query(filters: dict[str, str], cursor: str) -> RunQuery:
         raise InvalidInput("Write a label as KEY=VALUE, with commas between several.")
     if (status and status not in get_args(RunStatus)) or (hours and hours not in _PERIODS):
         raise InvalidInput("The address has an unknown status or period. Choose one from the lists.")
-    return RunQuery.model_validate(
-        {
-            "status": status or None,
-            "labels": {key.strip(): value.strip() for key, _, value in labels},
-            "tenant": filters["tenant"] or None,
-            "since": datetime.now(UTC) - timedelta(hours=int(hours)) if hours else None,
-            "cursor": cursor or None,
-            "limit": RUNS_SHOWN,
-        }
+    return RunQuery(
+        status=cast("RunStatus | None", status or None),
+        labels={key.strip(): value.strip() for key, _, value in labels},
+        tenant=filters["tenant"] or None,
+        since=datetime.now(UTC) - timedelta(hours=int(hours)) if hours else None,
+        cursor=cursor or None,
+        limit=RUNS_SHOWN,
     )
 
 

@@ -83,7 +83,7 @@ class Tracing:
             result = report.result
             return report
         finally:
-            span.set_attributes(present(_attributes(claim, setup, result)))
+            span.set_attributes(present(**_attributes(claim, setup, result)))
             if result.error_class:
                 span.set_status(StatusCode.ERROR, result.error_class)
             span.end()

@@ -10,9 +10,8 @@ from contextlib import suppress
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.store import moment
-from okstra_workers.ledger.webhooks import LeasedWebhook, Webhooks
+from okstra_workers.ledger.webhooks import LeasedWebhook, Webhooks, configured_secrets, origin_of
 from okstra_workers.model.errors import Unreachable
-from okstra_workers.model.webhooks import configured_secrets, origin_of
 from okstra_workers.service.summaries import summary_of
 from okstra_workers.worker.heartbeats import poll_seconds
 

@@ -7,6 +7,7 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import DEFAULT_SLOTS, RedisTarget, Target
 from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, argument, option, port_option
 from okstra_workers.client import Client
+from okstra_workers.config.logs import configure_logging
 from okstra_workers.config.urls import http_url
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, NotFound, Unreachable
@@ -14,6 +15,7 @@ from okstra_workers.model.pins import LOCAL_TENANT, Caller
 from okstra_workers.model.receipt import WorkerRecord
 from okstra_workers.process.serving import listen
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.staffing import check_models, with_detected_models
 from okstra_workers.service.tokens import make_token
 from okstra_workers.views import format
 from okstra_workers.views.cells import columns
@@ -31,8 +33,6 @@ def worker(
     ] = None,
     target: RedisTarget,
 ) -> None:
-    from okstra_workers.service.staffing import check_models, with_detected_models
-
     settings = with_detected_models(target.require_fleet())
     check_models(settings, settings.models)
 
@@ -125,7 +125,6 @@ def serve(
         )
 
     from okstra_workers.api import server
-    from okstra_workers.config.logs import configure_logging
     from okstra_workers.web.app import create_dashboard
 
     configure_logging(settings)

@@ -206,14 +206,8 @@ def verdict(prompt: str) -> str:
     )
     checks.append(check("c2", defects["synthesis"], f"Both hold the same findings: {len(reported)}."))
     at_fault = [name for name, found in defects.items() if found]
-    return json.dumps(
-        {
-            "status": "failed" if at_fault else "passed",
-            "failedPacketIds": at_fault,
-            "checks": checks,
-            "issues": issues + defects["synthesis"],
-        }
-    )
+    status, issues = "failed" if at_fault else "passed", issues + defects["synthesis"]
+    return json.dumps({"status": status, "failedPacketIds": at_fault, "checks": checks, "issues": issues})
 
 
 def main() -> None:

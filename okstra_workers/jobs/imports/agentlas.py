@@ -150,10 +150,8 @@ def _plan_faults(plan: _Plan, order: _Order) -> Iterator[Fault]:
         yield Fault(("packets",), "is empty; give at least one")
     for index, packet in enumerate(plan.packets):
         if packet.slot_id not in slots:
-            message = (
-                f"the work order has no slot {quoted(packet.slot_id)}{suggestion(packet.slot_id, slots)}"
-            )
-            yield Fault(("packets", index, "slotId"), message)
+            unknown = f"{quoted(packet.slot_id)}{suggestion(packet.slot_id, slots)}"
+            yield Fault(("packets", index, "slotId"), f"the work order has no slot {unknown}")
     for name, slot in slots.items():
         if slot.criticality == "required" and all(packet.slot_id != name for packet in plan.packets):
             yield Fault(("packets",), f"none fills the required slot {quoted(name)}; add one")

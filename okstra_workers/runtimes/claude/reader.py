@@ -179,9 +179,8 @@ class ClaudeReader(VendorReader):
 
     def _failure_in(self, event: Json) -> Failure:
         errors = event["errors"] if isinstance(event.get("errors"), list) else []
-        message = (
-            as_text(event.get("result")) or "; ".join(map(as_text, errors)) or "claude reported an error."
-        )
+        told = as_text(event.get("result")) or "; ".join(map(as_text, errors))
+        message = told or "claude reported an error."
         codes = [
             as_text(event.get(key)) for key in ("subtype", "api_error", "terminal_reason", "stop_reason")
         ]

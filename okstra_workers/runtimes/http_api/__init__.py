@@ -248,9 +248,8 @@ def _class_of(status: int, error: Json, words: str) -> ErrorClass:
         return _BY_STATUS[status]
     if status == 404:
         return ErrorClass.UNKNOWN_MODEL if "model" in words.lower() else ErrorClass.BAD_INVOCATION
-    return failures.class_in(words) or (
-        ErrorClass.BAD_INVOCATION if 400 <= status < 500 else ErrorClass.SERVER_ERROR
-    )
+    by_range = ErrorClass.BAD_INVOCATION if 400 <= status < 500 else ErrorClass.SERVER_ERROR
+    return failures.class_in(words) or by_range
 
 
 def _reset_in(headers: dict[str, str], now: float) -> float | None:

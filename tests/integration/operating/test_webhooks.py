@@ -5,9 +5,9 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.store import PREFIX
+from okstra_workers.ledger.webhooks import configured_secrets, new_secret
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.pins import Caller
-from okstra_workers.model.webhooks import configured_secrets, new_secret
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.worker.webhook_request import post
 from okstra_workers.worker.webhooks import RETRY_SECONDS, retry_ms
