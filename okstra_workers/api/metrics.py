@@ -25,9 +25,8 @@ def _capacity(fleet: FleetStatus) -> Iterator[Metric]:
     yield GaugeMetricFamily("okstra_slots", "Slots of live workers.", fleet.slots)
     yield GaugeMetricFamily("okstra_busy_slots", "Slots in use.", fleet.busy)
     yield GaugeMetricFamily("okstra_open_runs", "Runs that have not ended.", fleet.open_runs)
-    paused = GaugeMetricFamily(
-        "okstra_account_paused", "1 while a limit pauses the account.", labels=["account", "error_class"]
-    )
+    meaning = "1 while a limit pauses the account."
+    paused = GaugeMetricFamily("okstra_account_paused", meaning, labels=["account", "error_class"])
     for account in fleet.paused_accounts:
         paused.add_metric([account.name, account.error_class], 1)
     yield paused

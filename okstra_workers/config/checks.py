@@ -228,9 +228,8 @@ def _timer_faults(limits: Table, model: Table, name: str) -> Iterator[Fault]:
     timers["lease"] = (("limits", "lease_seconds"), _number_in(limits.get("lease_seconds")))
     for location, seconds in timers.values():
         if seconds > timeout:
-            yield Fault(
-                location, f"{seconds:g} is above {whose}, {timeout:g}; lower it, or raise the timeout"
-            )
+            message = f"{seconds:g} is above {whose}, {timeout:g}; lower it, or raise the timeout"
+            yield Fault(location, message)
 
 
 def _budget_faults(limits: Table) -> Iterator[Fault]:

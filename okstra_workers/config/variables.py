@@ -59,9 +59,8 @@ def _location_of(variable: str, data: dict[str, Any]) -> tuple[str, ...]:
         data = map_in(data.get(key))
     if type_at(Settings, location) is None:
         close = nearest(variable.removeprefix(ENV_PREFIX), [*_NOT_SETTINGS, *_variables(location[1:2])])
-        raise ValueError(
-            "names no setting; " + (f"did you mean {ENV_PREFIX}{close}?" if close else "unset it")
-        )
+        remedy = f"did you mean {ENV_PREFIX}{close}?" if close else "unset it"
+        raise ValueError("names no setting; " + remedy)
     return location
 
 

@@ -23,9 +23,8 @@ def named_texts(records: Records) -> dict[str, str]:
         names[attempt.prompt] = f"The prompt of attempt {attempt.id}"
         names[attempt.output] = f"The output of attempt {attempt.id}"
     for step_id, one in records.outcomes.items():
-        names |= dict.fromkeys(
-            [one.text, one.data, one.patch, one.seen, one.evidence], f"The result of step {step_id}"
-        )
+        digests = [one.text, one.data, one.patch, one.seen, one.evidence]
+        names |= dict.fromkeys(digests, f"The result of step {step_id}")
     return {digest: name for digest, name in names.items() if digest}
 
 

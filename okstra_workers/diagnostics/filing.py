@@ -93,9 +93,8 @@ class Tracker:
         return f"{self._repo.lower()} {draft.signature}"
 
     def _search(self, signature: str) -> int | None:
-        found = self._gh(
-            "list", "--state", "all", "--search", f"{signature} in:body", "--json", "number,body"
-        )
+        search = f"{signature} in:body"
+        found = self._gh("list", "--state", "all", "--search", search, "--json", "number,body")
         line = signature_line(signature)
         return min((int(each["number"]) for each in json.loads(found) if line in each["body"]), default=None)
 

@@ -34,9 +34,8 @@ class EmbeddedWorker:
         if (code := self._process.poll()) is not None:
             self._log.seek(0)
             tail = self._log.read()[-_LOG_TAIL_BYTES:].decode(errors="replace").strip()
-            raise OkstraError(
-                f"The run's worker stopped with exit code {code}. Resume the run to go on.\n{tail}".strip()
-            )
+            message = f"The run's worker stopped with exit code {code}. Resume the run to go on.\n{tail}"
+            raise OkstraError(message.strip())
 
 
 def _log_path(settings: Settings, run_id: str) -> Path:
@@ -62,9 +61,8 @@ def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int)
                 f"Another command is serving run {run_id}. Follow it with `okstra-workers wait {run_id}`."
             )
         log.truncate(0)
-        own = settings.model_copy(
-            update={"redis_url": server.url, "broker_url": None, "state_dir": settings.state_dir}
-        )
+        addresses = {"redis_url": server.url, "broker_url": None, "state_dir": settings.state_dir}
+        own = settings.model_copy(update=addresses)
         orders = {
             "settings": own.model_dump(mode="json", exclude_unset=True),
             "private": list(map(str, learnt_private())),  # It does not read the configuration itself.
@@ -112,9 +110,8 @@ def require_same_settings(settings: Settings, server: Server, summary: Summary) 
     gates = [name for name in _gates(server, summary.run_id) if name not in settings.gates]
     problems = [*_changed_models(summary, settings), *(Problem(f"gates.{n}", "is missing") for n in gates)]
     if problems:
-        raise InvalidInput(
-            "This run needs settings that are not as they were. Restore them, or start a new run.", problems
-        )
+        message = "This run needs settings that are not as they were. Restore them, or start a new run."
+        raise InvalidInput(message, problems)
 
 
 def _changed_models(summary: Summary, settings: Settings) -> list[Problem]:

@@ -122,9 +122,8 @@ def _source_faults(job: Job, batch: ForEach) -> Iterator[Fault]:
     if job.workspace is None:
         yield Fault(("forEach", "glob"), "needs a workspace, whose files it matches; add one")
     elif varies_workspace(job):
-        yield Fault(
-            ("forEach", "glob"), "needs one workspace, but this one has a {{name}}; use items or file"
-        )
+        message = "needs one workspace, but this one has a {{name}}; use items or file"
+        yield Fault(("forEach", "glob"), message)
 
 
 def _location(place: str) -> Location:

@@ -56,9 +56,8 @@ def plain_globs(text: str) -> tuple[str, ...]:
 
 def escaped(path: str) -> str:
     """A path as part of a glob. A backslash before some characters would be read as Windows' separator."""
-    return re.sub(r"""[\[\]{},;|()$^"'?!#~% ]""", r"\\\g<0>", re.sub(r"[\\\n\r*]", "\0", path)).replace(
-        "\0", "?"
-    )
+    marked = re.sub(r"[\\\n\r*]", "\0", path)
+    return re.sub(r"""[\[\]{},;|()$^"'?!#~% ]""", r"\\\g<0>", marked).replace("\0", "?")
 
 
 def read_globs(text: str, top: Top = NOWHERE, *, is_listed: bool = False) -> list[str]:
@@ -116,9 +115,8 @@ def _names_a_file(text: str, top: Top) -> bool:
 
 def _words(piece: str, top: Top, is_listed: bool) -> list[str]:
     if re.fullmatch(r"""(\s*("[^"]+"|'[^']+'))+""", piece):
-        return [
-            _SPACE.sub(_escaped, word[1:-1].strip()) for word in re.findall(r""""[^"]+"|'[^']+'""", piece)
-        ]
+        in_quotes = re.findall(r""""[^"]+"|'[^']+'""", piece)
+        return [_SPACE.sub(_escaped, word[1:-1].strip()) for word in in_quotes]
     words, whole = _SPACE.split(piece), _SPACE.sub(_escaped, piece)
     folder = _WILDCARD.split(piece)[0].rpartition("/")[0]
     if (

@@ -28,9 +28,8 @@ def read_items(path: Path, names: Collection[str]) -> list[dict[str, str]]:
     content = read_bytes(path, "item file", MAX_JOB_BYTES)
     try:
         text = _text(content, path)
-        is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(
-            r'\s*(\[\s*)?\{\s*"', text
-        )
+        has_json_name = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+        is_json = has_json_name or re.match(r'\s*(\[\s*)?\{\s*"', text)
         items = list(_json_items(text)) if is_json else table_items(text, names)
         _check(items)
     except Unreadable as error:

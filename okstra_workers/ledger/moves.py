@@ -336,9 +336,8 @@ class Moves:
         }
         answer = self._store.call("heartbeat", **fields)
         if answer.get("unknown"):
-            answer = self._store.call(
-                "heartbeat", registration=advert.model_dump(exclude_none=True), **fields
-            )
+            registration = advert.model_dump(exclude_none=True)
+            answer = self._store.call("heartbeat", registration=registration, **fields)
         if "format" in answer:
             raise newer_format(answer["format"])
         allowances = {attempt: _allowances(each) for attempt, each in answer["allowances"]}

@@ -31,9 +31,8 @@ def label_index(name: str, value: str) -> str:
 
 
 def _usage(sums: dict[str, float], *, complete: bool) -> Usage:
-    return Usage.model_validate(
-        {name: round(total, 9) for name, total in sums.items()} | {"complete": complete}
-    )
+    rounded = {name: round(total, 9) for name, total in sums.items()}
+    return Usage.model_validate(rounded | {"complete": complete})
 
 
 class Totals:

@@ -140,7 +140,6 @@ def configured_secrets(variables: Mapping[str, str], environment: Mapping[str, s
         if not _SECRET.fullmatch(secret)
     ]
     if problems:
-        raise InvalidInput(
-            "A webhook secret is `whsec_` and the output of `openssl rand -base64 32`:", problems
-        )
+        message = "A webhook secret is `whsec_` and the output of `openssl rand -base64 32`:"
+        raise InvalidInput(message, problems)
     return found

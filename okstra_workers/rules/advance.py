@@ -50,9 +50,8 @@ def approved(run: Run, edited: ProposedPlan | None) -> Change:
 def _follow(run: Run, said: Change | Move) -> Change:
     while isinstance(said, Move):
         said = _take(run, said)
-    change = replace(
-        said, state=run.state, texts=list(run.texts.values()), notices=run.notices, events=run.events
-    )
+    texts = list(run.texts.values())
+    change = replace(said, state=run.state, texts=texts, notices=run.notices, events=run.events)
     return reuse.take_over(run, change) if run.setup.job.reuse else change
 
 

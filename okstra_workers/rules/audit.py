@@ -7,19 +7,14 @@ from okstra_workers.jobs.globs import plain_globs
 from okstra_workers.model.checks import Changes
 from okstra_workers.model.codes import Access
 from okstra_workers.model.job import Job, Packet
+from okstra_workers.views.format import listed
 
-_SHOWN_PATHS = 20
 _TEST_FILE = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata|__snapshots__)/"
     r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|pytest\.ini)$"
     r"|[._-](tests?|spec)\.\w+$"
     r"|[a-z0-9](Tests?|Spec)\.\w+$"
 )
-
-
-def listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _SHOWN_PATHS} more" if len(paths) > _SHOWN_PATHS else ""
-    return ", ".join(paths[:_SHOWN_PATHS]) + more
 
 
 def test_files(paths: Iterable[str]) -> list[str]:

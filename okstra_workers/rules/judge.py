@@ -4,11 +4,11 @@ from okstra_workers.model.calls import Allowance
 from okstra_workers.model.codes import ANSWERS, FailureCode
 from okstra_workers.model.step import Outcome, Retry
 from okstra_workers.rules import budgets, failures
-from okstra_workers.rules.audit import listed
 from okstra_workers.rules.kinds import packet_gate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
 from okstra_workers.rules.step import Change, Finished
+from okstra_workers.views.format import listed
 
 
 def judge(finished: Finished, jitter: float) -> Change:

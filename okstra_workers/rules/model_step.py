@@ -66,9 +66,8 @@ class ModelStep(Step):
     def given_to(self, setup: Setup, role: str, model: str) -> Self:
         pin = setup.models[model]
         spare = setup.models[pin.fallback] if pin.fallback and not self.lacking(setup, pin.fallback) else None
-        return self.but(
-            role=role, model=model, capability=pin.capability, fallback=spare and spare.capability
-        )
+        fallback = spare and spare.capability
+        return self.but(role=role, model=model, capability=pin.capability, fallback=fallback)
 
     def given_to_reader(self, setup: Setup, role: str, model: str) -> Self:
         """It may read the workspace, where there is one and its model can."""

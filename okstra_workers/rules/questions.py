@@ -59,9 +59,8 @@ def _chosen(question: Clarification, given: str) -> str | None:
 
 def decide(asked: Sequence[Clarification], answers: Mapping[str, str], *, assume: bool) -> list[Decision]:
     ids = [question.id for question in asked]
-    problems = [
-        Problem(name, f"is not a question; they are {', '.join(ids)}") for name in answers if name not in ids
-    ]
+    known = ", ".join(ids)
+    problems = [Problem(name, f"is not a question; they are {known}") for name in answers if name not in ids]
     decisions = []
     for question in asked:
         name, given = question.id, answers.get(question.id, "").strip()

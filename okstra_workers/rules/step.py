@@ -59,6 +59,8 @@ class Step(Document):
     """The tag under which it is stored."""
     stage: ClassVar[str]
     """What receipts and events call it. Several kinds may share one."""
+    titled: ClassVar[str] = "The {step.stage}"
+    """How a sentence about it begins."""
     fails_as: ClassVar[FailureCode] = FailureCode.INTERNAL_ERROR
     calls_a_model: ClassVar[bool] = False
     is_listed: ClassVar[bool] = False
@@ -83,7 +85,7 @@ class Step(Document):
 
     @property
     def title(self) -> str:
-        return f"The {self.stage}"
+        return self.titled.format(step=self)
 
     @property
     def packet_id(self) -> str | None:
@@ -122,9 +124,8 @@ class Step(Document):
         if self.packet and finished.setup.workspace:  # its dependants may still cite what was read upstream
             texts.append(finished.seen_upstream(evidence.Seen()).model_dump_json())
             outcome = outcome.model_copy(update={"seen": digest_of(texts[0])})
-        return Change(
-            outcome=outcome, texts=texts, notices=[f"{message} It is optional, so the run went on."]
-        )
+        notice = f"{message} It is optional, so the run went on."
+        return Change(outcome=outcome, texts=texts, notices=[notice])
 
     def failure_code(self, outcome: Outcome) -> FailureCode:
         if outcome.error_class in (ErrorClass.BUDGET_EXCEEDED, ErrorClass.MAX_BUDGET):

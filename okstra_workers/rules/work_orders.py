@@ -71,9 +71,8 @@ def cycle_failure(job: Job, staffing: Sequence[FilledSlot]) -> Failure | None:
 
 
 def unfilled_failure(job: Job, staffing: Sequence[FilledSlot]) -> Failure | None:
-    empty = [
-        (slot, filled) for slot, filled in zip(job.role_slots, staffing, strict=True) if not filled.agent
-    ]
+    pairs = zip(job.role_slots, staffing, strict=True)
+    empty = [(slot, filled) for slot, filled in pairs if not filled.agent]
     required = [(slot, filled) for slot, filled in empty if slot.criticality == "required"]
     if not required and len(empty) < len(staffing):
         return None

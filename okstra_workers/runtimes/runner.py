@@ -96,9 +96,8 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
             return Failure(ErrorClass.DID_NOT_LAUNCH, message)
         case Ending.STALLED:
             seconds = (reader.stall_seconds or 0) + reader.confirm_seconds
-            return Failure(
-                ErrorClass.STALLED, f"The program made no progress for {seconds:g} s (stall_seconds)."
-            )
+            message = f"The program made no progress for {seconds:g} s (stall_seconds)."
+            return Failure(ErrorClass.STALLED, message)
         case Ending.OVERFLOWED:
             message = f"The program printed too much: a stream may have {reader.max_stream_bytes // MIB} MiB."
             return Failure(ErrorClass.OUTPUT_LIMIT, message)
@@ -115,9 +114,8 @@ def _start_failure(call: Call, error: OSError) -> Failure:
     if error.errno in _SHORTAGES:
         return Failure(ErrorClass.DID_NOT_LAUNCH, cause)
     if not call.cwd.is_dir():
-        return Failure(
-            ErrorClass.WORKSPACE_UNAVAILABLE, f"The call's folder {str(call.cwd)!r} does not exist."
-        )
+        message = f"The call's folder {str(call.cwd)!r} does not exist."
+        return Failure(ErrorClass.WORKSPACE_UNAVAILABLE, message)
     remedy = f"Install it on the worker, or correct models.{call.model_name}.{setting}."
     return Failure(ErrorClass.BAD_INVOCATION, f"{cause} {remedy}")
 

@@ -44,9 +44,8 @@ def write(file: IO[bytes], dumps: Sequence[RunDump], fetch: Callable[[str], byte
         def add(name: str, data: bytes) -> None:
             # What packs too well would be taken for a bomb, so it is stored as it is.
             dense = len(compress(data)) * _HIGHEST_RATIO < len(data) * 2
-            archive.writestr(
-                zipfile.ZipInfo(name), data, zipfile.ZIP_STORED if dense else zipfile.ZIP_DEFLATED
-            )
+            method = zipfile.ZIP_STORED if dense else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), data, method)
 
         add(MANIFEST, json.dumps({"kind": KIND, "format": FORMAT, "runs": list(records)}).encode())
         for digest, data in records.items():

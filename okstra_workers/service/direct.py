@@ -99,9 +99,8 @@ class DirectOperations:
     def _check_daily_spend(self) -> None:
         token, limit = self._caller.token, self._caller.daily_usd
         if token and limit and self.ledger.totals.spent_today(token) >= limit:
-            raise OverLimit(
-                f"This token has spent its daily_usd of {limit:g}. It is renewed at 00:00 UTC.", 3600
-            )
+            message = f"This token has spent its daily_usd of {limit:g}. It is renewed at 00:00 UTC."
+            raise OverLimit(message, 3600)
 
     def submit(
         self,

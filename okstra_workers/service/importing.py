@@ -129,7 +129,6 @@ def _written(packet: PacketRecord, path: Path | None) -> PacketRecord:
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, packet.handoff.encode())
     except OSError as error:
-        return packet.model_copy(
-            update={"status": "failed", "error": f"Cannot write {path}: {error.strerror}."}
-        )
+        message = f"Cannot write {path}: {error.strerror}."
+        return packet.model_copy(update={"status": "failed", "error": message})
     return packet

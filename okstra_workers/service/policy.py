@@ -14,9 +14,8 @@ from okstra_workers.model.pins import Caller
 
 def _local_paths(job: Job) -> Iterator[Problem]:
     if job.workspace and job.workspace.path is not None:
-        yield Problem(
-            "workspace.path", "a remote job cannot name a path; upload an archive and give its digest"
-        )
+        message = "a remote job cannot name a path; upload an archive and give its digest"
+        yield Problem("workspace.path", message)
     for index, attachment in enumerate(job.attachments):
         if attachment.path is not None:
             yield Problem(f"attachments[{index}].path", "a remote job cannot name a path; upload the file")
@@ -25,9 +24,8 @@ def _local_paths(job: Job) -> Iterator[Problem]:
 def _unread_items(job: Job) -> Iterator[Problem]:
     """A client has read its own file by now. This one would be the server's, or a worker's."""
     if job.for_each and job.for_each.file:
-        yield Problem(
-            "forEach.file", "a remote job cannot name a path; give the file's rows as forEach.items"
-        )
+        message = "a remote job cannot name a path; give the file's rows as forEach.items"
+        yield Problem("forEach.file", message)
 
 
 def repos_of(job: Job) -> list[tuple[str, str]]:
@@ -63,16 +61,14 @@ def _named_models(job: Job) -> Iterator[tuple[str, str]]:
 
 def beyond_budget(usd: float | None, caller: Caller) -> Iterator[Problem]:
     if usd and caller.max_budget_usd and usd > caller.max_budget_usd:
-        yield Problem(
-            "budget.usd", f"{usd:g} is above this token's max_budget_usd ({caller.max_budget_usd:g})"
-        )
+        message = f"{usd:g} is above this token's max_budget_usd ({caller.max_budget_usd:g})"
+        yield Problem("budget.usd", message)
 
 
 def _beyond_limits(job: Job, caller: Caller) -> Iterator[Problem]:
     if ACCESS_ORDER.index(access_of(job)) > ACCESS_ORDER.index(caller.max_access):
-        yield Problem(
-            "access", f"'{access_of(job)}' is above this token's max_access ('{caller.max_access}')"
-        )
+        message = f"'{access_of(job)}' is above this token's max_access ('{caller.max_access}')"
+        yield Problem("access", message)
     if caller.models is not None:
         allowed = ", ".join(caller.models)
         for place, name in _named_models(job):

@@ -131,17 +131,15 @@ def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
 def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
     record, step, outcome = _unstarted(packet, whole), node.step, node.outcome
     if isinstance(step, ItemStep):
-        record = record.model_copy(
-            update={"item": step.item.values, "run_id": whole.children.get(node.step_id)}
-        )
+        child = whole.children.get(node.step_id)
+        record = record.model_copy(update={"item": step.item.values, "run_id": child})
     escalated = isinstance(step, PacketStep) and step.escalated and (node.called or step.mode != "escalation")
     if outcome is None or outcome.status == "deferred":
         midway = isinstance(step, PacketGate | TeamJoin)
         at_work = midway or whole.step_states[node.step_id] in ("running", "undecided", "delegated")
         running = record.status == "pending" and at_work
-        return record.model_copy(
-            update={"escalated": escalated, "status": "running" if running else record.status}
-        )
+        status = "running" if running else record.status
+        return record.model_copy(update={"escalated": escalated, "status": status})
     accepted = outcome.status == "accepted"
     never_called = not node.called and node.step.mode == "first"
     return record.model_copy(
@@ -188,9 +186,8 @@ def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
 
 def _texts(ledger: Ledger, whole: WholeRun, *more: str | None) -> dict[str, str]:
     outcomes = [node.outcome for node in whole.nodes.values() if node.outcome]
-    return ledger.texts.read_all(
-        [*more, *(d for o in outcomes for d in (o.text, o.data, o.patch, o.evidence))]
-    )
+    digests = (d for o in outcomes for d in (o.text, o.data, o.patch, o.evidence))
+    return ledger.texts.read_all([*more, *digests])
 
 
 def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
@@ -286,6 +283,5 @@ def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
         raise NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
     digests = {"prompt": attempt.prompt, "output": attempt.output, "log": attempt.log}
     texts = {digest: masked(text) for digest, text in ledger.texts.read_all(digests.values()).items()}
-    return AttemptLog(
-        attempt_id=attempt_id, **{name: texts.get(digest or "") for name, digest in digests.items()}
-    )
+    fields = {name: texts.get(digest or "") for name, digest in digests.items()}
+    return AttemptLog(attempt_id=attempt_id, **fields)

@@ -160,9 +160,8 @@ class RemoteOperations:
         self._post(Summary, _path("run", run_id) + "/approve", json=body)
 
     def abandon(self, attempt_id: str, reason: str) -> str:
-        return self._post(
-            RunReference, _path("attempt", attempt_id) + "/abandon", json={"reason": reason}
-        ).run_id
+        path = _path("attempt", attempt_id) + "/abandon"
+        return self._post(RunReference, path, json={"reason": reason}).run_id
 
     def workers(self) -> list[WorkerRecord]:
         return self._get(list[WorkerRecord], "/workers")

@@ -79,9 +79,8 @@ def _closing_boxes(
     boxes = []
     for name, status, round_number in stages:
         note = f"round {round_number} {status}"
-        boxes.append(
-            _Box(name, f"{'pending' if redoing else status} stage", note, f"{name.strip()}: {note}", ends)
-        )
+        style = f"{'pending' if redoing else status} stage"
+        boxes.append(_Box(name, style, note, f"{name.strip()}: {note}", ends))
         ends = [name]
     return boxes
 

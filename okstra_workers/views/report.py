@@ -241,9 +241,8 @@ def _cost(run: RunView) -> Iterator[Block]:
         return model, role, f"{spend.calls:,}", spend.tokens, spend.cost
 
     if rows := [row(model, role, spend) for (role, model), spend in run.spend_by_model.items()]:
-        yield Table(
-            ("Model", "Role", "Calls", "Tokens", "List cost"), [*rows, row("Total", "", run.spend)], 3
-        )
+        total = row("Total", "", run.spend)
+        yield Table(("Model", "Role", "Calls", "Tokens", "List cost"), [*rows, total], 3)
     else:
         yield Text("No model was called.")
     if silent := sum(call.usage is None for call in run.record.attempts):

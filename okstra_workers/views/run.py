@@ -216,13 +216,11 @@ class RunView(SummaryView):
 
     def _notices(self) -> list[str]:
         """Those that do not repeat an assumption."""
-        told = tuple(
-            f"{how}: {d.question}" for d in self.record.decisions for how in ("Assumed", "Unanswered")
-        )
+        kinds = ("Assumed", "Unanswered")
+        told = tuple(f"{how}: {d.question}" for d in self.record.decisions for how in kinds)
         return [notice for notice in self.record.notices if not notice.startswith(told)]
 
 
 def _tally(states: Iterable[str]) -> str:
-    return ", ".join(
-        f"{number:,} {state.replace('_', ' ')}" for state, number in Counter(states).most_common()
-    )
+    counts = Counter(states).most_common()
+    return ", ".join(f"{number:,} {state.replace('_', ' ')}" for state, number in counts)

@@ -47,9 +47,8 @@ def _job(request: PageRequest) -> Job:
         "approve": form.get("approve"),
         "clarifications": form.get("clarifications"),
     }
-    return parse_job(
-        {"task": form.get("task", "")} | {name: value for name, value in fields.items() if value}
-    )
+    given = {name: value for name, value in fields.items() if value}
+    return parse_job({"task": form.get("task", "")} | given)
 
 
 def _control(request: PageRequest, act: Callable[[], None]) -> Response:

@@ -61,9 +61,8 @@ def totals_by(rows: Sequence[SpendRow], key: Callable[[SpendRow], str]) -> list[
 def chart_of(rows: Sequence[SpendRow], today: date, days: int) -> Chart:
     models = totals_by(rows, lambda row: row.model)
     colours = {total.name: min(rank, COLOURS - 1) for rank, total in enumerate(models)}
-    dearest = max(
-        (day.spend.usage.cost_usd or 0 for day in totals_by(rows, lambda row: str(row.day))), default=0
-    )
+    daily = totals_by(rows, lambda row: str(row.day))
+    dearest = max((day.spend.usage.cost_usd or 0 for day in daily), default=0)
     step = _round_step(max(dearest, 0.04) / _GRID_LINES)
     span = [today - timedelta(days=back) for back in reversed(range(days))]
     columns = [_column(day, [r for r in rows if r.day == day], colours, step * _GRID_LINES) for day in span]

@@ -53,7 +53,6 @@ def cited_in(reply: str, checkout: Callable[[], Checkout], root: Path | None) ->
         return Cited(**dict(citation), file_exists=bool(meanings(citation.path)), matches=matches, text=text)
 
     citations = citations_in(reply, files, str(root or ""))
-    found = {
-        citation: looked_up(citation) for citation in sorted(citations, key=lambda citation: citation.path)
-    }
+    by_path = sorted(citations, key=lambda citation: citation.path)
+    found = {citation: looked_up(citation) for citation in by_path}
     return [found[citation] for citation in citations]

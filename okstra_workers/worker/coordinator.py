@@ -77,9 +77,8 @@ class Coordinator:
                     texts.remember(result.text, reply)
             else:
                 reply = texts.read(result.text) if result.text else ""
-                findings = Findings.model_validate_json(
-                    texts.read(result.findings) if result.findings else "{}"
-                )
+                stored = texts.read(result.findings) if result.findings else "{}"
+                findings = Findings.model_validate_json(stored)
             setup = setup_of(work.state, texts.read)
             finished = Finished(
                 setup, work.step, work.inputs, work.tries, result, reply, findings, texts.read
@@ -99,9 +98,8 @@ class Coordinator:
         try:
             change = self._next_phase(whole)
         except MissingModels as missing:
-            self._moves.block(
-                run_id, "a worker with the run's models: " + "; ".join(map(str, missing.problems))
-            )
+            lacking = "; ".join(map(str, missing.problems))
+            self._moves.block(run_id, "a worker with the run's models: " + lacking)
             return Moved()
         except InvalidInput as invalid:
             change = Change(end=failures.failure(FailureCode.JOB_INVALID, str(invalid)))

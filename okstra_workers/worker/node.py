@@ -93,9 +93,8 @@ class Node:
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
-        self._heartbeats = Heartbeats(
-            Moves(Store(settings.redis_url, self.outages.watcher(), timeout), scope), self._lease_ms
-        )
+        own_store = Store(settings.redis_url, self.outages.watcher(), timeout)
+        self._heartbeats = Heartbeats(Moves(own_store, scope), self._lease_ms)
         self._sweeper = Moves(Store(settings.redis_url, self.outages.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()

@@ -67,9 +67,8 @@ class Tracing:
         attributes = {"service.instance.id": worker_id}
         if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
             attributes["service.name"] = os.environ.get("OTEL_SERVICE_NAME") or "okstra-workers"
-        self._provider = TracerProvider(
-            resource=Resource.create(attributes), id_generator=_TraceOfRun(), shutdown_on_exit=False
-        )
+        resource = Resource.create(attributes)
+        self._provider = TracerProvider(resource=resource, id_generator=_TraceOfRun(), shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("okstra_workers")
 

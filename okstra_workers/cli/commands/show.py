@@ -139,9 +139,8 @@ def logs(
                 attempt.model_dump(mode="json") | log.model_dump(mode="json", exclude=hidden)
                 for attempt, log in attempts
             ]
-            terminal.show_json(
-                {"events": [each.model_dump(mode="json") for each in events], "attempts": records}
-            )
+            happened = [each.model_dump(mode="json") for each in events]
+            terminal.show_json({"events": happened, "attempts": records})
             return
         terminal.show("\n".join(map(text.event_line, events)))
         for attempt, log in attempts:

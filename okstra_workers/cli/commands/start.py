@@ -241,9 +241,8 @@ def demo(
     with connect(settings) as connection:
         with tempfile.TemporaryDirectory() as scratch:
             # In place, the sample may lie in a virtual environment that some repository ignores.
-            reviewed = folder or shutil.copytree(
-                SAMPLE, Path(scratch, "sample"), copy_function=shutil.copyfile
-            )
+            copy = Path(scratch, "sample")
+            reviewed = folder or shutil.copytree(SAMPLE, copy, copy_function=shutil.copyfile)
             started = connection.client.submit(demo_job(reviewed.resolve()))
         terminal.say(f"Run {started.run_id}")
         Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)

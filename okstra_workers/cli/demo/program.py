@@ -201,8 +201,9 @@ def verdict(prompt: str) -> str:
 
     reported = set(findings_in("\n".join(data_in(prompt, "synthesis").values())))
     handed_off = {finding for text in handoffs.values() for finding in findings_in(text)}
+    differing = reported ^ handed_off
     defects["synthesis"] = sorted(
-        f"report and handoffs differ on {finding.path}:{finding.line}" for finding in reported ^ handed_off
+        f"report and handoffs differ on {finding.path}:{finding.line}" for finding in differing
     )
     checks.append(check("c2", defects["synthesis"], f"Both hold the same findings: {len(reported)}."))
     at_fault = [name for name, found in defects.items() if found]

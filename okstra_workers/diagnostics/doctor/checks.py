@@ -68,13 +68,11 @@ def _sandbox_finding(name: str, gate: Gate, required: bool) -> Finding:
     if not gate.sandbox:
         return Finding(subject, "ok", "It runs without a sandbox, as configured.")
     try:
-        return Finding(
-            subject, "ok", f"Its sandbox is {find_sandbox().name}, and a trial could not get out of it."
-        )
+        message = f"Its sandbox is {find_sandbox().name}, and a trial could not get out of it."
+        return Finding(subject, "ok", message)
     except NoSandbox as lack:
-        return Finding(
-            subject, "problem", f"It must run in a sandbox, but {lack.cause}.", f"{lack.fix} {FORGO}"
-        )
+        message = f"It must run in a sandbox, but {lack.cause}."
+        return Finding(subject, "problem", message, f"{lack.fix} {FORGO}")
 
 
 def _git_findings() -> Iterator[Finding]:

@@ -102,9 +102,8 @@ def agent_findings(settings: Settings) -> Iterator[Finding]:
 def _agent_finding(agent: AgentPin, settings: Settings) -> Finding:
     subject = f"{'team' if agent.members else 'agent'} {agent.name}"
     if agent.fault:
-        return Finding(
-            subject, "warning", agent.fault, "Correct the file. Only a job that names it is refused."
-        )
+        remedy = "Correct the file. Only a job that names it is refused."
+        return Finding(subject, "warning", agent.fault, remedy)
     facts = [f"members {', '.join(agent.members)}"] if agent.members else []
     facts += [f"model {agent.model}" if agent.model else "the job's model"]
     facts += [f"access up to {agent.access}" if agent.access else "the job's access"]

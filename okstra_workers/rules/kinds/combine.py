@@ -1,7 +1,5 @@
 """Combining the packets' patches into the run's one patch."""
 
-from typing import ClassVar
-
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Findings
@@ -17,7 +15,7 @@ class Combine(Step):
     kind = stage = "combine"
     fails_as = FailureCode.WORKSPACE_UNAVAILABLE
     waits_out_conflicts = True
-    title: ClassVar[str] = "Combining the patches"
+    titled = "Combining the patches"
 
     def perform(self, tools: Tools) -> Done:
         return CallResult(), Findings(changes=tools.combine_patches())

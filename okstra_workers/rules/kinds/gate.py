@@ -13,13 +13,10 @@ from okstra_workers.rules.step import Change, Done, Finished, Step, Tools, patch
 
 class JobGate(Step):
     kind = stage = "gate"
+    titled = "Gate '{step.gate}'"
     fails_as = FailureCode.GATE_UNAVAILABLE
 
     gate: str
-
-    @property
-    def title(self) -> str:
-        return f"Gate '{self.gate}'"
 
     def perform(self, tools: Tools) -> Done:
         return tools.run_gate(self.gate)

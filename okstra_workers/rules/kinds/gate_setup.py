@@ -9,13 +9,10 @@ from okstra_workers.rules.step import Change, Done, Step, Tools
 
 class GateSetup(Step):
     kind = stage = "setup"
+    titled = "The set-up of gate '{step.gate}'"
     fails_as = FailureCode.GATE_UNAVAILABLE
 
     gate: str
-
-    @property
-    def title(self) -> str:
-        return f"The set-up of gate '{self.gate}'"
 
     def perform(self, tools: Tools) -> Done:
         return tools.run_gate(self.gate, setup_only=True)

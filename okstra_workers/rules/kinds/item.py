@@ -14,6 +14,7 @@ from okstra_workers.rules.kinds.listing import listed_paths
 from okstra_workers.rules.run import DONE, Move, Run, failed, packet_node
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
 from okstra_workers.views.cells import markdown_text
+from okstra_workers.views.format import clipped
 
 _LABEL_CHARACTERS = 200
 _CELL_CHARACTERS = 120
@@ -21,16 +22,13 @@ _CELL_CHARACTERS = 120
 
 class ItemStep(Step):
     kind = stage = "item"
+    titled = "Item '{step.packet_id}'"
     fails_as = FailureCode.ITEMS_FAILED
     is_listed = True
     is_optional: ClassVar[bool] = False  # `minPassed` decides how many may fail
 
     packet: Packet
     item: Item
-
-    @property
-    def title(self) -> str:
-        return f"Item '{self.packet_id}'"
 
     def perform(self, tools: Tools) -> Done:
         return tools.start_item(self.item), None
@@ -86,9 +84,8 @@ def begin(run: Run) -> Change:
         label = ", ".join(f"{name}={value}" for name, value in values.items())[:_LABEL_CHARACTERS]
         name = firsts[number - 1] if named else str(number)
         packet = Packet(packet_id=name, objective=label or name, required=False)
-        steps.append(
-            ItemStep(node=packet_node(name), packet=packet, item=Item(number=number, values=dict(values)))
-        )
+        item = Item(number=number, values=dict(values))
+        steps.append(ItemStep(node=packet_node(name), packet=packet, item=item))
     return Change(steps=steps)
 
 
@@ -123,8 +120,7 @@ def _result(run: Run, node: Node) -> str:
 
 
 def _cell(text: str) -> str:
-    line = " ".join(text.split())
-    return markdown_text(line if len(line) <= _CELL_CHARACTERS else line[: _CELL_CHARACTERS - 1] + "…")
+    return markdown_text(clipped(" ".join(text.split()), _CELL_CHARACTERS))
 
 
 def items_table(run: Run) -> str:

@@ -66,6 +66,7 @@ Change no file: any change refuses the handoff.
 class PacketStep(ModelStep):
     kind = "packet"
     stage = "packet"
+    titled = "Packet '{step.packet_id}'"
     prompt = _PROMPT
     fails_as = FailureCode.PACKET_FAILED
     is_listed = True
@@ -90,10 +91,6 @@ class PacketStep(ModelStep):
             "hold": setup.job.synthesize + judging_calls(setup),
         }
         return cls(packet=packet, **own | fields).given_to(setup, "worker", model)
-
-    @property
-    def title(self) -> str:
-        return f"Packet '{self.packet_id}'"
 
     def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
         return self.packet.output_schema

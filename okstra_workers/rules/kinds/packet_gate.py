@@ -16,6 +16,7 @@ class PacketGate(PacketStep):
 
     kind = "packet_gate"
     stage = "gate"
+    titled = "Gate '{step.gate}' on packet '{step.packet_id}'"
     fails_as = FailureCode.GATE_UNAVAILABLE
     calls_a_model = False
     follows_a_call = True
@@ -25,10 +26,6 @@ class PacketGate(PacketStep):
     gate: str
     candidate: Outcome
     """What the packet's outcome will be if its gates pass."""
-
-    @property
-    def title(self) -> str:
-        return f"Gate '{self.gate}' on packet '{self.packet_id}'"
 
     def behind(self, setup: Setup) -> PacketStep:
         own = PacketStep.model_validate(dict(self) | {"seen": self.candidate.seen})

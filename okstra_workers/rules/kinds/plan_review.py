@@ -1,7 +1,7 @@
 """A verifier reads the plan before any packet is paid for. A planner may revise its plan once."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.codes import FailureCode
@@ -36,7 +36,7 @@ task needs is missing, nothing outside it is changed, and packets that change th
 
 class PlanReview(VerdictStep):
     kind = "plan_review"
-    title: ClassVar[str] = "The plan's verifier"
+    titled = "The plan's verifier"
     prompt = _PROMPT
 
     plan: str

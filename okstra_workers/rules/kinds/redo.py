@@ -8,13 +8,13 @@ from okstra_workers.model.job import SYNTHESIS_ID
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Review
 from okstra_workers.rules.agents import is_team
-from okstra_workers.rules.audit import listed
 from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.rules.kinds.synthesis import synthesis_step
 from okstra_workers.rules.kinds.team_plan import TeamPlan
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, failed, packet_node
 from okstra_workers.rules.step import Node, Step, final_packets
+from okstra_workers.views.format import listed
 
 
 def after_verdict(run: Run, verdict: RoundVerdict) -> Move:
@@ -80,9 +80,8 @@ def _redo(run: Run, named: Collection[str], *, escalate: bool) -> Move:
         if step.node not in named:
             return step
         patch = node.outcome.patch if node.outcome else None
-        step = step.but(
-            review=Review(verdict=run.state.verdicts[-1], rejected=node.accepted_text, patch=patch)
-        )
+        review = Review(verdict=run.state.verdicts[-1], rejected=node.accepted_text, patch=patch)
+        step = step.but(review=review)
         return step.escalation(run.setup) if escalate and isinstance(step, PacketStep) else step
 
     affected = {*named, *run.downstream(named)}

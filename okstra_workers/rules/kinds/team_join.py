@@ -15,12 +15,9 @@ disagreements, name unfinished work, and claim nothing that they do not support.
 class TeamJoin(PacketStep):
     kind = "team_join"
     stage = "synthesis"
+    titled = "The synthesis of team '{step.packet_id}'"
     prompt = PacketStep.prompt + _JOINING
     may_escalate = False
-
-    @property
-    def title(self) -> str:
-        return f"The synthesis of team '{self.packet_id}'"
 
     def restarted(self, setup: Setup) -> Self:
         return ModelStep.restarted(self, setup)  # it stays with the lead

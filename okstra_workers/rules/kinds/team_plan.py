@@ -56,6 +56,7 @@ _SCHEMA = object_schema({"packets": {"type": "array", "items": _ASSIGNMENT}}, {}
 class TeamPlan(ModelStep):
     kind = "team_plan"
     stage = "plan"
+    titled = "The plan of team '{step.packet_id}'"
     prompt = _PROMPT
     fails_as = FailureCode.PACKET_FAILED
     is_listed = True
@@ -69,10 +70,6 @@ class TeamPlan(ModelStep):
         later_calls = len(setup.agents[packet.agent or ""].members) + 1
         step = cls(node=alone.node, packet=packet, needs=alone.needs, hold=alone.hold + later_calls)
         return step.given_to_reader(setup, "lead", setup.lead)
-
-    @property
-    def title(self) -> str:
-        return f"The plan of team '{self.packet_id}'"
 
     def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
         return {"team_writes": access_for(setup, self.packet) == "write"}

@@ -1,7 +1,7 @@
 """One verifier's vote on the output. The votes of a round are a chord, and are counted together."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 from okstra_workers.model.checks import Check, Verdict
 from okstra_workers.model.pins import Setup
@@ -29,7 +29,7 @@ only in how they were joined. Say in `issues` what must change.
 
 class VoteStep(VerdictStep):
     kind = "vote"
-    title: ClassVar[str] = "The verifier"
+    titled = "The verifier"
     prompt = _PROMPT
 
     def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
@@ -89,9 +89,8 @@ def tally(votes: Sequence[Vote], quorum: str, round_: int) -> RoundVerdict | Non
     else:
         return None
     dissent = [vote for vote in votes if vote.verdict and vote.verdict.status != verdict.status]
-    return RoundVerdict(
-        round=round_, votes=list(votes) if len(votes) > 1 else [], dissent=dissent, **dict(verdict)
-    )
+    panel = list(votes) if len(votes) > 1 else []
+    return RoundVerdict(round=round_, votes=panel, dissent=dissent, **dict(verdict))
 
 
 def _merged(verdicts: Sequence[Verdict]) -> Verdict:

@@ -181,9 +181,8 @@ class ClaudeReader(VendorReader):
         errors = event["errors"] if isinstance(event.get("errors"), list) else []
         told = as_text(event.get("result")) or "; ".join(map(as_text, errors))
         message = told or "claude reported an error."
-        codes = [
-            as_text(event.get(key)) for key in ("subtype", "api_error", "terminal_reason", "stop_reason")
-        ]
+        fields = ("subtype", "api_error", "terminal_reason", "stop_reason")
+        codes = [as_text(event.get(key)) for key in fields]
         codes += [as_text(self._api_error.get(key)) for key in ("api_error_type", "error")]
         error_class = lasting_class_in(message, self._reset)
         error_class = error_class or next((_CLASSES[code] for code in codes if code in _CLASSES), None)

@@ -51,9 +51,8 @@ def make_home(
     if problem := _credentials_problem(route) or _login_problem(route, login):
         raise CannotCall(ErrorClass.AUTH, problem)
     folder.mkdir(0o700, exist_ok=True)
-    settings = settings | {
-        "skills.config": [{"path": str(skill), "enabled": False} for skill in _own_skills(route)]
-    }
+    switched_off = [{"path": str(skill), "enabled": False} for skill in _own_skills(route)]
+    settings = settings | {"skills.config": switched_off}
     if needs_users_home(route):
         if expires_within(token := access_token(login), seconds + _EARLY_REFRESH_SECONDS):
             stored.renewed(token)  # Now, under the lock: this call could not be kept from doing it itself.

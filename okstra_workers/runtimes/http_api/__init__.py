@@ -187,9 +187,8 @@ class HttpReader(EventReader):
             message = f"{self._url} sent what is not JSON; check base_url. It began: {as_text(self._garbled)}"
             return Failure(ErrorClass.TRUNCATED_OUTPUT, message)
         if not self.stop_reason:
-            return Failure(
-                ErrorClass.TRUNCATED_OUTPUT, f"The stream from {self._url} ended before the reply."
-            )
+            message = f"The stream from {self._url} ended before the reply."
+            return Failure(ErrorClass.TRUNCATED_OUTPUT, message)
         error_class = ErrorClass.REFUSAL if self.refused else self.stops.get(self.stop_reason)
         if error_class is ErrorClass.MAX_TOKENS:
             remedy = f"Raise any that models.{self.call.model_name}.options or the server sets."
