@@ -57,6 +57,13 @@ def _not_text(summary: str, before: str, cause: str) -> InvalidInput:
     return InvalidInput(summary, [Problem(f"line {line}", f"{cause}; save the file as UTF-8")])
 
 
+def valid_text(text: str) -> str:
+    """JSON escapes can spell half a surrogate pair, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def pasting_hint(text: str, line: int) -> str:
     """What pasted text brought along that explains a syntax error on this line, if anything."""
     lines = text.split("\n")[:line]

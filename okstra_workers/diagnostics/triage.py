@@ -17,7 +17,7 @@ from okstra_workers.model.codes import ErrorClass, FailureCode
 from okstra_workers.model.errors import NotFound, OkstraError
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import Summary
-from okstra_workers.rules.failures import remedy_for
+from okstra_workers.rules.failures import REMEDIES
 from okstra_workers.service.protocol import Operations, every_item, every_run
 
 _REFUSED = "reply_refused"
@@ -35,7 +35,7 @@ _OF_THE_MACHINE = re.compile(
     r"|memoryerror|cannot allocate|quota|ENOSPC|EACCES|ENOMEM|command not found"
 )
 _BAD_FLAG = re.compile(r"(?i)(unknown|unexpected|unrecognized) (option|argument|flag)")
-_REMEDIES = {
+_BY_CAUSE = {
     "defect": "Probably a defect: `okstra-workers errors plan` drafts a report once it recurs.",
     "setup": "Check the worker with `okstra-workers doctor`; `okstra-workers logs ID` has the detail.",
     "service": "The vendor or the network failed. If it lasts, lower max_parallel or name a fallback.",
@@ -122,7 +122,7 @@ def _group_of(seen: Sighting) -> ErrorGroup:
         last_seen=seen.at,
         message=masked(seen.message),
         last_run_id=seen.run_id,
-        remedy=remedy_for(pattern if code in _SUMMING_UP else code) or _REMEDIES[cause],
+        remedy=REMEDIES.get(pattern if code in _SUMMING_UP else code, _BY_CAUSE[cause]),
     )
 
 

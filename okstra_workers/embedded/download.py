@@ -7,30 +7,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rattler import (
-    BuildString,
-    Channel,
-    PackageRecord,
-    RepoDataRecord,
-    Subdir,
-    VirtualPackage,
-    install,
-    solve,
-)
+import rattler
 
 CHANNEL = "conda-forge"
 UNPINNED_SPEC = "valkey-server >=7.2,<10"
 """For a platform without pins, where the pinned version may not have been built."""
 
 
-def pinned_records(pins: Path) -> list[RepoDataRecord]:
-    base = Channel(CHANNEL).base_url.rstrip("/")
+def pinned_records(pins: Path) -> list[rattler.RepoDataRecord]:
+    base = rattler.Channel(CHANNEL).base_url.rstrip("/")
     return [
-        RepoDataRecord(
-            PackageRecord(
+        rattler.RepoDataRecord(
+            rattler.PackageRecord(
                 pin["name"],
                 pin["version"],
-                BuildString(pin["build"]),
+                rattler.BuildString(pin["build"]),
                 pin["build_number"],
                 pin["subdir"],
                 sha256=bytes.fromhex(pin["sha256"]),
@@ -45,15 +36,18 @@ def pinned_records(pins: Path) -> list[RepoDataRecord]:
 
 
 async def download(prefix: Path) -> None:
-    pins = Path(__file__).with_name("pins") / f"{Subdir.current()}.json"
+    pins = Path(__file__).with_name("pins") / f"{rattler.Subdir.current()}.json"
     if pins.exists():
         records = pinned_records(pins)
     else:
-        records = await solve([CHANNEL], [UNPINNED_SPEC], virtual_packages=VirtualPackage.detect())
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve([CHANNEL], [UNPINNED_SPEC], virtual_packages=machine)
     prefix.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=prefix, prefix=".packages-") as packages:
         # Declaring nothing installed keeps rattler from removing what else the prefix holds.
-        await install(records, prefix, cache_dir=Path(packages), installed_packages=[], show_progress=False)
+        await rattler.install(
+            records, prefix, cache_dir=Path(packages), installed_packages=[], show_progress=False
+        )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from okstra_workers.model.errors import Problem
 from okstra_workers.model.faults import Fault, nearest, quoted
 from okstra_workers.model.job import SYNTHESIS_ID
 
@@ -32,13 +31,8 @@ def downstream(dependants: Mapping[str, Sequence[str]], starts: Iterable[str]) -
     return found
 
 
-def graph_problems(packets: Packets) -> list[Problem]:
-    """Duplicate and reserved ids, unknown needs and cycles among (id, needs) pairs."""
-    return [fault.problem() for fault in graph_faults(packets)]
-
-
 def graph_faults(packets: Packets) -> list[Fault]:
-    """An empty id or need stands for one that could not be read, and is passed over."""
+    """Duplicate and reserved ids, unknown needs and cycles. An empty id or need is passed over."""
     faults = []
     index_of: dict[str, int] = {}
     for index, (packet_id, _) in enumerate(packets):

@@ -245,21 +245,16 @@ class Moves:
 
     def claim(self, run_id: str, attempt_id: str, worker_id: str, claimant: str) -> Claim | None:
         """None if the reservation has lapsed, or another delivery of its message has claimed it."""
-        answer = self._store.call(
-            "claim", run=run_id, attempt=attempt_id, worker=worker_id, claimant=claimant
-        )
-        if not answer:
+        who = {"worker": worker_id, "claimant": claimant}
+        if not (answer := self._store.call("claim", run=run_id, attempt=attempt_id, **who)):
             return None
         ticket, work = Ticket.model_validate(answer["ticket"]), Work.parse(answer["work"])
         return Claim(ticket, work, allowances=_allowances(answer["allowances"]))
 
     def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
         """False if the call is no longer wanted."""
-        blob = Blob(prompt.encode())
-        answer = self._store.call(
-            "prompt", [blob], run=ticket.run, attempt=ticket.attempt, prompt=blob.digest
-        )
-        return bool(answer["wanted"])
+        blob, where = Blob(prompt.encode()), {"run": ticket.run, "attempt": ticket.attempt}
+        return bool(self._store.call("prompt", [blob], prompt=blob.digest, **where)["wanted"])
 
     def finish(self, report: Report, result: Result, judged: tuple[Work, Change] | None) -> Moved | None:
         """`result` is the `result_of` the report. None if the ledger does not know the step."""

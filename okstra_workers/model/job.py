@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable, Mapping
+from graphlib import TopologicalSorter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -382,3 +384,11 @@ class EditedPlan(_JobPart):
 def access_of(job: Job) -> Access:
     """The default and the ceiling for the job's packets."""
     return job.access or ("read" if job.workspace or job.attachments else "none")
+
+
+def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:
+    """For each name, the length of the longest chain that ends in it."""
+    depths: dict[str, int] = {}
+    for name in TopologicalSorter(needs).static_order():
+        depths[name] = 1 + max((depths[need] for need in needs[name]), default=0)
+    return depths

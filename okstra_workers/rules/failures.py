@@ -8,24 +8,22 @@ from okstra_workers.model.step import Result, Retry, Tries
 
 MAX_LOST_RETRIES = 10
 
-_TRANSIENT = frozenset(
-    {
-        ErrorClass.CONNECTION,
-        ErrorClass.SERVER_ERROR,
-        ErrorClass.OVERLOADED,
-        ErrorClass.TRUNCATED_OUTPUT,
-        ErrorClass.CRASHED,
-        ErrorClass.KILLED,
-        ErrorClass.STALLED,
-        ErrorClass.DID_NOT_LAUNCH,
-    }
-)
+_TRANSIENT = {
+    ErrorClass.CONNECTION,
+    ErrorClass.SERVER_ERROR,
+    ErrorClass.OVERLOADED,
+    ErrorClass.TRUNCATED_OUTPUT,
+    ErrorClass.CRASHED,
+    ErrorClass.KILLED,
+    ErrorClass.STALLED,
+    ErrorClass.DID_NOT_LAUNCH,
+}
 _PAUSING = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.USAGE_LIMIT})
 _SUSPENDING = frozenset({ErrorClass.AUTH, ErrorClass.NO_CREDIT, ErrorClass.UNKNOWN_MODEL})
 _STOPPED_BY_US = frozenset({ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED})
 _MAX_BACKOFF_SECONDS = 120
 
-_REMEDIES: dict[str | None, str] = {
+REMEDIES: dict[str | None, str] = {
     ErrorClass.AUTH: "Log the CLI in on the worker, or name a valid key in the model's pass_env; "
     "`okstra-workers doctor` checks both.",
     ErrorClass.NO_CREDIT: "Add credit to the account.",
@@ -66,13 +64,9 @@ def retry_after(result: Result, tries: Tries, max_attempts: int, jitter: float) 
     return None
 
 
-def remedy_for(error_class: str) -> str | None:
-    return _REMEDIES.get(error_class)
-
-
 def explain(result: Result) -> str:
     cause = f"{result.error_class}: {result.message.strip()}" if result.message else f"{result.error_class}."
-    return " ".join(filter(None, [cause, _REMEDIES.get(result.error_class)]))
+    return " ".join(filter(None, [cause, REMEDIES.get(result.error_class)]))
 
 
 def failure(

@@ -126,9 +126,8 @@ class ModelStep(Step):
             change = self.refuse(finished, outcome.model_copy(update=refused), problems)
         else:
             change = self.accept(finished, outcome, reading)
-        return replace(
-            change, texts=[*reading.texts, *change.texts], notices=[*reading.notices, *change.notices]
-        )
+        texts, notices = [*reading.texts, *change.texts], [*reading.notices, *change.notices]
+        return replace(change, texts=texts, notices=notices)
 
     def refuse(self, finished: Finished, refused: Outcome, problems: list[str]) -> Change:
         """A refused reply gets one repair."""

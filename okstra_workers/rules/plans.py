@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from okstra_workers.jobs.globs import read_globs
-from okstra_workers.jobs.graph import graph_problems
+from okstra_workers.jobs.graph import graph_faults
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
 from okstra_workers.model.job_fields import counted_for
@@ -90,7 +90,9 @@ def plan_problems(plan: Plan, job: Job, roster: Mapping[str, AgentPin]) -> list[
         for packet in plan.packets
         for problem in [*agents.packet_problems(packet, roster), *_glob_problems(packet)]
     ]
-    problems += map(str, graph_problems([(packet.packet_id, packet.needs) for packet in plan.packets]))
+    problems += [
+        str(fault.problem()) for fault in graph_faults([(p.packet_id, p.needs) for p in plan.packets])
+    ]
     if len(planned_job(job, plan).criteria) > MAX_CRITERIA:
         problems.append(f"criteria: add at most {MAX_CRITERIA - len(job.criteria)}")
     if job.output_schema is not None and not job.synthesize and len(last_packets(plan.packets)) != 1:

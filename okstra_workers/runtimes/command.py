@@ -15,16 +15,9 @@ from okstra_workers.runtimes.programs import anchored, answer_of, environment_of
 from okstra_workers.runtimes.reader import EventReader, Reader
 from okstra_workers.runtimes.runtime import Health, Runtime, commands_sentence
 from okstra_workers.runtimes.spending import COUNTS
-from okstra_workers.runtimes.values import (
-    Json,
-    as_amount,
-    as_count,
-    as_object,
-    as_text,
-    object_in,
-    valid_text,
-)
+from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, object_in
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
+from okstra_workers.text import valid_text
 
 # Only the fleet can know these, and some of them are retried without using an attempt.
 _FLEETS_OWN = {ErrorClass.WORKER_LOST, ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED}

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from okstra_workers.runtimes.plain_schema import plain_schema
-from okstra_workers.runtimes.values import Json, valid_text
+from okstra_workers.runtimes.values import Json
+from okstra_workers.text import valid_text
 
 _KEPT = frozenset(
     {"type", "enum", "title", "description", "pattern", "minItems", "maxItems", "multipleOf"}

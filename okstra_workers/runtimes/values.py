@@ -5,16 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from okstra_workers.text import valid_text
+
 Json = dict[str, Any]
 
 _LARGEST = 1e12  # Beyond any real count, cost or time; sums of such stay exact in Redis's Lua.
-
-
-def valid_text(text: str) -> str:
-    """JSON escapes can spell half a surrogate pair, which UTF-8 cannot hold."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def as_text(value: object) -> str:

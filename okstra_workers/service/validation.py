@@ -1,23 +1,14 @@
 """What `validate` finds out about a job's staff and order without running it."""
 
-from collections.abc import Iterable, Mapping
-from graphlib import TopologicalSorter
+from collections.abc import Mapping
 from typing import Any
 
 from okstra_workers.jobs.work_orders import agent_named, cycle_fault, packet_ids, waits
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.faults import path_of
-from okstra_workers.model.job import Job
+from okstra_workers.model.job import Job, depths_of
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import agent_problems, slot_problems
-
-
-def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:
-    """For each name, the length of the longest chain that ends in it."""
-    depths: dict[str, int] = {}
-    for name in TopologicalSorter(needs).static_order():
-        depths[name] = 1 + max((depths[need] for need in needs[name]), default=0)
-    return depths
 
 
 def check_agents(job: Job, roster: Mapping[str, AgentPin]) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 
 from markupsafe import Markup
 
+from okstra_workers.model.job import depths_of
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, RoundVerdict
 from okstra_workers.views.format import clipped
 from okstra_workers.views.parts import PacketView
@@ -86,14 +86,9 @@ def _closing_boxes(
 
 
 def _columns(boxes: Mapping[str, _Box]) -> list[list[_Box]]:
-    needs = {name: [need for need in box.needs if need in boxes] for name, box in boxes.items()}
-    depth: dict[str, int] = {}
-    for name in TopologicalSorter(needs).static_order():
-        depth[name] = max((depth[need] + 1 for need in needs[name]), default=0)
-    columns: list[list[_Box]] = [[] for _ in range(max(depth.values()) + 1)]
-    for name, box in boxes.items():
-        columns[depth[name]].append(box)
-    return columns
+    depths = depths_of({name: [need for need in box.needs if need in boxes] for name, box in boxes.items()})
+    levels = range(1, max(depths.values()) + 1)
+    return [[box for name, box in boxes.items() if depths[name] == level] for level in levels]
 
 
 def _places(columns: Sequence[Sequence[_Box]]) -> dict[str, tuple[int, int]]:

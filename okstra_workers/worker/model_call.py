@@ -149,9 +149,8 @@ def _inspect(
         cited = cited_in(result.text, checkout, root) if step.checks_citations(task.setup) else []
     except (WorkspaceUnavailable, PatchConflict, OSError) as error:
         # The call is paid for, so its reply and usage are kept. Unchecked, it is refused.
-        return Findings(
-            files_read=files_read, changes=Changes(problems=[f"It could not be checked: {error}"])
-        )
+        unchecked = Changes(problems=[f"It could not be checked: {error}"])
+        return Findings(files_read=files_read, changes=unchecked)
     if not task.setup.job.workspace:  # An attached log or diff names files that are not here.
         cited = [citation for citation in cited if citation.file_exists]
     return Findings(files_read=files_read, changes=changes, cited=cited)

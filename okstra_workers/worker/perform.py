@@ -91,12 +91,9 @@ class _ItemStarter:
         self._ledger = ledger
         self._scope = scope
         # Every item of a batch needs these, and both grow with the batch.
-        self._request = lru_cache(maxsize=4)(
-            lambda digest: Request.model_validate_json(ledger.texts.read(digest))
-        )
-        self._earlier = lru_cache(maxsize=4)(
-            lambda digest: Reusable.model_validate_json(ledger.texts.read(digest))
-        )
+        recent, read = lru_cache(maxsize=4), ledger.texts.read
+        self._request = recent(lambda digest: Request.model_validate_json(read(digest)))
+        self._earlier = recent(lambda digest: Reusable.model_validate_json(read(digest)))
 
     def start(self, work: Work, setup: Setup, item: Item) -> CallResult:
         """Safe to repeat: an item is started, or taken up again, once in each epoch of its batch."""

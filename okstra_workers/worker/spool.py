@@ -46,9 +46,8 @@ class Spool:
             partial.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
             partial.rename(entry.path)
         except OSError as error:
-            log.warning(
-                "Could not spool attempt %s, so its result is only in memory: %s", ticket.attempt, error
-            )
+            message = "Could not spool attempt %s, so its result is only in memory: %s"
+            log.warning(message, ticket.attempt, error)
         return entry
 
     def make_durable(self, entry: Entry) -> None:

@@ -65,7 +65,7 @@ def _worker_row(record: WorkerRecord) -> tuple[str, ...]:
         record.host,
         f"{record.busy}/{record.slots}",
         format.elapsed(record.started_at),
-        ", ".join(name + (" (benched)" if name in record.benched else "") for name in record.models),
+        ", ".join(name + (" (suspended)" if name in record.benched else "") for name in record.models),
     )
 
 

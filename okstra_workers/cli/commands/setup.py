@@ -23,7 +23,7 @@ from okstra_workers.jobs.templates import NAMES, purpose_of, template_path
 from okstra_workers.jobs.work_orders import cycle_fault
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
-from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.job import Job, access_of, depths_of
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import usable
@@ -122,7 +122,7 @@ def validate(
         with suppress(InvalidInput):
             settings = with_detected_models(settings)
     expected = estimates.estimate_job(job, settings, roster, items, history)
-    depths = validation.depths_of({packet.packet_id: packet.needs for packet in job.packets})
+    depths = depths_of({packet.packet_id: packet.needs for packet in job.packets})
     if as_json:
         graph = [
             {"packetId": packet.packet_id, "needs": packet.needs, "depth": depths[packet.packet_id]}

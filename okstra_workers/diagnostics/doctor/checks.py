@@ -29,9 +29,8 @@ def all_findings(config: Path | None) -> Iterator[Finding]:
             yield Finding("configuration", "problem", error.summary, f"`{PROGRAM} init` writes a new one.")
         yield from _git_findings()
         return
-    yield Finding(
-        "configuration", "ok", str(file) if file.exists() else f"No file at {file}; none is needed."
-    )
+    place = str(file) if file.exists() else f"No file at {file}; none is needed."
+    yield Finding("configuration", "ok", place)
     yield from model_findings(settings)
     yield from agent_findings(settings)
     yield from gate_findings(settings)

@@ -22,8 +22,9 @@ from okstra_workers.runtimes.claude.tools import (
 )
 from okstra_workers.runtimes.programs import environment_of, private_file
 from okstra_workers.runtimes.runtime import UNKNOWN_HOST, UnknownRoute, commands_sentence, effort_problems
-from okstra_workers.runtimes.values import Json, object_in, valid_text
+from okstra_workers.runtimes.values import Json, object_in
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, NO_TOOLS, SYSTEM_PROMPT, VendorCli
+from okstra_workers.text import valid_text
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages")
 _ISOLATED = (

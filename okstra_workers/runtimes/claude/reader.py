@@ -11,15 +11,8 @@ from okstra_workers.runtimes.failures import Failure, class_in, failure_of, last
 from okstra_workers.runtimes.http_api.anthropic import highest_usage, is_thinking
 from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.spending import has_list_price
-from okstra_workers.runtimes.values import (
-    Json,
-    as_amount,
-    as_count,
-    as_object,
-    as_objects,
-    as_text,
-    valid_text,
-)
+from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_objects, as_text
+from okstra_workers.text import valid_text
 
 # By the codes of a failed result and of the API error before it.
 _CLASSES = {

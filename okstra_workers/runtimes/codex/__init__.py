@@ -23,8 +23,9 @@ from okstra_workers.runtimes.programs import private_file
 from okstra_workers.runtimes.reader import Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health, effort_problems, recipient
 from okstra_workers.runtimes.strict_schema import strict_schema
-from okstra_workers.runtimes.values import Json, as_text, valid_text
+from okstra_workers.runtimes.values import Json, as_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
+from okstra_workers.text import valid_text
 
 _HEADLESS = ("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules")
 _FEATURES_OFF = (

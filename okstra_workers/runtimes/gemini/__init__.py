@@ -25,8 +25,9 @@ from okstra_workers.runtimes.runtime import (
     settings_text,
 )
 from okstra_workers.runtimes.strict_schema import strict_schema
-from okstra_workers.runtimes.values import Json, valid_text
+from okstra_workers.runtimes.values import Json
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT, VendorCli
+from okstra_workers.text import valid_text
 
 _HEADLESS = ("--output-format=stream-json", "--extensions=none")
 _FIXED_ENV = {

@@ -20,16 +20,9 @@ from okstra_workers.runtimes.programs import environment_of, script_program
 from okstra_workers.runtimes.reader import EventReader
 from okstra_workers.runtimes.runtime import Health, Runtime, effort_problems, host_of, recipient, refuse
 from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
-from okstra_workers.runtimes.values import (
-    Json,
-    as_amount,
-    as_count,
-    as_object,
-    as_text,
-    object_in,
-    valid_text,
-)
+from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, object_in
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
+from okstra_workers.text import valid_text
 
 SCHEMA_CUE = r"schema|response.format|output.config|output.format|grammar|structured|guided"
 _BY_STATUS = {

@@ -7,8 +7,9 @@ from okstra_workers.runtimes.http_api import SCHEMA_CUE, HttpApi, HttpReader, ra
 from okstra_workers.runtimes.plain_schema import rewritten
 from okstra_workers.runtimes.spending import COUNTS
 from okstra_workers.runtimes.strict_schema import strict_schema
-from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
+from okstra_workers.text import valid_text
 
 _MAX_TOKENS = 128_000  # The most that any model allows. One that allows fewer says how many.
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")

@@ -6,8 +6,9 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.http_api import SCHEMA_CUE, HttpApi, HttpReader, raw_text
 from okstra_workers.runtimes.spending import split_usage
 from okstra_workers.runtimes.strict_schema import strict_schema
-from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, valid_text
+from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 from okstra_workers.runtimes.vendor_cli import SYSTEM_PROMPT
+from okstra_workers.text import valid_text
 
 
 class _ChatReader(HttpReader):

@@ -26,8 +26,9 @@ from okstra_workers.runtimes.opencode.route import (
 from okstra_workers.runtimes.programs import environment_of, granted_shell
 from okstra_workers.runtimes.runtime import Health, UnknownRoute, commands_sentence, effort_problems, refuse
 from okstra_workers.runtimes.spending import has_list_price
-from okstra_workers.runtimes.values import Json, as_object, object_in, valid_text
+from okstra_workers.runtimes.values import Json, as_object, object_in
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
+from okstra_workers.text import valid_text
 
 _AGENT = "okstra"
 # A title saves the call that would invent one. Only the log tells of retries, and of some causes.

@@ -34,10 +34,8 @@ class Dispatcher:
                 if self._broker_is_the_ledger and isinstance(error, redis.OutOfMemoryError):
                     log.warning("Could not start a step of run %s. %s", grant.run, REDIS_IS_FULL)
                 else:
-                    cause = cause_of(error)
-                    log.warning(
-                        "Could not send a step of run %s; it will be sent again: %s", grant.run, cause
-                    )
+                    message = "Could not send a step of run %s; it will be sent again: %s"
+                    log.warning(message, grant.run, cause_of(error))
                 return
 
     def _send(self, grant: Grant) -> None:

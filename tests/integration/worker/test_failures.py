@@ -154,7 +154,7 @@ def test_a_fallback_serves_only_while_the_account_is_paused(fleet):
     assert ("fallback", "spare") in [(role.role, role.model) for role in receipt.roles]
 
 
-def test_a_model_is_benched_where_it_cannot_log_in_and_resume_lifts_that(fleet):
+def test_a_model_is_suspended_where_it_cannot_log_in_and_resume_lifts_that(fleet):
     fleet.start_worker("bad", slots=1)
     fleet.model.rules({"worker": "bad", "error": "auth", "message": "Please log in."})
     run = fleet.submit("a", "b", **BARE)
