@@ -20,10 +20,10 @@ from okstra_workers.model.pins import (
 )
 from okstra_workers.model.step import Outcome, Refusal, Review
 from okstra_workers.rules import prompts
-from okstra_workers.rules.lifecycle import KINDS
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Node
+from okstra_workers.rules.stored_steps import KINDS
 from okstra_workers.runtimes.catalog import tools_sentence
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT
 

@@ -254,7 +254,7 @@ class Moves:
     def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
         """False if the call is no longer wanted."""
         blob, where = Blob(prompt.encode()), {"run": ticket.run, "attempt": ticket.attempt}
-        return bool(self._store.call("prompt", [blob], prompt=blob.digest, **where)["wanted"])
+        return bool(self._store.call("prompt", [blob], **where, prompt=blob.digest)["wanted"])
 
     def finish(self, report: Report, result: Result, judged: tuple[Work, Change] | None) -> Moved | None:
         """`result` is the `result_of` the report. None if the ledger does not know the step."""

@@ -140,7 +140,7 @@ def test_nothing_is_left_after_a_normal_exit(tmp_path):
 def test_the_tree_and_the_guard_die_with_the_worker(tmp_path, number):
     script = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from pathlib import Path; from okstra_workers.process import *\n"
+        "from pathlib import Path; from okstra_workers.process.supervisor import *\n"
         f"supervise(Program({tree(tmp_path, 'stay').argv!r}, {{}}, Path({str(tmp_path)!r})), Bounds(300))"
     )
     with subprocess.Popen([sys.executable, "-c", script], start_new_session=True) as worker:
