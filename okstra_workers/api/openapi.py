@@ -58,9 +58,8 @@ def document(app: FastAPI) -> dict[str, Any]:
     for model in routes.MODELS:
         schemas |= _components(model, "validation", "Input")
     content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
-    spec["components"]["responses"] = {
-        status: {"description": description, "content": content} for status, description in _ERRORS.items()
-    }
+    responses = {status: {"description": text, "content": content} for status, text in _ERRORS.items()}
+    spec["components"]["responses"] = responses
     for methods in spec["paths"].values():
         for method, operation in methods.items():
             for status in _errors_of(method, operation):

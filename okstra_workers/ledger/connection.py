@@ -125,9 +125,8 @@ def connect(
         tls = tls_options(url) or {}
         if not url.startswith("sentinel://"):
             plain = re.sub(r"^redis\+socket://", "unix://", url).replace("virtual_host=", "db=")
-            return redis.Redis.from_url(
-                without_tls_options(plain), redis_connect_func=set_up, **options, **tls
-            )
+            plain = without_tls_options(plain)
+            return redis.Redis.from_url(plain, redis_connect_func=set_up, **options, **tls)
         address = parse_sentinel(url)
     except ValueError:
         raise InvalidInput(f"redis_url '{hide_password(url)}' is not valid. Write {_URL_FORMS}.") from None

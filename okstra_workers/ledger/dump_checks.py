@@ -71,15 +71,12 @@ def _check_records(dump: RunDump, items: Mapping[str, RunDump]) -> None:
         for field, stored in hashes[part].items():
             record = _record(stored)
             _require(record[name] == field, "a record is under another's name")
-            _require(
-                part not in INERT or record == INERT[part](record), "it holds a slot or a webhook to send"
-            )
-            _require(
-                part not in ("nodes", "attempts") or record["step"] in hashes["steps"], "a step is missing"
-            )
-            _require(
-                part != "attempts" or record["status"] not in ("reserved", "running"), "an attempt is open"
-            )
+            if part in INERT:
+                _require(record == INERT[part](record), "it holds a slot or a webhook to send")
+            if part in ("nodes", "attempts"):
+                _require(record["step"] in hashes["steps"], "a step is missing")
+            if part == "attempts":
+                _require(record["status"] not in ("reserved", "running"), "an attempt is open")
             _require("child" not in record or record["child"] in items, "a step names a run outside it")
     for stored in hashes["results"].values():
         Result.model_validate_json(stored)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -48,7 +48,7 @@ class Blob:
     data: bytes
     kind: Literal["texts", "bulk"] = "texts"
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest_of(self.data)
 

@@ -81,10 +81,8 @@ def call_model(task: Assignment) -> Done:
 
         @cache
         def checkout() -> Checkout:
-            writable = step.access == "write"
-            folder = task.workspaces.checkout(
-                task.workspace, task.patch_texts(), writable=writable, attachments=setup.attachments
-            )
+            writable, patches, files = step.access == "write", task.patch_texts(), setup.attachments
+            folder = task.workspaces.checkout(task.workspace, patches, writable=writable, attachments=files)
             return cleanup.enter_context(folder)
 
         cwd = checkout().path if step.access != "none" else private / EMPTY

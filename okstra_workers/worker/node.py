@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from okstra_workers.config.logs import name_process
@@ -110,10 +111,8 @@ class Node:
         if self.started:
             return
         name_process(workerId=self.id, workerName=name)
-        advert = self._advert(name, slots)
-        self._heartbeat_thread = threading.Thread(
-            target=self._serve_until_drained, args=(advert, on_left), name="heartbeat", daemon=True
-        )
+        serve = partial(self._serve_until_drained, self._advert(name, slots), on_left)
+        self._heartbeat_thread = threading.Thread(target=serve, name="heartbeat", daemon=True)
         self._heartbeat_thread.start()
 
     def signalled(self) -> None:

@@ -42,8 +42,8 @@ class Spool:
         # Written among the committed ones, where a part left by a crash is cleared away.
         partial = self._committed / f"{ticket.attempt}.part"
         try:
-            partial.touch(mode=0o600)
-            partial.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
+            with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                file.write(report.model_dump_json(exclude_none=True).encode())
             partial.rename(entry.path)
         except OSError as error:
             message = "Could not spool attempt %s, so its result is only in memory: %s"

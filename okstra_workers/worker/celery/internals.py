@@ -46,6 +46,13 @@ def guard_reconnects() -> None:
     Channel._connparams = _guarded_parameters  # type: ignore[attr-defined]
 
 
+class UnackedRequest(Request):
+    """Kombu acks a message from a `no_ack` queue all the same, and 500 packets at once take 10% longer."""
+
+    def acknowledge(self) -> None:
+        self.acknowledged = True
+
+
 class BatchingConsumer(Consumer):
     """Sends task events a moment late and together. Celery sends a message for each, three to a task.
 
@@ -105,9 +112,8 @@ class WaitingConsumer(BatchingConsumer):
     def _pause(self, refusal: Exception) -> None:
         if str(refusal) != self._last_refusal:
             self._last_refusal = str(refusal)
-            log.warning(
-                "The broker refuses this worker, which takes no new step until that ends: %s", refusal
-            )
+            message = "The broker refuses this worker, which takes no new step until that ends: %s"
+            log.warning(message, refusal)
         time.sleep(_REFUSED_PAUSE_SECONDS)
 
 

@@ -9,8 +9,8 @@ from celery.exceptions import Ignore, Reject
 
 from okstra_workers.config.logs import log_fields
 from okstra_workers.model.errors import LedgerFull, Unreachable
+from okstra_workers.worker.celery import internals
 from okstra_workers.worker.celery.dispatch import ADJUDICATE_TASK, STEP_TASK, VOTE_TASK
-from okstra_workers.worker.celery.internals import ChordBackend, RedactedRequest, count_in_chord
 from okstra_workers.worker.node import Node
 from okstra_workers.worker.producers import accept_job, checked_run_id
 
@@ -24,9 +24,10 @@ class AttemptFailed(Exception):
 
 
 def register_tasks(app: Celery, node: Node) -> None:
-    counting: Any = ChordBackend(app.backend)
+    counting: Any = internals.ChordBackend(app.backend)
+    unacked = internals.UnackedRequest
 
-    @app.task(name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,))
+    @app.task(name=STEP_TASK, shared=False, ignore_result=True, throws=(AttemptFailed,), Request=unacked)
     def step(run_id: str, attempt_id: str) -> str:
         ended = node.attempts.make(run_id, attempt_id)
         if ended.error_class:
@@ -40,7 +41,7 @@ def register_tasks(app: Celery, node: Node) -> None:
         if ended.final and not ended.error_class:
             return "completed"
         if ended.final:
-            count_in_chord(task)
+            internals.count_in_chord(task)
         if ended.claimed:
             failure = AttemptFailed(ended.error_class or "bad_structured_output")
             with suppress(Exception):  # the event is for Flower alone, and the broker may be away
@@ -59,7 +60,7 @@ def register_tasks(app: Celery, node: Node) -> None:
         bind=True,
         acks_late=True,
         throws=(ValueError,),
-        Request=RedactedRequest,
+        Request=internals.RedactedRequest,
     )
     def submit(task: "Task[Any, Any]", /, *args: Any, **kwargs: Any) -> str:
         try:
