@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -43,14 +43,13 @@ _WITHOUT_LIBRARY = ("inspect", "rate")
 _FLAGS = dict.fromkeys(("backlog", "inspect", "summary", "part", "workers"), "no-writes") | {"claim": ""}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Blob:
     data: bytes
     kind: Literal["texts", "bulk"] = "texts"
 
-    @cached_property
-    def digest(self) -> str:
-        return digest_of(self.data)
+    def __post_init__(self) -> None:
+        self.digest = digest_of(self.data)
 
 
 def compress(data: bytes) -> bytes:
