@@ -66,7 +66,7 @@ _SHAPES = {
     r"(://[^\s/:@\"']*+:)[^\s/\"]+@": rf"\1{MASK}@",
     r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}": rf"\1{MASK}",
 }
-_PATTERNS = [(re.compile(shape), replacement) for shape, replacement in _SHAPES.items()]
+"""Each pattern with its replacement."""
 
 
 class Masker:
@@ -102,8 +102,8 @@ class Masker:
         for value in self._values:
             text = text.replace(value, MASK)
         text = self._without_cut_ends(text)
-        for shape, replacement in _PATTERNS:
-            text = shape.sub(replacement, text)
+        for shape, replacement in _SHAPES.items():
+            text = re.sub(shape, replacement, text)
         return self._without_fragments(text)
 
     def _without_fragments(self, text: str) -> str:
