@@ -238,7 +238,7 @@ class ModelSettings(CallLimits):
     )
     shell_commands: Many[Filled] = Field(
         default=[],
-        description="Commands that its calls with write access may run, with any further arguments.",
+        description="Narrows its shell to these commands, with any further arguments. Default: any command.",
     )
     mcp_servers: dict[Annotated[Key, AfterValidator(_checked_mcp_name)], McpServer] = Field(
         default={}, description="MCP servers that its packets may use, by name."
@@ -282,9 +282,14 @@ class SandboxSettings(Written):
     allow_hosts: Many[Annotated[Filled, AfterValidator(_checked_host)]] = Field(
         default=[], description="Private hosts that a set-up may reach, each as `host` or `host:port`."
     )
-    memory_mb: Count = Field(default=8192, description="The most memory for all of a gate's processes.")
-    processes: Count = Field(default=1024, description="The most processes that a gate may have at once.")
-    disk_mb: Count = Field(default=16384, description="The most that one of its commands may write.")
+    memory_mb: Count = Field(
+        default=8192,
+        description="The most memory for the processes of a gate, a set-up or a call with a shell.",
+    )
+    processes: Count = Field(
+        default=1024, description="The most processes that one of them may have at once."
+    )
+    disk_mb: Count = Field(default=16384, description="The most that one of them may write.")
 
 
 class Account(Written):
@@ -377,7 +382,9 @@ class Settings(Written):
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
     agent_dirs: Many[Filled] = Field(default=[], description="Folders of agents' Markdown files.")
     gates: dict[Key, Gate] = Field(default={}, description="Commands that jobs can name as checks.")
-    sandbox: SandboxSettings = Field(default_factory=SandboxSettings, description="Limits on gates.")
+    sandbox: SandboxSettings = Field(
+        default_factory=SandboxSettings, description="Limits on shells, set-ups and gates."
+    )
     api: Api = Field(default_factory=Api, description="What remote callers may do.")
     limits: Limits = Field(default_factory=Limits, description="Limits on calls and runs.")
 

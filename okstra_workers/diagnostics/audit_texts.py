@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from okstra_workers.diagnostics.audit_records import Records, parsed
 from okstra_workers.diagnostics.invariants import SUCCESSES
 from okstra_workers.model.checks import Verdict
-from okstra_workers.model.job import Job
+from okstra_workers.model.job import Job, job_gates
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome
@@ -71,7 +71,9 @@ def _gate_passed(outcome: Outcome | None) -> bool:
 
 def _work(records: Records, job: Job) -> Iterator[str]:
     gates = {step.gate: one for _, step, one in records.current() if isinstance(step, JobGate)}
-    yield from (f"Gate '{name}' did not pass." for name in job.gates if not _gate_passed(gates.get(name)))
+    yield from (
+        f"Gate '{name}' did not pass." for name in job_gates(job) if not _gate_passed(gates.get(name))
+    )
     for _, step, outcome in records.current():
         if not (step.packet and step.is_listed):
             continue

@@ -14,10 +14,10 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.embedded.shared import Server
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, Problem
+from okstra_workers.model.job import configured_gates
 from okstra_workers.model.pins import Request
 from okstra_workers.model.receipt import Summary
 from okstra_workers.process.locks import try_lock
-from okstra_workers.rules.kinds.gate_setup import gates_of
 
 # -P: the current folder may be a stranger's repository, and must not shadow a module.
 _COMMAND = [sys.executable, "-P", "-m", "okstra_workers.worker.celery.embedded"]
@@ -130,4 +130,4 @@ def _gates(server: Server, run_id: str) -> list[str]:
         stored = ledger.reads.stored_summary(run_id)
         if not stored.run.scope:
             return []  # It is not an embedded run, and is refused for that.
-        return gates_of(Request.model_validate_json(ledger.texts.read(stored.state.request)).job)
+        return configured_gates(Request.model_validate_json(ledger.texts.read(stored.state.request)).job)

@@ -1,1 +1,1 @@
-"""Gates: configured commands that must exit 0 on a patched checkout."""
+"""Gates: commands that must exit 0 on a patched checkout."""

@@ -4,6 +4,7 @@ Names are replaced by plain substitution, done once, with no logic.
 """
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -18,6 +19,8 @@ MOST_LISTED = 20
 """One mistake is often in every item."""
 
 _NAME = re.compile(r"\{\{\s*([^{}\n]*?)\s*\}\}")
+_SHELL_PLACE = re.compile(r"(check|setup)\[")
+_CLOSED = re.compile(r"""(?s)\A(?:[^'"\\]|\\.?|'[^']*'|"(?:[^"\\]|\\.)*")*+""")
 _GLOB_PLACE = re.compile(r"(write|protected)Paths\[\d+\]$")
 
 
@@ -57,10 +60,18 @@ def filled(job: Job, values: Mapping[str, str]) -> dict[str, Any]:
         if _GLOB_PLACE.search(place) and _NAME.search(text):
             with suppress(ValueError):  # the item's own check reports it
                 return ", ".join(_filled_globs(job, text, values))
+        if _SHELL_PLACE.match(place):
+            return _NAME.sub(lambda use: _as_shell_text(values[use[1]], text[: use.start()]), text)
         return _NAME.sub(lambda use: values[use[1]], text)
 
     data: dict[str, Any] = _rewritten(_as_data(job), templated_fields(Job), "", fill)
     return data
+
+
+def _as_shell_text(value: str, before: str) -> str:
+    """One word's worth of text, also within quotes that the line has opened."""
+    opened = _CLOSED.sub("", before)[:1]
+    return value if shlex.quote(value) == value else f"{opened}{shlex.quote(value)}{opened}"
 
 
 def _filled_globs(job: Job, text: str, values: Mapping[str, str]) -> list[str]:
@@ -85,12 +96,14 @@ def batch_faults(job: Job) -> Iterator[Fault]:
     if batch.items and batch.min_passed and batch.min_passed > len(batch.items):
         message = f"is {batch.min_passed:,}, but the items number {len(batch.items):,}; lower it"
         yield Fault(("forEach", "minPassed"), message)
-    for field in ("path", "include", "exclude"):
+    for field in ("path", "include", "exclude", "fixtures"):
         if "{{" in str(getattr(job.workspace, field, "")):
             message = (
                 'is the same for every item, and takes no {{name}}; vary the repo, as in repo: "{{repo}}"'
             )
             yield Fault(("workspace", field), message)
+    if job.workspace and not job.workspace.repo and "{{" in (job.workspace.base or ""):
+        yield Fault(("workspace", "base"), "takes a {{name}} only beside a repo; a folder is pinned once")
     if faults := list(_name_faults(job, batch)):
         yield from faults
     else:
@@ -106,7 +119,7 @@ def item_workspaces(job: Job) -> Iterator[tuple[int, dict[str, Any]]]:
     seen = set()
     for index, item in enumerate(job.for_each.items):
         workspace = filled(bare, item)["workspace"]
-        if (source := (workspace.get("repo"), workspace.get("ref"))) not in seen:
+        if (source := (workspace.get("repo"), workspace.get("ref"), workspace.get("base"))) not in seen:
             seen.add(source)
             yield index, workspace
 

@@ -15,7 +15,7 @@ from okstra_workers.jobs.work_orders import work_order_faults
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.faults import Fault, Location, quoted, suggestion
 from okstra_workers.model.fields import field_in, list_in, map_in
-from okstra_workers.model.job import as_attachment, as_workspace, is_packet_id
+from okstra_workers.model.job import as_attachment, as_workspace, check_names, false_as_none, is_packet_id
 
 _FALSE = ("false", "no", "off", "n", "f", "0", "0.0")
 _UNSAFE_NAME = re.compile(r'[/\\"<>\x00-\x1f\x7f-\x9f\u2028\u2029]|\A(\.{0,2}|\.git)\Z')
@@ -27,6 +27,7 @@ def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     yield from _attachment_faults(list_in(job.get("attachments")))
     yield from _access_faults(job)
     yield from _change_faults(job)
+    yield from _shell_faults(job)
     yield from _schema_faults(job)
     yield from work_order_faults(job)
     if not (job.get("roleSlots") or job.get("role_slots")):  # their packets are known once they are filled
@@ -139,6 +140,19 @@ def _change_faults(job: dict[str, Any]) -> Iterator[Fault]:
                 yield Fault(location, "needs a workspace; add one, or remove this")
             elif values and name == "writePaths" and (part.get("access") or job.get("access")) != "write":
                 yield Fault(location, "needs write access; set access: write, or remove this")
+
+
+def _shell_faults(job: dict[str, Any]) -> Iterator[Fault]:
+    checks = list_in(job.get("check"))
+    for name, lines in (("check", checks), ("setup", list_in(false_as_none(job.get("setup"))))):
+        if lines and job.get("workspace") is None:
+            yield Fault((name,), "needs a workspace; add one, or remove this")
+    taken = check_names(len(checks))
+    for owner, part in _parts(job):
+        for name in filter(taken.__contains__, list_in(part.get("gates"))):
+            yield Fault(
+                (*owner, "gates"), f"{quoted(name)} is also the name of a check; rename the gate, or drop one"
+            )
 
 
 def _schema_faults(job: dict[str, Any]) -> Iterator[Fault]:

@@ -25,6 +25,7 @@ def read_lists(job: dict[str, Any], *, is_here: bool = False) -> list[Fault]:
         (job, ("protectedPaths",)),
         (workspace, ("workspace", "include")),
         (workspace, ("workspace", "exclude")),
+        (workspace, ("workspace", "fixtures")),
         (batch, ("forEach", "glob")),
     ]
     _split(job, "gates", _BETWEEN_NAMES)

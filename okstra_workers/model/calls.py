@@ -72,6 +72,10 @@ class CallResult(Document):
     model_id: str | None = None
     files_read: list[str] | None = None
     """Paths relative to the checkout. None where the runtime cannot show reads."""
+    unseen_reads: bool = False
+    """It may have read more, as by a script."""
+    refused_edits: list[str] = empty_list()
+    """The files that the CLI would not let the model change."""
     notices: list[str] = empty_list()
     log: str = ""
     """The bounded ends of the process's stdout and stderr."""

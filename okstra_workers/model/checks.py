@@ -64,6 +64,8 @@ class Findings(Document):
 
     files_read: list[str] | None = None
     """None where the runtime cannot show reads."""
+    unseen_reads: bool = False
+    refused_edits: list[str] = empty_list()
     changes: Changes | None = None
     cited: list[Cited] = empty_list()
     gate: GateRun | None = None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Annotated, Any, Literal
 
@@ -45,6 +45,11 @@ MAX_DONE_WHEN = 16
 MAX_ATTACHMENTS = 100
 PACKET_ID_PATTERN = r"^[A-Za-z0-9._:/@-]{1,128}$"
 
+MAX_SHELL_LINES = 16
+_FIXTURE_FOLDERS = (
+    *("test/", "tests/", "Tests/", "__tests__/", "testing/", "spec/", "testdata/", "test[-_]data/"),
+    *("fixture/", "fixtures/", "__fixtures__/", "test[-_]fixtures/", "example/", "examples/"),
+)
 _PACKET_ID = re.compile(PACKET_ID_PATTERN)
 _GIT_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|[^/@\s]+@[^/:\s]+:")
 
@@ -73,6 +78,12 @@ def as_workspace(value: object) -> object:
     if isinstance(value, str):
         return {"repo" if _GIT_URL.match(value) else "path": value}
     return value
+
+
+def false_as_none(value: object) -> object:
+    """In a file or after a flag, it arrives as text."""
+    (only,) = value if isinstance(value, list) and len(value) == 1 else [value]
+    return [] if only is not None and str(only).strip().lower() in ("false", "no", "off", "none") else value
 
 
 def as_attachment(value: object) -> object:
@@ -106,6 +117,10 @@ class Workspace(_JobPart):
     ref: Annotated[GitRef | None, TEMPLATED] = Field(
         default=None, description="A branch, tag or commit of `repo`. Default: its default branch."
     )
+    base: Annotated[GitRef | None, TEMPLATED] = Field(
+        default=None,
+        description="A branch, tag or commit to compare with. Calls get the diff from the merge base.",
+    )
     digest: Annotated[Digest | None, COPIED] = Field(
         default=None, description="An uploaded archive: tar, tar.gz or zip."
     )
@@ -115,6 +130,15 @@ class Workspace(_JobPart):
     exclude: Annotated[Many[Filled], COPIED] = Field(
         default=[], description="Globs of the files to leave out."
     )
+    fixtures: Annotated[Many[Filled] | None, COPIED] = Field(
+        default=None,
+        description="Globs of tracked files that look like secrets and are not. Default: those in test, "
+        "fixture and example folders.",
+    )
+
+
+def fixtures_of(workspace: Workspace) -> list[str]:
+    return list(_FIXTURE_FOLDERS) if workspace.fixtures is None else workspace.fixtures
 
 
 class Attachment(_JobPart):
@@ -255,6 +279,11 @@ class Imported(_JobPart):
 
 _GivenWorkspace = Annotated[Workspace, BeforeValidator(as_workspace)]
 _Packets = Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST]
+_ShellLines = Annotated[
+    list[Annotated[Filled, Field(max_length=16_000)]], Field(max_length=MAX_SHELL_LINES), AS_LIST
+]
+_SetupLines = Annotated[_ShellLines, BeforeValidator(false_as_none, _ShellLines | Literal[False])]
+_PacketCount = Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER]
 _Criteria = Annotated[list[Filled], Field(max_length=MAX_CRITERIA), AS_LIST]
 
 
@@ -273,8 +302,9 @@ class Job(_JobPart):
     packets: Annotated[_Packets, CountsFor("indirectly")] = Field(
         default=[], description="The pieces of work. Default: a model plans them."
     )
-    max_packets: Annotated[int, Field(ge=1, le=MAX_PLANNED_PACKETS), AS_NUMBER, COPIED, CountsFor("plan")] = (
-        Field(default=8, description="The most packets that the planner may make.")
+    max_packets: Annotated[_PacketCount, COPIED, CountsFor("plan")] = Field(
+        default=8,
+        description="The most packets that the planner may make. With 1, a writing job has no plan.",
     )
     criteria: Annotated[_Criteria, TEMPLATED, CountsFor("plan", "result")] = Field(
         default=[], description="Conditions that the verifier checks. Default: the output answers the task."
@@ -285,8 +315,10 @@ class Job(_JobPart):
     verifier_brief: Annotated[Text | None, TEMPLATED, CountsFor("verdicts")] = Field(
         default=None, description="Instructions for the verifier."
     )
-    synthesize: Annotated[bool, COPIED, CountsFor("plan")] = Field(
-        default=True, description="When false, the output is the handoffs that no packet needs."
+    synthesize: Annotated[bool | None, COPIED, CountsFor("plan")] = Field(
+        default=None,
+        description="When false, the output is the handoffs that no packet needs. Default: true, except for "
+        "a writing job of one packet that has no `synthesisBrief`.",
     )
     verify: Annotated[bool, COPIED, NOT_COUNTED] = Field(
         default=True, description="When false, a finished run is `unverified`."
@@ -299,6 +331,20 @@ class Job(_JobPart):
     )
     gates: Annotated[Many[Filled], COPIED, CountsFor("gates")] = Field(
         default=[], description="Configured gates, run on all patches together."
+    )
+    check: Annotated[_ShellLines, TEMPLATED, CountsFor("gates")] = Field(
+        default=[],
+        description="Shell lines that must exit 0 on all patches together. Each is a gate, named `check`, "
+        "`check-2` and so on. They run only in a sandbox.",
+    )
+    setup: Annotated[_SetupLines | None, TEMPLATED, CountsFor("packets", "gates")] = Field(
+        default=None,
+        description="Shell lines that prepare the environment, or `false`. Default: the gates' own. Else, "
+        "with `write` access or a `check`, chosen from the lock files and manifests.",
+    )
+    conventions: Annotated[bool, COPIED, CountsFor("everything")] = Field(
+        default=True,
+        description="When false, calls do not get the repository's `AGENTS.md`, `CLAUDE.md` and skills.",
     )
     output_schema: Annotated[dict[str, Any] | None, COPIED, CountsFor("plan", "result")] = Field(
         default=None, description="A JSON Schema for the output."
@@ -319,7 +365,8 @@ class Job(_JobPart):
     )
     review_plan: Annotated[bool | None, COPIED, NOT_COUNTED] = Field(
         default=None,
-        description="Whether a verifier reads the plan first. Default: true with `write` access.",
+        description="Whether a verifier reads the plan first. Default: true with `write` access, for "
+        "a plan of several packets.",
     )
     attachments: Annotated[
         list[Annotated[Attachment, BeforeValidator(as_attachment)]],
@@ -384,6 +431,39 @@ class EditedPlan(_JobPart):
 def access_of(job: Job) -> Access:
     """The default and the ceiling for the job's packets."""
     return job.access or ("read" if job.workspace or job.attachments else "none")
+
+
+def checks_of(job: Job) -> dict[str, str]:
+    """Each line, by the name of its gate."""
+    return dict(zip(check_names(len(job.check)), job.check, strict=True))
+
+
+def check_names(count: int) -> list[str]:
+    return ["check" if number == 1 else f"check-{number}" for number in range(1, count + 1)]
+
+
+def job_gates(job: Job) -> list[str]:
+    """The names of all that run on the patches together."""
+    return list(dict.fromkeys([*job.gates, *checks_of(job)]))
+
+
+def configured_gates(job: Job) -> list[str]:
+    """Those that the job or its packets name."""
+    return list(dict.fromkeys([*job.gates, *(name for packet in job.packets for name in packet.gates)]))
+
+
+def has_gates(job: Job) -> bool:
+    return bool(job.check or configured_gates(job))
+
+
+def synthesizes(job: Job, packets: Sequence[Packet] = ()) -> bool:
+    """Without its packets: whether it may."""
+    if job.synthesize is not None:
+        return job.synthesize
+    if len(packets) != 1 or access_of(job) != "write":
+        return True
+    has_two_schemas = job.output_schema is not None and packets[0].output_schema is not None
+    return bool(job.synthesis_brief or job.roles.synthesis or has_two_schemas)
 
 
 def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:

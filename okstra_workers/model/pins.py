@@ -102,6 +102,9 @@ class FilledSlot(Document):
 
 ATTACHMENTS_FOLDER = ".okstra-attachments"
 """At the top of a call's checkout, since some CLIs may read nothing outside it."""
+OWN_FOLDER = f"{ATTACHMENTS_FOLDER}/okstra"
+"""For what the fleet itself attaches."""
+BASE_DIFF = f"{OWN_FOLDER}/base.diff"
 
 
 def is_attachment_path(path: str) -> bool:
@@ -113,11 +116,21 @@ class WorkspacePin(Document):
 
     digest: str
     commit: str | None = None
+    base: str | None = None
+    """The merge base of `commit` and the job's `workspace.base`."""
     chunks: list[str] = []
+    extras: str | None = None
+    """The digest of what travels beside a snapshot: its history, and the files for gates alone."""
+    extra_chunks: list[str] = []
     repo: str | None = None
     ref: str | None = None
     include: list[str] = []
     exclude: list[str] = []
+    fixtures: list[str] = []
+    withheld: list[str] = []
+    """For `repo`: a worker that knows other secrets must still get the same files."""
+    projects: list[str] = []
+    """The kinds of project at its top."""
     notices: list[str] = []
     allowed_repos: list[str] | None = None
     """A remote caller's allow-list, which binds every fetch of `repo`."""
@@ -228,7 +241,8 @@ class Request(Document):
     def chunks(self) -> list[str]:
         """All that was stored ahead of the run, and that it must keep."""
         attached = [digest for pin in self.attachments for digest in (*pin.chunks, pin.text) if digest]
-        return list(dict.fromkeys([*(self.workspace.chunks if self.workspace else []), *attached]))
+        own = [*self.workspace.chunks, *self.workspace.extra_chunks] if self.workspace else []
+        return list(dict.fromkeys([*own, *attached]))
 
 
 class Setup(Document):
@@ -249,6 +263,10 @@ class Setup(Document):
     require_proven_isolation: bool = False
     workspace: WorkspacePin | None = None
     attachments: list[AttachmentPin] = []
+    gates: list[str] = []
+    """The configured gates that the job or its packets name."""
+    projects: list[str] = []
+    """Those of the workspace whose chosen set-up works."""
     staffing: list[FilledSlot] = []
     decisions: list[Decision] = []
     """The planner's questions as they were settled. Every later prompt has them."""

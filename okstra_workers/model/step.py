@@ -14,6 +14,8 @@ ReadText = Callable[[str], str]
 
 ANY_WORKER = "any"
 """The capability that every worker has."""
+SANDBOX = "sandbox"
+"""Every worker offers it, and one without a sandbox then refuses it, with the remedy."""
 
 
 def gate_capability(name: str) -> str:

@@ -2,10 +2,13 @@
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+_POLL_SECONDS = 0.05
 
 
 def open_lock(path: Path) -> int:
@@ -46,3 +49,20 @@ def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[int]:
 def is_held(path: Path) -> bool:
     with open(open_lock(path), "rb") as file:
         return not try_lock(file)
+
+
+class Stopped(Exception):
+    """The caller no longer wants the result."""
+
+
+@contextmanager
+def holding(folder: Path, kind: int, stop: threading.Event) -> Iterator[None]:
+    """A lock on a folder, among threads and processes. The wait for it gives way to `stop`."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        while not try_lock(descriptor, kind):
+            if stop.wait(_POLL_SECONDS):
+                raise Stopped
+        yield
+    finally:
+        os.close(descriptor)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from okstra_workers.model.job import configured_gates
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import ProposedPlan, RoleRecord
-from okstra_workers.model.step import ReadText, RunState, gate_capability
+from okstra_workers.model.step import SANDBOX, ReadText, RunState, gate_capability
 from okstra_workers.rules import approval, budgets, lifecycle, questions, reuse
-from okstra_workers.rules.kinds.gate_setup import gates_of
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.kinds.vote import VoteStep
 from okstra_workers.rules.run import DONE, Move, Run
@@ -22,7 +22,8 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     run.events.append(("started", f"Started with {staff}."))
     run.notices += setup.job.imported.notices if setup.job.imported else []
     names = {pin.capability: _describe(setup, name) for name, pin in setup.models.items()}
-    names |= {gate_capability(name): f"gate '{name}'" for name in gates_of(request.job)}
+    names |= {gate_capability(name): f"gate '{name}'" for name in configured_gates(request.job)}
+    names[SANDBOX] = "a sandbox"
     terms = Terms(setup.job.budget, budgets.default_budget(request.job, setup), names)
     return replace(_follow(run, DONE), terms=terms)
 

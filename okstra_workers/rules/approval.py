@@ -1,8 +1,8 @@
 """The phase in which a person approves the plan, or edits it."""
 
 from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.job import configured_gates
 from okstra_workers.model.receipt import ProposedPlan
-from okstra_workers.rules.kinds.gate_setup import gates_of
 from okstra_workers.rules.plans import Plan, adopt, current_plan, plan_problems
 from okstra_workers.rules.run import DONE, Move, Run
 from okstra_workers.rules.step import Change
@@ -34,7 +34,7 @@ def approved(run: Run, edited: ProposedPlan | None) -> Move:
 
 def _edit_problems(run: Run, plan: Plan) -> list[str]:
     """Models and gates were pinned and tried when the run began, so an edit cannot add any."""
-    models, gates = run.setup.models, gates_of(run.request.job)
+    models, gates = run.setup.models, configured_gates(run.request.job)
     problems = plan_problems(plan, run.setup.job, run.setup.agents)
     problems += [] if plan.packets else ["packets: give at least one"]
     for packet in plan.packets:

@@ -7,7 +7,7 @@ from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.errors import Problem
 from okstra_workers.model.faults import quoted
 from okstra_workers.model.job import Demand, Job, Packet
-from okstra_workers.model.pins import Setup
+from okstra_workers.model.pins import ModelPin, Setup
 from okstra_workers.rules.agents import access_for
 from okstra_workers.rules.kinds.team_plan import TeamPlan, first_step
 from okstra_workers.rules.model_step import ModelStep
@@ -22,6 +22,12 @@ def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list
         for message in _objections(setup, step, demand, own_models)
     ]
     return list(dict.fromkeys(problems))
+
+
+def forbids_shell(setup: Setup, shell_commands: Collection[str]) -> bool:
+    """With a whole shell, no slot could be shown to lack what it forbids."""
+    demands = setup.job.imported.demands if setup.job.imported else []
+    return any(demand.forbidden for demand in demands) and not shell_commands
 
 
 def _place(demand: Demand, step: ModelStep) -> str:
@@ -55,6 +61,15 @@ def _possible_models(setup: Setup, step: ModelStep, model: str) -> list[str]:
     return list(dict.fromkeys([model, *(name for name in others if name and not step.lacking(setup, name))]))
 
 
+def _doubt(pin: ModelPin, step: ModelStep) -> str | None:
+    has_whole_shell = pin.runtime == "codex" and step.access != "none"
+    return (
+        "codex reads through a shell that can run any program"
+        if has_whole_shell
+        else pin.unproven.get(step.access)
+    )
+
+
 def _objections(setup: Setup, step: ModelStep, demand: Demand, own_models: Collection[str]) -> Iterator[str]:
     model = step.model
     accesses = ACCESS_ORDER[1 : ACCESS_ORDER.index(step.access) + 1]
@@ -70,10 +85,10 @@ def _objections(setup: Setup, step: ModelStep, demand: Demand, own_models: Colle
         who = f"model '{possible}'" + ("" if possible == model else ", which may take over,")
         if possible not in own_models:
             yield f"{who} is known only to the fleet, so its grants cannot be shown; configure it here too"
-        elif demand.forbidden and step.access in pin.unproven:
+        elif demand.forbidden and (doubt := _doubt(pin, step)):
             yield (
                 f"forbids {', '.join(map(quoted, demand.forbidden))}, and {who} cannot be shown "
-                f"to lack that: {pin.unproven[step.access]}; use a runtime that proves its tools"
+                f"to lack that: {doubt}; use a runtime that proves its tools"
             )
         for name in demand.forbidden:
             if held := [g for g in [*given, *pin.grants] if _covers(g, name) or _covers(name, g)]:

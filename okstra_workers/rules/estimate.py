@@ -8,11 +8,11 @@ from typing import NamedTuple
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.graph import dependants_in, downstream
 from okstra_workers.jobs.work_orders import agent_named, packet_ids, waits
-from okstra_workers.model.job import Job, Packet, RoleSlot, access_of
+from okstra_workers.model.job import Job, Packet, RoleSlot, access_of, job_gates, synthesizes
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import model_of
-from okstra_workers.rules.plans import reviews_plan
+from okstra_workers.rules.plans import given_packets, reviews_plan
 
 _WITH_REPAIR = 2
 
@@ -41,6 +41,7 @@ class _Counter:
     """The least is a run in which all is accepted at once. The most takes the longest way up the ladders."""
 
     def __init__(self, job: Job, settings: Settings, roster: Mapping[str, AgentPin]) -> None:
+        job = job.model_copy(update={"packets": given_packets(job)})
         self._job, self._settings, self._roster = job, settings, roster
         self._worker = self._role("worker", None)
         self._lead = self._role("lead", self._worker)
@@ -52,19 +53,19 @@ class _Counter:
         return getattr(self._job.roles, name) or getattr(self._settings.roles, name) or default
 
     def least(self) -> _Models:
-        job = self._job
-        review = self._verifiers[:1] * reviews_plan(job)
+        packets = self._fewest_packets()
+        review = self._verifiers[:1] * reviews_plan(self._job, len(packets))
         planning = [self._planner] * (self._is_planned or (bool(self._roster) and self._has_open_slots))
-        return planning + review + self._work(self._fewest_packets()) + self._closing()
+        return planning + review + self._work(packets) + self._closing(packets)
 
     def most(self) -> _Models:
-        job, packets, closing = self._job, self._most_packets(), self._closing()
-        ways = [closing]
+        job, packets = self._job, self._most_packets()
+        ways = [closing := self._closing(packets)]
         if job.verify:
-            second = closing if job.synthesize else self._work(packets) + closing
+            second = closing if synthesizes(job, packets) else self._work(packets) + closing
             third = self._last_round(packets, packets)
             ways.append(closing + second + ([] if third is None else third + closing))
-        if job.gates and (writers := list(filter(self._writes, packets))):
+        if job_gates(job) and (writers := list(filter(self._writes, packets))):
             # A failed gate calls no model, and sends back the packets that wrote, with all after them.
             redone = {packet.packet_id for packet in [*writers, *_downstream(packets, writers)]}
             second = self._work(packet for packet in packets if packet.packet_id in redone)
@@ -88,15 +89,16 @@ class _Counter:
     def _most_planning(self) -> _Models:
         job = self._job
         asks = job.clarifications != "assume" and not job.for_each
-        plans = 1 + reviews_plan(job) + asks if self._is_planned else int(self._has_open_slots)
+        reviewed = reviews_plan(job, None if job.approve else len(self._most_packets()))
+        plans = 1 + reviewed + asks if self._is_planned else int(self._has_open_slots)
         edits = bool(job.approve)  # a plan that a person edits is reviewed anew
-        reviews = reviews_plan(job) * (1 + self._is_planned + edits)
+        reviews = reviewed * (1 + self._is_planned + edits)
         return [self._planner] * plans + self._verifiers[:1] * reviews
 
-    def _closing(self) -> _Models:
+    def _closing(self, packets: Sequence[Packet]) -> _Models:
         critic = self._role("critic", None)
         judging = [critic] * bool(critic) + self._verifiers
-        return [self._synthesis] * self._job.synthesize + judging * self._job.verify
+        return [self._synthesis] * synthesizes(self._job, packets) + judging * self._job.verify
 
     def _last_round(self, packets: Sequence[Packet], named: Sequence[Packet]) -> _Models | None:
         """What is redone after those that are escalated. None if all are teams, which never are."""

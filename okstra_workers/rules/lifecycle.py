@@ -26,6 +26,7 @@ class Phase:
 # `done` leads to the next row unless the row says otherwise, and `failed` always ends the run.
 TABLE = [
     Phase("prepare", "kinds.workspace", batch="listing"),
+    Phase("environment", "kinds.environment"),
     Phase("preflight", "kinds.gate_setup"),
     Phase("plan", "kinds.plan"),
     Phase("questions", "questions", answers_differ="plan"),

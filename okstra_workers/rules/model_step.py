@@ -15,6 +15,7 @@ from okstra_workers.rules.audit import audit
 from okstra_workers.rules.handoffs import Flaw
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
 from okstra_workers.rules.structured import InvalidReply
+from okstra_workers.views.format import listed
 
 _PROBLEMS_IN_A_MESSAGE = 10
 
@@ -164,13 +165,31 @@ class ModelStep(Step):
             completed = claimed == "completed" or (claimed == "unstated" and "data" in reading.fields)
             job = finished.setup.job
             reading.flaws += map(Flaw, audit(job, self.packet, self.access, changes, completed=completed))
+        if self.access == "write":
+            self._weigh_refused_edits(finished, reading)
         if self.checks_citations(finished.setup):
             self._weigh_citations(finished, reading)
         return reading
 
+    def _weigh_refused_edits(self, finished: Finished, reading: Reading) -> None:
+        """A CLI reports success although it refused an edit. The model is told once, and the user always."""
+        changed = reading.fields.get("changed", [])
+        if not (refused := listed([path for path in finished.findings.refused_edits if path not in changed])):
+            return
+        if self.mode == "first" and reading.fields.get("claimed_status") != "partial":
+            advice = "Make the change through the shell if you have one. Else report PARTIAL, and say so."
+            reading.flaws.append(
+                Flaw(f"Your edit of {refused} was refused, and the patch lacks it. {advice}")
+            )
+        else:
+            reading.notices.append(
+                f"{self.title}: its CLI refused an edit of {refused}, which the patch lacks."
+            )
+
     def _seen(self, finished: Finished, written: list[str]) -> evidence.Seen:
         files = finished.findings.files_read
-        own = evidence.Seen(read=files or [], written=written, blind=files is None and self.access != "none")
+        blind = finished.findings.unseen_reads or (files is None and self.access != "none")
+        own = evidence.Seen(read=files or [], written=written, blind=blind)
         return finished.seen_upstream(own, self.seen, finished.tries.seen)
 
     def _weigh_citations(self, finished: Finished, reading: Reading) -> None:
@@ -182,7 +201,7 @@ class ModelStep(Step):
         if any(item.state == "read_not_observed" for item in weighed):
             reading.notices.append(
                 "Some citations were checked for existence alone (read not observed): "
-                "a runtime could not show its reads."
+                "a runtime could not show all its reads."
             )
         faults = evidence.faults(weighed)
         if finished.setup.job.citations == "enforce":

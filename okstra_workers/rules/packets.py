@@ -1,23 +1,26 @@
 """The phase in which the packets are done, each when its own needs are."""
 
+from okstra_workers.model.job import synthesizes
 from okstra_workers.model.pins import Setup
 from okstra_workers.rules.kinds.redo import after_conflict
 from okstra_workers.rules.kinds.team_plan import first_step
 from okstra_workers.rules.model_step import ModelStep
-from okstra_workers.rules.plans import current_plan, last_packets, planned_job
+from okstra_workers.rules.plans import current_plan, given_packets, last_packets, planned_job
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, final_packets
 from okstra_workers.rules.work_orders import empty_slot_notices
 
 
 def begin(run: Run) -> Change:
-    packets = run.request.job.packets
+    packets = given_packets(run.request.job)
     if run.state.plan:
         plan = current_plan(run)
         run.update_setup(job=planned_job(run.setup.job, plan))
         packets = plan.packets
+    if not synthesizes(run.request.job, packets) and synthesizes(run.setup.job):
+        run.update_setup(job=run.setup.job.model_copy(update={"synthesize": False}))
     setup, job = run.setup, run.setup.job
-    if job.output_schema is not None and not job.synthesize:
+    if job.output_schema is not None and not synthesizes(job):
         (last,) = last_packets(packets)
         typed = last.model_copy(update={"output_schema": job.output_schema, "required": True})
         packets = [typed if packet is last else packet for packet in packets]

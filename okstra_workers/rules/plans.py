@@ -6,7 +6,7 @@ from typing import Any
 from okstra_workers.jobs.globs import read_globs
 from okstra_workers.jobs.graph import graph_faults
 from okstra_workers.model.codes import ACCESS_ORDER
-from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id
+from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id, synthesizes
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import AgentPin, Clarification, Decision, Setup
 from okstra_workers.model.receipt import ProposedPlan
@@ -95,7 +95,7 @@ def plan_problems(plan: Plan, job: Job, roster: Mapping[str, AgentPin]) -> list[
     ]
     if len(planned_job(job, plan).criteria) > MAX_CRITERIA:
         problems.append(f"criteria: add at most {MAX_CRITERIA - len(job.criteria)}")
-    if job.output_schema is not None and not job.synthesize and len(last_packets(plan.packets)) != 1:
+    if job.output_schema is not None and not synthesizes(job) and len(last_packets(plan.packets)) != 1:
         problems.append(
             "packets: the job has an output schema and no synthesis, so exactly one packet must be last"
         )
@@ -146,8 +146,16 @@ def read_plan(reply: str, job: Job, roster: Mapping[str, AgentPin]) -> Plan:
     return read_object(reply, ["packets"], lambda data: validated(Plan, data, check))
 
 
-def reviews_plan(job: Job) -> bool:
-    return access_of(job) == "write" if job.review_plan is None else job.review_plan
+def reviews_plan(job: Job, packets: int | None = None) -> bool:
+    """Without the number of packets: whether it may."""
+    return access_of(job) == "write" and packets != 1 if job.review_plan is None else job.review_plan
+
+
+def given_packets(job: Job) -> list[Packet]:
+    """Those that need no planner. A change that may have only one packet is that packet."""
+    if job.max_packets == 1 and access_of(job) == "write" and not (job.packets or job.role_slots):
+        return [Packet(packet_id="task", objective="Do the whole task.")]
+    return job.packets
 
 
 def assumptions(decisions: Sequence[Decision]) -> list[str]:

@@ -10,13 +10,14 @@ from okstra_workers.model import job as job_limits
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import MAX_REPLY_BYTES
 from okstra_workers.model.checks import Verdict
-from okstra_workers.model.pins import Setup
+from okstra_workers.model.pins import BASE_DIFF, Setup
 from okstra_workers.model.step import ReadText
 from okstra_workers.rules.audit import test_files
 from okstra_workers.rules.kinds.gate import JobGate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.step import Node, final_packets
+from okstra_workers.rules.surroundings import Surroundings
 from okstra_workers.rules.verdicts import criteria_of
 
 MAX_SHOWN_REPLY_BYTES = 64 * 1024
@@ -25,7 +26,10 @@ MAX_SHOWN_REPLY_BYTES = 64 * 1024
 def delimited(text: str, kind: str, **attributes: str) -> str:
     """Wrap data in a tag that is named after its digest, which the data therefore cannot hold."""
     tag = f"data-{digest_of(text)[-16:]}"
-    labels = "".join(f' {name}="{value}"' for name, value in {"kind": kind, **attributes}.items())
+    labels = "".join(
+        f" {name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in {"kind": kind, **attributes}.items()
+    )
     return f"<{tag}{labels}>\n{text}\n</{tag}>"
 
 
@@ -47,11 +51,18 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(
     data=delimited, opening=_opening, test_files=test_files, json=partial(json.dumps, ensure_ascii=False)
 )
-_TEMPLATES.globals.update(limits=job_limits, reply_mib=MAX_REPLY_BYTES // 2**20)
+_TEMPLATES.globals.update(limits=job_limits, base_diff=BASE_DIFF, reply_mib=MAX_REPLY_BYTES // 2**20)
 _compiled = cache(_TEMPLATES.from_string)
 
 
-def render(setup: Setup, step: ModelStep, inputs: Sequence[Node], tools: str, read: ReadText) -> str:
+def render(
+    setup: Setup,
+    step: ModelStep,
+    inputs: Sequence[Node],
+    tools: str,
+    read: ReadText,
+    around: Surroundings | None = None,
+) -> str:
     """`base.j2`, around the template of the step's kind."""
     packets = [node for node in inputs if node.step.packet]
     outcomes = {node.step.node: node.outcome for node in inputs}
@@ -66,7 +77,9 @@ def render(setup: Setup, step: ModelStep, inputs: Sequence[Node], tools: str, re
         "has_files": bool(setup.workspace),
         "agents": setup.agents,
         "agent": setup.agents.get(step.packet.agent or "") if step.packet else None,
-        "tools": tools,
+        "around": (around := around or Surroundings()),
+        "base": setup.workspace and setup.workspace.base,
+        "tools": f"{tools} {around.environment}".rstrip(),
         "schema": step.reply_schema(setup),
         "cites": step.checks_citations(setup) and setup.job.citations == "enforce",
         "read": read,

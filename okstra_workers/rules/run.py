@@ -8,7 +8,7 @@ from typing import Any
 from okstra_workers.jobs import graph
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import FailureCode
-from okstra_workers.model.job import ForEach
+from okstra_workers.model.job import ForEach, job_gates, synthesizes
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import Failure, RoundVerdict
 from okstra_workers.model.step import Outcome, ReadText, RunState
@@ -112,12 +112,12 @@ class Run:
     @property
     def checked_work(self) -> list[str]:
         """Those that a synthesis draws on."""
-        return [*self.patched_work, *map(gate_node, dict.fromkeys(self.setup.job.gates))]
+        return [*self.patched_work, *map(gate_node, job_gates(self.setup.job))]
 
     @property
     def judged_work(self) -> list[str]:
         """Those that a verdict is about."""
-        return [*self.checked_work, *([SYNTHESIS_NODE] if self.setup.job.synthesize else [])]
+        return [*self.checked_work, *([SYNTHESIS_NODE] if synthesizes(self.setup.job) else [])]
 
     @cached_property
     def _dependants(self) -> dict[str, list[str]]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, CallLimits
 from okstra_workers.model.errors import InvalidInput, Problem
-from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.job import Job, access_of, synthesizes
 from okstra_workers.model.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import pin_agents
 from okstra_workers.rules.demands import demand_problems
-from okstra_workers.rules.plans import reviews_plan
+from okstra_workers.rules.plans import given_packets, reviews_plan
 
 DEFAULT_CRITERION = "The output answers the task."
 _IDENTITY = {"runtime", "model_id", "effort", "vendor"}
@@ -72,7 +72,8 @@ def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:
 
 def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     """Each model that can be called, as (role, name, the place that names it)."""
-    if not job.packets:
+    given = given_packets(job)
+    if not given:
         yield "planner", roles["planner"], "roles.planner"
     if not job.packets or any(packet.model is None for packet in job.packets):
         yield "worker", roles["worker"], "roles.worker"
@@ -80,7 +81,7 @@ def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         if packet.model:
             yield "packet", packet.model, f"packets[{index}].model"
     yield "lead", roles["lead"], "roles.lead"
-    if job.synthesize or (job.for_each and job.for_each.summarize):
+    if synthesizes(job) or (job.for_each and job.for_each.summarize):
         yield "synthesis", roles["synthesis"], "roles.synthesis"
     if roles["critic"]:
         yield "critic", roles["critic"], "roles.critic"

@@ -9,6 +9,7 @@ from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import Access
 from okstra_workers.runtimes.spending import Spending
+from okstra_workers.sandbox.shell import Shell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,8 @@ class Call:
     access: Access
     cwd: Path
     """The checkout, or an empty folder."""
+    shell: Shell | None = None
+    """Without one, nothing that the model writes is run."""
     scratch: Path
     """An empty private folder, which the caller removes."""
     schema: dict[str, Any] | None = None
@@ -33,6 +36,11 @@ class Call:
     stage: str
     mode: str
     round: int
+
+
+def mark_of_use(scratch: Path) -> Path:
+    """It exists once the call's shell has run a command."""
+    return scratch.absolute() / "shell-used"
 
 
 class CallMonitor:

@@ -56,8 +56,8 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
     )
 
 
-def tools_sentence(model: ModelSettings, access: Access) -> str:
-    sentence = runtime_of(model).tools_sentence(model, access)
+def tools_sentence(model: ModelSettings, access: Access, *, has_shell: bool = False) -> str:
+    sentence = runtime_of(model).tools_sentence(model, access, has_shell)
     if not model.mcp_servers:
         return sentence
     if sentence == NO_TOOLS:

@@ -1,6 +1,7 @@
 """Any program as a model: the prompt on stdin, and the reply on stdout as text or as JSON lines."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic.alias_generators import to_camel
@@ -13,7 +14,8 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import Failure, exit_failure, failure_of
 from okstra_workers.runtimes.programs import anchored, answer_of, environment_of, script_program, trouble_in
 from okstra_workers.runtimes.reader import EventReader, Reader
-from okstra_workers.runtimes.runtime import Health, Runtime, commands_sentence
+from okstra_workers.runtimes.runtime import Health, Runtime
+from okstra_workers.runtimes.shells import shell_script, shell_sentence
 from okstra_workers.runtimes.spending import COUNTS
 from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, object_in
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
@@ -31,28 +33,34 @@ _descriptions: dict[tuple[str, str], Json] = {}
 class Command(Runtime):
     vendor = "a local command"
 
+    def gives_shell(self, model: ModelSettings) -> bool:
+        return True
+
     def program(self, call: Call, stop: threading.Event) -> Program:
-        env = environment_of(call.model) | {
-            "OKSTRA_CALL_RUN_ID": call.run_id,
-            "OKSTRA_CALL_PACKET_ID": call.packet_id,
-            "OKSTRA_CALL_STAGE": call.stage,
-            "OKSTRA_CALL_MODE": call.mode,
-            "OKSTRA_CALL_ROUND": str(call.round),
-            "OKSTRA_CALL_MODEL": call.model_name,
-        }
+        env = (
+            environment_of(call.model)
+            | _shell_variable(call)
+            | {
+                "OKSTRA_CALL_RUN_ID": call.run_id,
+                "OKSTRA_CALL_PACKET_ID": call.packet_id,
+                "OKSTRA_CALL_STAGE": call.stage,
+                "OKSTRA_CALL_MODE": call.mode,
+                "OKSTRA_CALL_ROUND": str(call.round),
+                "OKSTRA_CALL_MODEL": call.model_name,
+            }
+        )
         argv = [*map(anchored, call.model.command[:1]), *call.model.command[1:]]
         return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
 
     def reader(self, call: Call, monitor: CallMonitor) -> Reader:
         return (JsonlReader if call.model.output == "jsonl" else _TextReader)(call, monitor)
 
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str:
         if access == "none":
             return NO_TOOLS
-        if access == "write":
-            commands = commands_sentence(model, access)
-            return f"Your tools are reading and changing the files in the working directory. {commands}"
-        return "Your only tool is reading the files in the working directory. You must not change them."
+        tools = "read and change" if access == "write" else "read"
+        commands = shell_sentence(model, has_shell, writes=access == "write")
+        return f"You can {tools} the files in the working directory. {commands}"
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         return dict.fromkeys(ACCESS_ORDER, "a command runs with all the rights of the worker's user")
@@ -68,6 +76,10 @@ class Command(Runtime):
             f"Install it, or give its absolute path in models.{name}.command.",
         )
         return Health(executable, "Whatever the command itself uses pays.", [] if executable else [missing])
+
+
+def _shell_variable(call: Call) -> dict[str, str]:
+    return {"OKSTRA_CALL_SHELL": shell_script(call)} if call.shell else {}
 
 
 class _TextReader(Reader):
@@ -170,7 +182,8 @@ class Plugin(Command):
     def program(self, call: Call, stop: threading.Event) -> Program:
         request = {"prompt": valid_text(call.prompt), "access": call.access, "schema": call.schema}
         request |= call.model.model_dump(include={"model_id", "effort", "options"})
-        return _host(call.model, {"request": request}, call.cwd)
+        host = _host(call.model, {"request": request}, call.cwd)
+        return replace(host, env={**host.env, **_shell_variable(call)})
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         return dict.fromkeys(self.accesses, "a plugin runs with all the rights of the worker's user")

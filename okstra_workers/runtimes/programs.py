@@ -2,19 +2,16 @@
 
 import json
 import os
-import shlex
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.process.supervisor import Bounds, Ending, Outcome, Program, allowed_environment, supervise
 from okstra_workers.process.watch import Capture
-from okstra_workers.runtimes import shell_grants
-from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.values import Json
 
@@ -48,16 +45,8 @@ def script_program(name: str, order: Json, env: Mapping[str, str], cwd: Path) ->
 def private_file(path: Path, text: str, mode: int = 0o600) -> str:
     """Writes a file that only the worker's user can read, and gives its absolute path."""
     path.touch(mode)
-    path.write_text(text, encoding="utf-8")
+    path.write_text(text, "utf-8", "surrogateescape")
     return str(path.absolute())
-
-
-def granted_shell(call: Call, hidden: Iterable[str]) -> str:
-    """A shell that runs only the granted commands, and without the variables named in `hidden`."""
-    grants = json.dumps(call.model.shell_commands)
-    check = [sys.executable, "-I", "-S", shell_grants.__file__, call.model.runtime, grants]
-    unset = "".join(f"unset {shlex.quote(name)}\n" for name in hidden)
-    return private_file(call.scratch / "shell", f'#!/bin/sh\n{unset}exec {shlex.join(check)} "$@"\n', 0o700)
 
 
 def answer_of(

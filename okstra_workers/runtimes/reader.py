@@ -9,10 +9,13 @@ from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, HTTP_RUNTIMES
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process.watch import Watch
-from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.call import Call, CallMonitor, mark_of_use
 from okstra_workers.runtimes.failures import Failure, class_in, exit_failure, failure_of
+from okstra_workers.runtimes.shell_grants import REFUSAL
+from okstra_workers.runtimes.shell_reads import files_shown
 from okstra_workers.runtimes.spending import priced
 from okstra_workers.runtimes.values import Json
+from okstra_workers.sandbox.limits import Meter
 
 MIB = 1024 * 1024
 _MAX_LINE_BYTES = 7 * MIB  # The longest reply, with every character escaped as JSON writers do it.
@@ -21,6 +24,7 @@ _MAX_PATH_LENGTH = 4096
 _CHARACTERS_A_TOKEN = 4
 _SHORT_TURN_TOKENS = 16_000  # below every long-context rate
 _KILLED_EXIT_CODES = (129, 130, 137, 143)  # A CLI that handles a signal exits with 128 plus its number.
+_METER_SECONDS = 0.5  # A worker may have hundreds of calls, each for many minutes.
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -43,8 +47,21 @@ class Reader(Watch):
         self.usage: Usage | None = None
         self.model_id: str | None = None
         self.files_read: dict[str, None] | None = {} if self.shows_reads else None
+        self.unseen_reads = False
+        self.refused_edits: dict[str, None] = {}
         self.notices: list[str] = []
+        policy = call.shell.policy if call.shell else None
+        self.meter = Meter(policy.limits, policy.real_writable, _METER_SECONDS) if policy else None
         self.allow_silence()
+
+    def on_start(self, pid: int) -> None:
+        if self.meter:
+            self.meter.on_start(pid)
+
+    def on_tick(self) -> None:
+        if self.meter and mark_of_use(self.call.scratch).exists():
+            self.meter.on_tick()
+            self.overflowed = self.overflowed or self.meter.overflowed
 
     def finish(self, failure: Failure | None = None) -> None:
         self.finished, self.failure = True, failure
@@ -92,26 +109,40 @@ class Reader(Watch):
         return priced(usage, listed_as, model.price, turn_tokens)
 
     def note_shown(self, paths: list[str] | None) -> None:
-        """None, for unknown files, is final: a partial list would make true citations look unread."""
-        if paths is None or self.files_read is None or len(self.files_read) + len(paths) > _MAX_FILES_READ:
-            self.files_read = None
+        """None stands for files that are not known."""
+        if paths is None or len(self.files_read or ()) + len(paths) > _MAX_FILES_READ:
+            self.unseen_reads = True
             return
         for path in paths:
             self.note_read(path)
 
+    def note_command(self, command: str, output: str, cwd: Path | None = None) -> None:
+        if REFUSAL not in output[:100]:
+            shown, is_all = files_shown(command, output, cwd or self.call.cwd)
+            self.note_shown([str((cwd or self.call.cwd) / path) for path in shown])
+            self.unseen_reads = self.unseen_reads or not is_all
+
     def note_read(self, path: str) -> None:
-        """Paths outside the checkout are no evidence of anything in it, and are dropped."""
-        if self.files_read is None or len(self.files_read) >= _MAX_FILES_READ:
-            return
+        if self.files_read is not None and len(self.files_read) < _MAX_FILES_READ:
+            self.files_read |= dict.fromkeys(self._names_of(path))
+
+    def note_refused_edit(self, path: str) -> None:
+        names = self._names_of(path)[:1] if len(self.refused_edits) < _MAX_FILES_READ else []
+        self.refused_edits |= dict.fromkeys(name for name in names if name.partition("/")[0] != ".git")
+
+    def _names_of(self, path: str) -> list[str]:
+        """Paths outside the checkout are no evidence of anything in it, and have none."""
         if not 0 < len(path) <= _MAX_PATH_LENGTH or "\0" in path:
-            return
+            return []
+        names = []
         for root in (self.call.cwd.absolute(), self.call.cwd.resolve()):
             if root in (full := Path(os.path.normpath(root / path))).parents:
-                self.files_read[full.relative_to(root).as_posix()] = None
+                names.append(full.relative_to(root).as_posix())
                 break
         # What was read through a link may be cited by its own name.
         if (root := self.call.cwd.resolve()) in (real := Path(os.path.realpath(root / path))).parents:
-            self.files_read[real.relative_to(root).as_posix()] = None
+            names.append(real.relative_to(root).as_posix())
+        return names
 
 
 class EventReader(Reader):
@@ -147,7 +178,7 @@ class EventReader(Reader):
                 self._extend_line(part)
                 self._end_line()
             self._extend_line(rest)
-        self.overflowed = max(self._counted, self._noise) > self.max_stream_bytes
+        self.overflowed = self.overflowed or max(self._counted, self._noise) > self.max_stream_bytes
 
     def on_end(self) -> None:
         self._end_line()

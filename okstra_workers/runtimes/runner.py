@@ -25,7 +25,7 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
     if call.access not in runtime.accesses:
         message = f"The {call.model.runtime} runtime cannot give {call.access} access."
         return _refused(Failure(ErrorClass.BAD_INVOCATION, message))
-    if call.access == "write" and (problems := grant_problems(call.model_name, call.model)):
+    if call.access != "none" and (problems := grant_problems(call.model_name, call.model)):
         return _refused(Failure(ErrorClass.BAD_INVOCATION, " ".join(problems[0])))
     if call.model.mcp_servers and not runtime.gives_mcp:
         message = f"The {call.model.runtime} runtime cannot be given MCP servers."
@@ -67,6 +67,8 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
         usage=usage,
         model_id=reader.model_id or model.model_id,
         files_read=None if reader.files_read is None else list(reader.files_read),
+        unseen_reads=reader.unseen_reads,
+        refused_edits=list(reader.refused_edits),
         notices=reader.notices,
         log="".join(f"--- {name} ---\n{reader.redacted(text).rstrip()}\n" for name, text in streams if text),
     )
@@ -98,6 +100,8 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
             seconds = (reader.stall_seconds or 0) + reader.confirm_seconds
             message = f"The program made no progress for {seconds:g} s (stall_seconds)."
             return Failure(ErrorClass.STALLED, message)
+        case Ending.OVERFLOWED if reader.meter and reader.meter.excess:
+            return Failure(ErrorClass.OUTPUT_LIMIT, f"The call and its commands used {reader.meter.excess}.")
         case Ending.OVERFLOWED:
             message = f"The program printed too much: a stream may have {reader.max_stream_bytes // MIB} MiB."
             return Failure(ErrorClass.OUTPUT_LIMIT, message)

@@ -42,8 +42,14 @@ class CannotCall(Exception):
 class Runtime(ABC):
     vendor: str
     accesses: tuple[Access, ...] = ACCESS_ORDER
+    loads_by_itself: tuple[str, ...] = ()
+    """The names of files in subfolders that its CLI takes for instructions, whatever it is told."""
     gives_mcp = False
     """Whether `program` starts the model's `mcp_servers`: see mcp_servers.py."""
+
+    def gives_shell(self, model: ModelSettings) -> bool:
+        """Whether `program` leads every command of the model into the call's `shell`: see shells.py."""
+        return False
 
     def vendor_of(self, model: ModelSettings) -> str:
         """Who gets the prompts: see `recipient`. Raises `CannotCall` where that cannot be told."""
@@ -61,7 +67,7 @@ class Runtime(ABC):
     def reader(self, call: Call, monitor: CallMonitor) -> Reader: ...
 
     @abstractmethod
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str: ...
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str: ...
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
         """By access: why a call may have more than the granted tools."""
@@ -80,15 +86,6 @@ def refuse(problems: Sequence[tuple[str, str]], error_class: ErrorClass = ErrorC
     """Raises `CannotCall` for the first, if there is any."""
     if problems:
         raise CannotCall(error_class, " ".join(problems[0]))
-
-
-def commands_sentence(model: ModelSettings, access: Access, advice: str = "") -> str:
-    if access == "read":
-        return "You cannot change files or run commands."
-    if not model.shell_commands:
-        return "You cannot run commands."
-    named = ", ".join(f"`{command}`" for command in model.shell_commands)
-    return f"You may run only these commands, with any further arguments: {named}. {advice}".rstrip()
 
 
 def effort_problems(name: str, effort: str | None, valid: Sequence[str]) -> list[tuple[str, str]]:

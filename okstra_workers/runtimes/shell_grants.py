@@ -1,6 +1,6 @@
 """Holds a CLI's shell to the granted commands. By itself, claude also allows all that it deems read-only.
 
-It is a script too, which claude and opencode call in place of their shell: see `granted_shell`.
+It is a script too, which prints the model's line if it is granted: see shells.py.
 """
 
 import json
@@ -10,8 +10,6 @@ import shlex
 import sys
 
 REFUSAL = "This command is not granted."
-KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
-
 _WORD = r"""(?:'[^']*'|"(?:[^"$`\\]|\\.)*+"|\\[^\n]|[^\s;&|<>()$`'"\\#])++"""
 _COMMAND = re.compile(rf"\s*+((?:(?:2>&1(?![^\s;&|])|{_WORD})[ \t]*+)++)(&&|\|\||[;|\n]|\Z)", re.DOTALL)
 
@@ -47,14 +45,12 @@ def _models_line(wrapped: str) -> str:
     return words[starts[-1]] if starts else ""
 
 
-def main(runtime: str, grants: list[str], arguments: list[str]) -> None:
-    line = _models_line(arguments[0]) if runtime == "claude" else arguments[1]  # opencode gives `-c LINE`.
+def main(runtime: str, grants: list[str], given: str) -> None:
+    line = _models_line(given) if runtime == "claude" else given
     if not is_granted(line, grants):
         sys.exit(f"{REFUSAL} Run only these, with plain arguments and no redirection: {', '.join(grants)}.")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    env = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
-    os.execve("/bin/sh", ["sh", "-c", line], env)  # Only the text that was checked.
+    sys.stdout.buffer.write(os.fsencode(line))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3:])
+    main(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3])

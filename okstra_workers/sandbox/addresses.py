@@ -1,6 +1,6 @@
 """Which addresses a set-up may reach. Pure: the proxy resolves the names."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 
@@ -8,6 +8,7 @@ Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
 _GLOBAL_UNICAST = ip_network("2000::/3")
+_LOOPBACK = IPv4Address("127.0.0.1")
 _NAT64 = ip_network("64:ff9b::/96")
 # Protocol assignments that some Pythons take for public, and the host service of Azure's machines.
 _NOT_PUBLIC = [ip_network(each) for each in ("192.0.0.0/24", "2001::/23", "168.63.129.16/32")]
@@ -22,6 +23,8 @@ class Reach:
     own_networks: Collection[Network] = ()
     """Those of the worker's interfaces, which are private whatever their numbers."""
     ledger: Collection[tuple[Address, int]] = ()
+    registries: Callable[[], Collection[Address]] = tuple
+    """Where the worker's package tools fetch from. Some networks lead their names to a cache of their own."""
 
     def objection_to_name(self, host: str, port: int) -> str | None:
         if self.only is not None and endpoint(host, port) not in self.only:
@@ -39,6 +42,9 @@ class Reach:
             return None
         is_near = any(address in network for address in plain for network in self.own_networks)
         if all(map(is_public, plain)) and not is_near:
+            return None
+        is_cache = port == 443 and plain and not any(_same_machine(each, _LOOPBACK) for each in plain)
+        if is_cache and set(plain) <= set(self.registries()):
             return None
         return f'it is not a public address; to allow it, add "{names[0]}" to sandbox.allow_hosts'
 

@@ -35,11 +35,13 @@ def kernel_limits(limits: SandboxSettings) -> dict[str, int]:
 class Meter(Watch):
     """Has the supervisor kill a command that uses too much. `folders` are those that it can write."""
 
-    def __init__(self, limits: SandboxSettings, folders: Sequence[Path]) -> None:
+    def __init__(
+        self, limits: SandboxSettings, folders: Sequence[Path], seconds: float = _LOOK_SECONDS
+    ) -> None:
         super().__init__()
         self.excess: str | None = None
         """What it used too much of, with the setting."""
-        self._limits, self._folders = limits, folders
+        self._limits, self._folders, self._seconds = limits, folders, seconds
         self._began = time.time_ns() - _CLOCK_TICK_NS
         self._keeper: int | None = None
         self._next_look = 0.0
@@ -52,7 +54,7 @@ class Meter(Watch):
     def on_tick(self) -> None:
         if self._keeper and not self.excess and (began := time.monotonic()) >= self._next_look:
             self._look(descendants(self._keeper))
-            self._next_look = began + max(_LOOK_SECONDS, 10 * (time.monotonic() - began))
+            self._next_look = began + max(self._seconds, 10 * (time.monotonic() - began))
 
     def on_end(self) -> None:
         if not self.excess:

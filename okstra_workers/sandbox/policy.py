@@ -25,7 +25,7 @@ class Policy:
     readable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
     mounts: Mapping[Path, Path] = field(default_factory=dict)
-    """Writable folders, by the places where they appear. Only for a sandbox that `has_mounts`."""
+    """Writable folders that appear in the place of others. Only for a sandbox that `has_mounts`."""
     proxy: Proxy | None = None
     """Its only way out of a loopback of its own. Give it the proxy's `variables`."""
     limits: SandboxSettings = field(default_factory=SandboxSettings)

@@ -9,7 +9,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.texts import chunks_of
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, Problem
-from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of
+from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of, has_gates
 from okstra_workers.model.pins import AttachmentPin, Caller, WorkspacePin
 from okstra_workers.service.runs import own_run, request_of
 
@@ -169,9 +169,11 @@ def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin 
     if spec is None:
         return empty_snapshot(put)  # Calls need a folder in which to find the attachments.
     if spec.digest is None:
-        return snapshot_folder(spec, max_mb, put, job.protected_paths)
+        return snapshot_folder(spec, max_mb, put, job.protected_paths, for_gates=has_gates(job))
     try:
-        return snapshot_upload(fetch(spec.digest), spec, max_mb, put, job.protected_paths)
+        return snapshot_upload(
+            fetch(spec.digest), spec, max_mb, put, job.protected_paths, for_gates=has_gates(job)
+        )
     except InvalidInput as error:
         problems = error.problems or [Problem("workspace.digest", error.summary)]
         raise InvalidInput(_UNUSABLE, problems) from None

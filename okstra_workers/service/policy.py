@@ -69,6 +69,9 @@ def _beyond_limits(job: Job, caller: Caller) -> Iterator[Problem]:
     if ACCESS_ORDER.index(access_of(job)) > ACCESS_ORDER.index(caller.max_access):
         message = f"'{access_of(job)}' is above this token's max_access ('{caller.max_access}')"
         yield Problem("access", message)
+    for name in ("check", "setup"):
+        if getattr(job, name) and caller.max_access != "write":
+            yield Problem(name, "runs commands, which needs a token whose max_access is 'write'")
     if caller.models is not None:
         allowed = ", ".join(caller.models)
         for place, name in _named_models(job):

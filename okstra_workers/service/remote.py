@@ -13,7 +13,7 @@ from okstra_workers.config.masking import masked_data, masked_job
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.attachments import name_of, read_attachment
 from okstra_workers.model.errors import InvalidInput, NotFound, OkstraError
-from okstra_workers.model.job import Attachment, Job, Workspace, access_of
+from okstra_workers.model.job import Attachment, Job, Workspace, access_of, has_gates
 from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
     FileRecord,
@@ -70,7 +70,10 @@ def with_uploads(job: Job, upload: Callable[[bytes], FileRecord], max_mb: float)
     contents = {item.path: masked_data(read_attachment(item)) for item in job.attachments if item.path}
     workspace = job.workspace
     if workspace and workspace.path:
-        workspace = Workspace(digest=upload(bundle_folder(workspace, max_mb)).digest)
+        digest = upload(bundle_folder(workspace, max_mb, for_gates=has_gates(job))).digest
+        workspace = Workspace(
+            digest=digest, **workspace.model_dump(include={"base", "fixtures"}, exclude_none=True)
+        )
     attachments = [
         Attachment(name=name_of(item), digest=upload(contents[item.path]).digest) if item.path else item
         for item in job.attachments

@@ -14,12 +14,11 @@ from okstra_workers.ledger.texts import MissingText
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.errors import InvalidInput, NotFound, Problem
-from okstra_workers.model.job import Job
+from okstra_workers.model.job import Job, configured_gates
 from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import MissingAgents
 from okstra_workers.rules.failures import failure
-from okstra_workers.rules.kinds.gate_setup import gates_of
 from okstra_workers.rules.reuse import reusable_of
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Change
@@ -110,7 +109,7 @@ def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[R
     staff = request.staff
     if embedded:
         known = ", ".join(staff.gates) or "none"
-        if unknown := [name for name in gates_of(request.job) if name not in staff.gates]:
+        if unknown := [name for name in configured_gates(request.job) if name not in staff.gates]:
             problems = [
                 Problem("gates", f"no gate is named '{name}' (configured: {known})") for name in unknown
             ]

@@ -1,7 +1,7 @@
 """Looking up a reply's citations in the checkout. The rules decide what the answers mean."""
 
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -15,25 +15,33 @@ _QUOTED_CHARACTERS = 1000
 _LARGEST_FILE_BYTES = 64 * 2**20
 
 
-def _lines_of(root: Path, path: str) -> list[bytes]:
-    """No lines for what is not a plain file within the checkout."""
+def _content_of(root: Path, path: str) -> bytes:
+    """Nothing for what is not a plain file within the checkout."""
     try:
         file = (root / path).resolve(strict=True)
         facts = file.stat()
         plain = stat.S_ISREG(facts.st_mode) and facts.st_size <= _LARGEST_FILE_BYTES
-        content = file.read_bytes() if plain and file.is_relative_to(root.resolve()) else b""
+        return file.read_bytes() if plain and file.is_relative_to(root.resolve()) else b""
     except (OSError, RuntimeError):
-        return []
+        return b""
+
+
+def _lines_in(content: bytes) -> list[bytes]:
     # In UTF-16 and UTF-32 a byte that looks like a line's end may be part of any character.
     return content.decode(encoding_of(content), "replace").encode().splitlines()
 
 
-def cited_in(reply: str, checkout: Callable[[], Checkout], root: Path | None) -> list[Cited]:
-    """`checkout` is called only if the reply may cite something: a call without tools has none yet."""
+def cited_in(
+    reply: str, checkout: Callable[[], Checkout], root: Path | None, deleted: Mapping[str, bytes]
+) -> list[Cited]:
+    """`checkout` is called only if the reply may cite something: a call without tools has none yet.
+
+    `deleted` are the files that only the job's base has.
+    """
 
     @cache
     def files() -> Collection[str]:
-        return checkout().files()
+        return {*checkout().files(), *deleted} if deleted else checkout().files()
 
     @cache
     def meanings(path: str) -> list[str]:
@@ -41,7 +49,7 @@ def cited_in(reply: str, checkout: Callable[[], Checkout], root: Path | None) ->
 
     @lru_cache(maxsize=8)
     def lines(path: str) -> list[bytes]:
-        return _lines_of(checkout().path, path)
+        return _lines_in(_content_of(checkout().path, path) or deleted.get(path, b""))
 
     def looked_up(citation: Citation) -> Cited:
         first, last = citation.line, citation.end_line

@@ -1,9 +1,8 @@
 """One model call: its folder, its prompt, and what the worker finds afterwards."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from okstra_workers.config.masking import masked_work
@@ -14,20 +13,23 @@ from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
 from okstra_workers.model.errors import PatchConflict, WorkspaceUnavailable
-from okstra_workers.model.pins import ModelPin, Setup, WorkspacePin
+from okstra_workers.model.pins import BASE_DIFF, ModelPin, Setup, WorkspacePin
 from okstra_workers.model.step import PatchRef, ReadText
 from okstra_workers.rules import prompts
+from okstra_workers.rules.demands import forbids_shell
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
 from okstra_workers.rules.step import Done
-from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.catalog import pin_of, tools_sentence
+from okstra_workers.rules.surroundings import Surroundings
+from okstra_workers.runtimes.call import Call, CallMonitor, mark_of_use
+from okstra_workers.runtimes.catalog import pin_of, runtime_of, tools_sentence
 from okstra_workers.runtimes.mcp_servers import servers_for
 from okstra_workers.runtimes.runner import run_call
 from okstra_workers.worker.citations import cited_in
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.scratch import EMPTY, Scratch
-from okstra_workers.workspace.checkouts import Checkout, Workspaces
+from okstra_workers.worker.workbench import Place, Workbench
+from okstra_workers.workspace.checkouts import Workspaces
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ class Assignment:
         assert self.setup.workspace, "the run has no workspace"
         return self.setup.workspace
 
+    @cached_property
+    def workbench(self) -> Workbench:
+        patched = {path for patch in self.patches for path in patch.paths}
+        return Workbench(
+            self.setup, self.settings, self.workspaces, self.patch_texts, patched, self.monitor.stopping
+        )
+
 
 def failed(error_class: ErrorClass, message: object) -> CallResult:
     return CallResult(error_class=error_class, message=str(message))
@@ -79,16 +88,23 @@ def call_model(task: Assignment) -> Done:
     with ExitStack() as cleanup:
         private = cleanup.enter_context(task.scratch.call_folder())
 
-        @cache
-        def checkout() -> Checkout:
-            writable, patches, files = step.access == "write", task.patch_texts(), setup.attachments
-            folder = task.workspaces.checkout(task.workspace, patches, writable=writable, attachments=files)
-            return cleanup.enter_context(folder)
-
-        cwd = checkout().path if step.access != "none" else private / EMPTY
-        result = _run(task, step, pin.name, model, cwd, private)
-        findings = _inspect(task, step, result, checkout) if setup.workspace else None
-    notices = [*result.notices, *([f"Model '{pin.name}': {unproven}."] if unproven else [])]
+        place = None
+        if step.access != "none":
+            runtime = runtime_of(model)
+            with_shell = runtime.gives_shell(model) and not forbids_shell(setup, model.shell_commands)
+            place = task.workbench.place(
+                cleanup, writes=step.access == "write", with_shell=with_shell, loaded=runtime.loads_by_itself
+            )
+        around = task.workbench.surroundings(place) if setup.workspace else Surroundings()
+        result = _run(task, step, pin.name, model, place, around, private)
+        findings = _reads(setup, step, result, around) if setup.workspace else None
+        if findings and (not result.error_class or result.error_class in ANSWERS):
+            used_shell = mark_of_use(private).exists()
+            findings = findings.model_copy(
+                update=_inspect(task, step, result.text, place, used_shell, cleanup)
+            )
+    notices = [*result.notices, *(place.notices if place else [])]
+    notices += [f"Model '{pin.name}': {unproven}."] if unproven else []
     return result.model_copy(update={"notices": notices}), findings
 
 
@@ -96,15 +112,26 @@ def _model_for(step: ModelStep, pin: ModelPin, settings: Settings) -> ModelSetti
     """None if this worker lacks one of the step's grants, which go with it to any model."""
     own = settings.models[pin.name]
     servers = servers_for(step.mcp_grants, settings.models.get(step.granted_to or "", own))
-    pinned = {**pin.limits, "shell_commands": step.shell_commands, "mcp_servers": servers}
+    pinned = {
+        **pin.limits,
+        "shell_commands": step.shell_commands or pin.shell_commands,
+        "mcp_servers": servers,
+    }
     return None if servers is None else own.model_copy(update=pinned | {"price": pin.price or own.price})
 
 
 def _run(
-    task: Assignment, step: ModelStep, name: str, model: ModelSettings, cwd: Path, private: Path
+    task: Assignment,
+    step: ModelStep,
+    name: str,
+    model: ModelSettings,
+    place: Place | None,
+    around: Surroundings,
+    private: Path,
 ) -> CallResult:
-    setup, work, tools = task.setup, task.work, tools_sentence(model, step.access)
-    prompt = masked_work(prompts.render(setup, step, work.inputs, tools, task.read))
+    setup, work, shell = task.setup, task.work, place.shell if place else None
+    tools = tools_sentence(model, step.access, has_shell=shell is not None)
+    prompt = masked_work(prompts.render(setup, step, work.inputs, tools, task.read, around))
     if not task.outages.retry(lambda: task.moves.record_prompt(task.ticket, prompt)):
         task.monitor.stop()
     schema = step.reply_schema(setup)
@@ -115,7 +142,8 @@ def _run(
         stall_factor=2**work.tries.stalled,
         prompt=prompt,
         access=step.access,
-        cwd=cwd,
+        cwd=place.checkout.path if place else private / EMPTY,
+        shell=shell,
         scratch=private,
         schema=schema if schema and schema.get("type") == "object" else None,  # runtimes take only objects
         budget_usd=task.monitor.spending.usd_left,
@@ -132,23 +160,36 @@ def _run(
     return result
 
 
+def _reads(setup: Setup, step: ModelStep, result: CallResult, around: Surroundings) -> Findings:
+    shown = [pin.path for pin in setup.attachments if pin.text]  # What the prompt held has been read.
+    shown += (
+        [BASE_DIFF, *around.changed] if around.shows_diff or BASE_DIFF in (result.files_read or []) else []
+    )
+    shown += around.conventions.texts
+    return Findings(
+        files_read=[*(result.files_read or []), *shown],
+        unseen_reads=result.unseen_reads or (result.files_read is None and step.access != "none"),
+        refused_edits=result.refused_edits,
+    )
+
+
 def _inspect(
-    task: Assignment, step: ModelStep, result: CallResult, checkout: Callable[[], Checkout]
-) -> Findings:
-    files_read = result.files_read
-    shown = [pin.path for pin in task.setup.attachments if pin.text]  # What the prompt held has been read.
-    if shown and (files_read is not None or step.access == "none"):
-        files_read = [*(files_read or []), *shown]
-    if result.error_class and result.error_class not in ANSWERS:
-        return Findings(files_read=files_read)
+    task: Assignment, step: ModelStep, reply: str, place: Place | None, used_shell: bool, cleanup: ExitStack
+) -> dict[str, object]:
+    changes, own = None, place.checkout if place else None
     try:
-        root = checkout().path if step.access != "none" else None
-        changes = checkout().changes() if root else None
-        cited = cited_in(result.text, checkout, root) if step.checks_citations(task.setup) else []
+        changes = own.changes() if own else None
+        if changes and step.access == "read" and (changes.paths or changes.problems):
+            # What its commands left behind is no fault, and no evidence either.
+            changes, own = (None if used_shell else changes.model_copy(update={"patch": ""})), None
+        cited = []
+        if step.checks_citations(task.setup):
+            checkout = cache(lambda: own or task.workbench.unchanged(cleanup))
+            deleted = task.workbench.comparison.deleted if task.workbench.comparison else {}
+            cited = cited_in(reply, checkout, place.checkout.path if place else None, deleted)
     except (WorkspaceUnavailable, PatchConflict, OSError) as error:
         # The call is paid for, so its reply and usage are kept. Unchecked, it is refused.
-        unchecked = Changes(problems=[f"It could not be checked: {error}"])
-        return Findings(files_read=files_read, changes=unchecked)
+        return {"changes": Changes(problems=[f"It could not be checked: {error}"])}
     if not task.setup.job.workspace:  # An attached log or diff names files that are not here.
         cited = [citation for citation in cited if citation.file_exists]
-    return Findings(files_read=files_read, changes=changes, cited=cited)
+    return {"changes": changes, "cited": cited}

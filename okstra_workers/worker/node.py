@@ -13,7 +13,7 @@ from typing import Protocol
 
 from okstra_workers.config.logs import name_process
 from okstra_workers.config.settings import Settings
-from okstra_workers.gates.running import sandbox_for
+from okstra_workers.gates.running import sandbox_for, sandbox_for_lines
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Advert, Grant
@@ -21,7 +21,7 @@ from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.store import Store
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import GateUnavailable, InvalidInput, Unreachable
-from okstra_workers.model.step import ANY_WORKER, gate_capability
+from okstra_workers.model.step import ANY_WORKER, SANDBOX, gate_capability
 from okstra_workers.process.heap import return_free_memory
 from okstra_workers.process.keepers import KEEPERS
 from okstra_workers.service.direct import DirectOperations
@@ -149,7 +149,7 @@ class Node:
             slots=slots,
             lease_ms=self._lease_ms,
             started_at=round(time.time() * 1000),
-            offers=dict.fromkeys([ANY_WORKER, *gates.values()], "")
+            offers=dict.fromkeys([ANY_WORKER, SANDBOX, *gates.values()], "")
             | {pin.capability: pin.account for pin in pins},
             gates=gates,
             refusals=refusals,
@@ -160,6 +160,11 @@ class Node:
 
     def _gate_refusals(self) -> dict[str, str]:
         refusals = {}
+        try:
+            sandbox_for_lines()
+        except GateUnavailable as refusal:
+            log.warning("%s", refusal)
+            refusals[SANDBOX] = str(refusal)
         for name, gate in self._settings.gates.items():
             try:
                 sandbox_for(name, gate, required=self._settings.require_proven_isolation)

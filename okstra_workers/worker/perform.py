@@ -1,15 +1,13 @@
 """Performing one claimed step on this machine: the step's kind says what to do, and these tools do it."""
 
+import json
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 
 from okstra_workers.config.masking import learn_secrets, masked, masked_within, masked_work
 from okstra_workers.config.settings import Settings
-from okstra_workers.gates.running import Gates
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Claim, Report, Work
 from okstra_workers.model.calls import CallResult
@@ -56,7 +54,6 @@ class StepRunner:
             moves=ledger.moves(scope),
             read=self._read,
             outages=outages,
-            gates=Gates(settings),
             items=_ItemStarter(ledger, scope),
         )
 
@@ -118,12 +115,15 @@ class _ItemStarter:
 class _Tools(Assignment):
     """The `Tools` of the rules."""
 
-    gates: Gates
     items: _ItemStarter
 
     def perform(self) -> Done:
         try:
             return self.work.step.perform(self)
+        except GateUnavailable as error:
+            if self.monitor.stopping.is_set():
+                return failed(ErrorClass.CANCELLED, error), None
+            return failed(ErrorClass.GATE_UNAVAILABLE, error), None
         except PatchConflict as conflict:
             names = [patch.packet_id for patch in self.patches]
             collision = Collision(
@@ -152,31 +152,18 @@ class _Tools(Assignment):
     def start_item(self, item: Item) -> CallResult:
         return self.outages.retry(lambda: self.items.start(self.work, self.setup, item))
 
-    def run_gate(self, name: str, *, setup_only: bool = False) -> Done:
-        gate, stop, ran = self.settings.gates[name], self.monitor.stopping, None
-        strict = self.settings.require_proven_isolation or self.setup.require_proven_isolation
-        strict = strict or self.setup.caller.needs_gate_sandbox
-        changed = sorted({path for patch in self.patches for path in patch.paths})
+    def try_environment(self) -> Done:
+        projects, notices = self.workbench.try_environment()
+        return CallResult(text=json.dumps(projects), notices=notices), None
 
-        @contextmanager
-        def unpatched() -> Iterator[Path]:
-            with self.workspaces.checkout(self.workspace) as original:
-                yield original.path
+    def try_gate(self, name: str) -> Done:
+        self.workbench.try_gate(name)
+        return CallResult(), None
 
-        try:
-            with self.workspaces.checkout(self.workspace, self.patch_texts()) as checkout:
-                where = (name, gate, checkout.path, self.workspace.digest)
-                if setup_only:
-                    self.gates.prepare(*where, stop, require_sandbox=strict)
-                else:
-                    ran = self.gates.run(*where, changed, stop, require_sandbox=strict, unpatched=unpatched)
-        except GateUnavailable as error:
-            if not stop.is_set():
-                return failed(ErrorClass.GATE_UNAVAILABLE, error), None
-        if stop.is_set():
-            return failed(ErrorClass.CANCELLED, "The gate was stopped."), None
+    def run_gate(self, name: str) -> Done:
+        ran = self.workbench.run_gate(name)
         unconfined = f"Gate '{name}' ran without a sandbox, with all the rights of the worker's user."
-        return CallResult(notices=[unconfined] if ran and not ran.sandboxed else []), Findings(gate=ran)
+        return CallResult(notices=[] if ran.sandboxed else [unconfined]), Findings(gate=ran)
 
 
 def masked_report(report: Report) -> Report:

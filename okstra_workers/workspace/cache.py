@@ -16,10 +16,10 @@ from okstra_workers.workspace.archive import BadArchive, digest_of_file
 
 class Cache:
     def __init__(self, folder: Path, max_bytes: float) -> None:
-        self._root = folder.resolve() / "v1"
-        self._archives = self._root / "archives"
-        self._scratch = self._root / "scratch"
-        self._locks = self._root / "locks"
+        self.root = folder.resolve() / "v1"
+        self._archives = self.root / "archives"
+        self._scratch = self.root / "scratch"
+        self._locks = self.root / "locks"
         self._max_bytes = max_bytes
 
     @contextmanager
@@ -32,22 +32,28 @@ class Cache:
         try:
             yield folder
         finally:
-            _remove(folder)
+            remove_folder(folder)
             os.close(claim)
 
-    def open_archive(self, digest: str, fetch: Callable[[BinaryIO], object]) -> BinaryIO:
-        """The verified archive, fetched once however many ask. It stays readable if it is evicted."""
+    def open_archive(
+        self, digest: str, fetch: Callable[[BinaryIO], object], *, verified: bool = True
+    ) -> BinaryIO:
+        """The archive, fetched once however many ask. It stays readable if it is evicted.
+
+        Without `verified`, the digest is only its name.
+        """
         self._make_folders()
         path = self._path_of(digest)
-        if archive := _open_verified(path, digest):
+        expected = digest if verified else None
+        if archive := _open_verified(path, expected):
             return archive
         with locked(self._locks / path.name[:2]):
-            if archive := _open_verified(path, digest):
+            if archive := _open_verified(path, expected):
                 return archive
             with self.scratch() as folder, ExitStack() as on_failure:
                 archive = on_failure.enter_context((folder / "archive").open("w+b"))
                 fetch(archive)
-                if digest_of_file(archive) != digest:
+                if digest_of_file(archive) != digest and verified:
                     raise BadArchive("what was fetched does not match the pinned digest")
                 self.keep(folder / "archive", digest)
                 on_failure.pop_all()
@@ -65,7 +71,7 @@ class Cache:
         for folder in folders:
             with suppress(OSError):
                 claim = lock_folder(folder)
-                _remove(folder)
+                remove_folder(folder)
                 os.close(claim)
 
     def _evict(self, spare: Path) -> None:
@@ -87,25 +93,25 @@ class Cache:
 
     def _make_folders(self) -> None:
         """Before each use, since people clear caches under running programs."""
-        for folder in (self._root, self._archives, self._scratch, self._locks):
+        for folder in (self.root, self._archives, self._scratch, self._locks):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (self._root / ".gitignore").exists():  # The cache may lie inside a workspace.
-            (self._root / ".gitignore").write_text("*\n")
+        if not (self.root / ".gitignore").exists():  # The cache may lie inside a workspace.
+            (self.root / ".gitignore").write_text("*\n")
 
 
-def _open_verified(path: Path, digest: str) -> BinaryIO | None:
+def _open_verified(path: Path, digest: str | None) -> BinaryIO | None:
     try:
         archive = path.open("rb")
     except FileNotFoundError:
         return None
-    if digest_of_file(archive) != digest:
+    if digest and digest_of_file(archive) != digest:
         archive.close()
         return None
     os.utime(archive.fileno())
     return archive
 
 
-def _remove(folder: Path) -> None:
+def remove_folder(folder: Path) -> None:
     """Never raises: what an attempt left must not cost it its result."""
     with suppress(OSError, RecursionError):
         shutil.rmtree(folder, ignore_errors=True)

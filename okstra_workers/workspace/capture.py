@@ -8,10 +8,11 @@ from pathlib import Path
 
 from okstra_workers.config.masking import holds_configured_secret
 from okstra_workers.model.checks import Changes
-from okstra_workers.model.pins import is_attachment_path
+from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
+from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.selection import printable, stays_inside
-from okstra_workers.workspace.store import Store
+from okstra_workers.workspace.store import Files, Store
 from okstra_workers.workspace.survey import Survey, first_survey, survey, visible_files
 from okstra_workers.workspace.trees import Edits, File, Tree, folders_above, git_accepts, is_git_path
 
@@ -32,12 +33,26 @@ class CannotCapture(Exception):
 
 class WritableCheckout:
     def __init__(
-        self, path: Path, tree: Tree, new_store: Callable[[], AbstractContextManager[Store]]
+        self,
+        path: Path,
+        tree: Tree,
+        new_store: Callable[[], AbstractContextManager[Store]],
+        as_stored: Callable[[Files], Files],
     ) -> None:
+        """`as_stored` turns files on disk into the form that the tree has."""
         self.path = path
         self._tree = tree
         self._new_store = new_store
-        self._given = first_survey(path)
+        self._as_stored = as_stored
+        self.settle()
+
+    def settle(self) -> None:
+        """What the folder holds now is what was handed out. So a set-up's files are in no patch."""
+        attached = (str(path.relative_to(self.path)) for path in self.path.glob(f"{ATTACHMENTS_FOLDER}/**/*"))
+        own = [*self._tree.paths(), *attached]
+        self._given = first_survey(
+            self.path, {level for path in own for level in (path, *folders_above(path))}
+        )
 
     def files(self) -> Collection[str]:
         return visible_files(self.path, self._given)
@@ -60,8 +75,7 @@ class WritableCheckout:
         )
 
     def _edits(self, now: Survey) -> tuple[Edits, dict[str, str]]:
-        edits: dict[str, File | None] = dict.fromkeys(self._deleted(now))
-        failures, room = {}, MAX_CHANGED_BYTES
+        written, failures, room = {}, {}, MAX_CHANGED_BYTES
         for path in sorted(path for path, stamp in now.files.items() if stamp != self._given.files.get(path)):
             if room < 0:
                 failures[path] = _TOO_LARGE
@@ -74,17 +88,24 @@ class WritableCheckout:
             if holds_configured_secret(os.fsencode(path) + b"\0" + file.content):
                 failures[path] = f"{printable(path)} {_HOLDS_SECRET}"
             elif file != self._tree.read(path):
-                edits[path] = file
+                written[path] = file
                 room -= len(file.content)
-        return edits, failures
+        try:
+            stored = self._as_stored(written)
+        except GitError as error:
+            stored, failures = (
+                {},
+                failures | dict.fromkeys(written, f"Git cannot store it: {printable(str(error))}."),
+            )
+        changed = {path: file for path, file in stored.items() if file != self._tree.read(path)}
+        return {**dict.fromkeys(self._deleted(now)), **changed}, failures
 
     def _deleted(self, now: Survey) -> list[str]:
         unseen = set(now.unreadable)
         return [
             path
             for path in self._given.files.keys() - now.files.keys()
-            if not (is_git_path(path) or is_attachment_path(path))
-            and unseen.isdisjoint([".", *folders_above(path)])
+            if self._tree.read(path) and unseen.isdisjoint([".", *folders_above(path)])
         ]
 
     def _resolves_inside(self, link: str) -> bool:

@@ -12,12 +12,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from okstra_workers.workspace.archive import Kind
-from okstra_workers.workspace.git import GitError, git, git_line, output_of, own_environment, start_git
+from okstra_workers.workspace.git import (
+    GitError,
+    git,
+    git_line,
+    output_of,
+    own_environment,
+    sealed_environment,
+    start_git,
+)
 from okstra_workers.workspace.store import Files
 from okstra_workers.workspace.trees import File, folders_above
 from okstra_workers.workspace.worktree import by_repository, read_blobs
 
 ATTRIBUTES = ".gitattributes"
+_NO_VALUE = (b"unspecified", b"unset", b"set")
 _PLAIN_INDEX = ("core.sparseCheckout", "core.splitIndex", "core.ignoreStat", "core.ignoreCase")
 # A filter finds its scripts and keys in the real work tree, and no script of the patch is run.
 _AT_HOME = (
@@ -36,17 +45,29 @@ def attributes_on_disk(place: Path) -> bytes:
 class Conversions:
     """Paths start at `folder`. Links, and files outside any repository, are left as they are."""
 
-    def __init__(self, folder: Path, attributes: ReadAttributes = attributes_on_disk) -> None:
+    def __init__(
+        self, folder: Path, attributes: ReadAttributes = attributes_on_disk, *, sealed: bool = False
+    ) -> None:
+        """If `sealed`, no setting of the user or the machine counts, and so no filter."""
         self._folder = folder
         self._attributes = attributes
+        self._sealed = sealed
 
     def filtered(self, files: Files) -> set[str]:
         """Those for which an attribute names a filter."""
+        return self._having(files, "filter", lambda value: value not in _NO_VALUE)
+
+    def converted(self, paths: Iterable[str]) -> set[str]:
+        """Those whose attributes give them another form in every clone."""
+        files = dict.fromkeys(paths, File(Kind.FILE, b""))
+        found = self._having(files, "eol", b"crlf".__eq__) | self._having(files, "ident", b"set".__eq__)
+        return found | self._having(files, "working-tree-encoding", lambda value: value not in _NO_VALUE)
+
+    def _having(self, files: Files, attribute: str, counts: Callable[[bytes], bool]) -> set[str]:
         found = set()
         for repo, names in self._repos(files):
-            said = repo.git("check-attr", "-z", "--stdin", "filter", given=_listed(names)).split(b"\0")
-            values = zip(names.values(), said[2::3], strict=True)
-            found |= {path for path, value in values if value not in (b"unspecified", b"unset", b"set")}
+            said = repo.git("check-attr", "-z", "--stdin", attribute, given=_listed(names)).split(b"\0")
+            found |= {path for path, value in zip(names.values(), said[2::3], strict=True) if counts(value)}
         return found
 
     def as_stored(self, files: Files, replacing: Files | None = None) -> dict[str, File]:
@@ -80,16 +101,16 @@ class Conversions:
             for name, path in names.items():
                 groups[Path(name).name == ATTRIBUTES][name] = path
             for group in groups.values():
-                with _scratch_repo(top, group, self._attributes) as repo:
+                with _scratch_repo(top, group, self._attributes, self._sealed) as repo:
                     yield repo, group
 
 
 class _ScratchRepo:
-    def __init__(self, top: Path, scratch: Path) -> None:
+    def __init__(self, top: Path, scratch: Path, sealed: bool) -> None:
         self.tree = scratch / "tree"
-        self._top, self._scratch = top, scratch
+        self._top, self._scratch, self._sealed = top, scratch, sealed
         (scratch / "objects").mkdir()
-        self._env = own_environment() | {
+        self._env = (sealed_environment() if sealed else own_environment()) | {
             "GIT_DIR": git("-C", top, "rev-parse", "--absolute-git-dir").removesuffix("\n"),
             "GIT_WORK_TREE": str(self.tree),
             "GIT_INDEX_FILE": str(scratch / "index"),
@@ -107,6 +128,8 @@ class _ScratchRepo:
 
     def filters(self, direction: str) -> list[str]:
         """Each is required: else, where one fails, git goes on with the text that it was to hide."""
+        if self._sealed:
+            return []
         pattern = rf"^filter\..*\.({direction}|process)$"
         listing = git_line("-C", self._top, "config", "-z", "--get-regexp", pattern) or ""
         settings = []
@@ -133,9 +156,11 @@ class _ScratchRepo:
 
 
 @contextmanager
-def _scratch_repo(top: Path, names: Iterable[str], attributes: ReadAttributes) -> Iterator[_ScratchRepo]:
+def _scratch_repo(
+    top: Path, names: Iterable[str], attributes: ReadAttributes, sealed: bool
+) -> Iterator[_ScratchRepo]:
     with tempfile.TemporaryDirectory() as scratch:
-        repo = _ScratchRepo(top, Path(scratch))
+        repo = _ScratchRepo(top, Path(scratch), sealed)
         for folder in {"", *(above for name in names for above in folders_above(name))}:
             (repo.tree / folder).mkdir(parents=True, exist_ok=True)
             (repo.tree / folder / ATTRIBUTES).write_bytes(attributes(top / folder / ATTRIBUTES))

@@ -8,50 +8,71 @@ from pathlib import Path
 
 from okstra_workers.config.private_files import private_paths
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.model.job import Workspace
+from okstra_workers.model.job import Workspace, fixtures_of
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace.archive import Kind, pack
+from okstra_workers.workspace.archive import MB, Entry, Kind, pack
+from okstra_workers.workspace.extras import extras_of
 from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.history import Source
+from okstra_workers.workspace.local_history import source_of
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
-from okstra_workers.workspace.worktree import Scope, is_repository, scope_of
+from okstra_workers.workspace.worktree import Scope, is_repository, scope_of, staged_content
 
 VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
 
 
+Put = Callable[[bytes], str]
+
+
 def snapshot_folder(
-    spec: Workspace, max_mb: float, put: Callable[[bytes], str], protected: Sequence[str] = ()
+    spec: Workspace, max_mb: float, put: Put, protected: Sequence[str] = (), *, for_gates: bool = False
 ) -> WorkspacePin:
-    selection, commit = select_folder(spec, max_mb, protected)
-    return snapshot_of(selection, spec, commit, put)
+    selection, source = select_folder(spec, max_mb, protected)
+    extras = partial(extras_of, selection, source, max_mb * MB, for_gates=for_gates)
+    commit, base = (source.commit, source.base) if source else (None, None)
+    return snapshot_of(selection, spec, put, extras, commit, base)
 
 
-def empty_snapshot(put: Callable[[bytes], str]) -> WorkspacePin:
-    return snapshot_of(Selection([], []), Workspace(), None, put).model_copy(update={"notices": []})
+def empty_snapshot(put: Put) -> WorkspacePin:
+    return snapshot_of(Selection([], []), Workspace(), put, list).model_copy(update={"notices": []})
 
 
 def select_folder(
     spec: Workspace, max_mb: float, protected: Sequence[str] = ()
-) -> tuple[Selection, str | None]:
-    """The folder's files, and its commit."""
+) -> tuple[Selection, Source | None]:
+    """The folder's files, and its history if it has a commit."""
     root = _readable_folder(spec.path)
-    selection = Selection(spec.include, spec.exclude, protected)
+    selection = Selection.of(spec, protected)
     scope = _scope_or_remark(root, Scope(), selection)
+    source = source_of(root, scope, spec.base, selection)
     _Walk(root, selection).run(scope)
     selection.check_size(max_mb)
-    return selection, scope.commit
+    return selection, source
 
 
 def snapshot_of(
-    selection: Selection, spec: Workspace, commit: str | None, put: Callable[[bytes], str]
+    selection: Selection,
+    spec: Workspace,
+    put: Put,
+    extras: Callable[[], Sequence[Entry]],
+    commit: str | None = None,
+    base: str | None = None,
 ) -> WorkspacePin:
     chunks: list[str] = []
+    extra_chunks: list[str] = []
     digest = pack(selection.entries(), lambda chunk: chunks.append(put(chunk)))
+    beside = extras()
     return WorkspacePin(
         digest=digest,
         commit=commit,
+        base=base,
+        extras=pack(beside, lambda chunk: extra_chunks.append(put(chunk))) if beside else None,
         chunks=chunks,
+        extra_chunks=extra_chunks,
         include=spec.include,
         exclude=spec.exclude,
+        fixtures=fixtures_of(spec),
+        projects=selection.projects(),
         notices=selection.notices(),
     )
 
@@ -106,7 +127,7 @@ class _Walk:
             if self._selection.excludes(path, True) if is_folder else not self._selection.wants(path):
                 continue
             try:
-                if path in self._private:
+                if is_folder and path in self._private:
                     self._selection.leave_out(Reason.SECRET, path)
                 elif is_folder:
                     self._enter(path, child.name, scope)
@@ -124,17 +145,22 @@ class _Walk:
         self._pending.append((f"{path}/", inner))
 
     def _offer(self, path: str, file: os.DirEntry[str], scope: Scope) -> None:
-        found = file.stat(follow_symlinks=False)
+        found, is_tracked = file.stat(follow_symlinks=False), scope.prefix + file.name in scope.tracked
         if stat.S_ISLNK(found.st_mode):
             target = self._portable_target(path)
-            self._selection.offer(Candidate(path, Kind.LINK, len(target), lambda limit: target[:limit]))
+            link = Candidate(
+                path, Kind.LINK, len(target), lambda n: target[:n], (lambda: target) if is_tracked else None
+            )
+            self._selection.offer(link, private=path in self._private)
         elif not stat.S_ISREG(found.st_mode):
             self._selection.leave_out(Reason.SPECIAL, path)
         elif scope.is_lfs(file.name):
             self._selection.leave_out(Reason.LFS, path)
         else:
             kind = Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE
-            self._selection.offer(Candidate(path, kind, found.st_size, partial(_read_file, file.path)))
+            staged = partial(staged_content, Path(file.path)) if is_tracked else None
+            candidate = Candidate(path, kind, found.st_size, partial(_read_file, file.path), staged)
+            self._selection.offer(candidate, private=path in self._private)
 
     def _portable_target(self, path: str) -> bytes:
         """A link that reaches a file of this folder by way of the outside is made to go there directly."""

@@ -34,7 +34,6 @@ _DROPPED_VARIABLES = {
 }
 _VARIABLES = {
     "GCM_INTERACTIVE": "never",
-    "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
@@ -47,7 +46,8 @@ class GitError(Exception):
 
 
 def own_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
+    own = {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
+    return own | {"GIT_NO_REPLACE_OBJECTS": "1"}
 
 
 def sealed_environment() -> dict[str, str]:

@@ -34,6 +34,9 @@ class ReadOnlyCheckout:
         modes = [{(path, stamp.mode) for path, stamp in side.folders.items()} for side in (given, now)]
         explained = {folder for path in paths for folder in folders_above(path)}
         paths |= {path for path, _ in modes[0] ^ modes[1]} - explained
+        paths = {
+            path for path in paths if path.partition("/")[0] != ".git"
+        }  # Even `git status` writes there.
         return Changes(
             paths=shown(paths), deleted=shown(given.files.keys() - now.files.keys()), problems=now.problems()
         )

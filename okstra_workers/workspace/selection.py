@@ -1,16 +1,21 @@
 """Decides which files a workspace holds, alike for folders and repositories, and words the notices."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Self
 
+from okstra_workers.config.masking import holds_configured_secret, masked_data
 from okstra_workers.model.errors import InvalidInput, Problem
+from okstra_workers.model.job import Workspace, fixtures_of
 from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
+from okstra_workers.model.projects import projects_in
 from okstra_workers.views import format
 from okstra_workers.workspace import secrets
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
 from okstra_workers.workspace.patterns import Patterns, expression_of, levels
+from okstra_workers.workspace.trees import File
 from okstra_workers.workspace.withholding import is_withheld
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -29,6 +34,7 @@ class Reason(Enum):
     SUBMODULE_ABSENT = "submodules that are not checked out (run `git submodule update --init`)"
     SUBMODULE_UNFETCHED = "submodules that could not be fetched"
     SUBMODULE_FORBIDDEN = "submodules whose URL is not in api.allowed_repos"
+    SPARSE = "files that your sparse checkout lacks (run `git sparse-checkout disable`)"
     IGNORED = "files that the archive's .gitignore lists"
     RESERVED = f"files in {ATTACHMENTS_FOLDER}, which is kept for attachments"
 
@@ -40,6 +46,8 @@ class Candidate:
     size: int
     read: Callable[[int], bytes]
     """Gives at most that many bytes of the content, or of a link's target."""
+    tracked: Callable[[], bytes | None] | None = None
+    """For a file that git tracks: gives it without any unstaged change, which may be a real secret."""
 
 
 class _Unmatched:
@@ -58,11 +66,28 @@ class _Unmatched:
 
 class Selection:
     def __init__(
-        self, include: list[str], exclude: list[str], protected: Sequence[str] = (), *, withholds: bool = True
+        self,
+        include: list[str],
+        exclude: list[str],
+        protected: Sequence[str] = (),
+        *,
+        fixtures: Sequence[str] = (),
+        withheld: Collection[str] | None = None,
     ) -> None:
-        self._withholds = withholds
+        """With `withheld`, another machine has decided which files hold the fleet's or its tools' secrets."""
+        self._decided = withheld
+        self._fixtures = Patterns(map(_anchored, fixtures))
+        self._suspects: set[str] = set()
+        self._private: set[str] = set()
+        self._hidden: set[str] = set()
+        self.algorithm = "sha1"
+        """That of the repository's object ids."""
+        # Reading the entries fills these in.
         self.withheld: list[str] = []
-        _check_globs({"include": include, "exclude": exclude})
+        self.for_gates: list[Entry] = []
+        self.paths: set[str] = set()
+        self.blob_ids: set[str] = set()
+        _check_globs({"include": include, "exclude": exclude, "fixtures": list(fixtures)})
         self._include = Patterns(map(_anchored, include)) if include else None
         self._exclude = Patterns(map(_anchored, exclude))
         self._idle_excludes, self._idle_guards = _Unmatched(exclude), _Unmatched(protected)
@@ -71,26 +96,51 @@ class Selection:
         self._left_out: dict[Reason, list[str]] = defaultdict(list)
         self.remarks: list[str] = []
 
+    @classmethod
+    def of(cls, spec: Workspace, protected: Sequence[str] = ()) -> Self:
+        return cls(spec.include, spec.exclude, protected, fixtures=fixtures_of(spec))
+
     def excludes(self, path: str, is_folder: bool) -> bool:
-        if is_excluded := any(self._exclude.decide(*level) for level in levels(path, is_folder)):
+        if is_excluded := self._is_excluded(path, is_folder):
             self._idle_excludes.see(path, is_folder)
         return is_excluded
 
     def wants(self, path: str) -> bool:
-        if self.excludes(path, False):
+        return not self.excludes(path, False) and (not self._include or _covers(self._include, path))
+
+    def hides(self, path: str) -> bool:
+        """Whether no version of this file may be seen in the history."""
+        if path in self.paths:
             return False
-        if self._include is None:
+        if self._is_excluded(path, False) or (self._include and not _covers(self._include, path)):
             return True
-        decisions = (self._include.decide(*level) for level in levels(path, False))
-        return next((decision for decision in decisions if decision is not None), False)
+        return not self._hidden.isdisjoint(level for level, _ in levels(path, False))
 
-    def leave_out(self, reason: Reason, what: str) -> None:
-        self._left_out[reason].append(what)
+    def hides_version(self, path: str, content: bytes) -> bool:
+        is_secret = secrets.is_secret_name(path) or secrets.holds_secret(path, content[: secrets.HEAD_BYTES])
+        return (is_secret and not _covers(self._fixtures, path)) or self.withholds(path, content)
 
-    def offer(self, candidate: Candidate) -> None:
+    def withholds(self, path: str, content: bytes) -> bool:
+        """Whether a tracked file holds a secret of this machine's fleet, or is a tool's private settings."""
+        return is_withheld(path, content) and (
+            holds_configured_secret(content) or not _covers(self._fixtures, path)
+        )
+
+    def _is_excluded(self, path: str, is_folder: bool) -> bool:
+        return any(self._exclude.decide(*level) for level in levels(path, is_folder))
+
+    def leave_out(self, reason: Reason, path: str, why: str = "") -> None:
+        self._hidden.add(path.removesuffix("/"))
+        self._left_out[reason].append(f"{path} ({why})" if why else path)
+
+    def offer(self, candidate: Candidate, *, private: bool = False) -> None:
+        """A `private` file is one of this machine's own, such as its configuration."""
         self._idle_guards.see(candidate.path, False)
         try:
-            if reason := _objection(candidate):
+            reason = Reason.SECRET if private else _objection(candidate)
+            if reason is Reason.SECRET and candidate.tracked:
+                (self._private if private else self._suspects).add(candidate.path)
+            elif reason:
                 self.leave_out(reason, candidate.path)
                 return
             if candidate.kind is Kind.LINK:
@@ -127,11 +177,31 @@ class Selection:
                 continue
             if len(content) > MAX_FILE_BYTES:
                 self.leave_out(Reason.OVERSIZED, candidate.path)
-            elif self._withholds and is_withheld(candidate.path, content):
-                self.withheld.append(candidate.path)
-                self.leave_out(Reason.SECRET, candidate.path)
-            else:
-                yield Entry(candidate.path, candidate.kind, content)
+            elif (shown := self._shown(candidate, content)) is not None:
+                self.paths.add(candidate.path)
+                self.blob_ids.add(File(candidate.kind, shown).blob_id(self.algorithm))
+                yield Entry(candidate.path, candidate.kind, shown)
+
+    def _shown(self, candidate: Candidate, content: bytes) -> bytes | None:
+        """What a model may see of it. Of a file that looks like a secret, that is only a tracked fixture."""
+        path, decided = candidate.path, self._decided
+        is_tools = is_withheld(path, content) if decided is None else path in decided
+        if not (is_tools or path in self._suspects or path in self._private):
+            return content
+        known = candidate.tracked() if candidate.tracked else None
+        if known is not None and len(known) <= MAX_FILE_BYTES:
+            is_fleets = holds_configured_secret(known) if decided is None else path in decided
+            if _covers(self._fixtures, path) and not (is_fleets or path in self._private):
+                if known.splitlines() != content.splitlines():
+                    self.remarks.append(f"{path} may hold a secret, so its unstaged changes were left out.")
+                return known
+            self.for_gates.append(Entry(path, candidate.kind, masked_data(known)))
+        self.withheld.append(path)
+        self.leave_out(Reason.SECRET, path)
+        return None
+
+    def projects(self) -> list[str]:
+        return projects_in(self.paths)
 
     def notices(self) -> list[str]:
         notices = [notice_of(reason, self._left_out[reason]) for reason in Reason if reason in self._left_out]
@@ -140,8 +210,14 @@ class Selection:
             for field, idle in (("protectedPaths", self._idle_guards), ("exclude", self._idle_excludes))
             if idle.globs
         ]
-        empty = [] if self._kept else ["The workspace holds no files."]
+        empty = [] if len(self._kept) > len(self.withheld) else ["The workspace holds no files."]
         return [*notices, *map(printable, self.remarks[:_NAMES_IN_A_NOTICE]), *empty]
+
+
+def _covers(patterns: Patterns, path: str) -> bool:
+    """The closest level that any glob names decides."""
+    decisions = (patterns.decide(*level) for level in levels(path, False))
+    return next((decision for decision in decisions if decision is not None), False)
 
 
 def notice_of(reason: Reason, paths: list[str]) -> str:

@@ -10,11 +10,10 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from okstra_workers.model.pins import ATTACHMENTS_FOLDER
 from okstra_workers.workspace.archive import MB, Kind
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
 from okstra_workers.workspace.patches import BadPatch, quoted, split_patch
-from okstra_workers.workspace.trees import File, git_accepts
+from okstra_workers.workspace.trees import File
 
 MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.LINK: b"120000"}
 KINDS = {mode: kind for kind, mode in MODES.items()}
@@ -24,7 +23,6 @@ TOOL_CACHES = """
     *.egg-info/ .venv/ .ipynb_checkpoints/ node_modules/ .eslintcache .gradle/ .DS_Store
 """.split()  # noqa: SIM905 (a list would take a line each)
 
-_AS_IT_IS = "* -text -filter -ident -working-tree-encoding\n"
 _EXACT_NAMES = ("-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=false")
 
 Files = Mapping[str, File]
@@ -45,20 +43,20 @@ class Store:
 
     def apply(self, files: Files, patch: bytes, *options: str) -> dict[str, File] | None:
         """The files afterwards, or None where the patch does not fit them."""
-        _import(self._folder, {"before": files.items()})
-        _git(self._folder, "read-tree", "before")
+        import_branches(self._folder, {"before": files.items()})
+        sealed_git(self._folder, "read-tree", "before")
         try:
-            _git(self._folder, "apply", "--cached", "--whitespace=nowarn", *options, given=patch)
+            sealed_git(self._folder, "apply", "--cached", "--whitespace=nowarn", *options, given=patch)
         except GitError as error:
             if "No space left" in str(error):
                 raise
             return None
-        listing = _git(self._folder, "ls-files", "--stage", "-z").split(b"\0")[:-1]
+        listing = sealed_git(self._folder, "ls-files", "--stage", "-z").split(b"\0")[:-1]
         entries = [(*record.split(b" ", 2)[:2], record.partition(b"\t")[2]) for record in listing]
         if any(mode not in KINDS for mode, _, _ in entries):
             raise BadPatch("it holds a submodule")
         ids = b"".join(blob + b"\n" for _, blob, _ in entries)
-        blobs = io.BytesIO(_git(self._folder, "cat-file", "--batch", given=ids))
+        blobs = io.BytesIO(sealed_git(self._folder, "cat-file", "--batch", given=ids))
         return {os.fsdecode(path): File(KINDS[mode], _next_blob(blobs)) for mode, _, path in entries}
 
     def merge(self, ancestor: bytes, ours: bytes, theirs: bytes) -> bytes | None:
@@ -71,7 +69,7 @@ class Store:
         for place, content in sides.items():
             place.write_bytes(content)
         try:
-            return _git(self._folder, "merge-file", "--stdout", "--quiet", *sides)
+            return sealed_git(self._folder, "merge-file", "--stdout", "--quiet", *sides)
         except GitError:
             return None
 
@@ -79,27 +77,13 @@ class Store:
     def _folder(self) -> Path:
         folder = self._scratch / "store"
         folder.mkdir()
-        _git(folder, "init", "--quiet", "--bare", "--template=")
+        sealed_git(folder, "init", "--quiet", "--bare", "--template=")
         return folder
 
     def _diff(self, before: Files, after: Files, *settings: str) -> bytes:
-        _import(self._folder, {"before": before.items(), "after": after.items()})
+        import_branches(self._folder, {"before": before.items(), "after": after.items()})
         options = ("-r", "--patch", "--binary", "--full-index", "--find-renames")
-        return _git(self._folder, *settings, "diff-tree", *options, "before", "after")
-
-
-def make_repository(folder: Path, files: Iterable[tuple[str, File]]) -> None:
-    """Gives a filled folder a `.git` with one commit. That is for the agent: we never read it again."""
-    git_dir = folder / ".git"
-    output_of(start_git("init", "--quiet", "--template=", folder, env=sealed_environment()))
-    (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
-    (git_dir / "info").mkdir()
-    (git_dir / "info" / "attributes").write_text(_AS_IT_IS)
-    (git_dir / "info" / "exclude").write_text("\n".join([*TOOL_CACHES, f"/{ATTACHMENTS_FOLDER}/", ""]))
-    with (git_dir / "config").open("a") as config:
-        config.write(f"[user]\nname = {NAME}\nemail = {EMAIL}\n[commit]\ngpgSign = false\n[gc]\nauto = 0\n")
-    _import(git_dir, {"main": ((path, file) for path, file in files if git_accepts(path, file.kind))})
-    _git(git_dir, f"--work-tree={folder}", "read-tree", "main")
+        return sealed_git(self._folder, *settings, "diff-tree", *options, "before", "after")
 
 
 def file_command(path: str, file: File) -> bytes:
@@ -112,11 +96,11 @@ def file_command(path: str, file: File) -> bytes:
     )
 
 
-def _git(git_dir: Path, *args: str | Path, given: bytes | None = None) -> bytes:
+def sealed_git(git_dir: Path, *args: str | Path, given: bytes | None = None) -> bytes:
     return output_of(start_git("-C", git_dir, "--git-dir=.", *args, env=sealed_environment()), given)
 
 
-def _import(git_dir: Path, branches: Mapping[str, Iterable[tuple[str, File]]]) -> None:
+def import_branches(git_dir: Path, branches: Mapping[str, Iterable[tuple[str, File]]]) -> None:
     """Makes each branch one commit that holds just those files."""
     with tempfile.TemporaryFile(dir=git_dir) as stream:
         for branch, files in branches.items():

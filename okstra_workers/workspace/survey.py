@@ -60,9 +60,9 @@ def survey(root: Path, tracked: Iterable[str] | None = None) -> Survey:
     return found
 
 
-def first_survey(root: Path) -> Survey:
+def first_survey(root: Path, tracked: Iterable[str] | None = None) -> Survey:
     """Returns once the disk's clock has moved on, since a write within the same tick would leave no mark."""
-    found = survey(root)
+    found = survey(root, tracked)
     newest = max(stamp.ctime for stamp in (*found.files.values(), *found.folders.values()))
     probe, deadline = root.parent / "clock", time.monotonic() + _COARSEST_CLOCK_SECONDS
     probe.touch()

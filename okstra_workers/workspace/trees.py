@@ -21,9 +21,9 @@ class File(NamedTuple):
     content: bytes
     """For a link, its target."""
 
-    def blob_id(self) -> str:
+    def blob_id(self, algorithm: str = "sha1") -> str:
         blob = b"blob %d\0" % len(self.content) + self.content
-        return hashlib.sha1(blob, usedforsecurity=False).hexdigest()
+        return hashlib.new(algorithm, blob, usedforsecurity=False).hexdigest()
 
 
 Edits = Mapping[str, File | None]
@@ -65,6 +65,9 @@ class Tree:
             return self.edits.get(path)
         kind, size, offset = self._places[path]
         return File(kind, os.pread(self._archive.fileno(), size, offset))
+
+    def paths(self) -> list[str]:
+        return [path for path in {**self._places, **self.edits} if self.edits.get(path, True)]
 
     def items(self) -> Iterator[tuple[str, File]]:
         return ((path, file) for path in {**self._places, **self.edits} if (file := self.read(path)))

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from pydantic import ValidationError
 
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace.archive import MB, Kind
-from okstra_workers.workspace.bundles import ORIGIN_HEADER, Origin
-from okstra_workers.workspace.folder import VERSION_CONTROL, snapshot_of
+from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
+from okstra_workers.workspace.bundles import EXTRAS_FOLDER, ORIGIN_HEADER, Origin
+from okstra_workers.workspace.extras import extras_of
+from okstra_workers.workspace.folder import VERSION_CONTROL, Put, snapshot_of
 from okstra_workers.workspace.members import Listing, Member, listing_of
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
 from okstra_workers.workspace.trees import folders_above, is_git_path
@@ -28,21 +29,47 @@ Members = dict[str, Member]
 
 
 def snapshot_upload(
-    data: bytes, spec: Workspace, max_mb: float, put: Callable[[bytes], str], protected: Sequence[str] = ()
+    data: bytes,
+    spec: Workspace,
+    max_mb: float,
+    put: Put,
+    protected: Sequence[str] = (),
+    *,
+    for_gates: bool = False,
 ) -> WorkspacePin:
-    selection = Selection(spec.include, spec.exclude, protected)
+    selection = Selection.of(spec, protected)
     with listing_of(data, max_mb) as listing:
         origin = _origin_of(listing)
+        base = _as_commit(origin.base) if origin and spec.base else None
+        if spec.base and not base:
+            raise InvalidInput(
+                "workspace.base needs the git history, which this archive lacks. "
+                "Submit the folder with the command line or the Python client, or use workspace.repo."
+            )
         members = _by_path(listing, selection, as_is=origin is not None)
         if origin is None and "." not in listing.folders:
             members = _below_sole_folder(members, selection)
+        sent = [members.pop(path) for path in list(members) if origin and path.startswith(EXTRAS_FOLDER)]
         # `git archive` notes its commit. It holds only tracked files, and those are never ignored.
         commit = _as_commit(origin.commit if origin else listing.headers.get("comment"))
-        _offer(members, selection, _no_rule if origin or commit else _rules_in(members))
+        is_chosen = bool(origin or commit)
+        _offer(members, selection, _no_rule if is_chosen else _rules_in(members), tracked=is_chosen)
         selection.check_size(max_mb)
-        pin = snapshot_of(selection, spec, commit or _head_in(members), put)
+
+        def extras() -> list[Entry]:
+            return [*_entries_of(sent), *extras_of(selection, None, 0, for_gates=for_gates)]
+
+        pin = snapshot_of(selection, spec, put, extras, commit or _head_in(members), base)
     told = [printable(text, _MAX_NOTICE_CHARACTERS) for text in origin.notices] if origin else []
     return pin.model_copy(update={"notices": list(dict.fromkeys([*told[:_MAX_NOTICES], *pin.notices]))})
+
+
+def _entries_of(members: Sequence[Member]) -> list[Entry]:
+    return [
+        Entry(path, member.kind, member.read(MAX_FILE_BYTES))
+        for member in members
+        if member.kind and is_safe_path(path := member.name.removeprefix(EXTRAS_FOLDER))
+    ]
 
 
 def _origin_of(listing: Listing) -> Origin | None:
@@ -82,7 +109,9 @@ def _below_sole_folder(members: Members, selection: Selection) -> Members:
     return {path.partition("/")[2]: member for path, member in members.items()}
 
 
-def _offer(members: Members, selection: Selection, rule_against: Callable[[str], Reason | None]) -> None:
+def _offer(
+    members: Members, selection: Selection, rule_against: Callable[[str], Reason | None], *, tracked: bool
+) -> None:
     for path, member in members.items():
         if not VERSION_CONTROL.isdisjoint(path.split("/")) or not selection.wants(path):
             continue
@@ -94,7 +123,8 @@ def _offer(members: Members, selection: Selection, rule_against: Callable[[str],
         elif reason := rule_against(path):
             selection.leave_out(reason, path)
         else:
-            selection.offer(Candidate(path, member.kind, member.size, member.read))
+            whole = partial(member.read, MAX_FILE_BYTES + 1) if tracked else None
+            selection.offer(Candidate(path, member.kind, member.size, member.read, whole))
 
 
 def _no_rule(path: str) -> None:

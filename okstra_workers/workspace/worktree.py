@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from okstra_workers.text import encoding_of
-from okstra_workers.workspace.git import git, git_line, new_store, output_of, start_git
+from okstra_workers.workspace.git import GitError, git, git_line, new_store, output_of, start_git
 from okstra_workers.workspace.patterns import Patterns, levels, lfs_patterns, matches
 
 _SUBMODULE_MODE = "160000"
@@ -27,6 +27,8 @@ class Scope:
     tracked: set[str] = field(default_factory=set)
     """Files, and the folders above them."""
     submodules: set[str] = field(default_factory=set)
+    skipped: set[str] = field(default_factory=set)
+    """Tracked files that need not be on disk, as in a sparse checkout."""
     ignore: tuple[Patterns, ...] = ()
     lfs: tuple[Patterns, ...] = ()
     only_tracked: bool = False
@@ -90,6 +92,12 @@ def read_blobs(folder: Path, names: Sequence[str], env: Mapping[str, str] | None
     return contents
 
 
+def staged_content(file: Path) -> bytes | None:
+    with suppress(GitError):
+        return output_of(start_git("-C", file.parent, "cat-file", "blob", f":0:./{file.name}"))
+    return None
+
+
 def scope_of(folder: Path) -> Scope:
     """Raises GitError where git cannot read the repository that holds the folder."""
     top = next(filter(is_repository, (folder, *folder.parents)), None)
@@ -116,8 +124,10 @@ def _repository_scope(top: Path) -> Scope:
     for record in _index_listing(top).split("\0")[:-1]:
         path = record.partition("\t")[2]
         scope.tracked.update(level for level, _ in levels(path, False))
-        if record.startswith(_SUBMODULE_MODE):
+        if record.split()[1] == _SUBMODULE_MODE:
             scope.submodules.add(path)
+        if record.startswith("S"):
+            scope.skipped.add(path)
     return scope
 
 
@@ -125,14 +135,14 @@ def _index_listing(top: Path) -> str:
     git_dir = Path(git("-C", top, "rev-parse", "--absolute-git-dir").removesuffix("\n"))
     shared_parts = list(git_dir.glob("sharedindex.*"))
     if not shared_parts:
-        return git("-C", top, "ls-files", "--stage", "-z")
+        return git("-C", top, "ls-files", "--stage", "-t", "-z")
     # Merely reading a split index makes git touch it, so git is given a copy.
     with tempfile.TemporaryDirectory() as copy:
         new_store(copy, git("-C", top, "rev-parse", "--show-object-format").strip())
         for part in (git_dir / "index", *shared_parts):
             with suppress(OSError):
                 shutil.copy(part, copy)
-        return git(f"--git-dir={copy}", "ls-files", "--stage", "-z")
+        return git(f"--git-dir={copy}", "ls-files", "--stage", "-t", "-z")
 
 
 def _lines(file: Path) -> list[str]:

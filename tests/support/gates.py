@@ -1,19 +1,24 @@
 """A worker's machine in small, for the tests of gates."""
 
 import shutil
+import subprocess
 import sys
-import tempfile
 import threading
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from okstra_workers.config import private_files
-from okstra_workers.config.settings import Gate, Settings
-from okstra_workers.gates.running import Gates
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.reading import parse_job
+from okstra_workers.model.checks import Changes
+from okstra_workers.model.pins import Caller, Setup
 from okstra_workers.sandbox.proof import find_sandbox
+from okstra_workers.worker.workbench import Workbench
+from okstra_workers.workspace.folder import snapshot_folder
 from tests.support.fleet import link_sandbox, link_tools
+from tests.support.repositories import Fleet
 
 each_sandbox_and_none = pytest.mark.parametrize(
     ("machine", "sandbox"),
@@ -62,20 +67,50 @@ class Machine:
         self.stop = threading.Event()
 
     def restart(self, **settings):
-        self.gates = Gates(Settings(state_dir=self.state, **settings))
+        self.settings = settings
+        self.store = Fleet(self.state)
+        self.workspaces = self.store.worker("workspaces")
 
-    def checkout(self, patch):
-        folder = Path(tempfile.mkdtemp(dir=self.state)) / "checkout"
-        shutil.copytree(self.original, folder)
-        write(folder, patch)
-        return folder
-
-    def prepare(self, gate, digest="one", required=False):
-        self.gates.prepare(
-            "unit", Gate(**gate), self.checkout({}), digest, self.stop, require_sandbox=required
+    def workbench(self, patch=None, gates=None, tenant="local", strict=False, **fields):
+        """As for one step of a writing job on the original folder, with these files changed."""
+        job = parse_job({"task": "-", "workspace": str(self.original), "access": "write", **fields})
+        pin = snapshot_folder(job.workspace, 256, self.store.put, for_gates=True)
+        changes = Changes()
+        if patch:
+            with self.workspaces.writable_checkout(pin) as checkout:
+                write(checkout.path, patch)
+                changes = checkout.changes()
+        setup = Setup.model_construct(
+            job=job,
+            workspace=pin,
+            caller=Caller(tenant=tenant),
+            gates=list(gates or {}),
+            projects=pin.projects,
+            require_proven_isolation=strict,
         )
+        settings = Settings(state_dir=self.state, gates=gates, **self.settings)
+        return Workbench(setup, settings, self.workspaces, lambda: [changes.patch], changes.paths, self.stop)
 
-    def run(self, gate, patch=None, digest="one"):
-        patch = patch or {}
-        where = ("unit", Gate(**gate), self.checkout(patch), digest, [*patch], self.stop)
-        return self.gates.run(*where, require_sandbox=False, unpatched=lambda: nullcontext(self.checkout({})))
+    def prepare(self, gate, required=False):
+        self.workbench(gates={"unit": gate}, strict=required, setup=False).try_gate("unit")
+
+    def run(self, gate, patch=None, **fields):
+        return self.workbench(patch, {"unit": gate}, **{"setup": False} | fields).run_gate("unit")
+
+    def check(self, line, patch=None, **fields):
+        return self.workbench(patch, check=line, **fields).run_gate("check")
+
+    def shell(self, line, patch=None, **fields):
+        """What a writing call's shell prints, and what the call would then hand in."""
+        with ExitStack() as cleanup:
+            place = self.workbench(patch, **fields).place(cleanup, writes=True, with_shell=True, loaded=())
+            script = ["/bin/sh", "-c", f"line=$1; {place.shell.script()}", "sh", line]
+            ran = subprocess.run(
+                script,
+                cwd=place.checkout.path,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                check=False,
+            )
+            return ran.stdout, place.checkout.changes()

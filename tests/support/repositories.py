@@ -42,7 +42,7 @@ def contents(root):
             f"-> {path.readlink()}" if path.is_symlink() else path.read_bytes().decode(errors="replace")
         )
         for path in root.rglob("*")
-        if path.is_symlink() or path.is_file()
+        if (path.is_symlink() or path.is_file()) and path.relative_to(root).parts[0] != ".git"
     }
 
 
@@ -91,7 +91,7 @@ class Fleet:
 
     def changes(self, pin, work, patches=()):
         """What an agent's work gives. `work` is files to write, or a shell script."""
-        with self.worker().checkout(pin, patches, writable=True) as checkout:
+        with self.worker().writable_checkout(pin, patches) as checkout:
             act(checkout.path, work)
             return checkout.changes()
 

@@ -23,10 +23,11 @@ from okstra_workers.jobs.templates import NAMES, purpose_of, template_path
 from okstra_workers.jobs.work_orders import cycle_fault
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
-from okstra_workers.model.job import Job, access_of, depths_of
+from okstra_workers.model.job import Job, access_of, checks_of, depths_of, synthesizes
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import usable
+from okstra_workers.rules.plans import given_packets
 from okstra_workers.runtimes.catalog import detect_models
 from okstra_workers.service import estimates, validation
 from okstra_workers.service.importing import Importer
@@ -216,20 +217,29 @@ def _description(
         ref = f" at {job.workspace.ref}" if job.workspace.ref else ""
         source = job.workspace.path or job.workspace.repo or job.workspace.digest
         workspace = f"{source}{ref} (access: {access_of(job)})"
-    packets = format.counted(len(job.packets), "packet")
-    stages = [packets] if job.packets else ["plan", f"packets (at most {job.max_packets})"]
+    given = given_packets(job)
+    stages = (
+        [format.counted(len(given), "packet")] if given else ["plan", f"packets (at most {job.max_packets})"]
+    )
     if job.role_slots:
         stages = ["staffing", "packets"]
     if job.approve:
         stages.insert(len(stages) - 1, "approval")
-    stages += ["synthesis"] * job.synthesize + ["verification"] * job.verify
+    stages += ["synthesis"] * synthesizes(job, given) + ["verification"] * job.verify
     yield "The job is valid."
     rows = [
         ("Task", one_line(job.task, 100)),
         ("Workspace", workspace),
         ("May change", ", ".join(job.write_paths)),
         ("Protected", ", ".join(job.protected_paths)),
-        ("Gates", ", ".join(job.gates)),
+        ("Base", (job.workspace and job.workspace.base) or ""),
+        ("Set-up", one_line(" && ".join(job.setup or []), 300)),
+        (
+            "Gates",
+            ", ".join(
+                [*job.gates, *(f"{name} ({one_line(line, 100)})" for name, line in checks_of(job).items())]
+            ),
+        ),
         ("Inputs from", ", ".join(job.inputs_from)),
         ("Reuses", f"{job.reuse}, which the estimate does not count on" if job.reuse else ""),
         ("Batch", _batch(job, expected.items)),

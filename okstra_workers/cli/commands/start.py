@@ -66,6 +66,20 @@ class JobOptions:
     gates: Annotated[
         list[str] | None, option("--gate NAME", "A configured gate to pass, besides the job's. Repeatable.")
     ] = None
+    checks: Annotated[
+        list[str] | None,
+        option("--check COMMAND", "A shell line that must exit 0, besides the job's. Repeatable."),
+    ] = None
+    setup: Annotated[
+        list[str] | None,
+        option(
+            "--setup COMMAND",
+            "A shell line that prepares the environment, or false. Repeatable. Default: chosen.",
+        ),
+    ] = None
+    base: Annotated[
+        str | None, option("--base REF", "Give the models the diff from this branch, tag or commit.")
+    ] = None
     attachments: Annotated[
         list[Path] | None,
         option("--attach FILE", "A file that every call is given. Repeatable.", exists=True, dir_okay=False),
@@ -82,6 +96,7 @@ class JobOptions:
             "budget": self.budget_usd and {"usd": self.budget_usd},
             "inputsFrom": self.inputs_from or None,
             "reuse": self.reuse,
+            "setup": self.setup or None,
         }
         given = {name: value for name, value in flags.items() if value is not None}
         if self.template is not None:
@@ -104,7 +119,7 @@ class JobOptions:
             raise InvalidInput(f"There are two jobs: the file {self.job_file} and --template. Keep one.")
         if self.template == RECAP and not self.inputs_from:
             raise InvalidInput(f"{RECAP} needs the runs to read. Name each with --inputs-from ID.")
-        if self.task is None and not self.inputs_from and not self.attachments:
+        if self.task is None and not (self.inputs_from or self.attachments or self.base):
             raise InvalidInput('The template has nothing to work on. Give --task "what to do".')
 
     def _added_to(self, job: Job) -> Job:
@@ -112,6 +127,12 @@ class JobOptions:
         additions: dict[str, object] = {}
         if self.gates:
             additions["gates"] = list(dict.fromkeys([*job.gates, *self.gates]))
+        if self.checks:
+            additions["check"] = list(dict.fromkeys([*job.check, *self.checks]))
+        if self.base is not None:
+            if job.workspace is None:
+                raise InvalidInput("--base needs a workspace. Add --workspace FOLDER.")
+            additions["workspace"] = job.workspace.model_dump(exclude_unset=True) | {"base": self.base}
         if self.attachments:
             attached = [{"path": str(path.absolute())} for path in self.attachments]
             additions["attachments"] = [*job.attachments, *attached]

@@ -1,8 +1,7 @@
-# Makes a change with its tests, as a patch. Add --gate NAME to have the tests run.
+# Makes a change with its tests, as a patch. Add --check COMMAND to have the tests run.
 task: Make the change that the attachments or earlier runs call for.
 workspace: .
 access: write
-reviewPlan: false
 packets:
   - packetId: change
     objective: |
@@ -12,6 +11,9 @@ packets:
       smallest change that is complete: no unrelated tidying, no stubs, and no new dependency without need. Add
       tests that fail without your change, and update the documents that it makes untrue. Never weaken, skip or
       delete a test to get a pass. Run the tests if you have a tool that can; if not, say that they were not run.
+    expectedOutput: |
+      Write as for a pull request: what changed and why, any departure from the plan, how it was checked, and
+      what is left undone.
     doneWhen:
       - Each changed file is listed with the reason
       - The tests for the change are named, or there is a reason why none applies
@@ -20,9 +22,6 @@ criteria:
   - The patch does all that the task asks, and nothing unrelated
   - Changed behaviour has a test, or a sound reason for none, and no test was weakened to get a pass
   - The report matches the patch, and claims no check that was not run
-synthesisBrief: |
-  Write as for a pull request: what changed and why, any departure from the plan, how it was checked, and what
-  is left undone.
 verifierBrief: |
   Judge the patch, not the report. Follow one ordinary case and one failing case through the changed code, and
   look for callers that were missed.

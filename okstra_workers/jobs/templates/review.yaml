@@ -1,5 +1,5 @@
-# Reviews code for defects, and checks each finding before it is reported.
-task: Review the files for defects.
+# Reviews code for defects, and checks each finding before it is reported. With --base, a branch's changes.
+task: Review the changes for defects, if a diff is given, and else the files.
 packets:
   - packetId: correctness
     objective: |

@@ -2,9 +2,11 @@
 
 from okstra_workers.model.checks import Check
 from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.job import checks_of, job_gates
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Outcome, gate_capability
 from okstra_workers.rules.kinds import redo
+from okstra_workers.rules.kinds.environment import capability_for_checks
 from okstra_workers.rules.kinds.packet_gate import gate_verdict
 from okstra_workers.rules.kinds.synthesis import joined_handoffs
 from okstra_workers.rules.run import DONE, Move, Run, gate_node
@@ -28,17 +30,19 @@ class JobGate(Step):
 
 
 def begin(run: Run) -> Change | Move:
-    needs, round_ = run.patched_work, run.state.round
+    needs, round_, job = run.patched_work, run.state.round, run.setup.job
+    capabilities = {name: gate_capability(name) for name in job.gates}
+    capabilities |= dict.fromkeys(checks_of(job), capability_for_checks(run.setup))
     steps = [
-        JobGate(node=gate_node(name), gate=name, round=round_, needs=needs, capability=gate_capability(name))
-        for name in dict.fromkeys(run.setup.job.gates)
+        JobGate(node=gate_node(name), gate=name, round=round_, needs=needs, capability=capability)
+        for name, capability in capabilities.items()
     ]
     return Change(steps=steps) if steps else DONE
 
 
 def conclude(run: Run) -> Move:
-    runs = {name: ran for name in run.setup.job.gates if (ran := run.outcome(gate_node(name)).gate)}
-    assert runs.keys() == set(run.setup.job.gates), "a gate has not run"
+    runs = {name: ran for name in job_gates(run.setup.job) if (ran := run.outcome(gate_node(name)).gate)}
+    assert runs.keys() == set(job_gates(run.setup.job)), "a gate has not run"
     if all(ran.passed for ran in runs.values()):
         return DONE
     # Code has decided, so neither a synthesis nor a verifier is paid for.

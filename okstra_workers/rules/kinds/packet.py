@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from okstra_workers.model.codes import FailureCode
-from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.job import Job, Packet, synthesizes
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, PatchRef
@@ -40,7 +40,7 @@ or says FAILED.
 {{ tools }}
 {% if step.access == "write" %}
 Your changes become the packet's patch. It is refused if it is empty and you report COMPLETED, or if a link \
-in it leaves the directory.
+in it leaves the directory. It holds every new file that git does not ignore, so remove your scratch files.
 {% if job.write_paths %}
 Change only: {{ job.write_paths | join(", ") }}
 {% endif %}
@@ -50,8 +50,14 @@ Never change: {{ job.protected_paths | join(", ") }}
 {% if job.gates %}
 All patches together must pass these gates: {{ job.gates | join(", ") }}
 {% endif %}
+{% if job.check %}
+With all patches together, each of these commands must exit 0:
+{% for line in job.check %}
+{{ line | data("check") }}
+{% endfor %}
+{% endif %}
 {% elif step.access == "read" %}
-Change no file: any change refuses the handoff.
+Change no file.
 {% endif %}
 {% if packets %}
 
@@ -85,10 +91,10 @@ class PacketStep(ModelStep):
             "node": packet_node(packet.packet_id),
             "needs": [packet_node(need) for need in dict.fromkeys(packet.needs)],
             "access": access,
-            "shell_commands": pin.shell_commands if access == "write" else [],
+            "shell_commands": pin.shell_commands if access != "none" else [],
             "mcp_grants": pin.mcp_grants,
             "granted_to": model if pin.mcp_grants else None,
-            "hold": setup.job.synthesize + judging_calls(setup),
+            "hold": synthesizes(setup.job) + judging_calls(setup),
         }
         return cls(packet=packet, **own | fields).given_to(setup, "worker", model)
 

@@ -41,6 +41,9 @@ those that change the same lines.
 {% if job.write_paths %}
 - Only these may change: {{ job.write_paths | join(", ") }}
 {% endif %}
+{% if job.check %}
+- All patches together must pass: {{ job.check | json }}
+{% endif %}
 {% if job.protected_paths %}
 - These may not change: {{ job.protected_paths | join(", ") }}
 {% endif %}
@@ -52,7 +55,7 @@ those that change the same lines.
 }}: {{ agent.description | truncate(500) | replace("\\n", " ") }}
 {% endfor %}
 {% endif %}
-{% if job.output_schema is not none and not job.synthesize %}
+{% if job.output_schema is not none and not limits.synthesizes(job) %}
 - Exactly one packet must be last, needed by no other: its handoff is the output.
 {% endif %}
 - `criteria` is optional: at most {{ limits.MAX_CRITERIA - criteria | length }}, added to those above.
@@ -134,7 +137,7 @@ def plan_step(setup: Setup, review: Review | None = None) -> PlanStep:
 
 
 def begin(run: Run) -> Change | Move:
-    job, roster, packets = run.setup.job, run.setup.agents, run.request.job.packets
+    job, roster, packets = run.setup.job, run.setup.agents, plans.given_packets(run.request.job)
     if job.role_slots:
         if not (roster and work_orders.open_slots(job, roster)):
             run.update(plan_by_user=True)
@@ -142,7 +145,7 @@ def begin(run: Run) -> Change | Move:
         if cycle := work_orders.cycle_failure(job, work_orders.fill(job, roster)):
             return Move("failed", failure=cycle)
     elif packets:
-        if plans.reviews_plan(job) or job.approve:
+        if plans.reviews_plan(job, len(packets)) or job.approve:
             run.update(plan_by_user=True)
             plans.adopt(run, plans.Plan(packets=packets))
         return DONE

@@ -10,7 +10,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import ReadText, Review
 from okstra_workers.rules.kinds.plan import plan_step
-from okstra_workers.rules.plans import Plan, planned_job, planning_terms, reviews_plan
+from okstra_workers.rules.plans import Plan, current_plan, planned_job, planning_terms, reviews_plan
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Node
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
@@ -58,7 +58,7 @@ class PlanReview(VerdictStep):
 
 
 def begin(run: Run) -> Change | Move:
-    if not (run.state.plan and reviews_plan(run.setup.job)):
+    if not (run.state.plan and reviews_plan(run.setup.job, len(current_plan(run).packets))):
         return DONE
     step = PlanReview(node=REVIEW_NODE, plan=run.state.plan)
     return Change(steps=[step.given_to_reader(run.setup, "verifier", run.setup.verifiers[0])])

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from okstra_workers.model.checks import Collision, Verdict
 from okstra_workers.model.codes import FailureCode
-from okstra_workers.model.job import SYNTHESIS_ID
+from okstra_workers.model.job import SYNTHESIS_ID, synthesizes
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Review
 from okstra_workers.rules.agents import is_team
@@ -43,7 +43,7 @@ def _named(verdict: Verdict) -> set[str]:
 
 
 def _correct(run: Run, verdict: RoundVerdict) -> Move:
-    if run.setup.job.synthesize and verdict.decided_by != "gates":
+    if synthesizes(run.setup.job) and verdict.decided_by != "gates":
         run.update(round=2)
         review = Review(verdict=run.state.verdicts[-1], rejected=run.nodes[SYNTHESIS_NODE].accepted_text)
         return Move("rewrite", [synthesis_step(run, review)])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from okstra_workers.model.codes import FailureCode
-from okstra_workers.model.job import Job
+from okstra_workers.model.job import Job, synthesizes
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Review
 from okstra_workers.rules import handoffs
@@ -73,7 +73,7 @@ def synthesis_step(run: Run, review: Review | None) -> Synthesis:
 
 
 def begin(run: Run) -> Change | Move:
-    if not run.setup.job.synthesize:
+    if not synthesizes(run.setup.job):
         return _with_output(run, joined_handoffs(run), _last_data(run))
     # The last synthesis drew on handoffs that are now superseded, so only its verdict carries over.
     verdicts = run.state.verdicts

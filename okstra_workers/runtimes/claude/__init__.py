@@ -20,8 +20,9 @@ from okstra_workers.runtimes.claude.tools import (
     tool_variables,
     tools_of,
 )
-from okstra_workers.runtimes.programs import environment_of, private_file
-from okstra_workers.runtimes.runtime import UNKNOWN_HOST, UnknownRoute, commands_sentence, effort_problems
+from okstra_workers.runtimes.programs import private_file
+from okstra_workers.runtimes.runtime import UNKNOWN_HOST, UnknownRoute, effort_problems
+from okstra_workers.runtimes.shells import shell_sentence
 from okstra_workers.runtimes.values import Json, object_in
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, NO_TOOLS, SYSTEM_PROMPT, VendorCli
 from okstra_workers.text import valid_text
@@ -54,8 +55,9 @@ class Claude(VendorCli):
 
     def program(self, call: Call, stop: threading.Event) -> Program:
         model, route = call.model, route_of(call.model)
-        argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, "--system-prompt", SYSTEM_PROMPT]
-        argv += ["--tools", ",".join(tools_of(model, call.access)), mcp_argument(call)]
+        argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED]
+        argv += ["--system-prompt" if call.access == "none" else "--append-system-prompt", SYSTEM_PROMPT]
+        argv += ["--tools", ",".join(tools_of(call.access, call.shell is not None)), mcp_argument(call)]
         argv.append(_settings_argument(call.scratch, route.settings | permissions_of(call)))
         schema = json.dumps(form) if (form := reply_schema(call)) else None
         for flag, value in (
@@ -68,9 +70,7 @@ class Claude(VendorCli):
         carried = route.variables
         if route.headers_helper:
             carried |= helpers_headers(route.headers_helper, self._environment(model, carried), stop)
-        named = environment_of(model)
-        hidden = [name for name, value in carried.items() if named.get(name) != value]
-        env = self._environment(model, carried) | tool_variables(call, hidden)
+        env = self._environment(model, carried) | tool_variables(call)
         return Program(argv, env, call.cwd, valid_text(FIRST_LINE + call.prompt).encode())
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
@@ -94,11 +94,14 @@ class Claude(VendorCli):
             problems.append(error.problem)
         return problems
 
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str:
         if access == "none":
             return NO_TOOLS
-        *tools, last = tools_of(model, access)
-        commands = commands_sentence(model, access, "Use no `cd`, redirection or substitution.")
+        *tools, last = tools_of(access, has_shell)
+        commands = shell_sentence(model, has_shell, writes=access == "write")
+        if has_shell and access == "write":
+            commands += " Edit and Write refuse some settings files, such as .npmrc."
+            commands += " You may change those in Bash, with `git apply` and a patch."
         return f"Your tools are {', '.join(tools)} and {last}, within the working directory. {commands}"
 
     def reports_cost(self, model: ModelSettings) -> bool:

@@ -6,7 +6,7 @@ import re
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.claude.tools import files_shown_by, reply_schema, tools_of
+from okstra_workers.runtimes.claude.tools import files_shown_by, reply_schema, text_of, tools_of
 from okstra_workers.runtimes.failures import Failure, class_in, failure_of, lasting_class_in
 from okstra_workers.runtimes.http_api.anthropic import highest_usage, is_thinking
 from okstra_workers.runtimes.reader import VendorReader
@@ -66,6 +66,11 @@ class ClaudeReader(VendorReader):
                 limit = as_object(event.get("rate_limit_info"))
                 self._reset = limit.get("resetsAt") if limit.get("status") == "rejected" else None
 
+    def on_tick(self) -> None:
+        super().on_tick()
+        if any(use.get("name") == "Bash" for use in self._pending_uses.values()):
+            self.progress()  # A command may be silent for as long as claude's own timeout lets it.
+
     def weight(self, event: Json, size: int) -> int:
         if event.get("subtype") == "thinking_tokens":
             return 1
@@ -79,7 +84,7 @@ class ClaudeReader(VendorReader):
         self.progress()
         self.model_id = as_text(event.get("model")) or None
         offered = event["tools"] if isinstance(event.get("tools"), list) else []
-        granted = (*tools_of(self.call.model, self.call.access), "StructuredOutput")
+        granted = (*tools_of(self.call.access, self.call.shell is not None), "StructuredOutput")
         servers = as_objects(event.get("mcp_servers"))
         started = [server.get("name") for server in servers if server.get("status") == "connected"]
         if down := [name for name in self.call.model.mcp_servers if name not in started]:
@@ -142,12 +147,17 @@ class ClaudeReader(VendorReader):
             use = self._pending_uses.pop(as_text(block.get("tool_use_id")), None)
             if use is self._structured_use and block.get("is_error"):
                 self._structured_use = {}
-            if use:
+            if use and use.get("name") == "Bash":
+                self.note_command(as_text(as_object(use.get("input")).get("command")), text_of(block))
+            elif use:
                 self.note_shown(files_shown_by(use, block, self.call.cwd))
 
     def _on_result(self, event: Json) -> None:
         self.finished = True
         self.usage = _final_usage(event) or self.usage
+        for denial in as_objects(event.get("permission_denials")):
+            if denial.get("tool_name") in ("Edit", "Write"):
+                self.note_refused_edit(as_text(as_object(denial.get("tool_input")).get("file_path")))
         if event.get("subtype") == "error_max_budget_usd" and (answer := self._whole_answer(event)):
             self.text = answer
         elif event.get("is_error") or event.get("subtype") != "success":

@@ -2,26 +2,31 @@
 
 import json
 import re
-from collections.abc import Iterable
 from os.path import isfile
 from pathlib import Path
 
-from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access
-from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.plain_schema import plain_schema
-from okstra_workers.runtimes.programs import granted_shell
+from okstra_workers.runtimes.shells import NO_GIT, shell_script
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
+from okstra_workers.sandbox.shell import shell_program
 
 _READING = ("Read", "Grep", "Glob")
 _TOOLS: dict[Access, tuple[str, ...]] = {"none": (), "read": _READING, "write": (*_READING, "Edit", "Write")}
 _SHELL_ENV = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
-    "CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS": "1",  # They would pass by the check of grants.
-    "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
+    "CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS": "1",  # They would pass by the sandbox.
+    "BASH_DEFAULT_TIMEOUT_MS": "600000",  # Its own two minutes are too few for many a test suite.
+    "BASH_MAX_TIMEOUT_MS": "1800000",
+    "SHELL": shell_program(),
 }
+# claude ends each line by noting its folder, in a file outside the sandbox. We keep that note inside.
+_STAYS_IN_FOLDER = (
+    """line='cd "$(cat "$TMPDIR/.cwd" 2>/dev/null)" 2>/dev/null; '"${line% && pwd -P >| *}"'"""
+    """ && pwd -P >| "$TMPDIR/.cwd"'"""
+)
 _MCP_ENV = {
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
@@ -30,11 +35,10 @@ _MCP_ENV = {
     "MCP_CONNECTION_NONBLOCKING": "false",
 }
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_NEVER_RAN = ("Permission to use Bash has been denied", f"Exit code 1\n{shell_grants.REFUSAL}")
 
 
-def tools_of(model: ModelSettings, access: Access) -> tuple[str, ...]:
-    return (*_TOOLS[access], *(["Bash"] if access == "write" and model.shell_commands else []))
+def tools_of(access: Access, has_shell: bool) -> tuple[str, ...]:
+    return (*_TOOLS[access], *["Bash"] * has_shell)
 
 
 def permissions_of(call: Call) -> Json:
@@ -43,8 +47,7 @@ def permissions_of(call: Call) -> Json:
         for name, server in call.model.mcp_servers.items()
         for tool in server.tools or ["*"]
     ]
-    if call.access == "write":
-        rules += ["Edit(./**)", *(f"Bash({command.strip()} *)" for command in call.model.shell_commands)]
+    rules += ["Edit(./**)"] * (call.access == "write") + ["Bash"] * (call.shell is not None)
     return {"permissions": {"allow": rules}} if rules else {}
 
 
@@ -60,22 +63,24 @@ def mcp_argument(call: Call) -> str:
     return f"--mcp-config={json.dumps({'mcpServers': servers})}" if servers else "--safe-mode"
 
 
-def tool_variables(call: Call, hidden: Iterable[str]) -> dict[str, str]:
-    """The shell's commands do not get the variables named in `hidden`."""
+def tool_variables(call: Call) -> dict[str, str]:
     env = _MCP_ENV if call.model.mcp_servers else {}
-    if "Bash" not in tools_of(call.model, call.access):
+    if not call.shell:
         return env
-    return env | _SHELL_ENV | {"CLAUDE_CODE_SHELL_PREFIX": granted_shell(call, hidden)}
+    script = shell_script(call, then="" if call.model.shell_commands else _STAYS_IN_FOLDER)
+    return env | _SHELL_ENV | NO_GIT | {"CLAUDE_CODE_SHELL_PREFIX": script}
+
+
+def text_of(result: Json) -> str:
+    content = result.get("content")
+    return as_text(content) or "\n".join(as_text(block.get("text")) for block in as_objects(content))
 
 
 def files_shown_by(use: Json, result: Json, cwd: Path) -> list[str] | None:
     """None where the tool may have shown any file."""
-    arguments, content = as_object(use.get("input")), result.get("content")
-    shown = as_text(content) or "\n".join(as_text(block.get("text")) for block in as_objects(content))
+    arguments, shown = as_object(use.get("input")), text_of(result)
     path = as_text(arguments.get("file_path"))
     match use.get("name"):
-        case "Bash":
-            return [] if shown.startswith(_NEVER_RAN) else None
         case _ if result.get("is_error"):
             return []
         case str(name) if name.startswith("mcp__"):

@@ -22,6 +22,7 @@ from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.programs import private_file
 from okstra_workers.runtimes.reader import Reader
 from okstra_workers.runtimes.runtime import CannotCall, Health, effort_problems, recipient
+from okstra_workers.runtimes.shells import NO_GIT, shell_sentence
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json, as_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
@@ -41,7 +42,6 @@ _ISOLATED: Json = {
     "project_doc_max_bytes": 0,
     "skills.include_instructions": False,
     "tools.experimental_request_user_input.enabled": False,
-    "shell_environment_policy.inherit": "core",  # Hides the API key from the model's shell.
     "allow_login_shell": False,
     "include_environment_context": False,  # The call's own folder, before the prompt, would defeat caches.
     "include_permissions_instructions": False,  # So would these, which also name the private files.
@@ -66,20 +66,25 @@ class Codex(VendorCli):
         confined = confine(install, call, None if needs_users_home(stored.route) else folder)
         # Else codex comes to trust a checkout that it may write to, and loads its settings.
         confined["projects"] = {str(call.cwd.resolve()): {"trust_level": "untrusted"}}
-        home = make_home(folder, stored, confined, call.limits.timeout_seconds, stop)
+        home = make_home(folder, stored, confined, call.limits.timeout_seconds, stop, call.cwd.resolve())
         settings = _ISOLATED | _mcp_settings(call) | {"features.shell_tool": call.access != "none"}
         if call.access == "write":
             entry["apply_patch_tool_type"] = "freeform"
         catalog = json.dumps({"models": [entry]})
         settings["model_catalog_json"] = private_file(call.scratch / "models.json", catalog)
-        settings["model_instructions_file"] = private_file(call.scratch / "instructions.md", SYSTEM_PROMPT)
+        if call.access == "none":
+            settings["model_instructions_file"] = private_file(
+                call.scratch / "instructions.md", SYSTEM_PROMPT
+            )
+        else:
+            settings["developer_instructions"] = SYSTEM_PROMPT
         if model.effort:
             settings["model_reasoning_effort"] = model.effort
         argv = [stored.executable, *_HEADLESS, *home.arguments, *overrides(settings)]
         argv.append(f"--model={entry['slug']}")
         if strict := strict_schema(call.schema):  # The API refuses any other.
             argv += ["--output-schema", private_file(call.scratch / "schema.json", json.dumps(strict))]
-        env = home.env | {"RUST_LOG": LOG_FILTER}
+        env = home.env | NO_GIT | {"RUST_LOG": LOG_FILTER}
         return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
 
     def vendor_of(self, model: ModelSettings) -> str:
@@ -121,25 +126,16 @@ class Codex(VendorCli):
             env["CODEX_API_KEY"] = env[key]  # The only name that `codex exec` prefers to a login.
         return env
 
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str:
         if access == "none":
             return NO_TOOLS
-        if access == "write":
-            named = ", ".join(f"`{command}`" for command in model.shell_commands)
-            return (
-                "Your tools are apply_patch and a shell (exec_command, write_stdin). They read and change "
-                "the working directory, but not its .git, and cannot reach the network."
-            ) + (f" These commands are provided: {named}." if named else "")
-        return (
-            "Your only tool is a shell (exec_command, write_stdin) that can read the working directory. "
-            "It cannot change files or reach the network."
-        )
+        tools = "tools are apply_patch and a shell" if access == "write" else "only tool is a shell"
+        commands = shell_sentence(model, True, writes=access == "write", narrows=False)
+        return f"Your {tools} (exec_command, write_stdin). {commands}"
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
-        return {
-            "read": "codex reads through a sandboxed shell, which can run programs and read system folders",
-            "write": "codex has a sandboxed shell, which can run programs and read system folders",
-        }
+        reason = "codex is asked to keep to shell_commands, and its sandboxed shell cannot be held to them"
+        return dict.fromkeys(("read", "write"), reason) if model.shell_commands else {}
 
     def default_models(self) -> tuple[ModelSettings, ModelSettings]:
         return (

@@ -44,14 +44,19 @@ def needs_users_home(route: Route) -> bool:
 
 
 def make_home(
-    folder: Path, stored: StoredLogin, settings: Json, seconds: float, stop: threading.Event
+    folder: Path,
+    stored: StoredLogin,
+    settings: Json,
+    seconds: float,
+    stop: threading.Event,
+    cwd: Path | None = None,
 ) -> Home:
     """For a codex with these further settings, that may run for so long."""
     route, login = stored.route, login_for(stored, stop)
     if problem := _credentials_problem(route) or _login_problem(route, login):
         raise CannotCall(ErrorClass.AUTH, problem)
     folder.mkdir(0o700, exist_ok=True)
-    switched_off = [{"path": str(skill), "enabled": False} for skill in _own_skills(route)]
+    switched_off = [{"path": str(skill), "enabled": False} for skill in _skills(route, cwd)]
     settings = settings | {"skills.config": switched_off}
     if needs_users_home(route):
         if expires_within(token := access_token(login), seconds + _EARLY_REFRESH_SECONDS):
@@ -95,10 +100,12 @@ def _in_users_home(route: Route, settings: Json) -> Home:
     return Home(env, ["--ignore-user-config", *overrides(carried | settings)])
 
 
-def _own_skills(route: Route) -> list[Path]:
-    """Those outside CODEX_HOME. A `$name` anywhere in a prompt would send that one."""
-    folder = Path(route.env.get("HOME") or Path.home(), ".agents/skills")
-    return [skill for depth in range(_SKILL_DEPTH + 1) for skill in folder.glob("*/" * depth + "SKILL.md")]
+def _skills(route: Route, cwd: Path | None) -> list[Path]:
+    """The user's and the checkout's. A `$name` anywhere in a prompt would send that one, even as patched."""
+    folders = [Path(route.env.get("HOME") or Path.home(), ".agents/skills")]
+    folders += [cwd / ".agents/skills", cwd / ".codex/skills"] if cwd else []
+    patterns = ["*/" * depth + "SKILL.md" for depth in range(_SKILL_DEPTH + 1)]
+    return [skill for folder in folders for pattern in patterns for skill in folder.glob(pattern)]
 
 
 def _credentials_problem(route: Route) -> str | None:

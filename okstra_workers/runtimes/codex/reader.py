@@ -5,7 +5,6 @@ import re
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of
 from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.spending import priced, split_usage, usage_beyond
@@ -103,11 +102,11 @@ class CodexReader(VendorReader):
             self.allow_silence()
 
     def _on_command(self, item: Json) -> None:
-        if self.files_read is None:
-            return
-        command, output = as_text(item.get("command")), as_text(item.get("aggregated_output"))
-        shown = files_shown(command, output, self.call.cwd)
-        self.note_shown(None if shown and item.get("exit_code") != 0 else shown)
+        self.note_command(as_text(item.get("command")), as_text(item.get("aggregated_output")))
+        # It may have failed to find a file, in another folder that no event tells.
+        self.unseen_reads = self.unseen_reads or (
+            item.get("exit_code") != 0 and bool(item.get("aggregated_output"))
+        )
 
     def _on_completed(self, usage: Json) -> None:
         self.finished = True

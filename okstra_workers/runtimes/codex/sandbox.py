@@ -1,21 +1,19 @@
-"""How the tools of codex are confined: by its own sandbox, or where that cannot serve, by ours.
+"""How the tools of codex are confined: by our sandbox, or with a login that is tied to its home, by its own.
 
 For ours, codex runs its shell and its edits in a second process, the exec-server, which starts inside.
 Each way is tried once before it is used, since a sandbox that fails leaves no event.
 """
 
+import os
 import re
-import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.config.private_files import private_paths
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process.supervisor import Outcome
-from okstra_workers.process.toolchains import toolchain_paths
-from okstra_workers.runtimes.call import Call
+from okstra_workers.runtimes.call import Call, mark_of_use
 from okstra_workers.runtimes.codex.install import (
     QUIET,
     Identity,
@@ -27,8 +25,9 @@ from okstra_workers.runtimes.codex.install import (
 )
 from okstra_workers.runtimes.runtime import CannotCall
 from okstra_workers.runtimes.values import Json
-from okstra_workers.sandbox.policy import Policy
+from okstra_workers.sandbox.policy import Policy, Sandbox
 from okstra_workers.sandbox.proof import NoSandbox, find_sandbox
+from okstra_workers.sandbox.shell import Shell
 
 PROFILE = "okstra"
 
@@ -47,48 +46,45 @@ _OFFLINE: Json = {  # With its own provider, codex would connect to the vendor a
     "model_provider": "none",
     "model_providers.none": {"name": "none", "base_url": "file:///"},
 }
-_SHELL_VARIABLES = ("PATH", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE")
-_CANNOT_CONFINE = "codex cannot be given tools here: its own sandbox cannot be used"
+_VARIABLES = "shell_environment_policy"
+_CANNOT_CONFINE = "codex cannot be given tools here"
 
 _own_files: dict[Identity, list[Path] | None] = {}
 _binaries: dict[Identity, Path] = {}
 
 
 def prove_sandbox(codex: Install, has_own_home: bool) -> None:
-    if _files_for_its_own(codex) is None:
-        if not has_own_home:
-            raise _needs_own_home()
+    if has_own_home:
         _binary_for_ours(codex)
+    elif _files_for_its_own(codex) is None:
+        raise _needs_own_home()
 
 
 def confine(codex: Install, call: Call, home: Path | None) -> Json:
     """The settings for the call. May write into its home, if that is its own."""
-    cwd, tmp = call.cwd.resolve(), call.scratch.resolve() / "tmp"
     if call.access == "none":
         return {_PERMISSIONS: _NO_FILES}
-    tmp.mkdir(exist_ok=True)
-    writes, tools = call.access == "write", _toolchains(codex, call)
-    # Bytecode is no part of a patch.
-    shell = {"shell_environment_policy.set": {"TMPDIR": str(tmp), "PYTHONDONTWRITEBYTECODE": "1"}}
-    own_files = _files_for_its_own(codex)
-    would_be_hidden = any(set(_private_among(tools)).intersection(path.parents) for path in (cwd, tmp))
-    if own_files is not None and not would_be_hidden:
-        writable = (":workspace_roots", str(tmp)) if writes else ()
-        return shell | {_PERMISSIONS: _profile([*own_files, *tools], writable)}
-    if home is None:
+    if (shell := call.shell) is None:
+        _own_sandbox()  # For the cause.
+        raise CannotCall(
+            ErrorClass.BAD_INVOCATION, "codex reads files only through a shell, and this call has none."
+        )
+    mark_of_use(call.scratch).touch()
+    if home:
+        _run_tools_with(_exec_server(shell, _binary_for_ours(codex)), home)
+        # Its commands get the exec-server's variables, which are the shell's. Landlock gives no terminal.
+        return {
+            _PERMISSIONS: _LEFT_TO_OURS,
+            _VARIABLES: {"inherit": "all"},
+            "features.unified_exec_tty": False,
+        }
+    policy, own_files = shell.policy, _files_for_its_own(codex)
+    hidden = set(_private_among(list(policy.readable)))
+    if own_files is None or any(hidden.intersection(path.parents) for path in policy.real_writable):
         raise _needs_own_home()
-    policy = Policy(cwd=cwd, tmp=tmp, readable=[*tools, cwd], writable=[cwd] if writes else [])
-    _run_tools_with(_exec_server(codex, _binary_for_ours(codex), policy), home)
-    # Landlock gives no terminal.
-    return shell | {_PERMISSIONS: _LEFT_TO_OURS, "features.unified_exec_tty": False}
-
-
-def _toolchains(codex: Install, call: Call) -> list[Path]:
-    """Its shell cannot be held to named commands. Naming any lets it see the worker's toolchains."""
-    if call.access != "write" or not call.model.shell_commands:
-        return []
-    programs = [shlex.split(command)[0] for command in call.model.shell_commands]
-    return toolchain_paths(programs, codex.cli.environment(call.model)["PATH"])
+    profile = _profile([*own_files, *policy.readable], [str(path) for path in policy.real_writable])
+    variables = {**shell.env, "TMPDIR": str(policy.tmp)}
+    return {_PERMISSIONS: profile, _VARIABLES: {"inherit": "none", "set": variables}}
 
 
 def _files_for_its_own(codex: Install) -> list[Path] | None:
@@ -114,6 +110,7 @@ def _binary_for_ours(codex: Install) -> Path:
     """A codex that ignored the exec-server would run unconfined, so it must be seen to use one."""
     if (identity := codex.identity) in _binaries:
         return _binaries[identity]
+    sandbox = _own_sandbox()
     with tempfile.TemporaryDirectory() as folder:
         tmp = Path(folder).resolve()
 
@@ -125,29 +122,32 @@ def _binary_for_ours(codex: Install) -> Path:
         answer = attempt(["/bin/sh", "-c", 'cp -P /proc/$PPID/exe "$0"', str(link := tmp / "binary")])
         if link.is_symlink():
             binary = link.readlink()
-            answer = attempt(_exec_server(codex, binary, Policy(cwd=tmp, tmp=tmp)))
+            answer = attempt(
+                _exec_server(
+                    Shell(sandbox, Policy(cwd=tmp, tmp=tmp), {"HOME": str(tmp), "PATH": os.defpath}), binary
+                )
+            )
             if answer.exit_code == 0 and "<shell>" in answer.stdout:
                 return _binaries.setdefault(identity, binary)
-    remedy = f"Allow unprivileged user namespaces, or run `{codex.cli.install_command}`."
-    raise refusal(answer, f"{_CANNOT_CONFINE}, and it does not run them in ours", remedy)
+    problem = f"{_CANNOT_CONFINE}: it does not run them in our sandbox"
+    raise refusal(answer, problem, f"Run `{codex.cli.install_command}`.")
 
 
-def _exec_server(codex: Install, binary: Path, policy: Policy) -> list[str]:
+def _own_sandbox() -> Sandbox:
     try:
-        sandbox = find_sandbox()
+        return find_sandbox()
     except NoSandbox as lack:
-        raise CannotCall(ErrorClass.BAD_INVOCATION, f"{_CANNOT_CONFINE}, and {lack}") from None
-    known = codex.cli.environment(codex.model)
-    env = {name: known[name] for name in _SHELL_VARIABLES if name in known} | {"HOME": str(policy.tmp)}
-    return [
-        *("/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items())),
-        *sandbox.prefix(replace(policy, readable=[*policy.readable, _installation(binary)])),
-        *(str(binary), "exec-server", "--listen", "stdio"),
-    ]
+        raise CannotCall(ErrorClass.BAD_INVOCATION, f"{_CANNOT_CONFINE}: {lack}") from None
+
+
+def _exec_server(shell: Shell, binary: Path) -> list[str]:
+    return [*shell.prefix([_installation(binary)]), str(binary), "exec-server", "--listen", "stdio"]
 
 
 def _needs_own_home() -> CannotCall:
-    problem = f"{_CANNOT_CONFINE}, and ours cannot with a login that is tied to CODEX_HOME."
+    problem = (
+        f"{_CANNOT_CONFINE}: a login that is tied to CODEX_HOME needs its own sandbox, which cannot be used."
+    )
     remedy = "Allow unprivileged user namespaces on this worker, or pay by key."
     return CannotCall(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}")
 

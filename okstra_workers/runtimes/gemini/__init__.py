@@ -19,11 +19,11 @@ from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.runtime import (
     CannotCall,
     UnknownRoute,
-    commands_sentence,
     host_of,
     recipient,
     settings_text,
 )
+from okstra_workers.runtimes.shells import NO_GIT, shell_script, shell_sentence
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT, VendorCli
@@ -35,7 +35,6 @@ _FIXED_ENV = {
     "GEMINI_RESTRICTED_MODE": "true",
     "GEMINI_CLI_NO_RELAUNCH": "true",
     "GEMINI_TELEMETRY_ENABLED": "false",
-    "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
 }
 _ISOLATED: Json = {
     # With the trust check on, it would refuse to start in a folder that it does not trust.
@@ -54,7 +53,16 @@ _TOOLS: dict[Access, tuple[str, ...]] = {
     "read": _READING,
     "write": (*_READING, "replace", "write_file"),
 }
-_SHELL_ADVICE = "Use run_shell_command, with no redirection or substitution."
+# It wraps the model's line in a subshell, which notes its jobs in a file outside the sandbox.
+_TAKES_LINE = """line=${2#*\\"\\' EXIT?}; line=${line%?)?__code=*}"""
+_ANY_COMMAND = """\
+[[rule]]
+toolName = "run_shell_command"
+decision = "allow"
+priority = 999
+allowRedirection = true
+allowCommandSubstitution = true
+"""
 _SCHEMA_KEYWORDS = frozenset(
     {"type", "title", "description", "properties", "required", "additionalProperties", "$defs", "anyOf"}
     | {"items", "minItems", "maxItems", "minimum", "maximum"}
@@ -96,26 +104,35 @@ class Gemini(VendorCli):
         env = self.environment(model) | _route_variables(model)
         env |= {
             "GEMINI_CLI_HOME": str(home),
-            "GEMINI_SYSTEM_MD": private_file(home / "system.md", SYSTEM_PROMPT),
             "TMPDIR": str(home / "tmp"),  # Its reports of errors hold the prompt.
         }
+        if call.access == "none":
+            env["GEMINI_SYSTEM_MD"] = private_file(home / "system.md", SYSTEM_PROMPT)
+        else:
+            private_file(
+                home / ".gemini/GEMINI.md", SYSTEM_PROMPT
+            )  # It appends the user's own to its prompt.
+        if call.shell:  # It has no setting for its shell, and starts the first `bash` on PATH.
+            (call.scratch / "bin").mkdir()
+            argv.append(f"--admin-policy={private_file(home / 'shell.toml', _ANY_COMMAND)}")
+            script = Path(shell_script(call, _TAKES_LINE, name="bin/bash"))
+            env |= NO_GIT | {"PATH": f"{script.parent}{os.pathsep}{env['PATH']}"}
         cwd = home / "empty" if call.access == "none" else call.cwd
         return Program(argv, env, cwd, _stdin(call.prompt, cwd))
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return super().environment(model) | _FIXED_ENV
 
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str:
         if access == "none":
             return "You have no files, and list_directory shows an empty folder: work from this prompt alone."
-        *tools, last = _TOOLS[access]
-        commands = commands_sentence(model, access, _SHELL_ADVICE)
-        return f"Your file tools are {', '.join(tools)} and {last}, within the working directory. {commands}"
+        *tools, last = _tools_of(access, has_shell)
+        commands = shell_sentence(model, has_shell, writes=access == "write")
+        commands += " It refuses git commands." * has_shell  # As in any folder that gemini does not trust.
+        return f"Your tools are {', '.join(tools)} and {last}, within the working directory. {commands}"
 
     def unproven(self, model: ModelSettings) -> dict[str, str]:
-        shell = "the granted shell commands run with all the rights of the worker's user, and get the API key"
-        reasons = {"none": "gemini is offered one tool, which lists an empty folder"}
-        return reasons | ({"write": shell} if model.shell_commands else {})
+        return {"none": "gemini is offered one tool, which lists an empty folder"}
 
     def vendor_of(self, model: ModelSettings) -> str:
         env = self.environment(model) | _route_variables(model)
@@ -150,9 +167,13 @@ def _is_before_gemini_3(model: ModelSettings) -> bool:
     return bool(re.search(r"gemini-[12]\.", model.model_id or ""))
 
 
+def _tools_of(access: Access, has_shell: bool) -> list[str]:
+    """grep_search runs outside the sandbox, and would follow a link that a command has made."""
+    return ["run_shell_command" if has_shell and tool == "grep_search" else tool for tool in _TOOLS[access]]
+
+
 def _settings(call: Call) -> Json:
-    grants = call.model.shell_commands if call.access == "write" else []
-    tools = [*_TOOLS[call.access], *(f"run_shell_command({grant.strip()})" for grant in grants)]
+    tools = _tools_of(call.access, call.shell is not None)
     override = {
         "match": {"overrideScope": "core"},
         "modelConfig": {"generateContentConfig": _generation(call)},

@@ -105,7 +105,7 @@ class HttpApi(Runtime):
     def reader(self, call: Call, monitor: CallMonitor) -> "HttpReader":
         return self.reader_class(call, monitor, self.base_url(call.model), self.key(call.model))
 
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str:
         return NO_TOOLS
 
     def check(self, name: str, model: ModelSettings) -> Health:

@@ -23,8 +23,9 @@ from okstra_workers.runtimes.opencode.route import (
     provider_of,
     route_of,
 )
-from okstra_workers.runtimes.programs import environment_of, granted_shell
-from okstra_workers.runtimes.runtime import Health, UnknownRoute, commands_sentence, effort_problems, refuse
+from okstra_workers.runtimes.programs import environment_of, private_file
+from okstra_workers.runtimes.runtime import Health, UnknownRoute, effort_problems, refuse
+from okstra_workers.runtimes.shells import NO_GIT, shell_script, shell_sentence
 from okstra_workers.runtimes.spending import has_list_price
 from okstra_workers.runtimes.values import Json, as_object, object_in
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
@@ -39,7 +40,6 @@ _FIXED_ENV = {
     **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
     "OPENCODE_DB": ":memory:",  # On disk it keeps the prompt, and simultaneous first calls collide.
     "npm_config_offline": "true",  # Else each call installs a package for writing plugins.
-    "PYTHONDONTWRITEBYTECODE": "1",  # Bytecode is no part of a patch.
 }
 _ISOLATED: Json = {
     "share": "disabled",
@@ -60,10 +60,19 @@ class Opencode(VendorCli):
     package = "opencode-ai"
     tested_version = "1.19.5"
     gives_mcp = True
+    loads_by_itself = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
     reader = OpencodeReader
 
     def __init__(self) -> None:
         self._variants: dict[str, list[str]] = {}
+
+    def gives_shell(self, model: ModelSettings) -> bool:
+        """Not by default: see `unproven`."""
+        return bool(model.shell_commands)
+
+    def unproven(self, model: ModelSettings) -> dict[str, str]:
+        reason = "opencode's file tools are outside the sandbox, and follow any link that a command makes"
+        return dict.fromkeys(("read", "write"), reason) if model.shell_commands else {}
 
     def vendor_of(self, model: ModelSettings) -> str:
         return route_of(model).recipient
@@ -98,19 +107,19 @@ class Opencode(VendorCli):
         refuse(_place_problems(call))
         route = route_of(model)
         env = self.environment(model) | route.variables | _private_folders(model, call.scratch)
-        env[CONFIG] = json.dumps(_config(call, route))
+        env |= {CONFIG: json.dumps(_config(call, route))} | NO_GIT
         return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return _DEFAULT_ENV | super().environment(model) | _FIXED_ENV
 
-    def tools_sentence(self, model: ModelSettings, access: Access) -> str:
+    def tools_sentence(self, model: ModelSettings, access: Access, has_shell: bool) -> str:
         if access == "none":
             return NO_TOOLS
         tools = "read, grep and glob"
         if access == "write":
             tools = "read, grep, glob, and edit and write (or apply_patch)"
-        commands = commands_sentence(model, access, "Use bash, with no `cd`, redirection or substitution.")
+        commands = shell_sentence(model, has_shell, writes=access == "write")
         return f"Your file tools are {tools}, within the working directory. {commands}"
 
     def reports_cost(self, model: ModelSettings) -> bool:
@@ -205,14 +214,15 @@ def _private_folders(model: ModelSettings, scratch: Path) -> dict[str, str]:
 
 
 def _config(call: Call, route: Route) -> Json:
-    permission = _permission(call)
+    agent = {"mode": "primary", "permission": _permission(call)}
     config = _ISOLATED | {
         "provider": route.providers,
-        "agent": {_AGENT: {"mode": "primary", "prompt": SYSTEM_PROMPT, "permission": permission}},
+        "agent": {_AGENT: agent | ({"prompt": SYSTEM_PROMPT} if call.access == "none" else {})},
         "mcp": {name: {"type": "local", "command": argv} for name, argv in server_commands(call).items()},
     }
-    secrets = [CONFIG, *route.variables, *filter(_SECRET_NAME.fullmatch, environment_of(call.model))]
-    return config | ({"shell": granted_shell(call, secrets)} if "bash" in permission else {})
+    if call.access != "none":  # An agent's own prompt would replace opencode's.
+        config["instructions"] = [private_file(call.scratch / "instructions.md", SYSTEM_PROMPT)]
+    return config | ({"shell": shell_script(call, "line=$2")} if call.shell else {})
 
 
 def _permission(call: Call) -> Json:
@@ -226,5 +236,4 @@ def _permission(call: Call) -> Json:
         rules |= dict.fromkeys(("read", "grep", "glob"), "allow")
     if call.access == "write":
         rules["edit"] = {"*": "allow"} | dict.fromkeys(_UNWRITABLE, "deny")
-        rules |= {"bash": "allow"} if call.model.shell_commands else {}
-    return rules
+    return rules | ({"bash": "allow"} if call.shell else {})

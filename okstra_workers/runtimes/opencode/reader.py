@@ -4,7 +4,6 @@ import re
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
-from okstra_workers.runtimes import shell_grants
 from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of
 from okstra_workers.runtimes.opencode.route import id_at_provider
@@ -89,6 +88,8 @@ class OpencodeReader(VendorReader):
     def _on_tool(self, tool: str, state: Json) -> None:
         output, metadata = as_text(state.get("output")), as_object(state.get("metadata"))
         if state.get("status") != "completed":
+            if tool in ("edit", "write") and "rule which prevents" in as_text(state.get("error")):
+                self.note_refused_edit(as_text(as_object(state.get("input")).get("filePath")))
             return
         if metadata.get("loaded") and _SHOWED_AGENTS not in self.notices:
             self.notices.append(_SHOWED_AGENTS)
@@ -101,8 +102,11 @@ class OpencodeReader(VendorReader):
                 self.note_shown([as_text(file.get("filePath")) for file in as_objects(metadata.get("files"))])
             case "grep":
                 self.note_shown(re.findall(r"^(/.*):$", output, re.MULTILINE))
-            case "bash" if output.startswith(shell_grants.REFUSAL):
-                pass
+            case "bash":
+                given = as_object(state.get("input"))
+                self.note_command(
+                    as_text(given.get("command")), output, self.call.cwd / as_text(given.get("workdir"))
+                )
             case "glob" | "invalid":
                 pass
             case _:

@@ -72,6 +72,7 @@ def run_behind(become_command: Callable[[], NoReturn], proxy_port: int, **paths:
     while True:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if child[0] == command:
+                _end_leftovers()
                 code = os.waitstatus_to_exitcode(child[1])
                 os._exit(code if code >= 0 else 128 - code)
         for ready in select.select([ended, *answerers], [], [])[0]:
@@ -79,6 +80,18 @@ def run_behind(become_command: Callable[[], NoReturn], proxy_port: int, **paths:
                 os.read(ended, 512)
             else:
                 answerers[ready].answer()
+
+
+def _end_leftovers() -> None:
+    """As in a namespace, nothing outlives its command. It could swap a file that a tool has checked."""
+    with suppress(ChildProcessError):
+        while True:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+                with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as facts:
+                    if int(facts.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                        os.kill(pid, signal.SIGKILL)
 
 
 class _Answerer:

@@ -66,7 +66,7 @@ def test_an_install_tests_the_patched_checkout(machine, sandbox, setup, python, 
     gate = {"setup": setup, "command": [*python, *SHOW], "env": {"UV_OFFLINE": "1"}, "sandbox": sandbox}
 
     assert prices(machine, gate) == ["2", "3", "1"]
-    assert len(list(machine.state.glob("gates/v1/setups/*"))) == setups
+    assert len(list(machine.state.glob("workspaces/v1/environments/*"))) == setups
 
 
 @each_sandbox_and_none
@@ -87,4 +87,4 @@ def test_an_install_into_the_workers_own_environment_is_made_for_each_run(machin
     gate = {"setup": setup, "command": [f"{venv}/bin/python", "-B", *SHOW], "sandbox": False}
 
     assert prices(machine, gate) == ["2", "3", "1"]
-    assert not list(machine.state.glob("gates/v1/setups/*"))
+    assert not list(machine.state.glob("workspaces/v1/environments/*"))

@@ -7,8 +7,8 @@ import pytest
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.diagnostics.doctor.checks import gate_findings
-from okstra_workers.gates import setups
 from okstra_workers.model.errors import GateUnavailable
+from okstra_workers.workspace.environments import cache, outputs
 from tests.support.fleet import until
 from tests.support.gates import Machine, each_sandbox_and_none, sh, write
 
@@ -115,16 +115,17 @@ def test_a_set_up_runs_again_only_for_what_it_depends_on(machine, sandbox):
         machine.run(gate, patch).output
         for patch in ({"package.json": "1"}, {"package.json": "2"}, {"deps.list": "b"}, {"c/uv.lock": ""})
     ]
-    others += [machine.run(gate, digest="two").output, machine.run(gate | {"env": {"A": "1"}}).output]
+    others += [machine.run(gate, tenant="other").output, machine.run(gate | {"env": {"A": "1"}}).output]
     assert len({first, *others}) == 7
     assert machine.run(gate, {"package.json": "1"}).output == others[0]
+    write(machine.original, {"app.py": "a new commit", "other/new.py": ""})
     assert machine.run(gate).output == first
 
 
 @pytest.mark.parametrize("sees_reads", [True, False])
 def test_a_build_of_the_old_source_is_never_tested(machine, sees_reads, monkeypatch):
     if not sees_reads:
-        monkeypatch.setattr(setups, "_records_reads", lambda folder: False)
+        monkeypatch.setattr(outputs, "_records_reads", lambda folder: False)
     gate = {"setup": sh("mkdir out; cp */*.c out"), "command": sh("cat out/*")}
     machine.prepare(gate)
 
@@ -158,7 +159,7 @@ def test_runs_at_once_share_one_set_up_and_each_sees_its_own_patch(machine, sand
         outputs = list(pool.map(lambda n: machine.run(gate, {"app.py": str(n)}).output.split(), range(6)))
 
     assert outputs == [[outputs[0][0], str(n)] for n in range(6)]
-    assert len(list(machine.state.glob("gates/v1/setups/*"))) == 1
+    assert len(list(machine.state.glob("workspaces/v1/environments/*"))) == 1
 
 
 def test_a_file_name_that_is_not_utf8_is_cached(machine):
@@ -171,11 +172,11 @@ def test_a_file_name_that_is_not_utf8_is_cached(machine):
 
 
 def test_the_cache_is_bounded(machine, monkeypatch):
-    monkeypatch.setattr(setups, "CACHED_SETUPS", 2)
-    for digest in "abcd":
-        machine.prepare({"setup": ["touch", "made"], "command": ["true"]}, digest)
+    monkeypatch.setattr(cache, "CACHED_SETUPS", 2)
+    for name in "abcd":
+        machine.prepare({"setup": ["touch", name], "command": ["true"]})
 
-    assert len(list(machine.state.glob("gates/v1/setups/*"))) == 2
+    assert len(list(machine.state.glob("workspaces/v1/environments/*"))) == 2
 
 
 @each_sandbox_and_none
@@ -191,7 +192,7 @@ def test_a_stop_ends_a_set_up_and_those_who_wait_for_it(machine, sandbox):
         assert all("stopped" in str(call.exception(60)) for call in calls)
 
     until(lambda: not sleeper.is_running(), "the end of the set-up's child")
-    assert not list(machine.state.glob("gates/v1/setups/*"))
+    assert not list(machine.state.glob("workspaces/v1/environments/*"))
 
 
 def test_a_set_up_may_rewrite_the_shims_of_pyenv_but_not_the_workers(machine):

@@ -7,9 +7,9 @@ import pytest
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.catalog import check_model, pin_of, tools_sentence
-from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.runner import run_call
 from okstra_workers.runtimes.shell_grants import is_granted
+from okstra_workers.runtimes.shell_reads import files_shown
 from tests.integration.runtimes.test_real_clis import each_cli, sent
 from tests.support.vendor_clis import (
     DUMMY_KEY,

@@ -26,7 +26,7 @@ def test_every_kind_of_change_comes_back_exactly(fleet, project, tmp_path):
     base |= {f"odd/{name}": name for name in ODD_NAMES}
     (write(project, base) / "to-file").symlink_to("mode")
     pin = fleet.snapshot(project)
-    with fleet.worker().checkout(pin, writable=True) as checkout:
+    with fleet.worker().writable_checkout(pin) as checkout:
         act(
             checkout.path,
             "rm -r gone to-* folder; mv moved there; mv latin latin2; mv odd odder; chmod +x mode",
@@ -70,7 +70,7 @@ def test_a_name_that_is_not_utf8_can_be_stored(fleet, pin):
 
 def test_an_agent_gets_a_clean_repository_and_its_commits_count(fleet, pin):
     upstream = fleet.patch(pin, {"up": "1\r\n", ".gitattributes": "* text=auto\n"})
-    with fleet.worker().checkout(pin, [upstream], writable=True) as checkout:
+    with fleet.worker().writable_checkout(pin, [upstream]) as checkout:
         assert git(checkout.path, "rev-list", "--all", "--count") == "1"
         assert git(checkout.path, "status", "--porcelain") == git(checkout.path, "remote") == ""
         act(checkout.path, "touch a; cp d/b c; mv c d/b")
@@ -102,7 +102,7 @@ def test_nothing_of_git_is_run_or_believed(fleet, pin, tmp_path):
 def test_ignore_rules_hide_new_files_only(fleet, pin):
     upstream = fleet.patch(pin, {"up": "1"})
     work = {".gitignore": "*.log\nd/\na\nup\n", "a": "x", "d/b": "x", "up": "2", "d/new": "", "x.log": ""}
-    with fleet.worker().checkout(pin, [upstream], writable=True) as checkout:
+    with fleet.worker().writable_checkout(pin, [upstream]) as checkout:
         write(checkout.path, work | {"__pycache__/a.pyc": "", "s/.pytest_cache/v": ""})
         assert checkout.changes().paths == sorted(checkout.files()) == [".gitignore", "a", "d/b", "up"]
 
@@ -120,7 +120,7 @@ def test_links_that_leave_are_named(fleet, project, tmp_path):
 
 
 def test_what_a_patch_cannot_hold_is_a_problem(fleet, pin, monkeypatch):
-    with fleet.worker().checkout(pin, writable=True) as checkout:
+    with fleet.worker().writable_checkout(pin) as checkout:
         act(checkout.path, "mkfifo pipe; ln -s a .gitmodules; touch huge")
         os.truncate(checkout.path / "huge", 17 << 20)
         assert [text.split()[0] for text in checkout.changes().problems] == [".gitmodules", "huge", "pipe"]

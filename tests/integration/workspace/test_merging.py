@@ -21,7 +21,7 @@ def test_thirteen_writers_at_once_lose_no_change(fleet, pin):
     worker, everyone = fleet.worker(), threading.Barrier(13, timeout=60)
 
     def attempt(number):
-        with worker.checkout(pin, writable=True) as checkout:
+        with worker.writable_checkout(pin) as checkout:
             everyone.wait()
             write(checkout.path, {"a": lines(**{f"l{2 * number + 1}": "mine"}), f"own/{number}": str(number)})
             act(checkout.path, "git add -A; git commit -m work")
@@ -72,7 +72,7 @@ def test_a_change_that_is_taken_back_leaves_nothing(fleet, pin):
 )
 def test_a_conflict_names_both_patches(fleet, pin, first, second, paths):
     patches = ["", fleet.patch(pin, first), fleet.patch(pin, second)]
-    with pytest.raises(PatchConflict) as caught, fleet.worker().checkout(pin, patches, writable=True):
+    with pytest.raises(PatchConflict) as caught, fleet.worker().writable_checkout(pin, patches):
         pass
     assert (caught.value.later, caught.value.earlier, caught.value.paths) == (2, [1], paths)
     assert not list(fleet.folder.rglob("scratch/*"))

@@ -69,7 +69,7 @@ def test_a_worker_withholds_what_was_pinned_without_its_knowledge(fleet, project
     learn_variables({"MY_KEY": KEY})
     worker = fleet.worker()
 
-    with worker.checkout(pin, writable=True) as checkout:
+    with worker.writable_checkout(pin) as checkout:
         assert list(checkout.files()) == ["a.py"]
         write(checkout.path, {"b.py": "new"})
         patch = checkout.changes().patch

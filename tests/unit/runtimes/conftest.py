@@ -9,14 +9,19 @@ from okstra_workers.runtimes.call import Call
 
 @pytest.fixture
 def checkout(tmp_path):
-    folder = tmp_path / "checkout"
-    folder.mkdir()
+    folder = tmp_path / "bench/checkout"
+    folder.mkdir(parents=True)
     (folder / "notes.txt").write_text("The answer is 42.\n")
     return folder
 
 
 @pytest.fixture
-def make_call(tmp_path, checkout):
+def make_call(make_bare_call):
+    return make_bare_call
+
+
+@pytest.fixture
+def make_bare_call(tmp_path, checkout):
     def make(model, **fields):
         limits = {name: value for name, value in model.items() if name in CallLimits.model_fields}
         defaults = {

@@ -8,9 +8,9 @@ import pytest
 from okstra_workers.process.supervisor import Ending, Outcome
 from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
-from okstra_workers.runtimes.codex.shell_reads import files_shown
 from okstra_workers.runtimes.failures import reset_time_in
 from okstra_workers.runtimes.runner import result_of
+from okstra_workers.runtimes.shell_reads import files_shown
 from tests.unit.runtimes.test_captures import recorded
 
 

@@ -1,5 +1,6 @@
-"""Which files a shell command showed, for a CLI whose only way to read is a shell."""
+"""Which files a shell command showed."""
 
+import posixpath
 import re
 import shlex
 from os.path import isfile
@@ -14,25 +15,29 @@ _SEPARATORS = {"|", ";", "&&", "||"}
 _MAX_COMMAND_LENGTH = 20_000
 
 
-def files_shown(command: str, output: str, cwd: Path) -> list[str] | None:
-    """None unless every part of the command is understood: a loop or a script may have read anything."""
+def files_shown(command: str, output: str, cwd: Path) -> tuple[list[str], bool]:
+    """And whether those are all: a loop, a script or a test may have shown anything."""
     parts = _simple_commands(command)
-    if parts is None:
-        return None
     shown: list[str] = []
-    for piped, (program, *arguments) in parts:
-        named = [word for word in arguments if _is_file(cwd, word)]
-        if program in _SEARCHERS:
+    is_all, folder = parts is not None, ""
+    for piped, (program, *arguments) in parts or []:
+        named = [path for word in arguments if _is_file(cwd, path := posixpath.join(folder, word))]
+        if program == "cd" and len(arguments) == 1:
+            folder, is_all = (
+                posixpath.join(folder, arguments[0]),
+                False,
+            )  # Some shells stay there for the next command.
+        elif program in _SEARCHERS:
             matched = dict.fromkeys(re.findall(r"^([^:\n]{1,500}):", output, re.MULTILINE))
-            found = named + [path for path in matched if _is_file(cwd, path)]
-            if output.strip() and not (found or piped or _ONLY_NAMES.intersection(arguments)):
-                return None  # It ran in another folder, which no event tells, or left the names out.
+            found = named + [path for name in matched if _is_file(cwd, path := posixpath.join(folder, name))]
+            # Else it ran in another folder, which no event tells, or left the names out.
+            is_all &= bool(found or piped or _ONLY_NAMES.intersection(arguments) or not output.strip())
             shown += found
         elif program in _PRINTERS and (named or piped) and not re.search(r"[*?{]", " ".join(arguments)):
             shown += named
         elif not _shows_no_file(program, arguments, piped):
-            return None
-    return shown
+            is_all = False
+    return shown, is_all
 
 
 def _shows_no_file(program: str, arguments: list[str], piped: bool) -> bool:

@@ -1,0 +1,163 @@
+"""A checkout with a private home and the tools of its set-ups, where commands run in the sandbox."""
+
+import os
+import shutil
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from okstra_workers.config.settings import Gate, SandboxSettings
+from okstra_workers.model.checks import GateRun
+from okstra_workers.process.locks import Stopped
+from okstra_workers.process.supervisor import Bounds, Ending, Program, supervise
+from okstra_workers.process.toolchains import manager_variables
+from okstra_workers.sandbox.addresses import Reach
+from okstra_workers.sandbox.limits import Meter
+from okstra_workers.sandbox.policy import Policy, Sandbox
+from okstra_workers.sandbox.proxy import Proxy, short_folder
+from okstra_workers.sandbox.shell import Shell
+from okstra_workers.workspace.cache import remove_folder
+from okstra_workers.workspace.environments.editables import shadowing_folders
+from okstra_workers.workspace.environments.mirrors import Mirrors
+from okstra_workers.workspace.environments.variables import (
+    IN_PROJECT,
+    named_variables,
+    readable_paths,
+    workers_variables,
+)
+
+MAX_OUTPUT_BYTES = 64 * 1024**2
+KEPT_BYTES = 8 * 1024
+# Keeps errors in their place among the output. Stderr is a pipe, which `> /dev/stdout` cannot truncate.
+_ONE_STREAM = ("/bin/sh", "-c", 'exec "$@" >&2', "gate")
+_REFUSALS_SHOWN = 5
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_NO_MIRRORS = Mirrors({}, {})
+
+
+class Bench(ExitStack):
+    """Everything has the same path inside the sandbox as outside, where a CLI's file tools work.
+
+    A gate's settings may show the sandbox more of the worker. A command never does: it may be a job's.
+    """
+
+    def __init__(
+        self, checkout: Path, sandbox: Sandbox | None, limits: SandboxSettings, stop: threading.Event
+    ) -> None:
+        super().__init__()
+        self.checkout, self.folder, self.sandbox, self.stop = checkout, checkout.parent, sandbox, stop
+        self._limits = limits
+        self._tools: list[Path] = []
+        self._venv: Path | None = None
+        self.home = self._private("home")
+        self._is_mounted = bool(sandbox and sandbox.has_mounts)
+        self._tmp = self._private("tmp") if self._is_mounted else self.enter_context(short_folder())
+
+    def _private(self, name: str) -> Path:
+        (folder := self.folder / name).mkdir()
+        self.callback(remove_folder, folder)
+        return folder
+
+    def add_tools(self, cwd: str, venvs: Sequence[str]) -> None:
+        """Puts what a set-up has installed on PATH. `venvs` start at the bench's folder."""
+        top = self.checkout / cwd
+        own = [self.folder / venv for venv in venvs if (self.folder / venv).parent in (top, self.checkout)]
+        self._venv = self._venv or next(iter(own), None)
+        self._tools += [*(venv / "bin" for venv in own), top / "node_modules/.bin", self.home / ".local/bin"]
+
+    def set_up(
+        self, gate: Gate, command: Sequence[str], mirrors: Mirrors, reach: Reach
+    ) -> tuple[GateRun, list[str]]:
+        """Also gives the hosts that it reached."""
+        for path, text in mirrors.files.items():
+            (self.home / path).parent.mkdir(exist_ok=True)
+            (self.home / path).write_text(text, "utf-8")
+        self._tools.append(self.home / ".local/bin")
+        if not self.sandbox:
+            return self._run(gate, command, mirrors), []
+        with Proxy(reach, workers_variables() | named_variables(gate)) as proxy:
+            run = self._run(gate, command, mirrors, proxy)
+        refused = list(proxy.refused.items())[:_REFUSALS_SHOWN]
+        remarks = "".join(f"\n[The sandbox refused {host}: {why}.]" for host, why in refused)
+        return run.model_copy(update={"output": run.output + remarks}), sorted(proxy.reached)
+
+    def run(self, gate: Gate, command: Sequence[str]) -> GateRun:
+        return self._run(gate, command, _NO_MIRRORS)
+
+    def shell(self, gate: Gate) -> Shell:
+        assert self.sandbox
+        # Bytecode could outlive an edit of the same size and second. Nobody is there to read a pager.
+        env = {"PYTHONDONTWRITEBYTECODE": "1", "PAGER": "cat"} | self._environment(gate, {})
+        return Shell(self.sandbox, self._policy(gate, ()), env)
+
+    def _run(
+        self, gate: Gate, command: Sequence[str], mirrors: Mirrors, proxy: Proxy | None = None
+    ) -> GateRun:
+        # Where the system's Python is closed to pip, it would refuse to install into our own HOME too.
+        defaults = mirrors.variables | ({"PIP_BREAK_SYSTEM_PACKAGES": "1"} if proxy else {})
+        env, argv = self._environment(gate, defaults), [*_ONE_STREAM, *command]
+        program, meter = Program(argv, env, self.checkout / gate.cwd), None
+        if self.sandbox:
+            prefix = self.sandbox.prefix(policy := self._policy(gate, mirrors.paths, proxy))
+            program = Program([*prefix, *argv], env | (proxy.variables if proxy else {}), Path("/"))
+            meter = Meter(self._limits, policy.real_writable)
+        bounds = Bounds(gate.timeout_seconds, max_output_bytes=MAX_OUTPUT_BYTES, kept_bytes=KEPT_BYTES)
+        outcome = supervise(program, bounds, meter, self.stop)
+        if outcome.ending is Ending.STOPPED:
+            raise Stopped
+        excess = meter and meter.excess
+        too_much = f"for using {excess}" if excess else f"after {MAX_OUTPUT_BYTES // 1024**2} MiB of output"
+        remark = {
+            Ending.TIMED_OUT: f"\n[Stopped after {gate.timeout_seconds:g} s (timeout_seconds).]",
+            Ending.OVERFLOWED: f"\n[Stopped {too_much}.]",
+            Ending.NOT_STARTED: f"[Could not start in the folder {gate.cwd!r}: {outcome.start_error}.]",
+        }.get(outcome.ending, "")
+        exit_code = outcome.exit_code if outcome.ending is Ending.EXITED else None
+        return GateRun(
+            passed=exit_code == 0,
+            exit_code=exit_code,
+            sandboxed=self.sandbox is not None,
+            output=outcome.stderr + remark,
+        )
+
+    def _environment(self, gate: Gate, defaults: Mapping[str, str]) -> dict[str, str]:
+        env = workers_variables() | IN_PROJECT | dict(defaults)
+        env |= {"HOME": str(self.home), "TMPDIR": "/tmp" if self._is_mounted else str(self._tmp)}
+        env["GIT_CEILING_DIRECTORIES"] = str(self.folder)
+        if self._venv:  # `uv run` takes a fresh checkout for a changed one, and would want the network.
+            env |= {"VIRTUAL_ENV": str(self._venv), "UV_NO_SYNC": "1"}
+        elif not self._tools and (Path.home() / ".local/lib").is_dir():
+            env["PYTHONUSERBASE"] = str(Path.home() / ".local")
+        env |= named_variables(gate)
+        if not self._venv and (folders := shadowing_folders(self.checkout, gate.command[:1], env["PATH"])):
+            first = [str(self.checkout / folder) for folder in folders]
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*first, env.get("PYTHONPATH")]))
+        env["PATH"] = os.pathsep.join([*map(str, dict.fromkeys(self._tools)), env["PATH"]])
+        # The worker's proxy cannot be reached from inside, and its address may hold a password.
+        return {
+            name: value
+            for name, value in env.items()
+            if not (self.sandbox and name.lower() in _PROXY_VARIABLES)
+        }
+
+    def _policy(self, gate: Gate, also: Sequence[Path], proxy: Proxy | None = None) -> Policy:
+        # A link that a set-up left on PATH must not decide what the next command may read.
+        trusted = workers_variables() | named_variables(gate)
+        return Policy(
+            cwd=self.checkout / gate.cwd,
+            tmp=self._tmp,
+            writable=[self.checkout, self.home],
+            mounts=self._own_shims() if proxy and self._is_mounted else {},
+            readable=readable_paths(gate, trusted, also),
+            proxy=proxy,
+            limits=self._limits,
+        )
+
+    def _own_shims(self) -> dict[Path, Path]:
+        """pyenv fails a `pip install` after which it cannot rewrite its shims, so a set-up gets a copy."""
+        root = manager_variables().get("PYENV_ROOT")
+        if not root or not (shims := Path(root, "shims")).is_dir():
+            return {}
+        unlocked = shutil.ignore_patterns(".*")
+        return {shims: shutil.copytree(shims, self._tmp / "pyenv-shims", symlinks=True, ignore=unlocked)}

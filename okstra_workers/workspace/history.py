@@ -1,0 +1,270 @@
+"""A repository's recent history as a pack, without whatever the workspace leaves out.
+
+Commits keep their ids. Where a commit's tree holds a hidden file, the pack has a tree without it, and one of
+git's replace refs puts that in its place. So neither the file's content nor its name is in the pack.
+"""
+
+import hashlib
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from okstra_workers.config.masking import holds_configured_secret
+from okstra_workers.model.base import Document
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.workspace.archive import MAX_FILE_BYTES
+from okstra_workers.workspace.git import GitError, git, git_line, output_of, sealed_environment, start_git
+from okstra_workers.workspace.selection import Selection
+
+RECENT_COMMITS = 200
+MOST_COMMITS = 10_000
+"""To reach the last tag, or the base."""
+_FEWER_COMMITS = (20, 1)
+_FOLDER, _SUBMODULE = b"40000", b"160000"
+
+
+class History(Document):
+    """What makes a repository of the pack."""
+
+    head: str
+    branch: str | None = None
+    refs: dict[str, str] = {}
+    shallow: list[str] = []
+    autocrlf: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    git_dir: str
+    commit: str
+    branch: str | None = None
+    prefix: str = ""
+    """The workspace's folder within the repository. It becomes the top."""
+    base: str | None = None
+    """The merge base, which the history must reach."""
+    ignored: Callable[[Collection[str]], Collection[str]] = lambda _: ()
+    """Which of these paths git would now ignore."""
+
+    def git(self, *args: str) -> list[str]:
+        return git(f"--git-dir={self.git_dir}", *args).splitlines()
+
+    def query(self, *args: str) -> str | None:
+        return git_line(f"--git-dir={self.git_dir}", *args)
+
+
+class _Entry(NamedTuple):
+    mode: bytes
+    name: bytes
+    id: str
+
+
+def pack_history(source: Source, selection: Selection, max_bytes: float) -> tuple[History, bytes] | None:
+    """Call it once the selection's entries have been read: the pack leaves their content to the snapshot."""
+    for count in (RECENT_COMMITS, *_FEWER_COMMITS):
+        try:
+            with _Packer(source, selection) as packer:
+                history, pack = packer.pack(_commits(source, count))
+            if len(pack) <= max_bytes:
+                break
+            cause = "more would not fit within the workspace's limit"
+        except GitError as error:
+            cause = str(error)
+    else:
+        if source.base:
+            raise InvalidInput(f"workspace.base needs the git history, which cannot be given: {cause}.")
+        selection.remarks.append(f"The checkouts have no git history: {cause}.")
+        return None
+    if count != RECENT_COMMITS:
+        selection.remarks.append(f"The checkouts have only the last {count} of the commits: {cause}.")
+    return history, pack
+
+
+def _commits(source: Source, count: int) -> list[str]:
+    """The newest first."""
+    commits = source.git("rev-list", f"--max-count={count}", source.commit, "--")
+    ends = [source.base]
+    if len(commits) == RECENT_COMMITS:  # `git describe` counts from the last tag, of either kind.
+        describe = ("describe", "--abbrev=0", source.commit)
+        tags = {source.query(*describe), source.query(*describe, "--tags")}
+        ends += [f"refs/tags/{tag}^{{commit}}" for tag in tags if tag]
+    commits += filter(None, [source.base])
+    for end in filter(None, ends):
+        span = (f"{end}..{source.commit}", "--")
+        since = source.git("rev-list", f"--max-count={MOST_COMMITS}", "--boundary", *span)
+        commits += [commit.removeprefix("-") for commit in since]
+    return list(dict.fromkeys(commits))
+
+
+class _Packer(ExitStack):
+    """It works in a repository of its own, which borrows the source's objects."""
+
+    def __init__(self, source: Source, selection: Selection) -> None:
+        super().__init__()
+        self._source, self._selection = source, selection
+        self._hash = "sha256" if len(source.commit) == 64 else "sha1"
+        self._entries = cache(self._read_tree)
+        self._packed: dict[str, str] = {}
+        """Each object, with the path by which git chooses its deltas."""
+
+    def pack(self, commits: Sequence[str]) -> tuple[History, bytes]:
+        self._open()
+        headers = {commit: self._header(commit) for commit in commits}
+        tops = {commit: self._top(header[0]) for commit, header in headers.items()}
+        shown = self._without(self._hidden(filter(None, tops.values()), commits))
+        refs = self._tags(headers)
+        for commit, (tree, *_) in headers.items():
+            self._packed[commit] = ""
+            if (own := shown(tops[commit], "") or self._write_tree([])) != tree:
+                refs[f"refs/replace/{tree}"] = own
+        if not self._packed.keys().isdisjoint(ref.removeprefix("refs/replace/") for ref in refs):
+            raise GitError("a folder holds the same files as the repository's top once did")
+        listed = (f"{name} {path!a}\n" for name, path in self._packed.items())
+        options = ("--stdout", "--quiet", "--delta-base-offset", "--threads=1")  # One gives the same bytes.
+        history = History(
+            head=self._source.commit,
+            branch=self._source.branch,
+            refs=refs,
+            shallow=[commit for commit, (_, *parents) in headers.items() if set(parents) - headers.keys()],
+            autocrlf=self._source.query("config", "--type=bool-or-str", "core.autocrlf") in ("true", "input"),
+        )
+        return history, self._git("pack-objects", *options, given="".join(listed).encode())
+
+    def _open(self) -> None:
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._git("init", "--quiet", "--bare", "--template=", f"--object-format={self._hash}")
+        borrowed = Path(self._source.git("rev-parse", "--git-path", "objects")[0]).absolute()
+        (self._folder / "objects/info/alternates").write_bytes(os.fsencode(borrowed) + b"\n")
+        reading = (f"--git-dir={self._folder}", "cat-file", "--batch")
+        self._objects = self.enter_context(start_git(*reading, env=sealed_environment()))
+
+    def _git(self, *args: str, given: bytes | None = None) -> bytes:
+        return output_of(start_git(f"--git-dir={self._folder}", *args, env=sealed_environment()), given)
+
+    def _read(self, name: str) -> bytes:
+        assert self._objects.stdin and self._objects.stdout
+        self._objects.stdin.write(f"{name}\n".encode())
+        self._objects.stdin.flush()
+        if len(header := self._objects.stdout.readline().split()) != 3:
+            raise GitError("this clone lacks some of their files, as a partial clone does")
+        return self._objects.stdout.read(int(header[2]) + 1)[:-1]
+
+    def _header(self, commit: str) -> list[str]:
+        """Its tree, and then its parents."""
+        if holds_configured_secret(text := self._read(commit)):
+            raise GitError(f"the message of commit {commit[:12]} holds a secret of this fleet")
+        lines = text.partition(b"\nauthor ")[0].decode().splitlines()
+        return [line.split()[1] for line in lines]
+
+    def _tags(self, commits: Collection[str]) -> dict[str, str]:
+        listed = self._source.git("for-each-ref", "--format=%(refname) %(objectname) %(object)", "refs/tags")
+        tags = {}
+        for ref, name, *target in (line.strip(" ").split(" ") for line in listed):
+            if (target or [name])[0] in commits and not holds_configured_secret(self._read(name)):
+                tags[ref], self._packed[name] = name, ""
+        return {ref: name for ref, name in tags.items() if ref.isprintable()}
+
+    def _read_tree(self, tree: str) -> list[_Entry]:
+        text, size, entries, start = self._read(tree), len(tree) // 2, [], 0
+        while start < len(text):
+            end = text.index(b"\0", start) + 1
+            mode, _, name = text[start : end - 1].partition(b" ")
+            entries.append(_Entry(mode, name, text[end : (start := end + size)].hex()))
+        return entries
+
+    def _write_tree(self, entries: Sequence[_Entry]) -> str:
+        body = b"".join(b"%s %s\0%s" % (mode, name, bytes.fromhex(target)) for mode, name, target in entries)
+        stored = b"tree %d\0%s" % (len(body), body)
+        name = hashlib.new(self._hash, stored).hexdigest()
+        place = self._folder / "objects" / name[:2] / name[2:]
+        place.parent.mkdir(exist_ok=True)
+        place.write_bytes(zlib.compress(stored))
+        self._packed[name] = ""
+        return name
+
+    def _top(self, root: str) -> str | None:
+        tree: str | None = root
+        for name in os.fsencode(self._source.prefix).split(b"/")[:-1]:
+            inner = self._entries(tree) if tree else []
+            tree = next((entry.id for entry in inner if entry.name == name and _is_folder(entry)), None)
+        return tree
+
+    def _versions(self, tops: Iterator[str]) -> Iterator[tuple[str, _Entry]]:
+        pending, seen = [(top, "") for top in tops], set()
+        while pending:
+            tree, prefix = pending.pop()
+            for entry in self._entries(tree):
+                if (prefix, entry) not in seen:
+                    seen.add((prefix, entry))
+                    path = prefix + os.fsdecode(entry.name)
+                    if _is_folder(entry):
+                        pending.append((entry.id, f"{path}/"))
+                    else:
+                        yield path, entry
+
+    def _hidden(self, tops: Iterator[str], commits: Sequence[str]) -> set[tuple[str, str]]:
+        """The versions to leave out, each as its path and id."""
+        selection, found = self._selection, list(self._versions(tops))
+        paths = {path for path, _ in found}
+        barred = {path for path in paths if selection.hides(path)}
+        barred.update(self._source.ignored(paths - selection.paths))
+        if barred:
+            barred |= self._earlier_names(barred, commits) - selection.paths
+        given = selection.blob_ids
+        older = {(path, e.id) for path, e in found if e.id not in given and e.mode != _SUBMODULE}
+        # What a hidden file holds may also lie under another name.
+        copies = {name for path, name in older if path in barred}
+        older = {(path, name) for path, name in older if name not in copies}
+        sizes = self._sizes([name for _, name in older])
+        copies |= {
+            name
+            for path, name in older
+            if sizes[name] > MAX_FILE_BYTES or selection.hides_version(path, self._read(name))
+        }
+        return {(path, entry.id) for path, entry in found if path in barred or entry.id in copies}
+
+    def _sizes(self, names: Sequence[str]) -> dict[str, int]:
+        asked = "".join(f"{name}\n" for name in names).encode()
+        lines = self._git("cat-file", "--batch-check", given=asked).decode().splitlines() if names else []
+        return {name: int(size) if size.isdigit() else 0 for name, *_, size in map(str.split, lines)}
+
+    def _earlier_names(self, barred: set[str], commits: Sequence[str]) -> set[str]:
+        """A file that was moved to a hidden place is hidden where it came from, too."""
+        options = ("--stdin", "-r", "-z", "--no-commit-id", "--name-status", "-M", "--diff-filter=R")
+        asked = "".join(f"{commit}\n" for commit in commits).encode()
+        listing = output_of(start_git(f"--git-dir={self._source.git_dir}", "diff-tree", *options), asked)
+        words, names, prefix = os.fsdecode(listing).split("\0"), set(barred), self._source.prefix
+        for old, new in zip(words[1::3], words[2::3], strict=True):
+            if old.startswith(prefix) and new.startswith(prefix) and new.removeprefix(prefix) in names:
+                names.add(old.removeprefix(prefix))
+        return names
+
+    def _without(self, hidden: set[tuple[str, str]]) -> Callable[[str | None, str], str | None]:
+        @cache
+        def shown(tree: str | None, prefix: str) -> str | None:
+            """The tree without what is hidden, or None where that leaves nothing. It packs the rest."""
+            entries, kept = self._entries(tree) if tree else [], []
+            for entry in entries:
+                path = prefix + os.fsdecode(entry.name)
+                if _is_folder(entry):
+                    inner = shown(entry.id, f"{path}/")
+                    kept += [entry._replace(id=inner)] if inner else []
+                elif (path, entry.id) not in hidden:
+                    kept.append(entry)
+                    if entry.mode != _SUBMODULE and entry.id not in self._selection.blob_ids:
+                        self._packed[entry.id] = path
+            if tree and kept == entries:
+                self._packed[tree] = prefix
+                return tree
+            return self._write_tree(kept) if kept else None
+
+        return shown
+
+
+def _is_folder(entry: _Entry) -> bool:
+    return entry.mode.lstrip(b"0") == _FOLDER
