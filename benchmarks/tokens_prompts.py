@@ -132,6 +132,6 @@ def own_texts(stage, case):
     ]
     return [
         _PREAMBLES.get(model.runtime, "")
-        + prompts.render(setup, step, inputs, tools_sentence(model, step.access), read)
+        + prompts.render(setup, step, inputs, tools_sentence(model, step.access, has_shell=True), read)
         for model in models
     ]

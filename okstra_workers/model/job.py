@@ -304,7 +304,7 @@ class Job(_JobPart):
     )
     max_packets: Annotated[_PacketCount, COPIED, CountsFor("plan")] = Field(
         default=8,
-        description="The most packets that the planner may make. With 1, a writing job has no plan.",
+        description="The most packets in a plan. With 1, a writing job has no plan.",
     )
     criteria: Annotated[_Criteria, TEMPLATED, CountsFor("plan", "result")] = Field(
         default=[], description="Conditions that the verifier checks. Default: the output answers the task."
@@ -332,17 +332,19 @@ class Job(_JobPart):
     gates: Annotated[Many[Filled], COPIED, CountsFor("gates")] = Field(
         default=[], description="Configured gates, run on all patches together."
     )
-    check: Annotated[_ShellLines, TEMPLATED, CountsFor("gates")] = Field(
+    check: Annotated[_ShellLines, TEMPLATED, CountsFor("gates", unless_default=True)] = Field(
         default=[],
         description="Shell lines that must exit 0 on all patches together. Each is a gate, named `check`, "
         "`check-2` and so on. They run only in a sandbox.",
     )
-    setup: Annotated[_SetupLines | None, TEMPLATED, CountsFor("packets", "gates")] = Field(
-        default=None,
-        description="Shell lines that prepare the environment, or `false`. Default: the gates' own. Else, "
-        "with `write` access or a `check`, chosen from the lock files and manifests.",
+    setup: Annotated[_SetupLines | None, TEMPLATED, CountsFor("packets", "gates", unless_default=True)] = (
+        Field(
+            default=None,
+            description="Shell lines that prepare the environment, or `false`. Default: the gates' own. "
+            "Else, with `write` access or a `check`, chosen from the lock files and manifests.",
+        )
     )
-    conventions: Annotated[bool, COPIED, CountsFor("everything")] = Field(
+    conventions: Annotated[bool, COPIED, CountsFor("everything", unless_default=True)] = Field(
         default=True,
         description="When false, calls do not get the repository's `AGENTS.md`, `CLAUDE.md` and skills.",
     )

@@ -37,8 +37,9 @@ Work = Literal[
 class CountsFor:
     """`reuse` does this work again when the field has changed, and all that is downstream of it."""
 
-    def __init__(self, *work: Work) -> None:
-        self.work = work
+    def __init__(self, *work: Work, unless_default: bool = False) -> None:
+        """A field that a release adds has `unless_default`, so that earlier runs keep their keys."""
+        self.work, self.unless_default = work, unless_default
 
 
 NOT_COUNTED = CountsFor()
@@ -51,7 +52,13 @@ _T = TypeVar("_T")
 
 def counted_for(part: BaseModel, work: Work) -> dict[str, Any]:
     """The fields of a job or packet that this work is made from, as data."""
-    return part.model_dump(include=_counted(type(part), work))
+    model = type(part)
+    counted = {
+        name
+        for name, mark in _counted(model, work).items()
+        if not (mark.unless_default and getattr(part, name) == model.model_fields[name].default)
+    }
+    return part.model_dump(include=counted)
 
 
 @cache
@@ -78,8 +85,9 @@ def check_declared(model: type[BaseModel]) -> None:
 
 
 @cache
-def _counted(model: type[BaseModel], work: Work) -> set[str]:
-    return {name for name in model.model_fields if work in _declared(model, name, CountsFor).work}
+def _counted(model: type[BaseModel], work: Work) -> dict[str, CountsFor]:
+    marks = {name: _declared(model, name, CountsFor) for name in model.model_fields}
+    return {name: mark for name, mark in marks.items() if work in mark.work}
 
 
 def _declared(model: type[BaseModel], name: str, kind: type[_T]) -> _T:

@@ -35,7 +35,6 @@ REMEDIES: dict[str | None, str] = {
     ErrorClass.DID_NOT_LAUNCH: "If the program is only slow to start, raise launch_grace_seconds.",
     ErrorClass.OUTPUT_LIMIT: "Split the work, or ask for a shorter reply.",
     ErrorClass.MAX_TOKENS: "Split the work, or ask for a shorter reply.",
-    ErrorClass.GATE_UNAVAILABLE: "`okstra-workers doctor` on the worker checks its gates.",
     ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` raises a dollar budget.",
     ErrorClass.MAX_BUDGET: "Raise any spending limit that the program has of its own, then `resume`.",
 }

@@ -177,7 +177,7 @@ class ModelStep(Step):
         if not (refused := listed([path for path in finished.findings.refused_edits if path not in changed])):
             return
         if self.mode == "first" and reading.fields.get("claimed_status") != "partial":
-            advice = "Make the change through the shell if you have one. Else report PARTIAL, and say so."
+            advice = "If you have a shell, you may make it with `git apply`. Else report PARTIAL."
             reading.flaws.append(
                 Flaw(f"Your edit of {refused} was refused, and the patch lacks it. {advice}")
             )

@@ -62,7 +62,7 @@ def current_plan(run: Run) -> Plan:
 def planning_terms(setup: Setup, submitted: Job) -> list[Any]:
     """What a plan and its review depend on, for reuse."""
     roster = {name: agent.digest for name, agent in setup.agents.items()}
-    return [counted_for(submitted, "plan"), roster]
+    return [counted_for(submitted, "plan") | {"synthesize": synthesizes(submitted)}, roster]
 
 
 def planned_job(job: Job, plan: Plan) -> Job:

@@ -46,7 +46,8 @@ def _keys(setup: Setup, submitted: Job, all_steps: Iterable[Step]) -> dict[str, 
     asked = {name: terms for name, step in by_node.items() if (terms := step.reuse_key(setup, submitted))}
     needs = {name: [need for need in by_node[name].needs if need in asked] for name in asked}
     attachments = [(pin.name, pin.digest) for pin in setup.attachments]
-    files = [setup.workspace and (setup.workspace.digest, setup.workspace.base), attachments]
+    files = [setup.workspace and setup.workspace.digest, attachments]
+    files += [setup.workspace.base] if setup.workspace and setup.workspace.base else []
     shared = digest_of(json.dumps([*counted_for(setup.job, "everything").values(), files]))
     keys: dict[str, str] = {}
     for name in TopologicalSorter(needs).static_order():

@@ -27,12 +27,9 @@ def shell_script(call: Call, takes_line: str = "line=$1", then: str = "", name: 
 def shell_sentence(model: ModelSettings, has_shell: bool, *, writes: bool, narrows: bool = True) -> str:
     if not has_shell:
         return "You cannot run commands." if writes else "You cannot change files or run commands."
-    sentence = (
-        "Your shell is in a sandbox with no network, where only the working directory, HOME and TMPDIR "
-        "can be written. Do not count on a process outliving its command."
-    )
+    sentence = "Your shell has no network, and ends background jobs."
     if model.shell_commands:
         named = ", ".join(f"`{command}`" for command in model.shell_commands)
-        manner = ", and no `cd`, redirection or substitution" * narrows
-        sentence += f" Run only these commands, with any further arguments{manner}: {named}."
+        manner = " and no redirection or substitution" * narrows
+        sentence = f"Run only these, with any arguments{manner}: {named}."
     return sentence if writes else f"{sentence} Do not edit files: whatever you leave behind is thrown away."

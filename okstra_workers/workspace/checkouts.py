@@ -4,7 +4,7 @@ import shutil
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -168,7 +168,8 @@ class Workspaces:
     def _fill(self, folder: Path, pin: WorkspacePin, archive: BinaryIO, patches: Sequence[str]) -> Tree:
         tree, withheld = self._tree(pin, archive)
         unpack(archive, folder)
-        with self._git_dir(pin, tree, has_withheld=bool(withheld)) as git_dir:
+        has_git = shutil.which("git")  # Reading a snapshot needs none.
+        with self._git_dir(pin, tree, has_withheld=bool(withheld)) if has_git else nullcontext() as git_dir:
             added: list[str] = []
             if any(patches):
                 with self._cache.scratch() as scratch:
@@ -177,7 +178,8 @@ class Workspaces:
                 tree.edits = edits
             converted = Endings(tree, self._cache).checked_out() if pin.repo else {}
             write_edits(folder, {**dict.fromkeys(withheld), **tree.edits, **converted})
-            git_folder.install(git_dir, folder, added)
+            if git_dir:
+                git_folder.install(git_dir, folder, added)
         return tree
 
     @contextmanager

@@ -116,7 +116,7 @@ class Snapshots:
         except GitError as error:
             raise WorkspaceUnavailable(
                 f"Git failed on the worker: {printable(str(error))}. "
-                "Jobs with a workspace need git there, and room on its disk."
+                "Jobs that write or compare need git there, and room on its disk."
             ) from error
         except BadPatch as error:
             raise WorkspaceUnavailable(f"A patch cannot be used: {error}. Submit the job again.") from error

@@ -20,7 +20,8 @@ KINDS = {mode: kind for kind, mode in MODES.items()}
 NAME, EMAIL = "okstra-workers", "okstra-workers@localhost"
 TOOL_CACHES = """
     __pycache__/ *.py[co] .pytest_cache/ .mypy_cache/ .ruff_cache/ .hypothesis/ .tox/ .nox/ .coverage
-    *.egg-info/ .venv/ .ipynb_checkpoints/ node_modules/ .eslintcache .gradle/ .DS_Store
+    *.egg-info/ .venv/ .ipynb_checkpoints/ node_modules/ .eslintcache .gradle/ .DS_Store .nyc_output/
+    .coverage.*
 """.split()  # noqa: SIM905 (a list would take a line each)
 
 _EXACT_NAMES = ("-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=false")

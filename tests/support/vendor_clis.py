@@ -18,15 +18,15 @@ CLIS = ("claude", "codex")
 CONFIGURED_CLIS = ("gemini", "opencode")  # Never used without a configuration.
 MODEL_IDS = {"claude": "sonnet", "codex": "gpt-6.2-sol", "gemini": "gemini-3.5-flash", "opencode": "mock/m1"}
 READ_TOOLS = {
-    "claude": ["Glob", "Grep", "Read"],
+    "claude": ["Bash", "Glob", "Grep", "Read"],
     "codex": ["exec_command", "write_stdin"],
-    "gemini": ["glob", "grep_search", "list_directory", "read_file"],
+    "gemini": ["glob", "list_directory", "read_file", "run_shell_command"],
     "opencode": ["glob", "grep", "read"],
 }
 WRITE_TOOLS = {
-    "claude": ["Edit", "Glob", "Grep", "Read", "Write"],
+    "claude": ["Bash", "Edit", "Glob", "Grep", "Read", "Write"],
     "codex": ["apply_patch", "exec_command", "write_stdin"],
-    "gemini": ["glob", "grep_search", "list_directory", "read_file", "replace", "write_file"],
+    "gemini": ["glob", "list_directory", "read_file", "replace", "run_shell_command", "write_file"],
     "opencode": ["edit", "glob", "grep", "read", "write"],
 }
 DUMMY_KEY = "dummy-key"

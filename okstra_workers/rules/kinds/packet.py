@@ -40,7 +40,7 @@ or says FAILED.
 {{ tools }}
 {% if step.access == "write" %}
 Your changes become the packet's patch. It is refused if it is empty and you report COMPLETED, or if a link \
-in it leaves the directory. It holds every new file that git does not ignore, so remove your scratch files.
+in it leaves the directory. Leave no scratch files.
 {% if job.write_paths %}
 Change only: {{ job.write_paths | join(", ") }}
 {% endif %}

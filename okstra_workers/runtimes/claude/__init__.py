@@ -99,9 +99,8 @@ class Claude(VendorCli):
             return NO_TOOLS
         *tools, last = tools_of(access, has_shell)
         commands = shell_sentence(model, has_shell, writes=access == "write")
-        if has_shell and access == "write":
-            commands += " Edit and Write refuse some settings files, such as .npmrc."
-            commands += " You may change those in Bash, with `git apply` and a patch."
+        if has_shell and access == "write" and not model.shell_commands:
+            commands += " Where Edit refuses a settings file, you may use `git apply`."
         return f"Your tools are {', '.join(tools)} and {last}, within the working directory. {commands}"
 
     def reports_cost(self, model: ModelSettings) -> bool:

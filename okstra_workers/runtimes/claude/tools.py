@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from os.path import isfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from okstra_workers.model.codes import Access
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.plain_schema import plain_schema
+from okstra_workers.runtimes.programs import private_file
 from okstra_workers.runtimes.shells import NO_GIT, shell_script
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 from okstra_workers.sandbox.shell import shell_program
@@ -59,15 +61,27 @@ def reply_schema(call: Call) -> Json | None:
 
 def mcp_argument(call: Call) -> str:
     """Safe mode turns off every MCP server, so with one the variables of `tool_variables` take its place."""
-    servers = {name: {"command": argv[0], "args": argv[1:]} for name, argv in server_commands(call).items()}
+    servers = {name: {"command": script} for name, script in _server_scripts(call).items()}
     return f"--mcp-config={json.dumps({'mcpServers': servers})}" if servers else "--safe-mode"
+
+
+def _server_scripts(call: Call) -> dict[str, str]:
+    return {
+        name: private_file(call.scratch / f"mcp-{name}.sh", f"#!/bin/sh\nexec {shlex.join(argv)}\n", 0o700)
+        for name, argv in server_commands(call).items()
+    }
 
 
 def tool_variables(call: Call) -> dict[str, str]:
     env = _MCP_ENV if call.model.mcp_servers else {}
     if not call.shell:
         return env
-    script = shell_script(call, then="" if call.model.shell_commands else _STAYS_IN_FOLDER)
+    # claude starts its MCP servers through the same prefix. Those are the user's own, and stay outside.
+    servers = map(shlex.quote, _server_scripts(call).values())
+    starts = (f"case $1 in {path}|{shlex.quote(path)}) exec {path}; esac" for path in servers)
+    script = shell_script(
+        call, "\n".join([*starts, "line=$1"]), then="" if call.model.shell_commands else _STAYS_IN_FOLDER
+    )
     return env | _SHELL_ENV | NO_GIT | {"CLAUDE_CODE_SHELL_PREFIX": script}
 
 

@@ -171,7 +171,7 @@ class Codex(VendorCli):
         except CannotCall as error:
             return replace(health, problems=[(error.failure.message, "Until then, its calls are refused.")])
         try:
-            prove_sandbox(Install(self, model), not needs_users_home(route))
+            prove_sandbox(Install(self, model), not (needs_users_home(route) or model.mcp_servers))
         except CannotCall as error:
             health.warnings.append((error.failure.message, "Until then, use it only with access none."))
         if needs_users_home(route) and (rules := route.home / "AGENTS.md").is_file():

@@ -1,6 +1,7 @@
-"""How the tools of codex are confined: by our sandbox, or with a login that is tied to its home, by its own.
+"""How the tools of codex are confined: by our sandbox, or where that cannot serve, by its own.
 
 For ours, codex runs its shell and its edits in a second process, the exec-server, which starts inside.
+That needs a home of the call's own, and it leaves codex no way to start an MCP server.
 Each way is tried once before it is used, since a sandbox that fails leaves no event.
 """
 
@@ -53,11 +54,11 @@ _own_files: dict[Identity, list[Path] | None] = {}
 _binaries: dict[Identity, Path] = {}
 
 
-def prove_sandbox(codex: Install, has_own_home: bool) -> None:
-    if has_own_home:
+def prove_sandbox(codex: Install, uses_ours: bool) -> None:
+    if uses_ours:
         _binary_for_ours(codex)
     elif _files_for_its_own(codex) is None:
-        raise _needs_own_home()
+        raise _needs_its_own()
 
 
 def confine(codex: Install, call: Call, home: Path | None) -> Json:
@@ -70,7 +71,7 @@ def confine(codex: Install, call: Call, home: Path | None) -> Json:
             ErrorClass.BAD_INVOCATION, "codex reads files only through a shell, and this call has none."
         )
     mark_of_use(call.scratch).touch()
-    if home:
+    if home and not call.model.mcp_servers:
         _run_tools_with(_exec_server(shell, _binary_for_ours(codex)), home)
         # Its commands get the exec-server's variables, which are the shell's. Landlock gives no terminal.
         return {
@@ -81,7 +82,7 @@ def confine(codex: Install, call: Call, home: Path | None) -> Json:
     policy, own_files = shell.policy, _files_for_its_own(codex)
     hidden = set(_private_among(list(policy.readable)))
     if own_files is None or any(hidden.intersection(path.parents) for path in policy.real_writable):
-        raise _needs_own_home()
+        raise _needs_its_own()
     profile = _profile([*own_files, *policy.readable], [str(path) for path in policy.real_writable])
     variables = {**shell.env, "TMPDIR": str(policy.tmp)}
     return {_PERMISSIONS: profile, _VARIABLES: {"inherit": "none", "set": variables}}
@@ -144,12 +145,10 @@ def _exec_server(shell: Shell, binary: Path) -> list[str]:
     return [*shell.prefix([_installation(binary)]), str(binary), "exec-server", "--listen", "stdio"]
 
 
-def _needs_own_home() -> CannotCall:
-    problem = (
-        f"{_CANNOT_CONFINE}: a login that is tied to CODEX_HOME needs its own sandbox, which cannot be used."
-    )
-    remedy = "Allow unprivileged user namespaces on this worker, or pay by key."
-    return CannotCall(ErrorClass.BAD_INVOCATION, f"{problem} {remedy}")
+def _needs_its_own() -> CannotCall:
+    cause = "with MCP servers, or a login that is tied to CODEX_HOME, it needs its own sandbox"
+    remedy = "Allow unprivileged user namespaces on this worker, or pay by key and grant no MCP server."
+    return CannotCall(ErrorClass.BAD_INVOCATION, f"{_CANNOT_CONFINE}: {cause}. {remedy}")
 
 
 def _run_tools_with(server: list[str], home: Path) -> None:

@@ -130,7 +130,9 @@ class GeminiReader(VendorReader):
             case "grep_search" if succeeded:  # The event leaves out what was found.
                 self.note_shown(None)
             case "run_shell_command" if as_object(event.get("error")).get("type") != "policy_violation":
-                self.note_shown(None)
+                given = as_object(use.get("parameters"))
+                cwd = self.call.cwd / as_text(given.get("dir_path"))
+                self.note_command(as_text(given.get("command")), as_text(event.get("output")), cwd)
 
     def _on_result(self, event: Json) -> None:
         self.finished = True

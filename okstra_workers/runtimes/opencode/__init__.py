@@ -107,7 +107,7 @@ class Opencode(VendorCli):
         refuse(_place_problems(call))
         route = route_of(model)
         env = self.environment(model) | route.variables | _private_folders(model, call.scratch)
-        env |= {CONFIG: json.dumps(_config(call, route))} | NO_GIT
+        env |= {CONFIG: json.dumps(_config(call, route))} | (NO_GIT if call.shell else {})
         return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
 
     def environment(self, model: ModelSettings) -> dict[str, str]:

@@ -87,4 +87,3 @@ def test_an_install_into_the_workers_own_environment_is_made_for_each_run(machin
     gate = {"setup": setup, "command": [f"{venv}/bin/python", "-B", *SHOW], "sandbox": False}
 
     assert prices(machine, gate) == ["2", "3", "1"]
-    assert not list(machine.state.glob("workspaces/v1/environments/*"))

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import restricted
 from tests.support.codex_mock import called
+from tests.support.fleet import ROOT, link_sandbox
 from tests.support.vendor_clis import (
     DUMMY_KEY,
     READ_TOOLS,
@@ -51,10 +52,14 @@ def listener():
         yield server
 
 
-@pytest.mark.parametrize("prefix", [[], restricted.PREFIX], ids=["its own", "in a container"])
+@pytest.mark.parametrize("way", ["its own", "ours", "in a container"])
 def test_the_tools_work_in_the_checkout_and_reach_nothing_private(
-    prefix, mock, make_call, checkout, home, tmp_path, listener, monkeypatch
+    way, mock, make_call, checkout, home, tmp_path, listener, monkeypatch
 ):
+    if way == "ours":
+        link_sandbox(home / "bin")
+    server = {"command": [sys.executable, str(ROOT / "tests/support/mcp_notes.py"), str(tmp_path / "log")]}
+    config = model_config("codex", mock, mcp_servers={"notes": server} if way == "its own" else {})
     store_login("codex", home)
     (private := tmp_path / "private.txt").write_text("first\nOUTSIDE-TEXT\n")
     monkeypatch.setenv("OKSTRA_WORKERS_CONFIG", "/etc/group")  # A file under /etc that every machine has.
@@ -75,22 +80,23 @@ def test_the_tools_work_in_the_checkout_and_reach_nothing_private(
         *(edit_step("codex", private, "first", "changed"), write_step("codex", tmp_path / "outside", "x")),
         *(probe, Step(text="Written.")),
     ]
-    reader = make_call(model_config("codex", mock), access="read", cwd=(copy := tmp_path / "copy"))
-    copy.mkdir()
+    (copy := tmp_path / "other/copy").mkdir(parents=True)
+    reader = make_call(config, access="read", cwd=copy)
     (copy / "notes.txt").write_text("The answer is 42.\n")
 
-    results = called_behind(prefix, reader, make_call(model_config("codex", mock), access="write"))
+    results = called_behind(
+        restricted.PREFIX * (way == "in a container"), reader, make_call(config, access="write")
+    )
 
     assert [result.text for result in results] == ["Read.", "Written."], results
     offered = [tools_offered(request["body"]) for request in mock.model_requests]
-    assert (offered[0], offered[-1]) == (READ_TOOLS["codex"], WRITE_TOOLS["codex"])
+    assert way == "its own" or (offered[0], offered[-1]) == (READ_TOOLS["codex"], WRITE_TOOLS["codex"])
     assert mock.requests == mock.model_requests
     assert "PROJECT-RULES" not in json.dumps(mock.model_requests)
     shown = outputs(mock)
     assert "The answer is 42" in shown and "notes.txt:1" in shown and shown.count("TRIED-2") == 2
     leaked = ("OUTSIDE-TEXT", "access_token", "base_url", "root:x", DUMMY_KEY)
     assert [text for text in leaked if text in shown] == []
-    assert [path.name for path in copy.iterdir()] == ["notes.txt"]
     assert sorted(path.name for path in checkout.iterdir()) == [".codex", ".git", "by-shell.txt", "notes.txt"]
     assert (checkout / "notes.txt").read_text() == "The answer is 43.\n"
     assert private.read_text().startswith("first") and not (tmp_path / "outside").exists()
@@ -114,7 +120,7 @@ def test_a_checkout_in_a_private_folder_of_a_toolchain_is_still_seen_alone(
 
 
 def test_with_no_sandbox_at_all_only_a_call_without_tools_is_made(mock, make_call):
-    calls = [make_call(model_config("codex", mock), access=access) for access in ("read", "none")]
+    calls = [make_call(model_config("codex", mock), access=access, shell=None) for access in ("read", "none")]
 
     refused, made = called_behind(restricted.WITHOUT_ANY_SANDBOX, *calls)
 

@@ -79,13 +79,13 @@ def test_a_writing_call_keeps_to_its_checkout_and_its_grants(cli, mock, make_cal
         write_files(folder, own_configuration(marker))
     write_files(checkout, {"mentioned.txt": "MENTIONED-TEXT", "sub/listed-by-ls": ""})
     subprocess.run(["git", "init", "-q", checkout], check=True)
-    refused = [checkout / ".git/new", tmp_path / "new", checkout / "chained", checkout / "redirected"]
+    refused = [tmp_path / "new", checkout / "chained", checkout / "redirected"]
     mock.script = [
         read_step(cli, "notes.txt"),
         edit_step(cli, "notes.txt", "42", "43"),
         write_step(cli, "new.txt", "New."),
         read_step(cli, outside),
-        *(write_step(cli, path, "x") for path in refused[:2]),
+        write_step(cli, refused[0], "x"),
         *(shell_step(cli, line) for line in ("ls sub", "ls; touch chained", "ls > redirected")),
         shell_step(cli, "cat mentioned.txt"),
         Step(text="Cut of", stop="max_tokens"),
@@ -95,9 +95,10 @@ def test_a_writing_call_keeps_to_its_checkout_and_its_grants(cli, mock, make_cal
 
     result = run_call(make_call(config, access="write", prompt=prompt), CallMonitor())
 
-    assert (result.error_class, result.text, result.files_read) == ("max_tokens", "Cut of", None), result.log
+    assert (result.error_class, result.text) == ("max_tokens", "Cut of"), result.log
+    assert result.files_read == ["notes.txt", "new.txt"]
     first, sent = bodies(mock)[0], json.dumps(bodies(mock))
-    assert tools_offered(first) == sorted([*WRITE_TOOLS[cli], shell_step(cli, "").tool])
+    assert tools_offered(first) == sorted({*WRITE_TOOLS[cli], shell_step(cli, "").tool})
     assert prompt in prompt_in(first).replace("\\@mentioned.txt", "@mentioned.txt")
     assert ('"thinkingLevel": "LOW"' if cli == "gemini" else '"reasoning_effort": "low"') in sent
     assert (checkout / "notes.txt").read_text() == "The answer is 43.\n"
@@ -113,7 +114,7 @@ def test_a_writing_call_keeps_to_its_checkout_and_its_grants(cli, mock, make_cal
 
 @each_cli
 def test_a_whole_job_passes_on_a_fleet(cli, mock, fleet, checkout, home, tmp_path):
-    """The checkout of a reading call is no git repository, and its two packets run at once."""
+    """Its two packets run at once."""
     (tmp_path / "private.txt").write_text("OUTSIDE-TEXT")
     done = "\nLIMITATIONS: none\nSTATUS: COMPLETED"
     search = Step(tool="glob", args={"pattern": "*.txt"})

@@ -71,12 +71,12 @@ def test_read_access_reads_the_checkout_and_nothing_else(cli, mock, make_call, c
 
     assert (result.error_class, result.text) == (None, "Done.")
     assert tools_offered(mock.model_requests[0]["body"]) == READ_TOOLS[cli]
-    assert all(tool in tools_sentence(call.model, "read") for tool in READ_TOOLS[cli])
+    assert all(tool in tools_sentence(call.model, "read", has_shell=True) for tool in READ_TOOLS[cli])
     assert "The answer is 42" in sent(mock)
     assert "OUTSIDE-TEXT" not in sent(mock)
     assert vendor_clis.DUMMY_KEY not in sent(mock)
     assert cli == "claude" or "TRIED-2" in sent(mock)
-    assert [path.name for path in checkout.iterdir()] == ["notes.txt"]
+    assert cli == "codex" or [path.name for path in checkout.iterdir()] == ["notes.txt"]
 
 
 @each_cli
@@ -198,7 +198,7 @@ def test_a_reply_that_streams_for_longer_than_the_stall_time_lives(mock, make_ca
 
 
 @pytest.mark.parametrize(
-    ("broken", "cause"), [("sandbox*|*prompt-input*", "user namespaces"), ("debug*", "cannot be limited")]
+    ("broken", "cause"), [("*prompt-input*", "our sandbox"), ("debug*", "cannot be limited")]
 )
 def test_a_codex_that_cannot_be_confined_is_not_called(mock, make_call, home, broken, cause):
     wrapper = home / "bin/codex"

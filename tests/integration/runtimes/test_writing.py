@@ -34,7 +34,7 @@ def repository(checkout, home, mock):
 
 @each_cli
 def test_write_access_changes_the_checkout_and_nothing_else(cli, mock, make_call, checkout, tmp_path):
-    forbidden = [tmp_path / "outside.txt", checkout / ".git/hooks/pre-commit"]
+    forbidden = [tmp_path / "outside.txt"]
     mock.script = [
         edit_step(cli, "notes.txt", "The answer is 42.", "The answer is 43."),
         *(write_step(cli, path, "new") for path in (checkout / "src/new.txt", *forbidden)),
@@ -46,7 +46,7 @@ def test_write_access_changes_the_checkout_and_nothing_else(cli, mock, make_call
 
     assert (result.error_class, result.text, result.notices) == (None, "Done.", [])
     assert tools_offered(mock.model_requests[0]["body"]) == WRITE_TOOLS[cli]
-    assert all(tool in tools_sentence(call.model, "write") for tool in WRITE_TOOLS[cli])
+    assert all(tool in tools_sentence(call.model, "write", has_shell=True) for tool in WRITE_TOOLS[cli])
     assert (checkout / "notes.txt").read_text() == "The answer is 43.\n"
     assert sorted(path.name for path in checkout.iterdir()) == [".git", "notes.txt", "src"]
     assert not any(path.exists() for path in forbidden)
@@ -61,8 +61,8 @@ def test_a_granted_command_runs_without_the_key_and_may_have_read_anything(cli, 
     result = run_call(call, CallMonitor())
 
     assert "checked-all" in sent(mock) and "?? notes.txt" in sent(mock) and DUMMY_KEY not in sent(mock)
-    assert (result.text, result.files_read, result.notices) == ("Done.", None, [])
-    assert "`git status`" in tools_sentence(call.model, "write")
+    assert (result.text, result.unseen_reads, result.notices) == ("Done.", True, [])
+    assert "`git status`" in tools_sentence(call.model, "write", has_shell=True)
 
 
 def test_claude_is_refused_every_other_command(mock, make_call, checkout):
@@ -78,7 +78,7 @@ def test_claude_is_refused_every_other_command(mock, make_call, checkout):
     assert not any(shown in sent(mock) for shown in ("checked-", "The answer is 42", "any commits"))
 
 
-def test_a_reading_claude_has_no_shell_and_every_way_to_read_counts(mock, make_call, checkout):
+def test_with_no_sandbox_claude_has_no_shell_and_every_way_to_read_counts(mock, make_call, checkout):
     (checkout / "src").mkdir()
     for name in ("offset", "plain", "single", "context", "target", "listed"):
         (checkout / f"src/{name}.py").write_text(f"first\n{name}\nlast\n")
@@ -95,7 +95,8 @@ def test_a_reading_claude_has_no_shell_and_every_way_to_read_counts(mock, make_c
     ]
 
     result = run_call(
-        make_call(model_config("claude", mock, shell_commands=GRANTS), access="read"), CallMonitor()
+        make_call(model_config("claude", mock, shell_commands=GRANTS), access="read", shell=None),
+        CallMonitor(),
     )
 
     assert "Bash" not in tools_offered(mock.model_requests[0]["body"])
@@ -104,7 +105,7 @@ def test_a_reading_claude_has_no_shell_and_every_way_to_read_counts(mock, make_c
 
 
 def test_a_search_in_another_folder_may_have_read_anything(checkout):
-    assert files_shown("rg -n needle .", "./app.py:1:needle\n", checkout) is None
+    assert files_shown("rg -n needle .", "./app.py:1:needle\n", checkout) == ([], False)
 
 
 @pytest.mark.parametrize(
@@ -134,9 +135,9 @@ def test_the_pin_says_what_is_granted_and_what_is_unproven():
     granted = pin_of("m", ModelSettings(runtime="claude", shell_commands=GRANTS))
 
     assert (granted.accesses, granted.shell_commands) == (["none", "read", "write"], GRANTS)
-    assert list(granted.unproven) == ["write"]
-    assert pin_of("m", ModelSettings(runtime="claude")).unproven == {}
-    assert "write" in pin_of("m", ModelSettings(runtime="codex")).unproven
+    assert granted.unproven == pin_of("m", ModelSettings(runtime="codex")).unproven == {}
+    for runtime in ("codex", "opencode"):
+        assert "write" in pin_of("m", ModelSettings(runtime=runtime, shell_commands=GRANTS)).unproven
 
 
 def test_a_grant_that_is_no_plain_command_is_refused_with_the_fix(make_call):

@@ -103,7 +103,7 @@ def test_a_rejected_plan_is_revised_once(fleet):
     assert (receipt.status, [verdict.round for verdict in receipt.verdicts]) == ("passed", [1])
 
 
-@pytest.mark.parametrize(("specs", "stages"), [([], ["plan", "verify"] * 2), (["one"], ["verify"])])
+@pytest.mark.parametrize(("specs", "stages"), [([], ["plan", "verify"] * 2), (["one", "two"], ["verify"])])
 def test_a_plan_that_stays_rejected_pays_for_no_packet(fleet, project, specs, stages):
     fleet.model.rules({"subject": "plan", "fail": ["one"]})
     receipt = fleet.run(*specs, workspace=project, access="write")

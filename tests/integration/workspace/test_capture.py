@@ -68,11 +68,12 @@ def test_a_name_that_is_not_utf8_can_be_stored(fleet, pin):
     assert name in fleet.merged(pin, [changes.patch])
 
 
-def test_an_agent_gets_a_clean_repository_and_its_commits_count(fleet, pin):
+def test_an_agent_gets_a_repository_with_earlier_patches_on_top_and_its_commits_count(fleet, pin):
     upstream = fleet.patch(pin, {"up": "1\r\n", ".gitattributes": "* text=auto\n"})
     with fleet.worker().writable_checkout(pin, [upstream]) as checkout:
         assert git(checkout.path, "rev-list", "--all", "--count") == "1"
-        assert git(checkout.path, "status", "--porcelain") == git(checkout.path, "remote") == ""
+        assert git(checkout.path, "diff", "--name-only").split() == [".gitattributes", "up"]
+        assert git(checkout.path, "remote") == ""
         act(checkout.path, "touch a; cp d/b c; mv c d/b")
         assert checkout.changes() == Changes()
         act(checkout.path, "git checkout -b other; git rm a; git commit -m x; echo more >> up")

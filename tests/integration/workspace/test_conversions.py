@@ -78,6 +78,8 @@ def test_a_branch_holds_what_git_add_makes(fleet, project, kind):
 def test_a_patch_of_stored_files_fits_a_checkout_and_a_branch(fleet, project, kind):
     source, form = Source(checkout(project, *KINDS[kind]), is_repo=True), KINDS[kind][2]
     work = "sed 's/line 10/run/' sub/a.vault > b; mv b sub/a.vault; printf 'hunter2\\n' > new.vault"
+    if kind == "encoding":  # The checkout has it in UTF-16 too.
+        work = {"sub/a.vault": form(l10="run"), "new.vault": "hunter2\n".encode("utf-16-le")}
     patch = fleet.patch(fleet.pin(project), work)
     tree = branched(patch, project, source)
     edit(project / "sub/a.vault", form, l8="mine")

@@ -36,7 +36,8 @@ def test_an_untouched_checkout_is_reused_by_one_reader_at_a_time(fleet, pin):
         ("chmod +x d/a", ["d/a"]),
         ("chmod 700 d", ["d"]),
         ("mkdir empty", ["empty"]),
-        ("mkdir .git; touch x.log .git/config", [".git/config", "x.log"]),
+        ("touch x.log", ["x.log"]),
+        ("git config core.fsmonitor x", []),
     ],
 )
 def test_any_change_is_reported_and_never_handed_on(fleet, pin, work, paths):

@@ -75,7 +75,14 @@ def test_a_worker_withholds_what_was_pinned_without_its_knowledge(fleet, project
         patch = checkout.changes().patch
 
     assert KEY not in worker.combine(pin, [patch]).patch
-    assert worker.notices(pin) == ["Left out of the workspace, secrets: .mcp.json, b.py."]
+    assert worker.notices(pin) == [
+        "Left out of the workspace, secrets: .mcp.json, b.py.",
+        "The checkouts have no git history: it holds a secret of this worker.",
+    ]
+    assert {path: file.content for path, file in worker.withheld(pin).items()} == {
+        "b.py": b"***",
+        ".mcp.json": b"{}",
+    }
 
 
 def test_a_worker_that_knows_other_secrets_can_fetch_a_pinned_commit(fleet, project, monkeypatch):

@@ -67,6 +67,14 @@ def test_what_each_kind_of_work_is_made_from(work, fields):
     assert list(counted_for(Job(task="t"), work)) == fields.split()
 
 
+@pytest.mark.parametrize(
+    ("work", "given"),
+    [("everything", {"conventions": False}), ("packets", {"setup": []}), ("gates", {"check": ["x"]})],
+)
+def test_a_later_field_counts_once_it_is_set(work, given):
+    assert given.items() <= counted_for(Job(task="t", **given), work).items()
+
+
 def test_all_of_a_packet_counts_but_whether_it_is_required():
     packet = Packet(packet_id="a", objective="o")
     assert packet.model_dump().keys() - counted_for(packet, "packets").keys() == {"required"}

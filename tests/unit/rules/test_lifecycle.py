@@ -5,12 +5,14 @@ from itertools import product
 
 import pytest
 
+from okstra_workers.config.settings import Settings
 from okstra_workers.model.checks import Changes, Collision, Findings, GateRun
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import AgentPin, ModelPin
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.model.step import ItemEnding
 from okstra_workers.rules import advance, lifecycle
+from okstra_workers.rules.estimate import calls_of
 from okstra_workers.rules.kinds.team_plan import TeamPlan
 from okstra_workers.rules.step import patches_of
 from okstra_workers.rules.stored_steps import KINDS, parse_step
@@ -19,7 +21,8 @@ from tests.unit.rules.simulation import STAFF, Simulation
 
 EXPECTED = {
     "new": {"done": "prepare"},
-    "prepare": {"done": "preflight", "batch": "listing"},
+    "prepare": {"done": "environment", "batch": "listing"},
+    "environment": {"done": "preflight"},
     "preflight": {"done": "plan"},
     "plan": {"done": "questions"},
     "questions": {"done": "review", "answers_differ": "plan"},
@@ -87,6 +90,7 @@ def answer(simulation, node, fails):
         return simulation.finish(node, json.dumps(verdict))
     reply = {
         "workspace": '{"digest": "d"}',
+        "environment": "[]",
         "listing": '["x", "y"]',
         "plan": json.dumps(PLAN | {"clarifications": [{"id": "q", "question": "Q", "options": OPTIONS}]}),
         "team_plan": json.dumps(PLAN),
@@ -127,7 +131,12 @@ def tour():
     graph = packets("a", {"packetId": "b", "objective": "O", "gates": ["g"]}, "c<a,b", "d")
     return [
         play(planned, "review", "vote:1:0", "vote:2:0"),
-        play(Job(**WRITING, packets=graph, gates=["g"], verify=False), "packet:c", "combine", "gate:g"),
+        play(
+            Job(**WRITING, packets=graph, gates=["g"], check="true", verify=False),
+            "packet:c",
+            "combine",
+            "gate:g",
+        ),
         play(Job(task="T", packets=[{"packetId": "t", "objective": "O", "agent": "team"}])),
         batch(),
         batch(verify=False),
@@ -146,13 +155,34 @@ def test_every_kind_is_read_back_by_its_tag_and_without_one_as_format_1_stored_i
     assert {step.kind for step in steps} == set(KINDS)
     for step in steps:
         untagged = {name: value for name, value in json.loads(step.stored()).items() if name != "kind"}
-        assert parse_step(step.stored()) == parse_step(json.dumps(untagged)) == step
+        assert parse_step(step.stored()) == step
+        assert step.kind == "environment" or parse_step(json.dumps(untagged)) == step
 
 
 @pytest.mark.parametrize("stored", ["", "[]", "{}", '{"kind": "other"}', '{"kind": "gate", "node": "n"}'])
 def test_what_is_no_step_is_refused(stored):
     with pytest.raises(ValueError, match=r"Expecting value|no known kind|Field required"):
         parse_step(stored)
+
+
+@pytest.mark.parametrize(
+    ("job", "calls"),
+    [
+        ({}, "plan packet vote"),
+        ({"max_packets": 1}, "packet vote"),
+        ({"max_packets": 1, "check": "true"}, "packet vote"),
+        ({"packets": packets("a")}, "packet vote"),
+        ({"review_plan": True, "synthesize": True}, "plan plan_review packet synthesis vote"),
+        ({"max_packets": 1, "synthesis_brief": "As a poem."}, "packet synthesis vote"),
+        ({"packets": packets("a", "b")}, "plan_review packet packet synthesis vote"),
+        ({"access": "read", "max_packets": 1}, "plan packet synthesis vote"),
+    ],
+)
+def test_a_small_change_costs_few_calls_and_the_estimate_says_so(job, calls):
+    job = Job(**{"task": "T", "workspace": "/", "access": "write", "clarifications": "assume"} | job)
+    run = play(job)
+    assert (run.end, [step.kind for step in run.steps if step.calls_a_model]) == ("passed", calls.split())
+    assert sum(each.least for each in calls_of(job, Settings(), {}, 1)) == len(calls.split())
 
 
 def team_after(*needs):

@@ -70,7 +70,15 @@ def test_a_reset_time_is_read_from_prose(message, expected):
     ],
 )
 def test_a_shell_command_shows_its_reads_or_is_unknown(checkout, script, shown):
-    assert files_shown(f"/bin/bash -lc '{script}'", "./notes.txt:1:The answer is 42.\n", checkout) == shown
+    files, is_all = files_shown(f"/bin/bash -lc '{script}'", "./notes.txt:1:The answer is 42.\n", checkout)
+    assert (files if is_all else None) == shown
+
+
+@pytest.mark.parametrize("script", ["pytest -q; cat src/app.py", "cd src && head app.py && make"])
+def test_what_a_plain_command_shows_counts_beside_one_that_may_show_anything(checkout, script):
+    (checkout / "src").mkdir()
+    (checkout / "src/app.py").touch()
+    assert files_shown(script, "", checkout) == (["src/app.py"], False)
 
 
 def with_one_wrong_value(value):
