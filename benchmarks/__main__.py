@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import chart, growth, memory, starting, systems, workloads
+from benchmarks import chart, growth, memory, starting, systems, workbench, workloads
 from benchmarks.measuring import Plan
 from benchmarks.targets import judge, spread
 
@@ -35,6 +35,9 @@ OTHER_PARTS = {
     "startup": starting.commands,
     "embedded": starting.embedded,
     "workspace": starting.checkout,
+    "first-call": workbench.first_call,
+    "command": workbench.command_start,
+    "benches": workbench.busy_benches,
 }
 PARTS = (*WORKLOADS, *OTHER_PARTS)
 
@@ -148,7 +151,7 @@ def main():
             "not judged: tiny" if parts[verdict["part"]]["tiny"] else "met" if verdict["met"] else "MISSED"
         )
         print(f"{verdict['label']:46}{spread(verdict['values']):26}{verdict['target']:8}{outcome}")
-    print(f"\nWritten to {arguments.out}. Samples are seconds, or MB for memory.")
+    print(f"\nWritten to {arguments.out}. Samples are seconds, MB for memory, or ms for a command.")
     if failed:
         sys.exit(f"These parts failed: {', '.join(failed)}")
 

@@ -34,6 +34,10 @@ TARGETS = (
     Target("startup", "status: time over importing Celery", "status", "import", 3),
     Target("embedded", "Embedded run: time over Celery's first task", "okstra", "celery", 1.5),
     Target("workspace", "Reused checkout: time over git clone", "reused", "clone", 0.2),
+    Target("first-call", "First call: wait over worktree and uv sync", "beyond", "by hand", 1.5),
+    Target("command", "A command in bubblewrap: ms over a bare one", "bubblewrap", None, 30),
+    Target("command", "A command in Landlock: ms over a bare one", "Landlock", None, 30),
+    Target("benches", "Busy slots with shells: MB a slot", "MB a slot", None, 5),
 )
 
 

@@ -81,7 +81,7 @@ def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         if packet.model:
             yield "packet", packet.model, f"packets[{index}].model"
     yield "lead", roles["lead"], "roles.lead"
-    if synthesizes(job) or (job.for_each and job.for_each.summarize):
+    if synthesizes(job, () if job.approve else given) or (job.for_each and job.for_each.summarize):
         yield "synthesis", roles["synthesis"], "roles.synthesis"
     if roles["critic"]:
         yield "critic", roles["critic"], "roles.critic"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.sandbox.launcher import launcher
+from okstra_workers.sandbox.launcher import FILTER_DESCRIPTOR, launcher, seccomp
 from okstra_workers.sandbox.launcher.kernel import MACHINES
 from okstra_workers.sandbox.limits import kernel_limits
 from okstra_workers.sandbox.policy import Policy, Sandbox, own_python
@@ -44,8 +44,12 @@ class Bubblewrap(Sandbox):
             *([("--bind", proxy.hand_over_path, _HAND_OVER)] if proxy else []),
             *(("--remount-ro", place) for place in in_memory),
         ]
+        orders: dict[str, object] = {"limits": kernel_limits(policy.limits)}
+        if os.uname().machine in MACHINES:
+            orders["filter"] = seccomp.program_of(seccomp.NO_KEYRINGS)
+            mounts.append(("--seccomp", str(FILTER_DESCRIPTOR)))
         return [
-            *launcher(limits=kernel_limits(policy.limits), no_keyrings=os.uname().machine in MACHINES),
+            *launcher(**orders),
             *(self._executable, *_ISOLATED, *(str(word) for mount in mounts for word in mount)),
             *("--chdir", str(policy.cwd), "--"),
             *(launcher(hand_over={"path": _HAND_OVER, "port": proxy.port}) if proxy else ()),

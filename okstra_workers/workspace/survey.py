@@ -83,6 +83,9 @@ def _visit(root: Path, folder: str, scope: Scope | None, found: Survey) -> list[
     found.folders[folder] = Stamp(*stamp_of(place.lstat()))
     if not stat.S_ISDIR(found.folders[folder].mode):
         raise NotADirectoryError(folder)
+    # Such as Cargo's target folder. Programs mark their caches with this file.
+    if scope and folder != "." and folder not in scope.tracked and (place / "CACHEDIR.TAG").exists():
+        return []
     scope = scope and scope.with_rules_of(place)
     inner = []
     with os.scandir(place) as listing:

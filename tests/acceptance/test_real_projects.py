@@ -3,7 +3,6 @@
 They are downloaded, with what they need, from wherever this machine's pip and npm fetch.
 """
 
-import os
 import re
 import shlex
 import shutil
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fleet import Fleet, link_sandbox
+from tests.support.projects import download_variables, link_uv
 from tests.support.repositories import commit, git
 
 pytestmark = pytest.mark.soak
@@ -29,9 +29,6 @@ PROJECTS = {
 }
 COUNTS = re.compile(
     r"\d+ (?:passed|failed|skipped|xfailed|xpassed|errors?)\b|^# (?:tests|pass|fail) +\d+", re.MULTILINE
-)
-OWN_VARIABLES = re.compile(
-    r"(?i)pip_|uv_|npm_config_|ssl_cert|node_extra_ca|requests_ca|https?_proxy|no_proxy"
 )
 
 
@@ -65,7 +62,7 @@ def published(name, version, folder):
 
 def tools(folder):
     """The programs that these projects need, and no model CLI."""
-    (folder / "uv").symlink_to(Path(sys.executable).with_name("uv"))
+    link_uv(folder)
     for name in ("node", "npm", "dirname", "realpath"):
         (folder / name).symlink_to(shutil.which(name))
     link_sandbox(folder)
@@ -77,8 +74,7 @@ def test_its_own_tests_give_the_same_counts_everywhere(name, sandbox, tmp_path):
     version, by_hand, tests = PROJECTS[name]
     source = published(name, version, tmp_path / "published")
     with closing(Fleet(tmp_path / "fleet")) as fleet:
-        own = {key: value for key, value in os.environ.items() if OWN_VARIABLES.match(key)}
-        plain = fleet.environment(**own)
+        plain = fleet.environment(**download_variables())
         fleet.environment = lambda **more: plain | more
         tools(Path(plain["PATH"]))
         if sandbox == "Landlock":

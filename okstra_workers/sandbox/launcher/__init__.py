@@ -1,32 +1,35 @@
 """The small program that stands before a confined command, sets its limits and then becomes it.
 
-It runs as `python -I -S`, so this package imports only itself and the standard library.
+It runs as `python -I -S`, so this package imports only itself and the standard library. It starts with
+each command, so it also does without `json`, `typing`, `signal` and `socket`, which would double that wait.
 """
 
-import json
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
 import os
 import resource
-import signal
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NoReturn
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any, NoReturn
+
+FILTER_DESCRIPTOR = 99
 _CANNOT_CONFINE, _CANNOT_START = 125, 127
 
 
 def launcher(**orders: object) -> list[str]:
-    """The words to put before a command."""
+    """The words to put before a command. The orders must be plain literals."""
     here = os.path.dirname(os.path.dirname(__file__))
-    start = "import sys; sys.path.append(sys.argv[1]); import launcher; launcher.main()"
-    return [os.path.realpath(sys.executable), "-I", "-S", "-c", start, here, json.dumps(orders)]
+    start = f"import sys; sys.path.append({here!a}); import launcher; launcher.main({orders!a})"
+    return [os.path.realpath(sys.executable), "-I", "-S", "-c", start]
 
 
-def main() -> NoReturn:
-    orders: dict[str, Any] = json.loads(sys.argv[2])
-
+def main(orders: dict[str, Any]) -> NoReturn:
     def become_command() -> NoReturn:
-        _become(sys.argv[3:], orders.get("cwd"))
+        _become(sys.argv[1:], orders.get("cwd"))
 
     try:
         _limit(orders.get("limits", {}))
@@ -36,10 +39,8 @@ def main() -> NoReturn:
             from . import loopback
 
             loopback.run_behind(become_command, **orders["landlock"])
-        if orders.get("no_keyrings"):
-            from . import seccomp
-
-            seccomp.install(seccomp.NO_KEYRINGS)
+        if "filter" in orders:
+            _offer(orders["filter"])
     except OSError as error:
         _fail(f"The sandbox did not start: {error}", _CANNOT_CONFINE)
     become_command()
@@ -51,8 +52,19 @@ def _limit(limits: Mapping[str, int]) -> None:
         present = resource.getrlimit(kind)
         soft, hard = (most if limit == resource.RLIM_INFINITY else min(limit, most) for limit in present)
         resource.setrlimit(kind, (soft, hard))
-    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("1000")  # Short of memory, the kernel ends this command and not the worker.
+    try:
+        with open("/proc/self/oom_score_adj", "wb") as file:
+            file.write(b"1000")  # Short of memory, the kernel ends this command and not the worker.
+    except OSError:
+        return
+
+
+def _offer(seccomp_filter: bytes) -> None:
+    """For bubblewrap, which installs it."""
+    reading, writing = os.pipe()
+    os.write(writing, seccomp_filter)
+    os.close(writing)
+    os.set_inheritable(os.dup2(reading, FILTER_DESCRIPTOR), True)
 
 
 def _hand_over(path: str, port: int) -> None:

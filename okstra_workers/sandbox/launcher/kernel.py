@@ -59,3 +59,8 @@ def drop_capabilities() -> None:
 
 def adopt_orphans() -> None:
     call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def parent_of(pid: int) -> int:
+    with open(f"/proc/{pid}/stat", "rb") as facts:
+        return int(facts.read().rpartition(b")")[2].split()[1])

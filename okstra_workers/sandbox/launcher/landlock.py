@@ -1,12 +1,16 @@
 """Landlock: a process gives up every file but those that it names, with no namespace and no privilege."""
 
+from __future__ import annotations
+
 import os
 import stat
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
 
 from . import kernel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 SCOPES_SIGNALS = 6
 _OLDEST = 3  # Linux 6.2. Before it, any file of the user's could still be truncated.
@@ -43,8 +47,10 @@ def restrict(
         (shared, _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_FILE | _REMOVE_FILE),
     ):
         for path in paths:
-            with suppress(FileNotFoundError, PermissionError):
+            try:
                 _grant(rules, path, rights)
+            except (FileNotFoundError, PermissionError):
+                continue
     kernel.forgo_new_privileges()
     kernel.drop_capabilities()
     kernel.call("landlock_restrict_self", rules, 0)

@@ -5,27 +5,26 @@ seccomp asks its parent, which puts one in its hands if the other end is the com
 parent never lets a call go on that it judged by the command's memory, which could change meanwhile.
 """
 
-import errno
-import fcntl
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket as socket
 import os
 import select
-import signal
-import socket
 import struct
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NoReturn
 
 from . import kernel, landlock, seccomp
-from .seccomp import ALL_BITS, ALLOW, ASK, REFUSE, UNKNOWN, UNSUPPORTED, Rule
+from .seccomp import ALL_BITS, ALLOW, ASK, REFUSE, UNKNOWN, UNSUPPORTED
 
-_RECEIVE, _ANSWER, _GIVE = 0xC0502100, 0xC0182101, 0x40182103
-_QUESTION, _REPLY, _GIFT = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI"), struct.Struct("QIIII")
-_GO_ON = _IN_PLACE = 1
-_AS_RESULT = 2
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import NoReturn
+
+    from .seccomp import Rule
+
 _TYPE_BITS, _FAST_OPEN = 0xF, 0x20000000
-_LISTENING = "0A"
-_CONNECT_SECONDS = 10
+_DESCRIPTOR = struct.Struct("i")
 
 
 def _rules() -> list[Rule]:
@@ -59,7 +58,9 @@ def run_behind(become_command: Callable[[], NoReturn], proxy_port: int, **paths:
     if not (command := os.fork()):
         os.setsid()
         landlock.restrict(**paths)
-        socket.send_fds(theirs, [b"."], [seccomp.install(rules)])
+        theirs.sendmsg(
+            [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(seccomp.install(rules)))]
+        )
         become_command()
     theirs.close()
     ended, wake = os.pipe2(os.O_NONBLOCK)
@@ -67,146 +68,42 @@ def run_behind(become_command: Callable[[], NoReturn], proxy_port: int, **paths:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: os.kill(command, received))
-    questions = socket.recv_fds(ours, 1, 1)[1]
-    answerers = {each: _Answerer(each, paths["writable"], proxy_port) for each in questions}
+    poller, answerer = select.poll(), None
+    poller.register(ended, select.POLLIN)
+    for *_, given in ours.recvmsg(1, socket.CMSG_LEN(_DESCRIPTOR.size))[1]:
+        poller.register(_DESCRIPTOR.unpack(given)[0], select.POLLIN)
     while True:
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            if child[0] == command:
-                _end_leftovers()
-                code = os.waitstatus_to_exitcode(child[1])
-                os._exit(code if code >= 0 else 128 - code)
-        for ready in select.select([ended, *answerers], [], [])[0]:
+        _exit_with(command)
+        for ready, events in poller.poll():
             if ready == ended:
                 os.read(ended, 512)
-            else:
-                answerers[ready].answer()
+            elif events & select.POLLIN:
+                from .answerer import Answerer
+
+                answerer = answerer or Answerer(ready, paths["writable"], proxy_port)
+                answerer.answer()
+
+
+def _exit_with(command: int) -> None:
+    """Returns while the command runs."""
+    while (child := os.waitpid(-1, os.WNOHANG))[0]:
+        if child[0] == command:
+            _end_leftovers()
+            code = os.waitstatus_to_exitcode(child[1])
+            os._exit(code if code >= 0 else 128 - code)
 
 
 def _end_leftovers() -> None:
     """As in a namespace, nothing outlives its command. It could swap a file that a tool has checked."""
-    with suppress(ChildProcessError):
-        while True:
+    while True:
+        try:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-            for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-                with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as facts:
-                    if int(facts.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(pid, signal.SIGKILL)
-
-
-class _Answerer:
-    def __init__(self, questions: int, folders: Sequence[str], proxy_port: int) -> None:
-        self._questions, self._folders, self._proxy_port = questions, folders, proxy_port
-        self._own_sockets: set[str] = set()
-
-    def answer(self) -> None:
-        question = bytearray(_QUESTION.size)
-        poller = select.poll()
-        poller.register(self._questions, select.POLLIN)
-        if not any(events & select.POLLIN for _, events in poller.poll(0)):
-            return  # The last process has gone, and an older kernel would wait for ever.
-        with suppress(OSError):  # The one who asked has died.
-            fcntl.ioctl(self._questions, _RECEIVE, question)
-            ticket, pid, _, number, _, _, first, second, third, *_ = _QUESTION.unpack(question)
+        except ChildProcessError:
+            return
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
-                if number == kernel.number_of("socket"):
-                    self._give_socket(ticket, first & ALL_BITS, second)
-                elif number == kernel.number_of("connect"):
-                    self._connect(ticket, pid, first & ALL_BITS, _memory_of(pid, second, min(third, 128)))
-                elif _is_ours(struct.unpack("i", struct.pack("I", first & ALL_BITS))[0]):
-                    self._reply(ticket, flags=_GO_ON)
-                else:
-                    self._reply(ticket, errno.EPERM)
-            except (OSError, ValueError, OverflowError, struct.error) as error:
-                self._reply(ticket, getattr(error, "errno", None) or errno.EINVAL)
-
-    def _reply(self, ticket: int, error: int = 0, flags: int = 0) -> None:
-        fcntl.ioctl(self._questions, _ANSWER, bytearray(_REPLY.pack(ticket, 0, -error, flags)))
-
-    def _give(self, ticket: int, given: socket.socket, manner: int, place: int, flags: int) -> None:
-        given.setblocking(not flags & os.O_NONBLOCK)
-        gift = _GIFT.pack(ticket, manner, given.fileno(), place, flags & os.O_CLOEXEC)
-        fcntl.ioctl(self._questions, _GIVE, bytearray(gift))
-
-    def _give_socket(self, ticket: int, family: int, flags: int) -> None:
-        with _loopback_socket(family) as made:
-            self._own_sockets.add(str(os.fstat(made.fileno()).st_ino))
-            self._give(ticket, made, _AS_RESULT, 0, flags)
-
-    def _connect(self, ticket: int, pid: int, place: int, address: bytes) -> None:
-        with open(f"/proc/{pid}/fdinfo/{place}") as facts:
-            flags = next(int(line.split()[1], 8) for line in facts if line.startswith("flags:"))
-        (family,) = struct.unpack_from("H", address)
-        connect = self._to_file if family == socket.AF_UNIX else self._to_port
-        with connect(pid, family, address[2:]) as connected:
-            self._give(ticket, connected, _IN_PLACE, place, flags)
-        self._reply(ticket)
-
-    def _to_port(self, pid: int, family: int, address: bytes) -> socket.socket:
-        host = socket.inet_ntop(family, address[2:6] if family == socket.AF_INET else address[6:22])
-        (port,) = struct.unpack_from("!H", address)
-        plain = host.removeprefix("::ffff:")
-        if not (plain.startswith("127.") or plain in ("0.0.0.0", "::", "::1")):
-            raise OSError(errno.ENETUNREACH, host)
-        if not ((plain, port) == ("127.0.0.1", self._proxy_port) or self._listens_alone(port)):
-            raise OSError(errno.ECONNREFUSED, host)
-        made = _loopback_socket(family)
-        # The options of the one it replaces are lost.
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return _connected(made, (host, port))
-
-    def _listens_alone(self, port: int) -> bool:
-        listeners = set()
-        for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-            with suppress(FileNotFoundError), open(table) as lines:
-                rows = map(str.split, lines)
-                listeners |= {
-                    row[9] for row in rows if row[3] == _LISTENING and row[1].endswith(f":{port:04X}")
-                }
-        return bool(listeners) and listeners <= self._own_sockets
-
-    def _to_file(self, pid: int, family: int, address: bytes) -> socket.socket:
-        if not (name := os.fsdecode(address.partition(b"\0")[0])):
-            raise OSError(errno.ECONNREFUSED, "an abstract name")
-        file = os.open(os.path.join(f"/proc/{pid}/cwd", name), os.O_PATH)
-        try:
-            held = f"/proc/self/fd/{file}"  # By its descriptor, so that no link can be changed meanwhile.
-            if not any(os.readlink(held).startswith(f"{folder}/") for folder in self._folders):
-                raise OSError(errno.EACCES, name)
-            return _connected(socket.socket(family), held)
-        finally:
-            os.close(file)
-
-
-def _loopback_socket(family: int) -> socket.socket:
-    """Once a socket is bound to a device, only a privileged process can unbind it."""
-    made = socket.socket(family)
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-    return made
-
-
-def _connected(made: socket.socket, address: tuple[str, int] | str) -> socket.socket:
-    made.settimeout(_CONNECT_SECONDS)
-    made.connect(address)
-    return made
-
-
-def _memory_of(pid: int, start: int, size: int) -> bytes:
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        return os.pread(memory.fileno(), size, start)
-
-
-def _is_ours(target: int) -> bool:
-    """Whether `kill` may have this process or group, on a kernel whose Landlock leaves signals alone."""
-    if target in (0, -1):
-        return target == 0
-    pid = abs(target)
-    try:
-        while pid > 1:
-            with open(f"/proc/{pid}/stat", "rb") as facts:
-                pid = int(facts.read().rpartition(b")")[2].split()[1])
-            if pid == os.getpid():
-                return True
-    except FileNotFoundError:
-        return True  # It has gone, which the kernel will say.
-    return False
+                if kernel.parent_of(pid) == os.getpid():
+                    os.kill(pid, signal.SIGKILL)
+            except OSError:
+                continue

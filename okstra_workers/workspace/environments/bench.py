@@ -16,7 +16,7 @@ from okstra_workers.sandbox.addresses import Reach
 from okstra_workers.sandbox.limits import Meter
 from okstra_workers.sandbox.policy import Policy, Sandbox
 from okstra_workers.sandbox.proxy import Proxy, short_folder
-from okstra_workers.sandbox.shell import Shell
+from okstra_workers.sandbox.shell import Shell, shell_program
 from okstra_workers.workspace.cache import remove_folder
 from okstra_workers.workspace.environments.editables import shadowing_folders
 from okstra_workers.workspace.environments.mirrors import Mirrors
@@ -124,7 +124,7 @@ class Bench(ExitStack):
     def _environment(self, gate: Gate, defaults: Mapping[str, str]) -> dict[str, str]:
         env = workers_variables() | IN_PROJECT | dict(defaults)
         env |= {"HOME": str(self.home), "TMPDIR": "/tmp" if self._is_mounted else str(self._tmp)}
-        env["GIT_CEILING_DIRECTORIES"] = str(self.folder)
+        env |= {"GIT_CEILING_DIRECTORIES": str(self.folder), "SHELL": shell_program()}
         if self._venv:  # `uv run` takes a fresh checkout for a changed one, and would want the network.
             env |= {"VIRTUAL_ENV": str(self._venv), "UV_NO_SYNC": "1"}
         elif not self._tools and (Path.home() / ".local/lib").is_dir():

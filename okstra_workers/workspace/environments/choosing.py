@@ -17,6 +17,7 @@ from okstra_workers.workspace.environments.recipes import Recipe, of_lines
 
 _FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
 _PYTHON_TEST = re.compile(r"(\A|/)(conftest|test_[^/]*|[^/]*_test)\.py\Z")
+_UNLESS_PYTEST = "test -x .venv/bin/pytest ||"
 _PIP_SOURCES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX")
 # Every checkout would get a copy of these, and no later command can use them.
 _NO_CACHES = """\
@@ -44,7 +45,8 @@ def choose(kind: str, project: Project) -> Recipe | None:
     if not (lines := _CHOOSERS[kind](project)):
         return None
     recipe = of_lines([f"export {_NO_CACHES}", *lines])
-    return replace(recipe, shown=" && ".join(lines), remedy="To use another, give --setup.", project=kind)
+    shown = " && ".join(line for line in lines if not line.startswith(_UNLESS_PYTEST))
+    return replace(recipe, shown=shown, remedy="To use another, give --setup.", project=kind)
 
 
 def _python(project: Project) -> list[str]:
@@ -71,7 +73,7 @@ def _python(project: Project) -> list[str]:
     else:
         return []
     if any(map(_PYTHON_TEST.search, project.files)):  # Many projects take it for granted.
-        lines.append(f"(test -x .venv/bin/pytest || {install} pytest)")
+        lines.append(f"{_UNLESS_PYTEST} {install} pytest")
     return lines
 
 

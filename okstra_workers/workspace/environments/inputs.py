@@ -38,7 +38,7 @@ class Inputs(Document):
         taken = {*self.used, *self.made}
         read = [path for path in files if path in taken or not taken.isdisjoint(folders_above(path))]
         # A set-up that used src/a.c would have used a new src/b.c, and an install lists its packages.
-        kinds = {_kind_of(path) for path in self.used if not is_manifest(path)}
+        kinds = {_kind_of(path) for path in self.used if _kind_of(path)[1] and not is_manifest(path)}
         alike = [path for path in files if _kind_of(path) in kinds or path.endswith("/__init__.py")]
         return key_of(_digest_of(checkout, read), sorted(alike))
 

@@ -17,13 +17,12 @@ from pathlib import Path
 
 from okstra_workers.model.base import Document
 from okstra_workers.workspace.environments.files import copy_tree, remove_entry, walk
-from okstra_workers.workspace.environments.inputs import Inputs, is_manifest
+from okstra_workers.workspace.environments.inputs import Inputs
 from okstra_workers.workspace.environments.recipes import Recipe
 
 _CHECKOUT = "workspace/"
 _LONG_AGO = 10**9  # In nanoseconds. Even `relatime` records a read of a file that looks so long unread.
-# An editable install reads these for its version and description alone.
-_LIVE = re.compile(r"\.(py|md|rst)\Z|(\A|/)(README|LICEN[CS]E|\.git)[^/]*\Z")
+_DESCRIPTIVE = re.compile(r"\.(md|rst)\Z|(\A|/)(README|LICEN[CS]E|\.git)[^/]*\Z")
 
 
 class Result(Document):
@@ -82,8 +81,10 @@ class Observation:
             if path not in after or path in outputs:
                 return True
             is_copied = (posixpath.basename(path), before[path].st_size) in copies
-            if not self._saw_reads or (is_editable and _LIVE.search(path)):
-                return is_copied and not is_manifest(path)
+            if is_editable and _DESCRIPTIVE.search(path):
+                return False
+            if is_editable and (path.endswith(".py") or not self._saw_reads):
+                return is_copied  # Else it was read for the version alone.
             return after[path].st_atime_ns != before[path].st_atime_ns
 
         given = (path for path, found in before.items() if not stat.S_ISDIR(found.st_mode))

@@ -5,44 +5,15 @@ import subprocess
 import pytest
 
 from tests.support.gates import Machine, each_sandbox_and_none, sh, write
+from tests.support.projects import SHOP
 
-PYPROJECT = """
-[project]
-name = "my-shop"
-version = "1"
-requires-python = ">=3.11"
-
-[build-system]
-requires = []
-build-backend = "backend"
-backend-path = ["."]
-"""
-BACKEND = """
-import pathlib, zipfile
-
-def wheel(folder, files):
-    info, name = "my_shop-1.dist-info", "my_shop-1-py3-none-any.whl"
-    files[f"{info}/METADATA"] = "Metadata-Version: 2.1\\nName: my-shop\\nVersion: 1\\n"
-    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
-    files[f"{info}/RECORD"] = "".join(f"{path},,\\n" for path in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(f"{folder}/{name}", "w") as archive:
-        for path, text in files.items():
-            archive.writestr(path, text)
-    return name
-
-def build_editable(folder, *args, **options):
-    return wheel(folder, {"shop.pth": str(pathlib.Path("src").resolve())})
-
-def build_wheel(folder, *args, **options):
-    return wheel(folder, {"shop.py": pathlib.Path("src/shop.py").read_text()})
-"""
 SHOW = ["-c", "import shop; print(shop.PRICE)"]
 
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch, request):
     machine = Machine(tmp_path, monkeypatch, request)
-    write(machine.original, {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "src/shop.py": "PRICE = 1"})
+    write(machine.original, SHOP)
     return machine
 
 

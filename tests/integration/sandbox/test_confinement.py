@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from okstra_workers.config.private_files import closed_to_others, learn_private, private_paths
-from okstra_workers.sandbox.launcher.loopback import _is_ours
+from okstra_workers.sandbox.launcher.answerer import _is_ours
 from tests.support.gates import each_sandbox, sh, write
 
 TRY_EACH = """
