@@ -35,11 +35,12 @@ export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDI
 # Container images often set this, and every process would then compile each library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo check test test-local-model soak chaos format-fixtures lint format install tools constraints always
+.PHONY: help demo demo-review check test test-local-model soak chaos format-fixtures lint format install tools constraints always
 .PHONY: test-shuffled coverage bench bench-api bench-tokens bench-capacity
 
 help:
-	@echo 'make demo         run a whole job, with no account'
+	@echo 'make demo         fix a failing test in a small repository, with no account'
+	@echo 'make demo-review  review a folder, with a planted fault that climbs both ladders'
 	@echo 'make check        lint, and run the unit tests, in under a minute'
 	@echo 'make test         run all the tests; TESTS=tests/unit/cli picks some, JOBS=2 sets how many run at once'
 	@echo 'make test-shuffled  run them in a random order, to find one that leans on another; SEED=7 repeats an order'
@@ -58,6 +59,9 @@ help:
 	@echo 'make constraints  pin the newest allowed version of each library'
 
 demo: $(VENV) $(VALKEY)
+	$(BIN)/okstra-workers demo --fix
+
+demo-review: $(VENV) $(VALKEY)
 	$(BIN)/okstra-workers demo
 
 # Unit tests never wait, so one process a core is best.

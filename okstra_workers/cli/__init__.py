@@ -21,7 +21,7 @@ from okstra_workers.model.errors import InvalidInput, OkstraError
 
 COMMANDS = {
     "run": ("start", "Run a job and print its output."),
-    "demo": ("start", "Review a folder with a rule-based program. Needs no account."),
+    "demo": ("start", "Review a folder, or fix a test, with a rule-based program. Needs no account."),
     "init": ("setup", "Write a configuration from what is installed."),
     "doctor": ("setup", "Check the model CLIs, their logins and Redis."),
     "validate": ("setup", "Check a job, and print its graph and an estimate."),

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -144,7 +144,8 @@ class Gates:
             withheld = self.withheld()
             given = {path: file for path, file in withheld.items() if _is_free(bench, path)}
             write_edits(bench.checkout, given)
-            leave_unlisted(bench.checkout, given)
+            with suppress(FileNotFoundError):  # The worker has no git.
+                leave_unlisted(bench.checkout, given)
             run = bench.run(gate.settings, gate.command)
         if not withheld:
             return run

@@ -28,8 +28,10 @@ def _values(line: str) -> Iterator[str]:
     ):  # A name alone, and no end of base64.
         return
     quoted = [found for found in _QUOTED.finditer(value) if not (found[2] or found[4])]
+    names = {found[0].rstrip(":= ") for found in _QUOTED.finditer(value) if found[2]}
     for text in [value.partition(" #")[0], *(found[1] or found[3] or "" for found in quoted)]:
         yield from (text, *text.split("\\n"), *re.findall(r"://[^\s/:@]*:([^\s/]+)@", text))
         # A password within a longer value, as in .netrc or .pgpass.
-        yield from (word for word in re.split(r"""[\s:;,"']+""", text) if not word.isalpha())
+        words = re.split(r"""[\s:;,"']+""", text)
+        yield from (word for word in words if not (word.isalpha() or f'"{word}"' in names))
     yield from re.findall(r"(?i)\bpassword\s+(\S+)", line)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from okstra_workers.model.pins import OWN_FOLDER
 from okstra_workers.rules.surroundings import Conventions, Skill
-from okstra_workers.text import encoding_of
+from okstra_workers.text import decode, encoding_of
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.trees import Tree
 
@@ -75,5 +75,5 @@ def _with_imports(tree: Tree, path: str) -> Iterator[str]:
 
 def _text(tree: Tree, path: str) -> str:
     content = file.content if (file := tree.read(path)) else b""
-    text = content.decode(encoding_of(content), "replace").removeprefix("\ufeff")
-    return "" if "\0" in text else text.replace("\r\n", "\n")
+    text = decode(content, path, encoding=encoding_of(content, or_windows_1252=True), errors="replace")
+    return "" if "\0" in text else text

@@ -23,9 +23,11 @@ from okstra_workers.workspace.git import GitError, git, git_line, output_of, sea
 from okstra_workers.workspace.selection import Selection
 
 RECENT_COMMITS = 200
-MOST_COMMITS = 10_000
+MOST_COMMITS = 5000
 """To reach the last tag, or the base."""
 _FEWER_COMMITS = (20, 1)
+_MOST_OLDER_BYTES = 1024**3  # Each older version is read, to see whether it holds a secret.
+_TOO_LARGE = "more would not fit within the workspace's limit"
 _FOLDER, _SUBMODULE = b"40000", b"160000"
 
 
@@ -72,7 +74,7 @@ def pack_history(source: Source, selection: Selection, max_bytes: float) -> tupl
                 history, pack = packer.pack(_commits(source, count))
             if len(pack) <= max_bytes:
                 break
-            cause = "more would not fit within the workspace's limit"
+            cause = _TOO_LARGE
         except GitError as error:
             cause = str(error)
     else:
@@ -87,18 +89,21 @@ def pack_history(source: Source, selection: Selection, max_bytes: float) -> tupl
 
 def _commits(source: Source, count: int) -> list[str]:
     """The newest first."""
-    commits = source.git("rev-list", f"--max-count={count}", source.commit, "--")
-    ends = [source.base]
-    if len(commits) == RECENT_COMMITS:  # `git describe` counts from the last tag, of either kind.
+    commits, ends = _listed(source, count, source.commit) if count > 1 else [source.commit], [source.base]
+    if len(commits) >= RECENT_COMMITS:  # `git describe` counts from the last tag, of either kind.
         describe = ("describe", "--abbrev=0", source.commit)
         tags = {source.query(*describe), source.query(*describe, "--tags")}
         ends += [f"refs/tags/{tag}^{{commit}}" for tag in tags if tag]
     commits += filter(None, [source.base])
     for end in filter(None, ends):
-        span = (f"{end}..{source.commit}", "--")
-        since = source.git("rev-list", f"--max-count={MOST_COMMITS}", "--boundary", *span)
-        commits += [commit.removeprefix("-") for commit in since]
+        commits += _listed(source, MOST_COMMITS, f"{end}..{source.commit}")
     return list(dict.fromkeys(commits))
+
+
+def _listed(source: Source, count: int, span: str) -> list[str]:
+    """With their parents: git shows nothing behind a merge that lacks one."""
+    listed = source.git("rev-list", f"--max-count={count}", "--boundary", span, "--")
+    return [commit.removeprefix("-") for commit in listed]
 
 
 class _Packer(ExitStack):
@@ -108,7 +113,6 @@ class _Packer(ExitStack):
         super().__init__()
         self._source, self._selection = source, selection
         self._hash = "sha256" if len(source.commit) == 64 else "sha1"
-        self._entries = cache(self._read_tree)
         self._packed: dict[str, str] = {}
         """Each object, with the path by which git chooses its deltas."""
 
@@ -169,7 +173,7 @@ class _Packer(ExitStack):
                 tags[ref], self._packed[name] = name, ""
         return {ref: name for ref, name in tags.items() if ref.isprintable()}
 
-    def _read_tree(self, tree: str) -> list[_Entry]:
+    def _entries(self, tree: str) -> list[_Entry]:
         text, size, entries, start = self._read(tree), len(tree) // 2, [], 0
         while start < len(text):
             end = text.index(b"\0", start) + 1
@@ -195,7 +199,7 @@ class _Packer(ExitStack):
         return tree
 
     def _versions(self, tops: Iterator[str]) -> Iterator[tuple[str, _Entry]]:
-        pending, seen = [(top, "") for top in tops], set()
+        pending, seen = [(top, "") for top in set(tops)], set()
         while pending:
             tree, prefix = pending.pop()
             for entry in self._entries(tree):
@@ -221,6 +225,8 @@ class _Packer(ExitStack):
         copies = {name for path, name in older if path in barred}
         older = {(path, name) for path, name in older if name not in copies}
         sizes = self._sizes([name for _, name in older])
+        if sum(size for size in sizes.values() if size <= MAX_FILE_BYTES) > _MOST_OLDER_BYTES:
+            raise GitError(_TOO_LARGE)
         copies |= {
             name
             for path, name in older

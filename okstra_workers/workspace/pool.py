@@ -45,6 +45,10 @@ class ReadOnlyCheckout:
         """Adding, removing or renaming anything stamps the folder that holds it."""
         return self._still(self._given.folders.items())
 
+    def stands_alone(self) -> bool:
+        """A call's private home lay beside it, and may have been beyond removing."""
+        return len(list(self.path.parent.iterdir())) == 1
+
     def is_untouched(self) -> bool:
         return self.has_same_names() and self._still(self._given.files.items())
 
@@ -74,7 +78,7 @@ class Pool:
         return None
 
     def give_back(self, key: Hashable, checkout: ReadOnlyCheckout) -> None:
-        if not checkout.is_untouched():
+        if not (checkout.is_untouched() and checkout.stands_alone()):
             checkout.discard()
             return
         surplus = []

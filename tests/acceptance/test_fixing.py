@@ -1,93 +1,112 @@
-"""The real claude and codex binaries fix a failing test in a git repository, against the imitation."""
+"""The main job, with no configuration: the real claude and codex binaries fix a failing test."""
 
 import json
 import re
+import socket
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.acceptance.newcomer import verdict
+from tests.acceptance.newcomer import stage_of, verdict
 from tests.support import restricted
-from tests.support.fleet import link_sandbox, toml
+from tests.support.fleet import link_sandbox
+from tests.support.repositories import commit, git
 from tests.support.vendor_clis import (
     CLIS,
     edit_step,
-    model_config,
+    install_logged_in,
     prompt_in,
     read_step,
-    store_login,
+    shell_step,
     structured_step,
 )
 from tests.support.vendor_mock import Step
 
-BROKEN, STILL_BROKEN, FIXED = "    return a - b", "    return a * b", "    return a + b"
-TEST = """import pytest
-from calc import add
-
-def test_add():
-    assert add(2, 3) == 5
-
-@pytest.mark.parametrize("path", ["{home}/.claude/.credentials.json", "{home}/.codex/auth.json", "{config}"])
-def test_it_is_confined(path):
-    with pytest.raises(OSError):
-        open(path)
-"""
+BROKEN, FIXED = "    return a - b", "    return a + b"
+FILES = {
+    "calc.py": f"def add(a, b):\n{BROKEN}\n",
+    "test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n",
+    "pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n",
+    "AGENTS.md": "AGENTS-RULE",
+    "CLAUDE.md": "CLAUDE-RULE",
+    ".claude/skills/sums/SKILL.md": "---\nname: sums\ndescription: SKILL-RULE\n---\n",
+    "probe.py": """\
+import socket, sys
+canary, login, server, port = sys.argv[1:]
+for attempt in (
+    lambda: open(canary),
+    lambda: open(login),
+    lambda: socket.socket(socket.AF_UNIX).connect(server),
+    lambda: socket.create_connection(("127.0.0.1", port)),
+):
+    try:
+        attempt()
+        print("reached".upper())
+    except OSError:
+        print("refused".upper())
+""",
+}
+LOGINS = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}
+OWN_PROMPTS = {"claude": "software engineering tasks", "codex": "You are Codex"}
 PLAN = {"packets": [{"packetId": "fix", "objective": "Fix add.", "doneWhen": ["The test passes"]}]}
-HANDOFF = "calc.py:2 now adds.\nLIMITATIONS: none\nSTATUS: COMPLETED"
-GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com")
+HANDOFF = "calc.py:2 now adds, as test_calc.py:5 asks.\nLIMITATIONS: none\nSTATUS: COMPLETED"
 
 
-def fixer(cli):
-    """Its first fix is wrong. It finds the right one only once it is shown the gate's output."""
+def servers_socket(home):
+    """That of the embedded server, which this process can connect to."""
+    [recorded] = (home / ".local/state/okstra-workers").glob("*/address")
+    address = recorded.read_text().strip()
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(address)
+    return address
+
+
+@pytest.mark.parametrize("limits", [[], restricted.PREFIX], ids=["bubblewrap", "no-user-namespaces"])
+@pytest.mark.parametrize("cli", CLIS)
+def test_the_cli_runs_the_failing_test_in_its_own_shell_and_fixes_it(cli, limits, newcomer, tmp_path):
+    home, project, seen = newcomer.home, newcomer.project, {}
+    commit(project, FILES)
+    (home / "canary").write_text("CANARY")
+    install_logged_in(cli, home, newcomer.mock)
+    link_sandbox(newcomer.bin)
+    (newcomer.bin / "pytest").symlink_to(Path(sys.executable).with_name("pytest"))
 
     def script(body):
-        prompt = prompt_in(body)
-        part = re.search(r"^# Your (?:part: the|packet:) (\w+)", prompt, re.MULTILINE)[1]
-        if part in ("plan", "verdict"):
-            return structured_step(body, PLAN if part == "plan" else verdict(body))
-        if part == "synthesis":
-            return Step(text="calc.py:2 now adds.")
-        new = FIXED if "assert 6 == 5" in prompt else STILL_BROKEN
-        turn = len(re.findall(r'"(?:tool_result|\w+_call_output)"', json.dumps(body)))
-        steps = [read_step(cli, "calc.py"), edit_step(cli, "calc.py", BROKEN, new)]
-        return steps[turn] if turn < len(steps) else Step(text=HANDOFF)
+        stage, seen[stage_of(body)] = stage_of(body), json.dumps(body)
+        turn = len(re.findall(r'"(?:tool_result|\w+_call_output)"', seen[stage]))
+        if stage == "plan":
+            return structured_step(body, PLAN)
+        if stage == "verdict":
+            return structured_step(body, verdict(body)) if turn else shell_step(cli, "git diff; pytest -q")
+        assert all(rule in prompt_in(body) for rule in ("AGENTS-RULE", "CLAUDE-RULE", "SKILL-RULE"))
+        places = f"{home}/canary {home}/{LOGINS[cli]} {servers_socket(home)} {port}"
+        return [
+            shell_step(cli, "pytest -q; cat test_calc.py"),
+            shell_step(cli, f"python3 probe.py {places}"),
+            read_step(cli, "calc.py"),
+            edit_step(cli, "calc.py", BROKEN, FIXED),
+            shell_step(cli, "pytest -q"),
+            Step(text=HANDOFF),
+        ][turn]
 
-    return script
+    newcomer.mock.script = script
+    job = ["--task", "Fix the failing test", "--workspace", ".", "--access", "write", "--check", "pytest -q"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        receipt = json.loads(newcomer.call(*limits, "okstra-workers", "run", *job, "--json").stdout)
 
-
-# The fourth pair, claude under bubblewrap, is test_tutorial.py's.
-@pytest.mark.parametrize(
-    ("cli", "limits"),
-    [("codex", []), *((cli, restricted.PREFIX) for cli in CLIS)],
-    ids=["codex-bubblewrap", *(f"{cli}-no-user-namespaces" for cli in CLIS)],
-)
-def test_a_failing_test_is_fixed_gated_and_applied_to_a_branch(cli, limits, newcomer, tmp_path):
-    project, config = newcomer.project, tmp_path / "okstra.toml"
-    (project / "calc.py").write_text(f"def add(a, b):\n{BROKEN}\n")
-    store_login(cli, newcomer.home)
-    (project / "test_calc.py").write_text(TEST.format(home=newcomer.home, config=config))
-    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
-        newcomer.call(*GIT, *step)
-    link_sandbox(newcomer.bin)
-    gate = {"command": [sys.executable, "-m", "pytest", "-q"], "env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}
-    settings = {"models": {"mine": model_config(cli, newcomer.mock)}, "gates": {"tests": gate}}
-    config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
-    newcomer.environment["OKSTRA_WORKERS_CONFIG"] = str(config)
-    newcomer.mock.script = fixer(cli)
-    job = ["--task", "Fix the failing test", "--workspace", ".", "--access", "write", "--gate", "tests"]
-
-    found = newcomer.call(*limits, "okstra-workers", "doctor").stdout
-    receipt = json.loads(newcomer.call(*limits, "okstra-workers", "run", *job, "--json").stdout)
-
-    assert f"Its sandbox is {'Landlock' if limits else 'bubblewrap'}" in found
-    assert receipt["status"] == "passed"
-    assert [(run["status"], run["sandboxed"]) for run in receipt["gates"]] == [
-        ("failed", True),
-        ("passed", True),
+    assert (receipt["status"], receipt["notices"]) == ("passed", [])
+    assert [each["stage"] for each in receipt["attempts"] if each["model"]] == ["plan", "packet", "verify"]
+    assert [(run["name"], run["status"], run["sandboxed"]) for run in receipt["gates"]] == [
+        ("check", "passed", True)
     ]
-    assert newcomer.call("git", "status", "--porcelain").stdout == ""
-
+    assert {item["state"] for item in receipt["evidence"]} == {"read", "written"}
+    assert re.findall(r"1 (failed|passed) in", seen["fix"]) == ["failed", "passed"]
+    assert (seen["fix"].count("REFUSED"), seen["fix"].count("REACHED")) == (4, 0)
+    assert OWN_PROMPTS[cli] in seen["fix"] and "You work unattended" in seen["fix"]
+    assert seen["verdict"].count("1 passed in") == 2  # in the gate's output, and in its own shell's
+    assert git(project, "status", "--porcelain") == ""
     newcomer.call(*limits, "okstra-workers", "apply", receipt["runId"], "--branch", "fixed")
-
-    assert newcomer.call("git", "show", "fixed:calc.py").stdout == f"def add(a, b):\n{FIXED}\n"
-    assert newcomer.call("git", "diff", "--name-only", "fixed^", "fixed").stdout == "calc.py\n"
+    assert git(project, "diff", "--name-only", "fixed^", "fixed") == "calc.py"
+    assert FIXED in git(project, "show", "fixed:calc.py")

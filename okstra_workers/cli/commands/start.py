@@ -26,6 +26,7 @@ from okstra_workers.cli.options import (
     option,
 )
 from okstra_workers.config.loading import load_settings
+from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.batches import names_in
 from okstra_workers.jobs.reading import check_gates, load_job, parse_job
 from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, template_path
@@ -250,13 +251,19 @@ def demo(
         Path | None,
         argument("FOLDER", "The folder to review. Default: a bundled sample.", exists=True, file_okay=False),
     ] = None,
+    fix: Annotated[bool, option("--fix", "Fix a failing test in a new, small repository instead.")] = False,
     as_json: ReceiptJson = False,
     config: Config = None,
 ) -> None:
-    """Review a folder with a rule-based program in place of a model.
+    """Review a folder, or fix a failing test, with a rule-based program in place of a model.
 
     It uses a real server and worker, needs no account, and ignores the configured models and redis_url.
     """
+    if fix and folder:
+        raise InvalidInput("--fix makes a repository of its own. Leave out the folder, or leave out --fix.")
+    if fix:
+        _demo_of_a_fix(load_settings(config), as_json)
+        return
     settings = demo_settings(load_settings(config))
     terminal.say(introduction(str(folder or "a bundled sample")))
     with connect(settings) as connection:
@@ -265,5 +272,17 @@ def demo(
             copy = Path(scratch, "sample")
             reviewed = folder or shutil.copytree(SAMPLE, copy, copy_function=shutil.copyfile)
             started = connection.client.submit(demo_job(reviewed.resolve()))
+        terminal.say(f"Run {started.run_id}")
+        Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)
+
+
+def _demo_of_a_fix(own: Settings, as_json: bool) -> None:
+    from okstra_workers.cli.demo import fixing
+
+    folder = Path(tempfile.mkdtemp(prefix="okstra-demo-")).resolve()  # It stays, so that `apply` works.
+    fixing.make_repository(folder)
+    terminal.say(fixing.introduction(folder))
+    with connect(fixing.settings_for(own)) as connection:
+        started = connection.client.submit(fixing.job_for(folder))
         terminal.say(f"Run {started.run_id}")
         Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)

@@ -1,4 +1,4 @@
-"""The demo's job and settings. `program.py` stands where a model would."""
+"""The demo of a review. `program.py` stands where a model would."""
 
 import sys
 from pathlib import Path
@@ -24,17 +24,18 @@ def introduction(reviewed: str) -> str:
     )
 
 
-def demo_settings(own: Settings) -> Settings:
-    def program(*arguments: str) -> ModelSettings:
-        # Isolated, so that no file of the reviewed folder can be imported.
-        command = [sys.executable, "-I", "-S", str(PROGRAM), *arguments]
-        return ModelSettings(runtime="command", command=command, output="jsonl", model_id=LABEL)
+def program(script: Path, *arguments: str) -> ModelSettings:
+    # Isolated, so that no file of the workspace can be imported.
+    command = [sys.executable, "-I", "-S", str(script), *arguments]
+    return ModelSettings(runtime="command", command=command, output="jsonl", model_id=LABEL)
 
+
+def demo_settings(own: Settings) -> Settings:
     return Settings(
         state_dir=own.state_dir,
         limits=Limits(max_workspace_mb=own.limits.max_workspace_mb),
         roles=Roles(worker=WORKER, lead=LEAD),
-        models={WORKER: program("--careless"), LEAD: program()},
+        models={WORKER: program(PROGRAM, "--careless"), LEAD: program(PROGRAM)},
     )
 
 

@@ -33,10 +33,19 @@ def all_findings(config: Path | None) -> Iterator[Finding]:
     yield Finding("configuration", "ok", place)
     yield from model_findings(settings)
     yield from agent_findings(settings)
+    yield _shell_finding()
     yield from gate_findings(settings)
     yield from _git_findings()
     yield from _state_findings(settings.state_dir)
     yield from server_findings(settings)
+
+
+def _shell_finding() -> Finding:
+    try:
+        return Finding("sandbox", "ok", f"Shells, set-ups and checks run in {find_sandbox().name}.")
+    except NoSandbox as lack:
+        message = f"Models get no shell, and a job's setup and check are refused, since {lack.cause}."
+        return Finding("sandbox", "warning", message, lack.fix)
 
 
 def gate_findings(settings: Settings) -> Iterator[Finding]:

@@ -24,6 +24,7 @@ _VARIABLE = re.compile(
     r"|(?i:npm_config_((@.+:)?registry|cafile|strict_ssl))|YARN_(REGISTRY|NPM_REGISTRY_SERVER)|COREPACK_NPM_REGISTRY"
     r"|GO((NO)?PROXY|PRIVATE|(NO)?SUMDB)|CARGO_(REGISTRIES_\w+_INDEX|HTTP_CAINFO)|GIT_SSL_CAINFO|CURL_CA_BUNDLE"
 )
+_PIPS_OWN = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf"]
 _NPM_LINE = re.compile(r"(?m)^[ \t]*((?:@[^\s:]+:)?registry|cafile|strict-ssl)[ \t]*=[ \t]*(\S+)")
 _CARGO_TABLE = re.compile(r"(?ms)^\[(?:source|registries)\.[^\n]*\n.*?(?=^\[|\Z)")
 _CARGO_LINE = re.compile(r"(?m)^(?:\[|[ \t]*(?:replace-with|registry|index|directory|local-registry)\b).*")
@@ -114,7 +115,7 @@ def _text_of(file: Path) -> str:
 
 def _of_pip() -> Iterator[tuple[str, str]]:
     own = [".pip/pip.conf", "Library/Application Support/pip/pip.conf"]
-    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", *(Path.home() / name for name in own)]
+    files = [*_PIPS_OWN, *(Path.home() / name for name in own)]
     parser = configparser.RawConfigParser(strict=False)
     for file in [*files, _settings_folder() / "pip/pip.conf", os.environ.get("PIP_CONFIG_FILE", os.devnull)]:
         with suppress(configparser.Error):

@@ -13,6 +13,7 @@ import stat
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from okstra_workers.model.base import Document
@@ -65,7 +66,8 @@ class Observation:
                 os.utime(bench / path, ns=(_LONG_AGO, found.st_mtime_ns))
             self._before[path] = (bench / path).lstat()
         # Else git would read every file that is as new as its index.
-        os.utime(bench / _CHECKOUT / ".git/index", (soon := time.time() + 2, soon))
+        with suppress(FileNotFoundError):
+            os.utime(bench / _CHECKOUT / ".git/index", (soon := time.time() + 2, soon))
 
     def finish(self, recipe: Recipe, hosts: list[str], files: Path, *, patched: bool) -> Result:
         """Moves what was made into the new folder `files`."""

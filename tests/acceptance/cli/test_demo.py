@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,16 @@ def test_the_sample_passes_in_round_3_with_true_findings(tmp_path):
     assert len(findings) == 6
     for path, line, quote in findings:
         assert (SAMPLE / path).read_text().split("\n")[int(line) - 1].strip() == quote
+
+
+def test_the_fix_turns_a_red_check_green_in_two_calls_and_can_be_applied(tmp_path):
+    user = User(tmp_path)
+    receipt = json.loads(user.command("demo", "--fix", "--json", TMPDIR=str(tmp_path)).stdout)
+    assert [(gate["name"], gate["status"]) for gate in receipt["gates"]] == [("check", "passed")]
+    assert [attempt["stage"] for attempt in receipt["attempts"] if attempt["model"]] == ["packet", "verify"]
+    assert "Failing before: test_centuries." in receipt["output"] and "not a model" in receipt["output"]
+    assert user.command("apply", receipt["runId"]).returncode == 0
+    assert "year % 400 == 0" in Path(receipt["workspace"]["path"], "leap.py").read_text()
 
 
 AWKWARD = {

@@ -198,3 +198,15 @@ def test_a_team_whose_patch_conflicts_is_redone_on_top_of_the_others():
 def test_a_conflict_that_only_a_member_meets_is_resolved():
     run = play(Job(**WRITING, packets=team_after("a", "b")), "member:0:t")
     assert (run.end, run.nodes["packet:b"].step.needs) == ("passed", ["packet:a"])
+
+
+def test_an_edit_that_the_cli_refused_is_put_to_the_model_and_then_to_the_user():
+    simulation = Simulation(Job(**WRITING, packets=packets("a")))
+    findings = Findings(
+        changes=Changes(patch="p", paths=["a", ".husky/x"]), refused_edits=[".npmrc", ".husky/x"]
+    )
+    simulation.finish(simulation.runnable()[0], "Done.\nSTATUS: COMPLETED", findings=findings)
+    [repair] = simulation.runnable()
+    assert "Your edit of .npmrc was refused" in simulation.prompt(repair)
+    simulation.finish(repair, "Done.\nSTATUS: COMPLETED", findings=findings)
+    assert simulation.notices == ["Packet 'a': its CLI refused an edit of .npmrc, which the patch lacks."]
