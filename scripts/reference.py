@@ -84,7 +84,7 @@ def type_of(field: Schema, map_name: str) -> str:
     if "anyOf" in field:
         return " or ".join(type_of(choice, map_name) for choice in without_null(field))
     if "enum" in field or "const" in field:
-        *others, last = (f"`{value}`" for value in field.get("enum") or [field["const"]])
+        *others, last = map(as_code, field.get("enum") or [field["const"]])
         return f"{', '.join(others)} or {last}" if others else last
     if field.get("type") == "array":
         items = type_of(field["items"], map_name)
@@ -97,8 +97,10 @@ def type_of(field: Schema, map_name: str) -> str:
 
 def default_of(field: Schema) -> str:
     value = field.get("default")
-    if value in (None, [], {}):
-        return ""
+    return "" if value in (None, [], {}) else as_code(value)
+
+
+def as_code(value: object) -> str:
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 

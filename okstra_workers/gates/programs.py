@@ -8,20 +8,7 @@ _SEPARATORS = ("&&", ";", "|")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 _PLAIN = re.compile(r"[\w./+@-]+")
 # What follows these may be found in another way, or need not run at all.
-_UNFORESEEABLE = {
-    ".",
-    "source",
-    "export",
-    "eval",
-    "alias",
-    "function",
-    "if",
-    "for",
-    "while",
-    "until",
-    "case",
-    "exit",
-}
+_UNFORESEEABLE = re.compile(r"\.|source|export|eval|alias|function|if|for|while|until|case|exit")
 
 
 def commands_in(line: str) -> list[list[str]]:
@@ -42,7 +29,8 @@ def commands_in(line: str) -> list[list[str]]:
                 commands[-1].append(word)
     known: list[list[str]] = []
     for words in filter(None, commands):
-        if words[0] in _UNFORESEEABLE or not _PLAIN.fullmatch(words[0]) or (known and "/" in words[0]):
+        program = words[0]
+        if _UNFORESEEABLE.fullmatch(program) or not _PLAIN.fullmatch(program) or (known and "/" in program):
             break
         known.append(words)
     return known

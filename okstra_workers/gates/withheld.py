@@ -23,10 +23,8 @@ def _values(line: str) -> Iterator[str]:
     """Names stay, so that an error about a setting can still be read."""
     named = _NAME.match(line)
     value = line[named.end() :] if named and line[named.end() :].strip("= ") else line
-    if (
-        named and value is line and not re.search(r"[a-z].*=\s*$", line)
-    ):  # A name alone, and no end of base64.
-        return
+    if named and value is line and not re.search(r"[a-z].*=\s*$", line):
+        return  # A name alone, and no end of base64.
     quoted = [found for found in _QUOTED.finditer(value) if not (found[2] or found[4])]
     names = {found[0].rstrip(":= ") for found in _QUOTED.finditer(value) if found[2]}
     for text in [value.partition(" #")[0], *(found[1] or found[3] or "" for found in quoted)]:

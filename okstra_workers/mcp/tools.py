@@ -24,8 +24,9 @@ MoreFields = Annotated[
     dict[str, Any] | None,
     Field(
         description="Any other fields of a job, such as criteria (texts that the result must meet), "
-        "packets ([{packetId, objective, doneWhen, needs}]; absent: a model plans them), gates, labels, "
-        "outputSchema, attachments ([{path}]) or workspace ({repo, ref})."
+        "packets ([{packetId, objective, doneWhen, needs}]; absent: a model plans them), check (shell lines "
+        "that must exit 0, such as the tests), setup (shell lines that install what they need; absent: "
+        "chosen), gates, labels, outputSchema, attachments ([{path}]) or workspace ({repo, ref, base})."
     ),
 ]
 

@@ -23,10 +23,8 @@ def files_shown(command: str, output: str, cwd: Path) -> tuple[list[str], bool]:
     for piped, (program, *arguments) in parts or []:
         named = [path for word in arguments if _is_file(cwd, path := posixpath.join(folder, word))]
         if program == "cd" and len(arguments) == 1:
-            folder, is_all = (
-                posixpath.join(folder, arguments[0]),
-                False,
-            )  # Some shells stay there for the next command.
+            folder = posixpath.join(folder, arguments[0])
+            is_all = False  # Some shells stay there for the next command.
         elif program in _SEARCHERS:
             matched = dict.fromkeys(re.findall(r"^([^:\n]{1,500}):", output, re.MULTILINE))
             found = named + [path for name in matched if _is_file(cwd, path := posixpath.join(folder, name))]

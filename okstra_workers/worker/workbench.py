@@ -76,9 +76,8 @@ class Workbench:
             if recipe.project
         ]
         failed = {failure.recipe.project for failure in prepared.failures}
-        return [name for name in projects if name not in failed], notices + list(
-            map(_told, prepared.failures)
-        )
+        notices += map(_told, prepared.failures)
+        return [name for name in projects if name not in failed], notices
 
     def try_gate(self, name: str) -> None:
         gate = self._gate(name)

@@ -48,7 +48,7 @@ for attempt in (
 """,
 }
 LOGINS = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}
-OWN_PROMPTS = {"claude": "software engineering tasks", "codex": "You are Codex"}
+OWN_PROMPTS = {"claude": "You are an agent working with the user", "codex": "You are Codex"}
 PLAN = {"packets": [{"packetId": "fix", "objective": "Fix add.", "doneWhen": ["The test passes"]}]}
 HANDOFF = "calc.py:2 now adds, as test_calc.py:5 asks.\nLIMITATIONS: none\nSTATUS: COMPLETED"
 

@@ -11,7 +11,7 @@ import subprocess
 from tests.acceptance.newcomer import stage_of, verdict
 from tests.acceptance.pages import blocks_in
 from tests.support.fleet import ROOT, link_sandbox
-from tests.support.vendor_clis import edit_step, install_logged_in, prompt_in, read_step, structured_step
+from tests.support.vendor_clis import edit_step, install_logged_in, read_step, shell_step, structured_step
 from tests.support.vendor_mock import Step
 
 BROKEN, FIXED = "    return price - percent", "    return price * (100 - percent) / 100"
@@ -26,14 +26,13 @@ trap '{ export -p; printf "cd %q" "$PWD"; } > ~/.terminal' EXIT
 
 
 def fixer(body):
-    if "- Give these checks" in prompt_in(body):  # of the plan, or of the result
-        return structured_step(body, verdict(body))
     stage = stage_of(body)
+    if stage == "verdict":
+        return structured_step(body, verdict(body))
     if stage == "plan":
         return structured_step(body, PLAN)
-    if stage == "synthesis":
-        return Step(text=ANSWER)
     steps = [
+        shell_step("claude", "python3 -m unittest"),
         read_step("claude", "prices.py"),
         edit_step("claude", "prices.py", BROKEN, FIXED),
         Step(text=f"{ANSWER}\nLIMITATIONS: none\nSTATUS: COMPLETED"),

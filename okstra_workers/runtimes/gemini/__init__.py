@@ -27,6 +27,7 @@ from okstra_workers.runtimes.shells import NO_GIT, shell_script, shell_sentence
 from okstra_workers.runtimes.strict_schema import strict_schema
 from okstra_workers.runtimes.values import Json
 from okstra_workers.runtimes.vendor_cli import FIRST_LINE, SYSTEM_PROMPT, VendorCli
+from okstra_workers.sandbox.shell import shell_program
 from okstra_workers.text import valid_text
 
 _HEADLESS = ("--output-format=stream-json", "--extensions=none")
@@ -55,6 +56,8 @@ _TOOLS: dict[Access, tuple[str, ...]] = {
 }
 # It wraps the model's line in a subshell, which notes its jobs in a file outside the sandbox.
 _TAKES_LINE = """line=${2#*\\"\\' EXIT?}; line=${line%?)?__code=*}"""
+# A version manager's shim for gemini or node is a script that also starts with the first `bash` on PATH.
+_RUNS_SHIMS = f'case $1 in /*) exec {shell_program()} "$@"; esac'
 _ANY_COMMAND = """\
 [[rule]]
 toolName = "run_shell_command"
@@ -109,13 +112,11 @@ class Gemini(VendorCli):
         if call.access == "none":
             env["GEMINI_SYSTEM_MD"] = private_file(home / "system.md", SYSTEM_PROMPT)
         else:
-            private_file(
-                home / ".gemini/GEMINI.md", SYSTEM_PROMPT
-            )  # It appends the user's own to its prompt.
+            private_file(home / ".gemini/GEMINI.md", SYSTEM_PROMPT)  # It appends this to its own.
         if call.shell:  # It has no setting for its shell, and starts the first `bash` on PATH.
             (call.scratch / "bin").mkdir()
             argv.append(f"--admin-policy={private_file(home / 'shell.toml', _ANY_COMMAND)}")
-            script = Path(shell_script(call, _TAKES_LINE, name="bin/bash"))
+            script = Path(shell_script(call, f"{_RUNS_SHIMS}\n{_TAKES_LINE}", name="bin/bash"))
             env |= NO_GIT | {"PATH": f"{script.parent}{os.pathsep}{env['PATH']}"}
         cwd = home / "empty" if call.access == "none" else call.cwd
         return Program(argv, env, cwd, _stdin(call.prompt, cwd))

@@ -8,7 +8,7 @@ import pytest
 from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.runner import run_call
 from tests.support.repositories import commit
-from tests.support.vendor_clis import edit_step, model_config, read_step, shell_step, write_step
+from tests.support.vendor_clis import edit_step, executable, model_config, read_step, shell_step, write_step
 from tests.support.vendor_mock import Step
 
 ADD = "git apply <<'END'\n--- /dev/null\n+++ b/.npmrc\n@@ -0,0 +1 @@\n+fund=false\nEND"
@@ -63,3 +63,12 @@ def test_an_edit_that_claude_refuses_is_reported_and_its_shell_can_make_it(mock,
         "fund=false\n",
     )
     assert (checkout / "sub/here").exists()
+
+
+def test_gemini_starts_through_a_version_managers_shim(mock, make_call, checkout, tmp_path):
+    (shim := tmp_path / "gemini").write_text(f'#!/usr/bin/env bash\nexec {executable("gemini")} "$@"\n')
+    shim.chmod(0o700)
+    mock.script = [shell_step("gemini", "echo $HOME > home.txt"), Step(text="Done.")]
+    call = make_call(model_config("gemini", mock, executable=str(shim)), access="write")
+    assert run_call(call, CallMonitor()).text == "Done."
+    assert (checkout / "home.txt").read_text().strip() == call.shell.env["HOME"]
