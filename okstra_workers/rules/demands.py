@@ -9,6 +9,7 @@ from okstra_workers.model.faults import quoted
 from okstra_workers.model.job import Demand, Job, Packet
 from okstra_workers.model.pins import ModelPin, Setup
 from okstra_workers.rules.agents import access_for
+from okstra_workers.rules.kinds.member import Member
 from okstra_workers.rules.kinds.team_plan import TeamPlan, first_step
 from okstra_workers.rules.model_step import ModelStep
 
@@ -24,10 +25,16 @@ def demand_problems(job: Job, setup: Setup, own_models: Collection[str]) -> list
     return list(dict.fromkeys(problems))
 
 
-def forbids_shell(setup: Setup, shell_commands: Collection[str]) -> bool:
-    """With a whole shell, no slot could be shown to lack what it forbids."""
-    demands = setup.job.imported.demands if setup.job.imported else []
-    return any(demand.forbidden for demand in demands) and not shell_commands
+def forbids_shell(setup: Setup, step: ModelStep) -> bool:
+    """With a whole shell, a slot could not be shown to lack what it forbids."""
+    packet_id = step.team if isinstance(step, Member) else step.packet_id
+    if not (setup.job.imported and packet_id) or step.shell_commands:
+        return False
+    return any(
+        packet_id in demand.packet_ids or demand.slot_id in (packet_id, packet_id.rpartition(":")[0])
+        for demand in setup.job.imported.demands
+        if demand.forbidden
+    )
 
 
 def _place(demand: Demand, step: ModelStep) -> str:

@@ -91,7 +91,7 @@ def call_model(task: Assignment) -> Done:
         place = None
         if step.access != "none":
             runtime = runtime_of(model)
-            with_shell = runtime.gives_shell(model) and not forbids_shell(setup, model.shell_commands)
+            with_shell = runtime.gives_shell(model) and not forbids_shell(setup, step)
             place = task.workbench.place(
                 cleanup, writes=step.access == "write", with_shell=with_shell, loaded=runtime.loads_by_itself
             )

@@ -5,7 +5,14 @@ import pytest
 from okstra_workers.config.loading import load_settings
 from okstra_workers.jobs.reading import load_job
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Packet
+from okstra_workers.model.pins import Request
+from okstra_workers.rules.demands import forbids_shell
+from okstra_workers.rules.kinds.member import Member
+from okstra_workers.rules.kinds.packet import PacketStep
+from okstra_workers.rules.staffing import pin_run
 from okstra_workers.service.importing import Importer
+from okstra_workers.service.staffing import staff_of
 from tests.support.fleet import toml
 
 REFS = [
@@ -128,6 +135,16 @@ def test_grants_must_be_shown(imported, asked, models, cause, delegation):
         assert cause in str(refusal(imported, work_order(**asked), delegation, **models))
     else:
         assert imported(work_order(**asked), delegation, **models).imported.demands[0].slot_id == "draft"
+
+
+@pytest.mark.parametrize(("delegation", "own"), [(None, "draft"), (None, "draft:2"), (plan("draft"), "p0")])
+def test_only_a_slot_that_forbids_something_loses_its_shell(imported, tmp_path, delegation, own):
+    job = imported(work_order(forbiddenAuthorities=["git"]), delegation)
+    staff = staff_of(load_settings(tmp_path / "okstra.toml"))
+    setup = pin_run(Request(job=job, staff=staff), staff, {})
+    slots, other = (Packet(packet_id=name, objective="Go.") for name in (own, "check"))
+    steps = [PacketStep.of(setup, slots), Member.of(setup, other, team=own), PacketStep.of(setup, other)]
+    assert [forbids_shell(setup, step) for step in steps] == [True, True, False]
 
 
 def test_every_fault_of_a_jobs_file_is_reported_at_once(imported, tmp_path):
