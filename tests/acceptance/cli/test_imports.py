@@ -141,7 +141,7 @@ def test_grants_must_be_shown(imported, asked, models, cause, delegation):
 def test_only_a_slot_that_forbids_something_loses_its_shell(imported, tmp_path, delegation, own):
     job = imported(work_order(forbiddenAuthorities=["git"]), delegation)
     staff = staff_of(load_settings(tmp_path / "okstra.toml"))
-    setup = pin_run(Request(job=job, staff=staff), staff, {})
+    setup, _ = pin_run(Request(job=job, staff=staff), staff, {})
     slots, other = (Packet(packet_id=name, objective="Go.") for name in (own, "check"))
     steps = [PacketStep.of(setup, slots), Member.of(setup, other, team=own), PacketStep.of(setup, other)]
     assert [forbids_shell(setup, step) for step in steps] == [True, True, False]
