@@ -11,6 +11,8 @@ if attempt.status == 'reserved' then
     if note_if_quiet(run) then wake_a_worker(run) end
     return reply({})
   end
+  -- The awaited attempt takes this reservation's place. If it never comes, the reservation lapses.
+  if call('EXISTS', awaited_key(run, step.id)) == 1 then return reply({}) end
   attempt.claimant = args.claimant
   open_attempt(run, step, attempt, NOW)
   hold_slot(run, attempt, NOW + worker.leaseMs)

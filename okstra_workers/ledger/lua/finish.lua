@@ -7,7 +7,10 @@ local ticket = args.ticket
 local run = get_live_run(ticket.run)
 local step = run and get_step(run, ticket.step)
 -- After a failover, a step can be missing or not yet released. Its worker tries again later.
-if not (step and step.seal) then return reply({unknown = true}) end
+if not (step and step.seal) then
+  await_ticket(run, ticket)
+  return reply({unknown = true})
+end
 
 local function take(attempt)
   local wanted = wants_result(step, ticket.seal)

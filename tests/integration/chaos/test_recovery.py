@@ -192,6 +192,29 @@ def test_a_server_that_lost_its_last_writes_gets_results_and_running_calls_back(
     assert_each_call_was_made_once(fleet, run, 5)
 
 
+def test_a_running_call_is_not_made_again_when_the_result_before_it_comes_back_late(fleet, tmp_path):
+    late, _ = (fleet.start_worker(name, models={name: fleet.model.settings()}) for name in ("w1", "w2"))
+    first = {"packetId": "a", "objective": "Do.", "model": "w1"}
+    second = {"packetId": "running", "objective": "Do.", "model": "w2", "needs": ["a"]}
+    fleet.model.rules({"packet": "a", "wait": "copied"}, {"packet": "running", "wait": "restored"})
+    run = fleet.submit(first, second, **BARE)
+    fleet.model.await_calls(packet="a")
+    shutil.copytree(fleet.server.folder, tmp_path / "earlier")
+    fleet.model.release("copied")
+    fleet.model.await_calls(packet="running")
+    until(lambda: spooled(fleet, "committed"), "the result to be committed")
+    late.process.send_signal(signal.SIGSTOP)
+    fleet.server.kill()
+    shutil.copytree(tmp_path / "earlier", fleet.server.folder, dirs_exist_ok=True)
+    fleet.server.start()
+    fleet.run(first | {"packetId": "other", "model": "w2"}, **BARE)  # So w2 starts calls again.
+    late.process.send_signal(signal.SIGCONT)
+    until(lambda: "running" in [call.packet_id for call in run.summary().running], "the call to be back")
+    fleet.model.release("restored")
+    assert [attempt.status for attempt in run.wait(PATIENCE).attempts] == ["completed"] * 2
+    assert len(fleet.model.calls(packet="running")) == 1
+
+
 def test_a_worker_that_holds_an_unacknowledged_message_outlives_a_restart(fleet):
     worker = fleet.start_worker()
     with Celery(broker=fleet.url, set_as_current=False) as app:

@@ -42,6 +42,7 @@
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, blobs  a text; digest -> how many references it has
 --   upload:DIGEST       how many uploads of a text still wait for their run; it expires
+--   awaited:RUN:STEP    a worker has a call or a result for a step that a failover lost; it expires
 --   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
 --   clock, turn         the last stamp and any grace period; the admission counter
 --   webhook-secrets     by tenant
