@@ -25,6 +25,7 @@ from okstra_workers.cli.options import (
     labels_in,
     option,
 )
+from okstra_workers.client import Run
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.batches import names_in
@@ -263,17 +264,19 @@ def demo(
         raise InvalidInput("--fix makes a repository of its own. Leave out the folder, or leave out --fix.")
     if fix:
         _demo_of_a_fix(load_settings(config), as_json)
-        return
-    settings = demo_settings(load_settings(config))
+    else:
+        _demo_of_a_review(load_settings(config), folder, as_json)
+
+
+def _demo_of_a_review(own: Settings, folder: Path | None, as_json: bool) -> None:
     terminal.say(introduction(str(folder or "a bundled sample")))
-    with connect(settings) as connection:
+    with connect(demo_settings(own)) as connection:
         with tempfile.TemporaryDirectory() as scratch:
             # In place, the sample may lie in a virtual environment that some repository ignores.
             copy = Path(scratch, "sample")
             reviewed = folder or shutil.copytree(SAMPLE, copy, copy_function=shutil.copyfile)
             started = connection.client.submit(demo_job(reviewed.resolve()))
-        terminal.say(f"Run {started.run_id}")
-        Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)
+        _serve_demo(connection, started, as_json)
 
 
 def _demo_of_a_fix(own: Settings, as_json: bool) -> None:
@@ -283,6 +286,9 @@ def _demo_of_a_fix(own: Settings, as_json: bool) -> None:
     fixing.make_repository(folder)
     terminal.say(fixing.introduction(folder))
     with connect(fixing.settings_for(own)) as connection:
-        started = connection.client.submit(fixing.job_for(folder))
-        terminal.say(f"Run {started.run_id}")
-        Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)
+        _serve_demo(connection, connection.client.submit(fixing.job_for(folder)), as_json)
+
+
+def _serve_demo(connection: Connection, started: Run, as_json: bool) -> None:
+    terminal.say(f"Run {started.run_id}")
+    Foreground(connection, started, ResultOptions(as_json=as_json), resumable=False).serve(None)

@@ -30,13 +30,14 @@ def program(script: Path, *arguments: str) -> ModelSettings:
     return ModelSettings(runtime="command", command=command, output="jsonl", model_id=LABEL)
 
 
+def settings_with(own: Settings, roles: Roles, models: dict[str, ModelSettings]) -> Settings:
+    limits = Limits(max_workspace_mb=own.limits.max_workspace_mb)
+    return Settings(state_dir=own.state_dir, limits=limits, roles=roles, models=models)
+
+
 def demo_settings(own: Settings) -> Settings:
-    return Settings(
-        state_dir=own.state_dir,
-        limits=Limits(max_workspace_mb=own.limits.max_workspace_mb),
-        roles=Roles(worker=WORKER, lead=LEAD),
-        models={WORKER: program(PROGRAM, "--careless"), LEAD: program(PROGRAM)},
-    )
+    models = {WORKER: program(PROGRAM, "--careless"), LEAD: program(PROGRAM)}
+    return settings_with(own, Roles(worker=WORKER, lead=LEAD), models)
 
 
 def demo_job(folder: Path) -> Job:

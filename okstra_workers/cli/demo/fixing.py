@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from okstra_workers.cli.demo import LABEL, demo_settings, program
+from okstra_workers.cli.demo import LABEL, program, settings_with
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job
 from okstra_workers.model.errors import OkstraError
@@ -53,9 +53,7 @@ def make_repository(folder: Path) -> None:
 
 def settings_for(own: Settings) -> Settings:
     models = {name: program(FIXER, CHECK) for name in ("fixer", "checker")}
-    return demo_settings(own).model_copy(
-        update={"models": models, "roles": Roles(worker="fixer", lead="checker")}
-    )
+    return settings_with(own, Roles(worker="fixer", lead="checker"), models)
 
 
 def job_for(folder: Path) -> Job:
