@@ -5,12 +5,8 @@ local RULES_GRACE_MS = 1000
 
 local ticket = args.ticket
 local run = get_live_run(ticket.run)
-local step = run and get_step(run, ticket.step)
--- After a failover, a step can be missing or not yet released. Its worker tries again later.
-if not (step and step.seal) then
-  await_ticket(run, ticket)
-  return reply({unknown = true})
-end
+local step = find_or_await_step(run, ticket)
+if not step then return reply({unknown = true}) end -- Its worker tries again later.
 
 local function take(attempt)
   local wanted = wants_result(step, ticket.seal)

@@ -25,12 +25,8 @@ end
 local function renew(worker, report)
   local ticket = report.ticket
   local run = get_live_run(ticket.run)
-  local step = run and get_step(run, ticket.step)
-  -- After a failover, the step comes back once the results before it have been replayed.
-  if not (step and step.seal) then
-    await_ticket(run, ticket)
-    return run and not run.finishedAt
-  end
+  local step = find_or_await_step(run, ticket)
+  if not step then return run and not run.finishedAt end
   local attempt = restore_attempt(run, step, ticket)
   if attempt.reported then return true end
   local wanted = not run.finishedAt and wants_result(step, ticket.seal)

@@ -154,18 +154,24 @@ local AWAITED_MS = 5000
 
 local function awaited_key(run, step_id) return PREFIX .. 'awaited:' .. run.id .. ':' .. step_id end
 
--- A step that a failover lost can come back between two reports of its call. Nobody may claim it meanwhile.
-local function await_ticket(run, ticket)
+-- After a failover, a ticket's step is missing or not yet released until the results before it are replayed.
+-- It can then come back between two reports of its call, so nobody may claim it meanwhile.
+local function find_or_await_step(run, ticket)
+  local step = run and get_step(run, ticket.step)
+  if step and step.seal then return step end
   if run and not run.finishedAt then call('SET', awaited_key(run, ticket.step), 1, 'PX', AWAITED_MS) end
 end
 
 -- A failover can lose a claim. The ticket that the worker kept puts the attempt back on the receipt.
 local function restore_attempt(run, step, ticket)
-  if not get_attempt(run, ticket.attempt) then call('DEL', awaited_key(run, step.id)) end
-  local attempt = get_attempt(run, ticket.attempt) or create(run_key(run, 'attempts'), ticket.attempt, {
-    id = ticket.attempt, step = step.id, worker = ticket.worker, workerName = ticket.workerName,
-    cap = ticket.cap, model = ticket.model, account = ticket.account, paid = step.paid, status = 'reserved',
-  })
+  local attempt = get_attempt(run, ticket.attempt)
+  if not attempt then
+    call('DEL', awaited_key(run, step.id))
+    attempt = create(run_key(run, 'attempts'), ticket.attempt, {
+      id = ticket.attempt, step = step.id, worker = ticket.worker, workerName = ticket.workerName,
+      cap = ticket.cap, model = ticket.model, account = ticket.account, paid = step.paid, status = 'reserved',
+    })
+  end
   if attempt.status == 'reserved' then open_attempt(run, step, attempt, ticket.startedAt) end
   return attempt
 end
