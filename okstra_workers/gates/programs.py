@@ -8,7 +8,10 @@ _SEPARATORS = ("&&", ";", "|")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 _PLAIN = re.compile(r"[\w./+@-]+")
 # What follows these may be found in another way, or need not run at all.
-_UNFORESEEABLE = re.compile(r"\.|source|export|eval|alias|function|if|for|while|until|case|exit")
+_UNFORESEEABLE = {
+    *(".", "source", "export", "eval", "alias", "function"),
+    *("if", "for", "while", "until", "case", "exit"),
+}
 
 
 def commands_in(line: str) -> list[list[str]]:
@@ -30,7 +33,7 @@ def commands_in(line: str) -> list[list[str]]:
     known: list[list[str]] = []
     for words in filter(None, commands):
         program = words[0]
-        if _UNFORESEEABLE.fullmatch(program) or not _PLAIN.fullmatch(program) or (known and "/" in program):
+        if program in _UNFORESEEABLE or not _PLAIN.fullmatch(program) or (known and "/" in program):
             break
         known.append(words)
     return known

@@ -25,8 +25,9 @@ def _values(line: str) -> Iterator[str]:
     value = line[named.end() :] if named and line[named.end() :].strip("= ") else line
     if named and value is line and not re.search(r"[a-z].*=\s*$", line):
         return  # A name alone, and no end of base64.
-    quoted = [found for found in _QUOTED.finditer(value) if not (found[2] or found[4])]
-    names = {found[0].rstrip(":= ") for found in _QUOTED.finditer(value) if found[2]}
+    in_quotes = list(_QUOTED.finditer(value))
+    quoted = [found for found in in_quotes if not (found[2] or found[4])]
+    names = {found[0].rstrip(":= ") for found in in_quotes if found[2]}
     for text in [value.partition(" #")[0], *(found[1] or found[3] or "" for found in quoted)]:
         yield from (text, *text.split("\\n"), *re.findall(r"://[^\s/:@]*:([^\s/]+)@", text))
         # A password within a longer value, as in .netrc or .pgpass.
