@@ -90,6 +90,11 @@ def test_the_cli_runs_the_failing_test_in_its_own_shell_and_fixes_it(cli, limits
             Step(text=HANDOFF),
         ][turn]
 
+    (gated := tmp_path / "gated.toml").write_text('[gates.tests]\ncommand = ["pytest"]\n')
+    found = newcomer.call(*limits, "okstra-workers", "doctor", "--config", gated).stdout
+    sandbox = "Landlock" if limits else "bubblewrap"
+    assert f"Its sandbox is {sandbox}" in found and f"checks run in {sandbox}" in found
+
     newcomer.mock.script = script
     job = ["--task", "Fix the failing test", "--workspace", ".", "--access", "write", "--check", "pytest -q"]
     with socket.create_server(("127.0.0.1", 0)) as server:
