@@ -1,6 +1,7 @@
 # Each target installs what it needs, into .venv and .tools. Needs Python 3.11+, git and make.
 
 VENDOR_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+TEST_RUNNERS := jest@30.5.2 vitest@4.1.12
 
 # Programs from conda-forge. `make .tools/NAME/.installed` puts CONDA_NAME's packages in .tools/NAME/bin,
 # which is on every recipe's PATH. To have the tests install one, add it to CONDA_TOOLS.
@@ -8,8 +9,9 @@ CONDA_node := "nodejs >=20"
 CONDA_bubblewrap := "bubblewrap >=0.8"
 CONDA_compose := "docker-compose >=2.24"
 CONDA_rabbitmq := "rabbitmq-server 4.2.*"
+CONDA_go := "go-nocgo >=1.24"
 CONDA_temporal := "temporalio-cli ==1.7.0"
-CONDA_TOOLS := compose rabbitmq
+CONDA_TOOLS := compose rabbitmq go
 ifeq ($(shell uname -s),Linux)
 CONDA_TOOLS += bubblewrap
 endif
@@ -28,6 +30,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 VALKEY := .tools/valkey/.installed
 CLIS := .tools/clis/.installed
+RUNNERS := .tools/runners/.installed
 PEERS := .tools/peers/.installed
 CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
@@ -129,7 +132,7 @@ format: $(VENV)
 
 install: $(VENV)
 
-tools: $(VALKEY) $(CONDA) $(CLIS)
+tools: $(VALKEY) $(CONDA) $(CLIS) $(RUNNERS)
 
 constraints: | $(BIN)/uv
 	grep '^#' constraints.txt > .venv/constraints.new
@@ -165,6 +168,12 @@ $(CLIS): always | $(CONDA)
 		&& mkdir -p $(@D) && echo '{"allowScripts": {"@anthropic-ai/claude-code": true, "opencode-ai": true}}' > $(@D)/package.json \
 		&& npm install --prefix $(@D) --no-package-lock --no-audit --no-fund $(VENDOR_CLIS) \
 		&& echo '$(VENDOR_CLIS)' > $@; }
+
+$(RUNNERS): always | $(CONDA)
+	@test "$$(cat $@ 2>/dev/null)" = '$(TEST_RUNNERS)' || { echo 'Installing $(TEST_RUNNERS)' \
+		&& mkdir -p $(@D) && echo '{}' > $(@D)/package.json \
+		&& npm install --prefix $(@D) --no-package-lock --no-audit --no-fund --ignore-scripts $(TEST_RUNNERS) \
+		&& echo '$(TEST_RUNNERS)' > $@; }
 
 .tools/%/.installed: always | $(VENV)
 	@test "$$(cat $@ 2>/dev/null)" = '$(CONDA_$*)' || { echo 'Installing $(CONDA_$*) from conda-forge' \

@@ -115,6 +115,9 @@ class AsyncRun:
     async def approve(self, plan: ProposedPlan | None = None) -> None:
         await self._threads.call(partial(self._run.approve, plan))
 
+    async def refuse(self) -> None:
+        await self._threads.call(self._run.refuse)
+
 
 class AsyncClient:
     """`Client`, with await, for one event loop."""

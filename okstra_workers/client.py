@@ -72,8 +72,12 @@ class Run:
         self._operations.answer(self.run_id, answers, assume=assume)
 
     def approve(self, plan: ProposedPlan | None = None) -> None:
-        """Approve the proposed plan, or an edited one in its place."""
+        """Approve the proposed plan, or an edited one in its place. Or accept a patch's changes to tests."""
         self._operations.approve(self.run_id, plan)
+
+    def refuse(self) -> None:
+        """Refuse a patch's changes to tests. The work is done again, with the tests as they were."""
+        self._operations.refuse(self.run_id)
 
 
 class Client:

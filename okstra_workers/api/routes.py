@@ -224,9 +224,16 @@ async def answer(operations: Controller, run_id: RunId, request: Request) -> Sum
 
 @router.post("/v1/runs/{runId}/approve", openapi_extra=takes(Approval))
 async def approve(operations: Controller, run_id: RunId, request: Request) -> Summary:
-    """Approve the proposed plan, or an edited one in its place."""
+    """Approve the proposed plan, or an edited one in its place. Or accept a patch's changes to tests."""
     edited = (await read_model(request, Approval)).plan
     await run_in_threadpool(operations.approve, run_id, ProposedPlan(**dict(edited)) if edited else None)
+    return await run_in_threadpool(operations.summary, run_id)
+
+
+@router.post("/v1/runs/{runId}/refuse")
+async def refuse(operations: Controller, run_id: RunId) -> Summary:
+    """Refuse a patch's changes to tests. The work is done again, with the tests as they were."""
+    await run_in_threadpool(operations.refuse, run_id)
     return await run_in_threadpool(operations.summary, run_id)
 
 

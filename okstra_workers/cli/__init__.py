@@ -36,7 +36,7 @@ COMMANDS = {
     "errors": ("records", "Group failures across runs, and report defects."),
     "cancel": ("control", "Stop a run. Finished calls are kept."),
     "resume": ("control", "Continue a stopped run and follow it."),
-    "answer": ("control", "Answer a run's questions, or approve its plan."),
+    "answer": ("control", "Answer a run's questions, or approve its plan or its changes to tests."),
     "apply": ("control", "Apply a run's patch to your files, or to a new branch."),
     "audit": ("records", "Check the record of runs against its invariants."),
     "export": ("records", "Write an ended run to an archive."),

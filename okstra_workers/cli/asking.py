@@ -1,4 +1,4 @@
-"""Putting a run's questions and plan to the person at the terminal."""
+"""Putting a run's questions, plan and changes to tests to the person at the terminal."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.views.cells import as_text
+from okstra_workers.views.run import RunView
 from okstra_workers.views.text import plan_text, question_text, recommended
 
 
@@ -33,6 +34,8 @@ def ask(run: Run) -> bool:
             _ask_questions(run, receipt.questions)
         elif receipt.proposed_plan:
             return _ask_approval(run, receipt.proposed_plan)
+        elif receipt.waiting_reason == "test_changes":
+            return _ask_about_tests(run, RunView(receipt))
     except Conflict as error:
         terminal.say(str(error))  # Someone else was quicker.
     except (KeyboardInterrupt, EOFError):
@@ -104,6 +107,22 @@ def _ask_approval(run: Run, proposed: ProposedPlan) -> bool:
     finally:
         if edited.path:
             terminal.say(f"Your edits are kept in {edited.path}; give that file to `answer --plan`.")
+
+
+def _ask_about_tests(run: Run, view: RunView) -> bool:
+    terminal.say(f"\n{view.test_changes}\n")
+    while True:
+        choice = _read(
+            "[a]ccept these changes, [r]efuse them and redo the work, or [l]eave it waiting? "
+        ).lower()
+        if choice in ("l", "leave", "q"):
+            return False
+        if choice in ("a", "accept", "approve", "y", "yes"):
+            run.approve()
+            return True
+        if choice in ("r", "refuse"):
+            run.refuse()
+            return True
 
 
 class _EditedPlan:

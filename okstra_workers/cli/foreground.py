@@ -238,7 +238,15 @@ class Foreground:
 
         asked = list(map(text.question_text, receipt.questions))
         asked += [text.plan_text(receipt.proposed_plan)] if receipt.proposed_plan else []
+        about_tests = receipt.waiting_reason == "test_changes"
+        asked += ["The changes to tests:\n" + (receipt.test_diff or "").rstrip()] if about_tests else []
         lines = [] if self._was_asked else [f"\n{each}" for each in asked]
+        if about_tests:
+            return [
+                *lines,
+                f"\nTo accept them: {answer('--approve')}",
+                f"To refuse them, and redo the work: {answer('--refuse')}",
+            ]
         if receipt.questions:
             pairs = [f"{each.id}={text.recommended(each) or 'TEXT'}" for each in receipt.questions]
             return [

@@ -108,6 +108,15 @@ def _within_checkout(folder: str) -> str:
     return folder
 
 
+def _checked_reports(glob: str) -> str:
+    parts = glob.split("/")
+    if glob.startswith(("/", "~")) or ".." in parts or any("**" in part and part != "**" for part in parts):
+        raise ValueError('must be a path or glob below the gate\'s cwd, such as "build/reports/*.xml"')
+    if not any(part.strip(".*") for part in parts):
+        raise ValueError('must name the reports or their folder, such as "report.xml"')
+    return glob
+
+
 def _as_path(value: object) -> object:
     if isinstance(value, str) and (not value.strip() or "\0" in value):
         raise ValueError("must be a folder's path")
@@ -269,6 +278,11 @@ class Gate(Written):
     env: _Environment = Field(default={}, repr=False, description="Variables to set for both commands.")
     pass_env: Many[_Variable] = Field(
         default=[], description="Names of the worker's variables that both get."
+    )
+    junit: Annotated[Filled, AfterValidator(_checked_reports)] | None = Field(
+        default=None,
+        description="A path or glob, from `cwd`, of the JUnit reports that the command writes. Needless for "
+        "pytest, unittest, Jest, Vitest, Node's runner and Go.",
     )
     timeout_seconds: Amount = Field(default=1800, description="The longest that each command may take.")
     sandbox: bool = Field(

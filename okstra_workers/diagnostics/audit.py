@@ -29,7 +29,7 @@ RULES = {
     "stuck_run": "An open run always has something due.",
     "wrong_index": "The lists of runs agree with the runs.",
     "wrong_references": "A text's count of references equals the runs that keep it.",
-    "waits_for_person": "A run waits for answers or approval.",
+    "waits_for_person": "A run waits for answers, or for approval of its plan or its changes to tests.",
 }
 _TODO = "waits_for_person"
 _MOST_REMEMBERED = 100_000

@@ -15,9 +15,10 @@ from okstra_workers.embedded.shared import Server
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, Problem
 from okstra_workers.model.job import configured_gates
-from okstra_workers.model.pins import Request
+from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import Summary
 from okstra_workers.process.locks import try_lock
+from okstra_workers.service.staffing import gate_pin
 
 # -P: the current folder may be a stranger's repository, and must not shadow a module.
 _COMMAND = [sys.executable, "-P", "-m", "okstra_workers.worker.celery.embedded"]
@@ -107,8 +108,7 @@ def require_same_settings(settings: Settings, server: Server, summary: Summary) 
         return  # It will not run again, and the ledger says why.
     if is_served(settings, summary.run_id):
         return  # By a worker with settings of its own.
-    gates = [name for name in _gates(server, summary.run_id) if name not in settings.gates]
-    problems = [*_changed_models(summary, settings), *(Problem(f"gates.{n}", "is missing") for n in gates)]
+    problems = [*_changed_models(summary, settings), *_changed_gates(settings, server, summary.run_id)]
     if problems:
         message = "This run needs settings that are not as they were. Restore them, or start a new run."
         raise InvalidInput(message, problems)
@@ -124,10 +124,23 @@ def _changed_models(summary: Summary, settings: Settings) -> list[Problem]:
     return [Problem(f"models.{name}", f"was {wanted}") for name, wanted in missing.items()]
 
 
-def _gates(server: Server, run_id: str) -> list[str]:
+def _changed_gates(settings: Settings, server: Server, run_id: str) -> list[Problem]:
     ledger = Ledger(server.url)
     with closing(ledger.store):
         stored = ledger.reads.stored_summary(run_id)
         if not stored.run.scope:
             return []  # It is not an embedded run, and is refused for that.
-        return configured_gates(Request.model_validate_json(ledger.texts.read(stored.state.request)).job)
+        state, read = stored.state, ledger.texts.read
+        names = configured_gates(Request.model_validate_json(read(state.request)).job)
+        pins = Setup.model_validate_json(read(state.setup)).gate_pins if state.setup else {}
+    # A gate that could not even start may be put right.
+    if stored.run.failure and state.phase in ("environment", "preflight"):
+        pins = {}
+    return [
+        Problem(
+            f"gates.{name}", f"has changed; its command was {pins[name].command}" if gate else "is missing"
+        )
+        for name in names
+        if not (gate := settings.gates.get(name))
+        or (name in pins and pins[name].capability != gate_pin(name, gate).capability)
+    ]

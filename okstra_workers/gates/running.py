@@ -1,15 +1,18 @@
 """Gates: commands that must exit 0 on a patched checkout. They run on a bench like a call's."""
 
+import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
+from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import Gate, Settings
+from okstra_workers.gates.listening import run_with_reports
 from okstra_workers.gates.programs import commands_in
 from okstra_workers.gates.withheld import masker_of
-from okstra_workers.model.checks import GateRun
+from okstra_workers.model.checks import GateRun, Trial
 from okstra_workers.model.errors import GateUnavailable
 from okstra_workers.process.locks import Stopped
 from okstra_workers.sandbox.policy import Sandbox
@@ -65,6 +68,8 @@ class Definition:
     name: str
     settings: Gate
     command: Sequence[str]
+    line: str
+    """Its command, as a shell would take it."""
     needs: Sequence[Sequence[str]]
     """The commands whose programs it needs."""
     remedy: str
@@ -77,14 +82,16 @@ class Definition:
         sandbox = sandbox_for(name, gate, required=require_sandbox)
         remedy = f"Install it on the worker or in gates.{name}.setup, or correct gates.{name}.command."
         setups = [of_gate(name, gate)] if gate.setup else jobs if sandbox else []
-        return cls(name, gate, gate.command, [gate.command[:1]], remedy, sandbox, setups)
+        return cls(
+            name, gate, gate.command, shlex.join(gate.command), [gate.command[:1]], remedy, sandbox, setups
+        )
 
     @classmethod
     def of_check(cls, name: str, line: str, settings: Gate, jobs: Sequence[Wanted]) -> Self:
         # Each line of a block must pass, as in a CI's script.
         command = [shell_program(), "-ec" if "\n" in line.strip() else "-c", line]
         remedy = "Install it with --setup or on the worker, or correct the check."
-        return cls(name, settings, command, commands_in(line), remedy, sandbox_for_lines(), jobs)
+        return cls(name, settings, command, line, commands_in(line), remedy, sandbox_for_lines(), jobs)
 
     def missing_from(self, bench: Bench) -> tuple[str, GateRun] | None:
         """What keeps it from starting, with the run that showed that."""
@@ -131,7 +138,7 @@ class Gates:
                     raise GateUnavailable(message)
             return prepared
 
-    def run(self, gate: Definition) -> GateRun:
+    def run(self, gate: Definition) -> Trial:
         """Raises GateUnavailable for a fault that no patch can have caused."""
         with self._bench(gate.setups, gate.sandbox, patched=True) as (bench, prepared):
             for failure in prepared.failures:
@@ -146,12 +153,8 @@ class Gates:
             write_edits(bench.checkout, given)
             with suppress(FileNotFoundError):  # The worker has no git.
                 leave_unlisted(bench.checkout, given)
-            run = bench.run(gate.settings, gate.command)
-        if not withheld:
-            return run
-        return run.model_copy(
-            update={"output": masker_of(file.content for file in withheld.values()).log(run.output)}
-        )
+            hide = masker_of(file.content for file in withheld.values()).log if withheld else str
+            return run_with_reports(bench, gate.settings, list(gate.command), lambda text: masked(hide(text)))
 
     @contextmanager
     def _bench(
@@ -183,8 +186,8 @@ def unusable(failure: SetupFailed) -> GateUnavailable:
     return GateUnavailable(with_output(f"The set-up {failure}. {failure.recipe.remedy}", failure.run.output))
 
 
-def _after_patches(cause: str, run: GateRun) -> GateRun:
-    return run.model_copy(update={"output": f"With the patches applied, {cause}\n{run.output}"})
+def _after_patches(cause: str, run: GateRun) -> Trial:
+    return Trial(**dict(run) | {"output": f"With the patches applied, {cause}\n{run.output}"})
 
 
 def _is_free(bench: Bench, path: str) -> bool:

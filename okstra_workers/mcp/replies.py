@@ -10,7 +10,18 @@ from okstra_workers.model.receipt import Receipt, Summary, every_verdict
 from okstra_workers.views.ending import ending
 from okstra_workers.views.run import RunView, SummaryView
 
-Part = Literal["output", "summary", "handoff", "packets", "verdicts", "patch", "questions", "plan", "notices"]
+Part = Literal[
+    "output",
+    "summary",
+    "handoff",
+    "packets",
+    "verdicts",
+    "patch",
+    "questions",
+    "plan",
+    "test_changes",
+    "notices",
+]
 
 _LONGEST_MESSAGE = 2000
 
@@ -64,6 +75,11 @@ def _next_step(run: SummaryView, unserved: str | None) -> str:
         return "The planner has questions. Call read with part=questions, then answer."
     if run.record.waiting_reason == "approval":
         return "The plan waits for approval. Call read with part=plan, then answer with approve=true."
+    if run.record.waiting_reason == "test_changes":
+        return (
+            "The patch needs its own changes to tests. Call read with part=test_changes, show your user, "
+            "then answer with approve or refuse."
+        )
     if unserved:
         return f"{unserved} Call resume."
     return f"{run.waiting} Call poll again.".lstrip()
@@ -92,6 +108,8 @@ def _text(receipt: Receipt, part: Part, packet_id: str | None) -> str | None:
         return receipt.output if part == "output" else receipt.patch
     if part == "summary":
         return ending(RunView(receipt))
+    if part == "test_changes":
+        return RunView(receipt).test_changes or None
     if part == "plan":
         plan = receipt.proposed_plan
         return plan.model_dump_json(exclude_defaults=True) if plan else None

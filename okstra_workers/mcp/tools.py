@@ -102,7 +102,7 @@ class Tools:
         output is the result. summary is a short account of the run: its packets, issues, gates and cost.
         packets lists the packets' ids and states, and handoff is what one of them returned.
         verdicts holds the verifier's checks and issues. patch is the changes, for `git apply`.
-        questions and plan are what a waiting run wants answered or approved. notices are caveats.
+        questions, plan and test_changes are what a waiting run wants settled. notices are caveats.
         """
         operations = self._host.client()._operations
         has_packets = packet_id is not None or part in ("packets", "summary")
@@ -140,16 +140,21 @@ class Tools:
             dict[str, str] | None, Field(description="By question id: an option's number from 1, or words.")
         ] = None,
         assume: Annotated[bool, Field(description="Take the recommendation where none is given.")] = False,
-        approve: Annotated[bool, Field(description="Approve the plan as proposed.")] = False,
+        approve: Annotated[
+            bool, Field(description="Approve the plan, or accept the changes to tests.")
+        ] = False,
+        refuse: Annotated[
+            bool, Field(description="Refuse the changes to tests: the work is redone.")
+        ] = False,
     ) -> RunState:
-        """Answer a waiting run's questions, or approve its plan. Call poll next.
+        """Answer a waiting run's questions, approve its plan, or settle its changes to tests. Call poll next.
 
         Where the choice is your user's, ask them first.
         """
-        if bool(answers or assume) == approve:
-            raise InvalidInput("Give answers or assume for questions, or else approve for a plan.")
-        if approve:
-            return self._go_on(run_id, Run.approve)
+        if bool(answers or assume) + approve + refuse != 1:
+            raise InvalidInput("Give answers or assume for questions, or else one of approve and refuse.")
+        if approve or refuse:
+            return self._go_on(run_id, Run.approve if approve else Run.refuse)
         return self._go_on(run_id, lambda run: run.answer(answers or {}, assume=assume))
 
     def _run(self, run_id: str) -> Run:

@@ -11,6 +11,8 @@ Access = Literal["none", "read", "write"]
 ACCESS_ORDER: tuple[Access, ...] = ("none", "read", "write")
 
 Mode = Literal["first", "repair", "escalation", "corrective"]
+Awaited = Literal["answers", "approval", "test_changes"]
+"""What a run may need from a person."""
 Priority = Literal["high", "normal", "low"]
 
 
@@ -65,6 +67,7 @@ class FailureCode(StrEnum):
     PLAN_INVALID = "plan_invalid"
     PLAN_FAILED = "plan_failed"
     PACKET_FAILED = "packet_failed"
+    BLOCKED = "blocked"
     SYNTHESIS_FAILED = "synthesis_failed"
     VERIFIER_UNAVAILABLE = "verifier_unavailable"
     VERIFICATION_FAILED = "verification_failed"

@@ -186,7 +186,7 @@ class Packet(_JobPart):
         "Globs that it may change, within the job's. Default: the job's."
     )
     gates: Annotated[Many[Filled], COPIED, CountsFor("packets")] = empty_list(
-        "Configured gates that its patch must pass."
+        "Configured gates that its patch must pass, and then all patches together."
     )
     output_schema: Annotated[dict[str, Any] | None, COPIED, CountsFor("packets")] = Field(
         default=None, description="A JSON Schema for its handoff."
@@ -342,6 +342,17 @@ class Job(_JobPart):
             default=None,
             description="Shell lines that prepare the environment, or `false`. Default: the gates' own. "
             "Else, with `write` access or a `check`, chosen from the lock files and manifests.",
+        )
+    )
+    test_changes: Annotated[Literal["ask", "allow", "refuse"], COPIED, NOT_COUNTED] = Field(
+        default="ask",
+        description="What becomes of a patch that passes only with its own changes to tests or their "
+        "settings. With `ask`, the run waits for a person.",
+    )
+    known_failures: Annotated[Literal["refuse", "allow"], COPIED, CountsFor("gates", unless_default=True)] = (
+        Field(
+            default="refuse",
+            description="With `allow`, a gate passes if only those tests fail that failed before the patch.",
         )
     )
     conventions: Annotated[bool, COPIED, CountsFor("everything", unless_default=True)] = Field(

@@ -105,6 +105,7 @@ ATTACHMENTS_FOLDER = ".okstra-attachments"
 OWN_FOLDER = f"{ATTACHMENTS_FOLDER}/okstra"
 """For what the fleet itself attaches."""
 BASE_DIFF = f"{OWN_FOLDER}/base.diff"
+WHOLE_PATCH = f"{OWN_FOLDER}/changes.diff"
 
 
 def is_attachment_path(path: str) -> bool:
@@ -186,6 +187,8 @@ class ModelPin(Document):
     runtime: str
     model_id: str | None = None
     effort: str | None = None
+    program: str | None = None
+    """A digest of its command and options, where it has any. It counts for reuse alone."""
     vendor: str = ""
     account: str = ""
     fallback: str | None = None
@@ -213,6 +216,17 @@ class ModelPin(Document):
         identity = repr((self.name, self.runtime, self.model_id, self.effort))
         return f"model:{digest_of(identity)[-16:]}"
 
+    @property
+    def for_reuse(self) -> str:
+        return self.capability + (self.program or "")
+
+
+class GatePin(Document):
+    """Only a worker whose gate of this name has the same command, set-up, folder and variables runs it."""
+
+    command: str
+    capability: str
+
 
 class Staff(Document):
     """What one party's configuration says about roles, models and limits. Absent means not set."""
@@ -220,7 +234,7 @@ class Staff(Document):
     roles: Roles = Roles()
     models: dict[str, ModelPin] = {}
     agents: dict[str, AgentPin] = {}
-    gates: list[str] = []
+    gate_pins: dict[str, GatePin] = {}
     limits: dict[str, Any] = {}
     require_proven_isolation: bool = False
 
@@ -234,6 +248,8 @@ class Request(Document):
     staff: Staff = Staff()
     workspace: WorkspacePin | None = None
     attachments: list[AttachmentPin] = []
+    is_item: bool = False
+    """Of a batch."""
     reusable: str | None = Field(None, alias="precedent")  # its name in format 1
     """What can be taken over from the run that the job reuses."""
 
@@ -265,6 +281,9 @@ class Setup(Document):
     attachments: list[AttachmentPin] = []
     gates: list[str] = []
     """The configured gates that the job or its packets name."""
+    gate_pins: dict[str, GatePin] = {}
+    baselines: dict[str, str] = {}
+    """By gate, the digest of its `Preflight`. Only a job that writes has them."""
     projects: list[str] = []
     """Those of the workspace whose chosen set-up works."""
     staffing: list[FilledSlot] = []

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from okstra_workers.model.base import Document, empty_list
 from okstra_workers.model.calls import Usage
-from okstra_workers.model.checks import Evidence, Verdict
+from okstra_workers.model.checks import Evidence, Proof, Verdict
 from okstra_workers.model.job import Packet
 from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, FilledSlot
 
@@ -47,7 +47,7 @@ class PacketRecord(Document):
     required: bool = True
     handoff: str | None = None
     claimed_status: str | None = None
-    """completed, partial, failed or unstated."""
+    """completed, partial, no_change, blocked, failed or unstated."""
     data: Any = None
     patch: str | None = None
     escalated: bool = False
@@ -71,7 +71,7 @@ class RoundVerdict(Verdict):
     round: int
     """0 for a verdict on the plan."""
     decided_by: str = "verifiers"
-    """verifiers, or gates: a failed gate calls no verifier."""
+    """verifiers; gates, whose failure calls no verifier; or person, who refused changes to tests."""
     votes: list[Vote] = []
     """Those of a panel."""
     dissent: list[Vote] = []
@@ -90,6 +90,12 @@ class GateRecord(Document):
     exit_code: int | None = None
     sandboxed: bool
     output: str
+    command: str | None = None
+    worker_name: str | None = None
+    cause: str | None = None
+    """Why it failed, where its exit code does not say."""
+    runs: int = 1
+    """How often its command ran, without the baseline."""
 
 
 class CitationRecord(Evidence):
@@ -181,7 +187,7 @@ class _RunState(Document):
     labels: dict[str, str] = {}
     waiting_for: str | None = None
     waiting_reason: str | None = None
-    """worker (none that is live can serve it), account (paused by a limit), answers or approval."""
+    """worker (no live one can serve it), account (paused by a limit), answers, approval or test_changes."""
     waiting_until: datetime | None = None
     failure: Failure | None = None
     submitted_at: datetime
@@ -218,6 +224,12 @@ class Receipt(_RunState):
     evidence: list[CitationRecord] = []
     changed_files: list[str] = []
     changed_tests: list[str] = []
+    proof: dict[str, Proof] = {}
+    """By gate, on all patches together."""
+    test_diff: str | None = None
+    """The patch's changes to tests and their settings, where it passes only with them."""
+    no_change: bool = False
+    """Whether a writing run passed because nothing needed changing."""
     critique: str | None = None
     questions: list[Clarification] = []
     """Those that the run is waiting on."""

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from okstra_workers.model.base import Document, digest_of, empty_list
 from okstra_workers.model.calls import Allowance
-from okstra_workers.model.checks import Collision, GateRun
+from okstra_workers.model.checks import Collision, GateRun, Trial
+from okstra_workers.model.pins import GatePin, Setup
 from okstra_workers.model.receipt import Failure, RoleRecord
 
 ReadText = Callable[[str], str]
@@ -20,6 +23,23 @@ SANDBOX = "sandbox"
 
 def gate_capability(name: str) -> str:
     return f"gate:{digest_of(name)[-16:]}"
+
+
+def capability_for_gate(setup: Setup, name: str) -> str:
+    """Until a configured gate is pinned, any worker that has its name will do."""
+    return setup.gate_pins[name].capability if name in setup.gate_pins else gate_capability(name)
+
+
+class Preflight(Document):
+    """What a worker found of a gate before any call."""
+
+    pin: GatePin | None = None
+    baseline: Trial | None = None
+
+
+def baseline_of(setup: Setup, gate: str, read: ReadText) -> Trial | None:
+    stored = setup.baselines.get(gate)
+    return Preflight.model_validate_json(read(stored)).baseline if stored else None
 
 
 class PatchRef(Document):
@@ -47,12 +67,15 @@ class Outcome(Document):
     patch: str | None = None
     changed: list[str] = empty_list()
     deleted: list[str] = empty_list()
+    ignored: list[str] = empty_list()
     patches: list[PatchRef] = empty_list()
     """What a checkout needs to hold this result: the patches upstream, in order, and then its own."""
     seen: str | None = None
     """The files that this packet and those upstream have read or written."""
     evidence: str | None = None
     gate: GateRun | None = None
+    earlier_gates: dict[str, GateRun] = Field(default_factory=dict)
+    """Those of a packet's gates that it passed before `gate`."""
     collision: Collision | None = None
     run_id: str | None = None
     """The run that made it, if another did: an item's own, or one that is reused."""
@@ -77,6 +100,8 @@ class Refusal(Document):
     reply: str | None
     problems: list[str]
     patch: str | None = None
+    keeps_patch: bool = False
+    """Only the prose was at fault, so the next attempt finds the patch in its checkout."""
 
 
 class Review(Document):
@@ -86,6 +111,7 @@ class Review(Document):
     conflicts_with: list[str] = empty_list()
     rejected: str | None = None
     patch: str | None = None
+    keeps_patch: bool = False
 
 
 class Result(Document):
@@ -131,6 +157,10 @@ class RunState(Document):
     summary_level: int = 0
     combined: str | None = None
     """The outcome of the last combining of patches."""
+    no_change: bool = False
+    """Whether its writing packets all found that nothing needs changing."""
+    rejected_patches: dict[int, list[str]] = Field(default_factory=dict)
+    """By round, the digests of the patches that verifiers found fault with."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import ProposedPlan, RoleRecord
 from okstra_workers.model.step import SANDBOX, ReadText, RunState, gate_capability
 from okstra_workers.rules import approval, budgets, lifecycle, questions, reuse
+from okstra_workers.rules.kinds import consent, gate_setup
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.kinds.vote import VoteStep
 from okstra_workers.rules.run import DONE, Move, Run
@@ -23,6 +24,7 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     run.notices += setup.job.imported.notices if setup.job.imported else []
     names = {pin.capability: _describe(setup, name) for name, pin in setup.models.items()}
     names |= {gate_capability(name): f"gate '{name}'" for name in configured_gates(request.job)}
+    names |= gate_setup.capability_names(setup.gate_pins)
     names[SANDBOX] = "a sandbox"
     terms = Terms(setup.job.budget, budgets.default_budget(request.job, setup), names)
     return replace(_follow(run, DONE), terms=terms)
@@ -48,11 +50,16 @@ def approved(run: Run, edited: ProposedPlan | None) -> Change:
     return _follow(run, approval.approved(run, edited))
 
 
+def settled_test_changes(run: Run, *, accept: bool) -> Change:
+    return _follow(run, consent.answered(run, accept=accept))
+
+
 def _follow(run: Run, said: Change | Move) -> Change:
     while isinstance(said, Move):
         said = _take(run, said)
     texts = list(run.texts.values())
     change = replace(said, state=run.state, texts=texts, notices=run.notices, events=run.events)
+    change = replace(change, capability_names=run.capability_names)
     return reuse.take_over(run, change) if run.setup.job.reuse else change
 
 
@@ -74,7 +81,8 @@ def reopen(run: Run) -> Change:
     """What `resume` reopens. It pays only for what is unfinished, and never for a second escalation."""
     failed = {name: node for name, node in run.nodes.items() if _worth_retrying(run, node)}
     # A step that the model never answered is tried again as it stands.
-    revive = [name for name, node in failed.items() if node.outcome and node.outcome.text is None]
+    unanswered = (name for name, node in failed.items() if node.outcome and node.outcome.text is None)
+    revive = [name for name in unanswered if not failed[name].step.restarts_on_resume]
     fresh = [
         node.step.behind(run.setup).restarted(run.setup)
         for name, node in failed.items()

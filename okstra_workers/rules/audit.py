@@ -15,6 +15,10 @@ _TEST_FILE = re.compile(
     r"|[._-](tests?|spec)\.\w+$"
     r"|[a-z0-9](Tests?|Spec)\.\w+$"
 )
+CHANGED_NOTHING = (
+    "It changed nothing. Make the change, or say why with STATUS: NO_CHANGE if nothing needs changing, or "
+    "with STATUS: BLOCKED if it cannot be done."
+)
 
 
 def test_files(paths: Iterable[str]) -> list[str]:
@@ -49,13 +53,16 @@ def unsafe(changes: Changes) -> list[str]:
     return [*changes.problems, *([f"It made links that leave the checkout: {links}."] if links else [])]
 
 
-def audit(job: Job, packet: Packet | None, access: Access, changes: Changes, *, completed: bool) -> list[str]:
+def audit(
+    job: Job, packet: Packet | None, access: Access, changes: Changes, claimed: str | None
+) -> list[str]:
+    """`claimed` is the handoff's status."""
     if access != "write":
         changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
         return changed + changes.problems
     problems = _forbidden(job, packet, changes.paths) + unsafe(changes)
-    if completed and not changes.paths and not problems:
-        problems.append(
-            "It reports COMPLETED but changed nothing. Make the change, or report PARTIAL and say why."
-        )
+    if claimed == "no_change" and changes.paths:
+        problems.append(f"It reports NO_CHANGE, but changed {listed(changes.paths)}.")
+    if not (changes.paths or problems or claimed in ("no_change", "blocked", "failed")):
+        problems.append(CHANGED_NOTHING)
     return problems

@@ -12,6 +12,7 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from okstra_workers.model.checks import Citation
+from okstra_workers.rules.citation_forms import is_frame, with_colons
 
 _LONGEST_PATH = 1024
 _LONGEST_GLUED_PROSE = 64
@@ -73,15 +74,16 @@ def citations_in(text: str, files: Callable[[], Collection[str]], root: str = ""
     for match in _LINES.finditer(text):
         before = text[max(done, match.start() - _LONGEST_PATH) : match.start()].rstrip("`*")
         done = match.end()
-        if path := _cited(before, match[0], text[done : done + 1], workspace):
+        path = _cited(before, match[0], text[done : done + 1], workspace)
+        if path and not _is_foreign_frame(path, before, text[done : done + 80], workspace):
             found |= dict.fromkeys((path, *span) for span in _spans(match[1]))
     return [Citation(path=path, line=line, end_line=end) for path, line, end in found]
 
 
 def candidates_for(path: str, files: Collection[str]) -> list[str]:
-    """The files that a cited path may mean: itself, or else each one that ends with it."""
+    """The files that a cited path may mean: itself, and each one that ends with it."""
     path = posixpath.normpath(path)
-    return [path] if path in files else sorted(file for file in files if file.endswith(f"/{path}"))
+    return [path] * (path in files) + sorted(file for file in files if file.endswith(f"/{path}"))
 
 
 class _Files:
@@ -139,7 +141,7 @@ def _cleaned(text: str, root: str) -> str:
     if folder := re.escape(root.rstrip("/").removeprefix("/private")):
         # On macOS, temporary folders go by two names.
         text = re.sub(rf"(?:(?<![\w./-])|(?<=\\[nt]))(?:file://)?(?:/private)?{folder}/", "./", text)
-    return _URL.sub(" ", text)
+    return with_colons(_URL.sub(" ", text))
 
 
 def _last_word(text: str) -> str:
@@ -162,6 +164,12 @@ def _cited(before: str, lines: str, after: str, workspace: _Files) -> str | None
     if is_address and _extension(name) in _ALSO_DOMAINS and "_" not in name:
         return None
     return name if _is_a_file_name(name, workspace) else None
+
+
+def _is_foreign_frame(path: str, before: str, after: str, workspace: _Files) -> bool:
+    """A traceback also runs through dependencies and scratch files."""
+    is_own = workspace.meant_by(path) or posixpath.dirname(path) in workspace.folders
+    return not is_own and is_frame(before.removesuffix(_last_word(before)), after)
 
 
 def _readings(word: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.graph import dependants_in, downstream
 from okstra_workers.jobs.work_orders import agent_named, packet_ids, waits
-from okstra_workers.model.job import Job, Packet, RoleSlot, access_of, job_gates, synthesizes
+from okstra_workers.model.job import Job, Packet, RoleSlot, access_of, has_gates, synthesizes
 from okstra_workers.model.listings import SpendRow
 from okstra_workers.model.pins import AgentPin
 from okstra_workers.rules.agents import model_of
@@ -62,10 +62,13 @@ class _Counter:
         job, packets = self._job, self._most_packets()
         ways = [closing := self._closing(packets)]
         if job.verify:
-            second = closing if synthesizes(job, packets) else self._work(packets) + closing
+            writes = access_of(job) == "write"
+            second = closing if synthesizes(job, packets) and not writes else self._work(packets) + closing
             third = self._last_round(packets, packets)
+            third = [] if third is None and writes else third
             ways.append(closing + second + ([] if third is None else third + closing))
-        if job_gates(job) and (writers := list(filter(self._writes, packets))):
+        writers = list(filter(self._writes, packets))
+        if len(writers) > 1 or (writers and has_gates(job)):  # two patches may undo each other
             # A failed gate calls no model, and sends back the packets that wrote, with all after them.
             redone = {packet.packet_id for packet in [*writers, *_downstream(packets, writers)]}
             second = self._work(packet for packet in packets if packet.packet_id in redone)

@@ -43,21 +43,36 @@ def weigh(cited: Sequence[Cited], seen: Seen) -> list[Evidence]:
         path, state = citation.path, "read_not_observed" if seen.blind else "unread"
         if not citation.matches:
             state = "missing_line" if citation.file_exists else "missing_file"
+        elif citation.is_given:
+            state = "read"
         for known, name in ((read, "read"), (written, "written")):
             if found := known.intersection(citation.matches):
-                path, state = min(found), name
-        lines = {"line": citation.line, "end_line": citation.end_line, "text": citation.text}
+                path, state = min(found, key=citation.matches.index), name
+        text = citation.texts.get(
+            path, next(iter(citation.texts.values())) if len(citation.texts) == 1 else None
+        )
+        lines = {"line": citation.line, "end_line": citation.end_line, "text": text}
         return Evidence.model_validate({"path": path, "state": state, **lines})
 
     return [weighed(citation) for citation in cited]
 
 
+def quotations(evidence: Iterable[Evidence]) -> str:
+    """Each cited place once, with its lines. Faults come first, so that a cut never hides one."""
+    places = {_place(item): item for item in sorted(evidence, key=lambda item: item.state not in _FAULTS)}
+    faults = {state: f" (at fault: {fault})" for state, fault in _FAULTS.items()}
+    return "\n\n".join(
+        f"{place}{faults.get(item.state, '')}\n{item.text or ''}".rstrip() for place, item in places.items()
+    )
+
+
+def _place(item: Evidence) -> str:
+    return f"{item.path}:{item.line}{f'-{item.end_line}' if item.end_line != item.line else ''}"
+
+
 def faults(evidence: Sequence[Evidence]) -> list[str]:
     found = [
-        f"It cites {item.path}:{item.line}{f'-{item.end_line}' if item.end_line != item.line else ''}, "
-        f"but {_FAULTS[item.state]}."
-        for item in evidence
-        if item.state in _FAULTS
+        f"It cites {_place(item)}, but {_FAULTS[item.state]}." for item in evidence if item.state in _FAULTS
     ]
     more = len(found) - _SHOWN_FAULTS
     return [*found[:_SHOWN_FAULTS], f"{more} more citations are at fault."] if more > 0 else found

@@ -71,5 +71,5 @@ def explain(result: Result) -> str:
 def failure(
     code: FailureCode, message: str, *, final: bool = False, budget_limit: str | None = None
 ) -> Failure:
-    resumable = not final and code not in {*REJECTIONS, FailureCode.JOB_INVALID}
+    resumable = not final and code not in {*REJECTIONS, FailureCode.JOB_INVALID, FailureCode.BLOCKED}
     return Failure(code=code, message=message, resumable=resumable, budget_limit=budget_limit)

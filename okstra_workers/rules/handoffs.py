@@ -16,16 +16,20 @@ _TOOL_MARKUP = re.compile(
     r"|\[TOOL_CALLS\]"
     r"|\bto=functions\.\w",
 )
-_STATUS = r"STATUS[\s*_`:=\u2013\u2014\uff1a-]{1,12}(COMPLETED|PARTIAL|FAILED)(?![A-Za-z])"
+_WORDS = r"COMPLETED|PARTIAL|FAILED|BLOCKED|NO(?:\\?_|[ -])CHANGES?"
+_STATUS = rf"STATUS[\s*_`:=\u2013\u2014\uff1a-]{{1,12}}({_WORDS})(?![A-Za-z])"
 _STATED_STATUS = re.compile(rf"(?:^[ \t#*_`-]{{0,12}}|[.;] [*_]{{0,2}}){_STATUS}", re.MULTILINE)
 _CLOSING_STATUS = re.compile(rf"^[ \t#*_`-]{{0,12}}{_STATUS}.*\s*\Z", re.MULTILINE | re.IGNORECASE)
 _CLOSING_CHARS = 500
+_REASON_CHARS = 1500
 
 
 @dataclass(frozen=True)
 class Flaw:
     message: str
     error_class: str | None = None
+    in_prose: bool = False
+    """Whether it is in the reply alone, and says nothing against the patch."""
 
 
 def without_fences(text: str) -> str:
@@ -60,33 +64,51 @@ def _without_spans(paragraph: str) -> str:
     return " ".join([*kept, paragraph[position:]])
 
 
+def _plain(status: str) -> str:
+    return "no_change" if status.lower().startswith("no") else status.lower()
+
+
 def _closing_status(prose: str) -> str | None:
     match = _CLOSING_STATUS.search("\n" + prose.rstrip()[-_CLOSING_CHARS:])
-    return match[1].lower() if match else None
+    return _plain(match[1]) if match else None
 
 
 def claimed_status(handoff: str) -> str:
-    """The last status that the handoff states for itself: completed, partial, failed or unstated."""
+    """The last status that the handoff states for itself, such as `completed`, or `unstated`."""
     if "status" not in handoff.lower():
         return "unstated"
     prose = without_fences(handoff)
     stated: list[str] = _STATED_STATUS.findall(prose)
-    return _closing_status(prose) or (stated[-1].lower() if stated else "unstated")
+    return _closing_status(prose) or (_plain(stated[-1]) if stated else "unstated")
 
 
 def _text_flaws(text: str) -> list[Flaw]:
     if not _CONTENT.search(text):
-        return [Flaw("The reply was empty.", ErrorClass.EMPTY_REPLY)]
+        return [Flaw("The reply was empty.", ErrorClass.EMPTY_REPLY, in_prose=True)]
     if not any(sign in text for sign in ("<", "[TOOL_CALLS]", "to=functions.")):
         return []
     prose = "\n\n".join(map(_without_spans, without_fences(text).split("\n\n")))
     if markup := _TOOL_MARKUP.search(prose):
-        return [Flaw(f"The reply holds raw tool-call markup (`{markup[0]}`) in place of finished work.")]
+        return [
+            Flaw(
+                f"The reply holds raw tool-call markup (`{markup[0]}`) in place of finished work.",
+                in_prose=True,
+            )
+        ]
     return []
 
 
 def self_declared_failure(handoff: str) -> list[Flaw]:
     return [Flaw("The handoff declares itself FAILED.")] if claimed_status(handoff) == "failed" else []
+
+
+def blockage(handoff: str) -> list[Flaw]:
+    """The reason stands beside the status, at the end."""
+    if claimed_status(handoff) != "blocked":
+        return []
+    words = " ".join(handoff.split())
+    cut = "\u2026" * (len(words) > _REASON_CHARS)
+    return [Flaw(f"It says that it cannot be done as asked: {cut}{words[-_REASON_CHARS:]}")]
 
 
 def handoff_flaws(handoff: str) -> list[Flaw]:

@@ -20,7 +20,7 @@ def judge(finished: Finished, jitter: float) -> Change:
         if result.exhausted:
             return _after_budget(finished, result.exhausted)
         return _after_error(finished, jitter)
-    return packet_gate.before_accepting(step, step.judge(finished))
+    return packet_gate.before_accepting(finished.setup, step, step.judge(finished))
 
 
 def _after_budget(finished: Finished, allowance: Allowance) -> Change:

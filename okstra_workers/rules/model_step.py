@@ -40,6 +40,8 @@ class ModelStep(Step):
     """A template of its own part of the prompt. `prompts.render` gives the names that it can use."""
     cites: ClassVar[bool] = False
     """Whether its citations are checked."""
+    sees_whole_patch: ClassVar[bool] = False
+    """Whether it judges the run's patch, and so must be shown all of it."""
 
     role: str = ""
     model: str = ""
@@ -85,13 +87,19 @@ class ModelStep(Step):
     def key_of_a_judgement(self, setup: Setup, judging: list[Any]) -> list[Any]:
         job, decisions = setup.job, [decision.model_dump() for decision in setup.decisions]
         terms = [*counted_for(job, "result").values(), *counted_for(job, "gates").values()]
-        return [self.stage, self.capability, self.access, *terms, judging, decisions]
+        return [self.stage, setup.models[self.model].for_reuse, self.access, *terms, judging, decisions]
 
     # How it is asked.
 
     def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
         """Further names for its template."""
         return {}
+
+    @property
+    def kept_patch(self) -> str | None:
+        """The patch of its last attempt, where that is in its checkout from the start."""
+        last = self.refusal or self.review
+        return last.patch if last and last.keeps_patch and self.access == "write" else None
 
     def template(self, setup: Setup) -> str:
         return self.prompt
@@ -111,6 +119,10 @@ class ModelStep(Step):
         """Note what the reply holds, and what is wrong with it. May raise InvalidReply."""
         reading.flaws += handoffs.synthesis_flaws(finished.reply)
 
+    def guards_a_patch(self, finished: Finished, reading: Reading) -> bool:
+        """Whether refusing it for good would throw a patch away."""
+        return "patch" in reading.fields
+
     def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
         return Change(outcome=outcome)
 
@@ -124,17 +136,21 @@ class ModelStep(Step):
                 "error_class": reading.flaws[0].error_class,
                 "message": " ".join(problems[:_PROBLEMS_IN_A_MESSAGE]),
             }
-            change = self.refuse(finished, outcome.model_copy(update=refused), problems)
+            in_prose = all(flaw.in_prose for flaw in reading.flaws)
+            change = self.refuse(finished, outcome.model_copy(update=refused), problems, in_prose=in_prose)
         else:
             change = self.accept(finished, outcome, reading)
         texts, notices = [*reading.texts, *change.texts], [*reading.notices, *change.notices]
         return replace(change, texts=texts, notices=notices)
 
-    def refuse(self, finished: Finished, refused: Outcome, problems: list[str]) -> Change:
+    def refuse(
+        self, finished: Finished, refused: Outcome, problems: list[str], *, in_prose: bool = False
+    ) -> Change:
         """A refused reply gets one repair."""
-        refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch)
+        refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch, keeps_patch=in_prose)
         again = self.but(refusal=refusal, seen=refused.seen)
-        if self.mode in ("first", "corrective"):
+        # Asking the same model again would only press it to find a way round.
+        if self.mode in ("first", "corrective") and refused.claimed_status != "blocked":
             return Change(outcome=refused, steps=[again.but(mode="repair")])
         return again.after_repair(finished, refused)
 
@@ -158,15 +174,13 @@ class ModelStep(Step):
             self.read_reply(finished, reading)
         except InvalidReply as invalid:
             kind = ErrorClass.BAD_STRUCTURED_OUTPUT if finished.reply.strip() else ErrorClass.EMPTY_REPLY
-            reading.flaws += [Flaw(problem, kind) for problem in invalid.problems]
+            reading.flaws += [Flaw(problem, kind, in_prose=True) for problem in invalid.problems]
         if changes:
-            claimed = reading.fields.get("claimed_status")
-            # A typed handoff has no place for a status, so giving one is its claim.
-            completed = claimed == "completed" or (claimed == "unstated" and "data" in reading.fields)
-            job = finished.setup.job
-            reading.flaws += map(Flaw, audit(job, self.packet, self.access, changes, completed=completed))
+            job, claimed = finished.setup.job, reading.fields.get("claimed_status")
+            reading.flaws += map(Flaw, audit(job, self.packet, self.access, changes, claimed))
         if self.access == "write":
             self._weigh_refused_edits(finished, reading)
+            self._weigh_ignored_files(finished, reading)
         if self.checks_citations(finished.setup):
             self._weigh_citations(finished, reading)
         return reading
@@ -184,6 +198,29 @@ class ModelStep(Step):
         else:
             reading.notices.append(
                 f"{self.title}: its CLI refused an edit of {refused}, which the patch lacks."
+            )
+
+    def _weigh_ignored_files(self, finished: Finished, reading: Reading) -> None:
+        """Most are what a build leaves. The model is told once of those that it seems to have meant."""
+        findings = finished.findings
+        if not (ignored := findings.changes.ignored if findings.changes else []):
+            return
+        reading.fields["ignored"] = ignored
+        by_hand = not (findings.unseen_reads or findings.used_shell) or "patch" not in reading.fields
+        meant = [path for path in ignored if by_hand or path in finished.reply]
+        if (
+            meant
+            and self.mode in ("first", "corrective")
+            and reading.fields.get("claimed_status") != "no_change"
+        ):
+            problem = (
+                f"Git ignores {listed(meant)}, so the patch lacks that. If it belongs to the work, "
+                "add an exception to .gitignore or use another path. If not, give your reply again."
+            )
+            reading.flaws.append(Flaw(problem, in_prose=True))
+        else:
+            reading.notices.append(
+                f"{self.title} made {listed(ignored)}, which git ignores and the patch lacks."
             )
 
     def _seen(self, finished: Finished, written: list[str]) -> evidence.Seen:
@@ -204,8 +241,10 @@ class ModelStep(Step):
                 "a runtime could not show all its reads."
             )
         faults = evidence.faults(weighed)
-        if finished.setup.job.citations == "enforce":
-            reading.flaws += map(Flaw, faults)
+        # After one repair, a citation is not worth a patch. The verifiers are shown the fault.
+        is_forgiven = self.refusal is not None and self.guards_a_patch(finished, reading)
+        if finished.setup.job.citations == "enforce" and not is_forgiven:
+            reading.flaws += [Flaw(fault, in_prose=True) for fault in faults]
         elif not reading.flaws:
             reading.notices += [f"{self.title}: {fault}" for fault in faults]
 

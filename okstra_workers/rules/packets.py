@@ -7,7 +7,7 @@ from okstra_workers.rules.kinds.team_plan import first_step
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.plans import current_plan, given_packets, last_packets, planned_job
 from okstra_workers.rules.run import DONE, Move, Run, failed
-from okstra_workers.rules.step import Change, final_packets
+from okstra_workers.rules.step import Change, final_packets, patches_of
 from okstra_workers.rules.work_orders import empty_slot_notices
 
 
@@ -41,9 +41,13 @@ def conclude(run: Run) -> Move:
     for node in run.nodes.values():
         if node.step.packet and node.collision:
             return after_conflict(run, node.collision)
-    if final_packets(run.packets.values()):
+    unfinished = [node.step for node in run.writers if not node.accepted_text]
+    if not final_packets(run.packets.values()):
+        lack, first = "No packet completed", next(iter(run.packets.values())).step
+    elif unfinished and not patches_of(run.packets.values()):
+        lack, first = "No packet changed a file", unfinished[0]
+    else:
         return DONE
-    first = next(iter(run.packets.values())).step
     outcome = run.outcome(first.node)
-    message = f"No packet completed. {first.title} failed. {outcome.message}"
+    message = f"{lack}. {first.title} failed. {outcome.message}"
     return failed(first.failure_code(outcome), message)

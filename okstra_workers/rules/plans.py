@@ -120,6 +120,11 @@ def _packet_problems(packet: Packet) -> list[str]:
     return [f"packet '{packet.packet_id}': {problem}" for problem, found in faults.items() if found]
 
 
+def _may_write(packet: Packet, roster: Mapping[str, AgentPin]) -> bool:
+    agent = roster.get(packet.agent or "")
+    return {packet.access, agent and agent.access} <= {None, "write"}
+
+
 def _question_problems(questions: Sequence[Clarification]) -> list[str]:
     ids = [question.id for question in questions]
     problems = [
@@ -139,6 +144,10 @@ def read_plan(reply: str, job: Job, roster: Mapping[str, AgentPin]) -> Plan:
     def check(plan: Plan) -> list[str]:
         problems = [problem for packet in plan.packets for problem in _packet_problems(packet)]
         problems += plan_problems(plan, job, roster) + _question_problems(plan.clarifications)
+        if access_of(job) == "write" and not any(_may_write(packet, roster) for packet in plan.packets):
+            problems.append(
+                "packets: at least one must keep write access; it may report that nothing needs changing"
+            )
         if not 1 <= len(plan.packets) <= job.max_packets:
             problems.append(f"packets: give 1 to {job.max_packets}, not {len(plan.packets)}")
         return problems

@@ -1,6 +1,7 @@
 """The text that each step's model is given. What the calls of a run share comes first, for prompt caches."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 
@@ -9,18 +10,23 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from okstra_workers.model import job as job_limits
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import MAX_REPLY_BYTES
-from okstra_workers.model.checks import Verdict
-from okstra_workers.model.pins import BASE_DIFF, Setup
-from okstra_workers.model.step import ReadText
+from okstra_workers.model.checks import Trial, Verdict
+from okstra_workers.model.pins import BASE_DIFF, WHOLE_PATCH, Setup
+from okstra_workers.model.step import ReadText, baseline_of
 from okstra_workers.rules.audit import test_files
+from okstra_workers.rules.evidence import EvidenceList, quotations
 from okstra_workers.rules.kinds.gate import JobGate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.step import Node, final_packets
 from okstra_workers.rules.surroundings import Surroundings
 from okstra_workers.rules.verdicts import criteria_of
+from okstra_workers.views.proof import baseline_sentence, proof_heading, proof_lines
 
 MAX_SHOWN_REPLY_BYTES = 64 * 1024
+_PATCH_BYTES_A_TOKEN = 1.5
+"""So a patch takes up to about half of a model's context."""
+_BINARY = re.compile(r"^GIT binary patch\n(?:(?!diff --git ).*\n)*+", re.MULTILINE)
 
 
 def delimited(text: str, kind: str, **attributes: str) -> str:
@@ -52,7 +58,38 @@ _TEMPLATES.filters.update(
     data=delimited, opening=_opening, test_files=test_files, json=partial(json.dumps, ensure_ascii=False)
 )
 _TEMPLATES.globals.update(limits=job_limits, base_diff=BASE_DIFF, reply_mib=MAX_REPLY_BYTES // 2**20)
+_TEMPLATES.filters.update(without_binaries=partial(_BINARY.sub, "[binary content]\n"))
+_TEMPLATES.globals.update(
+    whole_patch=WHOLE_PATCH,
+    baseline_sentence=baseline_sentence,
+    proof_heading=proof_heading,
+    proof_lines=proof_lines,
+)
 _compiled = cache(_TEMPLATES.from_string)
+
+
+def files_for(step: ModelStep, inputs: Sequence[Node], read: ReadText) -> dict[str, bytes]:
+    """What its prompt may be unable to hold, by the path at which its checkout has it."""
+    combined = next((node.outcome for node in inputs if node.step.node == COMBINE_NODE), None)
+    patch = read(combined.patch).encode() if step.sees_whole_patch and combined and combined.patch else b""
+    return {WHOLE_PATCH: patch} if len(patch) > MAX_SHOWN_REPLY_BYTES else {}
+
+
+def _patch_room(setup: Setup, step: ModelStep) -> float:
+    context = setup.models[step.model].context_tokens if step.sees_whole_patch else 0
+    return max(context * _PATCH_BYTES_A_TOKEN, MAX_SHOWN_REPLY_BYTES)
+
+
+def _baselines(setup: Setup, step: ModelStep, read: ReadText) -> dict[str, Trial]:
+    """Of the gates that concern it."""
+    names = [*job_limits.job_gates(setup.job), *(step.packet.gates if step.packet else ())]
+    return {name: baseline for name in names if (baseline := baseline_of(setup, name, read))}
+
+
+def _cited_lines(inputs: Sequence[Node], read: ReadText) -> str:
+    stored = (node.outcome.evidence for node in reversed(inputs) if node.accepted_text and node.outcome)
+    lists = (EvidenceList.model_validate_json(read(digest)).root for digest in stored if digest)
+    return _opening(quotations(item for found in lists for item in found))
 
 
 def render(
@@ -87,6 +124,9 @@ def render(
         "final": [node.step.packet_id for node in final_packets(packets)],
         "combined": outcomes.get(COMBINE_NODE),
         "gates": {n.step.gate: n.outcome.gate for n in inputs if isinstance(n.step, JobGate) and n.outcome},
+        "patch_room": _patch_room(setup, step),
+        "baselines": partial(_baselines, setup, step, read),
+        "cited_lines": cache(partial(_cited_lines, inputs, read)),
         "synthesis": outcomes.get(SYNTHESIS_NODE),
         "advice": "".join(
             _compiled(node.step.for_verifiers).render(outcome=node.outcome, read=read)

@@ -73,8 +73,9 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
     votes = {node.step.node for node in run.of_this_round(VoteStep)} if passed else set()
     nodes = {name: node for name, node in run.nodes.items() if not name.startswith("vote:") or name in votes}
     keys, rejected = _keys(run.setup, run.request.job, (node.step for node in nodes.values())), _rejected(run)
+    taken_over: dict[str, object] = {"reused": True, "gate": None, "earlier_gates": {}}
     outcomes = {
-        key: outcome.model_copy(update={"run_id": outcome.run_id or run_id, "reused": True, "gate": None})
+        key: outcome.model_copy(update={"run_id": outcome.run_id or run_id, **taken_over})
         for name, key in keys.items()
         if (outcome := nodes[name].outcome) and nodes[name].accepted_text and name not in rejected
     }
@@ -100,4 +101,5 @@ def take_over(run: Run, change: Change) -> Change:
         if name in fresh and built_on_reused and key in earlier.outcomes:
             presets[name] = earlier.outcomes[key]
             reused.add(name)
-    return replace(change, presets=presets, chord=[name for name in change.chord if name not in presets])
+    chord = [name for name in change.chord if name not in presets]
+    return replace(change, presets={**change.presets, **presets}, chord=chord)

@@ -7,11 +7,13 @@ from typing import Any
 
 from okstra_workers.jobs import graph
 from okstra_workers.model.base import digest_of
+from okstra_workers.model.checks import GateRun
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import ForEach, job_gates, synthesizes
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import Failure, RoundVerdict
 from okstra_workers.model.step import Outcome, ReadText, RunState
+from okstra_workers.rules.agents import access_for
 from okstra_workers.rules.failures import failure
 from okstra_workers.rules.step import Node, Step
 
@@ -59,6 +61,7 @@ class Run:
     texts: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     events: list[tuple[str, str]] = field(default_factory=list)
+    capability_names: dict[str, str] = field(default_factory=dict)
 
     def read(self, digest: str) -> str:
         return self.texts[digest] if digest in self.texts else self.read_stored(digest)
@@ -87,6 +90,24 @@ class Run:
     def packets(self) -> dict[str, Node]:
         return {name: node for name, node in self.nodes.items() if node.step.is_listed}
 
+    @property
+    def writers(self) -> list[Node]:
+        """The packets that may change files."""
+        packets = ((node, node.step.packet) for node in self.packets.values())
+        return [node for node, packet in packets if packet and access_for(self.setup, packet) == "write"]
+
+    @property
+    def gate_names(self) -> list[str]:
+        """All that the patches together must pass. A later packet could undo what a packet's own gate saw."""
+        done = (node.step.packet for node in self.packets.values() if node.accepted_text)
+        own = (name for packet in done if packet for name in packet.gates)
+        return list(dict.fromkeys([*job_gates(self.setup.job), *own]))
+
+    @property
+    def gate_runs(self) -> dict[str, GateRun]:
+        nodes = {name: self.nodes.get(gate_node(name)) for name in self.gate_names}
+        return {name: n.outcome.gate for name, n in nodes.items() if n and n.outcome and n.outcome.gate}
+
     def of_this_round(self, kind: type[Step]) -> list[Node]:
         nodes = (node for node in self.nodes.values() if isinstance(node.step, kind))
         return [node for node in nodes if node.step.round == self.state.round]
@@ -112,7 +133,7 @@ class Run:
     @property
     def checked_work(self) -> list[str]:
         """Those that a synthesis draws on."""
-        return [*self.patched_work, *map(gate_node, job_gates(self.setup.job))]
+        return [*self.patched_work, *map(gate_node, self.gate_runs)]
 
     @property
     def judged_work(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, CallLimits
 from okstra_workers.model.errors import InvalidInput, Problem
-from okstra_workers.model.job import Job, access_of, synthesizes
+from okstra_workers.model.job import Job, access_of, configured_gates, synthesizes
 from okstra_workers.model.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import pin_agents
@@ -185,12 +185,14 @@ def pin_run(
     batch = job.for_each and job.for_each.model_copy(update={"items": []})
     criteria = job.criteria or [DEFAULT_CRITERION]
     job = job.model_copy(update={"packets": [], "for_each": batch, "criteria": criteria, "budget": budget})
+    gates = starter.gate_pins | submitter.gate_pins
     setup = Setup(
         job=job,
         caller=caller,
         traceparent=request.traceparent,
         models=models,
         agents=agents,
+        gate_pins={name: gates[name] for name in configured_gates(request.job) if name in gates},
         limits=limits,
         require_proven_isolation=proven,
         workspace=request.workspace,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 from okstra_workers.model.base import Document, digest_of, empty_list
 from okstra_workers.model.calls import CallResult, DefaultBudget
 from okstra_workers.model.checks import Changes, Collision, Findings
-from okstra_workers.model.codes import ErrorClass, FailureCode, Mode
+from okstra_workers.model.codes import Awaited, ErrorClass, FailureCode, Mode
 from okstra_workers.model.job import Budget, Job, Packet
 from okstra_workers.model.pins import Setup, WorkspacePin
 from okstra_workers.model.receipt import Failure
@@ -46,9 +46,9 @@ class Tools(Protocol):
 
     def try_environment(self) -> Done: ...
 
-    def try_gate(self, name: str) -> Done: ...
+    def try_gate(self, name: str, *, with_baseline: bool) -> Done: ...
 
-    def run_gate(self, name: str) -> Done: ...
+    def run_gate(self, name: str, *, find_culprits: bool) -> Done: ...
 
     def start_item(self, item: Item) -> CallResult: ...
 
@@ -73,6 +73,8 @@ class Step(Document):
     """Whether it only checks what its node's model has already given."""
     waits_out_conflicts: ClassVar[bool] = False
     """Whether it is deferred, and not failed, when the patches that it builds on conflict."""
+    restarts_on_resume: ClassVar[bool] = False
+    """Whether `resume` makes it anew even if no model answered it."""
     for_verifiers: ClassVar[str] = ""
     """A template of what the round's verifiers are told of its `outcome`."""
 
@@ -136,7 +138,7 @@ class Step(Document):
             return FailureCode.BUDGET_EXCEEDED
         if outcome.error_class == ErrorClass.BUDGET_UNMEASURABLE:
             return FailureCode.BUDGET_UNMEASURABLE
-        return self.fails_as
+        return FailureCode.BLOCKED if outcome.claimed_status == "blocked" else self.fails_as
 
     def behind(self, setup: Setup) -> "Step":
         """The step to repeat when its node is done again: itself, unless it `follows_a_call`."""
@@ -176,6 +178,12 @@ class Node:
     @property
     def accepted_text(self) -> str | None:
         return self.outcome.text if self.outcome and self.outcome.status == "accepted" else None
+
+    @property
+    def own_patches(self) -> list[PatchRef]:
+        """Its packet's, or its team's members'."""
+        patches = self.outcome.patches if self.outcome else []
+        return [patch for patch in patches if patch.packet_id == self.step.packet_id]
 
 
 def patches_of(inputs: Iterable[Node]) -> list[PatchRef]:
@@ -243,10 +251,12 @@ class Change:
     """The nodes that are the headers of a new chord."""
     state: RunState | None = None
     terms: Terms | None = None
+    capability_names: Mapping[str, str] = field(default_factory=dict)
+    """Beside those of the terms."""
     halt: Failure | None = None
     """Start nothing more; end with this failure once running steps have finished."""
     end: Literal["passed", "unverified"] | Failure | None = None
-    wait: Literal["answers", "approval"] | None = None
+    wait: Awaited | None = None
     """Do nothing until a person has given this."""
     texts: Sequence[str] = ()
     notices: Sequence[str] = ()

@@ -136,7 +136,7 @@ def object_schema(required: dict[str, Any], optional: dict[str, Any]) -> dict[st
     }
 
 
-def _candidates(reply: str) -> list[Any]:
+def values_in(reply: str) -> list[Any]:
     """Longest first: beside the answer, prose may hold a `[1]` or a `{}`."""
     try:
         return [_DECODER.decode(reply.strip())]
@@ -156,7 +156,7 @@ def read_typed(reply: str, schema: dict[str, Any]) -> str:
 
     validator = DraftSchema(schema).validator()
     try:
-        if not (candidates := _candidates(reply)):
+        if not (candidates := values_in(reply)):
             raise InvalidReply("The reply holds no JSON value.")
         value, *others = candidates
         faults = [

@@ -1,8 +1,10 @@
 """The runtimes by name, and what can be said of a model without calling it."""
 
+import json
 import os
 
 from okstra_workers.config.settings import CallLimits, ModelSettings, account_of, mcp_grants
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import Access
 from okstra_workers.model.pins import ModelPin, Roles
 from okstra_workers.runtimes.claude import Claude
@@ -35,11 +37,13 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         vendor = runtime.vendor_of(model)
     except CannotCall:
         vendor = UNKNOWN_HOST
+    program = [model.command, model.options, model.base_url]
     return ModelPin(
         name=name,
         runtime=model.runtime,
         model_id=model.model_id,
         effort=model.effort,
+        program=digest_of(json.dumps(program, sort_keys=True, default=str)) if any(program) else None,
         vendor=vendor,
         account=account_of(name, model),
         fallback=model.fallback,

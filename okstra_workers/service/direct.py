@@ -3,7 +3,8 @@
 import copy
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Self
 
@@ -13,6 +14,7 @@ from okstra_workers.jobs.reading import parse_job_bytes
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import no_such_attempt
 from okstra_workers.ledger.webhooks import configured_secrets
+from okstra_workers.model.codes import Awaited
 from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import (
@@ -37,7 +39,9 @@ from okstra_workers.model.receipt import (
     WebhookDelivery,
     WorkerRecord,
 )
-from okstra_workers.rules.advance import answered, approved
+from okstra_workers.rules.advance import answered, approved, settled_test_changes
+from okstra_workers.rules.run import Run
+from okstra_workers.rules.step import Change
 from okstra_workers.service import policy, receipts
 from okstra_workers.service.protocol import TRACEPARENT
 from okstra_workers.service.runs import own_run, reply, resume
@@ -205,10 +209,17 @@ class DirectOperations:
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
         given = masked_within(dict(answers))
-        reply(self.ledger, self._own(run_id), "answers", lambda run: answered(run, given, assume=assume))
+        reply(self.ledger, self._own(run_id), {"answers": lambda run: answered(run, given, assume=assume)})
 
     def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
-        reply(self.ledger, self._own(run_id), "approval", lambda run: approved(run, masked_within(plan)))
+        decisions: dict[Awaited, Callable[[Run], Change]]
+        decisions = {"approval": lambda run: approved(run, masked_within(plan))}
+        if plan is None:
+            decisions["test_changes"] = partial(settled_test_changes, accept=True)
+        reply(self.ledger, self._own(run_id), decisions)
+
+    def refuse(self, run_id: str) -> None:
+        reply(self.ledger, self._own(run_id), {"test_changes": partial(settled_test_changes, accept=False)})
 
     def abandon(self, attempt_id: str, reason: str) -> str:
         if not reason.strip():

@@ -71,6 +71,8 @@ class Operations(Protocol):
 
     def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None: ...
 
+    def refuse(self, run_id: str) -> None: ...
+
     def abandon(self, attempt_id: str, reason: str) -> str:
         """The id of the attempt's run."""
 

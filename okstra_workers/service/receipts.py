@@ -10,6 +10,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
 from okstra_workers.ledger.store import moment
 from okstra_workers.model.calls import total_usage
+from okstra_workers.model.checks import Proof
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.job import SYNTHESIS_ID, Packet
@@ -49,9 +50,11 @@ def _gated(step: Step, outcome: Outcome) -> list[PatchRef]:
 
 
 def _gates(whole: WholeRun) -> list[GateRecord]:
-    in_order = dict.fromkeys(attempt.step for attempt in whole.attempts if not attempt.paid)
+    workers = {attempt.step: attempt.worker_name for attempt in whole.attempts if not attempt.paid}
     ran = [
-        (whole.steps[step_id], whole.outcomes[step_id]) for step_id in in_order if step_id in whole.outcomes
+        (whole.steps[id_], whole.outcomes[id_], name)
+        for id_, name in workers.items()
+        if id_ in whole.outcomes
     ]
     return [
         GateRecord(
@@ -63,10 +66,35 @@ def _gates(whole: WholeRun) -> list[GateRecord]:
             exit_code=outcome.gate.exit_code,
             sandboxed=outcome.gate.sandboxed,
             output=outcome.gate.output,
+            command=outcome.gate.command,
+            worker_name=worker,
+            cause=outcome.gate.cause,
+            runs=outcome.gate.runs,
         )
-        for step, outcome in ran
+        for step, outcome, worker in ran
         if isinstance(step, JobGate | PacketGate) and outcome.gate
     ]
+
+
+def _proof(whole: WholeRun) -> dict[str, Proof]:
+    runs = (
+        (n.step.gate, n.outcome.gate)
+        for n in whole.nodes.values()
+        if isinstance(n.step, JobGate) and n.outcome
+    )
+    return {name: ran.proof for name, ran in runs if ran and ran.proof}
+
+
+def _test_diff(patch: str, proof: Mapping[str, Proof]) -> str | None:
+    """Where tests vanished with none of their files touched, the cause may be anywhere in the patch."""
+    if not (needing := [each for each in proof.values() if each.needs_test_changes]):
+        return None
+    from okstra_workers.workspace.patches import split_patch  # `status` need not load that package
+
+    paths = {path for each in needing for path in (*each.changed_files, *each.added_files)}
+    parts = [part.text for part in split_patch(patch.encode()) if part.paths & paths]
+    is_cut = any(each.omitted.keys() & {"changedFiles", "addedFiles"} for each in needing)
+    return b"".join(parts).decode() if parts and not is_cut else patch
 
 
 def _evidence(whole: WholeRun, texts: Mapping[str, str]) -> list[CitationRecord]:
@@ -89,7 +117,7 @@ def _verdicts(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
-    if not (whole.run.person and whole.state.plan):
+    if not (whole.run.person in ("answers", "approval") and whole.state.plan):
         return {}
     plan = json.loads(texts[whole.state.plan])
     if whole.run.person == "answers":
@@ -98,12 +126,17 @@ def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _checks(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[str, Any]:
-    fields = {"gates": _gates(whole), "evidence": _evidence(whole, texts)} | _verdicts(whole, texts)
+    fields: dict[str, Any] = {"gates": _gates(whole), "evidence": _evidence(whole, texts)} | _verdicts(
+        whole, texts
+    )
+    fields["proof"] = proof = _proof(whole)
+    fields["no_change"] = whole.state.no_change and whole.run.status == "passed"
     if whole.state.combined:
         combined = Outcome.model_validate_json(texts[whole.state.combined])
         patch = combined.patch and (texts.get(combined.patch) or read(combined.patch))
         fields |= {
             "patch": patch,
+            "test_diff": _test_diff(patch or "", proof),
             "changed_files": combined.changed,
             "changed_tests": test_files(combined.changed),
         }

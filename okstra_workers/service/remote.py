@@ -162,6 +162,9 @@ class RemoteOperations:
         body = {"plan": plan.model_dump(mode="json", exclude_none=True)} if plan else {}
         self._post(Summary, _path("run", run_id) + "/approve", json=body)
 
+    def refuse(self, run_id: str) -> None:
+        self._post(Summary, _path("run", run_id) + "/refuse")
+
     def abandon(self, attempt_id: str, reason: str) -> str:
         path = _path("attempt", attempt_id) + "/abandon"
         return self._post(RunReference, path, json={"reason": reason}).run_id

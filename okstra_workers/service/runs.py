@@ -1,12 +1,13 @@
 """Loading a run, and what a person can do to one: resume it, or reply to what it waits for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import being_pruned, unknown_run
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.model.calls import DefaultBudget
+from okstra_workers.model.codes import Awaited
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Caller, Request, Setup
 from okstra_workers.model.step import ReadText, RunState
@@ -91,11 +92,12 @@ def _reopening(ledger: Ledger, whole: WholeRun, budget_usd: float | None) -> Cha
     return reopen(run)
 
 
-def reply(ledger: Ledger, run_id: str, what: str, decide: Callable[[Run], Change]) -> None:
-    """Give a run the `answers` or the `approval` that it waits for."""
+def reply(ledger: Ledger, run_id: str, decisions: Mapping[Awaited, Callable[[Run], Change]]) -> None:
+    """Give a run what it waits for, if that is one of these."""
     whole = ledger.reads.whole(run_id, attempts=False)
-    if whole.run.person != what:
+    decide = next((decide for what, decide in decisions.items() if what == whole.run.person), None)
+    if decide is None:
         actual = f"it waits for {whole.run.person}" if whole.run.person else f"it is {whole.run.status}"
-        raise Conflict(f"Run {run_id} is not waiting for {what}: {actual}.")
+        raise Conflict(f"Run {run_id} is not waiting for {next(iter(decisions))}: {actual}.")
     if not ledger.controls.answer(whole.run, decide(for_the_rules(whole, ledger.texts.read))):
         raise Conflict(f"Run {run_id} was answered or stopped by somebody else just now.")

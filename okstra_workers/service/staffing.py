@@ -1,13 +1,15 @@
 """What this machine's configuration contributes to a run."""
 
+import shlex
 from collections.abc import Iterable
 
-from okstra_workers.config.masking import masked_within
-from okstra_workers.config.settings import Settings
+from okstra_workers.config.masking import masked, masked_within
+from okstra_workers.config.settings import Gate, Settings
 from okstra_workers.jobs.roster import load_roster
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, Problem
-from okstra_workers.model.pins import AgentPin, ModelPin, Setup, Staff
+from okstra_workers.model.pins import AgentPin, GatePin, ModelPin, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.runtimes.catalog import detect_models, pin_of, runtime_of
 
@@ -55,12 +57,18 @@ def roster_of(settings: Settings) -> dict[str, AgentPin]:
     return masked_within(load_roster(settings))
 
 
+def gate_pin(name: str, gate: Gate) -> GatePin:
+    definition = (name, list(gate.command), list(gate.setup), gate.cwd, gate.junit, sorted(gate.env.items()))
+    capability = f"gate:{digest_of(ascii(definition))[-16:]}"
+    return GatePin(command=masked(shlex.join(gate.command)), capability=capability)
+
+
 def staff_of(settings: Settings) -> Staff:
     return Staff(
         roles=settings.roles,
         models={name: pin_of(name, model) for name, model in settings.models.items()},
         agents=roster_of(settings),
-        gates=list(settings.gates),
+        gate_pins={name: gate_pin(name, gate) for name, gate in settings.gates.items()},
         limits=settings.limits.model_dump(exclude_unset=True),
         require_proven_isolation=settings.require_proven_isolation,
     )

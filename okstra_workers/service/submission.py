@@ -108,8 +108,8 @@ def _try_staffing(ledger: Ledger, request: Request, *, embedded: bool) -> list[R
     """Find now what the worker would refuse. Returns the roles, if no worker's settings can change them."""
     staff = request.staff
     if embedded:
-        known = ", ".join(staff.gates) or "none"
-        if unknown := [name for name in configured_gates(request.job) if name not in staff.gates]:
+        known = ", ".join(staff.gate_pins) or "none"
+        if unknown := [name for name in configured_gates(request.job) if name not in staff.gate_pins]:
             problems = [
                 Problem("gates", f"no gate is named '{name}' (configured: {known})") for name in unknown
             ]

@@ -10,7 +10,11 @@ from okstra_workers.model.step import ANY_WORKER
 from okstra_workers.rules.step import Step
 from okstra_workers.views.format import utc_time
 
-_FROM_A_PERSON = {"answers": "answers to the planner's questions", "approval": "approval of the plan"}
+_FROM_A_PERSON = {
+    "answers": "answers to the planner's questions",
+    "approval": "approval of the plan",
+    "test_changes": "a person to accept or refuse the changes to tests",
+}
 
 
 def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCall:

@@ -95,6 +95,7 @@ class PacketView:
         marks = {
             "escalated": self.escalated,
             "partial": self.record.claimed_status == "partial",
+            "no change": self.record.claimed_status == "no_change",
             "reused": self.record.reused_from,
             "optional": not self.record.required,
         }
@@ -127,6 +128,8 @@ class VerdictView:
     def basis(self) -> str:
         if self.record.decided_by == "gates":
             return "decided by a gate"
+        if self.record.decided_by == "person":
+            return "decided by a person"
         passed = sum(check.status == "passed" for check in self.record.checks)
         return f"{passed} of {len(self.record.checks)} checks passed"
 
@@ -159,4 +162,5 @@ class GateView:
 
     @property
     def ending(self) -> str:
-        return "timed out" if self.record.exit_code is None else f"exit {self.record.exit_code}"
+        code = self.record.exit_code
+        return self.record.cause or ("timed out" if code is None else f"exit {code}")

@@ -75,6 +75,7 @@ def report_of(run: RunView, now: datetime) -> Report:
     made: dict[str, Iterable[Block]] = {
         "Unfinished": _unfinished(run),
         "Output": _output(run),
+        "Proof": [],
         "Items" if run.is_batch else "Handoffs": (b for packet in run.packets for b in _handoff(packet)),
         "Graph": _graph(run),
         "Timeline": _timeline(receipt, now),
@@ -91,6 +92,8 @@ def report_of(run: RunView, now: datetime) -> Report:
     for note in run.notes:
         blocks = sections.setdefault(note.topic, [])
         blocks += [Text(note.text)] * bool(note.text) + [Items(note.items)] * bool(note.items)
+    if receipt.test_diff:
+        sections["Proof"].append(Text(receipt.test_diff, "patch"))
     outcome = [run.outcome, run.reason, "It can be resumed." * run.can_resume]
     outcome += [] if run.ended else [f"This is how it stood at {format.utc_time(now)}."]
     commit = receipt.workspace and receipt.workspace.commit
@@ -196,7 +199,8 @@ def _checks(run: RunView) -> Iterator[Block]:
     for view in run.gates:
         gate = view.record
         yield Heading(f"Gate {gate.name} {view.place}", Status(gate.status))
-        yield Text(f"Round {gate.round} · {view.ending} · {'in a' if gate.sandboxed else 'with no'} sandbox")
+        facts = [f"Round {gate.round}", view.ending, f"{'in a' if gate.sandboxed else 'with no'} sandbox"]
+        yield Text(" · ".join(filter(None, [*facts, gate.worker_name, gate.command])))
         if gate.output.strip():
             yield Text(gate.output, "code")
     if run.is_batch:

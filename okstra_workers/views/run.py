@@ -7,11 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
-from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.codes import ENDED_STATUSES, Awaited
 from okstra_workers.model.receipt import AttemptRecord, Receipt, Summary, every_verdict
 from okstra_workers.views import format
+from okstra_workers.views.cells import bullet
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
+from okstra_workers.views.proof import proof_heading, proof_lines
 
 _MOST_NAMED = 30
 _SUSPECT_INPUT_RATIO = 100
@@ -25,7 +28,7 @@ class SummaryView:
         self.run_id, self.status = run.run_id, run.status
         self.ended = run.status in ENDED_STATUSES
         self.succeeded = run.status in ("passed", "unverified")
-        self.needs_person = run.status == "waiting" and run.waiting_reason in ("answers", "approval")
+        self.needs_person = run.status == "waiting" and run.waiting_reason in get_args(Awaited)
         self.can_resume = run.failure.resumable if run.failure else self.ended and not self.succeeded
 
     @property
@@ -181,12 +184,29 @@ class RunView(SummaryView):
         return f"It changes tests: {', '.join(tests)}" if tests else ""
 
     @property
+    def test_changes(self) -> str:
+        """What a person must see to accept them. Empty unless the patch needs its own changes to tests."""
+        needing = {name: proof for name, proof in self.record.proof.items() if proof.needs_test_changes}
+        lines = [
+            line
+            for name, proof in needing.items()
+            for line in (proof_heading(name, proof), *map(bullet, proof_lines(proof)))
+        ]
+        return "\n".join([*lines, "", self.record.test_diff or ""]).strip()
+
+    def _proof(self) -> list[Note]:
+        proofs = self.record.proof.items() if self.record.patch else ()
+        return [Note("Proof", proof_heading(name, proof), proof_lines(proof)) for name, proof in proofs]
+
+    @property
     def notes(self) -> list[Note]:
         """Those that count packets or calls are left out of an overview, where they would fall short."""
         whole = self._summary is None
         notes = [
             Note("Cost", self.taken_over if whole else ""),
             Note("Patch", "Changed files:" if self.record.changed_files else "", self._changed_files()),
+            Note("Patch", "Nothing needed changing, and the verifier agrees." * self.record.no_change),
+            *self._proof(),
             Note("Evidence", self._citations() if whole else ""),
             Note("Notices", items=self._notices()),
         ]

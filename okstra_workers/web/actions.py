@@ -73,6 +73,10 @@ def approve(request: PageRequest) -> Response:
     return _control(request, lambda: request.operations.approve(request.run_id))
 
 
+def refuse(request: PageRequest) -> Response:
+    return _control(request, lambda: request.operations.refuse(request.run_id))
+
+
 def answer(request: PageRequest) -> Response:
     answers = {
         name.removeprefix(prefix): value.strip()

@@ -1,16 +1,23 @@
 """Looking up a reply's citations in the checkout. The rules decide what the answers mean."""
 
 import stat
-from collections.abc import Callable, Collection, Mapping
-from functools import cache, lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 
 from okstra_workers.model.checks import Citation, Cited
+from okstra_workers.rules.citation_forms import GivenLines, is_of_a_dependency, places_in, proposed_files
 from okstra_workers.rules.citations import candidates_for, citations_in
 from okstra_workers.text import encoding_of
 from okstra_workers.workspace.checkouts import Checkout
+from okstra_workers.workspace.environments.inputs import is_manifest
 
 _QUOTED_LINES = 10
+_QUOTED_FILES = 10
+_MOST_MANIFESTS = 20
 _QUOTED_CHARACTERS = 1000
 _LARGEST_FILE_BYTES = 64 * 2**20
 
@@ -28,39 +35,89 @@ def _content_of(root: Path, path: str) -> bytes:
 
 def _lines_in(content: bytes) -> list[bytes]:
     # In UTF-16 and UTF-32 a byte that looks like a line's end may be part of any character.
-    return content.decode(encoding_of(content), "replace").encode().splitlines()
+    text = content.decode(encoding_of(content), "replace").encode()
+    return text.splitlines() + [b""] * text.endswith(b"\n")  # claude numbers the empty line after the last.
 
 
-def cited_in(
-    reply: str, checkout: Callable[[], Checkout], root: Path | None, deleted: Mapping[str, bytes]
-) -> list[Cited]:
-    """`checkout` is called only if the reply may cite something: a call without tools has none yet.
+@dataclass(frozen=True)
+class Sources:
+    """Each is called only where it is needed: a call without tools has no checkout yet."""
 
-    `deleted` are the files that only the job's base has.
-    """
+    checkout: Callable[[], Checkout]
+    earlier: Callable[[], Mapping[str, bytes]] = dict
+    """Files that were since changed or deleted, as they were."""
+    quoted: Callable[[], Sequence[str]] = list
+    """Texts that the call was given, such as a log or a diff."""
 
-    @cache
-    def files() -> Collection[str]:
-        return {*checkout().files(), *deleted} if deleted else checkout().files()
 
-    @cache
-    def meanings(path: str) -> list[str]:
-        return [path] if path in files() else candidates_for(path, files())
-
-    @lru_cache(maxsize=8)
-    def lines(path: str) -> list[bytes]:
-        return _lines_in(_content_of(checkout().path, path) or deleted.get(path, b""))
-
-    def looked_up(citation: Citation) -> Cited:
-        first, last = citation.line, citation.end_line
-        matches = [path for path in meanings(citation.path) if 1 <= first <= last <= len(lines(path))]
-        text = None
-        if len(matches) == 1:
-            quoted = lines(matches[0])[first - 1 : min(last, first - 1 + _QUOTED_LINES)]
-            text = b"\n".join(quoted).decode(errors="replace")[:_QUOTED_CHARACTERS]
-        return Cited(**dict(citation), file_exists=bool(meanings(citation.path)), matches=matches, text=text)
-
-    citations = citations_in(reply, files, str(root or ""))
+def cited_in(reply: str, sources: Sources, root: Path | None) -> list[Cited]:
+    lookup = _Lookup(sources, reply)
+    citations = citations_in(reply, lambda: lookup.files, str(root or ""))
     by_path = sorted(citations, key=lambda citation: citation.path)
-    found = {citation: looked_up(citation) for citation in by_path}
-    return [found[citation] for citation in citations]
+    found = {citation: lookup.find(citation) for citation in by_path}
+    return [cited for citation in citations if (cited := found[citation])]
+
+
+class _Lookup:
+    def __init__(self, sources: Sources, reply: str) -> None:
+        self._checkout, self._reply = sources.checkout, reply
+        self._earlier, self._quoted = cache(sources.earlier), cache(sources.quoted)
+        self._meanings = cache(lambda path: candidates_for(path, self.files))
+        self._versions = lru_cache(maxsize=8)(self._read_versions)
+
+    def find(self, citation: Citation) -> Cited | None:
+        """None for a place outside the workspace that the reply had reason to name."""
+        first, last, meanings = citation.line, citation.end_line, self._meanings(citation.path)
+        having = {
+            path: version[first - 1 : min(last, first - 1 + _QUOTED_LINES)]
+            for path in meanings
+            for version in reversed(self._versions(path))
+            if last <= len(version)
+        }
+        is_given = any(
+            given.covers(citation) for given in self._given.get(citation.path.rpartition("/")[2], ())
+        )
+        if not having and (is_given or (not meanings and self._is_elsewhere(citation.path))):
+            return None
+        texts = {
+            path: b"\n".join(lines).decode(errors="replace")[:_QUOTED_CHARACTERS]
+            for path, lines in islice(having.items(), _QUOTED_FILES)
+        }
+        return Cited(
+            **dict(citation), file_exists=bool(meanings), matches=list(having), texts=texts, is_given=is_given
+        )
+
+    @cached_property
+    def files(self) -> Collection[str]:
+        return {*self._checkout().files(), *self._earlier()}
+
+    def _read_versions(self, path: str) -> list[list[bytes]]:
+        """The newest first."""
+        return list(
+            map(_lines_in, (_content_of(self._checkout().path, path), self._earlier().get(path, b"")))
+        )
+
+    @cached_property
+    def _given(self) -> dict[str, list[GivenLines]]:
+        """By the file's name."""
+        given = defaultdict(list)
+        for lines in (lines for text in self._quoted() for lines in places_in(text)):
+            given[lines.path.rpartition("/")[2]].append(lines)
+        return given
+
+    def _is_elsewhere(self, path: str) -> bool:
+        if path.removeprefix("./") in self._proposed:
+            return True
+        top = path.partition("/")[0]
+        return not any(file.startswith(f"{top}/") for file in self.files) and is_of_a_dependency(
+            path, self._manifests
+        )
+
+    @cached_property
+    def _proposed(self) -> set[str]:
+        return proposed_files(self._reply)
+
+    @cached_property
+    def _manifests(self) -> str:
+        paths = sorted(filter(is_manifest, self.files), key=len)[:_MOST_MANIFESTS]
+        return b"\n".join(_content_of(self._checkout().path, path) for path in paths).decode(errors="replace")

@@ -1,8 +1,9 @@
 """One model call: its folder, its prompt, and what the worker finds afterwards."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from okstra_workers.config.masking import masked_work
@@ -14,8 +15,9 @@ from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
 from okstra_workers.model.errors import PatchConflict, WorkspaceUnavailable
 from okstra_workers.model.pins import BASE_DIFF, ModelPin, Setup, WorkspacePin
-from okstra_workers.model.step import PatchRef, ReadText
+from okstra_workers.model.step import PatchRef, ReadText, baseline_of
 from okstra_workers.rules import prompts
+from okstra_workers.rules.citation_forms import as_citations
 from okstra_workers.rules.demands import forbids_shell
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
@@ -25,10 +27,11 @@ from okstra_workers.runtimes.call import Call, CallMonitor, mark_of_use
 from okstra_workers.runtimes.catalog import pin_of, runtime_of, tools_sentence
 from okstra_workers.runtimes.mcp_servers import servers_for
 from okstra_workers.runtimes.runner import run_call
-from okstra_workers.worker.citations import cited_in
+from okstra_workers.worker.citations import Sources, cited_in
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.scratch import EMPTY, Scratch
 from okstra_workers.worker.workbench import Place, Workbench
+from okstra_workers.workspace.capture import WritableCheckout
 from okstra_workers.workspace.checkouts import Workspaces
 
 
@@ -62,9 +65,9 @@ class Assignment:
     @cached_property
     def workbench(self) -> Workbench:
         patched = {path for patch in self.patches for path in patch.paths}
-        return Workbench(
-            self.setup, self.settings, self.workspaces, self.patch_texts, patched, self.monitor.stopping
-        )
+        step, stop = self.work.step, self.monitor.stopping
+        handed = prompts.files_for(step, self.work.inputs, self.read) if isinstance(step, ModelStep) else {}
+        return Workbench(self.setup, self.settings, self.workspaces, self.patch_texts, patched, stop, handed)
 
 
 def failed(error_class: ErrorClass, message: object) -> CallResult:
@@ -95,6 +98,8 @@ def call_model(task: Assignment) -> Done:
             place = task.workbench.place(
                 cleanup, writes=step.access == "write", with_shell=with_shell, loaded=runtime.loads_by_itself
             )
+            if step.kept_patch and isinstance(place.checkout, WritableCheckout):
+                place.checkout.make(task.read(step.kept_patch))
         around = task.workbench.surroundings(place) if setup.workspace else Surroundings()
         result = _run(task, step, pin.name, model, place, around, private)
         findings = _reads(setup, step, result, around) if setup.workspace else None
@@ -185,11 +190,35 @@ def _inspect(
         cited = []
         if step.checks_citations(task.setup):
             checkout = cache(lambda: own or task.workbench.unchanged(cleanup))
-            deleted = task.workbench.comparison.deleted if task.workbench.comparison else {}
-            cited = cited_in(reply, checkout, place.checkout.path if place else None, deleted)
+            sources = Sources(checkout, _earlier_versions(task, changes), partial(_quoted_texts, task, step))
+            text = reply + (as_citations(reply) if step.reply_schema(task.setup) is not None else "")
+            cited = cited_in(text, sources, place.checkout.path if place else None)
     except (WorkspaceUnavailable, PatchConflict, OSError) as error:
         # The call is paid for, so its reply and usage are kept. Unchecked, it is refused.
         return {"changes": Changes(problems=[f"It could not be checked: {error}"])}
     if not task.setup.job.workspace:  # An attached log or diff names files that are not here.
         cited = [citation for citation in cited if citation.file_exists]
-    return {"changes": changes, "cited": cited}
+    return {"changes": changes, "cited": cited, "used_shell": used_shell}
+
+
+def _earlier_versions(task: Assignment, changes: Changes | None) -> Callable[[], dict[str, bytes]]:
+    """The files that a patch or the job's branch has changed or deleted, as they were."""
+
+    def read() -> dict[str, bytes]:
+        bench = task.workbench
+        paths = {*bench.patched_paths, *(changes.paths if changes else ())}
+        with task.workspaces.pinned(task.workspace) as tree:
+            pinned = {path: file.content for path in paths if (file := tree.read(path))}
+        return (bench.comparison.deleted if bench.comparison else {}) | pinned
+
+    return read if task.patches or (changes and changes.paths) or task.workspace.base else dict
+
+
+def _quoted_texts(task: Assignment, step: ModelStep) -> list[str]:
+    """No model wrote these, so to repeat a place that they name is to invent nothing."""
+    setup = task.setup
+    texts = [setup.job.task, *(task.read(pin.text) for pin in setup.attachments if pin.text)]
+    packets = [each.packet for each in (step, *(node.step for node in task.work.inputs)) if each.packet]
+    if not task.work.state.plan or task.work.state.plan_by_user:
+        texts += [text for packet in packets for text in packet.inputs]
+    return texts + [ran.output for name in setup.baselines if (ran := baseline_of(setup, name, task.read))]

@@ -138,6 +138,7 @@ class Node:
         pins = self._staff.models.values()
         accounts = self._settings.accounts.items()
         gates = {name: gate_capability(name) for name in self._settings.gates}
+        defined = [pin.capability for pin in self._staff.gate_pins.values()]
         # An embedded worker has no other to defer to.
         refusals = {} if self._scope else self._gate_refusals()
         return Advert(
@@ -149,7 +150,7 @@ class Node:
             slots=slots,
             lease_ms=self._lease_ms,
             started_at=round(time.time() * 1000),
-            offers=dict.fromkeys([ANY_WORKER, SANDBOX, *gates.values()], "")
+            offers=dict.fromkeys([ANY_WORKER, SANDBOX, *gates.values(), *defined], "")
             | {pin.capability: pin.account for pin in pins},
             gates=gates,
             refusals=refusals,
@@ -170,7 +171,9 @@ class Node:
                 sandbox_for(name, gate, required=self._settings.require_proven_isolation)
             except GateUnavailable as refusal:
                 log.warning("%s", refusal)
-                refusals[gate_capability(name)] = str(refusal)
+                refusals[gate_capability(name)] = refusals[self._staff.gate_pins[name].capability] = str(
+                    refusal
+                )
         return refusals
 
     def _serve_until_drained(self, advert: Advert, on_left: Callable[[], None]) -> None:

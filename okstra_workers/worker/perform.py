@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from okstra_workers.config.masking import learn_secrets, masked, masked_within, masked_work
 from okstra_workers.config.settings import Settings
+from okstra_workers.gates.culprits import Patches
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Claim, Report, Work
 from okstra_workers.model.calls import CallResult
@@ -20,14 +21,17 @@ from okstra_workers.model.errors import (
     Unreachable,
     WorkspaceUnavailable,
 )
+from okstra_workers.model.job import checks_of
 from okstra_workers.model.pins import Request, Setup, WorkspacePin
-from okstra_workers.model.step import Item
+from okstra_workers.model.step import Item, Preflight
 from okstra_workers.rules.kinds.item import item_request
 from okstra_workers.rules.reuse import Reusable, item_key
 from okstra_workers.rules.step import Done
 from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.service.runs import resume_item, setup_of
+from okstra_workers.service.staffing import gate_pin
 from okstra_workers.service.submission import submit_item
+from okstra_workers.worker.gating import Gating
 from okstra_workers.worker.model_call import Assignment, call_model, failed
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.scratch import Scratch
@@ -156,12 +160,18 @@ class _Tools(Assignment):
         projects, notices = self.workbench.try_environment()
         return CallResult(text=json.dumps(projects), notices=notices), None
 
-    def try_gate(self, name: str) -> Done:
-        self.workbench.try_gate(name)
-        return CallResult(), None
+    def try_gate(self, name: str, *, with_baseline: bool) -> Done:
+        pin = None
+        if name not in checks_of(self.setup.job):
+            self.workbench.try_gate(name)
+            pin = gate_pin(name, self.settings.gates[name])
+        baseline = Gating(self.workbench, name, [], self.read).baseline() if with_baseline else None
+        return CallResult(text=Preflight(pin=pin, baseline=baseline).model_dump_json()), None
 
-    def run_gate(self, name: str) -> Done:
-        ran = self.workbench.run_gate(name)
+    def run_gate(self, name: str, *, find_culprits: bool) -> Done:
+        patches = Patches.of(self.work.inputs) if find_culprits else None
+        gating = Gating(self.workbench, name, self.patches, self.read)
+        ran = gating.prove(patches, may_guess=self.work.step.round == 1)
         unconfined = f"Gate '{name}' ran without a sandbox, with all the rights of the worker's user."
         return CallResult(notices=[] if ran.sandboxed else [unconfined]), Findings(gate=ran)
 

@@ -16,7 +16,7 @@ from okstra_workers.gates.running import (
     unusable,
     with_output,
 )
-from okstra_workers.model.checks import GateRun
+from okstra_workers.model.checks import Trial
 from okstra_workers.model.job import checks_of
 from okstra_workers.model.pins import BASE_DIFF, Setup, WorkspacePin
 from okstra_workers.rules.surroundings import Conventions, Surroundings
@@ -54,6 +54,8 @@ class Workbench:
     patch_texts: Callable[[], list[str]]
     patched_paths: Collection[str]
     stop: threading.Event
+    handed: Mapping[str, bytes] = field(default_factory=dict)
+    """Further files for a call's checkout."""
 
     @property
     def pin(self) -> WorkspacePin:
@@ -69,7 +71,7 @@ class Workbench:
             sandbox = sandbox_for_lines() if job.setup or job.check else find_sandbox()
         except NoSandbox:
             return projects, []  # A call may still find another worker, or says that it has no shell.
-        prepared = self._gates.try_out(self._setups, sandbox, [self._gate(name) for name in checks_of(job)])
+        prepared = self._gates.try_out(self._setups, sandbox, [self.gate(name) for name in checks_of(job)])
         notices = [
             f"The environment is prepared with `{recipe.shown}`. {recipe.remedy}"
             for recipe in prepared.recipes
@@ -80,15 +82,18 @@ class Workbench:
         return [name for name in projects if name not in failed], notices
 
     def try_gate(self, name: str) -> None:
-        gate = self._gate(name)
+        gate = self.gate(name)
         self._gates.try_out(gate.setups, gate.sandbox, [gate])
 
     # Gates.
 
-    def run_gate(self, name: str) -> GateRun:
-        return self._gates.run(self._gate(name))
+    def run_gate(self, name: str, patches: list[str]) -> Trial:
+        """Once, on the workspace with these patches."""
+        return replace(self._gates, origin=self._origin_with(lambda: patches, any(patches))).run(
+            self.gate(name)
+        )
 
-    def _gate(self, name: str) -> Definition:
+    def gate(self, name: str) -> Definition:
         if line := checks_of(self.setup.job).get(name):
             return Definition.of_check(name, line, self._shared_settings, self._setups)
         strict = self.settings.require_proven_isolation or self.setup.require_proven_isolation
@@ -101,10 +106,13 @@ class Workbench:
 
     @property
     def _origin(self) -> Origin:
-        def checkout(patched: bool) -> AbstractContextManager[WritableCheckout]:
-            return self.workspaces.writable_checkout(self.pin, self.patch_texts() if patched else [])
+        return self._origin_with(self.patch_texts, bool(self.patched_paths))
 
-        return Origin(checkout, bool(self.patched_paths), self.setup.caller.owner)
+    def _origin_with(self, patches: Callable[[], list[str]], is_patched: bool) -> Origin:
+        def checkout(patched: bool) -> AbstractContextManager[WritableCheckout]:
+            return self.workspaces.writable_checkout(self.pin, patches() if patched else [])
+
+        return Origin(checkout, is_patched, self.setup.caller.owner)
 
     @property
     def _confined_gates(self) -> dict[str, Gate]:
@@ -192,7 +200,8 @@ class Workbench:
 
     @property
     def _given(self) -> Mapping[str, bytes]:
-        return self._conventions[1] | ({BASE_DIFF: self.comparison.diff.encode()} if self.comparison else {})
+        diff = {BASE_DIFF: self.comparison.diff.encode()} if self.comparison else {}
+        return {**self._conventions[1], **diff, **self.handed}
 
 
 def _told(failure: SetupFailed) -> str:

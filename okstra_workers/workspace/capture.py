@@ -11,10 +11,19 @@ from okstra_workers.model.checks import Changes
 from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.merging import merge_patches
 from okstra_workers.workspace.selection import printable, stays_inside
 from okstra_workers.workspace.store import Files, Store
 from okstra_workers.workspace.survey import Survey, first_survey, survey, visible_files
-from okstra_workers.workspace.trees import Edits, File, Tree, folders_above, git_accepts, is_git_path
+from okstra_workers.workspace.trees import (
+    Edits,
+    File,
+    Tree,
+    folders_above,
+    git_accepts,
+    is_git_path,
+    write_edits,
+)
 
 MAX_PATCH_BYTES = 16 * MB
 MAX_CHANGED_BYTES = 256 * MB
@@ -54,6 +63,11 @@ class WritableCheckout:
             self.path, {level for path in own for level in (path, *folders_above(path))}
         )
 
+    def make(self, patch: str) -> None:
+        """Makes these changes as an agent would have, so that they are part of its own."""
+        with self._new_store() as store:
+            write_edits(self.path, merge_patches(self._tree.read, [patch], store))
+
     def files(self) -> Collection[str]:
         return visible_files(self.path, self._given)
 
@@ -69,6 +83,7 @@ class WritableCheckout:
         return changes.model_copy(
             update={
                 "paths": shown([*edits, *failures]),
+                "ignored": shown(now.ignored - self._given.ignored)[:_MAX_PROBLEMS],
                 "escaping_links": shown([*changes.escaping_links, *leaving]),
                 "problems": list(dict.fromkeys(problems))[:_MAX_PROBLEMS],
             }

@@ -25,7 +25,7 @@ from okstra_workers.workspace.selection import Reason, Selection, notice_of, pri
 from okstra_workers.workspace.shelf import Shelf, key_of
 from okstra_workers.workspace.snapshots import CACHED_WORKSPACES, Snapshots, extras_key
 from okstra_workers.workspace.store import Store
-from okstra_workers.workspace.trees import File, Tree, write_edits
+from okstra_workers.workspace.trees import Edits, File, Tree, write_edits
 
 POOLED_WORKSPACES = 4
 """The idle read-only checkouts have room for this many workspaces of the largest size."""
@@ -125,6 +125,15 @@ class Workspaces:
         with self.pinned(pin) as base, self._cache.scratch() as scratch:
             store = Store(scratch)
             return describe(base, merge_patches(base.read, patches, store), store)
+
+    def edits(self, pin: WorkspacePin, patches: Sequence[str]) -> Edits:
+        """What the patches together do to the pinned files. Raises PatchConflict."""
+        with self.pinned(pin) as base, self._cache.scratch() as scratch:
+            return merge_patches(base.read, patches, Store(scratch))
+
+    def patch_of(self, pin: WorkspacePin, edits: Edits) -> str:
+        with self.pinned(pin) as base, self._cache.scratch() as scratch:
+            return describe(base, edits, Store(scratch)).patch
 
     def withheld(self, pin: WorkspacePin) -> dict[str, File]:
         """The tracked files that only gates get. This worker's own secrets are masked in them."""

@@ -16,6 +16,7 @@ from okstra_workers.workspace.trees import is_git_path
 from okstra_workers.workspace.worktree import Scope
 
 _COARSEST_CLOCK_SECONDS = 2.5
+_CACHES = Patterns(TOOL_CACHES)
 
 
 class Stamp(NamedTuple):
@@ -39,6 +40,8 @@ class Survey:
     folders: dict[str, Stamp] = field(default_factory=dict)
     """The top is `.`."""
     unreadable: list[str] = field(default_factory=list)
+    ignored: set[str] = field(default_factory=set)
+    """What the workspace's own rules left out, other than tools' caches. A folder ends in a slash."""
 
     def problems(self) -> list[str]:
         return [
@@ -49,7 +52,7 @@ class Survey:
 def survey(root: Path, tracked: Iterable[str] | None = None) -> Survey:
     """Given the files and folders that were handed out, it leaves out `.git` and what is new and ignored."""
     found = Survey()
-    scope = None if tracked is None else Scope(tracked=set(tracked), ignore=(Patterns(TOOL_CACHES),))
+    scope = None if tracked is None else Scope(tracked=set(tracked), ignore=(_CACHES,))
     pending = [(".", scope)]
     while pending:
         folder, scope = pending.pop()
@@ -91,9 +94,14 @@ def _visit(root: Path, folder: str, scope: Scope | None, found: Survey) -> list[
     with os.scandir(place) as listing:
         for child in listing:
             is_folder = child.is_dir(follow_symlinks=False)
-            if scope and (scope.ignores(child.name, is_folder) or is_git_path(child.name)):
+            if scope and is_git_path(child.name):
                 continue
-            if is_folder:
+            if scope and scope.ignores(child.name, is_folder):
+                if not (
+                    _CACHES.decide(child.name, is_folder) or os.path.lexists(f"{child.path}/CACHEDIR.TAG")
+                ):
+                    found.ignored.add(prefix + child.name + "/" * is_folder)
+            elif is_folder:
                 inner.append((prefix + child.name, scope and scope.inside(child.name)))
             else:
                 with suppress(FileNotFoundError):

@@ -95,10 +95,12 @@ class Machine:
         self.workbench(gates={"unit": gate}, strict=required, setup=False).try_gate("unit")
 
     def run(self, gate, patch=None, **fields):
-        return self.workbench(patch, {"unit": gate}, **{"setup": False} | fields).run_gate("unit")
+        bench = self.workbench(patch, {"unit": gate}, **{"setup": False} | fields)
+        return bench.run_gate("unit", bench.patch_texts())
 
     def check(self, line, patch=None, **fields):
-        return self.workbench(patch, check=line, **fields).run_gate("check")
+        bench = self.workbench(patch, check=line, **fields)
+        return bench.run_gate("check", bench.patch_texts())
 
     def shell(self, line, patch=None, **fields):
         """What a writing call's shell prints, and what the call would then hand in."""

@@ -85,7 +85,12 @@ def answer(
     ] = None,
     *,
     assume: Annotated[bool, option("--assume", "Take the recommendation where no answer is given.")] = False,
-    approve: Annotated[bool, option("--approve", "Approve the plan as proposed.")] = False,
+    approve: Annotated[
+        bool, option("--approve", "Approve the plan as proposed, or accept the changes to tests.")
+    ] = False,
+    refuse: Annotated[
+        bool, option("--refuse", "Refuse the changes to tests, and have the work redone.")
+    ] = False,
     plan_file: Annotated[
         Path | None, option("--plan FILE", "Approve this edited plan. `receipt ID --plan` prints one.")
     ] = None,
@@ -93,8 +98,10 @@ def answer(
     result: ResultOptions,
     target: Target,
 ) -> None:
-    """Answer a run's questions or approve its plan, and follow it. With no answer, show what it asks."""
+    """Give a run what it waits for, and follow it. With no answer, show what it asks."""
     answers = _answers_in(pairs or [])
+    if refuse and (answers or assume or approve or plan_file):
+        raise InvalidInput("--refuse is a whole answer. Give it alone, or leave it out.")
     if (answers or assume) and (approve or plan_file):
         raise InvalidInput("Answers can change the plan. Give them first, and approve the plan that follows.")
     plan = load_plan(plan_file) if plan_file else None
@@ -111,6 +118,8 @@ def answer(
             run.answer(answers, assume=assume)
         elif approve or plan:
             run.approve(plan)
+        elif refuse:
+            run.refuse()
         elif not SummaryView(summary).needs_person:
             raise Conflict(f"Run {run.run_id} is {summary.status}, and waits for no answer or approval.")
         if served_elsewhere:

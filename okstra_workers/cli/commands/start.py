@@ -79,6 +79,19 @@ class JobOptions:
             "A shell line that prepares the environment, or false. Repeatable. Default: chosen.",
         ),
     ] = None
+    test_changes: Annotated[
+        str | None,
+        option(
+            "--test-changes CHOICE",
+            "For a patch that needs its own changes to tests: ask, allow or refuse. Default: ask.",
+        ),
+    ] = None
+    known_failures: Annotated[
+        str | None,
+        option(
+            "--known-failures CHOICE", "allow lets tests that failed before go on failing. Default: refuse."
+        ),
+    ] = None
     base: Annotated[
         str | None, option("--base REF", "Give the models the diff from this branch, tag or commit.")
     ] = None
@@ -99,6 +112,8 @@ class JobOptions:
             "inputsFrom": self.inputs_from or None,
             "reuse": self.reuse,
             "setup": self.setup or None,
+            "testChanges": self.test_changes,
+            "knownFailures": self.known_failures,
         }
         given = {name: value for name, value in flags.items() if value is not None}
         if self.template is not None:

@@ -4,6 +4,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Outcome
 from okstra_workers.rules.audit import unsafe
 from okstra_workers.rules.kinds import redo
@@ -31,7 +32,9 @@ class Combine(Step):
 
 
 def begin(run: Run) -> Change | Move:
-    if patches_of(run.packets.values()):
+    has_patches = bool(patches_of(run.packets.values()))
+    run.update(no_change=bool(run.writers) and not has_patches)
+    if has_patches:
         return Change(steps=[Combine(node=COMBINE_NODE, round=run.state.round, needs=list(run.packets))])
     run.update(combined=None)
     return DONE
@@ -42,4 +45,13 @@ def conclude(run: Run) -> Move:
     if outcome.collision:
         return redo.after_conflict(run, outcome.collision)
     run.update(combined=run.keep(outcome.model_dump_json()))
-    return DONE
+    if outcome.patch:
+        return DONE
+    verdict = RoundVerdict(
+        round=run.state.round,
+        decided_by="gates",
+        status="failed",
+        failed_packet_ids=[node.step.packet_id or "" for node in run.writers if node.own_patches],
+        issues=["The patches undo each other, so that together they change nothing."],
+    )
+    return redo.after_verdict(run, verdict)

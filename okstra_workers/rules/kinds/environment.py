@@ -1,22 +1,32 @@
 """The job's environment. No model is paid until a worker has prepared it, and found each check's program."""
 
 import json
+from typing import Self
 
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import access_of, configured_gates
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import ANY_WORKER, SANDBOX, gate_capability
+from okstra_workers.model.step import ANY_WORKER, SANDBOX, capability_for_gate, gate_capability
 from okstra_workers.rules.run import DONE, Move, Run
 from okstra_workers.rules.step import Change, Done, Step, Tools
 
 _NODE = "environment"
 
 
-class EnvironmentSetup(Step):
-    kind = "environment"
+class SetupStep(Step):
     stage = "setup"
-    titled = "Preparing the environment"
     fails_as = FailureCode.GATE_UNAVAILABLE
+    restarts_on_resume = True
+
+    def restarted(self, setup: Setup) -> Self:
+        """Its gate may have been put right meanwhile."""
+        by_name = {pin.capability: gate_capability(name) for name, pin in setup.gate_pins.items()}
+        return self.but(capability=by_name.get(self.capability, self.capability))
+
+
+class EnvironmentSetup(SetupStep):
+    kind = "environment"
+    titled = "Preparing the environment"
 
     def perform(self, tools: Tools) -> Done:
         return tools.try_environment()
@@ -24,7 +34,7 @@ class EnvironmentSetup(Step):
 
 def capability_for_checks(setup: Setup) -> str:
     """Where the gates' own set-ups may make the environment, it takes a worker that knows them."""
-    return gate_capability(setup.gates[0]) if setup.gates and setup.job.setup is None else SANDBOX
+    return capability_for_gate(setup, setup.gates[0]) if setup.gates and setup.job.setup is None else SANDBOX
 
 
 def begin(run: Run) -> Change | Move:
@@ -41,4 +51,6 @@ def begin(run: Run) -> Change | Move:
 
 def conclude(run: Run) -> Move:
     run.update_setup(projects=json.loads(run.text(_NODE)))
+    if run.setup.gates and run.nodes[_NODE].step.capability == gate_capability(run.setup.gates[0]):
+        run.update_setup(gate_pins={})  # It was resumed, so the next phase pins them anew.
     return DONE

@@ -1,16 +1,20 @@
-"""One of the job's gates, run on all patches together."""
+"""A gate on all patches together."""
 
-from okstra_workers.model.checks import Check
+from collections.abc import Mapping
+
+from okstra_workers.model.checks import Check, GateRun
 from okstra_workers.model.codes import FailureCode
-from okstra_workers.model.job import checks_of, job_gates
+from okstra_workers.model.job import checks_of
 from okstra_workers.model.receipt import RoundVerdict
-from okstra_workers.model.step import Outcome, gate_capability
-from okstra_workers.rules.kinds import redo
+from okstra_workers.model.step import Outcome, capability_for_gate
+from okstra_workers.rules.kinds import consent, redo
 from okstra_workers.rules.kinds.environment import capability_for_checks
-from okstra_workers.rules.kinds.packet_gate import gate_verdict
+from okstra_workers.rules.kinds.packet_gate import PacketGate
 from okstra_workers.rules.kinds.synthesis import joined_handoffs
 from okstra_workers.rules.run import DONE, Move, Run, gate_node
 from okstra_workers.rules.step import Change, Done, Finished, Step, Tools, patches_of
+from okstra_workers.views.format import listed
+from okstra_workers.views.proof import failure_sentence, flaky_notices
 
 
 class JobGate(Step):
@@ -21,41 +25,76 @@ class JobGate(Step):
     gate: str
 
     def perform(self, tools: Tools) -> Done:
-        return tools.run_gate(self.gate)
+        return tools.run_gate(self.gate, find_culprits=True)
 
     def judge(self, finished: Finished) -> Change:
         """That it ran is enough for the step. `conclude` weighs how."""
-        patches = self.patches(finished.inputs)
-        return Change(outcome=Outcome(status="accepted", gate=finished.findings.gate, patches=patches))
+        ran, patches = finished.findings.gate, self.patches(finished.inputs)
+        outcome = Outcome(status="accepted", gate=ran, patches=patches)
+        return Change(outcome=outcome, notices=flaky_notices(self.gate, ran))
 
 
 def begin(run: Run) -> Change | Move:
-    needs, round_, job = run.patched_work, run.state.round, run.setup.job
-    capabilities = {name: gate_capability(name) for name in job.gates}
-    capabilities |= dict.fromkeys(checks_of(job), capability_for_checks(run.setup))
+    setup, checks = run.setup, checks_of(run.setup.job)
     steps = [
-        JobGate(node=gate_node(name), gate=name, round=round_, needs=needs, capability=capability)
-        for name, capability in capabilities.items()
+        JobGate(
+            node=gate_node(name),
+            gate=name,
+            round=run.state.round,
+            needs=run.patched_work,
+            capability=capability_for_checks(setup) if name in checks else capability_for_gate(setup, name),
+        )
+        for name in run.gate_names
     ]
-    return Change(steps=steps) if steps else DONE
+    return Change(steps=steps, presets=_already_run(run)) if steps else DONE
+
+
+def _already_run(run: Run) -> dict[str, Outcome]:
+    """The gates that a packet passed with the very patches that are to be delivered."""
+    patches, found = patches_of(run.packets.values()), dict[str, GateRun]()
+    for node in run.packets.values():
+        step, outcome = node.step, node.outcome
+        if isinstance(step, PacketGate) and node.accepted_text and outcome and outcome.patches == patches:
+            found |= outcome.earlier_gates | ({step.gate: outcome.gate} if outcome.gate else {})
+    return {
+        gate_node(name): Outcome(status="accepted", gate=ran, patches=patches)
+        for name, ran in found.items()
+        if ran.proof
+    }
 
 
 def conclude(run: Run) -> Move:
-    runs = {name: ran for name in job_gates(run.setup.job) if (ran := run.outcome(gate_node(name)).gate)}
-    assert runs.keys() == set(job_gates(run.setup.job)), "a gate has not run"
-    if all(ran.passed for ran in runs.values()):
+    runs = run.gate_runs
+    if red := {name: ran for name, ran in runs.items() if not ran.passed}:
+        verdict = _verdict(run, red)
+    elif run.setup.job.test_changes == "refuse" and consent.is_needed(run):
+        verdict = consent.refusal(run, "gates")
+    else:
         return DONE
     # Code has decided, so neither a synthesis nor a verifier is paid for.
-    verdict = RoundVerdict(
+    run.update(output=run.keep(joined_handoffs(run)), data=None)
+    pairs = [group for ran in red.values() for group in ran.culprits if len(group) > 1]
+    return redo.after_verdict(run, verdict, in_order=pairs)
+
+
+def _verdict(run: Run, red: Mapping[str, GateRun]) -> RoundVerdict:
+    writers = [node.step.packet_id or "" for node in run.writers if node.accepted_text]
+    named = {packet for ran in red.values() for group in ran.culprits or [writers] for packet in group}
+    issues = [failure_sentence(name, ran) for name, ran in red.items()]
+    issues += [
+        f"The patches of {listed(group)} make gate '{name}' fail only together."
+        for name, ran in red.items()
+        for group in ran.culprits
+        if len(group) > 1
+    ]
+    return RoundVerdict(
         round=run.state.round,
         decided_by="gates",
         status="failed",
-        failed_packet_ids=list(dict.fromkeys(patch.packet_id for patch in patches_of(run.packets.values()))),
+        failed_packet_ids=[packet for packet in writers if packet in named],
         checks=[
             Check(check_id=f"gate:{name}", status="passed" if ran.passed else "failed", evidence=ran.output)
-            for name, ran in runs.items()
+            for name, ran in run.gate_runs.items()
         ],
-        issues=[gate_verdict(name, ran) for name, ran in runs.items() if not ran.passed],
+        issues=issues,
     )
-    run.update(output=run.keep(joined_handoffs(run)), data=None)
-    return redo.after_verdict(run, verdict)

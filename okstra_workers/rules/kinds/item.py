@@ -68,11 +68,12 @@ def item_request(batch: Request, setup: Setup, item: Item) -> Request:
         roles=Roles(verifier=setup.verifiers, **roles),
         models=setup.models,
         agents=setup.agents,
+        gate_pins=setup.gate_pins,
         limits=setup.limits,
         require_proven_isolation=setup.require_proven_isolation,
     )
     pinned = {"staff": staff, "workspace": None if varies_workspace(batch.job) else setup.workspace}
-    return batch.model_copy(update={"job": parse_job(data), "reusable": None, **pinned})
+    return batch.model_copy(update={"job": parse_job(data), "reusable": None, "is_item": True, **pinned})
 
 
 def begin(run: Run) -> Change:

@@ -1,5 +1,6 @@
 """A packet: one model does one piece of the work, and hands it off. It may be escalated once."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -7,12 +8,12 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job, Packet, synthesizes
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Outcome, PatchRef
+from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules import handoffs
 from okstra_workers.rules.agents import access_for, model_for
 from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
 from okstra_workers.rules.run import packet_node
-from okstra_workers.rules.step import Change, Finished
+from okstra_workers.rules.step import Change, Finished, Node
 from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
@@ -27,11 +28,14 @@ exists and you or an upstream packet read or wrote the file." if cites }}
 {% if schema is not none %}
 Reply with one JSON value of at most {{ reply_mib }} MiB that fits this JSON Schema, and nothing else:
 {{ schema | json }}
+If {{ "nothing needs changing, or " if writes }}it cannot be done as asked, end one of its texts with the \
+reason, a full stop, and STATUS: {{ "NO_CHANGE or " if writes }}BLOCKED.
 {% else %}
 End with:
 
 LIMITATIONS: what you could not do or check, or "none"
-STATUS: COMPLETED, or else PARTIAL or FAILED with the unmet conditions
+STATUS: COMPLETED; PARTIAL or FAILED with the unmet conditions; {{ "NO_CHANGE if nothing needs changing; " \
+if writes }}or BLOCKED if it cannot be done as asked, and why
 
 A handoff is refused if it is empty, is over {{ reply_mib }} MiB, holds raw tool-call markup outside code, \
 or says FAILED.
@@ -39,8 +43,11 @@ or says FAILED.
 
 {{ tools }}
 {% if step.access == "write" %}
-Your changes become the packet's patch. It is refused if it is empty and you report COMPLETED, or if a link \
+Your changes become the packet's patch. It is refused if it is empty without NO_CHANGE, or if a link \
 in it leaves the directory. Leave no scratch files.
+The existing tests are the contract. Add tests, but do not change, skip or remove one, or alter how they \
+run{{ ", unless the task calls for that" if job.test_changes != "refuse" }}. \
+Report BLOCKED rather than work round a test.
 {% if job.write_paths %}
 Change only: {{ job.write_paths | join(", ") }}
 {% endif %}
@@ -56,6 +63,7 @@ With all patches together, each of these commands must exit 0:
 {{ line | data("check") }}
 {% endfor %}
 {% endif %}
+{% include "baselines.j2" %}
 {% elif step.access == "read" %}
 Change no file.
 {% endif %}
@@ -101,12 +109,17 @@ class PacketStep(ModelStep):
     def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
         return self.packet.output_schema
 
+    def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
+        return {"writes": access_for(setup, self.packet) == "write"}
+
     def read_reply(self, finished: Finished, reading: Reading) -> None:
         reply, fields = finished.reply, reading.fields
         own = [self.patch_ref(fields["patch"], fields["changed"])] if "patch" in fields else []
         fields["patches"] = [*self.patches(finished.inputs), *own]
         fields["claimed_status"] = handoffs.claimed_status(reply)
-        if self.packet.output_schema is None:
+        if blockage := handoffs.blockage(reply):
+            reading.flaws += blockage
+        elif self.packet.output_schema is None:
             reading.flaws += handoffs.handoff_flaws(reply)
         else:
             reading.flaws += handoffs.self_declared_failure(reply)
@@ -143,4 +156,4 @@ def packet_terms(setup: Setup, packet: Packet) -> list[Any]:
     team = [setup.agents[name].model_dump() for name in [agent.name, *agent.members]] if agent else []
     rules = [*counted_for(job, "packets").values(), access_for(setup, packet)]
     decisions = [decision.model_dump() for decision in setup.decisions]
-    return [counted_for(packet, "packets"), pin.capability, pin.grants, team, rules, decisions]
+    return [counted_for(packet, "packets"), pin.for_reuse, pin.grants, team, rules, decisions]

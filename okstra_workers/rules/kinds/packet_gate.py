@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from okstra_workers.model.checks import GateRun
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Outcome, PatchRef, gate_capability
+from okstra_workers.model.step import Outcome, PatchRef, capability_for_gate
 from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
+from okstra_workers.views.proof import failure_sentence, flaky_notices
 
 
 class PacketGate(PacketStep):
@@ -35,41 +35,43 @@ class PacketGate(PacketStep):
         return self.candidate.patches
 
     def perform(self, tools: Tools) -> Done:
-        return tools.run_gate(self.gate)
+        return tools.run_gate(self.gate, find_culprits=False)
 
     def judge(self, finished: Finished) -> Change:
         ran = finished.findings.gate
         assert ran, "the gate has not run"
         outcome = self.candidate.model_copy(update={"gate": ran})
         if not ran.passed:
-            message = gate_verdict(self.gate, ran)
+            message = failure_sentence(self.gate, ran)
             refused = outcome.model_copy(update={"status": "refused", "message": message})
             problem = f"{message} Its output:\n{ran.output}"
             return self.behind(finished.setup).refuse(finished, refused, [problem])
         gates = list(dict.fromkeys(self.packet.gates))
+        change = Change(outcome=outcome, notices=flaky_notices(self.gate, ran))
         if later := gates[gates.index(self.gate) + 1 :]:
-            return _on_to(later[0], self, self.candidate, Change(outcome=outcome))
-        return Change(outcome=outcome)
+            passed = {"earlier_gates": self.candidate.earlier_gates | {self.gate: ran}}
+            return _on_to(finished.setup, later[0], self, self.candidate.model_copy(update=passed), change)
+        return change
 
     def failure_code(self, outcome: Outcome) -> FailureCode:
         return FailureCode.PACKET_FAILED if outcome.gate else super().failure_code(outcome)
 
 
-def gate_verdict(name: str, ran: GateRun) -> str:
-    how = "timed out" if ran.exit_code is None else f"exited {ran.exit_code}"
-    return f"Gate '{name}' failed: it {how}."
-
-
-def before_accepting(step: Step, change: Change) -> Change:
+def before_accepting(setup: Setup, step: Step, change: Change) -> Change:
     """A packet's sound handoff first goes to the packet's gates."""
     accepted = change.outcome if change.outcome and change.outcome.status == "accepted" else None
     if accepted and type(step) is PacketStep and step.packet.gates:
-        return _on_to(step.packet.gates[0], step, accepted, change)
+        return _on_to(setup, step.packet.gates[0], step, accepted, change)
     return change
 
 
-def _on_to(gate: str, step: PacketStep, candidate: Outcome, change: Change) -> Change:
+def _on_to(setup: Setup, gate: str, step: PacketStep, candidate: Outcome, change: Change) -> Change:
     assert change.outcome
-    own = {"gate": gate, "candidate": candidate, "capability": gate_capability(gate), "fallback": None}
+    own = {
+        "gate": gate,
+        "candidate": candidate,
+        "capability": capability_for_gate(setup, gate),
+        "fallback": None,
+    }
     gated = change.outcome.model_copy(update={"status": "gated"})
     return replace(change, outcome=gated, steps=[PacketGate.model_validate(dict(step) | own)])

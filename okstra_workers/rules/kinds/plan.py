@@ -14,6 +14,7 @@ from okstra_workers.rules.step import Change, Finished, Node
 
 _PROMPT = """\
 {% include "criteria.j2" %}
+{% include "baselines.j2" %}
 # Your part: the plan
 
 Split the task into packets. A separate model does each one, and sees only the task, its packet, and the \
@@ -128,7 +129,13 @@ class PlanStep(ModelStep):
         return FailureCode.PLAN_INVALID if outcome.text else super().failure_code(outcome)
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
-        return [self.stage, self.capability, self.access, None, *plans.planning_terms(setup, submitted)]
+        return [
+            self.stage,
+            setup.models[self.model].for_reuse,
+            self.access,
+            None,
+            *plans.planning_terms(setup, submitted),
+        ]
 
 
 def plan_step(setup: Setup, review: Review | None = None) -> PlanStep:

@@ -54,7 +54,13 @@ class PlanReview(VerdictStep):
         }
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
-        return [self.stage, self.capability, self.access, self.plan, *planning_terms(setup, submitted)]
+        return [
+            self.stage,
+            setup.models[self.model].for_reuse,
+            self.access,
+            self.plan,
+            *planning_terms(setup, submitted),
+        ]
 
 
 def begin(run: Run) -> Change | Move:

@@ -1,10 +1,11 @@
 """No kind itself, but what the gates, the votes and the combining share: which steps are done again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from okstra_workers.model.checks import Collision, Verdict
 from okstra_workers.model.codes import FailureCode
-from okstra_workers.model.job import SYNTHESIS_ID, synthesizes
+from okstra_workers.model.job import SYNTHESIS_ID, access_of, synthesizes
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Review
 from okstra_workers.rules.agents import is_team
@@ -16,73 +17,128 @@ from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, failed, pa
 from okstra_workers.rules.step import Node, Step, final_packets
 from okstra_workers.views.format import listed
 
+_LAST_ROUND = 3
 
-def after_verdict(run: Run, verdict: RoundVerdict) -> Move:
-    """The ladder of rounds: a corrective, then an escalation, then the end."""
+
+def after_verdict(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]] = ()) -> Move:
+    """The ladder of rounds: a corrective, then an escalation, then the end.
+
+    The packets of each list in `in_order` are at fault together, so each is redone on top of those before it.
+    """
     run.update(verdicts=[*run.state.verdicts, run.keep(verdict.model_dump_json())])
     named = f": {listed(verdict.failed_packet_ids)}" if verdict.failed_packet_ids else ""
     run.events.append(("verdict", f"Round {run.state.round} {verdict.status}{named}."))
     if verdict.status == "passed":
         return DONE
     if not verdict.failed_packet_ids:
-        return _reject(verdict, "No packet changed a file, so there is nothing to redo.")
+        return _reject(verdict, "No packet may change a file, so there is nothing to redo.")
+    if run.state.round == _LAST_ROUND:
+        escalated = any(node.step.mode == "escalation" for node in run.packets.values())
+        return _reject(
+            verdict, f"The work was still rejected after {'escalation' if escalated else 'three rounds'}."
+        )
+    if access_of(run.setup.job) == "write":
+        return _mend(run, verdict, in_order)
     if run.state.round == 1:
-        return _correct(run, verdict)
-    if run.state.round == 2:
-        return _escalate(run, verdict)
-    return _reject(verdict, "The work was still rejected after escalation.")
+        return _rewrite(run) if synthesizes(run.setup.job) else _redo(run, _faulted(run, verdict))
+    if not (twice := _named(verdict) & _named(run.verdict(1))):
+        return _reject(verdict, "The work was rejected twice, and no packet was named in both verdicts.")
+    if any(isinstance(again(run, run.nodes[name]), TeamPlan) for name in twice):
+        return _dead_end(run, verdict, twice)
+    possible = _escalable(run, twice)
+    return _redo(run, possible, escalate=possible) if possible else _dead_end(run, verdict, twice)
+
+
+def _mend(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]]) -> Move:
+    """Prose cannot mend a patch, so in a job that writes, a packet that is named is always redone."""
+    named = _named(verdict)
+    if verdict.decided_by == "verifiers":
+        judged = [patch.digest for name in sorted(named) for patch in run.nodes[name].own_patches]
+        run.update(rejected_patches=run.state.rejected_patches | {run.state.round: judged})
+    if not named and synthesizes(run.setup.job):
+        return _rewrite(run)
+    faulted = _faulted(run, verdict)
+    twice = faulted & _faulted(run, run.verdict(1)) if run.state.round > 1 else set()
+    possible = _escalable(run, twice)
+    spent = twice.difference(possible)
+    # A gate may have named them only because it could not tell.
+    if spent and (spent == faulted or verdict.decided_by == "verifiers"):
+        return _dead_end(run, verdict, spent)
+    return _redo(run, faulted - spent, escalate=possible, in_order=in_order, keeps_patch=not named)
 
 
 def _reject(verdict: RoundVerdict, message: str, code: FailureCode = FailureCode.VERIFICATION_FAILED) -> Move:
-    gates = verdict.issues if verdict.decided_by == "gates" else []
-    return failed(code, " ".join([*gates, message]))
+    by_code = verdict.issues if verdict.decided_by != "verifiers" else []
+    return failed(code, " ".join([*by_code, message]))
 
 
 def _named(verdict: Verdict) -> set[str]:
     return {packet_node(name) for name in verdict.failed_packet_ids if name != SYNTHESIS_ID}
 
 
-def _correct(run: Run, verdict: RoundVerdict) -> Move:
-    if synthesizes(run.setup.job) and verdict.decided_by != "gates":
-        run.update(round=2)
-        review = Review(verdict=run.state.verdicts[-1], rejected=run.nodes[SYNTHESIS_NODE].accepted_text)
-        return Move("rewrite", [synthesis_step(run, review)])
-    # With no synthesis to rewrite, a verdict on "the synthesis" is about the handoffs that are the output.
-    named = _named(verdict) or {node.step.node for node in final_packets(run.packets.values())}
-    return _redo(run, named, escalate=False)
+def _faulted(run: Run, verdict: Verdict) -> set[str]:
+    """With no synthesis, a verdict on "the synthesis" is about the handoffs that are the output."""
+    if _named(verdict) or synthesizes(run.setup.job):
+        return _named(verdict)
+    return {node.step.node for node in final_packets(run.packets.values())}
 
 
-def _escalate(run: Run, verdict: RoundVerdict) -> Move:
-    twice = {name: again(run, run.nodes[name]) for name in sorted(_named(verdict) & _named(run.verdict(1)))}
-    if not twice:
-        return _reject(verdict, "The work was rejected twice, and no packet was named in both verdicts.")
-    packets = {name: step for name, step in twice.items() if isinstance(step, PacketStep)}
-    if teams := sorted(run.nodes[name].step.title for name in twice if name not in packets):
-        return _reject(verdict, f"{teams[0]} was named in both verdicts, and a team is never escalated.")
-    obstacles = {
-        name: step.obstacle_to_escalation(run.setup) for name, step in packets.items() if not step.escalated
-    }
-    if not obstacles:
-        message = "The work was rejected twice, and each packet named in both verdicts was already escalated."
-        return _reject(verdict, message, FailureCode.ESCALATION_EXHAUSTED)
-    run.notices += (notices := list(filter(None, obstacles.values())))
-    if possible := [name for name, obstacle in obstacles.items() if not obstacle]:
-        return _redo(run, possible, escalate=True)
-    return _reject(verdict, f"The work was rejected twice. {notices[0]}")
-
-
-def _redo(run: Run, named: Collection[str], *, escalate: bool) -> Move:
-    """Redo the named packets and, since that supersedes their results, all that is downstream."""
+def _rewrite(run: Run) -> Move:
     run.update(round=run.state.round + 1)
+    review = Review(verdict=run.state.verdicts[-1], rejected=run.nodes[SYNTHESIS_NODE].accepted_text)
+    return Move("rewrite", [synthesis_step(run, review)])
+
+
+def _unescalated(run: Run, names: Collection[str]) -> dict[str, str | None]:
+    """Each with what keeps it from the lead, if anything does."""
+    steps = (again(run, run.nodes[name]) for name in sorted(names))
+    packets = (step for step in steps if isinstance(step, PacketStep) and not step.escalated)
+    return {step.node: step.obstacle_to_escalation(run.setup) for step in packets}
+
+
+def _escalable(run: Run, names: Collection[str]) -> list[str]:
+    obstacles = _unescalated(run, names)
+    run.notices += filter(None, obstacles.values())
+    return [name for name, obstacle in obstacles.items() if not obstacle]
+
+
+def _dead_end(run: Run, verdict: RoundVerdict, twice: Collection[str]) -> Move:
+    steps = (run.nodes[name].step for name in sorted(twice))
+    if team := next((step for step in steps if step.packet and is_team(run.setup, step.packet)), None):
+        return _reject(verdict, f"{team.title} was named in both verdicts, and a team is never escalated.")
+    if obstacle := next(iter(_unescalated(run, twice).values()), None):
+        return _reject(verdict, f"The work was rejected twice. {obstacle}")
+    message = "The work was rejected twice, and a packet that both verdicts name was already escalated."
+    return _reject(verdict, message, FailureCode.ESCALATION_EXHAUSTED)
+
+
+def _redo(
+    run: Run,
+    named: Collection[str],
+    *,
+    escalate: Collection[str] = (),
+    in_order: Sequence[Sequence[str]] = (),
+    keeps_patch: bool = False,
+) -> Move:
+    """Redo the named packets and, since that supersedes their results, all that is downstream."""
+    by_gates = run.verdict(run.state.round).decided_by == "gates"
+    run.update(round=run.state.round + 1)
+    on_top = {
+        packet_node(later): packet_node(first) for group in in_order for first, later in pairwise(group)
+    }
 
     def redone(node: Node) -> Step:
         step = again(run, node)
-        if step.node not in named:
+        # A gate may be red because of what a later packet left undone, so that one is told too.
+        if step.node not in named and not (by_gates and node.own_patches):
             return step
         patch = node.outcome.patch if node.outcome else None
-        review = Review(verdict=run.state.verdicts[-1], rejected=node.accepted_text, patch=patch)
-        step = step.but(review=review)
-        return step.escalation(run.setup) if escalate and isinstance(step, PacketStep) else step
+        review = Review(
+            verdict=run.state.verdicts[-1], rejected=node.accepted_text, patch=patch, keeps_patch=keeps_patch
+        )
+        needs = list(dict.fromkeys(filter(None, [*step.needs, on_top.get(step.node)])))
+        step = step.but(review=review, needs=needs)
+        return step.escalation(run.setup) if step.node in escalate and isinstance(step, PacketStep) else step
 
     affected = {*named, *run.downstream(named)}
     return Move("rejected", [redone(node) for name, node in run.packets.items() if name in affected])

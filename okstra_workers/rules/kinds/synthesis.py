@@ -10,7 +10,7 @@ from okstra_workers.rules import handoffs
 from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
 from okstra_workers.rules.plans import assumptions, last_packets
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
-from okstra_workers.rules.step import Change, Finished, final_packets
+from okstra_workers.rules.step import Change, Finished, final_packets, patches_of
 from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
@@ -56,6 +56,9 @@ class Synthesis(ModelStep):
             reading.flaws += handoffs.self_declared_failure(finished.reply)
             reading.keep("data", read_typed(finished.reply, schema))
 
+    def guards_a_patch(self, finished: Finished, reading: Reading) -> bool:
+        return bool(patches_of(finished.inputs))
+
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return self.key_of_a_judgement(setup, [])
 
@@ -77,7 +80,7 @@ def begin(run: Run) -> Change | Move:
         return _with_output(run, joined_handoffs(run), _last_data(run))
     # The last synthesis drew on handoffs that are now superseded, so only its verdict carries over.
     verdicts = run.state.verdicts
-    judged = verdicts and run.verdict(len(verdicts)).decided_by != "gates"
+    judged = verdicts and run.verdict(len(verdicts)).decided_by == "verifiers"
     return Change(steps=[synthesis_step(run, Review(verdict=verdicts[-1]) if judged else None)])
 
 

@@ -1,16 +1,20 @@
 """One verifier's vote on the output. The votes of a round are a chord, and are counted together."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
+
+from pydantic import Field
 
 from okstra_workers.model.checks import Check, Verdict
+from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
-from okstra_workers.rules.kinds import redo
-from okstra_workers.rules.run import Move, Run, failed
-from okstra_workers.rules.step import Change, Finished, Node, Step
+from okstra_workers.rules.kinds import consent, redo
+from okstra_workers.rules.run import DONE, Move, Run, failed
+from okstra_workers.rules.step import Change, Finished, Node, Step, patches_of
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
+from okstra_workers.views.parts import VerdictView
 
 _PROMPT = """\
 {% include "output.j2" %}
@@ -20,22 +24,50 @@ _PROMPT = """\
 Judge whether the output meets each criterion, and whether each handoff meets its packet's conditions. Take \
 no claim on trust: check it where you can. Judge the soundness of the work, not whether its findings are \
 welcome.
+{% if step.asks %}
+
+These checks need your answer too:
+{% for id, question in step.asks.items() %}
+- {{ id }}: {{ question }}
+{% endfor %}
+{% endif %}
+{% if step.defects %}
+
+A patch that was rejected has come back unchanged. Each earlier defect is a check, which passes only if you \
+show that the work does not have it:
+{% for id, defect in step.defects.items() %}
+{{ defect | data("defect", check=id) }}
+{% endfor %}
+{% endif %}
 
 {% include "verdict.j2" %}
 - "failed" names in `failedPacketIds` each packet whose handoff is at fault, or "synthesis" if the fault is \
 only in how they were joined. Say in `issues` what must change.
 """
+_ABOUT_TEST_CHANGES = (
+    "A gate passes only with the patch's own changes to tests or their settings, or a test has vanished. "
+    "The task itself calls for each of those changes, and none weakens a test to let wrong work through."
+)
 
 
 class VoteStep(VerdictStep):
     kind = "vote"
     titled = "The verifier"
     prompt = _PROMPT
+    sees_whole_patch = True
+
+    asks: dict[str, str] = Field(default_factory=dict)
+    """What code could not decide, by the id of its check."""
+    defects: dict[str, str] = Field(default_factory=dict)
 
     def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
         packets = [(node.step.packet, node.accepted_text) for node in inputs if node.step.packet]
         done = [f"done:{packet.packet_id}" for packet, handoff in packets if packet.done_when and handoff]
-        return Checklist([*criteria_of(setup.job), *done], [packet.packet_id for packet, _ in packets])
+        required = [*criteria_of(setup.job), *done, *self.asks, *self.defects]
+        return Checklist(required, [packet.packet_id for packet, _ in packets])
+
+    def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
+        return [*(super().reuse_key(setup, submitted) or []), *self.asks]
 
     def fail(self, finished: Finished, outcome: Outcome) -> Change:
         """A missing vote is for the round to weigh."""
@@ -51,14 +83,39 @@ class VoteStep(VerdictStep):
 def begin(run: Run) -> Change | Move:
     setup, round_ = run.setup, run.state.round
     if not setup.job.verify:
-        return Move("unchecked")
+        return Move("changes_tests" if consent.is_needed(run) else "unchecked")
     advisers = [node.step.node for node in run.of_this_round(Step) if node.step.for_verifiers]
-    vote = VoteStep(node="", round=round_, needs=[*run.judged_work, *advisers])
+    vote = VoteStep(
+        node="", round=round_, needs=[*run.judged_work, *advisers], asks=_asks(run), defects=_defects(run)
+    )
     votes = [
         vote.but(node=f"vote:{round_}:{index}").given_to_reader(setup, "verifier", model)
         for index, model in enumerate(setup.verifiers)
     ]
     return Change(steps=votes, chord=[vote.node for vote in votes])
+
+
+def _asks(run: Run) -> dict[str, str]:
+    idle = [node.step.packet_id for node in run.writers if node.accepted_text and not node.own_patches]
+    asks = {
+        f"no_change:{name}": f"Packet {name} changed no file, and indeed none needed changing."
+        for name in idle
+    }
+    return asks | ({consent.CHECK_ID: _ABOUT_TEST_CHANGES} if consent.is_needed(run) else {})
+
+
+def _defects(run: Run) -> dict[str, str]:
+    """Those of each earlier verdict that rejected a patch which is here again."""
+    now = {patch.digest for patch in patches_of(run.packets.values())}
+    verdicts = [
+        run.verdict(round_) for round_, had in run.state.rejected_patches.items() if now.intersection(had)
+    ]
+    found = [
+        text
+        for verdict in verdicts
+        for text in VerdictView(verdict).problems or ["It was rejected, with no reason given."]
+    ]
+    return {f"defect:{number}": text for number, text in enumerate(dict.fromkeys(found), 1)}
 
 
 def conclude(run: Run) -> Move:
@@ -74,7 +131,8 @@ def conclude(run: Run) -> Move:
         step, outcome = absences[0]
         return failed(step.failure_code(outcome), " ".join(told), budget_limit=outcome.budget_limit)
     run.notices += [*told, *_advice(run.setup, votes, run.state.round)]
-    return redo.after_verdict(run, verdict)
+    move = redo.after_verdict(run, verdict)
+    return Move("changes_tests") if move is DONE and consent.is_needed(run) else move
 
 
 def tally(votes: Sequence[Vote], quorum: str, round_: int) -> RoundVerdict | None:

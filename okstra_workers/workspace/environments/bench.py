@@ -35,6 +35,9 @@ _REFUSALS_SHOWN = 5
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _NO_MIRRORS = Mirrors({}, {})
 
+Added = Sequence[tuple[str, str, str]]
+"""A variable's name, what separates its parts, and a part to put first."""
+
 
 class Bench(ExitStack):
     """Everything has the same path inside the sandbox as outside, where a CLI's file tools work.
@@ -52,7 +55,8 @@ class Bench(ExitStack):
         self._venv: Path | None = None
         self.home = self._private("home")
         self._is_mounted = bool(sandbox and sandbox.has_mounts)
-        self._tmp = self._private("tmp") if self._is_mounted else self.enter_context(short_folder())
+        self.tmp = self._private("tmp") if self._is_mounted else self.enter_context(short_folder())
+        self.tmp_as_seen = Path("/tmp") if self._is_mounted else self.tmp
 
     def _private(self, name: str) -> Path:
         (folder := self.folder / name).mkdir()
@@ -82,8 +86,8 @@ class Bench(ExitStack):
         remarks = "".join(f"\n[The sandbox refused {host}: {why}.]" for host, why in refused)
         return run.model_copy(update={"output": run.output + remarks}), sorted(proxy.reached)
 
-    def run(self, gate: Gate, command: Sequence[str]) -> GateRun:
-        return self._run(gate, command, _NO_MIRRORS)
+    def run(self, gate: Gate, command: Sequence[str], added: Added = ()) -> GateRun:
+        return self._run(gate, command, _NO_MIRRORS, added=added)
 
     def shell(self, gate: Gate) -> Shell:
         assert self.sandbox
@@ -92,11 +96,18 @@ class Bench(ExitStack):
         return Shell(self.sandbox, self._policy(gate, ()), env)
 
     def _run(
-        self, gate: Gate, command: Sequence[str], mirrors: Mirrors, proxy: Proxy | None = None
+        self,
+        gate: Gate,
+        command: Sequence[str],
+        mirrors: Mirrors,
+        proxy: Proxy | None = None,
+        added: Added = (),
     ) -> GateRun:
         # Where the system's Python is closed to pip, it would refuse to install into our own HOME too.
         defaults = mirrors.variables | ({"PIP_BREAK_SYSTEM_PACKAGES": "1"} if proxy else {})
         env, argv = self._environment(gate, defaults), [*_ONE_STREAM, *command]
+        for name, separator, value in added:
+            env[name] = separator.join(filter(None, [value, env.get(name)]))
         program, meter = Program(argv, env, self.checkout / gate.cwd), None
         if self.sandbox:
             prefix = self.sandbox.prefix(policy := self._policy(gate, mirrors.paths, proxy))
@@ -123,7 +134,7 @@ class Bench(ExitStack):
 
     def _environment(self, gate: Gate, defaults: Mapping[str, str]) -> dict[str, str]:
         env = workers_variables() | IN_PROJECT | dict(defaults)
-        env |= {"HOME": str(self.home), "TMPDIR": "/tmp" if self._is_mounted else str(self._tmp)}
+        env |= {"HOME": str(self.home), "TMPDIR": str(self.tmp_as_seen)}
         env |= {"GIT_CEILING_DIRECTORIES": str(self.folder), "SHELL": shell_program()}
         if self._venv:  # `uv run` takes a fresh checkout for a changed one, and would want the network.
             env |= {"VIRTUAL_ENV": str(self._venv), "UV_NO_SYNC": "1"}
@@ -146,7 +157,7 @@ class Bench(ExitStack):
         trusted = workers_variables() | named_variables(gate)
         return Policy(
             cwd=self.checkout / gate.cwd,
-            tmp=self._tmp,
+            tmp=self.tmp,
             writable=[self.checkout, self.home],
             mounts=self._own_shims() if proxy and self._is_mounted else {},
             readable=readable_paths(gate, trusted, also),
@@ -160,4 +171,4 @@ class Bench(ExitStack):
         if not root or not (shims := Path(root, "shims")).is_dir():
             return {}
         unlocked = shutil.ignore_patterns(".*")
-        return {shims: shutil.copytree(shims, self._tmp / "pyenv-shims", symlinks=True, ignore=unlocked)}
+        return {shims: shutil.copytree(shims, self.tmp / "pyenv-shims", symlinks=True, ignore=unlocked)}

@@ -68,7 +68,7 @@ def test_a_shell_has_the_gates_own_set_ups_and_variables_but_no_secret_of_theirs
     first = {"setup": sh(STAMP), "command": ["cat", "stamp"], "env": {"MODE": "test"}, "pass_env": ["TOKEN"]}
     gates = {"first": first, "second": {"setup": sh("echo two > second"), "command": ["true"]}}
     printed, _ = machine.shell("cat stamp second; echo $MODE$TOKEN; ls -d .venv 2>&-", gates=gates)
-    assert printed == f"{machine.workbench(gates=gates).run_gate('first').output}two\ntest\n"
+    assert printed == f"{machine.workbench(gates=gates).run_gate('first', []).output}two\ntest\n"
     assert set_ups(machine) == 2
 
 

@@ -1,9 +1,13 @@
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from okstra_workers.views.run import SummaryView
 from tests.support.auditing import breaches
-from tests.support.fleet import Fleet
+from tests.support.fleet import Fleet, until
+from tests.support.gates import write
+from tests.support.runners import link_runners
 
 # It passes while calc.txt says "right", and, like most test runners, also when there is no test to run.
 CHECK = 'if [ -e tests/test_calc.sh ]; then sh tests/test_calc.sh; else echo "no tests"; fi'
@@ -11,6 +15,8 @@ GATES = {
     "check": {"command": ["sh", "-c", CHECK]},
     "second": {"command": ["sh", "-c", "! grep -r TODO src"]},
     "bare": {"command": ["true"], "sandbox": False},
+    "suite": {"command": ["sh", "suite.sh"], "junit": "report.xml"},
+    "open-suite": {"command": ["sh", "suite.sh"], "junit": "report.xml", "sandbox": False},
     "absent": {"command": ["no-such-program"]},
     "broken": {"setup": ["sh", "-c", "echo cannot install; exit 7"], "command": ["true"]},
 }
@@ -23,6 +29,7 @@ def _gated_fleet(tmp_path_factory):
             "third": fleet.model.settings(),
             "plain": {"runtime": "command", "command": ["cat", "claim.txt"]},
         }
+        link_runners(Path(fleet.environment()["PATH"]))
         fleet.start_worker(slots=16, gates=GATES, models=more)
         yield fleet
         assert breaches(fleet.url) == []
@@ -35,6 +42,23 @@ def gated_fleet(_gated_fleet):
     _gated_fleet.model.rules()
     yield _gated_fleet
     _gated_fleet.settle()
+
+
+@pytest.fixture
+def change(gated_fleet, tmp_path):
+    """Submits a writing job on these files. With no packets it has one, `a`."""
+
+    def submit(files, *specs, **job):
+        write(tmp_path / "files", files)
+        return gated_fleet.submit(*specs or ["a"], workspace=str(tmp_path / "files"), access="write", **job)
+
+    return submit
+
+
+def at_rest(run):
+    """Its receipt, once it has ended or waits for a person."""
+    until(lambda: (summary := run.summary()).finished_at or SummaryView(summary).needs_person, "the run")
+    return run.receipt()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.integration.worker.conftest import at_rest
 from tests.integration.worker.test_ladders import prompt
 from tests.support.fleet import BARE
 
@@ -69,3 +70,38 @@ def test_typed_output_is_repaired_and_parsed(gated_fleet, synthesize):
     assert "$.findings: 3 is not of type 'array'" in prompt(
         gated_fleet, receipt, "synthesis" if synthesize else "b"
     )
+
+
+DIFF = "--- a/src/other.py\n+++ b/src/other.py\n@@ -10,3 +10,9 @@\n"
+DIFF += "--- a/src/notes.txt\n+++ b/src/notes.txt\n@@ -38,3 +38,9 @@\n"
+FILES = {
+    "gone.py": "one\ntwo\n",
+    "util.py": "top\n",
+    "src/util.py": "one\ntwo\nthree\nfour\n",
+    "src/notes.txt": "line\n" * 40,
+    "requirements-dev.in": "typing-extensions\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("sound", "invented"),
+    [
+        ("I removed gone.py:2.", "I removed gone.py:9."),
+        ("The diff has src/other.py:15 and src/notes.txt:39-45.", "The diff has src/other.py:19."),
+        ("It ends at src/util.py:1-5.", "It ends at src/util.py:6."),
+        ("It fails in typing_extensions/core.py:9 and json/decoder.py:337.", "It fails in ghost/core.py:9."),
+        ("Create `src/cache.py`, and put it at src/cache.py:1-20.", "Add a check at src/ghost.py:1."),
+        ("Move it to src/cache.py:1 (new file).", "I created src/ghost.py:1."),
+        ("See util.py:4.", "See util.py:7."),
+    ],
+)
+def test_an_ordinary_citation_is_accepted_and_its_invented_twin_is_not(
+    gated_fleet, change, tmp_path, sound, invented
+):
+    (tmp_path / "change.diff").write_text(DIFF)
+    work = {"packet": "a", "shell": "rm -f gone.py", "events": [{"type": "read", "path": "src/util.py"}]}
+    gated_fleet.model.rules(work | {"mode": "first", "text": f"{sound} {invented}"}, work | {"text": sound})
+    receipt = at_rest(change(FILES, attachments=[str(tmp_path / "change.diff")], setup=False, **BARE))
+    first, repair = receipt.attempts
+    assert (first.message.count("It cites"), repair.message) == (1, None)
+    assert [notice for notice in receipt.notices if "It cites" in notice] == []

@@ -75,6 +75,16 @@ def test_a_citation_is_found_in_any_frame(frame, place):
         (json.dumps("文档/说明.md:3"), ["文档/说明.md:3"]),
         ("docs/हिंदी.md:1 notes (old).md:2", ["docs/हिंदी.md:1", "docs/notes (old).md:2"]),
         ("[notes](docs/my%20notes.md#L2)", ["docs/my notes.md:2"]),
+        ("src/ghost.py, line 99; `src/ghost.py` (lines 3 to 5)", ["src/ghost.py:99", "src/ghost.py:3-5"]),
+        (
+            "Line 9 of `src/ghost.py`, lines 1 and 4 in app.py.",
+            ["src/ghost.py:9", "src/app.py:1", "src/app.py:4"],
+        ),
+        (
+            "src/ghost.py at line 2, src/ghost.py L3, [it](src/ghost.py#L4)",
+            [f"src/ghost.py:{n}" for n in "234"],
+        ),
+        ('  File "src/ghost.py", line 7, in main', ["src/ghost.py:7"]),
         ("(web/(shop)/[id].tsx:7)", ["web/(shop)/[id].tsx:7"]),
     ],
 )
@@ -111,6 +121,13 @@ def test_what_is_invented_comes_back_as_written(place):
         *("rows[a.c:3]", "x[1:2]", "pkg.module:attr", "{row.c:5}", "{a.py:5d}", "{v:3.2f}", "self.h:2"),
         *("/usr/lib/x.py:3", "/src/app.py:3", "~/x.py:3", r"C:\x\y.py:3", "/tmp/check/src/app.py:3"),
         *(".venv/lib/site-packages/x/y.py:3", '{"src/app.py":3}', "src/app.py: 3 bugs", "acme/app.v2:7"),
+        *(
+            "the command line 3",
+            "line 3 of the output",
+            'File "<string>", line 1',
+            "_pytest/python.py:159: in call",
+        ),
+        *('File "requests/api.py", line 59, in get', "\n    at org.junit.Assert.fail(Assert.java:88)"),
     ],
 )
 def test_what_is_not_a_citation(text):
@@ -129,12 +146,13 @@ def test_files_are_listed_once_and_only_for_a_candidate():
 
 def test_candidates():
     assert candidates_for("util.py", FILES) == ["src/a/util.py", "src/b/util.py"]
-    assert candidates_for("./main.rs", FILES) == ["main.rs"]
+    assert candidates_for("./main.rs", FILES) == ["main.rs", "lib/main.rs"]
     assert candidates_for("til.py", FILES) == candidates_for("../util.py", FILES) == []
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", "a/", ":1", ",1", "9", "[a]/", "]", "字" * 500 + ":1", "\\n", "a.py:1 "]
+    "unit",
+    ["a", "a/", ":1", ",1", "9", "[a]/", "]", "字" * 500 + ":1", "\\n", "a.py:1 ", "line 1 of ", "a line 1"],
 )
 def test_a_huge_text_of_any_shape_ends(unit):
     """Quadratic time would not end within the suite's timeout."""

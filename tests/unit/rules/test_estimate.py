@@ -37,6 +37,7 @@ JOBS = {
     "team after": {"packets": [*packets("a"), TEAM | {"needs": ["a"]}]},
     "gate": GATED | {"packets": [*packets("a"), TEAM]},
     "gate, unverified": GATED | {"packets": [READER, *packets("a<r")], "verify": False},
+    "writers": WRITES | {"packets": packets("a", "b")},
     "slot by title": {"roleSlots": [NAMED | {"cardinality": 2}]},
     "open slot": {"roleSlots": [NAMED, OPEN], "edges": [{"from": "s2", "to": "s1", "relation": "reviews"}]},
 }
@@ -72,6 +73,8 @@ def replies(simulation, node, longest):
     step = node.step
     writes = step.stage == "combine" or (step.calls_a_model and step.access == "write")
     changes = Changes(patch="p", paths=["f"]) if writes else None
+    if step.stage == "setup":
+        return [("{}", None)]
     if step.stage == "gate":
         return [("", Findings(gate=GateRun(passed=ok, exit_code=1, sandboxed=True))) for ok in (True, False)]
     if longest and step.calls_a_model and step.mode in ("first", "corrective"):

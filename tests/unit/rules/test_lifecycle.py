@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from okstra_workers.config.settings import Settings
-from okstra_workers.model.checks import Changes, Collision, Findings, GateRun
+from okstra_workers.model.checks import Changes, Collision, Findings, GateRun, Proof
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import AgentPin, ModelPin
 from okstra_workers.model.receipt import ProposedPlan
@@ -29,11 +29,18 @@ EXPECTED = {
     "review": {"done": "approval", "rejected": "plan"},
     "approval": {"done": "packets", "edited": "review"},
     "packets": {"done": "combine", "conflict": "packets"},
-    "combine": {"done": "gates", "conflict": "packets"},
+    "combine": {"done": "gates", "conflict": "packets", "rejected": "packets"},
     "gates": {"done": "synthesis", "rejected": "packets"},
     "synthesis": {"done": "critic"},
     "critic": {"done": "verify"},
-    "verify": {"done": "passed", "unchecked": "unverified", "rewrite": "synthesis", "rejected": "packets"},
+    "verify": {
+        "done": "passed",
+        "unchecked": "unverified",
+        "rewrite": "synthesis",
+        "rejected": "packets",
+        "changes_tests": "consent",
+    },
+    "consent": {"done": "passed", "unchecked": "unverified", "rejected": "packets"},
     "listing": {"done": "items"},
     "items": {"done": "summaries"},
     "summaries": {"done": "passed", "unchecked": "unverified", "partial": "summaries"},
@@ -63,16 +70,19 @@ def agent(name, *members):
     return AgentPin(name=name, description="D", instructions="I", digest=name, members=members)
 
 
-TEAM = STAFF.model_copy(update={"gates": ["g"], "agents": {"a": agent("a"), "team": agent("team", "a")}})
+TEAM = STAFF.model_copy(update={"agents": {"a": agent("a"), "team": agent("team", "a")}})
 OPTION = {"rationale": "R", "scopeEffect": "S", "addedWork": "W", "changesDirection": False}
 OPTIONS = [{"answer": "x", "recommended": True, **OPTION}, {"answer": "y", **OPTION}]
 PLAN = {"packets": [{"packetId": "a", "objective": "O", "doneWhen": ["D"]}]}
+UNDOING = "Undo each other."
 WRITING = {"task": "T", "workspace": "/", "access": "write", "review_plan": False}
 
 
 def answer(simulation, node, fails):
     """Finish the step soundly, or else with a verdict against it, a red gate or a conflict."""
     step, inputs = node.step, simulation.inputs(node)
+    if fails and simulation.run.setup.job.task == UNDOING:
+        return simulation.finish(node, findings=Findings(changes=Changes()))
     if fails and step.waits_out_conflicts:
         *before, later = (patch.packet_id for patch in patches_of(inputs))
         collision = Collision(later=later, touching=before, before=before, paths=["f"])
@@ -91,24 +101,34 @@ def answer(simulation, node, fails):
     reply = {
         "workspace": '{"digest": "d"}',
         "environment": "[]",
+        "setup": "{}",
         "listing": '["x", "y"]',
         "plan": json.dumps(PLAN | {"clarifications": [{"id": "q", "question": "Q", "options": OPTIONS}]}),
         "team_plan": json.dumps(PLAN),
     }.get(step.kind, "Done.\nSTATUS: COMPLETED")
     writes = step.kind == "combine" or (step.calls_a_model and step.access == "write")
-    gate = GateRun(passed=not fails, exit_code=fails, sandboxed=True) if step.stage == "gate" else None
+    proof = Proof(
+        before="passed", after="passed", needs_test_changes=step.node == "gate:renamed" and step.round == 1
+    )
+    gate = (
+        GateRun(passed=not fails, exit_code=fails, sandboxed=True, proof=proof)
+        if step.stage == "gate"
+        else None
+    )
     changes = Changes(patch=node.step_id, paths=["f"]) if writes else None
     return simulation.finish(node, reply, findings=Findings(gate=gate, changes=changes))
 
 
 def play(job, *failing, staff=TEAM):
-    """Each of `failing` is a node that fails once. A person picks the second answer, and edits the plan."""
+    """Each of `failing` is a node that fails once. A person gives the answers that cause the most work."""
     simulation, failing = Simulation(job, staff), list(failing)
     while not simulation.end:
         if simulation.wait == "answers":
             simulation.apply(advance.answered(simulation.run, {"q": "y"}, assume=False))
         elif simulation.wait == "approval":
             simulation.apply(advance.approved(simulation.run, ProposedPlan(**PLAN, criteria=["Mine"])))
+        elif simulation.wait == "test_changes":
+            simulation.apply(advance.settled_test_changes(simulation.run, accept=False))
         elif runnable := simulation.runnable():
             node = runnable[0]
             if fails := node.step.node in failing:
@@ -140,13 +160,24 @@ def tour():
         play(Job(task="T", packets=[{"packetId": "t", "objective": "O", "agent": "team"}])),
         batch(),
         batch(verify=False),
+        play(Job(**WRITING | {"task": UNDOING}, packets=packets("a", "b<a")), "combine"),
+        play(Job(**WRITING, packets=packets("a"), gates=["renamed"])),
+        play(Job(**WRITING, packets=packets("a"), gates=["renamed"], test_changes="allow")),
+        play(Job(**WRITING, packets=packets("a"), gates=["renamed"], test_changes="allow", verify=False)),
     ]
 
 
 def test_the_rules_make_every_move_of_the_table(monkeypatch):
     taken, after = set(), lifecycle.after
     monkeypatch.setattr(lifecycle, "after", lambda *pair: taken.add(pair) or after(*pair))
-    assert [run.end for run in tour()] == ["passed", "unverified", "passed", "passed", "unverified"]
+    assert [run.end for run in tour()] == [
+        "passed",
+        "unverified",
+        *["passed"] * 2,
+        "unverified",
+        *["passed"] * 3,
+        "unverified",
+    ]
     assert taken == LEGAL
 
 

@@ -85,6 +85,7 @@ local function apply(run, step, change)
     run.budget.usd = run.resumedUsd or run.budget.usd
     grant_default(run, change.defaultBudget)
   end
+  for cap, name in pairs(change.names or {}) do run.names[cap] = name end
   if change.state then call('HSET', run_key(run, 'head'), 'state', change.state) end
   for _, event in ipairs(change.events) do emit(run, event[1], event[2]) end
   if change.halt and not run.halt then

@@ -1,0 +1,175 @@
+"""What a gate shows about a run's patches: the runs that this takes, and what follows from them."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any, Protocol
+
+from pydantic.alias_generators import to_camel
+
+from okstra_workers.gates import comparing
+from okstra_workers.gates.culprits import Packets, Patches
+from okstra_workers.gates.judges import Judges
+from okstra_workers.model.checks import WHOLE_GATE, GateRun, Proof, Trial
+from okstra_workers.model.errors import PatchConflict
+
+_MOST_LISTED = 500
+MOST_SEARCH_RUNS = 32
+
+
+class Subject(Protocol):
+    """A gate, and the patches that it is to judge."""
+
+    def judges(self, tests: Collection[str]) -> Judges: ...
+
+    def run(self, packets: Packets | None = None) -> Trial:
+        """With the patches of these packets. Default: all."""
+
+    def run_part(self, paths: Collection[str], *, keep: bool) -> Trial:
+        """With only the changes to these paths, or with all but those."""
+
+
+class _GivenUp(Exception):
+    pass
+
+
+class Prover:
+    def __init__(self, subject: Subject, baseline: Trial | None, *, allow_known: bool) -> None:
+        """Where there is no patch, its first run may be its `baseline`."""
+        self._runs, self._flaky = 0, set[str]()
+        self._unused = [] if baseline else [subject.run()]
+        self.subject, self.before, self.allow_known = subject, baseline or self._unused[0], allow_known
+        self._judges = subject.judges(self.before.tests or ())
+
+    def prove(self, patches: Patches | None = None, *, may_guess: bool = False) -> GateRun:
+        """With `patches`, it also looks for those that make it fail. See `_unhelpful` for `may_guess`."""
+        before = self.before
+        now, objection = self._settled(self.subject.run, replaced_tests=self._judges.replaces_tests)
+        is_green, failed = objection is None, now.named("failed")
+        broken = comparing.broken(before, now) - self._flaky
+        lists = {
+            "fixed": comparing.fixed(before, now) - self._flaky,
+            "broken": broken,
+            "vanished": comparing.vanished(before, now),
+            "still_failing": failed - broken - self._flaky,
+        }
+        needs_changes = is_green and self._weigh_test_changes(now, lists)
+        culprits = self._culprits(patches, now, lists, may_guess) if patches and not is_green else []
+        lists |= {
+            "flaky": self._flaky,
+            "changed_files": {*self._judges.changed, *self._judges.inline},
+            "added_files": set(self._judges.added),
+        }
+        proof = Proof(
+            before="passed" if before.passed else "failed",
+            after="passed" if is_green else "failed",
+            tests_run=None if now.tests is None else len(comparing.ran(now)),
+            needs_test_changes=needs_changes,
+            **_bounded(lists),
+        )
+        judged = {"passed": is_green, "cause": objection or None, "culprits": culprits, "runs": self._runs}
+        return GateRun(**{**dict(now), **judged, "proof": proof})
+
+    def _counted(self, trial: Trial) -> Trial:
+        self._runs += 1
+        return trial
+
+    def _settled(self, run: Callable[[], Trial], *, replaced_tests: bool = False) -> tuple[Trial, str | None]:
+        """A run that is not green is made once more. Gives the one that counts, and the objection to it."""
+
+        def judged() -> tuple[Trial, str | None]:
+            trial, allow = self._counted(self._unused.pop() if self._unused else run()), self.allow_known
+            return trial, comparing.objection(
+                self.before, trial, allow_known=allow, replaced_tests=replaced_tests
+            )
+
+        first, objection = judged()
+        if objection is None:
+            return first, None
+        second, objection = judged()
+        flaky = comparing.fixed(first, second) | comparing.fixed(second, first)
+        self._flaky |= flaky or ({WHOLE_GATE} if objection is None else set())
+        # What failed before the patch, and once with it, is not mended by passing once.
+        was_red = comparing.failing(self.before, flaky) if flaky else not self.before.passed
+        return judged() if objection is None and was_red else (second, objection)
+
+    def _weigh_test_changes(self, now: Trial, lists: dict[str, set[str]]) -> bool:
+        """Whether a green run needs the patch's own changes to its judges. It completes the lists."""
+        before, judges = self.before, self._judges
+        known = set(before.tests or ())
+        if not judges.paths:
+            # After a red baseline, a test may only now have been reached.
+            lists["added"] = set(now.tests or ()) - known if before.passed else set()
+            return bool(lists["vanished"] or judges.inline)
+        restored, objection = self._settled(lambda: self.subject.run_part(judges.paths, keep=False))
+        lists["changed"] = restored.named("failed") - now.named("failed") - self._flaky
+        lists["vanished"] |= comparing.vanished(restored, now) if objection is None else set()
+        lists["added"] = comparing.ran(now) - known - set(restored.tests or ())
+        lists["fixed"] -= lists["added"] | comparing.failing(restored, lists["fixed"])
+        if lists["added"]:
+            unpatched = self._counted(self.subject.run_part(judges.paths, keep=True))
+            lists["failed_before"] = comparing.failing(unpatched, lists["added"] & now.named("passed"))
+        # New tests may be what a gate lacked: it found none, or asks for coverage.
+        only_lacked_tests = (
+            judges.only_adds_tests
+            and bool(lists["added"])
+            and not (lists["changed"] or comparing.missing(before, restored))
+        )
+        return bool(lists["vanished"] or judges.inline) or not (objection is None or only_lacked_tests)
+
+    def _culprits(
+        self, patches: Patches, now: Trial, lists: Mapping[str, set[str]], may_guess: bool
+    ) -> list[list[str]]:
+        """Empty where it cannot be told."""
+        before, limit = self.before, self._runs + MOST_SEARCH_RUNS
+
+        @cache
+        def run(packets: Packets) -> Trial:
+            if self._runs >= limit:
+                raise _GivenUp
+            return self._counted(self.subject.run(packets)) if packets else before
+
+        def is_bad(packets: Packets) -> bool:
+            if lists["broken"]:
+                return bool(comparing.failing(run(packets), lists["broken"]))
+            return not self._is_green(run(packets))
+
+        is_caused = bool(lists["broken"]) or (self._is_green(before) and not lists["still_failing"])
+        if len(patches.packets) + len(patches.idle) < 2 or not patches.packets:
+            return []
+        try:
+            groups = patches.culprits(is_bad) if is_caused else []
+            if is_caused and (self._is_green(before) or not lists["still_failing"]):
+                return groups
+            others = self._unhelpful(patches, run, lists["fixed"], may_guess)
+        except (_GivenUp, PatchConflict):
+            return []
+        named = {packet for group in groups for packet in group}
+        return [*groups, *([packet] for packet in others if packet not in named)] if others else []
+
+    def _is_green(self, trial: Trial) -> bool:
+        replaced = self._judges.replaces_tests
+        return comparing.is_green(self.before, trial, allow_known=self.allow_known, replaced_tests=replaced)
+
+    def _unhelpful(
+        self, patches: Patches, run: Callable[[Packets], Trial], fixed: set[str], may_guess: bool
+    ) -> list[str]:
+        """For a gate that was red before: the packet without which it is green.
+
+        Failing that, those that fix no test. That is a guess, since another may have done half of its part.
+        """
+        if len(patches.packets) > MOST_SEARCH_RUNS:
+            return []
+        idle: list[str] = []
+        for packet in reversed(patches.packets):
+            trial = run(frozenset(patches.without(packet, patches.packets)))
+            if self._is_green(trial):
+                return [packet]
+            if fixed <= trial.named("passed"):
+                idle.insert(0, packet)
+        return [*idle, *patches.idle] if may_guess and fixed else []
+
+
+def _bounded(lists: Mapping[str, set[str]]) -> dict[str, Any]:
+    omitted = {to_camel(name): len(found) - _MOST_LISTED for name, found in lists.items()}
+    fields = {name: sorted(found)[:_MOST_LISTED] for name, found in lists.items()}
+    return fields | {"omitted": {name: count for name, count in omitted.items() if count > 0}}

@@ -1,0 +1,112 @@
+"""The files that a gate's command runs, and whose exit code it takes for its own. Pure."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+
+_MOST_COMMANDS = 2000
+_SEPARATOR = re.compile(r"&&|\|\||[;\n]|\b(?:then|do|else|if)\b")
+_NOISE = re.compile(r"\d?>&\d|[\d&]?>\s*/dev/null|\|\s*(?:tee|tail|head)\b[^|]*")
+_READS_OUTPUT = re.compile(r"[|>`]|\$\(")
+_SHELL = re.compile(r"(ba|da|z)?sh|source|\.")
+_INTERPRETER = re.compile(r"python[\d.]*|node|tsx|ts-node|deno|bun|ruby|perl|php|bats")
+_WRAPPER = re.compile(
+    r"\w+=.*|-.*|!|\d+[sm]?|env|exec|time|timeout|uv|poetry|pipenv|pdm|hatch|npx|run|coverage"
+)
+_MANAGERS = ("npm", "yarn", "pnpm", "bun")
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_RULE = re.compile(r"^([^\s:=#][^:=\n]*):(?!=)([^;\n]*);?(.*(?:\n+\t.*)*)", re.MULTILINE)
+_VARIABLE = re.compile(r"^(\w+)[ \t]*[:?]?=[ \t]*(.*)", re.MULTILINE)
+
+
+def scripts_of(line: str, cwd: str, read: Callable[[str], str | None]) -> set[str]:
+    """Also through make, npm and other scripts. A program whose output is examined is under test."""
+    found: set[str] = set()
+    lines, seen = [(cwd, line)], set[tuple[str, str]]()
+    while lines and len(seen) < _MOST_COMMANDS:
+        if (entry := lines.pop()) in seen:
+            continue
+        seen.add(entry)
+        for folder, words in _commands(*entry):
+            program = posixpath.basename(words[0])
+            if program == "make":
+                lines += _recipes(folder, words[1:], read)
+            elif program in _MANAGERS:
+                lines += _package_scripts(folder, words[1:], read)
+            if _SHELL.fullmatch(program) and re.fullmatch(r"-\w*c", "".join(words[1:2])):
+                lines += [(folder, text) for text in words[2:3]]
+            for path in (posixpath.normpath(posixpath.join(folder, name)) for name in _files_run_by(words)):
+                found.add(path)
+                if _SHELL.fullmatch(program) or re.match(r"#!.*sh\b", read(path) or ""):
+                    lines.append((folder, read(path) or ""))
+    return found
+
+
+def _commands(folder: str, text: str) -> Iterator[tuple[str, list[str]]]:
+    text = text.replace("\\\n", " ")
+    whole = _words(text)
+    if len(whole) == 3 and _SHELL.fullmatch(posixpath.basename(whole[0])) and whole[1].startswith("-"):
+        yield folder, whole
+        return
+    for command in _SEPARATOR.split(_NOISE.sub(" ", text)):
+        words = _words(command.strip().lstrip("@-+({").rstrip(")}"))
+        while words and _WRAPPER.fullmatch(words[0]):
+            del words[0]
+        if words[:1] == ["cd"]:
+            folder = posixpath.join(folder, *words[1:2]) if "$" not in command else folder
+        elif words and not _READS_OUTPUT.search(command):
+            yield folder, words
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command, comments=True)
+    except ValueError:
+        return command.split()
+
+
+def _files_run_by(words: list[str]) -> list[str]:
+    program = posixpath.basename(words[0])
+    if not (_SHELL.fullmatch(program) or _INTERPRETER.fullmatch(program)):
+        return [words[0]] if "/" in words[0] or "." in program else []
+    for before, word in pairwise(words):
+        if before == "-m":
+            stem = word.replace(".", "/")
+            return [f"{stem}.py", f"{stem}/__main__.py"]
+        if word in ("-c", "-p", "--check", "--eval", "-n"):
+            break
+        if not word.startswith("-") and word != "run":
+            return [word]
+    return []
+
+
+def _recipes(folder: str, words: list[str], read: Callable[[str], str | None]) -> list[tuple[str, str]]:
+    options = dict(pairwise(words))
+    folder = posixpath.join(folder, options.get("-C", ""))
+    names = [options["-f"]] if "-f" in options else _MAKEFILES
+    texts = (read(posixpath.normpath(posixpath.join(folder, name))) for name in names)
+    text = next(filter(None, texts), "").replace("\\\n", " ")
+    values = {"MAKE": "make", "PYTHON": "python"} | dict(_VARIABLE.findall(text))
+    rules = [rule for rule in _RULE.findall(text) if not rule[0].startswith(".")]
+    given = (options.get("-C"), options.get("-f"))
+    targets = {word for word in words if not word.startswith("-") and "=" not in word and word not in given}
+    recipes = []
+    for heads, needs, recipe in rules if targets else rules[:1]:
+        if not targets or targets.intersection(heads.split()):
+            filled = re.sub(r"\$[({](\w+)[)}]", lambda found: values.get(found[1], ""), recipe)
+            recipes += [*filled.split("\n"), *(f"make {need}" for need in needs.split())]
+    return [(folder, recipe) for recipe in recipes]
+
+
+def _package_scripts(
+    folder: str, words: list[str], read: Callable[[str], str | None]
+) -> list[tuple[str, str]]:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        scripts = json.loads(read(posixpath.normpath(f"{folder}/package.json")) or "")["scripts"]
+        names = [stage + ("test" if word == "t" else word) for word in words for stage in ("pre", "", "post")]
+        return [(folder, str(scripts[name])) for name in names if name in scripts]
+    return []

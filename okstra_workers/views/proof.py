@@ -1,0 +1,81 @@
+"""What a gate showed, in plain words: for the person, the report and the models alike."""
+
+from collections.abc import Sequence
+
+from pydantic.alias_generators import to_camel
+
+from okstra_workers.model.checks import GateRun, Proof, Trial
+from okstra_workers.views.format import clipped, counted
+
+_MOST_NAMED = 10
+
+
+def _names(names: Sequence[str], most: int, omitted: int = 0) -> str:
+    more = max(len(names) - most, 0) + omitted
+    return ", ".join(clipped(name, 200) for name in names[:most]) + (f" and {more:,} more" if more else "")
+
+
+def _of(proof: Proof, field: str, most: int = _MOST_NAMED) -> str:
+    return _names(getattr(proof, field), most, proof.omitted.get(to_camel(field), 0))
+
+
+def _ending(ran: GateRun) -> str:
+    return ran.cause or ("timed out" if ran.exit_code is None else f"exited {ran.exit_code}")
+
+
+def baseline_sentence(gate: str, baseline: Trial, most: int = _MOST_NAMED) -> str:
+    state = "passes" if baseline.passed else f"fails: it {_ending(baseline)}"
+    failed, total = sorted(baseline.named("failed")), counted(len(baseline.named("passed", "failed")), "test")
+    if failed:
+        return f"Before any patch, gate '{gate}' {state}. Failing, of {total}: {_names(failed, most)}."
+    return f"Before any patch, gate '{gate}' {state}{f', with {total}' if baseline.tests else ''}."
+
+
+def failure_sentence(gate: str, ran: GateRun) -> str:
+    parts = [f"Gate '{gate}' failed: it {_ending(ran)}."]
+    for field, label in (("broken", "Newly failing"), ("still_failing", "Failing as before the patch")):
+        if ran.proof and getattr(ran.proof, field):
+            parts.append(f"{label}: {_of(ran.proof, field)}.")
+    return " ".join(parts)
+
+
+def flaky_notices(gate: str, ran: GateRun | None) -> list[str]:
+    if not (ran and ran.proof and ran.proof.flaky):
+        return []
+    return [
+        f"Gate '{gate}' is flaky. On the same files, this both failed and passed: {_of(ran.proof, 'flaky')}."
+    ]
+
+
+def proof_heading(gate: str, proof: Proof) -> str:
+    told = (
+        "It gave no result for each test"
+        if proof.tests_run is None
+        else f"It ran {counted(proof.tests_run, 'test')}"
+    )
+    return f"Gate '{gate}' {proof.before} before the patch, and {proof.after} with it. {told}."
+
+
+def proof_lines(proof: Proof, most: int = _MOST_NAMED) -> list[str]:
+    idle = sorted(set(proof.added) - set(proof.failed_before))
+    cut = {name: proof.omitted.get(name, 0) for name in ("added", "failedBefore")}
+    named = {
+        "Fixed": _of(proof, "fixed", most),
+        "New, and failed before the patch": _of(proof, "failed_before", most),
+        "New, and did not fail before": _names(idle, most, max(cut["added"] - cut["failedBefore"], 0)),
+        "Newly failing": _of(proof, "broken", most),
+        "Failing as before": _of(proof, "still_failing", most),
+        "Flaky": _of(proof, "flaky", most),
+        "Gone, or now skipped": _of(proof, "vanished", most),
+        "Passing only as the patch changed them": _of(proof, "changed", most),
+        "Existing tests or settings changed in": _of(proof, "changed_files", most),
+    }
+    lines = [f"{label}: {names}" for label, names in named.items() if names]
+    if proof.needs_test_changes:
+        return [*lines, "The pass rests on the patch's own changes to what tests it."]
+    if proof.after != "passed":
+        return lines
+    kept = (
+        "It also passes with those as they were." if proof.changed_files else "No existing test was changed."
+    )
+    return [*lines, kept]
