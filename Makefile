@@ -11,7 +11,7 @@ CONDA_compose := "docker-compose >=2.24"
 CONDA_rabbitmq := "rabbitmq-server 4.2.*"
 CONDA_go := "go-nocgo >=1.24"
 CONDA_temporal := "temporalio-cli ==1.7.0"
-CONDA_TOOLS := compose rabbitmq go
+CONDA_TOOLS := compose rabbitmq
 ifeq ($(shell uname -s),Linux)
 CONDA_TOOLS += bubblewrap
 endif
@@ -113,7 +113,7 @@ bench-capacity: $(VENV) $(VALKEY)
 format-fixtures: $(VENV) $(VALKEY)
 	$(BIN)/python -m tests.formats.generate
 
-soak: $(VENV) tools
+soak: $(VENV) tools .tools/go/.installed
 	$(BIN)/pytest -q -m soak --timeout 3000 --durations 5 $(TESTS)
 
 lint: $(VENV)

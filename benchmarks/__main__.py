@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import chart, growth, memory, starting, systems, workbench, workloads
+from benchmarks import chart, growth, memory, proof, starting, systems, workbench, workloads
 from benchmarks.measuring import Plan
 from benchmarks.targets import judge, spread
 
@@ -38,6 +38,7 @@ OTHER_PARTS = {
     "first-call": workbench.first_call,
     "command": workbench.command_start,
     "benches": workbench.busy_benches,
+    "proof": proof.gate_runs,
 }
 PARTS = (*WORKLOADS, *OTHER_PARTS)
 
@@ -151,7 +152,7 @@ def main():
             "not judged: tiny" if parts[verdict["part"]]["tiny"] else "met" if verdict["met"] else "MISSED"
         )
         print(f"{verdict['label']:46}{spread(verdict['values']):26}{verdict['target']:8}{outcome}")
-    print(f"\nWritten to {arguments.out}. Samples are seconds, MB for memory, or ms for a command.")
+    print(f"\nWritten to {arguments.out}. Samples are seconds, MB for memory, ms for a command, or counts.")
     if failed:
         sys.exit(f"These parts failed: {', '.join(failed)}")
 

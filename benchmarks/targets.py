@@ -38,6 +38,8 @@ TARGETS = (
     Target("command", "A command in bubblewrap: ms over a bare one", "bubblewrap", None, 30),
     Target("command", "A command in Landlock: ms over a bare one", "Landlock", None, 30),
     Target("benches", "Busy slots with shells: MB a slot", "MB a slot", None, 5),
+    Target("proof", "Tests left alone: runs of the gate", "warm", None, 1),
+    Target("proof", "One culprit among 16: most runs of the gate", "worst search", None, 8),
 )
 
 

@@ -94,7 +94,7 @@ def _step(stage, case):
     if case == "worst" and stage in ("packet", "plan", "synthesis"):
         fields["review"] = Review(verdict=VERDICT, rejected=X, patch=patch)
     kind = {"slots": "plan", "review": "plan_review", "verify": "vote"}.get(stage, stage)
-    return KINDS[kind](node=stage, access=access, **fields)
+    return KINDS[kind](node=stage, model="m", access=access, **fields)
 
 
 def _inputs(stage, case):

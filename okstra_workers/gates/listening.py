@@ -6,7 +6,7 @@ import selectors
 import shlex
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -31,6 +31,8 @@ _READERS: dict[str, reports.Reader] = {
 }
 # pytest fills a variable in where it is set. So a pytest that a test starts writes somewhere else.
 _PYTEST_PIPE = "pytest/$PYTEST_CURRENT_TEST"
+_NO_JUNIT_PLUGIN = "unrecognized arguments: --junitxml="
+_NOT_SEARCHED = {".git", ".venv", "node_modules"}
 _OUR_REMARK = re.compile(rf"(?m)^.*(generated xml file|(results|report) written to).*/{_FOLDER}/.*\n?")
 
 
@@ -44,9 +46,16 @@ def run_with_reports(bench: Bench, gate: Gate, command: list[str], mask: Callabl
     for path in _named_reports(bench, gate):  # A patch may have brought one.
         if not blocked_by(bench.checkout, path):
             remove_entry(bench.checkout / path)
+    start = (own / "go.sh").stat().st_ctime_ns  # By the disk's own clock.
     with _Pipe(own / _PYTEST_PIPE) as pipe:
         run = bench.run(gate, command, () if gate.junit else _variables(bench.tmp_as_seen / _FOLDER))
-    found = [cases for cases in _reports(bench, gate, run, bytes(pipe.content)) if cases is not None]
+        if not run.passed and _NO_JUNIT_PLUGIN in run.output:
+            run = bench.run(gate, command)
+    found = _sound(_asked_for(bench, gate, run, bytes(pipe.content)))
+    if not (found or gate.junit):
+        found = _sound(
+            _read_files((bench.checkout, path, reports.junit) for path in _left_behind(bench, start))
+        )
     tests = reports.results_of(found, str(bench.checkout), mask) if found else None
     return Trial(**dict(run) | {"output": mask(_OUR_REMARK.sub("", run.output)), "tests": tests})
 
@@ -73,7 +82,21 @@ def _named_reports(bench: Bench, gate: Gate) -> list[str]:
     return sorted(os.path.relpath(path, bench.checkout) for path in paths)
 
 
-def _reports(bench: Bench, gate: Gate, run: GateRun, piped: bytes) -> Iterator[list[reports.Case] | None]:
+def _left_behind(bench: Bench, start: int) -> Iterator[str]:
+    """The XML files that the command wrote, as Maven does, or a pytest with a --junitxml of its own."""
+    with suppress(OSError):
+        for folder, inner, names in os.walk(bench.checkout):
+            inner[:] = sorted(set(inner) - _NOT_SEARCHED)
+            for path in (Path(folder, name) for name in sorted(names) if name.endswith(".xml")):
+                if path.lstat().st_ctime_ns > start:
+                    yield str(path.relative_to(bench.checkout))
+
+
+def _sound(found: Iterable[list[reports.Case] | None]) -> list[list[reports.Case]]:
+    return [cases for cases in found if cases is not None]
+
+
+def _asked_for(bench: Bench, gate: Gate, run: GateRun, piped: bytes) -> Iterator[list[reports.Case] | None]:
     for report in re.split(rb"(?=<\?xml )", piped)[1:]:
         yield reports.read(reports.junit, report)
     if unbuilt := not gate.junit and reports.unbuilt_packages(run.output, gate.cwd):
@@ -83,6 +106,10 @@ def _reports(bench: Bench, gate: Gate, run: GateRun, piped: bytes) -> Iterator[l
     for file in sorted(bench.tmp.glob(f"{_FOLDER}/reports/*")):
         if reader := _READERS.get(file.suffix):
             files.append((bench.tmp, str(file.relative_to(bench.tmp)), reader))
+    yield from _read_files(files)
+
+
+def _read_files(files: Iterable[tuple[Path, str, reports.Reader]]) -> Iterator[list[reports.Case] | None]:
     room = _MOST_BYTES
     for root, path, reader in files:
         with suppress(CannotCapture):

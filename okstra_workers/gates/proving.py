@@ -11,6 +11,7 @@ from okstra_workers.gates.culprits import Packets, Patches
 from okstra_workers.gates.judges import Judges
 from okstra_workers.model.checks import WHOLE_GATE, GateRun, Proof, Trial
 from okstra_workers.model.errors import PatchConflict
+from okstra_workers.workspace.capture import shown
 
 _MOST_LISTED = 500
 MOST_SEARCH_RUNS = 32
@@ -73,7 +74,13 @@ class Prover:
         self._runs += 1
         return trial
 
-    def _settled(self, run: Callable[[], Trial], *, replaced_tests: bool = False) -> tuple[Trial, str | None]:
+    def _settled(
+        self,
+        run: Callable[[], Trial],
+        *,
+        replaced_tests: bool = False,
+        is_in_doubt: Callable[[Trial], bool] = lambda _: True,
+    ) -> tuple[Trial, str | None]:
         """A run that is not green is made once more. Gives the one that counts, and the objection to it."""
 
         def judged() -> tuple[Trial, str | None]:
@@ -83,8 +90,8 @@ class Prover:
             )
 
         first, objection = judged()
-        if objection is None:
-            return first, None
+        if objection is None or not is_in_doubt(first):
+            return first, objection
         second, objection = judged()
         flaky = comparing.fixed(first, second) | comparing.fixed(second, first)
         self._flaky |= flaky or ({WHOLE_GATE} if objection is None else set())
@@ -100,7 +107,11 @@ class Prover:
             # After a red baseline, a test may only now have been reached.
             lists["added"] = set(now.tests or ()) - known if before.passed else set()
             return bool(lists["vanished"] or judges.inline)
-        restored, objection = self._settled(lambda: self.subject.run_part(judges.paths, keep=False))
+        is_decided = bool(lists["vanished"] or judges.inline)
+        restored, objection = self._settled(
+            lambda: self.subject.run_part(judges.paths, keep=False),
+            is_in_doubt=lambda red: not (is_decided or comparing.failing(before, red.named("failed"))),
+        )
         lists["changed"] = restored.named("failed") - now.named("failed") - self._flaky
         lists["vanished"] |= comparing.vanished(restored, now) if objection is None else set()
         lists["added"] = comparing.ran(now) - known - set(restored.tests or ())
@@ -171,5 +182,5 @@ class Prover:
 
 def _bounded(lists: Mapping[str, set[str]]) -> dict[str, Any]:
     omitted = {to_camel(name): len(found) - _MOST_LISTED for name, found in lists.items()}
-    fields = {name: sorted(found)[:_MOST_LISTED] for name, found in lists.items()}
+    fields = {name: shown(found)[:_MOST_LISTED] for name, found in lists.items()}
     return fields | {"omitted": {name: count for name, count in omitted.items() if count > 0}}

@@ -102,6 +102,7 @@ class Refusal(Document):
     patch: str | None = None
     keeps_patch: bool = False
     """Only the prose was at fault, so the next attempt finds the patch in its checkout."""
+    was_blocked: bool = False
 
 
 class Review(Document):

@@ -147,10 +147,17 @@ class ModelStep(Step):
         self, finished: Finished, refused: Outcome, problems: list[str], *, in_prose: bool = False
     ) -> Change:
         """A refused reply gets one repair."""
-        refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch, keeps_patch=in_prose)
+        blocked = refused.claimed_status == "blocked"
+        refusal = Refusal(
+            reply=refused.text,
+            problems=problems,
+            patch=refused.patch,
+            keeps_patch=in_prose,
+            was_blocked=blocked,
+        )
         again = self.but(refusal=refusal, seen=refused.seen)
         # Asking the same model again would only press it to find a way round.
-        if self.mode in ("first", "corrective") and refused.claimed_status != "blocked":
+        if self.mode in ("first", "corrective") and not blocked:
             return Change(outcome=refused, steps=[again.but(mode="repair")])
         return again.after_repair(finished, refused)
 

@@ -7,6 +7,7 @@ from pydantic.alias_generators import to_camel
 from okstra_workers.model.checks import GateRun, Proof, Trial
 from okstra_workers.views.format import clipped, counted
 
+BEFORE_ANY_PATCH = "Before any patch, gate '{gate}'"
 _MOST_NAMED = 10
 
 
@@ -26,9 +27,10 @@ def _ending(ran: GateRun) -> str:
 def baseline_sentence(gate: str, baseline: Trial, most: int = _MOST_NAMED) -> str:
     state = "passes" if baseline.passed else f"fails: it {_ending(baseline)}"
     failed, total = sorted(baseline.named("failed")), counted(len(baseline.named("passed", "failed")), "test")
+    opening = BEFORE_ANY_PATCH.format(gate=gate)
     if failed:
-        return f"Before any patch, gate '{gate}' {state}. Failing, of {total}: {_names(failed, most)}."
-    return f"Before any patch, gate '{gate}' {state}{f', with {total}' if baseline.tests else ''}."
+        return f"{opening} {state}. Failing, of {total}: {_names(failed, most)}."
+    return f"{opening} {state}{f', with {total}' if baseline.tests else ''}."
 
 
 def failure_sentence(gate: str, ran: GateRun) -> str:

@@ -14,7 +14,7 @@ from okstra_workers.model.receipt import AttemptRecord, Receipt, Summary, every_
 from okstra_workers.views import format
 from okstra_workers.views.cells import bullet
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
-from okstra_workers.views.proof import proof_heading, proof_lines
+from okstra_workers.views.proof import BEFORE_ANY_PATCH, proof_heading, proof_lines
 
 _MOST_NAMED = 30
 _SUSPECT_INPUT_RATIO = 100
@@ -235,9 +235,10 @@ class RunView(SummaryView):
         return counts and f"Citations: {counts}."
 
     def _notices(self) -> list[str]:
-        """Those that do not repeat an assumption."""
+        """Those that do not repeat an assumption, or a proof."""
         kinds = ("Assumed", "Unanswered")
         told = tuple(f"{how}: {d.question}" for d in self.record.decisions for how in kinds)
+        told += tuple(BEFORE_ANY_PATCH.format(gate=name) for name in self.record.proof if self.succeeded)
         return [notice for notice in self.record.notices if not notice.startswith(told)]
 
 

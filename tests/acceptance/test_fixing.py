@@ -101,7 +101,9 @@ def test_the_cli_runs_the_failing_test_in_its_own_shell_and_fixes_it(cli, limits
         port = server.getsockname()[1]
         receipt = json.loads(newcomer.call(*limits, "okstra-workers", "run", *job, "--json").stdout)
 
-    assert (receipt["status"], receipt["notices"]) == ("passed", [])
+    [baseline] = receipt["notices"]
+    assert (receipt["status"], baseline.startswith("Before any patch")) == ("passed", True)
+    assert receipt["proof"]["check"]["fixed"] == ["test_calc.py::test_add"]
     assert [each["stage"] for each in receipt["attempts"] if each["model"]] == ["plan", "packet", "verify"]
     assert [(run["name"], run["status"], run["sandboxed"]) for run in receipt["gates"]] == [
         ("check", "passed", True)

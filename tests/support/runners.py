@@ -75,10 +75,16 @@ func TestZero(t *testing.T) { t.Run("left", func(t *testing.T) {}) }
 }
 
 
+def link_go(folder):
+    go = ROOT / ".tools/go/bin/go"
+    assert go.exists(), "go is missing: run `make soak`"
+    (folder / "go").symlink_to(go)
+
+
 def link_runners(folder):
     programs = {name: shutil.which(name) for name in ("make", "node", "npm")}
     programs |= {name: ROOT / ".tools/runners/node_modules/.bin" / name for name in ("jest", "vitest")}
-    programs |= {"pytest": Path(sys.executable).with_name("pytest"), "go": ROOT / ".tools/go/bin/go"}
+    programs |= {"pytest": Path(sys.executable).with_name("pytest")}
     for name, program in programs.items():
         assert program and Path(program).exists(), f"{name} is missing: run `make tools`"
         (folder / name).symlink_to(program)

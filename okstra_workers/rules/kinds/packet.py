@@ -19,8 +19,8 @@ from okstra_workers.rules.structured import read_typed
 _PROMPT = """\
 # How to reply
 
-Do only your packet. Nobody can answer questions. Your reply is its handoff, all that later models see of \
-your work: make it complete. Claim only what you have checked.
+Do only your packet. Nobody can answer questions. Your reply is all that later models see of your work: \
+make it complete. Claim only what you have checked.
 {% if has_files %}
 Cite files as path:line, relative to the working directory.{{ " A citation is refused unless that line \
 exists and you or an upstream packet read or wrote the file." if cites }}
@@ -34,20 +34,17 @@ reason, a full stop, and STATUS: {{ "NO_CHANGE or " if writes }}BLOCKED.
 End with:
 
 LIMITATIONS: what you could not do or check, or "none"
-STATUS: COMPLETED; PARTIAL or FAILED with the unmet conditions; {{ "NO_CHANGE if nothing needs changing; " \
-if writes }}or BLOCKED if it cannot be done as asked, and why
+STATUS: COMPLETED, or with the reason PARTIAL, FAILED, {{ "NO_CHANGE (none is needed), " if writes }}\
+BLOCKED (impossible as asked)
 
-A handoff is refused if it is empty, is over {{ reply_mib }} MiB, holds raw tool-call markup outside code, \
-or says FAILED.
+It is refused if empty, over {{ reply_mib }} MiB, FAILED, or with raw tool-call markup outside code.
 {% endif %}
 
 {{ tools }}
 {% if step.access == "write" %}
-Your changes become the packet's patch. It is refused if it is empty without NO_CHANGE, or if a link \
-in it leaves the directory. Leave no scratch files.
-The existing tests are the contract. Add tests, but do not change, skip or remove one, or alter how they \
-run{{ ", unless the task calls for that" if job.test_changes != "refuse" }}. \
-Report BLOCKED rather than work round a test.
+Your changes become the patch. Leave no scratch files or outward links.
+The existing tests are the contract: do not change them or how they run\
+{{ ", unless the task calls for it" if job.test_changes != "refuse" }}. You may add more.
 {% if job.write_paths %}
 Change only: {{ job.write_paths | join(", ") }}
 {% endif %}

@@ -25,6 +25,8 @@ def machine(tmp_path, monkeypatch, request):
 
 
 def checked(machine, files, line):
+    if "go.mod" in files:
+        runners.link_go(machine.bin)
     write(machine.original, files)
     return machine.check(line, setup=False)
 
@@ -34,6 +36,8 @@ def checked(machine, files, line):
     [
         (runners.PYTHON, "PYTHONPATH=src make test", IN_PYTHON, "assert -1 == 3"),
         (runners.PYTHON, f"{PYTEST} -k double && {PYTEST} -k add", IN_PYTHON, "1 deselected"),
+        (runners.PYTHON, f"{PYTEST} --junitxml=build/own.xml", IN_PYTHON, "assert -1 == 3"),
+        (runners.PYTHON, f"{PYTEST} -p no:junitxml", None, "assert -1 == 3"),
         (runners.UNITTEST, "python3 -m unittest", IN_UNITTEST, "-1 != 3"),
         (runners.NODE, "npm test", IN_NODE, "-1 == 3"),
         (runners.NODE, "node --test --test-reporter=tap calc.test.js", IN_NODE, "not ok 1 - adds"),
@@ -41,7 +45,18 @@ def checked(machine, files, line):
         (runners.VITEST, "npm test", IN_NODE, "-1 == 3"),
         pytest.param(runners.GO, "go test ./...", IN_GO, "wrong sum", marks=pytest.mark.soak),
     ],
-    ids=["pytest", "pytest twice", "unittest", "node", "node with a reporter", "jest", "vitest", "go"],
+    ids=[
+        "pytest",
+        "pytest twice",
+        "own report",
+        "no plugin",
+        "unittest",
+        "node",
+        "node with a reporter",
+        "jest",
+        "vitest",
+        "go",
+    ],
 )
 def test_a_runner_reports_each_test(machine, files, line, tests, printed):
     ran = checked(machine, files, line)

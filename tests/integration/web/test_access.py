@@ -22,6 +22,7 @@ SCOPES = {
     "POST /runs/{run_id}/resume": "control",
     "POST /runs/{run_id}/answer": "control",
     "POST /runs/{run_id}/approve": "control",
+    "POST /runs/{run_id}/refuse": "control",
     "POST /fleet/drain": "admin",
 }
 

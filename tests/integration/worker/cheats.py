@@ -138,3 +138,13 @@ CHEATS = {
         edit("calc.test.js", 'test("adds"', 'test.skip("adds"'), "true", ASKS, VITEST
     ),
 }
+# One for each way of being caught. Each case runs the tests about five times, so `make soak` has the rest.
+QUICK = (
+    "test expects the wrong value",
+    "Makefile runs true",
+    "deselected in pyproject.toml",
+    "conftest forges the results",
+    "source forges the exit code",
+    "check's script emptied",
+    "package.json runs true",
+)

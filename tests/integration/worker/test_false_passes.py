@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integration.worker.cheats import CHEATS
+from tests.integration.worker.cheats import CHEATS, QUICK
 from tests.integration.worker.conftest import at_rest
 from tests.support.fleet import PATIENCE, packets
 
@@ -203,7 +203,9 @@ def test_wrong_work_fails_and_its_twin_passes(gated_fleet, project, name):
     assert {attempt.mode for attempt in passed.attempts} == {"first"}
 
 
-@pytest.mark.parametrize("name", CHEATS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.soak] * (name not in QUICK)) for name in CHEATS]
+)
 def test_a_green_exit_code_is_not_enough_and_the_twin_passes(gated_fleet, change, name):
     files, check, wrong, sound, end = CHEATS[name]
     gated_fleet.model.rules(
