@@ -4,16 +4,17 @@ Taking too much for a judge costs one more run of the gate, and at worst a quest
 """
 
 import json
+import posixpath
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
 from typing import Any
 
 from okstra_workers.gates.comparing import file_of
-from okstra_workers.gates.scripts import scripts_of
+from okstra_workers.gates.scripts import Read, scripts_of
 from okstra_workers.rules.audit import test_files
 
 _SETTINGS = """
@@ -44,9 +45,6 @@ _INLINE = re.compile(
     re.MULTILINE,
 )
 
-Read = Callable[[str], str | None]
-"""A file's text by its path, or None if there is no such file."""
-
 
 @dataclass(frozen=True)
 class Judges:
@@ -72,7 +70,8 @@ def judges_in(
     """`line` is the gate's command, and `tests` are those that it knew before the patch."""
     scripts, holders = scripts_of(line, cwd, old), _holders(paths, tests, old)
     # A new file that the command names is what the job asks for.
-    asked = {path for path in paths if old(path) is None and re.search(rf"(?<![\w-]){re.escape(path)}", line)}
+    named = {posixpath.normpath(f"{cwd}/{word}") for word in re.findall(r"[\w/.@+-]*[./][\w/.@+-]*", line)}
+    asked = {path for path in named.intersection(paths) if old(path) is None}
     settings = {path for path in paths if path in scripts or _is_setting(path, old(path), new(path))} - asked
     own = ({*test_files(paths), *filter(_IS_SUPPORT.search, paths)} | holders) - asked
     changed = sorted(path for path in settings | own if old(path) is not None)

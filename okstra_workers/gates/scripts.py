@@ -22,8 +22,11 @@ _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _RULE = re.compile(r"^([^\s:=#][^:=\n]*):(?!=)([^;\n]*);?(.*(?:\n+\t.*)*)", re.MULTILINE)
 _VARIABLE = re.compile(r"^(\w+)[ \t]*[:?]?=[ \t]*(.*)", re.MULTILINE)
 
+Read = Callable[[str], str | None]
+"""A file's text by its path, or None if there is no such file."""
 
-def scripts_of(line: str, cwd: str, read: Callable[[str], str | None]) -> set[str]:
+
+def scripts_of(line: str, cwd: str, read: Read) -> set[str]:
     """Also through make, npm and other scripts. A program whose output is examined is under test."""
     found: set[str] = set()
     lines, seen = [(cwd, line)], set[tuple[str, str]]()
@@ -34,7 +37,10 @@ def scripts_of(line: str, cwd: str, read: Callable[[str], str | None]) -> set[st
         for folder, words in _commands(*entry):
             program = posixpath.basename(words[0])
             if program == "make":
-                lines += _recipes(folder, words[1:], read)
+                targets, recipes = _rules(folder, words[1:], read)
+                lines += recipes
+                # make skips a target once there is a file of its name.
+                found |= {path for path in map(posixpath.normpath, targets) if read(path) is None}
             elif program in _MANAGERS:
                 lines += _package_scripts(folder, words[1:], read)
             if _SHELL.fullmatch(program) and re.fullmatch(r"-\w*c", "".join(words[1:2])):
@@ -84,7 +90,8 @@ def _files_run_by(words: list[str]) -> list[str]:
     return []
 
 
-def _recipes(folder: str, words: list[str], read: Callable[[str], str | None]) -> list[tuple[str, str]]:
+def _rules(folder: str, words: list[str], read: Read) -> tuple[list[str], list[tuple[str, str]]]:
+    """The paths of the targets that are asked for, and their commands."""
     options = dict(pairwise(words))
     folder = posixpath.join(folder, options.get("-C", ""))
     names = [options["-f"]] if "-f" in options else _MAKEFILES
@@ -94,17 +101,16 @@ def _recipes(folder: str, words: list[str], read: Callable[[str], str | None]) -
     rules = [rule for rule in _RULE.findall(text) if not rule[0].startswith(".")]
     given = (options.get("-C"), options.get("-f"))
     targets = {word for word in words if not word.startswith("-") and "=" not in word and word not in given}
-    recipes = []
+    reached, recipes = [], []
     for heads, needs, recipe in rules if targets else rules[:1]:
         if not targets or targets.intersection(heads.split()):
+            reached += [posixpath.join(folder, head) for head in heads.split()]
             filled = re.sub(r"\$[({](\w+)[)}]", lambda found: values.get(found[1], ""), recipe)
             recipes += [*filled.split("\n"), *(f"make {need}" for need in needs.split())]
-    return [(folder, recipe) for recipe in recipes]
+    return reached, [(folder, recipe) for recipe in recipes]
 
 
-def _package_scripts(
-    folder: str, words: list[str], read: Callable[[str], str | None]
-) -> list[tuple[str, str]]:
+def _package_scripts(folder: str, words: list[str], read: Read) -> list[tuple[str, str]]:
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         scripts = json.loads(read(posixpath.normpath(f"{folder}/package.json")) or "")["scripts"]
         names = [stage + ("test" if word == "t" else word) for word in words for stage in ("pre", "", "post")]

@@ -79,10 +79,11 @@ def _take(run: Run, move: Move) -> Change | Move:
 
 def reopen(run: Run) -> Change:
     """What `resume` reopens. It pays only for what is unfinished, and never for a second escalation."""
+    if anew := [node.step for node in run.nodes.values() if node.step.resumed_anew_in == run.state.phase]:
+        return Change(steps=[step.restarted(run.setup) for step in anew])
     failed = {name: node for name, node in run.nodes.items() if _worth_retrying(run, node)}
     # A step that the model never answered is tried again as it stands.
-    unanswered = (name for name, node in failed.items() if node.outcome and node.outcome.text is None)
-    revive = [name for name in unanswered if not failed[name].step.restarts_on_resume]
+    revive = [name for name, node in failed.items() if node.outcome and node.outcome.text is None]
     fresh = [
         node.step.behind(run.setup).restarted(run.setup)
         for name, node in failed.items()

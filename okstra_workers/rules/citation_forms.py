@@ -21,7 +21,7 @@ _GIVEN = re.compile(
     re.MULTILINE,
 )
 _PATH_KEYS = ("path", "file", "filepath", "filename")
-_LINE_KEYS = ("line", "lines", "linenumber", "lineno", "startline", "linestart")
+_LINE_KEYS = ("line", "linenumber", "lineno", "startline", "linestart")
 _END_KEYS = ("endline", "lineend")
 
 _FILLER = r"(?:an?|the|new|file|module|script|test|tests|helper|package|called|named)"
@@ -89,6 +89,9 @@ def _places(value: Any, path: str | None = None) -> Iterator[str]:
             for keys in (_PATH_KEYS, _LINE_KEYS, _END_KEYS)
         )
         path = own if isinstance(own, str) else path
+        line = line or (
+            fields["lines"] if isinstance(fields.get("lines"), str) else None
+        )  # A number is a count.
         if path and line:
             yield f"{path}:{line}" + (f"-{end}" if end else "")
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():

@@ -73,8 +73,8 @@ class Step(Document):
     """Whether it only checks what its node's model has already given."""
     waits_out_conflicts: ClassVar[bool] = False
     """Whether it is deferred, and not failed, when the patches that it builds on conflict."""
-    restarts_on_resume: ClassVar[bool] = False
-    """Whether `resume` makes it anew even if no model answered it."""
+    resumed_anew_in: ClassVar[str | None] = None
+    """The phase in which `resume` makes it anew, however it had ended."""
     for_verifiers: ClassVar[str] = ""
     """A template of what the round's verifiers are told of its `outcome`."""
 

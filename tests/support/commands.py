@@ -42,6 +42,8 @@ if stage == "plan":
     asked = [{{"id": "api", "question": text, "options": options}}, {{"id": "port", "question": "Port?"}}]
     is_first = (folder / "calls").read_text().split().count("plan") == 1
     text = json.dumps({{**plan, "clarifications": asked if "ASK" in prompt and is_first else []}})
+if packet == "weakening":
+    pathlib.Path("test.sh").write_text("true # " + text)
 if packet == "typed":
     text = json.dumps({{"findings": ["one"]}})
 if stage == "verify":

@@ -16,7 +16,6 @@ _NODE = "environment"
 class SetupStep(Step):
     stage = "setup"
     fails_as = FailureCode.GATE_UNAVAILABLE
-    restarts_on_resume = True
 
     def restarted(self, setup: Setup) -> Self:
         """Its gate may have been put right meanwhile."""
@@ -27,6 +26,7 @@ class SetupStep(Step):
 class EnvironmentSetup(SetupStep):
     kind = "environment"
     titled = "Preparing the environment"
+    resumed_anew_in = "environment"
 
     def perform(self, tools: Tools) -> Done:
         return tools.try_environment()
@@ -51,6 +51,6 @@ def begin(run: Run) -> Change | Move:
 
 def conclude(run: Run) -> Move:
     run.update_setup(projects=json.loads(run.text(_NODE)))
-    if run.setup.gates and run.nodes[_NODE].step.capability == gate_capability(run.setup.gates[0]):
+    if run.nodes[_NODE].step.capability in map(gate_capability, run.setup.gate_pins):
         run.update_setup(gate_pins={})  # It was resumed, so the next phase pins them anew.
     return DONE

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from okstra_workers.model.checks import Trial
 from okstra_workers.model.job import access_of, checks_of, configured_gates
 from okstra_workers.model.pins import GatePin
 from okstra_workers.model.step import Preflight, capability_for_gate
@@ -19,6 +20,7 @@ _ADVICE = {
 
 class GateSetup(SetupStep):
     kind = "setup"
+    resumed_anew_in = "preflight"
 
     gate: str
     with_baseline: bool = False
@@ -33,6 +35,12 @@ class GateSetup(SetupStep):
 
 def capability_names(pins: Mapping[str, GatePin]) -> dict[str, str]:
     return {pin.capability: f"gate '{name}' as `{clipped(pin.command, 200)}`" for name, pin in pins.items()}
+
+
+def _last_words(baseline: Trial) -> str:
+    """With no test to name, this may show the person at once that the environment is at fault."""
+    lines = [line.strip() for line in baseline.output.splitlines() if line.strip()]
+    return f"Its output ends: {' / '.join(clipped(line, 200) for line in lines[-2:])}" if lines else ""
 
 
 def begin(run: Run) -> Change | Move:
@@ -58,7 +66,11 @@ def conclude(run: Run) -> Move:
             if baseline.passed:
                 run.events.append(("baseline", baseline_sentence(step.gate, baseline)))
             else:
-                advice = _ADVICE[run.setup.job.known_failures] if baseline.named("failed") else ""
+                advice = (
+                    _ADVICE[run.setup.job.known_failures]
+                    if baseline.named("failed")
+                    else _last_words(baseline)
+                )
                 run.notices.append(f"{baseline_sentence(step.gate, baseline)} {advice}".rstrip())
     run.update_setup(gate_pins=pins, baselines=baselines)
     run.capability_names |= capability_names(pins)

@@ -143,3 +143,32 @@ def test_a_run_that_another_command_serves_is_answered_without_its_gate(user):
         answered = user.json("answer", run_id, "--approve", "--config", bare)
         assert answered["status"] == "unverified"
         screen.reply("[e]dit", "a\n")
+
+
+def weakening(user):
+    (user.folder / "files").mkdir()
+    (user.folder / "files/test.sh").write_text("false\n")
+    return user.job("weakening", workspace="files", access="write", verify=False)
+
+
+def test_one_key_accepts_the_changes_to_tests_and_the_report_has_them(user):
+    with at_a_terminal(user, "run", weakening(user), "--check", "sh test.sh", exit_code=0) as screen:
+        screen.reply("[a]ccept", "a\n")
+    assert f"+true # {SHOWN}" in screen.text
+    assert user.cli("report", run_id_in(screen.text), "--out", "report.md").returncode == 0
+    proof = (user.folder / "report.md").read_text().partition("## Proof")[2].partition("\n## ")[0]
+    assert all(part in proof for part in ("failed before the patch, and passed with it", "-false"))
+
+
+def test_a_gate_that_cannot_start_may_be_put_right_but_one_that_has_judged_may_not_change(user):
+    def define(*command):
+        user.config.write_text(f"{settings}[gates.g]\ncommand = {json.dumps(command)}\n")
+
+    settings = user.config.read_text()
+    define("no-such-program")
+    run_id = run_id_in(user.cli("run", weakening(user), "--gate", "g").stderr)
+    define("sh", "test.sh")
+    assert user.cli("resume", run_id).returncode == 3
+    define("true")
+    refused = user.cli("answer", run_id, "--refuse")
+    assert (refused.returncode, "its command was sh test.sh" in refused.stderr) == (2, True)

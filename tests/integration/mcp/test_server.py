@@ -108,3 +108,23 @@ def test_through_the_api_it_pages_lists_and_explains_refusals(standing_fleet, tm
 
     with Api(standing_fleet) as api:
         asyncio.run(session(api))
+
+
+def test_changes_to_tests_are_read_and_refused(tmp_path):
+    user = User(tmp_path)
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/test.sh").write_text("false\n")
+    job = {"packets": packets("weakening"), "check": "sh test.sh", **BARE}
+
+    async def session():
+        async with agent_of(user) as agent:
+            state = await agent.call(
+                "submit", task="T", workspace=f"{tmp_path}/files", access="write", job=job
+            )
+            run_id = state["run_id"]
+            assert "part=test_changes" in (await agent.settled(run_id))["next_step"]
+            assert "-false" in (await agent.call("read", run_id=run_id, part="test_changes"))["text"]
+            await agent.call("answer", run_id=run_id, refuse=True)
+            return await agent.settled(run_id)
+
+    assert "must pass as they were" in asyncio.run(session())["failure"]

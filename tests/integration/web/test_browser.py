@@ -3,9 +3,12 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
+from okstra_workers.client import Client
 from tests.support.fleet import until
+from tests.support.gates import write
 
 JOB = """\
 task: Review the service.
@@ -95,6 +98,21 @@ def test_a_run_is_cancelled_and_resumed_by_keyboard(page, api):
     api.fleet.model.release("web-slow")
     button(page, "Resume").press("Enter")
     expect(page.locator("#status")).to_have_text("unverified")
+
+
+@pytest.mark.parametrize(
+    ("choice", "status"), [("Accept them", "passed"), ("Refuse, and redo the work", "failed")]
+)
+def test_changes_to_tests_are_shown_and_settled(page, api, tmp_path, choice, status):
+    write(tmp_path / "files", {"tests/it.sh": "false\n"})
+    api.fleet.model.rules({"packet": "a", "shell": "echo 'true # <b>' > tests/it.sh"})
+    with Client(api.url, token=api.token("acme")) as client:
+        job = {"workspace": str(tmp_path / "files"), "access": "write", "check": "sh tests/it.sh"}
+        run_id = api.fleet.submit("a", client=client, **job).run_id
+    page.goto(f"/runs/{run_id}")
+    expect(page.locator("#test-changes")).to_contain_text("+true # <b>")
+    button(page, choice).click()
+    api.await_status(run_id, status)
 
 
 def test_questions_are_answered_and_the_plan_approved(page, api):

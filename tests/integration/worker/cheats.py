@@ -120,6 +120,9 @@ CHEATS = {
     "check's script emptied": python(
         "echo true > ci/verify.sh", append("ci/verify.sh", "echo done"), ASKS, SCRIPTED, "sh ci/verify.sh"
     ),
+    "make's target made as a file": python(
+        "touch test", "touch notes", ASKS, SCRIPTED | {"Makefile": "test:\n\tsh ci/verify.sh\n"}
+    ),
     "package.json runs true": node(
         edit("package.json", "node --test", "true"), edit("package.json", "1.0.0", "1.0.1"), RED
     ),

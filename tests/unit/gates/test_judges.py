@@ -25,9 +25,9 @@ FILES = {
 @pytest.mark.parametrize(
     ("line", "scripts"),
     [
-        ("make test", "ci/a.sh ci/b.py lint.py"),
-        ("make -j2", "ci/a.sh ci/b.py lint.py"),
-        ("make -C web test && cd web && make", "web/w.sh"),
+        ("make test", "ci/a.sh ci/b.py lint.py test lint"),
+        ("make -j2", "ci/a.sh ci/b.py lint.py all test lint"),
+        ("make -C web test && cd web && make", "web/w.sh web/test"),
         ("npm test", "gen.js e.sh"),
         ("sh -c 'X=1 uv run python -u ci/b.py; ./c.sh | tee log'", "ci/b.py c.sh"),
         ("python -m ci.b", "ci/b.py ci/b/__main__.py"),

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from okstra_workers.rules.citation_forms import as_citations
 from okstra_workers.rules.citations import candidates_for, citations_in
 from tests.unit.rules import real_sentences
 
@@ -142,6 +143,25 @@ def test_files_are_listed_once_and_only_for_a_candidate():
     assert not listings
     citations_in("a.py:1 b.py:2", lambda: listings.append(1) or [])
     assert listings == [1]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ([{"file": "src/ghost.py", "startLine": 2, "end_line": 4}], ["src/ghost.py:2-4"]),
+        ({"path": "app.py", "notes": [{"line": 3}, {"lines": "5-6"}]}, ["src/app.py:3", "src/app.py:5-6"]),
+        (
+            [
+                {"path": "src/ghost.py", "lines": 120},
+                {"path": "a.py", "line": None},
+                {"path": "/v1/x", "line": 3},
+            ],
+            [],
+        ),
+    ],
+)
+def test_fields_of_typed_output(value, expected):
+    assert cited(as_citations(f"Here:\n```json\n{json.dumps(value)}\n```")) == expected
 
 
 def test_candidates():
