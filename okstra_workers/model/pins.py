@@ -188,7 +188,7 @@ class ModelPin(Document):
     model_id: str | None = None
     effort: str | None = None
     program: str | None = None
-    """A digest of its command and options, where it has any. It counts for reuse alone."""
+    """A digest of its command and options, which counts for reuse alone. Format 1 has none."""
     vendor: str = ""
     account: str = ""
     fallback: str | None = None

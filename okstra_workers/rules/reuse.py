@@ -28,6 +28,8 @@ class Reusable(Document):
     """By key."""
     items: dict[str, str] = {}
     """For a batch: by an item's values, the run that did it."""
+    unknown_programs: list[str] = []
+    """The models whose command and options it did not record. They count as unchanged."""
 
     @property
     def texts(self) -> list[str]:
@@ -84,7 +86,11 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
         for n in nodes.values()
         if isinstance(n.step, ItemStep) and n.outcome
     }
-    return Reusable(outcomes=outcomes, items={key: item_run for key, item_run in items.items() if item_run})
+    return Reusable(
+        outcomes=outcomes,
+        items={key: item_run for key, item_run in items.items() if item_run},
+        unknown_programs=[name for name, pin in run.setup.models.items() if pin.program is None],
+    )
 
 
 def take_over(run: Run, change: Change) -> Change:
@@ -95,7 +101,12 @@ def take_over(run: Run, change: Change) -> Change:
     earlier = Reusable.model_validate_json(run.read(run.request.reusable))
     current = {name: node.step for name, node in run.nodes.items()} | fresh
     reused = {name for name, node in run.nodes.items() if node.outcome and node.outcome.reused} - set(fresh)
-    keys, presets = _keys(run.setup, run.request.job, current.values()), {}
+    models = {
+        name: pin.model_copy(update={"program": None}) if name in earlier.unknown_programs else pin
+        for name, pin in run.setup.models.items()
+    }
+    setup = run.setup.model_copy(update={"models": models})
+    keys, presets = _keys(setup, run.request.job, current.values()), {}
     for name, key in keys.items():
         built_on_reused = all(need in reused or need not in keys for need in current[name].needs)
         if name in fresh and built_on_reused and key in earlier.outcomes:

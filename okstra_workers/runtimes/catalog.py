@@ -43,7 +43,7 @@ def pin_of(name: str, model: ModelSettings) -> ModelPin:
         runtime=model.runtime,
         model_id=model.model_id,
         effort=model.effort,
-        program=digest_of(json.dumps(program, sort_keys=True, default=str)) if any(program) else None,
+        program=digest_of(json.dumps(program, sort_keys=True, default=str)),
         vendor=vendor,
         account=account_of(name, model),
         fallback=model.fallback,

@@ -155,7 +155,7 @@ def test_one_key_accepts_the_changes_to_tests_and_the_report_has_them(user):
     with at_a_terminal(user, "run", weakening(user), "--check", "sh test.sh", exit_code=0) as screen:
         screen.reply("[a]ccept", "a\n")
     assert f"+true # {SHOWN}" in screen.text
-    assert user.cli("report", run_id_in(screen.text), "--out", "report.md").returncode == 0
+    assert user.command("report", run_id_in(screen.text), "--out", "report.md").returncode == 0
     proof = (user.folder / "report.md").read_text().partition("## Proof")[2].partition("\n## ")[0]
     assert all(part in proof for part in ("failed before the patch, and passed with it", "-false"))
 
@@ -166,9 +166,9 @@ def test_a_gate_that_cannot_start_may_be_put_right_but_one_that_has_judged_may_n
 
     settings = user.config.read_text()
     define("no-such-program")
-    run_id = run_id_in(user.cli("run", weakening(user), "--gate", "g").stderr)
+    run_id = run_id_in(user.command("run", weakening(user), "--gate", "g").stderr)
     define("sh", "test.sh")
-    assert user.cli("resume", run_id).returncode == 3
+    assert user.command("resume", run_id).returncode == 3
     define("true")
-    refused = user.cli("answer", run_id, "--refuse")
+    refused = user.command("answer", run_id, "--refuse")
     assert (refused.returncode, "its command was sh test.sh" in refused.stderr) == (2, True)
