@@ -101,7 +101,7 @@ class Refusal(Document):
     problems: list[str]
     patch: str | None = None
     keeps_patch: bool = False
-    """Only the prose was at fault, so the next attempt finds the patch in its checkout."""
+    """Its changes were not at fault, so the next attempt finds the patch in its checkout."""
     was_blocked: bool = False
 
 

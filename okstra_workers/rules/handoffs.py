@@ -28,8 +28,8 @@ _REASON_CHARS = 1500
 class Flaw:
     message: str
     error_class: str | None = None
-    in_prose: bool = False
-    """Whether it is in the reply alone, and says nothing against the patch."""
+    spares_patch: bool = False
+    """Whether it says nothing against the changes that were made, so that a repair can go on from them."""
 
 
 def without_fences(text: str) -> str:
@@ -84,7 +84,7 @@ def claimed_status(handoff: str) -> str:
 
 def _text_flaws(text: str) -> list[Flaw]:
     if not _CONTENT.search(text):
-        return [Flaw("The reply was empty.", ErrorClass.EMPTY_REPLY, in_prose=True)]
+        return [Flaw("The reply was empty.", ErrorClass.EMPTY_REPLY, spares_patch=True)]
     if not any(sign in text for sign in ("<", "[TOOL_CALLS]", "to=functions.")):
         return []
     prose = "\n\n".join(map(_without_spans, without_fences(text).split("\n\n")))
@@ -92,7 +92,7 @@ def _text_flaws(text: str) -> list[Flaw]:
         return [
             Flaw(
                 f"The reply holds raw tool-call markup (`{markup[0]}`) in place of finished work.",
-                in_prose=True,
+                spares_patch=True,
             )
         ]
     return []

@@ -1,7 +1,7 @@
 """What the kinds of step that call a model share: who is called, how a reply is checked, and its repair."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from okstra_workers.model.base import digest_of, empty_list
@@ -10,28 +10,14 @@ from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Refusal, Retry, Review
-from okstra_workers.rules import evidence, handoffs
+from okstra_workers.rules import evidence, handoffs, omissions
 from okstra_workers.rules.audit import audit
 from okstra_workers.rules.handoffs import Flaw
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
 from okstra_workers.rules.structured import InvalidReply
-from okstra_workers.views.format import listed
 
 _PROBLEMS_IN_A_MESSAGE = 10
-
-
-@dataclass
-class Reading:
-    """The makings of an outcome."""
-
-    fields: dict[str, Any] = field(default_factory=dict)
-    flaws: list[Flaw] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-    def keep(self, name: str, text: str) -> None:
-        self.texts.append(text)
-        self.fields[name] = digest_of(text)
 
 
 class ModelStep(Step):
@@ -136,15 +122,17 @@ class ModelStep(Step):
                 "error_class": reading.flaws[0].error_class,
                 "message": " ".join(problems[:_PROBLEMS_IN_A_MESSAGE]),
             }
-            in_prose = all(flaw.in_prose for flaw in reading.flaws)
-            change = self.refuse(finished, outcome.model_copy(update=refused), problems, in_prose=in_prose)
+            spares_patch = all(flaw.spares_patch for flaw in reading.flaws)
+            change = self.refuse(
+                finished, outcome.model_copy(update=refused), problems, spares_patch=spares_patch
+            )
         else:
             change = self.accept(finished, outcome, reading)
         texts, notices = [*reading.texts, *change.texts], [*reading.notices, *change.notices]
         return replace(change, texts=texts, notices=notices)
 
     def refuse(
-        self, finished: Finished, refused: Outcome, problems: list[str], *, in_prose: bool = False
+        self, finished: Finished, refused: Outcome, problems: list[str], *, spares_patch: bool = False
     ) -> Change:
         """A refused reply gets one repair."""
         blocked = refused.claimed_status == "blocked"
@@ -152,7 +140,7 @@ class ModelStep(Step):
             reply=refused.text,
             problems=problems,
             patch=refused.patch,
-            keeps_patch=in_prose,
+            keeps_patch=spares_patch,
             was_blocked=blocked,
         )
         again = self.but(refusal=refusal, seen=refused.seen)
@@ -181,54 +169,15 @@ class ModelStep(Step):
             self.read_reply(finished, reading)
         except InvalidReply as invalid:
             kind = ErrorClass.BAD_STRUCTURED_OUTPUT if finished.reply.strip() else ErrorClass.EMPTY_REPLY
-            reading.flaws += [Flaw(problem, kind, in_prose=True) for problem in invalid.problems]
+            reading.flaws += [Flaw(problem, kind, spares_patch=True) for problem in invalid.problems]
         if changes:
             job, claimed = finished.setup.job, reading.fields.get("claimed_status")
             reading.flaws += map(Flaw, audit(job, self.packet, self.access, changes, claimed))
         if self.access == "write":
-            self._weigh_refused_edits(finished, reading)
-            self._weigh_ignored_files(finished, reading)
+            omissions.weigh(finished, reading)
         if self.checks_citations(finished.setup):
             self._weigh_citations(finished, reading)
         return reading
-
-    def _weigh_refused_edits(self, finished: Finished, reading: Reading) -> None:
-        """A CLI reports success although it refused an edit. The model is told once, and the user always."""
-        changed = reading.fields.get("changed", [])
-        if not (refused := listed([path for path in finished.findings.refused_edits if path not in changed])):
-            return
-        if self.mode == "first" and reading.fields.get("claimed_status") != "partial":
-            advice = "If you have a shell, you may make it with `git apply`. Else report PARTIAL."
-            reading.flaws.append(
-                Flaw(f"Your edit of {refused} was refused, and the patch lacks it. {advice}")
-            )
-        else:
-            reading.notices.append(
-                f"{self.title}: its CLI refused an edit of {refused}, which the patch lacks."
-            )
-
-    def _weigh_ignored_files(self, finished: Finished, reading: Reading) -> None:
-        """Most are what a build leaves. The model is told once of those that it seems to have meant."""
-        findings = finished.findings
-        if not (ignored := findings.changes.ignored if findings.changes else []):
-            return
-        reading.fields["ignored"] = ignored
-        by_hand = not (findings.unseen_reads or findings.used_shell) or "patch" not in reading.fields
-        meant = [path for path in ignored if by_hand or path in finished.reply]
-        if (
-            meant
-            and self.mode in ("first", "corrective")
-            and reading.fields.get("claimed_status") != "no_change"
-        ):
-            problem = (
-                f"Git ignores {listed(meant)}, so the patch lacks that. If it belongs to the work, "
-                "add an exception to .gitignore or use another path. If not, give your reply again."
-            )
-            reading.flaws.append(Flaw(problem, in_prose=True))
-        else:
-            reading.notices.append(
-                f"{self.title} made {listed(ignored)}, which git ignores and the patch lacks."
-            )
 
     def _seen(self, finished: Finished, written: list[str]) -> evidence.Seen:
         files = finished.findings.files_read
@@ -251,7 +200,7 @@ class ModelStep(Step):
         # After one repair, a citation is not worth a patch. The verifiers are shown the fault.
         is_forgiven = self.refusal is not None and self.guards_a_patch(finished, reading)
         if finished.setup.job.citations == "enforce" and not is_forgiven:
-            reading.flaws += [Flaw(fault, in_prose=True) for fault in faults]
+            reading.flaws += [Flaw(fault, spares_patch=True) for fault in faults]
         elif not reading.flaws:
             reading.notices += [f"{self.title}: {fault}" for fault in faults]
 

@@ -10,7 +10,8 @@ from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import SYNTHESIS_ID, Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import ReadText
-from okstra_workers.rules.model_step import ModelStep, Reading
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.step import Finished, Node
 from okstra_workers.rules.structured import TEXT, TEXTS, object_schema, read_object, validated
 

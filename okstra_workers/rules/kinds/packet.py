@@ -11,7 +11,8 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules import handoffs
 from okstra_workers.rules.agents import access_for, model_for
-from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
+from okstra_workers.rules.model_step import ModelStep, judging_calls
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import packet_node
 from okstra_workers.rules.step import Change, Finished, Node
 from okstra_workers.rules.structured import read_typed

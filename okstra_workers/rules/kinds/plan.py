@@ -8,7 +8,8 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Review
 from okstra_workers.rules import plans, work_orders
-from okstra_workers.rules.model_step import ModelStep, Reading
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import DONE, PLAN_NODE, Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node
 

@@ -7,8 +7,9 @@ from okstra_workers.model.job import Job, synthesizes
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Review
 from okstra_workers.rules import handoffs
-from okstra_workers.rules.model_step import ModelStep, Reading, judging_calls
+from okstra_workers.rules.model_step import ModelStep, judging_calls
 from okstra_workers.rules.plans import assumptions, last_packets
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
 from okstra_workers.rules.step import Change, Finished, final_packets, patches_of
 from okstra_workers.rules.structured import read_typed

@@ -8,7 +8,8 @@ from okstra_workers.rules.audit import CHANGED_NOTHING
 from okstra_workers.rules.handoffs import Flaw
 from okstra_workers.rules.kinds.member import Member
 from okstra_workers.rules.kinds.packet import PacketStep
-from okstra_workers.rules.model_step import ModelStep, Reading
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.step import Finished
 
 _JOINING = """

@@ -12,7 +12,8 @@ from okstra_workers.rules.agents import access_for, is_team
 from okstra_workers.rules.kinds.member import member_steps
 from okstra_workers.rules.kinds.packet import PacketStep, packet_terms
 from okstra_workers.rules.kinds.team_join import TeamJoin
-from okstra_workers.rules.model_step import ModelStep, Reading
+from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.step import Change, Finished, Node
 from okstra_workers.rules.structured import TEXT, TEXTS, object_schema, read_object, validated
 

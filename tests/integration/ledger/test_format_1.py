@@ -62,3 +62,9 @@ def test_a_worker_takes_up_its_runs_and_expires_bulk_and_prune_then_leaves_no_tr
     left = map(json.dumps, contents(stored.redis).items())
     assert not (named := [key for key in left if any(run in key for run in stored.ids.values())]), str(named)
     assert stored.redis.keys("okstra:1:blob*") == []
+
+
+def test_its_results_are_taken_over(stored):
+    stored.start_worker()
+    receipt = stored.run("a", "sloppy<a", reuse=stored.ids["passed"])
+    assert (receipt.status, receipt.attempts) == ("passed", [])
