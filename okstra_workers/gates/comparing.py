@@ -8,7 +8,7 @@ from okstra_workers.model.checks import Trial
 from okstra_workers.views.format import counted, listed
 
 # A case's name may hold a time, an address or a random value, and then differs in every run.
-_VARYING = re.compile(r"\[.*\]|0x[0-9a-f]+|[0-9a-f]{8,}|\d+", re.DOTALL)
+_VARYING = re.compile(r"0x[0-9a-f]+|[0-9a-f][0-9a-f-]{7,}|\d[\d.:T-]{3,}|line \d+|\btmp\w+")
 _CUT_SHORT = re.compile(r"stopping after \d+ failures|Interrupted: ")
 _NAMED = 5
 
@@ -71,7 +71,7 @@ def objection(before: Trial, now: Trial, *, allow_known: bool, replaced_tests: b
 
     `replaced_tests` says that the patch changed existing tests, so that others may have taken their place.
     """
-    failed = now.named("failed")
+    failed = set() if now.expects_failures else now.named("failed")
     if not now.passed:
         if not allow_known or before.passed:
             return ""

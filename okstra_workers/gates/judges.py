@@ -3,19 +3,18 @@
 Taking too much for a judge costs one more run of the gate, and at worst a question.
 """
 
-import json
 import posixpath
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
-from typing import Any
 
 from okstra_workers.gates.comparing import file_of
+from okstra_workers.gates.manifests import changes_only_the_product, with_old_settings
 from okstra_workers.gates.scripts import Read, scripts_of
 from okstra_workers.rules.audit import test_files
+from okstra_workers.workspace.trees import folders_above
 
 _SETTINGS = """
     .* [Mm]akefile GNUmakefile *.mk [Jj]ustfile Taskfile.y*ml Rakefile CMakeLists.txt CTest* meson.build
@@ -27,17 +26,20 @@ _SETTINGS = """
 """
 _IS_SETTING = re.compile("|".join(map(translate, _SETTINGS.split())))
 _IS_SUPPORT = re.compile(
-    r"(^|/)(_*(fixtures?|golden|goldens|snapshots?|mocks?|expected|e2e|testing|test[-_]\w+|\w+[-_]tests)_*)/"
+    r"(^|/)(_*(fixtures?|golden|goldens|snapshots|mocks?|expected|e2e|testing|test[-_]\w+|\w+[-_]tests)_*)/"
     r"|(^|/)(expected|golden|test[-_]?(util|helper|support|lib|case|data))[^/]*$|\.(snap|golden|expected|ambr)$"
 )
-# The parts of a manifest that describe the product, and so cannot be what a gate is run with.
-_OF_THE_PRODUCT = {
-    "package.json": """name version description keywords license author type main module types exports
-        imports bin files engines dependencies devDependencies peerDependencies optionalDependencies""",
-    "pyproject.toml": """project dependency-groups build-system tool.setuptools tool.poetry.version
-        tool.poetry.dependencies tool.poetry.group tool.poetry.scripts tool.hatch.build tool.uv""",
-    "Cargo.toml": "package dependencies dev-dependencies build-dependencies workspace.dependencies",
-}
+_IS_HARMLESS = re.compile(r"(^|/)(conftest\.py|\.gitignore)$")
+_JS_SETTINGS = (
+    "package.json",
+    *(
+        f"{tool}.config.{kind}"
+        for tool in ("jest", "vitest", "vite")
+        for kind in ("js", "ts", "mjs", "cjs", "mts", "json")
+    ),
+)
+_PRELOADED = re.compile(r"""(?:[sS]etup\w*|testEnvironment|--require|--import)["']?[\s:=]*(\[[^\]]*|\S*)""")
+_ENTRY_POINTS = ("app", "main", "__main__", "cli", "index", "server")
 # Tests within a source file: doctests, and the module that ends a file of Rust or Vitest.
 _INLINE = re.compile(
     r"""^[ \t]*>>> .*(?:\n(?![ \t]*(?:$|"{3}|'{3}|>>> )).*)*"""
@@ -57,38 +59,65 @@ class Judges:
     """Source files in which an existing test was changed. These cannot be restored."""
     replaces_tests: bool = False
     """Whether a file of tests is among those changed, and not only settings."""
-    only_adds_tests: bool = False
+    asked_for: list[str] = field(default_factory=list)
+    """Of those added, the ones that the gate's command names."""
+    may_be_tests_alone: bool = False
+    """Whether it touches no setting or script that could turn a check off."""
+    originals: Mapping[str, str] = field(default_factory=dict)
+    """For a manifest: its text with the old settings, and all else as the patch has it."""
 
     @property
     def paths(self) -> set[str]:
         return {*self.changed, *self.added}
+
+    def only_touches(self, test_files: Collection[str]) -> bool:
+        """Whether it changes nothing but these, and what serves them."""
+        others = (path for path in self.changed if path not in test_files)
+        return self.may_be_tests_alone and all(map(_IS_HARMLESS.search, others))
 
 
 def judges_in(
     paths: Collection[str], old: Read, new: Read, line: str, cwd: str, tests: Collection[str]
 ) -> Judges:
     """`line` is the gate's command, and `tests` are those that it knew before the patch."""
-    scripts, holders = scripts_of(line, cwd, old), _holders(paths, tests, old)
+    reported = set(map(file_of, tests))
+    scripts = {
+        path for path in scripts_of(line, cwd, old) & set(paths) if not _is_product(path, reported, old)
+    }
+    settings = scripts | {path for path in paths if _is_setting(path, old, new)}
+    own = {*test_files(paths), *filter(_IS_SUPPORT.search, paths)}
+    own = {path for path in own if not path.endswith("_spec.py")} | _holders(paths, tests, old)
     # A new file that the command names is what the job asks for.
     named = {posixpath.normpath(f"{cwd}/{word}") for word in re.findall(r"[\w/.@+-]*[./][\w/.@+-]*", line)}
-    asked = {path for path in named.intersection(paths) if old(path) is None}
-    settings = {path for path in paths if path in scripts or _is_setting(path, old(path), new(path))} - asked
-    own = ({*test_files(paths), *filter(_IS_SUPPORT.search, paths)} | holders) - asked
+    asked_for = {path for path in named.intersection(paths) if old(path) is None}
+    settings -= asked_for
     changed = sorted(path for path in settings | own if old(path) is not None)
-    reported = set(map(file_of, tests))
+    has_doctests = "doctest" in line + (old(posixpath.normpath(f"{cwd}/Makefile")) or "")
     inline = [
         path
         for path in sorted(set(paths) - settings - own)
-        if (path in reported or path.endswith(".rs")) and _inline_tests(old(path)) - _inline_tests(new(path))
+        if path in reported or path.endswith(".rs") or has_doctests
+        if _inline_tests(old(path)) - _inline_tests(new(path))
     ]
-    only_grew = all(path in holders and not _lines(old(path)) - _lines(new(path)) for path in changed)
+    blends = ((path, with_old_settings(posixpath.basename(path), old(path), new(path))) for path in changed)
     return Judges(
         changed=changed,
         added=sorted((settings | own).difference(changed)),
         inline=inline,
         replaces_tests=bool(inline or own.intersection(changed)),
-        only_adds_tests=only_grew and not settings,
+        asked_for=sorted(asked_for & own),
+        may_be_tests_alone=all(map(_IS_HARMLESS.search, settings)),
+        originals={path: text for path, text in blends if text},
     )
+
+
+def _is_product(script: str, test_files: Collection[str], old: Read) -> bool:
+    """A gate may also run the program that is under test."""
+    stem, ending = posixpath.splitext(posixpath.basename(script))
+    if ending in ("", ".sh") or "assert" in (old(script) or "assert"):
+        return False
+    imported = re.compile(rf"(?m)^.*\b(?:import|from|require)\b.*\b{re.escape(stem)}\b")
+    return stem in _ENTRY_POINTS or any(imported.search(old(path) or "") for path in test_files)
 
 
 def _holders(paths: Collection[str], tests: Collection[str], old: Read) -> set[str]:
@@ -107,29 +136,24 @@ def _holders(paths: Collection[str], tests: Collection[str], old: Read) -> set[s
     return set(filter(holds_tests, paths))
 
 
-def _is_setting(path: str, old: str | None, new: str | None) -> bool:
-    name = path.rpartition("/")[2]
-    if name not in _OF_THE_PRODUCT or "pytest11" in (new or ""):
-        return bool(_IS_SETTING.match(name))
-    try:
-        parse = json.loads if name.endswith(".json") else tomllib.loads
-        before, after = (parse(text.lstrip("\ufeff")) if text else {} for text in (old, new))
-        skipped = set(_OF_THE_PRODUCT[name].split())
-        return _leaves(before, skipped) != _leaves(after, skipped)
-    except (ValueError, RecursionError):
-        return True
+def _is_setting(path: str, old: Read, new: Read) -> bool:
+    name = posixpath.basename(path)
+    if _IS_SETTING.match(name):
+        return not changes_only_the_product(name, old(path), new(path))
+    return name.endswith(("js", "ts", "jsx", "tsx")) and _is_preloaded(path, old)
 
 
-def _leaves(value: Any, skipped: set[str], place: str = "") -> Mapping[str, Any]:
-    if not isinstance(value, dict):
-        return {place: value}
-    inner = ((f"{place}.{key}".lstrip("."), item) for key, item in value.items())
-    return {
-        leaf: found
-        for name, item in inner
-        if name not in skipped
-        for leaf, found in _leaves(item, skipped, name).items()
-    }
+def _is_preloaded(path: str, old: Read) -> bool:
+    """As Jest's set-up files are."""
+    for top in (*(f"{folder}/" for folder in folders_above(path)), ""):
+        named = re.compile(rf"(?<![\w-]){re.escape(posixpath.splitext(path.removeprefix(top))[0])}\b")
+        if any(
+            named.search(given)
+            for name in _JS_SETTINGS
+            for given in _PRELOADED.findall(old(top + name) or "")
+        ):
+            return True
+    return False
 
 
 def _lines(text: str | None) -> Counter[str]:

@@ -6,117 +6,85 @@ import selectors
 import shlex
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from okstra_workers.config.settings import Gate
 from okstra_workers.gates import reports
-from okstra_workers.model.checks import GateRun, Trial
-from okstra_workers.workspace.archive import MB, Kind
-from okstra_workers.workspace.capture import CannotCapture, read_file
+from okstra_workers.gates.collecting import FOLDER, Collector, content_of
+from okstra_workers.model.checks import Trial
+from okstra_workers.workspace.archive import MB
 from okstra_workers.workspace.environments.bench import Added, Bench
-from okstra_workers.workspace.environments.files import remove_entry
-from okstra_workers.workspace.trees import blocked_by
 
 _HOOKS = Path(__file__).with_name("hooks")
-_FOLDER = ".okstra"
 _MOST_BYTES = 256 * MB
-_READERS: dict[str, reports.Reader] = {
-    ".json": reports.jest,
-    ".jsonl": reports.json_lines,
-    ".lines": reports.unittest,
-    ".go": reports.go,
-}
 # pytest fills a variable in where it is set. So a pytest that a test starts writes somewhere else.
 _PYTEST_PIPE = "pytest/$PYTEST_CURRENT_TEST"
+_PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _NO_JUNIT_PLUGIN = "unrecognized arguments: --junitxml="
-_NOT_SEARCHED = {".git", ".venv", "node_modules"}
-_OUR_REMARK = re.compile(rf"(?m)^.*(generated xml file|(results|report) written to).*/{_FOLDER}/.*\n?")
+_OUR_REMARK = re.compile(rf"(?m)^.*(generated xml file|(results|report) written to).*/{FOLDER}/.*\n?")
+# `PYTHONPATH=src python` would drop our part of that variable, so the program is started through this.
+_STARTER = """#!/bin/sh
+[ -n "$OKSTRA_IN_TEST_RUNNER$PYTEST_CURRENT_TEST" ] || case ${name} in
+  *{value}*) ;;
+  *) export {name}={value}"${{{name}:+{separator}${name}}}" ;;
+esac
+exec {program} "$@"
+"""
+_STARTED = {"python": "PYTHONPATH", "python3": "PYTHONPATH", "node": "NODE_OPTIONS"}
 
 
 def run_with_reports(bench: Bench, gate: Gate, command: list[str], mask: Callable[[str], str]) -> Trial:
-    own = bench.tmp / _FOLDER
+    own = bench.tmp / FOLDER
     shutil.copytree(_HOOKS, own, copy_function=shutil.copyfile, ignore=shutil.ignore_patterns("__*"))
-    own.chmod(0o700)
-    (own / "go.sh").chmod(0o700)
-    for name in ("reports", "pytest"):
+    for path in (own, own / "go.sh"):
+        path.chmod(0o700)
+    for name in ("reports", "pytest", "bin"):
         (own / name).mkdir()
-    for path in _named_reports(bench, gate):  # A patch may have brought one.
-        if not blocked_by(bench.checkout, path):
-            remove_entry(bench.checkout / path)
-    start = (own / "go.sh").stat().st_ctime_ns  # By the disk's own clock.
+    variables = [] if gate.junit else list(_variables(bench, gate))
+    _write_starters(own / "bin", variables, bench.search_path(gate))
+    collector = Collector(bench, gate)
     with _Pipe(own / _PYTEST_PIPE) as pipe:
-        run = bench.run(gate, command, () if gate.junit else _variables(bench.tmp_as_seen / _FOLDER))
+        run = bench.run(gate, command, variables)
         if not run.passed and _NO_JUNIT_PLUGIN in run.output:
             run = bench.run(gate, command)
-    found = _sound(_asked_for(bench, gate, run, bytes(pipe.content)))
-    if not (found or gate.junit):
-        found = _sound(
-            _read_files((bench.checkout, path, reports.junit) for path in _left_behind(bench, start))
-        )
+    found = collector.reports(run.output, bytes(pipe.content))
     tests = reports.results_of(found, str(bench.checkout), mask) if found else None
     return Trial(**dict(run) | {"output": mask(_OUR_REMARK.sub("", run.output)), "tests": tests})
 
 
-def _variables(own: Path) -> Added:
+def _variables(bench: Bench, gate: Gate) -> Iterator[tuple[str, str, str]]:
+    own = bench.tmp_as_seen / FOLDER
     # One file that does not load would keep pytest from running any other.
-    pytest = [
-        f"--junitxml={own / _PYTEST_PIPE}",
-        "-o",
-        "junit_family=xunit1",
-        "--continue-on-collection-errors",
-    ]
-    variables = [
-        ("PYTEST_ADDOPTS", " ", shlex.join(pytest)),
-        ("PYTHONPATH", os.pathsep, str(own)),
-        ("NODE_OPTIONS", " ", f'--require "{own}/node.cjs"'),
-    ]
-    return variables if " " in str(own) else [*variables, ("GOFLAGS", " ", f"-exec={own}/go.sh")]
+    pytest = ["-o", "junit_family=xunit1", "--continue-on-collection-errors"]
+    settings = (content_of(bench.checkout, f"{gate.cwd}/{name}") for name in _PYTEST_SETTINGS)
+    if not any(re.search(rb"--junit-?xml", text) for text in settings):  # The project may need its own.
+        pytest.insert(0, f"--junitxml={own / _PYTEST_PIPE}")
+    yield "PYTEST_ADDOPTS", " ", shlex.join(pytest)
+    yield "PYTHONPATH", os.pathsep, str(own)
+    yield "NODE_OPTIONS", " ", f'--require "{own}/node.cjs"'
+    yield "PATH", os.pathsep, str(own / "bin")
+    if " " not in str(own):
+        yield "GOFLAGS", " ", f"-exec={own}/go.sh"
 
 
-def _named_reports(bench: Bench, gate: Gate) -> list[str]:
-    found = (bench.checkout / gate.cwd).glob(gate.junit) if gate.junit else ()
-    paths = (path for each in found for path in (sorted(each.glob("*.xml")) if each.is_dir() else [each]))
-    return sorted(os.path.relpath(path, bench.checkout) for path in paths)
+def _write_starters(folder: Path, variables: Added, search_path: str) -> None:
+    for command, variable in _STARTED.items():
+        # A version manager's shim looks its program up on PATH again, and would find ours.
+        if not (program := shutil.which(command, path=search_path)) or not _is_itself(Path(program)):
+            continue
+        for name, separator, value in (added for added in variables if added[0] == variable):
+            quoted = {"value": shlex.quote(value), "program": shlex.quote(program)}
+            (folder / command).write_text(_STARTER.format(name=name, separator=separator, **quoted))
+            (folder / command).chmod(0o700)
 
 
-def _left_behind(bench: Bench, start: int) -> Iterator[str]:
-    """The XML files that the command wrote, as Maven does, or a pytest with a --junitxml of its own."""
-    with suppress(OSError):
-        for folder, inner, names in os.walk(bench.checkout):
-            inner[:] = sorted(set(inner) - _NOT_SEARCHED)
-            for path in (Path(folder, name) for name in sorted(names) if name.endswith(".xml")):
-                if path.lstat().st_ctime_ns > start:
-                    yield str(path.relative_to(bench.checkout))
-
-
-def _sound(found: Iterable[list[reports.Case] | None]) -> list[list[reports.Case]]:
-    return [cases for cases in found if cases is not None]
-
-
-def _asked_for(bench: Bench, gate: Gate, run: GateRun, piped: bytes) -> Iterator[list[reports.Case] | None]:
-    for report in re.split(rb"(?=<\?xml )", piped)[1:]:
-        yield reports.read(reports.junit, report)
-    if unbuilt := not gate.junit and reports.unbuilt_packages(run.output, gate.cwd):
-        yield unbuilt
-    files: list[tuple[Path, str, reports.Reader]]
-    files = [(bench.checkout, path, reports.junit) for path in _named_reports(bench, gate)]
-    for file in sorted(bench.tmp.glob(f"{_FOLDER}/reports/*")):
-        if reader := _READERS.get(file.suffix):
-            files.append((bench.tmp, str(file.relative_to(bench.tmp)), reader))
-    yield from _read_files(files)
-
-
-def _read_files(files: Iterable[tuple[Path, str, reports.Reader]]) -> Iterator[list[reports.Case] | None]:
-    room = _MOST_BYTES
-    for root, path, reader in files:
-        with suppress(CannotCapture):
-            # A link that the command left must not show it a file outside its sandbox.
-            if room > 0 and not blocked_by(root, path) and (kept := read_file(root, path)).kind != Kind.LINK:
-                room -= len(kept.content)
-                yield reports.read(reader, kept.content)
+def _is_itself(program: Path) -> bool:
+    with suppress(OSError), program.open("rb") as file:
+        return program.resolve().name.startswith(("python", "node")) and file.read(2) != b"#!"
+    return False
 
 
 class _Pipe:

@@ -1,20 +1,19 @@
 """What a gate shows about a run's patches: the runs that this takes, and what follows from them."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
 from typing import Any, Protocol
 
 from pydantic.alias_generators import to_camel
 
 from okstra_workers.gates import comparing
-from okstra_workers.gates.culprits import Packets, Patches
+from okstra_workers.gates.culprits import Packets, Patches, Search
 from okstra_workers.gates.judges import Judges
 from okstra_workers.model.checks import WHOLE_GATE, GateRun, Proof, Trial
-from okstra_workers.model.errors import PatchConflict
 from okstra_workers.workspace.capture import shown
 
 _MOST_LISTED = 500
-MOST_SEARCH_RUNS = 32
+_ASKS_FOR_A_SKIP = re.compile(r"skip|xfail|todo|mark|expectedFailure|\bx(it|describe|test)\b", re.IGNORECASE)
 
 
 class Subject(Protocol):
@@ -25,12 +24,13 @@ class Subject(Protocol):
     def run(self, packets: Packets | None = None) -> Trial:
         """With the patches of these packets. Default: all."""
 
-    def run_part(self, paths: Collection[str], *, keep: bool) -> Trial:
-        """With only the changes to these paths, or with all but those."""
+    def run_without(self, paths: Collection[str], texts: Mapping[str, str]) -> Trial:
+        """With all but the changes to these paths, of which some get these texts."""
 
+    def run_only(self, paths: Collection[str]) -> Trial: ...
 
-class _GivenUp(Exception):
-    pass
+    def text(self, path: str) -> str:
+        """Of a file, with the patches."""
 
 
 class Prover:
@@ -42,7 +42,7 @@ class Prover:
         self._judges = subject.judges(self.before.tests or ())
 
     def prove(self, patches: Patches | None = None, *, may_guess: bool = False) -> GateRun:
-        """With `patches`, it also looks for those that make it fail. See `_unhelpful` for `may_guess`."""
+        """With `patches`, it also looks for those that make it fail."""
         before = self.before
         now, objection = self._settled(self.subject.run, replaced_tests=self._judges.replaces_tests)
         is_green, failed = objection is None, now.named("failed")
@@ -54,7 +54,15 @@ class Prover:
             "still_failing": failed - broken - self._flaky,
         }
         needs_changes = is_green and self._weigh_test_changes(now, lists)
-        culprits = self._culprits(patches, now, lists, may_guess) if patches and not is_green else []
+        culprits = []
+        if patches and not is_green:
+            search = Search(
+                patches, before, lambda some: self._counted(self.subject.run(some)), self._is_green
+            )
+            tests = self._judges.paths if self._judges.may_be_tests_alone else set()
+            culprits = search.culprits(
+                broken, lists["still_failing"], lists["fixed"], tests, may_guess=may_guess
+            )
         lists |= {
             "flaky": self._flaky,
             "changed_files": {*self._judges.changed, *self._judges.inline},
@@ -99,17 +107,26 @@ class Prover:
         was_red = comparing.failing(self.before, flaky) if flaky else not self.before.passed
         return judged() if objection is None and was_red else (second, objection)
 
+    def _skipped_unasked(self, now: Trial) -> set[str]:
+        """In files that did not load before, the tests that are skipped though their file asks for none."""
+        skipped = comparing.failing(self.before, now.named("skipped"))
+        files = set(map(comparing.file_of, skipped))
+        silent = {file for file in files if not _ASKS_FOR_A_SKIP.search(self.subject.text(file))}
+        return {test for test in skipped if comparing.file_of(test) in silent}
+
     def _weigh_test_changes(self, now: Trial, lists: dict[str, set[str]]) -> bool:
         """Whether a green run needs the patch's own changes to its judges. It completes the lists."""
         before, judges = self.before, self._judges
         known = set(before.tests or ())
-        if not judges.paths:
+        lists["vanished"] |= self._skipped_unasked(now)
+        is_decided = bool(lists["vanished"] or judges.inline)
+        # With no results, nothing could tell that a gate only lacked the file that it names.
+        if not (paths := judges.paths.difference(judges.asked_for if now.tests is None else ())):
             # After a red baseline, a test may only now have been reached.
             lists["added"] = set(now.tests or ()) - known if before.passed else set()
-            return bool(lists["vanished"] or judges.inline)
-        is_decided = bool(lists["vanished"] or judges.inline)
+            return is_decided
         restored, objection = self._settled(
-            lambda: self.subject.run_part(judges.paths, keep=False),
+            lambda: self.subject.run_without(paths, judges.originals),
             is_in_doubt=lambda red: not (is_decided or comparing.failing(before, red.named("failed"))),
         )
         lists["changed"] = restored.named("failed") - now.named("failed") - self._flaky
@@ -117,67 +134,19 @@ class Prover:
         lists["added"] = comparing.ran(now) - known - set(restored.tests or ())
         lists["fixed"] -= lists["added"] | comparing.failing(restored, lists["fixed"])
         if lists["added"]:
-            unpatched = self._counted(self.subject.run_part(judges.paths, keep=True))
+            unpatched = self._counted(self.subject.run_only(paths))
             lists["failed_before"] = comparing.failing(unpatched, lists["added"] & now.named("passed"))
         # New tests may be what a gate lacked: it found none, or asks for coverage.
         only_lacked_tests = (
-            judges.only_adds_tests
-            and bool(lists["added"])
+            bool(lists["added"])
+            and judges.only_touches(set(map(comparing.file_of, now.tests or ())))
             and not (lists["changed"] or comparing.missing(before, restored))
         )
         return bool(lists["vanished"] or judges.inline) or not (objection is None or only_lacked_tests)
 
-    def _culprits(
-        self, patches: Patches, now: Trial, lists: Mapping[str, set[str]], may_guess: bool
-    ) -> list[list[str]]:
-        """Empty where it cannot be told."""
-        before, limit = self.before, self._runs + MOST_SEARCH_RUNS
-
-        @cache
-        def run(packets: Packets) -> Trial:
-            if self._runs >= limit:
-                raise _GivenUp
-            return self._counted(self.subject.run(packets)) if packets else before
-
-        def is_bad(packets: Packets) -> bool:
-            if lists["broken"]:
-                return bool(comparing.failing(run(packets), lists["broken"]))
-            return not self._is_green(run(packets))
-
-        is_caused = bool(lists["broken"]) or (self._is_green(before) and not lists["still_failing"])
-        if len(patches.packets) + len(patches.idle) < 2 or not patches.packets:
-            return []
-        try:
-            groups = patches.culprits(is_bad) if is_caused else []
-            if is_caused and (self._is_green(before) or not lists["still_failing"]):
-                return groups
-            others = self._unhelpful(patches, run, lists["fixed"], may_guess)
-        except (_GivenUp, PatchConflict):
-            return []
-        named = {packet for group in groups for packet in group}
-        return [*groups, *([packet] for packet in others if packet not in named)] if others else []
-
     def _is_green(self, trial: Trial) -> bool:
         replaced = self._judges.replaces_tests
         return comparing.is_green(self.before, trial, allow_known=self.allow_known, replaced_tests=replaced)
-
-    def _unhelpful(
-        self, patches: Patches, run: Callable[[Packets], Trial], fixed: set[str], may_guess: bool
-    ) -> list[str]:
-        """For a gate that was red before: the packet without which it is green.
-
-        Failing that, those that fix no test. That is a guess, since another may have done half of its part.
-        """
-        if len(patches.packets) > MOST_SEARCH_RUNS:
-            return []
-        idle: list[str] = []
-        for packet in reversed(patches.packets):
-            trial = run(frozenset(patches.without(packet, patches.packets)))
-            if self._is_green(trial):
-                return [packet]
-            if fixed <= trial.named("passed"):
-                idle.insert(0, packet)
-        return [*idle, *patches.idle] if may_guess and fixed else []
 
 
 def _bounded(lists: Mapping[str, set[str]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Gates: commands that must exit 0 on a patched checkout. They run on a bench like a call's."""
 
+import re
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,6 +28,9 @@ from okstra_workers.workspace.trees import File, blocked_by, write_edits
 FORGO = "Or set sandbox = false on the gate, to run a model's code with all the rights of the worker's user."
 _WHY = "require_proven_isolation asks for one, and so does a remote job without api.allow_unsandboxed_gates."
 _FIND = 'case $1 in */*) test -f "$1" && test -x "$1";; *) command -v -- "$1";; esac'
+_HANDLES_FAILURE = re.compile(
+    r"""(^|[\s'"])! +[\w./]*(pytest|python|node|npm|npx|make|go|jest|vitest)|\$\?|\|\| *(true|:)"""
+)
 _MESSAGE_CHARACTERS = 1900
 """The ledger keeps 2,000."""
 
@@ -154,7 +158,8 @@ class Gates:
             with suppress(FileNotFoundError):  # The worker has no git.
                 leave_unlisted(bench.checkout, given)
             hide = masker_of(file.content for file in withheld.values()).log if withheld else str
-            return run_with_reports(bench, gate.settings, list(gate.command), lambda text: masked(hide(text)))
+            run = run_with_reports(bench, gate.settings, list(gate.command), lambda text: masked(hide(text)))
+        return run.model_copy(update={"expects_failures": bool(_HANDLES_FAILURE.search(gate.line))})
 
     @contextmanager
     def _bench(

@@ -11,7 +11,9 @@ from itertools import pairwise
 _MOST_COMMANDS = 2000
 _SEPARATOR = re.compile(r"&&|\|\||[;\n]|\b(?:then|do|else|if)\b")
 _NOISE = re.compile(r"\d?>&\d|[\d&]?>\s*/dev/null|\|\s*(?:tee|tail|head)\b[^|]*")
-_READS_OUTPUT = re.compile(r"[|>`]|\$\(")
+_READS_OUTPUT = re.compile(r"[|`]|\$\(")
+_WRITTEN = re.compile(r">\s*([^\s;&|)]+)")
+_TAKES_A_VALUE = ("-o", "-O", "-W", "-X", "-r", "--require", "--import", "--loader")
 _SHELL = re.compile(r"(ba|da|z)?sh|source|\.")
 _INTERPRETER = re.compile(r"python[\d.]*|node|tsx|ts-node|deno|bun|ruby|perl|php|bats")
 _WRAPPER = re.compile(
@@ -58,14 +60,19 @@ def _commands(folder: str, text: str) -> Iterator[tuple[str, list[str]]]:
     if len(whole) == 3 and _SHELL.fullmatch(posixpath.basename(whole[0])) and whole[1].startswith("-"):
         yield folder, whole
         return
-    for command in _SEPARATOR.split(_NOISE.sub(" ", text)):
-        words = _words(command.strip().lstrip("@-+({").rstrip(")}"))
+    outer: list[str] = []
+    for command in map(str.strip, _SEPARATOR.split(text := _NOISE.sub(" ", text))):
+        outer += [folder] * command.startswith("(")
+        is_kept = any(text.count(file) > 1 for file in _WRITTEN.findall(command))
+        words = _words(command.lstrip("@-+({").rstrip(")}"))
         while words and _WRAPPER.fullmatch(words[0]):
             del words[0]
         if words[:1] == ["cd"]:
             folder = posixpath.join(folder, *words[1:2]) if "$" not in command else folder
-        elif words and not _READS_OUTPUT.search(command):
+        elif words and not (is_kept or _READS_OUTPUT.search(command)):
             yield folder, words
+        if outer and command.count(")") > command.lstrip("(").count("("):
+            folder = outer.pop()
 
 
 def _words(command: str) -> list[str]:
@@ -85,7 +92,7 @@ def _files_run_by(words: list[str]) -> list[str]:
             return [f"{stem}.py", f"{stem}/__main__.py"]
         if word in ("-c", "-p", "--check", "--eval", "-n"):
             break
-        if not word.startswith("-") and word != "run":
+        if not word.startswith("-") and word != "run" and before not in _TAKES_A_VALUE:
             return [word]
     return []
 
@@ -111,6 +118,10 @@ def _rules(folder: str, words: list[str], read: Read) -> tuple[list[str], list[t
 
 
 def _package_scripts(folder: str, words: list[str], read: Read) -> list[tuple[str, str]]:
+    options = dict(pairwise(part for word in words for part in word.split("=", 1)))
+    folder = posixpath.join(
+        folder, *(options[name] for name in ("--prefix", "--dir", "--cwd", "-C") if name in options)
+    )
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         scripts = json.loads(read(posixpath.normpath(f"{folder}/package.json")) or "")["scripts"]
         names = [stage + ("test" if word == "t" else word) for word in words for stage in ("pre", "", "post")]

@@ -75,6 +75,8 @@ class Trial(GateRun):
 
     tests: dict[str, Result] | None = None
     """None where the command reported none."""
+    expects_failures: bool = False
+    """Whether its command line itself says what failing tests mean, as `! pytest` does."""
 
     def named(self, *results: Result) -> set[str]:
         return {name for name, result in (self.tests or {}).items() if result in results}

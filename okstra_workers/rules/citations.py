@@ -12,7 +12,8 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from okstra_workers.model.checks import Citation
-from okstra_workers.rules.citation_forms import is_frame, with_colons
+from okstra_workers.rules.citation_excuses import is_frame
+from okstra_workers.rules.citation_forms import with_colons
 
 _LONGEST_PATH = 1024
 _LONGEST_GLUED_PROSE = 64

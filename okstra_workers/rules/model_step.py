@@ -105,10 +105,6 @@ class ModelStep(Step):
         """Note what the reply holds, and what is wrong with it. May raise InvalidReply."""
         reading.flaws += handoffs.synthesis_flaws(finished.reply)
 
-    def guards_a_patch(self, finished: Finished, reading: Reading) -> bool:
-        """Whether refusing it for good would throw a patch away."""
-        return "patch" in reading.fields
-
     def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
         return Change(outcome=outcome)
 
@@ -197,8 +193,9 @@ class ModelStep(Step):
                 "a runtime could not show all its reads."
             )
         faults = evidence.faults(weighed)
-        # After one repair, a citation is not worth a patch. The verifiers are shown the fault.
-        is_forgiven = self.refusal is not None and self.guards_a_patch(finished, reading)
+        # With no repair left, a citation is not worth a run's patches. The verifiers are shown the fault.
+        is_forgiven = self.mode in ("repair", "escalation") and access_of(finished.setup.job) == "write"
+        is_forgiven = is_forgiven and reading.fields.get("claimed_status") != "no_change"
         if finished.setup.job.citations == "enforce" and not is_forgiven:
             reading.flaws += [Flaw(fault, spares_patch=True) for fault in faults]
         elif not reading.flaws:

@@ -180,6 +180,12 @@ class Node:
         return self.outcome.text if self.outcome and self.outcome.status == "accepted" else None
 
     @property
+    def work_digests(self) -> list[str]:
+        """What tells its work from another try's, whatever its handoff says."""
+        found_none = self.outcome and self.outcome.claimed_status == "no_change"
+        return [digest_of(self.step.node)] if found_none else [patch.digest for patch in self.own_patches]
+
+    @property
     def own_patches(self) -> list[PatchRef]:
         """Its packet's, or its team's members'."""
         patches = self.outcome.patches if self.outcome else []

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from okstra_workers.model.checks import Citation, Cited
-from okstra_workers.rules.citation_forms import GivenLines, is_of_a_dependency, places_in, proposed_files
+from okstra_workers.rules.citation_excuses import GivenLines, is_of_a_dependency, places_in, proposed_files
 from okstra_workers.rules.citations import candidates_for, citations_in
 from okstra_workers.text import encoding_of
 from okstra_workers.workspace.checkouts import Checkout
@@ -108,10 +108,15 @@ class _Lookup:
     def _is_elsewhere(self, path: str) -> bool:
         if path.removeprefix("./") in self._proposed:
             return True
-        top = path.partition("/")[0]
-        return not any(file.startswith(f"{top}/") for file in self.files) and is_of_a_dependency(
-            path, self._manifests
-        )
+        if path.partition("/")[0] in self._folder_names:
+            return False
+        packages = self._checkout().path.glob(".venv/lib/*/site-packages")
+        is_installed = "/" in path and any(_content_of(folder, path) for folder in packages)
+        return is_installed or is_of_a_dependency(path, self._manifests)
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {name for path in self.files for name in path.split("/")[:-1]}
 
     @cached_property
     def _proposed(self) -> set[str]:

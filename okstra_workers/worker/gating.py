@@ -1,8 +1,8 @@
 """A step's gate on this worker: its baseline, and what it shows about the step's patches."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from okstra_workers.config.masking import masked
 from okstra_workers.gates.baselines import cached_baseline
@@ -13,6 +13,7 @@ from okstra_workers.gates.running import Definition, explained
 from okstra_workers.model.checks import GateRun, Trial
 from okstra_workers.model.step import PatchRef, ReadText, baseline_of
 from okstra_workers.worker.workbench import Workbench
+from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.environments.variables import named_variables, workers_variables
 from okstra_workers.workspace.shelf import key_of
 from okstra_workers.workspace.trees import Edits, File
@@ -67,7 +68,7 @@ class Gating:
         with self.workbench.workspaces.pinned(self.workbench.pin) as tree:
             return judges_in(
                 edits.keys(),
-                lambda path: _text(tree.read(path)),
+                cache(lambda path: _text(tree.read(path))),
                 lambda path: _text(edits[path]),
                 gate.line,
                 gate.settings.cwd,
@@ -78,8 +79,18 @@ class Gating:
         chosen = (patch for patch in self.patches if packets is None or patch.packet_id in packets)
         return self._run_with([self.read(patch.digest) for patch in chosen])
 
-    def run_part(self, paths: Collection[str], *, keep: bool) -> Trial:
-        part = {path: file for path, file in self._edits.items() if (path in paths) == keep}
+    def run_without(self, paths: Collection[str], texts: Mapping[str, str]) -> Trial:
+        rest = {path: file for path, file in self._edits.items() if path not in paths}
+        return self._run_on(rest | {path: File(Kind.FILE, text.encode()) for path, text in texts.items()})
+
+    def run_only(self, paths: Collection[str]) -> Trial:
+        return self._run_on({path: file for path, file in self._edits.items() if path in paths})
+
+    def text(self, path: str) -> str:
+        with self.workbench.workspaces.pinned(self.workbench.pin) as tree:
+            return _text(self._edits.get(path) or tree.read(path)) or ""
+
+    def _run_on(self, part: Edits) -> Trial:
         return self._run_with([self.workbench.workspaces.patch_of(self.workbench.pin, part)])
 
     @cached_property

@@ -23,11 +23,19 @@ function runAgainWithReporter() {
   process.exit(run.status === null ? 1 : run.status);
 }
 
+function holdsNodeTests(script) {
+  try {
+    return /(test|spec)[^/]*$/.test(script) && require("fs").readFileSync(script).includes("node:test");
+  } catch {
+    return false;
+  }
+}
+
 function askForReport() {
   const script = argv[1] || "";
   // What a test starts is not part of the suite, and may be meant to fail.
   const claim = () => (env.OKSTRA_IN_TEST_RUNNER = "1");
-  if (execArgv.includes("--test")) {
+  if (execArgv.includes("--test") || holdsNodeTests(script)) {
     claim();
     if (process.allowedNodeEnvironmentFlags.has("--test-reporter")) runAgainWithReporter();
   } else if (/\/(jest(\.js)?|react-scripts\/scripts\/test(\.js)?)$/.test(script)) {

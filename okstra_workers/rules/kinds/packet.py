@@ -115,6 +115,8 @@ class PacketStep(ModelStep):
         own = [self.patch_ref(fields["patch"], fields["changed"])] if "patch" in fields else []
         fields["patches"] = [*self.patches(finished.inputs), *own]
         fields["claimed_status"] = handoffs.claimed_status(reply)
+        if own and self.kept_patch and fields["claimed_status"] == "no_change":
+            fields["claimed_status"] = "completed"  # It means no change beyond those that it found in place.
         if blockage := handoffs.blockage(reply):
             reading.flaws += blockage
         elif self.packet.output_schema is None:

@@ -53,7 +53,7 @@ def _mend(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]]) ->
     """Prose cannot mend a patch, so in a job that writes, a packet that is named is always redone."""
     named = _named(verdict)
     if verdict.decided_by == "verifiers":
-        judged = [patch.digest for name in sorted(named) for patch in run.nodes[name].own_patches]
+        judged = [digest for name in sorted(named) for digest in run.nodes[name].work_digests]
         run.update(rejected_patches=run.state.rejected_patches | {run.state.round: judged})
     if not named and synthesizes(run.setup.job):
         return _rewrite(run)

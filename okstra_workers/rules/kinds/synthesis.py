@@ -11,7 +11,7 @@ from okstra_workers.rules.model_step import ModelStep, judging_calls
 from okstra_workers.rules.plans import assumptions, last_packets
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
-from okstra_workers.rules.step import Change, Finished, final_packets, patches_of
+from okstra_workers.rules.step import Change, Finished, final_packets
 from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
@@ -56,9 +56,6 @@ class Synthesis(ModelStep):
         else:
             reading.flaws += handoffs.self_declared_failure(finished.reply)
             reading.keep("data", read_typed(finished.reply, schema))
-
-    def guards_a_patch(self, finished: Finished, reading: Reading) -> bool:
-        return bool(patches_of(finished.inputs))
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return self.key_of_a_judgement(setup, [])

@@ -39,8 +39,5 @@ class TeamJoin(PacketStep):
         ):
             reading.flaws.append(Flaw(CHANGED_NOTHING))
 
-    def guards_a_patch(self, finished: Finished, reading: Reading) -> bool:
-        return bool(reading.fields["patches"])
-
     def restarted(self, setup: Setup) -> Self:
         return ModelStep.restarted(self, setup)  # it stays with the lead

@@ -12,7 +12,7 @@ from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules.kinds import consent, redo
 from okstra_workers.rules.run import DONE, Move, Run, failed
-from okstra_workers.rules.step import Change, Finished, Node, Step, patches_of
+from okstra_workers.rules.step import Change, Finished, Node, Step
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
 from okstra_workers.views.parts import VerdictView
 
@@ -33,7 +33,7 @@ These checks need your answer too:
 {% endif %}
 {% if step.defects %}
 
-A patch that was rejected has come back unchanged. Each earlier defect is a check, which passes only if you \
+Work that was rejected has come back unchanged. Each earlier defect is a check, which passes only if you \
 show that the work does not have it:
 {% for id, defect in step.defects.items() %}
 {{ defect | data("defect", check=id) }}
@@ -106,7 +106,7 @@ def _asks(run: Run) -> dict[str, str]:
 
 def _defects(run: Run) -> dict[str, str]:
     """Those of each earlier verdict that rejected a patch which is here again."""
-    now = {patch.digest for patch in patches_of(run.packets.values())}
+    now = {digest for node in run.writers for digest in node.work_digests}
     verdicts = [
         run.verdict(round_) for round_, had in run.state.rejected_patches.items() if now.intersection(had)
     ]

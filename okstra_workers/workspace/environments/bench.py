@@ -89,6 +89,9 @@ class Bench(ExitStack):
     def run(self, gate: Gate, command: Sequence[str], added: Added = ()) -> GateRun:
         return self._run(gate, command, _NO_MIRRORS, added=added)
 
+    def search_path(self, gate: Gate) -> str:
+        return self._environment(gate, {})["PATH"]
+
     def shell(self, gate: Gate) -> Shell:
         assert self.sandbox
         # Bytecode could outlive an edit of the same size and second. Nobody is there to read a pager.

@@ -11,6 +11,9 @@ IN_PYTHON = {"tests/test_calc.py::test_add": "failed", "tests/test_calc.py::test
 IN_NODE = {"calc.test.js::calc::adds": "failed", "calc.test.js::calc::doubles": "passed"}
 IN_UNITTEST = {"test_calc.py::Calc::test_add": "failed", "test_calc.py::Calc::test_double": "passed"}
 IN_GO = {"calc::TestAdd": "failed", "calc::TestZero": "passed", "calc::TestZero/left": "passed"}
+OWN_REPORT = "[pytest]\npythonpath = .\naddopts = --junitxml=own.xml\n"
+IN_PACKAGES = {f"{package}/{path}": text for package in "ab" for path, text in runners.PYTHON.items()}
+OF_PACKAGES = {f"{package}/{test}": result for package in "ab" for test, result in IN_PYTHON.items()}
 REPORT = '<testsuite name="s"><testcase classname="Calc" name="adds">%s</testcase></testsuite>'
 
 
@@ -38,10 +41,13 @@ def checked(machine, files, line):
         (runners.PYTHON, f"{PYTEST} -k double && {PYTEST} -k add", IN_PYTHON, "1 deselected"),
         (runners.PYTHON, f"{PYTEST} --junitxml=build/own.xml", IN_PYTHON, "assert -1 == 3"),
         (runners.PYTHON, f"{PYTEST} -p no:junitxml", None, "assert -1 == 3"),
-        (runners.UNITTEST, "python3 -m unittest", IN_UNITTEST, "-1 != 3"),
+        (runners.PYTHON | {"pytest.ini": OWN_REPORT}, f"{PYTEST} || ! ls own.xml", IN_PYTHON, "own.xml"),
+        (IN_PACKAGES, f"(cd a; {PYTEST}); (cd b; {PYTEST})", OF_PACKAGES, "assert -1 == 3"),
+        (runners.UNITTEST, "PYTHONPATH=src python3 -m unittest", IN_UNITTEST, "-1 != 3"),
         (runners.NODE, "npm test", IN_NODE, "-1 == 3"),
         (runners.NODE, "node --test --test-reporter=tap calc.test.js", IN_NODE, "not ok 1 - adds"),
-        (runners.JEST, "npm test", IN_NODE, "1 failed, 1 passed"),
+        (runners.NODE, "node calc.test.js", IN_NODE, "-1 == 3"),
+        (runners.JEST, "NODE_OPTIONS=--no-warnings jest", IN_NODE, "1 failed, 1 passed"),
         (runners.VITEST, "npm test", IN_NODE, "-1 == 3"),
         pytest.param(runners.GO, "go test ./...", IN_GO, "wrong sum", marks=pytest.mark.soak),
     ],
@@ -50,9 +56,12 @@ def checked(machine, files, line):
         "pytest twice",
         "own report",
         "no plugin",
+        "report in its settings",
+        "two packages",
         "unittest",
         "node",
         "node with a reporter",
+        "node without --test",
         "jest",
         "vitest",
         "go",

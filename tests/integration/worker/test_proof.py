@@ -61,7 +61,8 @@ def test_new_tests_are_tried_on_the_old_source(gated_fleet, change):
 
 
 def test_the_first_tests_of_a_project_need_no_question(gated_fleet, change):
-    gated_fleet.model.rules({"packet": "a", "shell": append("test_new.py", NEW_TEST)})
+    work = [append("test_new.py", NEW_TEST), append("conftest.py", ""), append(".gitignore", "*.log")]
+    gated_fleet.model.rules({"packet": "a", "shell": " && ".join(work)})
     receipt = at_rest(
         change({name: text for name, text in GREEN.items() if name != TESTS}, check="make test")
     )
@@ -181,11 +182,12 @@ def test_each_faulted_packet_is_mended_and_an_unchanged_patch_must_answer_its_de
 def test_no_change_needs_the_verifiers_agreement(gated_fleet, change, agrees):
     gated_fleet.model.rules(
         {"packet": "a", "text": "It is right already.\nSTATUS: NO_CHANGE"},
-        {"stage": "verify", "holds": "other id: c1, no_change:a\n", "fail": [] if agrees else ["a"]},
+        {"stage": "verify", "holds": "other id: c1, no_change:a", "fail": [] if agrees else ["a"]},
         {"stage": "verify", "exit": 1},
     )
     receipt = at_rest(change({"f": ""}, check="test -e f"))
     assert (receipt.status == "passed", receipt.no_change, receipt.patch) == (agrees, agrees, None)
+    assert ("defect:1" in prompt(gated_fleet, receipt, "verify")) == (not agrees)
 
 
 @pytest.mark.parametrize("lead_can", [True, False])
@@ -294,3 +296,44 @@ def test_a_verdict_on_the_wording_alone_keeps_the_patch(gated_fleet, change):
     )
     receipt = at_rest(change({"f": ""}))
     assert (receipt.status, receipt.changed_files, len(calls(receipt, "a"))) == ("passed", ["a"], 2)
+
+
+@pytest.mark.parametrize("tester", ["b", "b<a"])
+def test_a_failing_new_test_is_also_put_to_the_packet_whose_source_it_tests(gated_fleet, change, tester):
+    gated_fleet.model.rules(
+        {"packet": "a", "shell": "echo $OKSTRA_CALL_ROUND > value"},
+        {"packet": "b", "shell": "echo 'grep 2 value' >> tests/it.sh"},
+    )
+    receipt = at_rest(
+        change({"tests/it.sh": ""}, "a", tester, check="cat tests/it.sh | sh", reviewPlan=False)
+    )
+    assert (receipt.status, receipt.verdicts[0].failed_packet_ids) == ("passed", ["a", "b"])
+
+
+GHOST = "See src/ghost.py:3.\nSTATUS: COMPLETED"
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"packet": "a", "round": 3, "shell": "touch a", "text": GHOST}, {"packet": "a", "shell": "touch x"}],
+        [{"packet": "a", "shell": "touch a"}, {"packet": "b", "text": GHOST}],
+        [
+            {"packet": "a", "mode": "first", "shell": "touch a", "text": GHOST},
+            {"packet": "a", "text": "Same.\nSTATUS: NO_CHANGE"},
+        ],
+    ],
+    ids=["in an escalation", "by a reader", "and then no further change"],
+)
+def test_no_other_faulty_citation_costs_the_patch(gated_fleet, change, rules):
+    gated_fleet.model.rules(*rules)
+    reader = {"packetId": "b", "objective": "Look.", "access": "read"}
+    receipt = at_rest(change({"f": ""}, "a", reader, check="test -e a", reviewPlan=False))
+    assert (receipt.status, receipt.changed_files) == ("passed", ["a"])
+
+
+def test_a_check_may_ask_for_a_test_that_fails(gated_fleet, change):
+    gated_fleet.model.rules({"packet": "a", "shell": append("test_bug.py", "def test_it(): assert 0")})
+    check = "pytest -q --disable-plugin-autoload test_bug.py; test $? = 1"
+    receipt = at_rest(change({"f": ""}, check=check))
+    assert (receipt.status, receipt.proof["check"].added) == ("passed", ["test_bug.py::test_it"])

@@ -1,8 +1,10 @@
 import json
+import tomllib
 
 import pytest
 
 from okstra_workers.gates.judges import judges_in
+from okstra_workers.gates.manifests import with_old_settings
 from okstra_workers.gates.scripts import scripts_of
 
 MAKEFILE = (
@@ -18,6 +20,7 @@ FILES = {
         }
     ),
     "web/Makefile": "test:\n\t./w.sh\n",
+    "web/package.json": '{"scripts": {"test": "node t.js"}}',
     "loop.sh": "sh loop.sh",
 }
 
@@ -32,8 +35,14 @@ FILES = {
         ("sh -c 'X=1 uv run python -u ci/b.py; ./c.sh | tee log'", "ci/b.py c.sh"),
         ("python -m ci.b", "ci/b.py ci/b/__main__.py"),
         ("sh loop.sh", "loop.sh"),
+        ("(cd a && sh v.sh) && (cd b && sh -o errexit v.sh > log)", "a/v.sh b/v.sh"),
+        ("npm --prefix web test", "web/t.js"),
         ("python app.py | grep -q 3", ""),
-        ('test "$(./app.py)" = 3 && ./app.py > out && ruff check app.py && node --check app.js', ""),
+        ('test "$(./app.py)" = 3 && ./app.py > out && diff out want', ""),
+        (
+            "ruff check app.py && node --check app.js",
+            "",
+        ),
         ("python -c 'import app' && echo \"unclosed", ""),
     ],
 )
@@ -67,11 +76,34 @@ DOCTEST = 'def add():\n    """\n    >>> add()\n    3\n    """\n    return 1\n'
         ("calc.py", DOCTEST, ("return 1", "return 3"), None),
         ("calc.py", DOCTEST, ("    3", "    1"), "inline"),
         ("ruff.toml", None, None, "added"),
-        ("tests/test_wanted.py", None, None, None),
+        ("tests/test_wanted.py", None, None, "added"),
+        ("app.py", "print(1)", ("1", "2"), None),
+        ("app.py", "assert 1", ("1", "2"), "changed"),
+        ("store/snapshot/calc.py", "1", ("1", "2"), None),
+        ("config/before.js", "1", ("1", "2"), "changed"),
+        ("config/other.js", "1", ("1", "2"), None),
     ],
 )
 def test_what_is_a_judge(path, old, edit, kind):
     new = old.replace(*edit) if old else ""
-    line, tests = "pytest tests/test_wanted.py calc.py", ["calc.py::calc.add", "calc.py::ruff"]
-    judges = judges_in([path], {path: old}.get, {path: new}.get, line, ".", tests)
+    line, tests = (
+        "pytest tests/test_wanted.py calc.py && python app.py",
+        ["calc.py::calc.add", "calc.py::ruff"],
+    )
+    files = {
+        "jest.config.js": "setupFiles: ['<rootDir>/config/before.js'], roots: ['config/other']",
+        path: old,
+    }
+    judges = judges_in([path], files.get, {path: new}.get, line, ".", tests)
     assert [name for name in ("changed", "added", "inline") if getattr(judges, name)] == [kind] * bool(kind)
+
+
+def test_a_restored_manifest_keeps_its_new_dependencies():
+    new = PYPROJECT.replace('"a"', '"b"')
+    restored = with_old_settings(
+        "pyproject.toml", PYPROJECT, new.replace("80", "200") + "[tool.mypy]\nx = 1\n"
+    )
+    assert tomllib.loads(restored) == tomllib.loads(new)
+    old, new = ({"dependencies": {name: "1"}, "scripts": {"test": name}} for name in "ab")
+    restored = with_old_settings("package.json", json.dumps(old), json.dumps(new))
+    assert json.loads(restored) == new | {"scripts": old["scripts"]}

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from okstra_workers.gates.culprits import Patches
+from okstra_workers.gates.culprits import MOST_SEARCH_RUNS, Patches
 from okstra_workers.gates.judges import Judges
-from okstra_workers.gates.proving import MOST_SEARCH_RUNS, Prover
+from okstra_workers.gates.proving import Prover
 from okstra_workers.model.checks import WHOLE_GATE, Trial
 
 MARKS = {"+": "passed", "-": "failed", "~": "skipped"}
@@ -26,6 +26,9 @@ class Played:
     def judges(self, tests):
         return Judges()
 
+    def text(self, path):
+        return "@skipif" if path == "declared" else ""
+
 
 def proved(before, *runs, allow=False):
     left = [each if isinstance(each, Trial) else trial(each) for each in runs]
@@ -42,9 +45,12 @@ def proved(before, *runs, allow=False):
         ("-f +g::a", "~f +g::a", [], ["f"]),
         ("+t[0x7f01] +t[0x7f02]", "+t[0x7fa1] +t[0x7fa2]", [], []),
         ("+t[1] +t[2]", "+t[1]", [], ["t[2]"]),
-        ("+t[1] -t[2]", "+t[1] +t[3]", [], ["t[2]"]),
+        ("+t[2-4] +u", "+t[2-2] +u", [], ["t[2-4]"]),
+        ("+a -t[0.123]", "+a +t[0.456]", [], ["t[0.123]"]),
         ("+t[1] +t[2]", "+t[1] ~t[2] +t[3]", [], ["t[2]"]),
         ("+a ~b", "+a", [], []),
+        ("-f", "+f::a ~f::b", ["f::a"], ["f::b"]),
+        ("-declared", "+declared::a ~declared::b", ["declared::a"], []),
     ],
 )
 def test_what_counts_as_fixed_and_as_vanished(before, after, fixed, vanished):
@@ -98,6 +104,13 @@ def searched(beneath, is_bad):
 def test_one_culprit_among_sixteen_takes_at_most_eight_runs(culprit):
     ran = searched({str(n): {str(n)} for n in range(16)}, lambda packets: str(culprit) in packets)
     assert (ran.culprits, ran.runs <= 8) == ([[str(culprit)]], True)
+
+
+def test_packets_that_need_each_other_are_not_blamed_for_another():
+    ran = searched(
+        {name: {name} for name in "abc"}, lambda have: "b" in have or ("a" in have) != ("c" in have)
+    )
+    assert ran.culprits == [["b"]]
 
 
 def test_a_search_that_would_take_too_long_names_nobody():

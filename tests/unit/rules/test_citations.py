@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from okstra_workers.rules.citation_excuses import proposed_files
 from okstra_workers.rules.citation_forms import as_citations
 from okstra_workers.rules.citations import candidates_for, citations_in
 from tests.unit.rules import real_sentences
@@ -82,10 +83,18 @@ def test_a_citation_is_found_in_any_frame(frame, place):
             ["src/ghost.py:9", "src/app.py:1", "src/app.py:4"],
         ),
         (
-            "src/ghost.py at line 2, src/ghost.py L3, [it](src/ghost.py#L4)",
+            "src/ghost.py at line 2, src/ghost.py(3,1), [it](src/ghost.py#L4)",
             [f"src/ghost.py:{n}" for n in "234"],
         ),
         ('  File "src/ghost.py", line 7, in main', ["src/ghost.py:7"]),
+        ("**File:** `src/ghost.py`\n**Line:** 9", ["src/ghost.py:9"]),
+        (
+            "`src/ghost.py` \u2014 line 1; [x](src/ghost.py), around line: 2",
+            ["src/ghost.py:1", "src/ghost.py:2"],
+        ),
+        ("app.py, lines 3, 7 and 9", [f"src/app.py:{n}" for n in "379"]),
+        ("app.py line 3 and 25 others; app.py, line 4 - 500 errors", ["src/app.py:3", "src/app.py:4"]),
+        ("In ghost.py:9, in the parser.\nx/ghost.py:9: ValueError is lost", ["ghost.py:9", "x/ghost.py:9"]),
         ("(web/(shop)/[id].tsx:7)", ["web/(shop)/[id].tsx:7"]),
     ],
 )
@@ -124,9 +133,11 @@ def test_what_is_invented_comes_back_as_written(place):
         *(".venv/lib/site-packages/x/y.py:3", '{"src/app.py":3}', "src/app.py: 3 bugs", "acme/app.v2:7"),
         *(
             "the command line 3",
+            "orders.csv line 3",
+            "app.py, line 87 of the diff",
             "line 3 of the output",
             'File "<string>", line 1',
-            "_pytest/python.py:159: in call",
+            "_pytest/python.py:159: in call\n",
         ),
         *('File "requests/api.py", line 59, in get', "\n    at org.junit.Assert.fail(Assert.java:88)"),
     ],
@@ -150,6 +161,8 @@ def test_files_are_listed_once_and_only_for_a_candidate():
     [
         ([{"file": "src/ghost.py", "startLine": 2, "end_line": 4}], ["src/ghost.py:2-4"]),
         ({"path": "app.py", "notes": [{"line": 3}, {"lines": "5-6"}]}, ["src/app.py:3", "src/app.py:5-6"]),
+        ({"path": "app.py", "lines": [9], "coverage": {"line": 85}}, ["src/app.py:9"]),
+        ({"path": "src/new.py", "line": 1, "action": "create"}, []),
         (
             [
                 {"path": "src/ghost.py", "lines": 120},
@@ -162,6 +175,36 @@ def test_files_are_listed_once_and_only_for_a_candidate():
 )
 def test_fields_of_typed_output(value, expected):
     assert cited(as_citations(f"Here:\n```json\n{json.dumps(value)}\n```")) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "is_proposed"),
+    [
+        *(
+            (f"{lead} `src/new.py:1`.", True)
+            for lead in (
+                "Create",
+                "Add a new test in",
+                "Write the test",
+                "I suggest moving it to",
+                "Put it in a new module,",
+                "- New file:",
+            )
+        ),
+        *(
+            (f"{lead} src/new.py:1 leaks.", False)
+            for lead in (
+                "The new function in",
+                "I added a new test in",
+                "The PR adds a module",
+                "Add a check at",
+                "The new file",
+            )
+        ),
+    ],
+)
+def test_a_file_is_proposed_only_where_it_is_still_to_be_made(text, is_proposed):
+    assert ("src/new.py" in proposed_files(text)) == is_proposed
 
 
 def test_candidates():
