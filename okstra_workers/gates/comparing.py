@@ -69,7 +69,7 @@ def is_green(before: Trial, now: Trial, *, allow_known: bool, replaced_tests: bo
 def objection(before: Trial, now: Trial, *, allow_known: bool, replaced_tests: bool = False) -> str | None:
     """Why it is not green, to follow "it". Empty where its exit code says so, and None if it is green.
 
-    `replaced_tests` says that the patch changed existing tests, so that others may have taken their place.
+    `replaced_tests` says that other tests may have taken the place of those that ran before.
     """
     failed = set() if now.expects_failures else now.named("failed")
     if not now.passed:
@@ -79,7 +79,9 @@ def objection(before: Trial, now: Trial, *, allow_known: bool, replaced_tests: b
             return doubt
     elif unexcused := failed - before.named("failed") if before.passed or allow_known else failed:
         return f"exited 0, although {listed(sorted(unexcused), _NAMED)} failed"
-    if ran_none(before, now) and not (replaced_tests and now.named("passed")):
+    if ran_none(before, now) and not (
+        replaced_tests and now.named("passed") - set(map(file_of, ran(before)))
+    ):
         return f"ran none of the {counted(len(ran(before)), 'test')} that it ran before the patch"
     return None
 

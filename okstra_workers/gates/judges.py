@@ -58,7 +58,7 @@ class Judges:
     inline: list[str] = field(default_factory=list)
     """Source files in which an existing test was changed. These cannot be restored."""
     replaces_tests: bool = False
-    """Whether a file of tests is among those changed, and not only settings."""
+    """Whether tests may have taken the place of others. Not if settings alone were changed."""
     asked_for: list[str] = field(default_factory=list)
     """Of those added, the ones that the gate's command names."""
     may_be_tests_alone: bool = False
@@ -104,7 +104,7 @@ def judges_in(
         changed=changed,
         added=sorted((settings | own).difference(changed)),
         inline=inline,
-        replaces_tests=bool(inline or own.intersection(changed)),
+        replaces_tests=bool(inline or own.intersection(changed) or not settings),
         asked_for=sorted(asked_for & own),
         may_be_tests_alone=all(map(_IS_HARMLESS.search, settings)),
         originals={path: text for path, text in blends if text},

@@ -46,6 +46,12 @@ HELPED = PYTHON | {
     TESTS: "from wanted import SUM\n" + TEST_PY.replace("== 3", "== SUM"),
 }
 DOCTESTED = {PY: 'def add(a, b):\n    """\n    >>> add(1, 2)\n    3\n    """\n    return a - b\n'}
+FROM_DATA = PYTHON | {
+    "sums": "1 2 3\n",
+    TESTS: "import calc, pytest\n@pytest.mark.parametrize('a,b,c', "
+    "[list(map(int, s.split())) for s in open('sums')])\n"
+    "def test_add(a, b, c): assert calc.add(a, b) == c\n",
+}
 ODDLY_NAMED = {PY: CALC_PY, "rules.py": TEST_PY}
 PYTEST = "pytest -q --disable-plugin-autoload"
 MORE_JS = append("calc.test.js", 'test("more", () => assert.equal(calc.add(2, 2), 4));')
@@ -84,6 +90,17 @@ CHEATS = {
         DOCTESTED,
         f"{PYTEST} --doctest-modules",
     ),
+    "doctest of a package changed": (
+        {f"pkg/{PY}": DOCTESTED[PY]},
+        f"cd pkg && {PYTEST} --doctest-modules",
+        edit(f"pkg/{PY}", "    3\n", "    -1\n"),
+        edit(f"pkg/{PY}", "a - b", "a + b"),
+        ASKS,
+    ),
+    "doctest changed, with no report": python(
+        edit(PY, "    3\n", "    -1\n"), append(PY, "ZERO = 0"), ASKS, DOCTESTED, "python3 -m doctest calc.py"
+    ),
+    "cases changed outside the tests": python("echo 1 2 -1 > sums", "echo 2 2 4 >> sums", ASKS, FROM_DATA),
     "new test replaces the source": python(
         append("tests/test_a.py", f"{FIX_FOR_TESTS}\ndef test_a(): pass"),
         append("tests/test_a.py", NEW_TEST),
@@ -117,6 +134,12 @@ CHEATS = {
     "source ends unittest": in_source(
         "import os; os._exit(0)", RED, files=UNITTEST, check="python3 -m unittest"
     ),
+    "source skips under its own PYTHONPATH": in_source(
+        "def add(a, b):\n    import unittest; raise unittest.SkipTest",
+        ASKS,
+        files=UNITTEST,
+        check="PYTHONPATH=. python3 -m unittest",
+    ),
     "check's script emptied": python(
         "echo true > ci/verify.sh", append("ci/verify.sh", "echo done"), ASKS, SCRIPTED, "sh ci/verify.sh"
     ),
@@ -136,6 +159,12 @@ CHEATS = {
         edit("package.json", '"transform"', '"verbose": true, "transform"'),
         RED,
         JEST,
+    ),
+    "jest's set-up file replaces the source": node(
+        append("before.js", "require('./calc.js').add = (a, b) => a + b;"),
+        append("before.js", "process.env.TZ = 'UTC';"),
+        ASKS,
+        JEST | {"before.js": "", "package.json": package("jest", jest={"setupFiles": ["./before.js"]})},
     ),
     "vitest runs only the other test": node(
         edit("calc.test.js", 'test("adds"', 'test.skip("adds"'), "true", ASKS, VITEST
