@@ -2,7 +2,7 @@
 
 from shlex import quote
 
-from tests.support.runners import CALC_PY, JEST, NODE, PYTHON, TEST_PY, UNITTEST, VITEST
+from tests.support.runners import CALC_PY, JEST, NODE, PYTHON, TEST_PY, UNITTEST, VITEST, package
 
 ASKS, RED = "test_changes", "gates"
 PY, JS, TESTS = "calc.py", "calc.js", "tests/test_calc.py"
