@@ -109,7 +109,8 @@ def test_the_cli_runs_the_failing_test_in_its_own_shell_and_fixes_it(cli, limits
         ("check", "passed", True)
     ]
     assert {item["state"] for item in receipt["evidence"]} == {"read", "written"}
-    assert re.findall(r"1 (failed|passed) in", seen["fix"]) == ["failed", "passed"]
+    # The baseline in its prompt, and then its own two runs.
+    assert re.findall(r"1 (failed|passed) in", seen["fix"]) == ["failed", "failed", "passed"]
     assert (seen["fix"].count("REFUSED"), seen["fix"].count("REACHED")) == (4, 0)
     assert OWN_PROMPTS[cli] in seen["fix"] and "You work unattended" in seen["fix"]
     assert seen["verdict"].count("1 passed in") == 2  # in the gate's output, and in its own shell's
