@@ -18,6 +18,7 @@ import psutil
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.sandbox.addresses import Address, Network, Reach, endpoint
+from okstra_workers.sandbox.names import resolved
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_CONNECTIONS = 256
@@ -217,13 +218,6 @@ def reach_of(settings: Settings, only: Collection[str] | None = None) -> Reach:
             ledger.append((address, url.port or _DEFAULT_PORTS.get(url.scheme, 6379)))
     allowed = settings.sandbox.allow_hosts
     return Reach(allow_hosts=allowed, only=only, own_networks=_own_networks(), ledger=ledger)
-
-
-def resolved(host: str) -> list[Address]:
-    with suppress(OSError, UnicodeError):
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-        return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
-    return []
 
 
 def _own_networks() -> list[Network]:

@@ -9,7 +9,8 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.model.checks import GateRun
 from okstra_workers.model.pins import is_attachment_path
 from okstra_workers.sandbox.addresses import Reach
-from okstra_workers.sandbox.proxy import reach_of, resolved
+from okstra_workers.sandbox.names import resolved
+from okstra_workers.sandbox.proxy import reach_of
 from okstra_workers.workspace.cache import Cache
 from okstra_workers.workspace.capture import WritableCheckout
 from okstra_workers.workspace.environments.bench import Bench

@@ -2,8 +2,11 @@
 
 import socket
 import threading
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import uuid4
 
 import pytest
 
@@ -136,3 +139,26 @@ def test_a_request_hidden_in_a_header_is_not_passed_on(new_server):
         client.sendall(head)
 
         assert client.recv(100).startswith(b"HTTP/1.1 400") and company.seen == []
+
+
+def test_many_connections_share_one_look_up_and_a_failed_one_is_not_kept(new_server, monkeypatch):
+    server, host, asked, look_up = new_server(), f"{uuid4().hex}.test", [], socket.getaddrinfo
+
+    def failing_once(name, *more, **options):
+        if name == host:
+            asked.append(name)
+            if len(asked) == 1:
+                raise socket.gaierror(socket.EAI_AGAIN, "Try again")
+        return look_up("127.0.0.1", *more, **options)
+
+    def status(_):
+        with closing(HTTPConnection("127.0.0.1", proxy.port)) as client:
+            client.request("GET", f"http://{host}:{server.port}/package")
+            return client.getresponse().status
+
+    monkeypatch.setattr(socket, "getaddrinfo", failing_once)
+    with Proxy(Reach(allow_hosts=[host]), {}) as proxy, ThreadPoolExecutor(4) as pool:
+        assert status(0) == 502
+        assert list(pool.map(status, range(20))) == [200] * 20
+
+    assert len(asked) == 2
