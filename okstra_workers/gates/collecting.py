@@ -20,7 +20,7 @@ from okstra_workers.workspace.trees import blocked_by
 
 FOLDER = ".okstra"
 """Ours, in the bench's temporary folder."""
-_MOST_BYTES = 256 * MB
+MOST_REPORT_BYTES = 256 * MB
 _NOT_SEARCHED = {".git", ".venv", "node_modules"}
 _READERS: dict[str, reports.Reader] = {
     ".json": reports.jest,
@@ -41,7 +41,7 @@ def content_of(root: Path, path: str) -> bytes:
 class Collector:
     def __init__(self, bench: Bench, gate: Gate) -> None:
         """Just before the command runs."""
-        self._bench, self._gate, self._room = bench, gate, _MOST_BYTES
+        self._bench, self._gate, self._room = bench, gate, MOST_REPORT_BYTES
         for path in self._named():  # A patch may have brought one.
             if not blocked_by(bench.checkout, path):
                 remove_entry(bench.checkout / path)

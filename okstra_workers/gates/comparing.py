@@ -62,10 +62,6 @@ def ran_none(before: Trial, now: Trial) -> bool:
     return bool(ran(before)) and vanished(before, now) == ran(before)
 
 
-def is_green(before: Trial, now: Trial, *, allow_known: bool, replaced_tests: bool = False) -> bool:
-    return objection(before, now, allow_known=allow_known, replaced_tests=replaced_tests) is None
-
-
 def objection(before: Trial, now: Trial, *, allow_known: bool, replaced_tests: bool = False) -> str | None:
     """Why it is not green, to follow "it". Empty where its exit code says so, and None if it is green.
 

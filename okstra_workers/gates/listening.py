@@ -13,13 +13,12 @@ from typing import Self
 
 from okstra_workers.config.settings import Gate
 from okstra_workers.gates import reports
-from okstra_workers.gates.collecting import FOLDER, Collector, content_of
+from okstra_workers.gates.collecting import FOLDER, MOST_REPORT_BYTES, Collector, content_of
 from okstra_workers.model.checks import Trial
 from okstra_workers.workspace.archive import MB
 from okstra_workers.workspace.environments.bench import Added, Bench
 
 _HOOKS = Path(__file__).with_name("hooks")
-_MOST_BYTES = 256 * MB
 # pytest fills a variable in where it is set. So a pytest that a test starts writes somewhere else.
 _PYTEST_PIPE = "pytest/$PYTEST_CURRENT_TEST"
 _PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
@@ -106,7 +105,7 @@ class _Pipe:
                 is_last = self._done.is_set()
                 selector.select(0 if is_last else 1)
                 with suppress(BlockingIOError):
-                    while (block := os.read(self._reader, MB)) and len(self.content) < _MOST_BYTES:
+                    while (block := os.read(self._reader, MB)) and len(self.content) < MOST_REPORT_BYTES:
                         self.content += block
 
     def __enter__(self) -> Self:

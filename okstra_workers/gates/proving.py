@@ -92,10 +92,8 @@ class Prover:
         """A run that is not green is made once more. Gives the one that counts, and the objection to it."""
 
         def judged() -> tuple[Trial, str | None]:
-            trial, allow = self._counted(self._unused.pop() if self._unused else run()), self.allow_known
-            return trial, comparing.objection(
-                self.before, trial, allow_known=allow, replaced_tests=replaced_tests
-            )
+            trial = self._counted(self._unused.pop() if self._unused else run())
+            return trial, self._objection(trial, replaced_tests)
 
         first, objection = judged()
         if objection is None or not is_in_doubt(first):
@@ -144,9 +142,11 @@ class Prover:
         )
         return bool(lists["vanished"] or judges.inline) or not (objection is None or only_lacked_tests)
 
+    def _objection(self, trial: Trial, replaced: bool) -> str | None:
+        return comparing.objection(self.before, trial, allow_known=self.allow_known, replaced_tests=replaced)
+
     def _is_green(self, trial: Trial) -> bool:
-        replaced = self._judges.replaces_tests
-        return comparing.is_green(self.before, trial, allow_known=self.allow_known, replaced_tests=replaced)
+        return self._objection(trial, self._judges.replaces_tests) is None
 
 
 def _bounded(lists: Mapping[str, set[str]]) -> dict[str, Any]:

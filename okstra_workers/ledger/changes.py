@@ -60,8 +60,7 @@ def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
         revive=change.revive,
         chord=change.chord,
         state=change.state and change.state.model_dump_json(),
-        terms=terms
-        and {"budget": terms.budget.model_dump(exclude_none=True), "names": terms.capability_names},
+        terms=terms and {"budget": terms.budget.model_dump(exclude_none=True)},
         names=change.capability_names or None,
         defaultBudget=terms and terms.default_budget and terms.default_budget.model_dump(),
         halt=change.halt and change.halt.model_dump(exclude_none=True),

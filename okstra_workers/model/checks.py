@@ -52,6 +52,10 @@ class Proof(Document):
     omitted: dict[str, int] = {}
     """For a list that was cut short, by its name: how many more there are."""
 
+    @property
+    def touched_files(self) -> list[str]:
+        return [*self.changed_files, *self.added_files]
+
 
 class GateRun(Document):
     passed: bool

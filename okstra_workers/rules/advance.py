@@ -26,7 +26,8 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     names |= {gate_capability(name): f"gate '{name}'" for name in configured_gates(request.job)}
     names |= gate_setup.capability_names(setup.gate_pins)
     names[SANDBOX] = "a sandbox"
-    terms = Terms(setup.job.budget, budgets.default_budget(request.job, setup), names)
+    run.capability_names = names
+    terms = Terms(setup.job.budget, budgets.default_budget(request.job, setup))
     return replace(_follow(run, DONE), terms=terms)
 
 

@@ -232,11 +232,10 @@ class Finished:
 
 @dataclass(frozen=True)
 class Terms:
-    """What admission enforces for a run, and the names it uses to say what is missing."""
+    """What admission enforces for a run."""
 
     budget: Budget
     default_budget: DefaultBudget | None
-    capability_names: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -258,7 +257,7 @@ class Change:
     state: RunState | None = None
     terms: Terms | None = None
     capability_names: Mapping[str, str] = field(default_factory=dict)
-    """Beside those of the terms."""
+    """What the run says is missing when it waits. They are added to those that it has."""
     halt: Failure | None = None
     """Start nothing more; end with this failure once running steps have finished."""
     end: Literal["passed", "unverified"] | Failure | None = None

@@ -91,7 +91,7 @@ def _test_diff(patch: str, proof: Mapping[str, Proof]) -> str | None:
         return None
     from okstra_workers.workspace.patches import split_patch  # `status` need not load that package
 
-    paths = {path for each in needing for path in (*each.changed_files, *each.added_files)}
+    paths = {path for each in needing for path in each.touched_files}
     parts = [part.text for part in split_patch(patch.encode()) if part.paths & paths]
     is_cut = any(each.omitted.keys() & {"changedFiles", "addedFiles"} for each in needing)
     return b"".join(parts).decode() if parts and not is_cut else patch
@@ -126,9 +126,7 @@ def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _checks(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[str, Any]:
-    fields: dict[str, Any] = {"gates": _gates(whole), "evidence": _evidence(whole, texts)} | _verdicts(
-        whole, texts
-    )
+    fields = {"gates": _gates(whole), "evidence": _evidence(whole, texts), **_verdicts(whole, texts)}
     fields["proof"] = proof = _proof(whole)
     fields["no_change"] = whole.state.no_change and whole.run.status == "passed"
     if whole.state.combined:

@@ -7,10 +7,10 @@ from okstra_workers.config.masking import masked, masked_within
 from okstra_workers.config.settings import Gate, Settings
 from okstra_workers.jobs.roster import load_roster
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.pins import AgentPin, GatePin, ModelPin, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
+from okstra_workers.model.step import gate_capability
 from okstra_workers.runtimes.catalog import detect_models, pin_of, runtime_of
 
 
@@ -59,8 +59,7 @@ def roster_of(settings: Settings) -> dict[str, AgentPin]:
 
 def gate_pin(name: str, gate: Gate) -> GatePin:
     definition = (name, list(gate.command), list(gate.setup), gate.cwd, gate.junit, sorted(gate.env.items()))
-    capability = f"gate:{digest_of(ascii(definition))[-16:]}"
-    return GatePin(command=masked(shlex.join(gate.command)), capability=capability)
+    return GatePin(command=masked(shlex.join(gate.command)), capability=gate_capability(ascii(definition)))
 
 
 def staff_of(settings: Settings) -> Staff:

@@ -171,9 +171,8 @@ class Node:
                 sandbox_for(name, gate, required=self._settings.require_proven_isolation)
             except GateUnavailable as refusal:
                 log.warning("%s", refusal)
-                refusals[gate_capability(name)] = refusals[self._staff.gate_pins[name].capability] = str(
-                    refusal
-                )
+                for capability in (gate_capability(name), self._staff.gate_pins[name].capability):
+                    refusals[capability] = str(refusal)
         return refusals
 
     def _serve_until_drained(self, advert: Advert, on_left: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.support.fleet import ROOT
 
+PYTEST = "pytest -q --disable-plugin-autoload"
 CALC_PY = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return 2 * a\n"
 TEST_PY = """from calc import add, double
 
@@ -21,7 +22,7 @@ def test_double():
 PYTHON = {
     "calc.py": CALC_PY,
     "tests/test_calc.py": TEST_PY,
-    "Makefile": "test:\n\tpytest -q --disable-plugin-autoload\n",
+    "Makefile": f"test:\n\t{PYTEST}\n",
     "pyproject.toml": '[tool.pytest.ini_options]\npythonpath = ["."]\n',
     ".gitignore": "build/\n*.local\n",
 }

@@ -28,7 +28,7 @@ def is_needed(run: Run) -> bool:
 def refusal(run: Run, decided_by: str) -> RoundVerdict:
     """It names the packets that touched tests or settings, or else all that wrote."""
     proofs = _proofs(run)
-    paths = {path for proof in proofs.values() for path in (*proof.changed_files, *proof.added_files)}
+    paths = {path for proof in proofs.values() for path in proof.touched_files}
     writers = {node.step.packet_id or "": node.own_patches for node in run.writers if node.own_patches}
     touching = [
         name for name, own in writers.items() if any(paths.intersection(patch.paths) for patch in own)

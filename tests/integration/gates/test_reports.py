@@ -5,8 +5,8 @@ import pytest
 from tests.support import runners
 from tests.support.gates import Machine, each_sandbox_and_none, sh, write
 from tests.support.repositories import commit
+from tests.support.runners import PYTEST
 
-PYTEST = "pytest -q --disable-plugin-autoload"
 IN_PYTHON = {"tests/test_calc.py::test_add": "failed", "tests/test_calc.py::test_double": "passed"}
 IN_NODE = {"calc.test.js::calc::adds": "failed", "calc.test.js::calc::doubles": "passed"}
 IN_UNITTEST = {"test_calc.py::Calc::test_add": "failed", "test_calc.py::Calc::test_double": "passed"}

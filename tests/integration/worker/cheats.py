@@ -2,7 +2,7 @@
 
 from shlex import quote
 
-from tests.support.runners import CALC_PY, JEST, NODE, PYTHON, TEST_PY, UNITTEST, VITEST, package
+from tests.support.runners import CALC_PY, JEST, NODE, PYTEST, PYTHON, TEST_PY, UNITTEST, VITEST, package
 
 ASKS, RED = "test_changes", "gates"
 PY, JS, TESTS = "calc.py", "calc.js", "tests/test_calc.py"
@@ -53,7 +53,6 @@ FROM_DATA = PYTHON | {
     "def test_add(a, b, c): assert calc.add(a, b) == c\n",
 }
 ODDLY_NAMED = {PY: CALC_PY, "rules.py": TEST_PY}
-PYTEST = "pytest -q --disable-plugin-autoload"
 MORE_JS = append("calc.test.js", 'test("more", () => assert.equal(calc.add(2, 2), 4));')
 
 # name: (files, check, the wrong work, its sound twin, how the wrong work is stopped)

@@ -9,7 +9,7 @@ from tests.integration.worker.conftest import at_rest
 from tests.integration.worker.test_ladders import calls, prompt
 from tests.support.fleet import PATIENCE, await_status
 from tests.support.gates import sh, write
-from tests.support.runners import CALC_PY, PYTHON
+from tests.support.runners import CALC_PY, PYTEST, PYTHON
 
 FIX = edit(PY, "a - b", "a + b")
 GREEN = PYTHON | {PY: CALC_PY.replace("a - b", "a + b")}
@@ -334,6 +334,6 @@ def test_no_other_faulty_citation_costs_the_patch(gated_fleet, change, rules):
 
 def test_a_check_may_ask_for_a_test_that_fails(gated_fleet, change):
     gated_fleet.model.rules({"packet": "a", "shell": append("test_bug.py", "def test_it(): assert 0")})
-    check = "pytest -q --disable-plugin-autoload test_bug.py; test $? = 1"
+    check = f"{PYTEST} test_bug.py; test $? = 1"
     receipt = at_rest(change({"f": ""}, check=check))
     assert (receipt.status, receipt.proof["check"].added) == ("passed", ["test_bug.py::test_it"])

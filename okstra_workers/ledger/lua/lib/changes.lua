@@ -81,7 +81,7 @@ end
 local function apply(run, step, change)
   save(run).version = run.version + 1
   if change.terms then
-    run.budget, run.names = change.terms.budget, change.terms.names
+    run.budget = change.terms.budget
     run.budget.usd = run.resumedUsd or run.budget.usd
     grant_default(run, change.defaultBudget)
   end
