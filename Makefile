@@ -9,9 +9,10 @@ CONDA_node := "nodejs >=20"
 CONDA_bubblewrap := "bubblewrap >=0.8"
 CONDA_compose := "docker-compose >=2.24"
 CONDA_rabbitmq := "rabbitmq-server 4.2.*"
+CONDA_seaweedfs := "seaweedfs >=3.80"
 CONDA_go := "go-nocgo >=1.24"
 CONDA_temporal := "temporalio-cli ==1.7.0"
-CONDA_TOOLS := compose rabbitmq
+CONDA_TOOLS := compose rabbitmq seaweedfs
 ifeq ($(shell uname -s),Linux)
 CONDA_TOOLS += bubblewrap
 endif

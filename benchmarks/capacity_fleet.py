@@ -194,7 +194,7 @@ class Simulation:
 
     def close(self):
         for holder in (self, *self.workers):
-            holder.ledger.store.close()
+            holder.ledger.database.close()
 
 
 def each(action, things):

@@ -39,7 +39,7 @@ def large_run(stack, plan):
 
 def store_runs(fleet, count):
     """Submits and cancels one run, and replays those script calls under other ids, with fsync off."""
-    with closing(DirectOperations(fleet.url)) as operations, operations.ledger.store.redis() as connection:
+    with closing(DirectOperations(fleet.url)) as operations, operations.ledger.database.redis() as connection:
         operations.cancel(operations.submit(_SMALL_JOB))  # so that the server has the scripts
         with mock.patch.object(connection, "evalsha", wraps=connection.evalsha) as spy:
             operations.cancel(operations.submit(_SMALL_JOB, run_id=_PATTERN))

@@ -26,7 +26,7 @@ _FRAGMENT = 8
 _ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
 _ALWAYS_READ = """
     ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN CODEX_API_KEY OPENAI_API_KEY
-    GEMINI_API_KEY OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN
+    GEMINI_API_KEY OKSTRA_WORKERS_TOKEN GH_TOKEN GITHUB_TOKEN AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN
     HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
 """
 _SECRET_NAME = r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE)(_|$)"
@@ -219,7 +219,7 @@ def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]
     return {
         *(secret for name, value in variables for secret in _secrets_of_variable(name, value)),
         *(environment.get(name or "", "").strip() for name in declared),
-        *_passwords_in(f"{settings.redis_url} {settings.broker_url}".replace(";", " ")),
+        *_passwords_in(f"{settings.redis_url} {settings.broker_url} {settings.store_url}".replace(";", " ")),
     }
 
 

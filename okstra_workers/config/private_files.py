@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from okstra_workers.config.store_urls import folder_of
+
 if TYPE_CHECKING:
     from okstra_workers.config.settings import Settings
 
@@ -31,12 +33,12 @@ def learn_private(*paths: Path) -> None:
 
 
 def private_paths_in(settings: "Settings") -> list[Path]:
-    """The state, the models' own logins, and the ledger's socket."""
+    """The state, the store, the models' own logins, and the ledger's socket."""
     variables = [pair for model in settings.models.values() for pair in model.env.items()]
     logins = [Path(value) for name, value in variables if name in _LOGIN_FOLDERS and value.startswith("/")]
     ledger = urlsplit(settings.redis_url or "")
     sockets = [Path(unquote(ledger.path))] if ledger.scheme in ("unix", "redis+socket") else []
-    return [settings.state_dir, *logins, *sockets]
+    return [settings.state_dir, *filter(None, [folder_of(settings.store_url)]), *logins, *sockets]
 
 
 def learnt_private() -> list[Path]:

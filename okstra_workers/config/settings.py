@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_state_path
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
+from okstra_workers.config.store_urls import checked_store_url
 from okstra_workers.model.codes import Access
 from okstra_workers.model.fields import (
     AS_NUMBER,
@@ -184,7 +185,10 @@ class Limits(CallLimits):
     lease_seconds: Annotated[float, Field(ge=1, le=10**9, allow_inf_nan=False), AS_NUMBER] = Field(
         default=10, description="How long a worker may be silent before its calls run elsewhere. At least 1."
     )
-    max_workspace_mb: Amount = Field(default=256, description="The largest workspace, in MiB.")
+    max_workspace_mb: Amount = Field(
+        default=4096,
+        description="The largest workspace, in MiB. Where Redis is the store, a folder's default is 256.",
+    )
     default_budget_usd: _AmountOrInf = Field(
         default=DEFAULT_BUDGET_USD,
         description="The budget of a job that sets no `budget.usd`, at list price. `inf` lifts it.",
@@ -335,6 +339,11 @@ class Token(Written):
         description="What its runs may spend in a UTC day. Then their calls stop, and it cannot submit or "
         "resume.",
     )
+    max_stored_mb: Amount | None = Field(
+        default=None,
+        description="What its tenant's runs and uploads may hold, in MiB, compressed. Default: 8192, and at "
+        "most 40% of Redis's memory; no limit for the tenant `*`.",
+    )
     models: Many[Filled] = Field(default=[], description="The models that its runs may call. Default: all.")
     max_access: Access = Field(default="write", description="The most access that its jobs may have.")
 
@@ -369,6 +378,13 @@ class Settings(Written):
         default=None,
         repr=False,
         description="Celery's broker. It needs `redis_url` too. Default: `redis_url`.",
+    )
+    store_url: Annotated[Filled, AfterValidator(checked_store_url)] | None = Field(
+        default=None,
+        repr=False,
+        description="Where snapshots, logs and large texts are kept: `s3://bucket/prefix` or "
+        "`file:///shared/folder`. Default: a folder in `state_dir` when embedded; else the store that the "
+        "fleet's workers have, or Redis.",
     )
     state_dir: Annotated[Path, BeforeValidator(_as_path)] = Field(
         default_factory=lambda: user_state_path("okstra-workers"),

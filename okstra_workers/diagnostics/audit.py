@@ -6,11 +6,12 @@ from typing import Literal
 
 from okstra_workers.diagnostics import audit_texts, invariants
 from okstra_workers.diagnostics.audit_records import Damaged, Records, records_of
-from okstra_workers.ledger.inspection import RawRun, raw_run, stored_blobs
+from okstra_workers.ledger.controls import unknown_run
+from okstra_workers.ledger.database import is_run_id
+from okstra_workers.ledger.inspection import RawRun, raw_run
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import unknown_run
 from okstra_workers.ledger.shared_keys import SharedKeys
-from okstra_workers.ledger.store import is_run_id
+from okstra_workers.ledger.texts import DamagedText
 from okstra_workers.model.base import Document
 
 RULES = {
@@ -68,11 +69,11 @@ class Audit(Document):
 
 def audit_of(ledger: Ledger, run_id: str | None = None) -> Audit:
     """Of the whole ledger, or of one run and its items."""
-    ledger.store.check_format()
-    auditor, shared = _Auditor(ledger), SharedKeys(ledger.store)
+    ledger.database.check_format()
+    auditor, shared = _Auditor(ledger), SharedKeys(ledger.database)
     if run_id is None:
         run_ids = shared.run_ids()
-    elif is_run_id(run_id) and (raw := raw_run(ledger.store, run_id)).exists:
+    elif is_run_id(run_id) and (raw := raw_run(ledger.database, run_id)).exists:
         run_ids = [run_id, *raw.items]
     else:
         raise unknown_run(run_id)
@@ -112,15 +113,15 @@ def _shared_breaches(shared: SharedKeys, run_ids: set[str]) -> Iterator[_Breach]
 
 class _Auditor:
     def __init__(self, ledger: Ledger) -> None:
-        self._store = ledger.store
+        self._database, self._texts = ledger.database, ledger.texts
         self._sound: set[str] = set()
         """Runs share texts and snapshots, which need be read only once."""
 
     def confirmed(self, run_id: str) -> dict[str, list[str]]:
         """By rule. Texts are read after the records, and the run may be removed in between: so look twice."""
-        first = {rule for rule, _ in self._breaches(raw_run(self._store, run_id))}
+        first = {rule for rule, _ in self._breaches(raw_run(self._database, run_id))}
         messages: dict[str, list[str]] = defaultdict(list)
-        for rule, message in self._breaches(raw_run(self._store, run_id)) if first else ():
+        for rule, message in self._breaches(raw_run(self._database, run_id)) if first else ():
             if rule in first and len(messages[rule]) < _MOST_SIGHTINGS_A_RUN:
                 messages[rule].append(message)
         return messages
@@ -145,18 +146,21 @@ class _Auditor:
         names, behind_pass = audit_texts.named_texts(records), audit_texts.texts_behind_pass(records)
         kept, bulk = set(records.raw.lists["texts"]), set(records.raw.lists["bulk"])
         unread, texts = ({*names, *kept, *bulk} - self._sound) | behind_pass, {}
-        for digest, content in stored_blobs(self._store, sorted(unread)):
-            unread.remove(digest)
-            if content is None:
+        for digest, content in self._texts.each(sorted(unread)):
+            if isinstance(content, DamagedText):
+                unread.remove(digest)
                 yield "corrupt_text", f"{names.get(digest, 'A text')} does not match its digest, {digest}."
-                continue
-            self._sound.add(digest)
-            if digest in behind_pass:
-                texts[digest] = content
+            elif isinstance(content, bytes):
+                unread.remove(digest)
+                self._sound.add(digest)
+                if digest in behind_pass:
+                    texts[digest] = content
         results = {outcome.text for outcome in records.outcomes.values()}
         for digest in sorted(unread & {*names, *kept}):
             rule = "missing_result" if digest in results else "missing_text"
             yield rule, f"{names.get(digest, 'A text')} is not stored: {digest}."
+        for digest in sorted(unread & bulk - {*names, *kept}):
+            yield "missing_text", f"A log or a part of a snapshot is not stored: {digest}."
         for digest in sorted(names.keys() - kept - audit_texts.borrowed_texts(records)):
             yield "wrong_references", f"{names[digest]} is not among the texts that the run keeps: {digest}."
         yield from (("unearned_pass", message) for message in audit_texts.unearned_pass(records, texts))

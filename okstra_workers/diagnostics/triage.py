@@ -10,8 +10,8 @@ from okstra_workers.config.masking import masked
 from okstra_workers.diagnostics.audit import audit_of
 from okstra_workers.diagnostics.bug_reports import Cause, ErrorGroup, Source
 from okstra_workers.diagnostics.scrubbing import scrubbed
+from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.store import moment
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ErrorClass, FailureCode
 from okstra_workers.model.errors import NotFound, OkstraError

@@ -13,6 +13,7 @@ from okstra_workers.config.private_files import learnt_private
 from okstra_workers.config.settings import Settings
 from okstra_workers.embedded.shared import Server
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.stores import StoreChoice
 from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, Problem
 from okstra_workers.model.job import configured_gates
 from okstra_workers.model.pins import Request, Setup
@@ -125,8 +126,8 @@ def _changed_models(summary: Summary, settings: Settings) -> list[Problem]:
 
 
 def _changed_gates(settings: Settings, server: Server, run_id: str) -> list[Problem]:
-    ledger = Ledger(server.url)
-    with closing(ledger.store):
+    ledger = Ledger(server.url, StoreChoice.of(server.url, settings))
+    with closing(ledger.database):
         stored = ledger.reads.stored_summary(run_id)
         if not stored.run.scope:
             return []  # It is not an embedded run, and is refused for that.

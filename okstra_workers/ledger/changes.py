@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from okstra_workers.ledger.store import Blob, present
+from okstra_workers.ledger.database import Blob, present
 from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Outcome
 from okstra_workers.rules.step import Change, Step

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+from okstra_workers.ledger.database import is_run_id
 from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, inert_run
 from okstra_workers.ledger.reads import parse_event, parse_run
 from okstra_workers.ledger.records import StoredSummary, WholeRun
-from okstra_workers.ledger.store import is_run_id
 from okstra_workers.ledger.webhooks import parse_deliveries
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.receipt import WebhookDelivery

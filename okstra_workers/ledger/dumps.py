@@ -7,13 +7,15 @@ from typing import Any, Literal, get_args
 
 from pydantic import ConfigDict
 
-from okstra_workers.ledger.moves import being_pruned, unknown_run
+from okstra_workers.ledger.controls import being_pruned, unknown_run
+from okstra_workers.ledger.database import Database, as_text, is_run_id, run_key
 from okstra_workers.ledger.records import About, StoredRun
-from okstra_workers.ledger.store import Store, as_text, is_run_id, run_key
+from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import Document
 from okstra_workers.model.errors import Conflict
+from okstra_workers.model.pins import Caller
 
 HashName = Literal[
     "head", "nodes", "steps", "specs", "inputs", "results", "outcomes", "attempts", "item-calls", "webhooks"
@@ -78,12 +80,12 @@ def _for_the_script(dump: RunDump) -> Record:
 
 
 class Dumps:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def read(self, run_id: str) -> RunDump:
         """At one instant, and with nothing in it that a worker would act on."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             reads = connection.pipeline()
             for name in get_args(HashName):
                 reads.hgetall(run_key(run_id, name))
@@ -113,17 +115,19 @@ class Dumps:
 
     def head(self, run_id: str) -> tuple[StoredRun, str] | None:
         """A run's record and its rules' state."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             run, state = connection.hmget(run_key(run_id, "head"), "run", "state")
         return (StoredRun.model_validate_json(run), as_text(state)) if run else None
 
     def restore(self, dumps: Sequence[RunDump]) -> None:
         """The first is the run, and the rest are its items. Their texts must have been uploaded."""
         run, labels = dumps[0].run, dumps[0].about.labels.items()
-        answer = self._store.call(
+        answer = self._database.call(
             "restore",
             runs=[_for_the_script(dump) for dump in dumps],
             digests=sorted({digest for dump in dumps for digest in (*dump.texts, *dump.bulk)}),
+            tenant=run.tenant,
+            room=room_of(Caller()),
             submittedAt=run.submitted_at,
             indexes=[
                 f"status:{run.status}",
@@ -133,6 +137,7 @@ class Dumps:
         )
         if "taken" in answer:
             raise id_taken(answer["taken"])
+        raise_lack_of_room(answer, Caller())
         if "missing" in answer:
             raise MissingText(answer["missing"])
 

@@ -1,21 +1,16 @@
 """Reading one run without trusting it, for the audit. Nothing here writes."""
 
 import json
-import zlib
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from redis.exceptions import ResponseError
 
-from okstra_workers.ledger.store import PREFIX, Store, as_text, pages, run_key
-from okstra_workers.ledger.texts import blob_key
+from okstra_workers.ledger.database import PREFIX, Database, as_text, run_key
 from okstra_workers.ledger.totals import label_index
-from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
 
-_BLOBS_A_READ = 32
 _STATUS_INDEXES = [*(f"runs:status:{status}" for status in ("open", *ENDED_STATUSES)), "runs:items:open"]
 
 
@@ -63,10 +58,10 @@ def _own_indexes(connection: Any, run_id: str) -> list[str]:
     return names
 
 
-def raw_run(store: Store, run_id: str) -> RawRun:
-    with store.redis() as connection:
+def raw_run(database: Database, run_id: str) -> RawRun:
+    with database.redis() as connection:
         own = _own_indexes(connection, run_id)
-    found = json.loads(as_text(store.run_script("inspect", [PREFIX, run_id, *own, *_STATUS_INDEXES])))
+    found = json.loads(as_text(database.run_script("inspect", [PREFIX, run_id, *own, *_STATUS_INDEXES])))
     return RawRun(
         id=run_id,
         hashes=found["hashes"],
@@ -76,21 +71,3 @@ def raw_run(store: Store, run_id: str) -> RawRun:
         items=found["items"],
         **{name: set(found[name]) for name in ("indexes", "due", "queued", "leased")},
     )
-
-
-def _sound(digest: str, stored: bytes) -> bytes | None:
-    try:
-        data = zlib.decompress(stored)
-    except zlib.error:
-        return None
-    return data if digest_of(data) == digest else None
-
-
-def stored_blobs(store: Store, digests: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
-    """Those that the ledger holds, each with its content, or None if that does not match its digest."""
-    for page in pages(digests, _BLOBS_A_READ):
-        with store.redis() as connection:
-            found = connection.mget(map(blob_key, page))
-        for digest, stored in zip(page, found, strict=True):
-            if stored is not None:
-                yield digest, _sound(digest, stored)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
-from okstra_workers.ledger.moves import unknown_run
+from okstra_workers.ledger.controls import unknown_run
+from okstra_workers.ledger.database import PREFIX, Database, is_run_id, moment, pages, run_key
 from okstra_workers.ledger.records import (
     About,
     Advert,
@@ -16,7 +17,6 @@ from okstra_workers.ledger.records import (
     Wait,
     WholeRun,
 )
-from okstra_workers.ledger.store import PREFIX, Store, is_run_id, moment, pages, run_key
 from okstra_workers.model.receipt import Event
 from okstra_workers.model.step import Outcome, RunState
 from okstra_workers.rules.step import Node, Step
@@ -82,11 +82,11 @@ def _call(attempt: dict[str, Any], spec: str) -> tuple[StoredAttempt, Step]:
 
 
 class Reads:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def stored_summary(self, run_id: str) -> StoredSummary:
-        answer = self._store.call("summary", run=run_id)
+        answer = self._database.call("summary", run=run_id)
         if not answer:
             raise unknown_run(run_id)
         return StoredSummary(
@@ -100,7 +100,7 @@ class Reads:
 
     def whole(self, run_id: str, *, attempts: bool = True) -> WholeRun:
         names = _PARTS if attempts else _PARTS[:-1]
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             transaction = connection.pipeline()
             for name in names:
                 transaction.hgetall(run_key(run_id, name))
@@ -113,36 +113,36 @@ class Reads:
     def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
         """A run with only those nodes and attempts that lie in `window` of the two lists that are named."""
         where = {"nodes": nodes, "attempts": attempts, "first": window.start, "last": window.stop - 1}
-        answer = self._store.call("part", run=run_id, **where)
+        answer = self._database.call("part", run=run_id, **where)
         if not answer:
             raise unknown_run(run_id)
         return parse_run(answer["parts"], [notice.encode() for notice in answer["notices"]])
 
     def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             item = connection.hget(run_key(run_id, "item-calls"), attempt_id)
             stored = connection.hget(run_key(item.decode() if item else run_id, "attempts"), attempt_id)
         return StoredAttempt.model_validate_json(stored) if stored else None
 
     def have_results(self, attempts: Sequence[tuple[str, str]]) -> list[bool]:
         """For each pair of run and attempt, in one round trip."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             batch = connection.pipeline(transaction=False)
             for run_id, attempt_id in attempts:
                 batch.hget(run_key(run_id, "attempts"), attempt_id)
             return [bool(stored and json.loads(stored).get("reported")) for stored in batch.execute()]
 
     def tenant_of(self, run_id: str) -> str:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             stored = connection.hget(run_key(run_id, "head"), "run") if is_run_id(run_id) else None
         if stored is None:
-            self._store.check_format()
+            self._database.check_format()
             raise unknown_run(run_id)
         return str(json.loads(stored)["tenant"])
 
     def run_of_attempt(self, attempt_id: str) -> str | None:
         """For an attempt that still holds its slot."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             run_id = connection.hget(f"{PREFIX}held", attempt_id.encode(errors="replace"))
         return run_id.decode() if run_id else None
 
@@ -150,29 +150,29 @@ class Reads:
         """One page for each run that has events after its cursor."""
         runs = {run_key(run_id, "events"): run_id for run_id in cursors}
         streams = {key: cursors[run_id] or "0" for key, run_id in runs.items()}
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             found = connection.xread(streams, count=_EVENTS_A_PAGE, block=_block_ms(wait)) if streams else []
         return {runs[key.decode()]: [parse_event(*entry) for entry in entries] for key, entries in found}
 
     def await_signal(self, run_id: str, after: str, wait: float) -> str:
         """Block until the run ends or resumes, for at most `wait` seconds. Returns the next `after`."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             found = connection.xread({run_key(run_id, "signal"): after}, block=_block_ms(wait))
         return found[0][1][-1][0].decode() if found else after
 
     def knows_worker(self, worker_id: str) -> bool:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             return bool(connection.hexists(f"{PREFIX}workers", worker_id))
 
     def worker_ids(self, scope: str) -> list[str]:
         """Those that offer to serve the scope, whether or not their leases hold."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             records = map(json.loads, connection.hvals(f"{PREFIX}workers"))
             return [record["id"] for record in records if record["scope"] == scope]
 
     def workers(self, *, calls: bool = False) -> list[StoredWorker]:
         """Read a few at a time, so that a large fleet's heartbeats do not wait for the listing."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             ids = [worker_id.decode() for worker_id in connection.zrange(f"{PREFIX}pulses", 0, -1)]
         return [
             StoredWorker(
@@ -182,5 +182,5 @@ class Reads:
                 running=[(run_id, *_call(attempt, spec)) for attempt, spec, run_id in entry["running"]],
             )
             for page in pages(ids, _WORKERS_A_PAGE)
-            for entry in self._store.call("workers", ids=page, calls=calls)["workers"]
+            for entry in self._database.call("workers", ids=page, calls=calls)["workers"]
         ]

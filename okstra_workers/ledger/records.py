@@ -51,7 +51,7 @@ class Ticket(Document):
 class Report(Document):
     """A finished call, as it waits on a worker's disk."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     ticket: Ticket
     result: CallResult
     findings: Findings | None = None

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Literal
 
+from okstra_workers.ledger.database import PREFIX, Database, as_text, compress, run_key
 from okstra_workers.ledger.records import About
-from okstra_workers.ledger.store import PREFIX, Store, compress, run_key
+from okstra_workers.ledger.stores import IN_REDIS
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -14,6 +15,7 @@ from okstra_workers.model.codes import ENDED_STATUSES
 PruneState = Literal["kept", "busy", "closed", "hidden"]
 
 _PAGE = 200
+_DISCARDED = f"{PREFIX}discarded"
 _DAYS = f"{PREFIX}folded-days"
 # A full Redis must still be able to prune. The first rows of an epoch stay: they saw the run whole.
 _KEEP = """#!lua flags=allow-oom
@@ -26,21 +28,38 @@ return 1
 
 
 class Retention:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def drop_some_bulk(self, age_seconds: float) -> bool:
         """False once nothing is due."""
-        return bool(self._store.call("expire", ageMs=round(age_seconds * 1000))["more"])
+        return bool(self._database.call("expire", ageMs=round(age_seconds * 1000))["more"])
+
+    def release_an_upload(self, unused_since_ms: int | None = None) -> bool:
+        """One that has expired, or one of the API's that is unused since then. False once there is none."""
+        return bool(self._database.call("upload", stage="expire", before=unused_since_ms)["more"])
+
+    def delete_some_objects(self) -> bool:
+        """Of those that nothing refers to. False once none is due."""
+        stores, now = self._database.stores, self.now_ms()
+        with self._database.redis() as connection:
+            due = list(map(as_text, connection.zrangebyscore(_DISCARDED, "-inf", now, 0, _PAGE)))
+        # Redis's own come first: a store that is away must not keep it full.
+        for name in sorted(due, key=lambda name: not name.startswith(IN_REDIS)):
+            with stores.in_use():
+                stores.home_of(name).delete(name)
+            with self._database.redis() as connection:
+                connection.zrem(_DISCARDED, name)
+        return bool(due)
 
     def now_ms(self) -> int:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             seconds, microseconds = connection.time()
         return int(seconds * 1000 + microseconds // 1000)
 
     def candidates(self, before_ms: int) -> Iterator[str]:
         """Runs that an earlier prune left half done, then ended ones that were submitted by then."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             begun = {member.decode() for member in connection.zrange(f"{PREFIX}pruning", 0, -1)}
         yield from sorted(begun)
         for status in sorted(ENDED_STATUSES):
@@ -51,7 +70,7 @@ class Retention:
         """By score and not by rank, since members leave meanwhile. A page ends with a whole millisecond."""
         after = "-inf"
         while True:
-            with self._store.redis() as connection:
+            with self._database.redis() as connection:
                 page = connection.zrangebyscore(key, after, before_ms, 0, _PAGE, withscores=True)
                 if not page:
                     return
@@ -60,20 +79,20 @@ class Retention:
             after = f"({page[-1][1]}"
 
     def close(self, run_id: str, before_ms: int, *, dry_run: bool = False) -> PruneState:
-        answer = self._store.call("prune", stage="close", run=run_id, before=before_ms, dryRun=dry_run)
+        answer = self._database.call("prune", stage="close", run=run_id, before=before_ms, dryRun=dry_run)
         state: PruneState = answer["state"]
         return state
 
     def hide(self, run_id: str) -> None:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             about = connection.hget(run_key(run_id, "head"), "about")
         labels = About.model_validate_json(about).labels if about else {}
         indexes = [label_index(*label) for label in labels.items()]
-        self._store.call("prune", stage="hide", run=run_id, indexes=indexes)
+        self._database.call("prune", stage="hide", run=run_id, indexes=indexes)
 
     def clear_some(self, run_id: str) -> bool:
         """False once nothing is left."""
-        return bool(self._store.call("prune", stage="clear", run=run_id)["more"])
+        return bool(self._database.call("prune", stage="clear", run=run_id)["more"])
 
 
 def mark_of(run_id: str) -> str:
@@ -91,23 +110,23 @@ class PrunedUsage:
     importing it after it was pruned.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def keep(self, day: date, run_id: str, epoch: int, rows: str) -> None:
         ordinal, data = day.toordinal(), compress(rows.encode())
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             connection.eval(_KEEP, 2, _day_key(ordinal), _DAYS, mark_of(run_id), epoch, data, ordinal)
 
     def has(self, day: date, run_id: str, epoch: int) -> bool:
         """False for a run that was resumed after its usage was kept."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             kept = connection.hget(_day_key(day.toordinal()), mark_of(run_id))
         return kept is not None and int(kept.partition(b" ")[0]) >= epoch
 
     def since(self, first: date) -> Iterator[tuple[str, bytes]]:
         """Each run's mark and rows. A mark may come twice."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             for ordinal in connection.zrangebyscore(_DAYS, first.toordinal(), "+inf"):
                 for mark, kept in connection.hscan_iter(_day_key(int(ordinal)), count=500):
                     yield mark.decode(), zlib.decompress(kept.partition(b" ")[2])

@@ -6,9 +6,10 @@ The fleet may be at work, so a scan only yields suspects. Each is confirmed befo
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
-from okstra_workers.ledger.store import PREFIX, Store, as_text, pages, run_key
+from okstra_workers.ledger.database import PREFIX, Database, as_text, pages, run_key
 
 _PAGE = 500
 _BUCKETS = 2**16
@@ -19,22 +20,22 @@ def _checksum(digest: str) -> int:
 
 
 class SharedKeys:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def _keys(self, pattern: str, kind: str | None = None) -> Iterator[str]:
         """Without the prefix. A key may come twice."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             for key in connection.scan_iter(PREFIX + pattern, 10 * _PAGE, kind):
                 yield as_text(key).removeprefix(PREFIX)
 
     def _members(self, command: str, name: str) -> Iterator[Any]:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             yield from getattr(connection, f"{command}_iter")(PREFIX + name, count=_PAGE)
 
     def _at_once(self, commands: Iterable[tuple[str, ...]]) -> list[Any]:
         """A key of the wrong type gives None."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             transaction = connection.pipeline()
             for command in commands:
                 transaction.execute_command(*command)
@@ -125,6 +126,6 @@ class SharedKeys:
 
     def _references(self) -> Iterator[str]:
         keys = (run_key(run_id, kind) for run_id in self.run_ids() for kind in ("texts", "bulk"))
-        for page in pages(keys, _PAGE):
+        for page in pages(chain(keys, (PREFIX + key for key in set(self._keys("upload:*:chunks")))), _PAGE):
             for members in self._at_once(("SMEMBERS", key) for key in page):
                 yield from map(as_text, members or ())

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
+from okstra_workers.ledger.database import PREFIX, Database, moment
 from okstra_workers.ledger.records import StoredWorker
-from okstra_workers.ledger.store import PREFIX, Store, moment
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -36,8 +36,8 @@ def _usage(sums: dict[str, float], *, complete: bool) -> Usage:
 
 
 class Totals:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def candidates(self, query: RunQuery) -> Iterator[tuple[str, str]]:
         """Runs that may match, newest first, each with the cursor that follows it.
@@ -49,14 +49,14 @@ class Totals:
         if query.status:
             names.append(f"status:{query.status if query.status in ENDED_STATUSES else 'open'}")
         keys = [f"{PREFIX}runs:{name}" for name in names] or [f"{PREFIX}runs"]
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             key = min(keys, key=connection.zcard) if len(keys) > 1 else keys[0]
         after = _position(query.cursor)
         since = query.since and query.since.replace(tzinfo=query.since.tzinfo or UTC)
         oldest = (since - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1) if since else "-inf"
         skip = 0
         while True:
-            with self._store.redis() as connection:
+            with self._database.redis() as connection:
                 page = connection.zrevrangebyscore(key, after[0], oldest, skip, _SCAN_PAGE, withscores=True)
             fresh = [place for member, score in page if (place := (score, member.decode())) < after]
             yield from ((run_id, f"{score:.0f}:{run_id}") for score, run_id in fresh)
@@ -69,7 +69,7 @@ class Totals:
         for index in ("status:open", "items:open"):
             answer: dict[str, Any] = {"skip": 0}
             while "skip" in answer:
-                answer = self._store.call("backlog", index=index, skip=answer["skip"], tenant=tenant)
+                answer = self._database.call("backlog", index=index, skip=answer["skip"], tenant=tenant)
                 yield answer
 
     def status(self, workers: Sequence[StoredWorker], tenant: str | None) -> FleetStatus:
@@ -91,13 +91,13 @@ class Totals:
         )
 
     def _today(self) -> int:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             return int(connection.time()[0] // 86_400)
 
     def spend(self, days: int) -> list[SpendRow]:
         today = self._today()
         numbers = range(today - days + 1, today + 1)
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             reads = connection.pipeline(transaction=False)
             for number in numbers:
                 reads.hvals(f"{PREFIX}spend:{number}")
@@ -116,11 +116,11 @@ class Totals:
 
     def spent_today(self, token: str) -> float:
         key = f"{PREFIX}token-spend:{self._today()}"
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             return float(connection.hget(key, token) or 0)
 
     def counters(self) -> list[ModelCounters]:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             rows = map(json.loads, connection.hvals(f"{PREFIX}counters"))
         return [
             ModelCounters(
@@ -131,7 +131,7 @@ class Totals:
 
     def take_request(self, token: str, per_minute: int) -> int:
         """0, or the seconds to wait."""
-        return int(self._store.run_script("rate", [per_minute], keys=[f"{PREFIX}rate:{token}"]))
+        return int(self._database.run_script("rate", [per_minute], keys=[f"{PREFIX}rate:{token}"]))
 
 
 def _position(cursor: str | None) -> tuple[float, str]:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from okstra_workers.ledger.database import PREFIX, Database, moment, run_key
 from okstra_workers.ledger.records import About, StoredRun, StoredSummary
-from okstra_workers.ledger.store import PREFIX, Store, moment, run_key
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.receipt import WebhookDelivery, WebhookTry
 from okstra_workers.model.step import RunState
@@ -67,15 +67,15 @@ def parse_deliveries(stored: Iterable[str | bytes]) -> list[WebhookDelivery]:
 
 
 class Webhooks:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def of_run(self, run_id: str) -> list[WebhookDelivery]:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             return parse_deliveries(connection.hvals(run_key(run_id, "webhooks")))
 
     def any_pending(self, scope: str) -> bool:
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             return bool(connection.exists(f"{PREFIX}scope:{scope}:webhooks"))
 
     def claim(
@@ -89,7 +89,7 @@ class Webhooks:
         lease_ms: int,
     ) -> list[LeasedWebhook]:
         """Renew `held`, and take up to `room` more for the worker of that name."""
-        answer = self._store.call(
+        answer = self._database.call(
             "webhook_claim",
             scope=scope,
             workerName=name,
@@ -104,11 +104,11 @@ class Webhooks:
         self, hook: LeasedWebhook, status_code: int | None, error: str | None, retry_ms: int | None
     ) -> None:
         outcome = {"statusCode": status_code, "error": error, "retryMs": retry_ms}
-        self._store.call("webhook_settle", run=hook.run_id, id=hook.id, number=hook.number, **outcome)
+        self._database.call("webhook_settle", run=hook.run_id, id=hook.id, number=hook.number, **outcome)
 
     def secret(self, tenant: str) -> str:
         """Made on first use."""
-        with self._store.redis() as connection:
+        with self._database.redis() as connection:
             if (stored := connection.hget(_SECRETS, tenant)) is None:
                 connection.hsetnx(_SECRETS, tenant, new_secret())
                 stored = connection.hget(_SECRETS, tenant)
@@ -116,7 +116,7 @@ class Webhooks:
 
     def set_secrets(self, by_tenant: Mapping[str, str]) -> None:
         if by_tenant:
-            with self._store.redis() as connection:
+            with self._database.redis() as connection:
                 connection.hset(_SECRETS, mapping=by_tenant)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from okstra_workers.model.base import Document, empty_list
 
 BudgetLimit = Literal["default", "usd", "maxBudgetUsd", "tokens", "perPacketUsd", "perItemUsd", "dailyUsd"]
@@ -59,6 +61,8 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage:
 
 
 class CallResult(Document):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     text: str = ""
     """The reply; after a failure, whatever part of it arrived. Always encodable as UTF-8."""
     error_class: str | None = None
@@ -79,3 +83,5 @@ class CallResult(Document):
     notices: list[str] = empty_list()
     log: str = ""
     """The bounded ends of the process's stdout and stderr."""
+    stream: bytes = b""
+    """All that it printed, masked and compressed. It is stored in place of `log`."""

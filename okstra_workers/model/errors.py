@@ -59,9 +59,13 @@ class OverLimit(OkstraError):
 
 
 class Unreachable(OkstraError):
-    """Redis or the API does not answer."""
+    """Redis, the store or the API does not answer."""
 
     exit_code = 4
+
+
+class StoreUnavailable(Unreachable):
+    """The store is slow, full or away."""
 
 
 class LedgerFull(OkstraError):

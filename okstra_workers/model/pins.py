@@ -25,6 +25,7 @@ class Caller(Document):
     models: list[str] | None = None
     max_budget_usd: float | None = None
     daily_usd: float | None = None
+    max_stored_mb: float | None = None
     allowed_repos: list[str] | None = None
     """URL prefixes. None allows any."""
     allowed_callbacks: list[str] | None = None

@@ -6,13 +6,12 @@ import zipfile
 from collections.abc import Callable, Sequence
 from typing import IO, Literal
 
+from okstra_workers.ledger.database import FORMAT, compress
 from okstra_workers.ledger.dump_checks import Unsound
 from okstra_workers.ledger.dumps import RunDump
-from okstra_workers.ledger.store import compress
 from okstra_workers.model.base import Document, digest_of
 from okstra_workers.model.errors import InvalidInput
 
-FORMAT = 1
 KIND = "okstra-workers run"
 MANIFEST = "manifest.json"
 
@@ -24,7 +23,7 @@ _HIGHEST_RATIO = 100
 
 class Manifest(Document):
     kind: Literal["okstra-workers run"]
-    format: Literal[1]
+    format: Literal[1, 2]
     runs: list[str]
     """The digests of the run's records, then of its items'."""
 
@@ -67,9 +66,11 @@ class Archive:
         expected = sorted([MANIFEST, *map(_member, [*manifest.runs, *self.digests])])
         if not self.dumps or sorted(self._zip.namelist()) != expected:
             raise Unsound("its members are not those that its records name")
-        self.size = size
+        texts = {digest for dump in self.dumps for digest in dump.texts}
         for digest in self.digests:
-            self.fetch(digest).decode()
+            data = self.fetch(digest)
+            if digest in texts:
+                data.decode()
 
     def _check_sizes(self, size: int) -> None:
         members = self._zip.infolist()

@@ -7,11 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, cast
 
+from okstra_workers.ledger.controls import being_pruned
 from okstra_workers.ledger.dump_checks import DumpView, Unsound
 from okstra_workers.ledger.dumps import Dumps, RunDump, id_taken
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import being_pruned
+from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.model.pins import Caller
 from okstra_workers.rules.reuse import reusable_of
 from okstra_workers.service import archive_files
 from okstra_workers.service.archive_files import Archive
@@ -21,8 +23,8 @@ from okstra_workers.service.summaries import summary_of
 
 
 def _ended_run(ledger: Ledger, run_id: str) -> list[RunDump]:
-    ledger.store.check_format()
-    dumps = Dumps(ledger.store)
+    ledger.database.check_format()
+    dumps = Dumps(ledger.database)
     root = dumps.read(run_id)
     if root.run.batch:
         raise Conflict(f"Run {run_id} is an item of a batch. Export the batch, {root.run.batch}.")
@@ -102,17 +104,17 @@ def _is_here(dumps: Dumps, root: RunDump) -> bool:
 
 def import_run(ledger: Ledger, archive: Archive) -> bool:
     """False if the ledger has that very run already."""
-    ledger.store.check_format()
-    dumps, root = Dumps(ledger.store), archive.dumps[0]
+    ledger.database.check_format()
+    dumps, root = Dumps(ledger.database), archive.dumps[0]
     if _is_here(dumps, root):
         return False
     if taken := next((item.id for item in archive.dumps[1:] if dumps.head(item.id)), None):
         raise id_taken(taken)
-    ledger.controls.check_room(archive.size + sum(len(dump.model_dump_json()) for dump in archive.dumps))
-    for digest in archive.digests:
-        ledger.texts.upload(archive.fetch(digest))
     try:
-        dumps.restore(archive.dumps)
+        with Upload(ledger.database, Caller()) as upload:
+            for digest in upload.missing(archive.digests):
+                upload.put(archive.fetch(digest))
+            dumps.restore(archive.dumps)
     except Conflict:
         if not _is_here(dumps, root):  # else a second import, or a repeat after a lost reply, was first
             raise

@@ -11,8 +11,9 @@ from typing import Self
 from okstra_workers.config.masking import masked_within
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job_bytes
+from okstra_workers.ledger.controls import no_such_attempt
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import no_such_attempt
+from okstra_workers.ledger.stores import StoreChoice
 from okstra_workers.ledger.webhooks import configured_secrets
 from okstra_workers.model.codes import Awaited
 from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
@@ -75,9 +76,9 @@ def _matches(summary: Summary, query: RunQuery) -> bool:
 
 
 class DirectOperations:
-    def __init__(self, url: str, settings: Settings | None = None) -> None:
-        self.ledger = Ledger(url)
+    def __init__(self, url: str, settings: Settings | None = None, store: StoreChoice | None = None) -> None:
         self._settings = settings or Settings(redis_url=url)
+        self.ledger = Ledger(url, store or StoreChoice.of(url, self._settings))
         self._caller = Caller()
 
     def as_caller(self, caller: Caller) -> Self:
@@ -94,7 +95,7 @@ class DirectOperations:
         return own_run(self.ledger, self._caller, run_id)
 
     def ping(self) -> None:
-        self.ledger.store.check_format()
+        self.ledger.database.check_format()
 
     def take_request(self, token_name: str, per_minute: int) -> None:
         if seconds := self.ledger.totals.take_request(token_name, per_minute):
@@ -133,8 +134,7 @@ class DirectOperations:
         reject(self.ledger, run_id, task, problems_text)
 
     def upload(self, data: bytes) -> FileRecord:
-        self.ledger.controls.check_room(len(data))
-        return self.ledger.files.put(self._caller.owner, data)
+        return self.ledger.files.put(self._caller, data)
 
     def runs(self, query: RunQuery) -> Page[Summary]:
         self.ping()
@@ -261,4 +261,4 @@ class DirectOperations:
         return self.ledger.totals.counters()
 
     def close(self) -> None:
-        self.ledger.store.close()
+        self.ledger.database.close()

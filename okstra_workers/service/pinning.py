@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from okstra_workers.config.masking import masked_data
+from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.attachments import MAX_PROMPT_BYTES, name_of, prompt_texts, read_attachment
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.texts import chunks_of
+from okstra_workers.ledger.uploads import Upload, chunks_of
 from okstra_workers.model.base import digest_of
+from okstra_workers.model.chunks import ChunkSink
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import MAX_ATTACHMENTS, Job, access_of, has_gates
 from okstra_workers.model.pins import AttachmentPin, Caller, WorkspacePin
 from okstra_workers.service.runs import own_run, request_of
 
+_MB_IN_REDIS = 256
 _UNUSABLE = "The job's files cannot be used:"
 _OUTCOMES = {
     "passed": "passed: its output was verified",
@@ -23,7 +27,11 @@ _OUTCOMES = {
 
 
 Fetch = Callable[[str], bytes]
-Put = Callable[[bytes], str]
+
+
+def largest_workspace_mb(ledger: Ledger, settings: Settings) -> float:
+    is_set = "max_workspace_mb" in settings.limits.model_fields_set
+    return settings.limits.max_workspace_mb if is_set or ledger.database.stores.url() else _MB_IN_REDIS
 
 
 def _earlier_runs(ledger: Ledger, run_ids: list[str], caller: Caller) -> dict[str, bytes]:
@@ -62,17 +70,13 @@ def _text_of_run(ledger: Ledger, run_id: str, caller: Caller) -> str:
 
 
 def pin_files(
-    ledger: Ledger, job: Job, caller: Caller, max_mb: float
+    ledger: Ledger, job: Job, caller: Caller, settings: Settings, upload: Upload
 ) -> tuple[WorkspacePin | None, list[AttachmentPin]]:
     """Reads any path that the job names: refuse those of a remote caller first.
 
     A repository is pinned later, by a worker.
     """
-
-    def put(chunk: bytes) -> str:
-        ledger.controls.check_room(len(chunk))
-        return ledger.texts.upload(chunk)
-
+    max_mb, put = largest_workspace_mb(ledger, settings), upload.put
     fetch = partial(ledger.files.get, caller.owner)
     earlier = _earlier_runs(ledger, job.inputs_from, caller)
     names = [*(f"run-{run_id}.md" for run_id in earlier), *map(name_of, job.attachments)]
@@ -81,7 +85,7 @@ def pin_files(
     texts += prompt_texts(contents[len(earlier) :], sum(len(text.encode()) for text in texts if text))
     _check_reach(job, texts[len(earlier) :])
     _check_names(job, names[: len(earlier)])
-    workspace = _workspace(job, fetch, max_mb, put)
+    workspace = _workspace(job, fetch, max_mb, upload, settings.state_dir / "workspaces")
     attachments = [
         AttachmentPin(
             name=name,
@@ -159,7 +163,9 @@ def _check_reach(job: Job, texts: list[str | None]) -> None:
         raise InvalidInput(_UNUSABLE, problems)
 
 
-def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin | None:
+def _workspace(
+    job: Job, fetch: Fetch, max_mb: float, sink: ChunkSink, cache_dir: Path
+) -> WorkspacePin | None:
     spec = job.workspace
     if spec.repo if spec else access_of(job) == "none":
         return None
@@ -167,12 +173,14 @@ def _workspace(job: Job, fetch: Fetch, max_mb: float, put: Put) -> WorkspacePin 
     from okstra_workers.workspace.uploaded import snapshot_upload
 
     if spec is None:
-        return empty_snapshot(put)  # Calls need a folder in which to find the attachments.
+        return empty_snapshot(sink)  # Calls need a folder in which to find the attachments.
     if spec.digest is None:
-        return snapshot_folder(spec, max_mb, put, job.protected_paths, for_gates=has_gates(job))
+        return snapshot_folder(
+            spec, max_mb, sink, job.protected_paths, for_gates=has_gates(job), cache_dir=cache_dir
+        )
     try:
         return snapshot_upload(
-            fetch(spec.digest), spec, max_mb, put, job.protected_paths, for_gates=has_gates(job)
+            fetch(spec.digest), spec, max_mb, sink, job.protected_paths, for_gates=has_gates(job)
         )
     except InvalidInput as error:
         problems = error.problems or [Problem("workspace.digest", error.summary)]

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from okstra_workers.config.masking import masked
+from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
-from okstra_workers.ledger.store import moment
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.checks import Proof
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode

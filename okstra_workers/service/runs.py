@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
+from okstra_workers.ledger.controls import being_pruned, unknown_run
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import being_pruned, unknown_run
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.model.calls import DefaultBudget
 from okstra_workers.model.codes import Awaited
@@ -45,7 +45,7 @@ def for_the_rules(whole: WholeRun, read: ReadText) -> Run:
 
 def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: bool) -> None:
     """Reopen an ended run. One that is still going is left as it is."""
-    ledger.store.check_format()
+    ledger.database.check_format()
     while True:
         whole = ledger.reads.whole(run_id, attempts=False)
         if whole.run.batch:

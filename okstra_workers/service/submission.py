@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 from okstra_workers.config.masking import masked_job, masked_work
 from okstra_workers.config.settings import Settings
+from okstra_workers.ledger.controls import Idempotency, Kept
+from okstra_workers.ledger.database import is_run_id
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.moves import Idempotency, Kept
 from okstra_workers.ledger.records import Work
-from okstra_workers.ledger.store import is_run_id
 from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.errors import InvalidInput, NotFound, Problem
@@ -64,13 +65,14 @@ def submit(
     request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
     roles = _try_staffing(ledger, request, embedded=embedded)
     check_models(settings, (role.model for role in roles))
-    if job.workspace or job.attachments or job.inputs_from:
-        workspace, attachments = pin_files(ledger, job, caller, settings.limits.max_workspace_mb)
-        request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
     reused = own_run(ledger, caller, job.reuse) if job.reuse else None
-    request, kept = _with_reusable(ledger, request, reused)
-    scope = run_id if embedded else FLEET_SCOPE
-    return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
+    with Upload(ledger.database, caller) as upload:
+        if job.workspace or job.attachments or job.inputs_from:
+            workspace, attachments = pin_files(ledger, job, caller, settings, upload)
+            request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
+        request, kept = _with_reusable(ledger, request, reused)
+        scope = run_id if embedded else FLEET_SCOPE
+        return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
 
 
 def submit_item(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.records import StoredAttempt, StoredRun, StoredSummary, StoredWorker, Wait
-from okstra_workers.ledger.store import moment
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
 from okstra_workers.model.step import ANY_WORKER

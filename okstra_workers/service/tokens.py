@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from okstra_workers.config.settings import Api, Settings, Token
-from okstra_workers.ledger.moves import Controls
+from okstra_workers.ledger.controls import Controls
 from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 
@@ -99,6 +99,7 @@ def _identity(name: str, token: Token, digest: str, api: Api) -> Identity:
         models=token.models or None,
         max_budget_usd=token.max_budget_usd,
         daily_usd=token.daily_usd,
+        max_stored_mb=token.max_stored_mb,
         allowed_repos=api.allowed_repos,
         allowed_callbacks=api.allowed_callbacks,
         needs_gate_sandbox=not api.allow_unsandboxed_gates,

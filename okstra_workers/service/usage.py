@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
+from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.retention import PrunedUsage, Retention, mark_of
-from okstra_workers.ledger.store import moment
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.service.protocol import Operations, every_run
@@ -19,7 +19,7 @@ def keep_usage(ledger: Ledger, run_id: str) -> None:
 
     It is safe to repeat. For an item it does nothing, since its batch holds its calls.
     """
-    run, pruned = ledger.reads.stored_summary(run_id).run, PrunedUsage(ledger.store)
+    run, pruned = ledger.reads.stored_summary(run_id).run, PrunedUsage(ledger.database)
     day = day_of(moment(run.submitted_at))
     if not (run.batch or pruned.has(day, run_id, run.epoch)):
         rows = usage_of(receipt_of(ledger, run_id))
@@ -28,7 +28,7 @@ def keep_usage(ledger: Ledger, run_id: str) -> None:
 
 def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> Iterator[RunUsage]:
     """Without the ledger, pruned runs are left out. They are read last, so a prune meanwhile loses none."""
-    pruned = PrunedUsage(ledger.store) if ledger else None
+    pruned = PrunedUsage(ledger.database) if ledger else None
     counted = set()
     for run in every_run(operations, RunQuery(since=datetime.combine(first, time(), UTC), limit=MAX_PAGE)):
         if pruned and pruned.has(day_of(run.submitted_at), run.run_id, run.epoch):
@@ -47,8 +47,8 @@ def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> I
 
 def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> Iterator[tuple[str, bool]]:
     """Each run that is old enough, and whether it went. One stays while a worker is still at it."""
-    ledger.store.check_format()
-    retention = Retention(ledger.store)
+    ledger.database.check_format()
+    retention = Retention(ledger.database)
     before = retention.now_ms() - round(age_seconds * 1000)
     for run_id in retention.candidates(before):
         state = retention.close(run_id, before, dry_run=dry_run)
@@ -60,3 +60,5 @@ def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> 
                 pass
         if state != "kept":
             yield run_id, state != "busy"
+    while not dry_run and (retention.release_an_upload(before) or retention.delete_some_objects()):
+        pass

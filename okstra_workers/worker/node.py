@@ -15,12 +15,13 @@ from okstra_workers.config.logs import name_process
 from okstra_workers.config.settings import Settings
 from okstra_workers.gates.running import sandbox_for, sandbox_for_lines
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
+from okstra_workers.ledger.database import Database
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Advert, Grant
 from okstra_workers.ledger.retention import Retention
-from okstra_workers.ledger.store import Store
+from okstra_workers.ledger.stores import StoreChoice
 from okstra_workers.model.base import digest_of
-from okstra_workers.model.errors import GateUnavailable, InvalidInput, Unreachable
+from okstra_workers.model.errors import GateUnavailable, InvalidInput, StoreUnavailable, Unreachable
 from okstra_workers.model.step import ANY_WORKER, SANDBOX, gate_capability
 from okstra_workers.process.heap import return_free_memory
 from okstra_workers.process.keepers import KEEPERS
@@ -67,9 +68,14 @@ class Node:
         self._staff = staff_of(settings)
         self._lease_ms = round(settings.limits.lease_seconds * 1000)
         # Without this worker's settings: a producer's job is pinned like that of any bare submitter.
-        self.operations = DirectOperations(settings.redis_url)
+        store = StoreChoice.of(settings.redis_url, settings, is_worker=True)
+        self.operations = DirectOperations(settings.redis_url, store=store)
         self._ledger = self.operations.ledger
-        self._ledger.store.check_format()
+        self._ledger.database.check_format()
+        try:
+            self._ledger.database.stores.outside()  # So that submitters find it.
+        except StoreUnavailable as error:
+            log.warning("%s", error)
         self._moves = self._ledger.moves(scope)
         self._broker = broker
         self._webhooks = WebhookSender(self._ledger.webhooks, scope, settings)
@@ -94,9 +100,9 @@ class Node:
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))
-        own_store = Store(settings.redis_url, self.outages.watcher(), timeout)
-        self._heartbeats = Heartbeats(Moves(own_store, scope), self._lease_ms)
-        self._sweeper = Moves(Store(settings.redis_url, self.outages.watcher()), scope)
+        own_database = Database(settings.redis_url, self.outages.watcher(), timeout)
+        self._heartbeats = Heartbeats(Moves(own_database, scope), self._lease_ms)
+        self._sweeper = Moves(Database(settings.redis_url, self.outages.watcher()), scope)
         self._draining = threading.Event()
         self._left = threading.Event()
         self._heartbeat_thread: threading.Thread | None = None
@@ -224,8 +230,8 @@ class Node:
             self._disconnected = True
             self.outages.unsettle()
             return
-        except InvalidInput as newer_format:
-            self.refusal = newer_format
+        except InvalidInput as other_format:
+            self.refusal = other_format
             self.stop_now()
             return
         if self._disconnected:
@@ -280,7 +286,10 @@ class Node:
 
     def _expire(self) -> None:
         age = self._settings.retention_days * _DAY_SECONDS
-        more = age and Retention(self._ledger.store).drop_some_bulk(age)
+        retention = Retention(self._ledger.database)
+        more = (age and retention.drop_some_bulk(age)) or retention.release_an_upload()
+        self._ledger.database.stores.outside()  # It may have been away when this worker started.
+        more = retention.delete_some_objects() or more
         self._left.wait(_LEAVING_SECONDS if more else max(_PAUSE_SECONDS, min(age or _DAY_SECONDS, 60)))
 
     def _start_loop(self, name: str, action: Callable[[], None]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from okstra_workers.jobs.reading import parse_job, parse_job_bytes
-from okstra_workers.ledger.store import is_run_id
+from okstra_workers.ledger.database import is_run_id
 from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
 from okstra_workers.model.job import Job
 from okstra_workers.service.direct import DirectOperations

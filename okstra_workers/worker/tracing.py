@@ -16,8 +16,8 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from okstra_workers.ledger.database import present
 from okstra_workers.ledger.records import Claim, Report
-from okstra_workers.ledger.store import present
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.pins import Setup

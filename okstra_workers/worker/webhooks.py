@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.settings import Settings
-from okstra_workers.ledger.store import moment
+from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.webhooks import LeasedWebhook, Webhooks, configured_secrets, origin_of
 from okstra_workers.model.errors import Unreachable
 from okstra_workers.service.summaries import summary_of

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from okstra_workers.config.private_files import private_paths
+from okstra_workers.model.chunks import ChunkSink
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace, fixtures_of
 from okstra_workers.model.pins import WorkspacePin
@@ -21,20 +22,23 @@ from okstra_workers.workspace.worktree import Scope, is_repository, scope_of, st
 VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
 
 
-Put = Callable[[bytes], str]
-
-
 def snapshot_folder(
-    spec: Workspace, max_mb: float, put: Put, protected: Sequence[str] = (), *, for_gates: bool = False
+    spec: Workspace,
+    max_mb: float,
+    sink: ChunkSink,
+    protected: Sequence[str] = (),
+    *,
+    for_gates: bool = False,
+    cache_dir: Path | None = None,
 ) -> WorkspacePin:
     selection, source = select_folder(spec, max_mb, protected)
     extras = partial(extras_of, selection, source, max_mb * MB, for_gates=for_gates)
     commit, base = (source.commit, source.base) if source else (None, None)
-    return snapshot_of(selection, spec, put, extras, commit, base)
+    return snapshot_of(selection, spec, sink, extras, commit, base)
 
 
-def empty_snapshot(put: Put) -> WorkspacePin:
-    return snapshot_of(Selection([], []), Workspace(), put, list).model_copy(update={"notices": []})
+def empty_snapshot(sink: ChunkSink) -> WorkspacePin:
+    return snapshot_of(Selection([], []), Workspace(), sink, list).model_copy(update={"notices": []})
 
 
 def select_folder(
@@ -53,20 +57,20 @@ def select_folder(
 def snapshot_of(
     selection: Selection,
     spec: Workspace,
-    put: Put,
+    sink: ChunkSink,
     extras: Callable[[], Sequence[Entry]],
     commit: str | None = None,
     base: str | None = None,
 ) -> WorkspacePin:
     chunks: list[str] = []
     extra_chunks: list[str] = []
-    digest = pack(selection.entries(), lambda chunk: chunks.append(put(chunk)))
+    digest = pack(selection.entries(), lambda chunk: chunks.append(sink.put(chunk)))
     beside = extras()
     return WorkspacePin(
         digest=digest,
         commit=commit,
         base=base,
-        extras=pack(beside, lambda chunk: extra_chunks.append(put(chunk))) if beside else None,
+        extras=pack(beside, lambda chunk: extra_chunks.append(sink.put(chunk))) if beside else None,
         chunks=chunks,
         extra_chunks=extra_chunks,
         include=spec.include,

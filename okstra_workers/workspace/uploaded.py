@@ -7,13 +7,14 @@ from functools import cache, partial
 
 from pydantic import ValidationError
 
+from okstra_workers.model.chunks import ChunkSink
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
 from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
 from okstra_workers.workspace.bundles import EXTRAS_FOLDER, ORIGIN_HEADER, Origin
 from okstra_workers.workspace.extras import extras_of
-from okstra_workers.workspace.folder import VERSION_CONTROL, Put, snapshot_of
+from okstra_workers.workspace.folder import VERSION_CONTROL, snapshot_of
 from okstra_workers.workspace.members import Listing, Member, listing_of
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
 from okstra_workers.workspace.trees import folders_above, is_git_path
@@ -32,7 +33,7 @@ def snapshot_upload(
     data: bytes,
     spec: Workspace,
     max_mb: float,
-    put: Put,
+    sink: ChunkSink,
     protected: Sequence[str] = (),
     *,
     for_gates: bool = False,
@@ -59,7 +60,7 @@ def snapshot_upload(
         def extras() -> list[Entry]:
             return [*_entries_of(sent), *extras_of(selection, None, 0, for_gates=for_gates)]
 
-        pin = snapshot_of(selection, spec, put, extras, commit or _head_in(members), base)
+        pin = snapshot_of(selection, spec, sink, extras, commit or _head_in(members), base)
     told = [printable(text, _MAX_NOTICE_CHARACTERS) for text in origin.notices] if origin else []
     return pin.model_copy(update={"notices": list(dict.fromkeys([*told[:_MAX_NOTICES], *pin.notices]))})
 

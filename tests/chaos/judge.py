@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import inf
 
-from okstra_workers.ledger.store import PREFIX
+from okstra_workers.ledger.database import PREFIX
 from tests.chaos.jobs import Step
 from tests.support.fleet import is_running
 

@@ -12,8 +12,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
+from okstra_workers.ledger.database import FORMAT
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.store import FORMAT
 from okstra_workers.service.archives import export_run
 from tests.formats.keys import contents
 from tests.support.fleet import BARE, PATIENCE, ROOT, Fleet, await_status, until

@@ -8,7 +8,7 @@ from okstra_workers.ledger.ledger import Ledger
 
 def audited(url, run_id=None):
     ledger = Ledger(url)
-    with closing(ledger.store):
+    with closing(ledger.database):
         return audit_of(ledger, run_id)
 
 

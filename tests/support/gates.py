@@ -74,7 +74,7 @@ class Machine:
     def workbench(self, patch=None, gates=None, tenant="local", strict=False, **fields):
         """As for one step of a writing job on the original folder, with these files changed."""
         job = parse_job({"task": "-", "workspace": str(self.original), "access": "write", **fields})
-        pin = snapshot_folder(job.workspace, 256, self.store.put, for_gates=True)
+        pin = snapshot_folder(job.workspace, 256, self.store, for_gates=True)
         changes = Changes()
         if patch:
             with self.workspaces.writable_checkout(pin) as checkout:

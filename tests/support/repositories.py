@@ -70,6 +70,9 @@ class Fleet:
         self.chunks[digest_of(chunk)] = chunk
         return digest_of(chunk)
 
+    def missing(self, digests):
+        return [digest for digest in digests if digest not in self.chunks]
+
     def get(self, digest):
         self.fetched.append(digest)
         return self.chunks[digest]
@@ -78,7 +81,7 @@ class Fleet:
         return Workspaces(self.folder / name, self.get, max_mb)
 
     def snapshot(self, path, max_mb=256, **globs):
-        return snapshot_folder(Workspace(path=str(path), **globs), max_mb, self.put)
+        return snapshot_folder(Workspace(path=str(path), **globs), max_mb, self)
 
     def pin(self, repo, ref=None, **globs):
         # Unvalidated, because a worker must not rely on the checks that a submitter made.

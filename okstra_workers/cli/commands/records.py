@@ -16,7 +16,7 @@ from okstra_workers.cli.options import Json, RunId, argument, option
 from okstra_workers.diagnostics import bug_reports, filing, triage
 from okstra_workers.diagnostics.audit import Audit, Finding, audit_of
 from okstra_workers.diagnostics.bug_reports import ErrorGroup
-from okstra_workers.ledger.moves import unknown_run
+from okstra_workers.ledger.controls import unknown_run
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput

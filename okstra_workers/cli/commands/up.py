@@ -20,6 +20,7 @@ from okstra_workers.config.settings import ENV_PREFIX
 from okstra_workers.config.urls import http_url
 from okstra_workers.embedded.shared import shared_server
 from okstra_workers.ledger.connection import hide_password
+from okstra_workers.ledger.stores import StoreChoice, is_embedded_server
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.process.serving import listen, on_stop_signals
 from okstra_workers.service.direct import DirectOperations
@@ -49,10 +50,10 @@ def up(
         port, flower_port = ours.getsockname()[1], flowers.getsockname()[1]
     with ExitStack() as stack:
         url, lock_fds = settings.redis_url, []
-        if url is None or _is_own(url, settings.state_dir):
+        if url is None or is_embedded_server(url, settings.state_dir):
             server = stack.enter_context(shared_server(settings.state_dir, terminal.say))
             url, lock_fds = server.url, [server.lock_fd]
-        operations = stack.enter_context(closing(DirectOperations(url)))
+        operations = stack.enter_context(closing(DirectOperations(url, store=StoreChoice.of(url, settings))))
         operations.ping()
         given = {f"{ENV_PREFIX}CONFIG": str(config.absolute())} if config else {}
         children = Children(os.environ | given | {f"{ENV_PREFIX}REDIS_URL": url}, lock_fds)
@@ -70,13 +71,6 @@ def up(
             terminal.flush()
             machine.watch(lambda: False)
         machine.stop()
-
-
-def _is_own(url: str, state_dir: Path) -> bool:
-    """Whether this is the address that an earlier `up` told the user to export."""
-    with suppress(OSError):
-        return url == f"unix://{(state_dir / 'server' / 'address').read_text()}"
-    return False
 
 
 def _listens(host: str, port: int) -> bool:

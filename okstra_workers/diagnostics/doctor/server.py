@@ -14,8 +14,8 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.diagnostics.doctor import Finding, version_of
 from okstra_workers.embedded.executable import OLDEST_MAJOR_VERSION, VALKEY_VERSION, is_usable, valkey_in
 from okstra_workers.ledger.connection import connect, hide_password, translated_errors
-from okstra_workers.ledger.moves import FULL_AT
-from okstra_workers.ledger.store import Store
+from okstra_workers.ledger.database import Database
+from okstra_workers.ledger.room import FULL_AT
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, OkstraError, Unreachable
 
@@ -94,8 +94,8 @@ def info_findings(address: str, info: dict[str, Any]) -> Iterator[Finding]:
 
 def _workers(url: str) -> Finding:
     try:
-        with closing(Store(url)) as store, Client(url) as client:
-            store.check_format()
+        with closing(Database(url)) as database, Client(url) as client:
+            database.check_format()
             workers = client.workers()
     except OkstraError as error:
         return Finding("ledger", "problem", str(error), "Runs cannot work until that is done.")

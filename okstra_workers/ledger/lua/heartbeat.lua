@@ -2,7 +2,6 @@
 -- `args.unchanged` are attempts with nothing to report. If a mere renewal may not do for one, the reply asks for reports.
 
 local function join(registration)
-  call('SET', FORMAT_KEY, FORMAT, 'NX')
   registration.benches = {}
   local worker = create(PREFIX .. 'workers', registration.id, registration)
   for cap, account in pairs(worker.offers) do
@@ -61,8 +60,6 @@ local function renew_leases(worker, ids)
   return true
 end
 
-local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
-if format > FORMAT then return reply({format = format}) end
 local worker = get_worker(args.worker) or (args.registration and join(args.registration))
 if not worker then return reply({unknown = true}) end
 

@@ -89,11 +89,12 @@ end
 function stages.clear(run)
   if run or not call('ZSCORE', pruning, args.run) then return {more = false} end
   local items, room = run_key({id = args.run}, 'items'), MOST
+  local tenant = load(run_key({id = args.run}, 'remains'), 'run').tenant
   while room > 0 do
     local item = call('LINDEX', items, -1)
     local one = {id = item or args.run}
     if item and get_run(item) then withdraw(get_run(item)) end
-    for _, kind in ipairs({'bulk', 'texts'}) do room = room - drop_references(one, kind, room) end
+    for _, kind in ipairs({'bulk', 'texts'}) do room = room - drop_references(run_key(one, kind), tenant, room) end
     if room == 0 then break end
     for _, name in ipairs(OWN_KEYS) do call('UNLINK', run_key(one, name)) end
     if not item then

@@ -3,12 +3,12 @@
 for _, run in ipairs(args.runs) do
   if get_run(run.id) or call('ZSCORE', PREFIX .. 'pruning', run.id) then return reply({taken = run.id}) end
 end
+local refusal = lack_of_room(args.tenant)
+if refusal then return reply(refusal) end
 for _, digest in ipairs(args.digests) do
-  if call('EXISTS', PREFIX .. 'blob:' .. digest) == 0 then return reply({missing = digest}) end
+  if not is_stored(digest) then return reply({missing = digest}) end
 end
 
-call('SET', FORMAT_KEY, FORMAT, 'NX')
-for _, digest in ipairs(args.digests) do keep_upload(digest) end
 for _, run in ipairs(args.runs) do
   for name, fields in pairs(run.hashes) do
     for field, value in pairs(fields) do call('HSET', run_key(run, name), field, value) end
@@ -19,7 +19,7 @@ for _, run in ipairs(args.runs) do
   for index, notice in ipairs(run.notices) do call('ZADD', run_key(run, 'notices'), index - 1, notice) end
   for _, event in ipairs(run.events) do call('XADD', run_key(run, 'events'), unpack(event)) end
   for _, kind in ipairs({'texts', 'bulk'}) do
-    for _, digest in ipairs(run[kind]) do reference(run, digest, kind) end
+    for _, digest in ipairs(run[kind]) do reference(run_key(run, kind), args.tenant, digest) end
   end
   call('XADD', run_key(run, 'signal'), '*', 'status', run.status)
 end

@@ -8,23 +8,16 @@ if earlier then
 end
 if get_run(args.run) then return reply({run = args.run}) end
 if call('ZSCORE', PREFIX .. 'pruning', args.run) then return reply({pruning = true}) end
-local format = tonumber(call('GET', FORMAT_KEY) or FORMAT)
-if format > FORMAT then return reply({format = format}) end
-if args.fullAt then
-  local memory = call('INFO', 'memory')
-  local used, limit = string.match(memory, '\nused_memory:(%d+)'), string.match(memory, '\nmaxmemory:(%d+)')
-  if limit ~= '0' and used + #ARGV[2] > args.fullAt * limit then return reply({full = {used + 0, limit + 0}}) end
-end
+local refusal = args.room and lack_of_room(args.tenant)
+if refusal then return reply(refusal) end
 local batch = args.batch and get_run(args.batch)
 if args.batch and (not batch or batch.finishedAt) then return reply({run = args.run}) end
-for _, digest in ipairs(args.keeps) do
-  if call('EXISTS', PREFIX .. 'blob:' .. digest) == 0 then return reply({missing = digest}) end
-end
-for _, digest in ipairs(args.chunks) do
-  if call('EXISTS', PREFIX .. 'blob:' .. digest) == 0 then return reply({missing = digest}) end
+for _, digests in ipairs({args.keeps, args.chunks}) do
+  for _, digest in ipairs(digests) do
+    if not is_stored(digest) then return reply({missing = digest}) end
+  end
 end
 
-call('SET', FORMAT_KEY, FORMAT, 'NX')
 if idempotency then call('SET', idempotency, args.run .. ' ' .. args.jobDigest) end
 local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
   id = args.run, scope = args.scope, status = 'queued', epoch = 1, version = 0, submittedAt = NOW,
@@ -40,14 +33,8 @@ local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
 })
 call('HSET', run_key(run, 'head'), 'about', args.about, 'state', args.state)
 store_blobs(run)
-for _, digest in ipairs(args.chunks) do
-  keep_upload(digest)
-  reference(run, digest, 'bulk')
-end
-for _, digest in ipairs(args.keeps) do
-  call('PERSIST', PREFIX .. 'blob:' .. digest)
-  reference(run, digest, 'texts')
-end
+for _, digest in ipairs(args.chunks) do reference(run_key(run, 'bulk'), run.tenant, digest) end
+for _, digest in ipairs(args.keeps) do reference(run_key(run, 'texts'), run.tenant, digest) end
 if batch then
   item_opened(run, batch)
   call('RPUSH', run_key(batch, 'items'), run.id)

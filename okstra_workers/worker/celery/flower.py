@@ -10,7 +10,7 @@ from typing import Any
 from okstra_workers.config.logs import configure_logging
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.urls import http_url, is_loopback
-from okstra_workers.ledger.store import Store
+from okstra_workers.ledger.database import Database
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.worker.celery.app import check_broker, create_app
 
@@ -52,8 +52,8 @@ def run_flower(settings: Settings, host: str, port: int, announce: Callable[[str
     command = _configure(host, port)
     if settings.log_format == "json":
         configure_logging(settings)
-    with closing(Store(settings.redis_url)) as store:
-        store.check_format()
+    with closing(Database(settings.redis_url)) as database:
+        database.check_format()
     app = create_app(settings)
     if settings.broker_url:
         check_broker(app, settings.broker_url)

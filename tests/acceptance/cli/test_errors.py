@@ -11,7 +11,7 @@ from datetime import datetime
 
 import pytest
 
-from okstra_workers.ledger.store import run_key
+from okstra_workers.ledger.database import run_key
 from tests.support.fleet import BARE, COMMAND, PATIENCE
 from tests.support.repositories import write
 

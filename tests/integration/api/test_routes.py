@@ -163,7 +163,7 @@ def test_the_callers_trace_is_kept_with_the_run(api):
     api.await_status(run_id, "unverified")
     ledger = Ledger(api.fleet.url)
     assert for_the_rules(ledger.reads.whole(run_id), ledger.texts.read).request.traceparent == parent
-    ledger.store.close()
+    ledger.database.close()
 
 
 def test_metrics_follow_the_fleet(api):

@@ -9,7 +9,7 @@ import redis
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.connection import connect
-from okstra_workers.ledger.store import Store
+from okstra_workers.ledger.database import Database
 from okstra_workers.model.errors import LedgerFull, Unreachable
 from okstra_workers.worker.celery.app import check_broker, create_app
 from tests.integration.deployment.parts import (
@@ -82,7 +82,7 @@ def test_ledger_broker_and_backend_all_refuse_a_certificate_that_does_not_verify
         url = f"rediss://:{PASSWORD}@{host}:{port}/0{query}"
         app = create_app(Settings(redis_url=url))
         with pytest.raises(Unreachable, match=r"certificate verify failed.*ssl_ca_certs=FILE in redis_url"):
-            Store(url).check_format()
+            Database(url).check_format()
         with pytest.raises(Unreachable, match=r"certificate verify failed.*ssl_ca_certs=FILE in broker_url"):
             check_broker(app, url)
         with pytest.raises(redis.ConnectionError, match="certificate verify failed"):

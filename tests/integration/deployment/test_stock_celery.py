@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from okstra_workers.ledger.store import FORMAT, FORMAT_KEY
+from okstra_workers.ledger.database import FORMAT, FORMAT_KEY
 from tests.integration.deployment.parts import CELERY, celery
 from tests.support.fleet import PATIENCE, until
 

@@ -14,6 +14,6 @@ def test_an_embedded_run_takes_its_scope_with_it(stored, monkeypatch):
         assert stored.cli("run", job, config=stored.config("alone", redis_url=None)).returncode == 0
         ledger = Ledger(server.url)
         [(run_id, gone)] = prune_runs(ledger, 0)
-        with ledger.store.redis() as redis:
+        with ledger.database.redis() as redis:
             assert [key for key, value in contents(redis).items() if run_id in key + json.dumps(value)] == []
         assert gone

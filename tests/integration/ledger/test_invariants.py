@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from okstra_workers.diagnostics.audit import RULES
-from okstra_workers.ledger.store import PREFIX, Store
+from okstra_workers.ledger.database import PREFIX, Database
 from okstra_workers.model.errors import NotFound
 from tests.support.auditing import audited, breaches
 from tests.support.fleet import BARE, PATIENCE, Fleet, await_status
@@ -198,7 +198,7 @@ def test_dropped_snapshots_and_logs_are_no_breach(ledger):
 
 
 def test_a_run_that_is_half_pruned_is_no_breach(ledger):
-    with closing(Store(ledger.url)) as store:
+    with closing(Database(ledger.url)) as store:
         for stage in ("close", "hide", "clear"):
             store.call("prune", stage=stage, run=ledger.ids["batch"], before=2**50, indexes=[])
             assert ledger.found() == {}

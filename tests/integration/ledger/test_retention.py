@@ -25,7 +25,7 @@ def traces(fleet, run_id):
 
 
 def remove(fleet, name):
-    retention = Retention(fleet.ledger.store)
+    retention = Retention(fleet.ledger.database)
     assert retention.close(fleet.ids[name], retention.now_ms()) == "closed"
     retention.hide(fleet.ids[name])
     while retention.clear_some(fleet.ids[name]):
@@ -60,7 +60,7 @@ def test_shared_content_and_waiting_uploads_stay(stored):
 
 @pytest.mark.parametrize("hidden", [False, True])
 def test_an_interrupted_prune_refuses_a_resume_and_is_finished_by_the_next(stored, hidden):
-    retention, run = Retention(stored.ledger.store), stored.client.run(stored.ids["resumable"])
+    retention, run = Retention(stored.ledger.database), stored.client.run(stored.ids["resumable"])
     retention.close(run.run_id, retention.now_ms())
     with pytest.raises(Conflict, match="being pruned"):
         run.resume()
@@ -91,7 +91,7 @@ def test_an_idempotency_key_and_a_pending_webhook_go_with_their_run(stored):
 
 
 def test_bulk_goes_once_due_but_never_that_of_a_resumable_run(stored):
-    retention = Retention(stored.ledger.store)
+    retention = Retention(stored.ledger.database)
     assert not retention.drop_some_bulk(10**10)
     while retention.drop_some_bulk(0):
         pass

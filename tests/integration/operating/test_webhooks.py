@@ -4,7 +4,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from okstra_workers.jobs.reading import parse_job
-from okstra_workers.ledger.store import PREFIX
+from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.webhooks import configured_secrets, new_secret
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.pins import Caller

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime
 import pytest
 from markdown_it import MarkdownIt
 
-from okstra_workers.ledger.store import PREFIX
+from okstra_workers.ledger.database import PREFIX
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.pins import Decision
 from okstra_workers.model.receipt import CitationRecord, GateRecord, Vote

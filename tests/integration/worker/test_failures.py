@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from okstra_workers.ledger.store import PREFIX, run_key
+from okstra_workers.ledger.database import PREFIX, run_key
 from okstra_workers.model.step import Result, Tries
 from okstra_workers.rules.failures import retry_after
 from tests.support.fleet import BARE, PATIENCE, await_status, is_running, until

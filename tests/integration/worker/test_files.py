@@ -8,8 +8,8 @@ import pytest
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job
+from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.store import PREFIX
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import MAX_FILE_BYTES
@@ -26,7 +26,7 @@ HOUR = 3600
 def ledger(gated_fleet):
     ledger = Ledger(gated_fleet.url)
     yield ledger
-    ledger.store.close()
+    ledger.database.close()
 
 
 @pytest.fixture

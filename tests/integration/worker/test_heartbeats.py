@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from okstra_workers.config.loading import load_settings
+from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Progress
-from okstra_workers.ledger.store import PREFIX
 from okstra_workers.model.calls import Usage
 from okstra_workers.service.staffing import staff_of
 from okstra_workers.worker import heartbeats
@@ -57,7 +57,7 @@ class QuietWorker:
 def worker(fleet, monkeypatch):
     monkeypatch.setattr(heartbeats, "REPORT_SECONDS", 3600)
     ledger = Ledger(fleet.url)
-    with closing(ledger.store):
+    with closing(ledger.database):
         yield QuietWorker(fleet, ledger)
 
 

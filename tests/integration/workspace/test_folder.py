@@ -2,9 +2,11 @@ import os
 import random
 import shutil
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB
@@ -202,7 +204,7 @@ def test_memory_does_not_grow_with_the_folder(project):
         os.truncate(path, MB)
     tracemalloc.start()
     try:
-        snapshot_folder(Workspace(path=str(project)), 256, lambda chunk: "digest")
+        snapshot_folder(Workspace(path=str(project)), 256, SimpleNamespace(put=digest_of, missing=list))
         assert tracemalloc.get_traced_memory()[1] < 10 * MB
     finally:
         tracemalloc.stop()

@@ -23,10 +23,10 @@ def pinned(fleet, project):
         spec = Workspace(path=str(path), **fields)
         if way == "upload":
             data = bundle_folder(spec, 256, for_gates=True)
-            return snapshot_upload(data, spec, 256, fleet.put, for_gates=True)
+            return snapshot_upload(data, spec, 256, fleet, for_gates=True)
         if way == "repo":
             return fleet.pin(f"file://{path}", **fields)
-        return snapshot_folder(spec, 256, fleet.put, for_gates=True)
+        return snapshot_folder(spec, 256, fleet, for_gates=True)
 
     return pin
 
@@ -233,4 +233,4 @@ def test_a_base_needs_a_history(fleet, project, pinned):
     with pytest.raises(InvalidInput, match="needs a git repository"):
         pinned("folder", base="main")
     with pytest.raises(InvalidInput, match="this archive lacks"):
-        snapshot_upload(bundle_folder(Workspace(path=str(project)), 1), Workspace(base="main"), 1, fleet.put)
+        snapshot_upload(bundle_folder(Workspace(path=str(project)), 1), Workspace(base="main"), 1, fleet)

@@ -19,7 +19,7 @@ FILES = {"README": "hello", "src/é.py": "pass"}
 
 
 def pinned(fleet, data, max_mb=1, **globs):
-    return snapshot_upload(data, Workspace(**globs), max_mb, fleet.put)
+    return snapshot_upload(data, Workspace(**globs), max_mb, fleet)
 
 
 def tar_of(files, *special):

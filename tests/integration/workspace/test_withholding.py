@@ -39,7 +39,7 @@ def test_they_are_left_out_with_a_notice(fleet, project, way):
     commit(project, WITHHELD | KEPT)
 
     if way == "upload":
-        pin = snapshot_upload(bundle_folder(Workspace(path=str(project)), 9), Workspace(), 9, fleet.put)
+        pin = snapshot_upload(bundle_folder(Workspace(path=str(project)), 9), Workspace(), 9, fleet)
     else:
         pin = fleet.pin(project) if way == "repo" else fleet.snapshot(project)
 

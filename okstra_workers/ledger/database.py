@@ -1,4 +1,4 @@
-"""The connection, the key prefix, and calling a script."""
+"""The connection, the key prefix, and calling a script with the texts that it stores."""
 
 import hashlib
 import json
@@ -16,18 +16,22 @@ from typing import Any, Literal
 import redis
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
+from okstra_workers.ledger.objects import new_name, packed
+from okstra_workers.ledger.stores import StoreChoice, Stores
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "okstra:format"
-PREFIX = f"okstra:{FORMAT}:"
+PREFIX = "okstra:1:"
+"""Format 2 only adds to the keys of format 1, so they keep their names."""
 
 _LUA = Path(__file__).with_name("lua")
 # These come before every script, in this order: each may use only those above it.
 # With the script, they may define 200 top-level names in all, which is Lua's limit.
 _LIBRARY = (
-    "store",
+    "database",
+    "blobs",
     "totals",
     "steps",
     "batches",
@@ -41,6 +45,10 @@ _LIBRARY = (
 _WITHOUT_LIBRARY = ("inspect", "rate")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
 _FLAGS = dict.fromkeys(("backlog", "inspect", "summary", "part", "workers"), "no-writes") | {"claim": ""}
+# These begin work in this format. The others also serve an older fleet, which must be drained and pruned.
+_TAKE_FORMAT = ("announce", "answer", "heartbeat", "restore", "resume", "submit")
+# The longest texts that are a key of the ledger. In Redis, an object would save nothing.
+_SMALL_BYTES, _SMALL_IN_REDIS_BYTES = 1024, 256 * 1024
 
 
 @dataclass
@@ -79,7 +87,12 @@ def run_key(run_id: str, name: str) -> str:
     return f"{PREFIX}run:{run_id}:{name}"
 
 
-def newer_format(found: int) -> InvalidInput:
+def other_format(found: int) -> InvalidInput:
+    if found < FORMAT:
+        return InvalidInput(
+            f"The ledger is in format {found}, and workers of that release still serve it. Drain each with "
+            "`okstra-workers drain NAME`, and wait until `okstra-workers workers` lists none."
+        )
     return InvalidInput(
         f"The ledger is in format {found}, and this okstra-workers knows formats up to {FORMAT}. Upgrade it."
     )
@@ -91,6 +104,7 @@ def _script(name: str) -> tuple[str, str]:
     header = [
         f"#!lua flags={_FLAGS.get(name, 'allow-oom')}",
         f"local PREFIX, FORMAT, FORMAT_KEY = '{PREFIX}', {FORMAT}, '{FORMAT_KEY}'",
+        f"local TAKES_FORMAT = {json.dumps(name in _TAKE_FORMAT)}",
     ]
     library = () if name in _WITHOUT_LIBRARY else _LIBRARY
     files = [*(_LUA / "lib" / f"{part}.lua" for part in library), _LUA / f"{name}.lua"]
@@ -103,12 +117,17 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Store:
+class Database:
     def __init__(
-        self, url: str, on_connect: Callable[[], None] | None = None, timeout: float = SOCKET_TIMEOUT_SECONDS
+        self,
+        url: str,
+        on_connect: Callable[[], None] | None = None,
+        timeout: float = SOCKET_TIMEOUT_SECONDS,
+        store: StoreChoice | None = None,
     ) -> None:
         self.url = url
         self._redis = connect(url, on_connect, timeout)
+        self.stores = Stores(self.redis, PREFIX, store or StoreChoice())
 
     @contextmanager
     def redis(self) -> Iterator[Any]:
@@ -117,13 +136,40 @@ class Store:
 
     def call(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
         """Run one of the scripts that are built on the library, which take and give JSON."""
-        described = [{"digest": blob.digest, "kind": blob.kind} for blob in blobs]
-        fields = present(**arguments) | {"blobs": described}
-        request = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
-        # A text may hold a lone surrogate, which UTF-8 cannot encode.
-        argv = [request.encode(errors="replace"), *(compress(blob.data) for blob in blobs)]
-        answer: dict[str, Any] = json.loads(self.run_script(script, argv))
-        return answer
+        while True:
+            described, small = self._written(blobs)
+            fields = present(**arguments) | {"blobs": described}
+            request = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+            # A text may hold a lone surrogate, which UTF-8 cannot encode.
+            answer: dict[str, Any] = json.loads(
+                self.run_script(script, [request.encode(errors="replace"), *small])
+            )
+            if "format" in answer:
+                raise other_format(answer["format"])
+            if "writeAgain" not in answer:  # It was pruned meanwhile.
+                return answer
+
+    def _written(self, blobs: Sequence[Blob]) -> tuple[list[dict[str, Any]], list[bytes]]:
+        """Puts the large ones in the store. Gives what the script is told of each, and the small ones."""
+        outside = any(len(blob.data) > _SMALL_BYTES for blob in blobs) and self.stores.outside()
+        most = _SMALL_BYTES if outside else _SMALL_IN_REDIS_BYTES
+        large = {blob.digest: blob.data for blob in blobs if len(blob.data) > most}
+        small = {blob.digest: compress(blob.data) for blob in blobs if blob.digest not in large}
+        places: dict[str, dict[str, Any]] = {digest: {"at": at} for at, digest in enumerate(small, 2)}
+        if large:
+            fleet_id, store = outside or (None, self.stores.in_redis)
+            names = {digest: new_name(digest, in_redis=not outside) for digest in large}
+            answer = self.call("announce", fleet=fleet_id, names=names)
+            if answer.get("otherFleet"):  # Redis has been emptied.
+                self.stores.forget()
+                return self._written(blobs)
+            for digest in answer["needed"]:
+                data = packed(large[digest])
+                with self.stores.in_use():
+                    store.put(names[digest], data)
+                places[digest] = {"name": names[digest], "size": len(data)}
+        described = [{"digest": b.digest, "kind": b.kind, **places.get(b.digest, {})} for b in blobs]
+        return described, list(small.values())
 
     def run_script(self, script: str, argv: Sequence[object], keys: Sequence[str] = ()) -> Any:
         sha, source = _script(script)
@@ -137,7 +183,7 @@ class Store:
         with self.redis() as connection:
             found = int(connection.get(FORMAT_KEY) or FORMAT)
         if found > FORMAT:
-            raise newer_format(found)
+            raise other_format(found)
 
     def close(self) -> None:
         self._redis.close()

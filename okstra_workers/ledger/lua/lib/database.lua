@@ -1,6 +1,6 @@
--- Every script starts with this file. PREFIX, which holds the format version, comes before it.
+-- Every script starts with this file. PREFIX and the format come before it.
 --
--- ARGV[1] is the arguments as JSON. ARGV[2..] are compressed texts, described by `args.blobs`.
+-- ARGV[1] is the arguments as JSON. ARGV[2..] are compressed texts, described by `args.blobs`: see blobs.lua.
 -- Records are JSON in hashes. `load` reads each once, `save` marks it, and `reply` writes them all.
 --
 -- Keys of one run, after PREFIX "run:ID:"
@@ -40,8 +40,14 @@
 --   worker:ID:held      its attempts
 --   accounts            records of limits that were hit
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
---   blob:DIGEST, blobs  a text; digest -> how many references it has
---   upload:DIGEST       how many uploads of a text still wait for their run; it expires
+--   blob:DIGEST, objects    a small text; digest -> "NAME SIZE" of a large one in the store
+--   blobs               digest -> how many runs and uploads refer to it
+--   store, object:NAME  the fleet's id and its store's address; an object, where Redis is the store
+--   discarded           sorted set of objects' names, by when they may be deleted
+--   upload:ID:chunks    the digests that an upload keeps; an ID is "NAME TENANT"
+--   uploads, uploads:named    sorted sets of uploads: all by expiry; those of the API by last use
+--   tenant:NAME:blobs   digest -> "REFERENCES SIZE MEMORY", for that tenant
+--   stored, stored-here    tenant -> the bytes that it holds; those of them in Redis's memory
 --   awaited:RUN:STEP    a worker has a call or a result for a step that a failover lost; it expires
 --   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
 --   clock, turn         the last stamp and any grace period; the admission counter
@@ -128,39 +134,9 @@ local function add_notices(run, notices)
   end
 end
 
-local function reference(run, digest, kind)
-  if call('SADD', run_key(run, kind), digest) == 1 then call('HINCRBY', PREFIX .. 'blobs', digest, 1) end
-end
-
-local function keep_upload(digest)
-  call('PERSIST', PREFIX .. 'blob:' .. digest)
-  if call('DECR', PREFIX .. 'upload:' .. digest) <= 0 then call('DEL', PREFIX .. 'upload:' .. digest) end
-end
-
--- Gives up at most `most` references, and says how many. A text stays for as long as an upload of it waits.
-local function drop_references(run, kind, most)
-  local digests = call('SPOP', run_key(run, kind), most)
-  for _, digest in ipairs(digests) do
-    if call('HINCRBY', PREFIX .. 'blobs', digest, -1) <= 0 then
-      call('HDEL', PREFIX .. 'blobs', digest)
-      local key, waits = PREFIX .. 'blob:' .. digest, call('PTTL', PREFIX .. 'upload:' .. digest)
-      if waits > 0 then call('PEXPIRE', key, waits) else call('UNLINK', key) end
-    end
-  end
-  return #digests
-end
-
 -- The run, unless it is closed to workers: it was imported, or it or its batch is being pruned.
 local function get_live_run(id)
   local run = get_run(id)
   local owner = run and run.batch and get_run(run.batch) or run
   return owner and not (owner.batch or owner.imported or owner.pruning) and run or nil
-end
-
-local function store_blobs(run)
-  for index, blob in ipairs(args.blobs or {}) do
-    local key = PREFIX .. 'blob:' .. blob.digest
-    if not call('SET', key, ARGV[index + 1], 'NX') then call('PERSIST', key) end
-    reference(run, blob.digest, blob.kind)
-  end
 end

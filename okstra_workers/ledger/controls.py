@@ -1,0 +1,164 @@
+"""What submitters and operators change. Each is one script, and is safe to repeat after a lost reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from okstra_workers.ledger.changes import blobs_of, encoded
+from okstra_workers.ledger.database import PREFIX, Blob, Database
+from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
+from okstra_workers.ledger.records import (
+    About,
+    StoredRun,
+    WholeRun,
+    Work,
+)
+from okstra_workers.ledger.room import raise_lack_of_room, room_of
+from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.totals import label_index
+from okstra_workers.model.calls import DefaultBudget
+from okstra_workers.model.codes import Priority
+from okstra_workers.model.errors import Conflict, NotFound
+from okstra_workers.model.pins import Request
+from okstra_workers.model.receipt import RoleRecord
+from okstra_workers.model.step import RunState
+from okstra_workers.rules.step import Change
+
+_TOKEN = f"{PREFIX}api:token"
+_TASK_OPENING = 200
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    key: str
+    job_digest: str
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What a new run needs besides its request: texts to store, and stored ones to keep alive."""
+
+    texts: Sequence[str]
+    digests: Sequence[str]
+
+
+def unknown_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run '{run_id}'. `okstra-workers status` lists the runs.")
+
+
+def being_pruned(run_id: str) -> Conflict:
+    return Conflict(f"Run {run_id} is being pruned. If `okstra-workers prune` was interrupted, repeat it.")
+
+
+def no_such_attempt(attempt_id: str) -> NotFound:
+    return NotFound(f"No attempt '{attempt_id}' is running. `okstra-workers workers` lists those that are.")
+
+
+def _key_conflict(run_id: str) -> Conflict:
+    return Conflict(f"That idempotency key belongs to run {run_id}, a different job. Use a new key.")
+
+
+class Controls:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def submit(
+        self,
+        run_id: str,
+        scope: str,
+        request: Request,
+        roles: Sequence[RoleRecord] = (),
+        *,
+        idempotency: Idempotency | None = None,
+        change: Change | None = None,
+        item_of: Work | None = None,
+        kept: Kept | None = None,
+    ) -> str:
+        job, caller, stored = request.job, request.caller, Blob(request.model_dump_json().encode())
+        answer = self._database.call(
+            "submit",
+            [stored, *(Blob(text.encode()) for text in (kept.texts if kept else ())), *blobs_of(change)],
+            run=run_id,
+            scope=scope,
+            about=About(task=job.task[:_TASK_OPENING], labels=job.labels).model_dump_json(),
+            state=RunState(request=stored.digest, roles=list(roles)).model_dump_json(),
+            priority=get_args(Priority).index(job.priority),
+            maxParallel=job.max_parallel,
+            deadlineMs=job.deadline_seconds and round(job.deadline_seconds * 1000),
+            chunks=[] if item_of else request.chunks,  # its batch keeps them
+            # An item is work that was already accepted, and a refusal must be recorded somewhere.
+            room=None if item_of or change else room_of(caller),
+            keeps=kept.digests if kept else [],
+            batch=item_of and item_of.run_id,
+            batchStep=item_of and item_of.step_id,
+            tenant=caller.owner,
+            token=caller.token,
+            dailyUsd=caller.token and caller.daily_usd,
+            callback=job.callback_url,
+            indexes=[f"tenant:{caller.owner}", *(label_index(*label) for label in job.labels.items())],
+            idempotencyKey=idempotency and idempotency.key,
+            jobDigest=idempotency and idempotency.job_digest,
+            change=change and encoded(change),
+        )
+        if "pruning" in answer:
+            raise being_pruned(run_id)
+        raise_lack_of_room(answer, caller)
+        if "missing" in answer:
+            raise MissingText(answer["missing"])
+        if answer.get("conflict"):
+            raise _key_conflict(answer["run"])
+        return str(answer["run"])
+
+    def earlier_run(self, idempotency: Idempotency) -> str | None:
+        with self._database.redis() as connection:
+            stored = connection.get(f"{PREFIX}idempotency:{idempotency.key}")
+        run_id, _, job_digest = (stored or b"").decode().partition(" ")
+        if run_id and job_digest != idempotency.job_digest:
+            raise _key_conflict(run_id)
+        return run_id or None
+
+    def cancel(self, run_id: str) -> None:
+        if self._database.call("cancel", run=run_id).get("unknown"):
+            raise unknown_run(run_id)
+
+    def abandon(self, attempt_id: str, reason: str) -> str:
+        answer = self._database.call("abandon", attempt=attempt_id, reason=reason[:MESSAGE_CHARACTERS])
+        if "run" not in answer:
+            raise no_such_attempt(attempt_id)
+        return str(answer["run"])
+
+    def resume(
+        self, whole: WholeRun, change: Change, budget_usd: float | None, default: DefaultBudget | None
+    ) -> bool:
+        """False if the run has changed since it was read."""
+        answer = self._database.call(
+            "resume",
+            blobs_of(change),
+            run=whole.run.id,
+            version=whole.run.version,
+            budgetUsd=budget_usd,
+            defaultBudget=default and default.model_dump(),
+            unfinished=[node.step_id for node in whole.nodes.values() if node.outcome is None],
+            change=encoded(change),
+        )
+        return bool(answer["resumed"])
+
+    def answer(self, run: StoredRun, change: Change) -> bool:
+        """False if the run has changed since it was read."""
+        fields = {"run": run.id, "version": run.version, "change": encoded(change)}
+        return bool(self._database.call("answer", blobs_of(change), **fields)["taken"])
+
+    def drain(self, worker_id: str) -> None:
+        self._database.call("drain", worker=worker_id)
+
+    def token_digest(self) -> str | None:
+        """Of the API token that is made where none is configured."""
+        with self._database.redis() as connection:
+            found = connection.get(_TOKEN)
+        return found.decode() if found else None
+
+    def offer_token(self, digest: str, *, replace: bool) -> bool:
+        """Whether this digest is now the one. Of servers that start together, one wins."""
+        with self._database.redis() as connection:
+            connection.set(_TOKEN, digest, nx=not replace)
+        return self.token_digest() == digest
