@@ -17,6 +17,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 import psutil
 
 from okstra_workers.config.settings import Settings
+from okstra_workers.process.removal import temporary_folder
 from okstra_workers.sandbox.addresses import Address, Network, Reach, endpoint
 from okstra_workers.sandbox.names import resolved
 
@@ -235,5 +236,5 @@ def short_folder() -> Iterator[Path]:
     """A temporary one that can hold a Unix socket, whose path may have only about a hundred bytes."""
     usual = os.path.realpath(tempfile.gettempdir())
     parent = usual if len(os.fsencode(usual)) <= _LONGEST_PARENT else "/tmp"
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder).resolve()
+    with temporary_folder(parent) as folder:
+        yield folder.resolve()

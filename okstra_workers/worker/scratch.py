@@ -1,13 +1,13 @@
 """A worker's folder, which holds a private folder for each running call."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from okstra_workers.process.locks import lock_folder
+from okstra_workers.process.removal import remove_tree
 
 EMPTY = "empty"
 """Within each call's folder: the working folder of a call without tools."""
@@ -45,10 +45,10 @@ class Scratch:
             if _is_untouched(folder, stamps):
                 self._idle.append((folder, stamps))
             else:
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_tree(folder)
 
     def remove(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
+        remove_tree(self._path)
         os.close(self._lock)
 
 
@@ -57,7 +57,7 @@ def _remove_if_orphaned(folder: Path) -> None:
         lock = lock_folder(folder)
     except OSError:
         return
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_tree(folder)
     os.close(lock)
 
 
