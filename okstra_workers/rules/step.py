@@ -238,6 +238,16 @@ class Terms:
     default_budget: DefaultBudget | None
 
 
+class Unmade(Document):
+    """The packets or items of a large run that have no step yet. See `pages.py`."""
+
+    pages: str
+    """The digest of the list of the pages' digests."""
+    page: int
+    """The next in that list."""
+    steps: int
+
+
 @dataclass(frozen=True)
 class Change:
     """One decision, which the ledger applies whole or not at all."""
@@ -248,6 +258,10 @@ class Change:
     """Each supersedes its node's current step."""
     presets: Mapping[str, Outcome] = field(default_factory=dict)
     """Outcomes for some of those steps, by node, each after those that it needs."""
+    unmade: Unmade | None = None
+    """Further steps, which the ledger asks for as it runs short."""
+    page: int | None = None
+    """The page of those that `steps` is."""
     delegate: bool = False
     """The decided step now waits for its item's run."""
     revive: Sequence[str] = ()
