@@ -9,7 +9,7 @@ CONDA_node := "nodejs >=20"
 CONDA_bubblewrap := "bubblewrap >=0.8"
 CONDA_compose := "docker-compose >=2.24"
 CONDA_rabbitmq := "rabbitmq-server 4.2.*"
-CONDA_seaweedfs := "seaweedfs >=3.80"
+CONDA_seaweedfs := "seaweedfs ==4.18"
 CONDA_go := "go-nocgo >=1.24"
 CONDA_temporal := "temporalio-cli ==1.7.0"
 CONDA_TOOLS := compose rabbitmq seaweedfs

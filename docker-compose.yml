@@ -4,6 +4,9 @@ name: okstra
 x-redis-url: &redis-url
   OKSTRA_WORKERS_REDIS_URL: redis://:${REDIS_PASSWORD:?put the output of openssl rand -hex 24 in .env}@server:6379/0
 
+x-store-url: &store-url
+  OKSTRA_WORKERS_STORE_URL: s3://okstra:${STORE_PASSWORD:?put the output of openssl rand -hex 24 in .env}@okstra?endpoint=http://store:8333
+
 x-okstra: &okstra
   build: .
   init: true
@@ -13,6 +16,7 @@ x-okstra: &okstra
   security_opt: ["no-new-privileges:true"]
   depends_on:
     server: {condition: service_healthy}
+    store: {condition: service_healthy}
 
 services:
   server:
@@ -41,11 +45,41 @@ services:
       interval: 5s
       start_period: 5m
 
+  store:
+    image: chrislusf/seaweedfs:4.18
+    restart: unless-stopped
+    entrypoint: []
+    # Only S3 asks for a key, so its other parts stay on the container's loopback.
+    command:
+      - weed
+      - server
+      - -dir=/data
+      - -ip=127.0.0.1
+      - -ip.bind=127.0.0.1
+      - -master.peers=none
+      - -master.telemetry=false
+      - -master.volumeSizeLimitMB=1024
+      - -volume.max=0
+      - -s3
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port=8333
+      - -s3.port.iceberg=0
+    environment:
+      AWS_ACCESS_KEY_ID: okstra
+      AWS_SECRET_ACCESS_KEY: ${STORE_PASSWORD:?put the output of openssl rand -hex 24 in .env}
+    ports: ["127.0.0.1:8333:8333"]
+    volumes:
+      - store:/data
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+      interval: 5s
+      start_period: 1m
+
   worker:
     <<: *okstra
     command: [okstra-workers, worker, --slots, "${WORKER_SLOTS:-4}"]
     environment:
-      <<: *redis-url
+      <<: [*redis-url, *store-url]
       OKSTRA_WORKERS_CONFIG: /etc/okstra/okstra.toml
     # API keys, for models that name them in pass_env.
     env_file:
@@ -66,7 +100,7 @@ services:
     <<: *okstra
     command: [okstra-workers, serve, --host, 0.0.0.0, --port, "8000"]
     environment:
-      <<: *redis-url
+      <<: [*redis-url, *store-url]
       OKSTRA_WORKERS_CONFIG: /etc/okstra/okstra.toml
     # Bearer tokens, for those of [api.tokens] that name a token_env.
     env_file:
@@ -93,5 +127,6 @@ services:
 
 volumes:
   ledger:
+  store:
   state:
   logins:

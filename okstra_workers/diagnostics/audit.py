@@ -30,6 +30,7 @@ RULES = {
     "stuck_run": "An open run always has something due.",
     "wrong_index": "The lists of runs agree with the runs.",
     "wrong_references": "A text's count of references equals the runs that keep it.",
+    "stray_object": "The store holds only what the ledger names.",
     "waits_for_person": "A run waits for answers, or for approval of its plan or its changes to tests.",
 }
 _TODO = "waits_for_person"
@@ -106,9 +107,15 @@ def _shared_breaches(shared: SharedKeys, run_ids: set[str]) -> Iterator[_Breach]
         yield "orphaned_reservation", f"`{name}` holds {attempt_id}, but no such attempt holds a slot."
     for digest, stored, real in shared.miscounted_blobs():
         yield "wrong_references", f"The count of references to {digest} is {stored}, but runs hold {real}."
-    if leaked := set(shared.leaked_blobs()):
-        for digest in sorted(leaked.intersection(shared.leaked_blobs())):
-            yield "wrong_references", f"Nothing refers to {digest}, and it will never be removed."
+    leaked = set(shared.leaked_blobs())
+    for digest in sorted(
+        {*(leaked and leaked.intersection(shared.leaked_blobs())), *shared.leaked_objects()}
+    ):
+        yield "wrong_references", f"Nothing refers to {digest}, and it will never be removed."
+    for tenant, charged, held in shared.misweighed_tenants():
+        yield "wrong_references", f"Tenant '{tenant}' is charged for {charged} bytes, but holds {held}."
+    if count := shared.stray_objects():
+        yield "stray_object", f"Objects that the ledger does not name: {count}. `prune` removes them."
 
 
 class _Auditor:

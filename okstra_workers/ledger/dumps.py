@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 # What ties a run to one ledger's workers, tokens and queues.
 _LEDGER_FIELDS = {"token", "dailyUsd", "callback", "idempotencyKey", "deadline", "chord", "person", "blocked"}
-_STORAGE_FLAGS = {"imported", "pruning", "expiredItems"}
+_STORAGE_FLAGS = {"imported", "pruning", "expiredItems", "weight"}
 
 
 class RunDump(Document):

@@ -1,17 +1,28 @@
 """The stored form of a text or a chunk: its name in the store, and its compression."""
 
+import re
 import secrets
 import zlib
 
 import zstandard
 
-from okstra_workers.ledger.stores import IN_REDIS
 from okstra_workers.model.base import digest_of
+
+_IN_REDIS = "redis"
 
 
 def new_name(digest: str, *, in_redis: bool) -> str:
     name = digest.removeprefix("sha256:")
-    return f"{IN_REDIS if in_redis else name[:2]}/{name}.{secrets.token_hex(4)}"
+    return f"{_IN_REDIS if in_redis else name[:2]}/{name}.{secrets.token_hex(4)}"
+
+
+def is_object_name(name: str) -> bool:
+    return re.fullmatch(r"\w+/[0-9a-f]{64}\.[0-9a-f]+", name) is not None
+
+
+def is_in_redis(name: str) -> bool:
+    """It stays there when the fleet gets another store."""
+    return name.startswith(f"{_IN_REDIS}/")
 
 
 def digest_named(name: str) -> str:

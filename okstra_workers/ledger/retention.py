@@ -6,8 +6,9 @@ from datetime import date
 from typing import Literal
 
 from okstra_workers.ledger.database import PREFIX, Database, as_text, compress, run_key
+from okstra_workers.ledger.inventory import strays
+from okstra_workers.ledger.objects import is_in_redis
 from okstra_workers.ledger.records import About
-from okstra_workers.ledger.stores import IN_REDIS
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -45,12 +46,18 @@ class Retention:
         with self._database.redis() as connection:
             due = list(map(as_text, connection.zrangebyscore(_DISCARDED, "-inf", now, 0, _PAGE)))
         # Redis's own come first: a store that is away must not keep it full.
-        for name in sorted(due, key=lambda name: not name.startswith(IN_REDIS)):
+        for name in sorted(due, key=lambda name: not is_in_redis(name)):
             with stores.in_use():
                 stores.home_of(name).delete(name)
             with self._database.redis() as connection:
                 connection.zrem(_DISCARDED, name)
         return bool(due)
+
+    def delete_strays(self) -> None:
+        for store in self._database.stores.all():
+            with self._database.redis() as connection:
+                for name in list(strays(connection, PREFIX, store)):
+                    store.delete(name)
 
     def now_ms(self) -> int:
         with self._database.redis() as connection:

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from okstra_workers.ledger.database import PREFIX, Database, as_text, pages, run_key
+from okstra_workers.ledger.inventory import strays
 
 _PAGE = 500
 _BUCKETS = 2**16
@@ -92,6 +93,27 @@ class SharedKeys:
             for digest, count, life in zip(page, counts or [None] * len(page), lives, strict=True):
                 if count is None and life == -1:
                     yield digest
+
+    def leaked_objects(self) -> Iterator[str]:
+        """The digests of those that are listed, though nothing refers to them."""
+        for page in pages((as_text(digest) for digest, _ in self._members("hscan", "objects")), _PAGE):
+            entries, counts = self._at_once(("HMGET", PREFIX + name, *page) for name in ("objects", "blobs"))
+            for digest, entry, count in zip(page, entries, counts or [None] * len(page), strict=True):
+                if entry and count is None:
+                    yield digest
+
+    def stray_objects(self) -> int:
+        with self._database.redis() as connection:
+            return sum(1 for store in self._database.stores.all() for _ in strays(connection, PREFIX, store))
+
+    def misweighed_tenants(self) -> Iterator[tuple[str, int, int]]:
+        """Each with the bytes that it is charged, and the sum of what it holds."""
+        listed = {key.removeprefix("tenant:").removesuffix(":blobs") for key in self._keys("tenant:*:blobs")}
+        for tenant in sorted(listed | {as_text(name) for name, _ in self._members("hscan", "stored")}):
+            asked = [("HGET", f"{PREFIX}stored", tenant), ("HVALS", f"{PREFIX}tenant:{tenant}:blobs")]
+            charged, entries = self._at_once(asked)
+            if int(charged or 0) != (held := sum(int(entry.split()[1]) for entry in entries or ())):
+                yield tenant, int(charged or 0), held
 
     def miscounted_blobs(self) -> list[tuple[str, int, int]]:
         """Each with its stored count, and the number of references that runs hold."""

@@ -11,16 +11,19 @@ from typing import Any
 from okstra_workers.config.private_files import learn_private
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.store_urls import folder_of, without_keys
+from okstra_workers.ledger.inventory import mark_missing
+from okstra_workers.ledger.objects import is_in_redis
 from okstra_workers.model.errors import StoreUnavailable
 from okstra_workers.store import Store
 from okstra_workers.store.folder import FolderStore
 from okstra_workers.store.in_redis import RedisStore
 
-IN_REDIS = "redis"
-"""The first folder in the name of an object that is kept there."""
 MARKER = "in-use"
 """An empty object, which tells the fleet's store from another at the same address."""
 _LOOK_AGAIN_SECONDS = 1
+# A store is most needed where Redis is full.
+_SET = "#!lua flags=allow-oom\nreturn redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])"
+_SET_ONCE = _SET.replace("HSET", "HSETNX")
 
 
 def is_embedded_server(url: str, state_dir: Path) -> bool:
@@ -74,6 +77,18 @@ class Stores:
             self._none_until = 0 if self._found else time.monotonic() + _LOOK_AGAIN_SECONDS
         return self._found
 
+    def all(self) -> list[Store]:
+        self.forget()
+        return [self.in_redis, *(self.outside() or ())[1:]]
+
+    def for_trial(self) -> Store:
+        """The one that `url` names, without making it the fleet's."""
+        if "url" in self._record():
+            return self.all()[-1]
+        store = _opened(self._choice.url or "", "trial")
+        store.prepare()
+        return store
+
     def forget(self) -> None:
         """The next use checks the store afresh."""
         self._found, self._none_until = None, 0
@@ -87,7 +102,7 @@ class Stores:
             raise
 
     def home_of(self, name: str) -> Store:
-        if name.startswith(f"{IN_REDIS}/"):
+        if is_in_redis(name):
             return self.in_redis
         self._none_until = 0
         if found := self.outside():
@@ -104,19 +119,20 @@ class Stores:
             return None
         if "id" not in record:
             with self._redis() as connection:
-                connection.hsetnx(f"{self._prefix}store", "id", secrets.token_hex(6))
+                connection.eval(_SET_ONCE, 1, f"{self._prefix}store", "id", secrets.token_hex(6))
             return self._find()
         store = _opened(url, record["id"])
-        if store.get(MARKER) is None:
+        if is_new := store.get(MARKER) is None:
             self._check_new(url, record)
             store.prepare()
+            with self._redis() as connection:
+                mark_missing(connection, self._prefix, store)
             store.put(MARKER, b"")
         # A store that was moved is found there by those who have no store_url.
-        if without_keys(url) != record.get("url") and (
-            "url" not in record or choice.is_worker or choice.is_private
-        ):
+        speaks_for_all = is_new or "url" not in record or choice.is_worker or choice.is_private
+        if speaks_for_all and without_keys(url) != record.get("url"):
             with self._redis() as connection:
-                connection.hset(f"{self._prefix}store", "url", without_keys(url))
+                connection.eval(_SET, 1, f"{self._prefix}store", "url", without_keys(url))
         return record["id"], store
 
     def _check_new(self, url: str, record: dict[str, str]) -> None:
@@ -124,15 +140,16 @@ class Stores:
         choice, shown, known = self._choice, without_keys(url), record.get("url")
         if choice.is_private and not (known or "").startswith("s3:"):
             return
-        if known:
+        with self._redis() as connection:
+            seconds, _ = connection.time()
+            has_workers = connection.zcount(f"{self._prefix}pulses", seconds * 1000, "+inf")
+            is_in_use = has_workers or connection.hlen(f"{self._prefix}objects")
+        if known and is_in_use:
             raise StoreUnavailable(
                 f"{shown} does not hold this ledger's files, which are in {known}/{record['id']}. "
                 "Give every machine the same store, or copy that folder to the new one. If the files are "
                 f"gone for good, make an empty file {record['id']}/{MARKER} there."
             )
-        with self._redis() as connection:
-            seconds, _ = connection.time()
-            has_workers = connection.zcount(f"{self._prefix}pulses", seconds * 1000, "+inf")
         if has_workers and not choice.is_worker:
             raise StoreUnavailable(
                 f"store_url is {shown} here, and no worker of the fleet has used a store yet. "

@@ -5,20 +5,15 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from okstra_workers.ledger import inventory
 from okstra_workers.ledger.database import PREFIX, Database, pages
-from okstra_workers.ledger.objects import unpacked
+from okstra_workers.ledger.objects import is_in_redis, unpacked
 from okstra_workers.model.errors import OkstraError
 
 _CACHE_CHARACTERS = 2 * 1024 * 1024
 _PAGE = 64
 _AT_ONCE = 8
 _OBJECTS = f"{PREFIX}objects"
-# The name stays, since a store may be restored. Whoever next has the content stores it again.
-_MARK_LOST = """#!lua flags=allow-oom
-if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then
-  redis.call('HSET', KEYS[1], ARGV[1], ARGV[2] .. ' lost')
-end
-"""
 
 
 class MissingText(OkstraError, LookupError):
@@ -88,17 +83,22 @@ class Texts:
                 yield from ((digest, self._object(digest, entry)) for digest, entry in large.items())
 
     def _object(self, digest: str, entry: str) -> bytes | MissingText:
-        stores, (name, size, *_) = self._database.stores, entry.split()
-        with stores.in_use():
-            stored = stores.home_of(name).get(name)
-            if stored is None:
-                stores.forget()  # A store that has gone is told from one that has lost an object.
-                stored = stores.home_of(name).get(name)
-        if stored is not None and (data := unpacked(digest, stored, is_object=True)) is not None:
-            return data
-        with self._database.redis() as connection:
-            connection.eval(_MARK_LOST, 1, _OBJECTS, digest, f"{name} {size}")
-        return MissingText(digest) if stored is None else DamagedText(digest)
+        stores, name = self._database.stores, entry.split()[0]
+        with stores.in_use(), self._database.redis() as connection:
+            if (stored := stores.home_of(name).get(name)) is None:
+                stores.forget()  # This tells a store that has gone from one that has lost an object.
+                store = stores.home_of(name)
+                if (now := connection.hget(_OBJECTS, digest)) is None:
+                    return MissingText(digest)  # It was pruned meanwhile.
+                if not now.decode().startswith(name):
+                    return self._object(digest, now.decode())
+                if not (inventory.is_lost(now.decode()) or is_in_redis(name)):
+                    inventory.mark_missing(connection, PREFIX, store)
+            data = None if stored is None else unpacked(digest, stored, is_object=True)
+            inventory.mark(connection, PREFIX, digest, entry, lost=data is None)
+        if data is None:
+            return MissingText(digest) if stored is None else DamagedText(digest)
+        return data
 
     def remember(self, digest: str, text: str) -> None:
         with self._lock:

@@ -60,5 +60,7 @@ def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> 
                 pass
         if state != "kept":
             yield run_id, state != "busy"
-    while not dry_run and (retention.release_an_upload(before) or retention.delete_some_objects()):
-        pass
+    if not dry_run:
+        while retention.release_an_upload(before) or retention.delete_some_objects():
+            pass
+        retention.delete_strays()

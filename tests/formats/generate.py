@@ -12,8 +12,9 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from okstra_workers.ledger.database import FORMAT
+from okstra_workers.ledger.database import FORMAT, PREFIX
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.model.pins import Caller
 from okstra_workers.service.archives import export_run
 from tests.formats.keys import contents
 from tests.support.fleet import BARE, PATIENCE, ROOT, Fleet, await_status, until
@@ -29,7 +30,7 @@ def make_runs(fleet):
     )
     (fleet.folder / "project").mkdir()
     (fleet.folder / "project/note.txt").write_text("old\n")
-    snapshot = Ledger(fleet.url).files.put("local", _tar(fleet.folder / "project")).digest
+    snapshot = Ledger(fleet.url).files.put(Caller(), _tar(fleet.folder / "project")).digest
     runs = {
         "passed": fleet.submit("a", "sloppy<a", labels={"team": "docs"}),
         "rejected": fleet.submit("wrong"),
@@ -62,7 +63,7 @@ def _stored(fleet):
             if ":blob:" in key:
                 _check_anonymous(zlib.decompress(fleet.server.redis.get(key)).decode(errors="replace"), fleet)
                 stored[key] = ["base64", base64.b64encode(fleet.server.redis.get(key)).decode()]
-    workers = stored[f"okstra:{FORMAT}:workers"][1]
+    workers = stored[f"{PREFIX}workers"][1]
     workers |= {name: json.dumps(json.loads(w) | {"host": "host", "pid": 1}) for name, w in workers.items()}
     return stored
 

@@ -16,7 +16,10 @@ from okstra_workers.cli.options import Json, RunId, argument, option
 from okstra_workers.diagnostics import bug_reports, filing, triage
 from okstra_workers.diagnostics.audit import Audit, Finding, audit_of
 from okstra_workers.diagnostics.bug_reports import ErrorGroup
+from okstra_workers.embedded.shrinking import rewrite_journal
 from okstra_workers.ledger.controls import unknown_run
+from okstra_workers.ledger.database import Database
+from okstra_workers.ledger.stores import is_embedded_server
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput
@@ -27,6 +30,7 @@ from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.usage import prune_runs
 from okstra_workers.views import format
 from okstra_workers.views.cells import one_line
+from okstra_workers.worker.spool import Spool
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SIGHTINGS_SHOWN = 10
@@ -243,6 +247,13 @@ def _seconds(age: str) -> int:
     return int(match[1]) * _SECONDS[match[2]]
 
 
+def _shrink_if_embedded(database: Database, state_dir: Path, seconds: int) -> None:
+    if is_embedded_server(database.url, state_dir):
+        Spool(state_dir / "spool" / "embedded").drop_old()
+        with database.redis() as connection:
+            rewrite_journal(connection)
+
+
 def prune(
     older_than: Annotated[str, option("--older-than AGE", "Since the run ended, such as 30d or 12h.")],
     *,
@@ -250,7 +261,9 @@ def prune(
     as_json: Json = False,
     target: RedisTarget,
 ) -> None:
-    """Remove ended runs for good, resumable ones too, and print their ids. Spend totals stay."""
+    """Remove ended runs for good, resumable ones too, and print their ids. Uploads that are as old go too.
+
+    Spend totals stay."""
     seconds = _seconds(older_than)
     target.require_redis()
     pruned: list[str] = []
@@ -261,6 +274,8 @@ def prune(
                 (pruned if gone else busy).append(run_id)
                 if gone and not as_json:
                     terminal.show(run_id)
+            if not dry_run:
+                _shrink_if_embedded(operations.ledger.database, target.settings.state_dir, seconds)
     if as_json:
         terminal.show_json({"dryRun": dry_run, "pruned": pruned, "busy": busy})
         return

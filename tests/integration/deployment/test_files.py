@@ -13,15 +13,18 @@ import httpx
 import pytest
 import redis
 
+from okstra_workers.client import Client
 from okstra_workers.config.loading import parse_settings
+from okstra_workers.config.settings import Settings
 from okstra_workers.embedded.executable import VALKEY_VERSION
 from tests.integration.deployment.parts import PASSWORD, Flower, fleet_at, running
 from tests.support import restricted
 from tests.support.fleet import PATIENCE, ROOT, SERVER, until
 from tests.support.ports import free_port
+from tests.support.seaweed import SECRET, WEED, port_options, remove_sockets
 
 COMPOSE = ROOT / ".tools/compose/bin/docker-compose"
-PASSWORDS = {"REDIS_PASSWORD": PASSWORD, "FLOWER_PASSWORD": "hunter2flower"}
+PASSWORDS = {"REDIS_PASSWORD": PASSWORD, "FLOWER_PASSWORD": "hunter2flower", "STORE_PASSWORD": SECRET}
 
 
 def compose_config(folder, **variables):
@@ -45,7 +48,13 @@ class Container:
 
     def __init__(self, service, fleet, ports):
         self.folder = fleet.folder
-        self.moves = {"0.0.0.0": "127.0.0.1", "@server": "@127.0.0.1", "$$": "$", **ports}
+        self.moves = {
+            "0.0.0.0": "127.0.0.1",
+            "@server": "@127.0.0.1",
+            "//store": "//127.0.0.1",
+            "$$": "$",
+            **ports,
+        }
         for mount in service.get("volumes", []):
             source = self.folder / mount["source"]
             if mount["type"] == "volume":
@@ -83,9 +92,10 @@ class Container:
 
 
 def test_the_commands_and_health_checks_of_the_compose_file_make_a_fleet(tmp_path, stack):
-    ports = {port: str(free_port()) for port in ("6379", "5555", "8000")}
+    ports = {port: str(free_port()) for port in ("6379", "5555", "8000", "8333")}
     fleet = stack.enter_context(fleet_at(tmp_path, f"redis://:{PASSWORD}@127.0.0.1:{ports['6379']}/0"))
-    for program in (SERVER.with_name("valkey-cli"), Path(sys.executable).with_name("okstra-workers")):
+    own = Path(sys.executable).with_name("okstra-workers")
+    for program in (SERVER.with_name("valkey-cli"), own, WEED, Path(shutil.which("wget"))):
         Path(fleet.environment()["PATH"], program.name).symlink_to(program)
     config = tmp_path / "okstra.toml"
     look = f"cat made new && ! cat {config} && ! cat {tmp_path}/home/login"
@@ -93,9 +103,15 @@ def test_the_commands_and_health_checks_of_the_compose_file_make_a_fleet(tmp_pat
     (tmp_path / "home/login").touch()
     fleet.config(redis_url=None, state_dir=None, gates=gates).rename(config)
     services = services_of(tmp_path, WORKER_CONFIG=str(config))
-    names = ("server", "worker", "api", "flower")
+    names = ("server", "store", "worker", "api", "flower")
     containers = {name: Container(services[name], fleet, ports) for name in names}
-    server, worker, api, flower = containers.values()
+    server, store, worker, api, flower = containers.values()
+    # A container has the default ports and /tmp to itself.
+    store.command += port_options(ports["8333"])
+    store.command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-volume.minFreeSpace=0"]
+    stack.callback(remove_sockets, store.command)
+    settings = Settings(redis_url=fleet.url, store_url=api.environment["OKSTRA_WORKERS_STORE_URL"])
+    fleet.client = stack.enter_context(Client(fleet.url, settings=settings))
     for name, container in containers.items():
         container.start(stack, name)
 
@@ -111,6 +127,8 @@ def test_the_commands_and_health_checks_of_the_compose_file_make_a_fleet(tmp_pat
         assert http.get("/v1/runs").status_code == 401
         listed = http.get("/v1/runs", headers={"authorization": f"Bearer {token}"}).json()
     assert [run["status"] for run in listed["items"]] == ["passed"]
+    assert redis.Redis.from_url(fleet.url).hlen("okstra:1:objects")
+    assert httpx.get(f"http://127.0.0.1:{ports['8333']}/okstra", trust_env=False).status_code == 403
     monitor = Flower(flower.process, flower.log)
     assert monitor.await_worker()
     assert monitor.fetch("/tasks", login=None)[0] == 401
@@ -141,6 +159,8 @@ def test_compose_publishes_on_loopback_and_its_workers_can_be_scaled(tmp_path):
     }
     assert not {"ports", "container_name", "hostname"} & services["worker"].keys()
     assert services["server"]["image"].endswith(f":{VALKEY_VERSION}")
+    tested = re.search(r"seaweedfs ==([\d.]+)", (ROOT / "Makefile").read_text())[1]
+    assert services["store"]["image"].endswith(f":{tested}")
 
 
 def test_compose_and_systemd_wait_out_the_longest_call_of_the_example_configuration():

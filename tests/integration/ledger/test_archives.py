@@ -107,7 +107,7 @@ def rewritten(edit, path):
         (lambda members: members.update({"../outside": b""}), "its members"),
         (lambda members: members.update({"bomb": bytes(65 * 2**20)}), "unpacks"),
         (
-            lambda members: members.update({"manifest.json": '{"kind":"okstra-workers run","format":2}'}),
+            lambda members: members.update({"manifest.json": '{"kind":"okstra-workers run","format":3}'}),
             "Upgrade",
         ),
         (records(lambda dump: dump["hashes"].update(held={"a": "b"})), "damaged"),

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.service.archives import import_run, open_archive
 from okstra_workers.service.usage import prune_runs
 from tests.formats.keys import FIXTURES, contents
@@ -68,3 +71,18 @@ def test_its_results_are_taken_over(stored):
     stored.start_worker()
     receipt = stored.run("a", "sloppy<a", reuse=stored.ids["passed"])
     assert (receipt.status, receipt.attempts) == ("passed", [])
+
+
+def test_nothing_is_begun_in_format_2_while_a_worker_of_format_1_lives(stored):
+    [old] = stored.ledger.reads.worker_ids("")
+    stored.redis.zadd("okstra:1:pulses", {old: (stored.redis.time()[0] + 3600) * 1000})
+    for begin in (lambda: stored.submit("a"), stored.client.run(stored.ids["resumable"]).resume):
+        with pytest.raises(InvalidInput, match="format 1, and workers of that release"):
+            begin()
+    worker = stored.start_worker(wait=False)
+    assert (worker.process.wait(PATIENCE), "drain NAME" in worker.log) == (2, True)
+    assert stored.cli("drain", old).returncode == 0
+    assert stored.redis.get("okstra:format") == b"1"
+    stored.ledger.moves("").leave(old)
+    stored.submit("a")
+    assert stored.redis.get("okstra:format") == b"2"

@@ -170,6 +170,8 @@ DAMAGE = [
     ("wrong_references", "passed", lambda c: c.redis.srem(c.key("passed", "texts"), c.handoff())),
     ("wrong_references", None, lambda c: c.redis.hincrby(f"{PREFIX}blobs", c.handoff())),
     ("wrong_references", None, lambda c: c.redis.set(blob("sha256:0"), "leaked")),
+    ("wrong_references", None, lambda c: c.redis.hset(f"{PREFIX}objects", "sha256:0", "redis/0.0 1")),
+    ("stray_object", None, lambda c: c.redis.set(f"{PREFIX}object:redis/{'0' * 64}.0", "forgotten")),
 ]
 
 

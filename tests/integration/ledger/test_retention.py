@@ -7,7 +7,9 @@ from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.moves import result_of
 from okstra_workers.ledger.records import Report
 from okstra_workers.ledger.retention import Retention
+from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.errors import Conflict
+from okstra_workers.model.pins import Caller
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.usage import prune_runs, usage_since
 from tests.formats.keys import contents
@@ -47,7 +49,8 @@ def test_the_command_lists_then_removes_ended_runs_and_usage_stays(stored):
 def test_shared_content_and_waiting_uploads_stay(stored):
     log = stored.redis.srandmember(f"okstra:1:run:{stored.ids['patch']}:bulk").decode()
     content = stored.ledger.texts.chunk(log)
-    stored.ledger.texts.upload(content)
+    upload = Upload(stored.ledger.database, Caller())
+    upload.put(content)
     remove(stored, "passed")
     reused = stored.client.run(stored.ids["reused"]).receipt()
     assert reused.output == stored.receipts["passed"]["output"]
@@ -55,7 +58,8 @@ def test_shared_content_and_waiting_uploads_stay(stored):
     stored.client.run(stored.ids["spooled"]).cancel()
     list(prune_runs(stored.ledger, 0))
     assert stored.ledger.texts.chunk(log) == content
-    assert stored.redis.ttl(f"okstra:1:blob:{log}") > 0
+    upload.release()
+    assert not stored.redis.exists(f"okstra:1:blob:{log}")
 
 
 @pytest.mark.parametrize("hidden", [False, True])

@@ -10,6 +10,7 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.retention import Retention
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import MAX_FILE_BYTES
@@ -20,6 +21,7 @@ from tests.integration.worker.test_ladders import prompt
 from tests.support.fleet import BARE, COMMAND, PATIENCE, link_sandbox, packets
 
 HOUR = 3600
+ACME = Caller(tenant="acme")
 
 
 @pytest.fixture
@@ -47,22 +49,24 @@ def run_as(fleet, ledger, job, **caller):
 
 def test_an_upload_is_its_tenants_for_a_day(gated_fleet, ledger):
     data, redis = os.urandom(2**20 + 1), gated_fleet.server.redis
-    record = ledger.files.put("acme", data)
+    record = ledger.files.put(ACME, data)
     assert (record.digest, ledger.files.get("acme", record.digest)) == (digest_of(data), data)
-    assert ledger.files.get("acme", ledger.files.put("acme", b"").digest) == b""
-    keys = [f"{PREFIX}file:{record.digest}:acme", f"{PREFIX}blob:{digest_of(data[: 2**20])}"]
-    for key in keys:
-        redis.expire(key, HOUR)
-    ledger.files.put("acme", data)
-    assert all(23 * HOUR < redis.ttl(key) <= 24 * HOUR for key in keys)
+    assert ledger.files.get("acme", ledger.files.put(ACME, b"").digest) == b""
+    key, upload = f"{PREFIX}file:{record.digest}:acme", f"file:{record.digest} acme"
+    redis.expire(key, HOUR)
+    redis.zincrby(f"{PREFIX}uploads", -23 * HOUR * 1000, upload)
+    ledger.files.put(ACME, data)
+    lives = [redis.ttl(key), redis.zscore(f"{PREFIX}uploads", upload) / 1000 - redis.time()[0] - 1]
+    assert all(23 * HOUR < seconds <= 24 * HOUR for seconds in lives)
     with pytest.raises(InvalidInput, match="Upload it") as foreign:
         ledger.files.get("other", record.digest)
-    redis.delete(keys[1])
+    redis.zadd(f"{PREFIX}uploads", {upload: 0})
+    Retention(ledger.database).release_an_upload()
     with pytest.raises(InvalidInput) as gone:
         ledger.files.get("acme", record.digest)
     assert str(foreign.value) == str(gone.value)
     with pytest.raises(InvalidInput, match="50 MB"):
-        ledger.files.put("acme", bytes(MAX_FILE_BYTES + 1))
+        ledger.files.put(ACME, bytes(MAX_FILE_BYTES + 1))
 
 
 def test_attachments_alone_reach_every_call_and_can_be_cited(gated_fleet, attachments):
@@ -103,15 +107,13 @@ def test_uploaded_files_are_kept_for_the_run_and_stay_out_of_its_patch(
     )
     gated_fleet.model.rules({"packet": "a", "shell": work})
     local = job_of(workspace=project, attachments=attachments, access="write")
-    job = with_uploads(local, partial(ledger.files.put, "acme"), 9)
-    assert job == with_uploads(local, partial(ledger.files.put, "acme"), 9)
+    job = with_uploads(local, partial(ledger.files.put, ACME), 9)
+    assert job == with_uploads(local, partial(ledger.files.put, ACME), 9)
     with pytest.raises(InvalidInput, match=r"attachments\[0\]: No uploaded file"):
         run_as(gated_fleet, ledger, job, tenant="other")
     receipt = run_as(gated_fleet, ledger, job, tenant="acme")
     assert "+second line" in receipt.patch
     assert receipt.patch.count("diff --git") == 1
-    ledger.files.put("acme", ledger.files.get("acme", job.attachments[0].digest))
-    assert gated_fleet.server.redis.ttl(f"{PREFIX}blob:{job.attachments[0].digest}") == -1
 
 
 def test_a_remote_jobs_gate_needs_a_sandbox(gated_fleet, ledger, project):

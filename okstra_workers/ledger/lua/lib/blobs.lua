@@ -53,9 +53,8 @@ local function charge(tenant, digest, step)
     call('HDEL', tenant_key(tenant), digest)
   end
   if after == 0 or after == step then
-    for key, bytes in pairs({stored = size, ['stored-here'] = memory}) do
-      if call('HINCRBY', PREFIX .. key, tenant, bytes + 0 == 0 and 0 or step * bytes) == 0 then call('HDEL', PREFIX .. key, tenant) end
-    end
+    add_to_share('stored', tenant, step * size)
+    add_to_share('stored-here', tenant, step * memory)
   end
 end
 
@@ -101,20 +100,21 @@ local function store_blobs(run)
   end
 end
 
--- Why Redis, or the tenant's `args.room`, cannot take more. Only new jobs and uploads are refused.
-local function lack_of_room(tenant)
+-- Why Redis, or the tenant's `room`, cannot take more. Only new jobs and uploads are refused.
+local function lack_of_room(tenant, room)
+  room = room or args.room
   local memory = call('INFO', 'memory')
   local function fact(name) return tonumber(string.match(memory, '\n' .. name .. ':(%d+)') or 0) end
   local used, limit = fact('used_memory'), fact('maxmemory')
-  local shares = {stored = args.room.bytes}
-  if args.room.shareOfRedis and limit + fact('total_system_memory') > 0 then
-    shares['stored-here'] = args.room.shareOfRedis * (limit > 0 and limit or fact('total_system_memory'))
+  local shares = {stored = room.bytes}
+  if room.shareOfRedis and limit + fact('total_system_memory') > 0 then
+    shares['stored-here'] = room.shareOfRedis * (limit > 0 and limit or fact('total_system_memory'))
   end
   for key, most in pairs(shares) do
     local held = tonumber(call('HGET', PREFIX .. key, tenant) or 0)
     if held > most then return {overQuota = {held, most, key == 'stored-here'}} end
   end
-  if limit > 0 and used > args.room.fullAt * limit then return {full = {used, limit}} end
+  if limit > 0 and used > room.fullAt * limit then return {full = {used, limit}} end
 end
 
 if TAKES_FORMAT then

@@ -47,7 +47,7 @@
 --   upload:ID:chunks    the digests that an upload keeps; an ID is "NAME TENANT"
 --   uploads, uploads:named    sorted sets of uploads: all by expiry; those of the API by last use
 --   tenant:NAME:blobs   digest -> "REFERENCES SIZE MEMORY", for that tenant
---   stored, stored-here    tenant -> the bytes that it holds; those of them in Redis's memory
+--   stored, stored-here    tenant -> the bytes of its blobs; what those and its runs take of Redis's memory
 --   awaited:RUN:STEP    a worker has a call or a result for a step that a failover lost; it expires
 --   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
 --   clock, turn         the last stamp and any grace period; the admission counter
@@ -102,10 +102,20 @@ local function delete(record)
   call('HDEL', key, field)
 end
 
+local function add_to_share(name, tenant, bytes)
+  if bytes ~= 0 and call('HINCRBY', PREFIX .. name, tenant, bytes) == 0 then call('HDEL', PREFIX .. name, tenant) end
+end
+
 local function reply(answer)
   local writes = {}
   for record in pairs(dirty) do
     local key, field = homes[record][1], homes[record][2]
+    if field == 'run' and record.tenant then
+      -- About what its records take of Redis's memory. `prune` gives it back.
+      local weight = 4000 + 2500 * (record.nodes + record.attempts)
+      add_to_share('stored-here', record.tenant, weight - (record.weight or 0))
+      record.weight = weight
+    end
     local fields = writes[key] or {}
     fields[#fields + 1] = field
     fields[#fields + 1] = cjson.encode(record)

@@ -1,0 +1,46 @@
+"""Holding a store's listing against the ledger's list of objects."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from okstra_workers.ledger.objects import digest_named, is_in_redis, is_object_name
+from okstra_workers.store import Store
+
+# The name stays, since a store may be restored. Whoever next has the content stores it again.
+_MARK = """#!lua flags=allow-oom
+if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then redis.call('HSET', KEYS[1], ARGV[1], ARGV[3]) end
+"""
+_LOST = " lost"
+
+
+def is_lost(entry: str) -> bool:
+    return entry.endswith(_LOST)
+
+
+def mark(connection: Any, prefix: str, digest: str, entry: str, *, lost: bool) -> None:
+    """Unless its `entry` has changed meanwhile."""
+    if is_lost(entry) != lost:
+        marked = entry + _LOST if lost else entry.removesuffix(_LOST)
+        connection.eval(_MARK, 1, f"{prefix}objects", digest, entry, marked)
+
+
+def mark_missing(connection: Any, prefix: str, store: Store) -> None:
+    """Where one object has gone, many may have. One new submission must then put all of its own back."""
+    pairs = connection.hscan_iter(f"{prefix}objects", count=1000)
+    entries = {entry.split()[0]: entry for entry in (stored.decode() for _, stored in pairs)}
+    for name in store.names() if entries else ():  # A bucket may come with its first object.
+        entries.pop(name, None)
+    for name, entry in entries.items():
+        if not is_in_redis(name):
+            mark(connection, prefix, digest_named(name), entry, lost=True)
+
+
+def strays(connection: Any, prefix: str, store: Store) -> Iterator[str]:
+    """Objects that the ledger has forgotten, as a failover can cause. One being written is not among them."""
+    names = filter(is_object_name, store.names())
+    while page := [name for _, name in zip(range(500), names, strict=False)]:
+        reads = connection.pipeline().hmget(f"{prefix}objects", list(map(digest_named, page)))
+        entries, due = reads.zmscore(f"{prefix}discarded", page).execute()
+        for name, entry, when in zip(page, entries, due, strict=True):
+            if when is None and not (entry or b"").startswith(f"{name} ".encode()):
+                yield name
