@@ -1,6 +1,7 @@
 """What a route takes from a request: the operations as the token's holder, and the body."""
 
-from typing import Annotated, TypeVar
+from collections.abc import Callable
+from typing import IO, Annotated, TypeVar
 
 from fastapi import Depends, Request, Security
 from fastapi.concurrency import run_in_threadpool
@@ -9,36 +10,33 @@ from pydantic import BaseModel
 from pydantic_core import from_json
 
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
-from okstra_workers.model.errors import InvalidInput, Problem, TooLarge, Unauthorized
+from okstra_workers.model.errors import InvalidInput, Problem, Unauthorized
 from okstra_workers.model.faults import Fault, validated
+from okstra_workers.process.intake import Intake, check_size
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
 
 _INVALID = "The body is not valid:"
+T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 
-async def read_bytes(request: Request, limit: int = MAX_JOB_BYTES) -> bytes:
+async def with_body(request: Request, use: Callable[[IO[bytes]], T], limit: int = MAX_JOB_BYTES) -> T:
     """Routes read bodies themselves, since FastAPI would read one whole before checking the token."""
-    refusal = TooLarge(f"The body is larger than {limit >> 20} MiB, which is this route's limit.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise refusal
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise refusal
-    return bytes(body)
+    check_size(int(request.headers.get("content-length", 0)), limit)
+    intake: Intake = request.app.state.intake
+    async with intake.body(request.stream(), limit, request.state.token) as body:
+        return await run_in_threadpool(use, body)
 
 
 async def read_model(request: Request, model: type[M]) -> M:
+    return await with_body(request, lambda body: parsed(body, model))
+
+
+def parsed(content: IO[bytes], model: type[M]) -> M:
     """JSON, whatever the content type says. No body counts as `{}`."""
-    return await run_in_threadpool(_parsed, await read_bytes(request), model)
-
-
-def _parsed(content: bytes, model: type[M]) -> M:
     try:
-        data = from_json(content.strip() or b"{}")
+        data = from_json(content.read().strip() or b"{}")
     except ValueError as error:
         raise InvalidInput(_INVALID, [Problem("", f"not valid JSON: {error}")]) from None
     body, faults = validated(model, data)
@@ -61,6 +59,7 @@ def _admit(
     identity = authenticator.identify(credentials.credentials)
     if identity is None:
         raise Unauthorized("The token is not known. Ask the fleet's operator for one.")
+    request.state.token = identity.name
     identity.require(needed.scope_str)
     operations: DirectOperations = request.app.state.operations
     operations.take_request(identity.name, identity.requests_per_minute)

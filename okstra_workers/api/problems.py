@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from okstra_workers.model import errors
 from okstra_workers.model.base import Document
-from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
+from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, StoreUnavailable, Unreachable
 from okstra_workers.model.faults import path_of
 
 MEDIA_TYPE = "application/problem+json"
@@ -40,7 +40,7 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     app.exception_handler(Exception)(_failed)
 
 
-def _problem(
+def problem(
     status: int,
     code: str,
     detail: str,
@@ -66,31 +66,35 @@ async def _refused(request: Request, error: OkstraError) -> Response:
     kind = errors.http_answer(error)
     if isinstance(error, InvalidInput) and kind:
         challenge = {"WWW-Authenticate": "Bearer"} if isinstance(error, errors.Unauthorized) else None
-        return _problem(*kind, error.summary, error.problems, challenge)
+        return problem(*kind, error.summary, error.problems, challenge)
     if not kind or isinstance(error, Unreachable):
-        # These name Redis's address, which is not the caller's business.
+        # These name the address of Redis or the store, which is not the caller's business.
         _log.warning("%s", error)
     if not kind:
         return await _failed(request, error)
-    detail = "The ledger does not answer. Try again." if isinstance(error, Unreachable) else str(error)
+    detail = str(error)
+    if isinstance(error, StoreUnavailable):
+        detail = "The server's store is full or does not answer. Try again. Its log has the cause."
+    elif isinstance(error, Unreachable):
+        detail = "The ledger does not answer. Try again."
     seconds = max(1, math.ceil(getattr(error, "retry_after", None) or 1))
-    return _problem(*kind, detail, headers={"Retry-After": str(seconds)})
+    return problem(*kind, detail, headers={"Retry-After": str(seconds)})
 
 
 async def _bad_parameters(_request: Request, error: RequestValidationError) -> Response:
     problems = [Problem(path_of(tuple(each["loc"][1:])), each["msg"]) for each in error.errors()]
-    return _problem(422, "invalid", "The request is not valid:", problems)
+    return problem(422, "invalid", "The request is not valid:", problems)
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:
     code = HTTPStatus(error.status_code).name.lower()
     detail = f"There is no {request.method} {request.scope['path']}. /openapi.json lists the routes."
-    return _problem(error.status_code, code, detail, headers=error.headers)
+    return problem(error.status_code, code, detail, headers=error.headers)
 
 
 async def _cut_short(_request: Request, _error: ClientDisconnect) -> Response:
-    return _problem(422, "invalid", "The body was cut short.")
+    return problem(422, "invalid", "The body was cut short.")
 
 
 async def _failed(_request: Request, _error: Exception) -> Response:
-    return _problem(500, "internal_error", "The server failed. Its log has the cause.")
+    return problem(500, "internal_error", "The server failed. Its log has the cause.")

@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from okstra_workers.api import events, metrics
-from okstra_workers.api.inputs import Admin, Controller, Reader, Submitter, read_bytes, read_model
+from okstra_workers.api.inputs import Admin, Controller, Reader, Submitter, read_model, with_body
 from okstra_workers.model.base import Document
 from okstra_workers.model.fields import Amount, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
@@ -118,9 +118,9 @@ async def submit(
     traceparent: Annotated[str | None, Header(description="W3C trace context, to be continued.")] = None,
 ) -> RunReference:
     """Submit a job of up to 8 MiB."""
-    body = await read_bytes(request)
-    run_id = await run_in_threadpool(
-        operations.submit, body, idempotency_key=idempotency_key, traceparent=traceparent
+    run_id = await with_body(
+        request,
+        lambda body: operations.submit(body.read(), idempotency_key=idempotency_key, traceparent=traceparent),
     )
     response.headers["Location"] = f"/v1/runs/{run_id}"
     return RunReference(run_id=run_id)
@@ -129,7 +129,7 @@ async def submit(
 @router.post("/v1/files", status_code=201, openapi_extra={"requestBody": {"content": _BYTES}})
 async def upload(operations: Submitter, request: Request) -> FileRecord:
     """Store up to 50 MiB, for a job to name by digest as an attachment or as its workspace."""
-    return await run_in_threadpool(operations.upload, await read_bytes(request, MAX_FILE_BYTES))
+    return await with_body(request, operations.upload, MAX_FILE_BYTES)
 
 
 @router.get("/v1/runs")

@@ -1,15 +1,16 @@
 """Chunks that are stored ahead of their run, and the files that callers upload."""
 
+import hashlib
+import io
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from okstra_workers.ledger.database import PREFIX, Blob, Database, pages
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText, Texts
-from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.model.listings import MAX_FILE_BYTES, FileRecord
 from okstra_workers.model.pins import Caller
@@ -102,19 +103,24 @@ class Files:
         self._database = database
         self._texts = texts
 
-    def put(self, caller: Caller, data: bytes) -> FileRecord:
+    def put(self, caller: Caller, data: bytes | IO[bytes]) -> FileRecord:
         """Keeps the file for a day from now. A run that uses it keeps what it needs for itself."""
-        if len(data) > MAX_FILE_BYTES:
+        file = io.BytesIO(data) if isinstance(data, bytes) else data
+        if (size := file.seek(0, io.SEEK_END)) > MAX_FILE_BYTES:
             raise InvalidInput(
                 f"The file is over the limit of {MAX_FILE_BYTES // 2**20} MB. Split it, or compress it."
             )
-        digest = digest_of(data)
+        file.seek(0)
+        whole, chunks = hashlib.sha256(), []
         with Upload(self._database, caller) as draft:  # One that is refused halfway leaves nothing.
-            chunks = list(map(draft.put, chunks_of(data)))
+            while chunk := file.read(CHUNK_BYTES):
+                whole.update(chunk)
+                chunks.append(draft.put(chunk))
+            digest = f"sha256:{whole.hexdigest()}"
             Upload(self._database, caller, f"file:{digest}", KEPT_SECONDS).missing(chunks)
         with self._database.redis() as connection:
             connection.set(_file_key(caller.owner, digest), " ".join(chunks), ex=KEPT_SECONDS)
-        return FileRecord(digest=digest, size=len(data))
+        return FileRecord(digest=digest, size=size)
 
     def get(self, tenant: str, digest: str) -> bytes:
         with self._database.redis() as connection:

@@ -27,13 +27,15 @@ def listen(host: str, port: int, flags: str) -> socket.socket:
     return listener
 
 
-def allow_many_files() -> None:
-    """Each call or stream holds some, and macOS starts a process with 256."""
+def allow_many_files() -> int:
+    """Each call or stream holds some, and macOS starts a process with 256. Says how many to count on."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if 0 < soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return soft if 0 < soft < _OPEN_FILES else _OPEN_FILES
 
 
 def on_stop_signals(act: Callable[[], None]) -> None:

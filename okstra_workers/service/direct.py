@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
-from typing import Self
+from typing import IO, Self
 
 from okstra_workers.config.masking import masked_within
 from okstra_workers.config.settings import Settings
@@ -133,7 +133,7 @@ class DirectOperations:
 
         reject(self.ledger, run_id, task, problems_text)
 
-    def upload(self, data: bytes) -> FileRecord:
+    def upload(self, data: bytes | IO[bytes]) -> FileRecord:
         return self.ledger.files.put(self._caller, data)
 
     def runs(self, query: RunQuery) -> Page[Summary]:

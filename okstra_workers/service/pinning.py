@@ -70,7 +70,12 @@ def _text_of_run(ledger: Ledger, run_id: str, caller: Caller) -> str:
 
 
 def pin_files(
-    ledger: Ledger, job: Job, caller: Caller, settings: Settings, upload: Upload
+    ledger: Ledger,
+    job: Job,
+    caller: Caller,
+    settings: Settings,
+    upload: Upload,
+    sent: WorkspacePin | None = None,
 ) -> tuple[WorkspacePin | None, list[AttachmentPin]]:
     """Reads any path that the job names: refuse those of a remote caller first.
 

@@ -2,7 +2,10 @@
 
 import hmac
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import IO
 from urllib.parse import parse_qsl, urlsplit
 
 from starlette.concurrency import run_in_threadpool
@@ -12,12 +15,15 @@ from starlette.responses import Response
 
 from okstra_workers.jobs.tree import MAX_JOB_BYTES
 from okstra_workers.model.errors import Forbidden, InvalidInput, OkstraError
+from okstra_workers.process.intake import Intake
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
 from okstra_workers.web.pages import PageRequest, error_page
 from okstra_workers.web.rendering import redirect, render, url
 from okstra_workers.web.sessions import SESSION_SECONDS, Session, new_key, seal, unseal
 
+SIGN_IN_FORM = 16 * 1024
+"""Anyone may send one."""
 SMALL_FORM = 256 * 1024
 JOB_FORM = 3 * MAX_JOB_BYTES + SMALL_FORM
 """Percent-encoding can triple a job."""
@@ -33,6 +39,7 @@ Page = Callable[[PageRequest], Response]
 class Access:
     def __init__(self, operations: DirectOperations, tokens: Authenticator) -> None:
         self._operations, self._tokens = operations, tokens
+        self._intake = Intake()
 
     def guard(
         self, page: Page, scope: str, limit: int = SMALL_FORM
@@ -43,15 +50,18 @@ class Access:
                 here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
                 return redirect(url("sign-in", next=here if request.method == "GET" and here != "/" else ""))
             identity, operations = session.identity, self._operations
+            request.state.token = identity.name
             try:
                 await run_in_threadpool(operations.take_request, identity.name, identity.requests_per_minute)
                 if not session.may(scope):
                     raise Forbidden(
                         f"Token '{identity.name}' lacks the scope '{scope}'. Sign in with one that has it."
                     )
-                form = await read_form(request, session.form_key, limit) if request.method == "POST" else {}
-                asked = PageRequest(request, session, operations.as_caller(identity.caller), form)
-                return await run_in_threadpool(page, asked)
+                asked = partial(PageRequest, request, session, operations.as_caller(identity.caller))
+                if request.method != "POST":
+                    return await run_in_threadpool(page, asked({}))
+                async with self._form(request, session.form_key, limit, identity.name) as form:
+                    return await run_in_threadpool(page, asked(form))
             except (OkstraError, HTTPException) as error:
                 return error_page(error, session)
 
@@ -65,8 +75,8 @@ class Access:
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             return _sign_in_page(request, request.query_params.get("next", ""))
-        form = await read_form(request, request.cookies.get(SIGN_IN_COOKIE, ""))
-        token, target = form.get("token", "").strip(), form.get("next", "")
+        async with self._form(request, request.cookies.get(SIGN_IN_COOKIE, "")) as form:
+            token, target = form.get("token", "").strip(), form.get("next", "")
         identity = await run_in_threadpool(self._tokens.identify, token) if token else None
         if identity is None:
             return _sign_in_page(request, target, wrong=True)
@@ -78,9 +88,24 @@ class Access:
     async def sign_out(self, request: Request) -> Response:
         response = redirect("/sign-in")
         if session := await self._session(request):
-            await read_form(request, session.form_key)
-            _set_cookie(request, response, SESSION_COOKIE, "")
+            async with self._form(request, session.form_key):
+                _set_cookie(request, response, SESSION_COOKIE, "")
         return response
+
+    @asynccontextmanager
+    async def _form(
+        self, request: Request, form_key: str, limit: int = SIGN_IN_FORM, token: str = ""
+    ) -> AsyncIterator[dict[str, str]]:
+        """Bounded, and only from our own pages."""
+        if not _is_from_this_site(request):
+            raise Forbidden(
+                "This form was sent from another site. Open the dashboard and send it from there."
+            )
+        try:
+            async with self._intake.body(request.stream(), limit, token) as body:
+                yield await run_in_threadpool(_fields_of, body, form_key)
+        except ClientDisconnect:
+            raise HTTPException(400, "The form did not arrive in full. Send it again.") from None
 
 
 def _own_path(target: str) -> str:
@@ -107,13 +132,9 @@ def _set_cookie(request: Request, response: Response, name: str, value: str) -> 
     response.set_cookie(name, value, max_age=age, httponly=True, samesite="strict", secure=secure)
 
 
-async def read_form(request: Request, form_key: str, limit: int = SMALL_FORM) -> dict[str, str]:
-    """Bounded, and only from our own pages."""
-    if not _is_from_this_site(request):
-        raise Forbidden("This form was sent from another site. Open the dashboard and send it from there.")
-    body = await _read_body(request, limit)
+def _fields_of(body: IO[bytes], form_key: str) -> dict[str, str]:
     try:
-        fields = parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+        fields = parse_qsl(body.read().decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
     except ValueError:
         raise InvalidInput("The form could not be read. Reload its page and send it again.") from None
     form = {name: value.replace("\r\n", "\n") for name, value in fields}
@@ -131,15 +152,3 @@ def _is_from_this_site(request: Request) -> bool:
         return origin is None or urlsplit(origin).netloc == request.headers.get("host")
     except ValueError:
         return False
-
-
-async def _read_body(request: Request, limit: int) -> bytearray:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise HTTPException(413, f"The form is larger than {limit // 1024:,} KiB. Send less.")
-    except ClientDisconnect:
-        raise HTTPException(400, "The form did not arrive in full. Send it again.") from None
-    return body
