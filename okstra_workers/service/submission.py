@@ -16,7 +16,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.errors import InvalidInput, NotFound, Problem
 from okstra_workers.model.job import Job, configured_gates
-from okstra_workers.model.pins import Caller, Request
+from okstra_workers.model.pins import Caller, Request, WorkspacePin
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import MissingAgents
 from okstra_workers.rules.failures import failure
@@ -59,7 +59,9 @@ def submit(
     run_id: str | None = None,
     idempotency: Idempotency | None = None,
     traceparent: str | None = None,
+    sent: WorkspacePin | None = None,
 ) -> str:
+    """`sent` is a snapshot that a remote client made."""
     run_id = _checked_id(run_id or _new_run_id())
     embedded = settings.redis_url is None
     request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
@@ -68,7 +70,7 @@ def submit(
     reused = own_run(ledger, caller, job.reuse) if job.reuse else None
     with Upload(ledger.database, caller) as upload:
         if job.workspace or job.attachments or job.inputs_from:
-            workspace, attachments = pin_files(ledger, job, caller, settings, upload)
+            workspace, attachments = pin_files(ledger, job, caller, settings, upload, sent)
             request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
         request, kept = _with_reusable(ledger, request, reused)
         scope = run_id if embedded else FLEET_SCOPE

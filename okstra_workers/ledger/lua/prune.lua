@@ -41,6 +41,7 @@ end
 
 -- Whatever would lead a worker to the run goes together with its head.
 local function withdraw(run)
+  add_to_share('stored-here', run.tenant, -(run.weight or 0))
   local function unqueue(queue, hash)
     for _, id in ipairs(call('HKEYS', run_key(run, hash))) do call('ZREM', scope_key(run.scope, queue), run.id .. ' ' .. id) end
   end
