@@ -73,6 +73,7 @@ local function drop_references(key, tenant, most)
     charge(tenant, digest, -1)
     if call('HINCRBY', PREFIX .. 'blobs', digest, -1) <= 0 then
       call('HDEL', PREFIX .. 'blobs', digest)
+      call('HDEL', PREFIX .. 'chunk-sizes', digest)
       call('UNLINK', blob_key(digest))
       drop_object(digest)
     end

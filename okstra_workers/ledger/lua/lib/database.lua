@@ -46,6 +46,8 @@
 --   discarded           sorted set of objects' names, by when they may be deleted
 --   upload:ID:chunks    the digests that an upload keeps; an ID is "NAME TENANT"
 --   uploads, uploads:named    sorted sets of uploads: all by expiry; those of the API by last use
+--   uploads:references  tenant -> how many chunks its uploads keep
+--   chunk-sizes         digest -> the size of an uploaded chunk, unpacked
 --   tenant:NAME:blobs   digest -> "REFERENCES SIZE MEMORY", for that tenant
 --   stored, stored-here    tenant -> the bytes of its blobs; what those and its runs take of Redis's memory
 --   awaited:RUN:STEP    a worker has a call or a result for a step that a failover lost; it expires
