@@ -117,6 +117,9 @@ class WorkspacePin(Document):
     """A folder's snapshot (`chunks`), or a repository at one commit (`repo`)."""
 
     digest: str
+    """Of the list of its archive's chunks. In format 1, of the whole archive."""
+    archive_digest: str | None = None
+    """For `repo`: what `digest` was in format 1, by which the results of such a run are reused."""
     commit: str | None = None
     base: str | None = None
     """The merge base of `commit` and the job's `workspace.base`."""
@@ -136,6 +139,11 @@ class WorkspacePin(Document):
     notices: list[str] = []
     allowed_repos: list[str] | None = None
     """A remote caller's allow-list, which binds every fetch of `repo`."""
+
+    @property
+    def all_chunks(self) -> list[str]:
+        """All that a worker reads from the store for it."""
+        return [*self.chunks, *self.extra_chunks]
 
 
 class AttachmentPin(Document):
@@ -258,7 +266,7 @@ class Request(Document):
     def chunks(self) -> list[str]:
         """All that was stored ahead of the run, and that it must keep."""
         attached = [digest for pin in self.attachments for digest in (*pin.chunks, pin.text) if digest]
-        own = [*self.workspace.chunks, *self.workspace.extra_chunks] if self.workspace else []
+        own = self.workspace.all_chunks if self.workspace else []
         return list(dict.fromkeys([*own, *attached]))
 
 

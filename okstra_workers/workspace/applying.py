@@ -16,8 +16,8 @@ from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import sides_of
 from okstra_workers.workspace.originals import Read, Source, find_originals
 from okstra_workers.workspace.patches import BadPatch, FilePatch, split_patch
+from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.selection import printable, some
-from okstra_workers.workspace.store import Store
 from okstra_workers.workspace.swap import swap_in
 from okstra_workers.workspace.trees import Edits, File, blocked_by, links_among
 
@@ -103,7 +103,7 @@ def commit_message(receipt: Receipt) -> str:
 
 
 def _changed(
-    parts: Sequence[FilePatch], folder: Path, on_disk: Read, source: Source, store: Store
+    parts: Sequence[FilePatch], folder: Path, on_disk: Read, source: Source, store: Plumbing
 ) -> reconciling.Changed:
     changed = sides_of(parts, find_originals(parts, folder, on_disk, source, store), store)
     if unknown := [part.old_path for part in parts if part.old_path not in changed]:
@@ -155,9 +155,9 @@ def _why_no_branch(base: branches.Base, place: str, paths: list[str]) -> str:
 
 
 @contextmanager
-def _store() -> Iterator[Store]:
+def _store() -> Iterator[Plumbing]:
     with tempfile.TemporaryDirectory() as scratch:
-        yield Store(Path(scratch))
+        yield Plumbing(Path(scratch))
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.conversions import Conversions, attributes_on_disk
 from okstra_workers.workspace.git import GitError, git, git_line, output_of, start_git
 from okstra_workers.workspace.patches import FilePatch, quoted
+from okstra_workers.workspace.plumbing import EMAIL, KINDS, NAME, Files, file_command
 from okstra_workers.workspace.selection import printable
-from okstra_workers.workspace.store import EMAIL, KINDS, NAME, Files, file_command
 from okstra_workers.workspace.trees import Edits, File, folders_above
 from okstra_workers.workspace.worktree import find_commit, is_repository, read_blobs
 

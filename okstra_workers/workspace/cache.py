@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -97,6 +98,26 @@ class Cache:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self.root / ".gitignore").exists():  # The cache may lie inside a workspace.
             (self.root / ".gitignore").write_text("*\n")
+
+
+def clear_unused(cache_dir: Path, unused_for_seconds: float) -> None:
+    """Removes what no run has used for so long. What a running worker is using stays."""
+    cache, cutoff = Cache(cache_dir, 0), time.time() - unused_for_seconds
+    if not cache.root.is_dir():
+        return
+    cache.remove_leftovers()
+    for entry in list(cache.root.glob("*/*")):
+        if entry.parent.name in ("scratch", "locks") or entry.parent.name.endswith("-turns"):
+            continue
+        with suppress(OSError):  # It is in use, or gone.
+            if entry.lstat().st_mtime > cutoff:
+                continue
+            if not entry.is_dir():
+                entry.unlink()
+                continue
+            with ExitStack() as held:
+                held.callback(os.close, lock_folder(entry))
+                entry.rename(held.enter_context(cache.scratch()) / "evicted")
 
 
 def _open_verified(path: Path, digest: str | None) -> BinaryIO | None:

@@ -12,8 +12,8 @@ from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import merge_patches
+from okstra_workers.workspace.plumbing import Files, Plumbing
 from okstra_workers.workspace.selection import printable, stays_inside
-from okstra_workers.workspace.store import Files, Store
 from okstra_workers.workspace.survey import Survey, first_survey, survey, visible_files
 from okstra_workers.workspace.trees import (
     Edits,
@@ -45,7 +45,7 @@ class WritableCheckout:
         self,
         path: Path,
         tree: Tree,
-        new_store: Callable[[], AbstractContextManager[Store]],
+        new_store: Callable[[], AbstractContextManager[Plumbing]],
         as_stored: Callable[[Files], Files],
     ) -> None:
         """`as_stored` turns files on disk into the form that the tree has."""
@@ -144,7 +144,7 @@ def read_file(root: Path, path: str) -> File:
     return File(Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE, content)
 
 
-def describe(tree: Tree, edits: Edits, store: Store) -> Changes:
+def describe(tree: Tree, edits: Edits, store: Plumbing) -> Changes:
     before = {path: file for path in edits if (file := tree.read(path))}
     after = {path: file for path, file in edits.items() if file}
     patch = store.diff(before, after) if edits else ""

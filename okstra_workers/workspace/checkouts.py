@@ -20,11 +20,11 @@ from okstra_workers.workspace.comparison import Comparison, compare
 from okstra_workers.workspace.endings import Endings
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import merge_patches
+from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.pool import Pool, ReadOnlyCheckout
 from okstra_workers.workspace.selection import Reason, Selection, notice_of, printable
 from okstra_workers.workspace.shelf import Shelf, key_of
 from okstra_workers.workspace.snapshots import CACHED_WORKSPACES, Snapshots, extras_key
-from okstra_workers.workspace.store import Store
 from okstra_workers.workspace.trees import Edits, File, Tree, write_edits
 
 POOLED_WORKSPACES = 4
@@ -123,17 +123,17 @@ class Workspaces:
         if not any(patches):
             return Changes()
         with self.pinned(pin) as base, self._cache.scratch() as scratch:
-            store = Store(scratch)
+            store = Plumbing(scratch)
             return describe(base, merge_patches(base.read, patches, store), store)
 
     def edits(self, pin: WorkspacePin, patches: Sequence[str]) -> Edits:
         """What the patches together do to the pinned files. Raises PatchConflict."""
         with self.pinned(pin) as base, self._cache.scratch() as scratch:
-            return merge_patches(base.read, patches, Store(scratch))
+            return merge_patches(base.read, patches, Plumbing(scratch))
 
     def patch_of(self, pin: WorkspacePin, edits: Edits) -> str:
         with self.pinned(pin) as base, self._cache.scratch() as scratch:
-            return describe(base, edits, Store(scratch)).patch
+            return describe(base, edits, Plumbing(scratch)).patch
 
     def withheld(self, pin: WorkspacePin) -> dict[str, File]:
         """The tracked files that only gates get. This worker's own secrets are masked in them."""
@@ -159,10 +159,10 @@ class Workspaces:
         return notices + ([f"The checkouts have no git history: {cause}."] if cause else [])
 
     @contextmanager
-    def _late_store(self) -> Iterator[Store]:
+    def _late_store(self) -> Iterator[Plumbing]:
         """Made only when it is needed, so that an agent has had no chance to prepare it."""
         with self._explained(), self._cache.scratch() as scratch:
-            yield Store(scratch)
+            yield Plumbing(scratch)
 
     def _tree(self, pin: WorkspacePin, archive: BinaryIO) -> tuple[Tree, list[str]]:
         """Without the files that hold this worker's secrets, which the submitter may not know; and those."""
@@ -182,7 +182,7 @@ class Workspaces:
             added: list[str] = []
             if any(patches):
                 with self._cache.scratch() as scratch:
-                    edits = merge_patches(tree.read, patches, Store(scratch))
+                    edits = merge_patches(tree.read, patches, Plumbing(scratch))
                 added = [path for path, file in edits.items() if file and not tree.read(path)]
                 tree.edits = edits
             converted = Endings(tree, self._cache).checked_out() if pin.repo else {}

@@ -21,7 +21,7 @@ from okstra_workers.workspace.git import (
     sealed_environment,
     start_git,
 )
-from okstra_workers.workspace.store import Files
+from okstra_workers.workspace.plumbing import Files
 from okstra_workers.workspace.trees import File, folders_above
 from okstra_workers.workspace.worktree import by_repository, read_blobs
 

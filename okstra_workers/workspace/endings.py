@@ -11,7 +11,7 @@ from pathlib import Path
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.cache import Cache
 from okstra_workers.workspace.conversions import ATTRIBUTES, Conversions
-from okstra_workers.workspace.store import Files, sealed_git
+from okstra_workers.workspace.plumbing import Files, sealed_git
 from okstra_workers.workspace.trees import File, Tree
 
 _CONVERTS = re.compile(rb"eol=crlf|\bident\b|working-tree-encoding")

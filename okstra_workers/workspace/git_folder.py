@@ -12,7 +12,7 @@ from okstra_workers.workspace.archive import MB
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
 from okstra_workers.workspace.history import History
 from okstra_workers.workspace.patterns import literal
-from okstra_workers.workspace.store import EMAIL, NAME, TOOL_CACHES, import_branches, sealed_git
+from okstra_workers.workspace.plumbing import EMAIL, NAME, TOOL_CACHES, import_branches, sealed_git
 from okstra_workers.workspace.trees import Tree, git_accepts
 
 _AS_IT_IS = "* -text -filter -ident -working-tree-encoding\n"

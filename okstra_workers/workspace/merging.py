@@ -8,8 +8,8 @@ from itertools import islice
 from okstra_workers.model.errors import PatchConflict
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.patches import BadPatch, FilePatch, split_patch
+from okstra_workers.workspace.plumbing import KINDS, Files, Plumbing
 from okstra_workers.workspace.selection import printable
-from okstra_workers.workspace.store import KINDS, Files, Store
 from okstra_workers.workspace.trees import Edits, File, folders_above
 
 MAX_TRIAL_MERGES = 300
@@ -30,14 +30,14 @@ class _History:
     edits: list[tuple[File, File]] = field(default_factory=list)
 
 
-def merge_patches(read: Callable[[str], File | None], patches: Sequence[str], store: Store) -> Edits:
+def merge_patches(read: Callable[[str], File | None], patches: Sequence[str], store: Plumbing) -> Edits:
     merger = Merger(read, store)
     for patch in patches:
         merger.add(split_patch(patch.encode()))
     return merger.edits()
 
 
-def sides_of(parts: Sequence[FilePatch], originals: Files, store: Store) -> dict[str, Sides]:
+def sides_of(parts: Sequence[FilePatch], originals: Files, store: Plumbing) -> dict[str, Sides]:
     """By old path, for each part that makes a new file or whose original is given."""
     found = {part.old_path: part for part in parts if part.creates or part.old_path in originals}
     before = {path: _as_patched(part, originals[path]) for path, part in found.items() if not part.creates}
@@ -48,7 +48,7 @@ def sides_of(parts: Sequence[FilePatch], originals: Files, store: Store) -> dict
 
 
 class Merger:
-    def __init__(self, read: Callable[[str], File | None], store: Store) -> None:
+    def __init__(self, read: Callable[[str], File | None], store: Plumbing) -> None:
         self._read = read
         self._store = store
         self._now: dict[str, File | None] = {}

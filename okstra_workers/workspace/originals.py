@@ -9,7 +9,7 @@ from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.conversions import Conversions
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.patches import FilePatch
-from okstra_workers.workspace.store import Store
+from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.trees import File
 from okstra_workers.workspace.worktree import by_repository, read_blobs
 
@@ -29,7 +29,7 @@ class Source:
 
 
 def find_originals(
-    parts: Sequence[FilePatch], folder: Path, on_disk: Read, source: Source, store: Store
+    parts: Sequence[FilePatch], folder: Path, on_disk: Read, source: Source, store: Plumbing
 ) -> dict[str, File]:
     """By each part's old path, where one can be had. The nearest places are asked first."""
     places: list[Callable[[Sequence[FilePatch]], _Copies]] = [
@@ -58,7 +58,7 @@ def _proved(parts: Sequence[FilePatch], copies: _Copies) -> Iterator[tuple[str, 
             yield part.old_path, copy
 
 
-def _taken_back(parts: Sequence[FilePatch], on_disk: Read, store: Store) -> _Copies:
+def _taken_back(parts: Sequence[FilePatch], on_disk: Read, store: Plumbing) -> _Copies:
     """A deletion holds its whole file, and a file that is as the run left it can be patched backwards."""
     left = {
         part.new_path: file

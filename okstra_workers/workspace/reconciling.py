@@ -9,8 +9,8 @@ from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import Merger, Sides
 from okstra_workers.workspace.originals import Read
 from okstra_workers.workspace.patches import FilePatch
+from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.selection import printable, some
-from okstra_workers.workspace.store import Store
 from okstra_workers.workspace.trees import Edits, File
 
 Changed = Mapping[str, Sides]
@@ -46,7 +46,7 @@ def new_files_in_working_form(edits: Edits, parts: Sequence[FilePatch], conversi
 
 
 def merged(
-    parts: Sequence[FilePatch], changed: Changed, read: Read, conversions: Conversions, store: Store
+    parts: Sequence[FilePatch], changed: Changed, read: Read, conversions: Conversions, store: Plumbing
 ) -> Edits:
     """Raises PatchConflict."""
 
@@ -64,7 +64,7 @@ def merged(
         raise
 
 
-def _normalised(changed: Changed, read: Read, conversions: Conversions, store: Store) -> Changed:
+def _normalised(changed: Changed, read: Read, conversions: Conversions, store: Plumbing) -> Changed:
     """Those that merge once git has evened out line endings, ident and encoding, as changes to ours.
 
     A filter's output is not merged: it may be a cipher, or lack what only the user's file holds.

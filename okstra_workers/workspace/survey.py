@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from okstra_workers.workspace.patterns import Patterns
+from okstra_workers.workspace.plumbing import TOOL_CACHES
 from okstra_workers.workspace.selection import printable
-from okstra_workers.workspace.store import TOOL_CACHES
 from okstra_workers.workspace.trees import is_git_path
 from okstra_workers.workspace.worktree import Scope
 

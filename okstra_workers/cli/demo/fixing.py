@@ -9,7 +9,7 @@ from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Roles
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
-from okstra_workers.workspace.store import EMAIL, NAME
+from okstra_workers.workspace.plumbing import EMAIL, NAME
 
 FIXER = Path(__file__).with_name("fixer.py")
 CHECK = "python3 -m unittest"

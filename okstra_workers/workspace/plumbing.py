@@ -29,7 +29,7 @@ _EXACT_NAMES = ("-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=fal
 Files = Mapping[str, File]
 
 
-class Store:
+class Plumbing:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
 
