@@ -1,8 +1,10 @@
 """Whether costs stay flat as a run, and then the ledger, grows."""
 
+import random
 from contextlib import closing
 from functools import partial
 from statistics import mean, median
+from string import ascii_lowercase
 from unittest import mock
 
 from benchmarks import systems
@@ -81,3 +83,37 @@ def full_ledger(stack, plan):
         calls[f"submit, {name}"] = partial(submit, fleet)
     in_turns(commands | calls, plan.size(1, 0))
     return in_turns(commands, plan.size(2 * plan.rounds, 1)) | in_turns(calls, plan.size(7 * plan.rounds, 1))
+
+
+def _prose(draw, words):
+    return " ".join("".join(draw.choices(ascii_lowercase, k=draw.randint(2, 9))) for _ in range(words))
+
+
+def redis_use(stack, plan):
+    """Runs of three packets, a synthesis and a verdict. No two calls share a prompt, a reply or a log."""
+
+    def kb_a_call(name, **settings):
+        fleet, draw = open_fleet(stack, plan.folder / name), random.Random(1)
+        fleet.start_worker(**settings)
+        talk = "head -c 12000 /dev/urandom | /usr/bin/base64"
+
+        def calls_of_a_run():
+            steps = [{"packet": packet} for packet in "abc"] + [{"stage": "synthesis"}]
+            fleet.model.rules(*(step | {"shell": talk, "text": _prose(draw, 400)} for step in steps))
+            receipt = fleet.run("a", "b", "c", task=_prose(draw, 40))
+            require(receipt.status == "passed", f"the run ended {receipt.status}")
+            return len(receipt.attempts)
+
+        def used():
+            redis = fleet.server.redis
+            return sum(redis.memory_usage(key, samples=0) or 0 for key in redis.scan_iter())
+
+        calls_of_a_run()
+        before = used()
+        calls = sum(calls_of_a_run() for _ in range(plan.size(20, 1)))
+        return [(used() - before) / calls / 1000]
+
+    return {
+        "store": kb_a_call("store", store_url=(plan.folder / "objects").as_uri()),
+        "Redis": kb_a_call("redis"),
+    }
