@@ -31,6 +31,7 @@ from okstra_workers.service.usage import prune_runs
 from okstra_workers.views import format
 from okstra_workers.views.cells import one_line
 from okstra_workers.worker.spool import Spool
+from okstra_workers.workspace.cache import clear_unused
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SIGHTINGS_SHOWN = 10
@@ -249,6 +250,7 @@ def _seconds(age: str) -> int:
 
 def _shrink_if_embedded(database: Database, state_dir: Path, seconds: int) -> None:
     if is_embedded_server(database.url, state_dir):
+        clear_unused(state_dir / "workspaces", seconds)
         Spool(state_dir / "spool" / "embedded").drop_old()
         with database.redis() as connection:
             rewrite_journal(connection)

@@ -177,7 +177,7 @@ def test_a_tenant_pays_once_for_what_its_runs_share_and_others_are_not_held_up(f
 
 def test_a_tenants_many_small_jobs_leave_room_for_others(fleet, ledger):
     redis, job = fleet.server.redis, parse_job({"task": "Wait."})
-    redis.config_set("maxmemory", 8 * MB)
+    redis.config_set("maxmemory", 14 * MB)
     operations = DirectOperations(fleet.url)
     with pytest.raises(OverLimit, match="40% of Redis's memory"):
         for _ in range(2000):

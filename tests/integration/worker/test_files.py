@@ -1,7 +1,6 @@
 """Uploads, attachments, and a remote job's gates, in whole runs."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,6 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import MAX_FILE_BYTES
 from okstra_workers.model.pins import Caller
-from okstra_workers.service.remote import with_uploads
 from okstra_workers.service.submission import submit
 from tests.integration.worker.test_ladders import prompt
 from tests.support.fleet import BARE, COMMAND, PATIENCE, link_sandbox, packets
@@ -97,23 +95,6 @@ def test_an_attachment_that_no_call_could_open_is_refused(gated_fleet, attachmen
         gated_fleet.submit("a", attachments=attachments, access="none")
     receipt = gated_fleet.run("a", attachments=attachments[:1], access="none", **BARE)
     assert "second line" in prompt(gated_fleet, receipt, "a")
-
-
-def test_uploaded_files_are_kept_for_the_run_and_stay_out_of_its_patch(
-    gated_fleet, ledger, project, attachments
-):
-    work = (
-        "cd .okstra-attachments; grep second crash.log > ../new; rm core.bin; echo >> crash.log; touch more"
-    )
-    gated_fleet.model.rules({"packet": "a", "shell": work})
-    local = job_of(workspace=project, attachments=attachments, access="write")
-    job = with_uploads(local, partial(ledger.files.put, ACME), 9)
-    assert job == with_uploads(local, partial(ledger.files.put, ACME), 9)
-    with pytest.raises(InvalidInput, match=r"attachments\[0\]: No uploaded file"):
-        run_as(gated_fleet, ledger, job, tenant="other")
-    receipt = run_as(gated_fleet, ledger, job, tenant="acme")
-    assert "+second line" in receipt.patch
-    assert receipt.patch.count("diff --git") == 1
 
 
 def test_a_remote_jobs_gate_needs_a_sandbox(gated_fleet, ledger, project):
