@@ -3,13 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from jsonschema.exceptions import SchemaError, best_match
 from referencing.exceptions import Unresolvable
 
-from okstra_workers.jobs.schema_drafts import DraftSchema, UnknownDraft, matcher
+from okstra_workers.jobs.schema_drafts import (
+    MAX_ALTERNATIVES,
+    DraftSchema,
+    PatternTooLarge,
+    UnknownDraft,
+    check_pattern,
+)
+from okstra_workers.model.bounded import busy_with
 from okstra_workers.model.faults import Fault, quoted
 from okstra_workers.model.fields import is_sound_text, list_in, map_in
 
@@ -22,15 +30,25 @@ def schema_faults(schema: dict[str, Any]) -> list[Fault]:
     """Locations start from the schema."""
     if not _is_json(schema):
         return [Fault((), "must hold only JSON values: text, finite numbers, true, false and null")]
+    busy_with("its outputSchema")
+    faults = _faults_of(json.dumps(schema))
+    busy_with("")
+    return list(faults)
+
+
+@lru_cache(maxsize=8)  # Each item of a batch is checked, and all have the same schemas.
+def _faults_of(text: str) -> list[Fault]:
     try:
-        drafted = DraftSchema(schema)
+        drafted = DraftSchema(json.loads(text))
         drafted.check(drafted.root)
         return list(dict.fromkeys(_reference_faults(drafted)))
     except UnknownDraft:
         return [Fault(("$schema",), "names no known draft of JSON Schema; remove it to use 2020-12")]
+    except PatternTooLarge as pattern:
+        return [Fault((), f"the pattern {quoted(pattern)} has over {MAX_ALTERNATIVES:,} choices; use enum")]
     except SchemaError as error:
         return [_invalid(error)]
-    except (ValueError, OverflowError, AttributeError, TypeError, re.error):
+    except (ValueError, OverflowError, AttributeError, TypeError, RecursionError, re.error):
         # As where a part names another draft.
         return [Fault((), "is not a valid JSON Schema: an $id or a pattern cannot be read")]
 
@@ -63,7 +81,7 @@ def _reference_faults(schema: DraftSchema) -> Iterator[Fault]:
             continue
         same_value[id(part)] = [id(inner) for key in _ON_THE_SAME_VALUE for inner in list_in(part.get(key))]
         for pattern in map_in(part.get("patternProperties")):  # Before draft 6, no rule checks these.
-            matcher(pattern)
+            check_pattern(pattern)
         defined = {id(each) for key in _DEFINITIONS for each in map_in(part.get(key)).values()}
         for inner in resource.subresources():
             if id(inner.contents) not in defined or "$dynamicAnchor" in map_in(inner.contents):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -16,6 +16,11 @@ from jsonschema.exceptions import SchemaError, ValidationError
 from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 from referencing.jsonschema import specification_with
 
+from okstra_workers.jobs.linear_patterns import linear_matcher
+from okstra_workers.model.bounded import busy_with
+
+MAX_ALTERNATIVES = 5000
+"""In one pattern. With many more, the engine runs out of stack, which ends the process."""
 _PYTHONS_ALONE = re.compile(r"\\[AZ]|\{,\d")  # Without its `u` flag, ECMA-262 reads these as plain text.
 _NEWEST = jsonschema.Draft202012Validator
 # By `$schema`, without its scheme and its `#`, which people write in every way.
@@ -35,36 +40,69 @@ _PATTERNS = jsonschema.FormatChecker(formats=[])
 
 
 @lru_cache(maxsize=1024)
-def matcher(pattern: str) -> Callable[[str], object]:
-    """A pattern that only Python can read, as from pydantic, has Python's meaning. Raises `re.error`."""
+def _backtracking(pattern: str) -> tuple[Callable[[str], object], str | None]:
+    """With its flags. One that only Python can read, as from pydantic, has None, and Python's meaning."""
     for flags in ("u",) if _PYTHONS_ALONE.search(pattern) else ("u", ""):
         with suppress(regress.RegressError):
-            return regress.Regex(pattern, flags).find
-    return re.compile(pattern).search
+            return regress.Regex(pattern, flags).find, flags
+    return re.compile(pattern).search, None
+
+
+def check_pattern(pattern: object) -> bool:
+    """Raises `re.error` or PatternTooLarge."""
+    if isinstance(pattern, str):
+        if pattern.count("|") > MAX_ALTERNATIVES:
+            raise PatternTooLarge(pattern)
+        _backtracking(pattern)
+    return True
 
 
 def _search(pattern: str, text: str) -> bool:
-    return matcher(pattern)(text.encode(errors="replace").decode()) is not None
+    text = text.encode(errors="replace").decode()
+    find, flags = _backtracking(pattern)
+    busy_with(f"the pattern `{pattern[:200]}`")
+    matches = None if flags is None else linear_matcher(pattern, flags, text)
+    is_found = matches(text) if matches else find(text) is not None
+    busy_with("")
+    return is_found
+
+
+def _comparable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _comparable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_comparable, value))
+    return (bool, value) if isinstance(value, bool) else value  # In JSON, true is not 1.
+
+
+def _all_differ(items: list[Any]) -> bool:
+    return len(set(map(_comparable, items))) == len(items)
 
 
 # A schema's patterns are ECMA-262's regular expressions, not Python's. jsonschema has no option for that, and
 # matches patterns in five places, so this replaces the `re` that its private modules use.
 for _module in ("_keywords", "_legacy_keywords", "_utils"):
     vars(import_module(f"jsonschema.{_module}"))["re"] = SimpleNamespace(search=_search)
+# Its own `uniqueItems` compares each object with every other.
+vars(import_module("jsonschema._keywords"))["uniq"] = _all_differ
 
-
-_PATTERNS.checks("regex", raises=re.error)(lambda value: not isinstance(value, str) or bool(matcher(value)))
+_PATTERNS.checks("regex", raises=re.error)(check_pattern)
 
 
 class UnknownDraft(Exception):
     pass
 
 
+class PatternTooLarge(Exception):
+    pass
+
+
 class DraftSchema:
     def __init__(self, schema: dict[str, Any]) -> None:
-        self.draft = _draft_of(schema)
+        text = json.dumps(schema)
+        self.draft = _draft_of(text)
         self.specification = specification_with(self.draft.META_SCHEMA["$schema"])
-        self.root: dict[str, Any] = json.loads(json.dumps(schema), object_hook=_with_lists_first)
+        self.root: dict[str, Any] = json.loads(text, object_hook=_with_lists_first)
         if self.draft is jsonschema.Draft3Validator:
             self._list_extends(self.root)
         self.root.pop("$schema", None)  # Else a `$ref` to the root would go back to the library's own rules.
@@ -90,7 +128,9 @@ class DraftSchema:
         return _with_exact_multiples(self.draft)(self.root, registry=META_SCHEMAS)
 
 
-def _draft_of(schema: dict[str, Any]) -> Any:
+@lru_cache(maxsize=16)
+def _draft_of(text: str) -> Any:
+    schema = json.loads(text)
     named = re.sub(r"^https?://|/?#?/?$", "", str(schema.get("$schema", _UNNAMED)).strip())
     if named == _UNNAMED:
         return next((draft for draft in (_NEWEST, *_OLDER) if _is_written_in(draft, schema)), _NEWEST)

@@ -131,6 +131,8 @@ class Findings(Document):
     refused_edits: list[str] = empty_list()
     changes: Changes | None = None
     cited: list[Cited] = empty_list()
+    cites_too_much: bool = False
+    """Whether the reply has more citations than were looked up."""
     gate: GateRun | None = None
     collision: Collision | None = None
 

@@ -15,6 +15,7 @@ _TEST_FILE = re.compile(
     r"|[._-](tests?|spec)\.\w+$"
     r"|[a-z0-9](Tests?|Spec)\.\w+$"
 )
+_NAMED_GLOBS = 50
 CHANGED_NOTHING = (
     "It changed nothing. Make the change, or say why with STATUS: NO_CHANGE if nothing needs changing, or "
     "with STATUS: BLOCKED if it cannot be done."
@@ -28,22 +29,23 @@ def test_files(paths: Iterable[str]) -> list[str]:
 def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
     if not globs:
         return set()
-    from pathspec import GitIgnoreSpec
+    from okstra_workers.jobs.glob_matching import spec_of
 
     # A plan's globs, and those of forEach, come as they were written.
     lines = (re.sub(r"^(!?)\./", r"\1/", glob) for text in globs for glob in plain_globs(text))
-    spec = GitIgnoreSpec.from_lines(lines)
-    return set(filter(spec.match_file, paths))
+    return set(filter(spec_of(lines).match_file, paths))
 
 
 def _forbidden(job: Job, packet: Packet | None, paths: Sequence[str]) -> list[str]:
     problems = []
     for globs in (job.write_paths, packet.write_paths if packet else []):
         if globs and (outside := sorted(set(paths) - matching(globs, paths))):
-            problems.append(f"It changed {listed(outside)}, outside writePaths ({', '.join(globs)}).")
+            problems.append(
+                f"It changed {listed(outside)}, outside writePaths ({listed(globs, _NAMED_GLOBS)})."
+            )
     if protected := sorted(matching(job.protected_paths, paths)):
         problems.append(
-            f"It changed {listed(protected)}, inside protectedPaths ({', '.join(job.protected_paths)})."
+            f"It changed {listed(protected)}, inside protectedPaths ({listed(job.protected_paths, _NAMED_GLOBS)})."
         )
     return problems
 

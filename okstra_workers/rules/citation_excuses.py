@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from okstra_workers.model.checks import Citation
@@ -54,11 +54,13 @@ class GivenLines(NamedTuple):
     first: int
     last: int
 
-    def covers(self, citation: Citation) -> bool:
+    def is_of(self, path: str) -> bool:
         """Either may name the file with more of its folders."""
-        own, other = f"/{self.path}", f"/{citation.path.removeprefix('./')}"
-        is_same = own.endswith(other) or other.endswith(own)
-        return is_same and self.first <= citation.line and citation.end_line <= self.last
+        own, other = f"/{self.path}", f"/{path.removeprefix('./')}"
+        return own.endswith(other) or other.endswith(own)
+
+    def covers(self, citation: Citation) -> bool:
+        return self.first <= citation.line and citation.end_line <= self.last
 
 
 def places_in(text: str) -> Iterator[GivenLines]:
@@ -82,13 +84,18 @@ def is_frame(before: str, after: str) -> bool:
     return bool(_FRAME_BEFORE.search(before[-_LOOK_BACK:]) or _FRAME_AFTER.match(after))
 
 
-def is_of_a_dependency(path: str, manifests: str) -> bool:
-    """For a path whose first folder the workspace lacks. `manifests` is the text of those that it has."""
+def names_in(text: str) -> set[str]:
+    """Its words, in the one spelling of a package's name."""
+    return set(re.findall(r"[\w-]+", text.lower().replace("_", "-")))
+
+
+def is_of_a_dependency(path: str, manifests: Set[str]) -> bool:
+    """For a path whose first folder the workspace lacks. `manifests` are the names in those that it has."""
     top, inner, _ = path.partition("/")
     if _OUTSIDE.search(path):
         return True
     if not inner or _ANY_PROJECTS.fullmatch(top) or not (name := top.strip("_.")):
         return False
     library = {".py": sys.stdlib_module_names, ".go": _GO_LIBRARY}.get(path[-3:], ())
-    named = re.sub(r"\\?[-_]", "[-_]", re.escape(name))
-    return top in library or bool(re.search(rf"(?i)(?<![\w-])(?:py|python-)?{named}(?![\w-])", manifests))
+    spellings = (names_in(prefix + name) for prefix in ("", "py", "python-"))
+    return top in library or (bool(names_in(name)) and any(words <= manifests for words in spellings))

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
+from itertools import islice
 from urllib.parse import unquote
 
 from okstra_workers.model.checks import Citation
@@ -66,7 +67,9 @@ _PRODUCTS = _words("angular.js chart.js d3.js express.js next.js node.js nuxt.js
 _NOT_THE_PROJECT = _words("site-packages dist-packages node_modules")
 
 
-def citations_in(text: str, files: Callable[[], Collection[str]], root: str = "") -> list[Citation]:
+def citations_in(
+    text: str, files: Callable[[], Collection[str]], root: str = "", most: int | None = None
+) -> list[Citation]:
     """Each once, in order. `files` is called at most once, and only for a text with a candidate."""
     text = _cleaned(text, root)
     workspace = _Files(files)
@@ -78,7 +81,9 @@ def citations_in(text: str, files: Callable[[], Collection[str]], root: str = ""
         path = _cited(before, match[0], text[done : done + 1], workspace)
         if path and not _is_foreign_frame(path, before, text[done : done + 80], workspace):
             found |= dict.fromkeys((path, *span) for span in _spans(match[1]))
-    return [Citation(path=path, line=line, end_line=end) for path, line, end in found]
+        if most and len(found) >= most:
+            break
+    return [Citation(path=path, line=line, end_line=end) for path, line, end in islice(found, most)]
 
 
 def candidates_for(path: str, files: Collection[str]) -> list[str]:

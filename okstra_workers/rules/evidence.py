@@ -6,6 +6,7 @@ from pydantic import RootModel
 
 from okstra_workers.model.base import Document
 from okstra_workers.model.checks import Cited, Evidence
+from okstra_workers.model.limits import MAX_CITATIONS, MAX_CITED_FILES
 from okstra_workers.model.step import ReadText
 
 _FAULTS = {
@@ -14,6 +15,10 @@ _FAULTS = {
     "unread": "neither this packet nor one before it has read or written that file",
 }
 _SHOWN_FAULTS = 30
+TOO_MANY = (
+    f"It has more citations than the {MAX_CITATIONS:,} that are checked, or short names that mean over "
+    f"{MAX_CITED_FILES:,} files in all. Cite only what matters, join lines into ranges, and give whole paths."
+)
 
 
 class EvidenceList(RootModel[list[Evidence]]):
@@ -46,8 +51,8 @@ def weigh(cited: Sequence[Cited], seen: Seen) -> list[Evidence]:
         elif citation.is_given:
             state = "read"
         for known, name in ((read, "read"), (written, "written")):
-            if found := known.intersection(citation.matches):
-                path, state = min(found, key=citation.matches.index), name
+            if found := next(filter(known.__contains__, citation.matches), None):
+                path, state = found, name
         text = citation.texts.get(
             path, next(iter(citation.texts.values())) if len(citation.texts) == 1 else None
         )

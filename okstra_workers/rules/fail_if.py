@@ -8,10 +8,12 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 
+from okstra_workers.model.bounded import Bounded, Overrun, unbounded
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.faults import quoted, suggestion
 from okstra_workers.views.cells import indented, one_line
 
+_SECONDS = 30
 _EXAMPLE = """as in --fail-if "findings[?severity=='high']\""""
 _NO_SCHEMA = "--fail-if reads the run's data, so the job needs an outputSchema. Add one, or drop the flag."
 
@@ -41,13 +43,21 @@ def warnings(expression: str, schema: dict[str, Any] | None) -> list[str]:
     ]
 
 
-def objection(expression: str, data: object) -> str | None:
+def objection(expression: str, data: object, bounded: Bounded = unbounded) -> str | None:
     """Why the command fails, if it does. Unlike in JMESPath, 0 is false, so that a count can be given."""
     if data is None:
         raise InvalidInput(_NO_SCHEMA)
     try:
+        return bounded(_SECONDS, _objection, expression, data)
+    except Overrun:
+        cause = f"--fail-if took over {_SECONDS} s of processor time, or too much memory, on this run's data."
+        raise InvalidInput(f"{cause} Write a simpler expression.") from None
+
+
+def _objection(expression: str, data: object) -> str | None:
+    try:
         value = jmespath.search(expression, data)
-    except (JMESPathError, TypeError, ValueError, ArithmeticError) as error:
+    except (JMESPathError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         reason = one_line(str(error), 300)
         raise InvalidInput(f"--fail-if does not fit this run's data: {reason}") from None
     if not value:

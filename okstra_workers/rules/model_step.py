@@ -5,19 +5,26 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from okstra_workers.model.base import digest_of, empty_list
-from okstra_workers.model.codes import Access, ErrorClass
+from okstra_workers.model.bounded import unbounded
+from okstra_workers.model.codes import Access, ErrorClass, FailureCode
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.job_fields import counted_for
+from okstra_workers.model.limits import MAX_CITATIONS
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Refusal, Retry, Review
 from okstra_workers.rules import evidence, handoffs, omissions
 from okstra_workers.rules.audit import audit
+from okstra_workers.rules.failures import failure
 from okstra_workers.rules.handoffs import Flaw
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
 from okstra_workers.rules.structured import InvalidReply
+from okstra_workers.rules.typed import UnusableSchema, typed_output
+from okstra_workers.views.format import clipped
 
 _PROBLEMS_IN_A_MESSAGE = 10
+_MOST_PROBLEMS = 100
+_PROBLEM_CHARACTERS = 2000
 
 
 class ModelStep(Step):
@@ -105,13 +112,24 @@ class ModelStep(Step):
         """Note what the reply holds, and what is wrong with it. May raise InvalidReply."""
         reading.flaws += handoffs.synthesis_flaws(finished.reply)
 
+    def keep_typed(self, finished: Finished, reading: Reading, schema: dict[str, Any]) -> None:
+        reading.flaws += handoffs.self_declared_failure(finished.reply)
+        try:
+            reading.keep(
+                "data", typed_output(finished.reply, schema, getattr(finished, "bounded", unbounded))
+            )
+        except UnusableSchema as unusable:
+            reading.dead_end = str(unusable)
+
     def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
         return Change(outcome=outcome)
 
     def judge(self, finished: Finished) -> Change:
         reading = self._read(finished)
         outcome = Outcome(status="accepted", **reading.fields)
-        if problems := [flaw.message for flaw in reading.flaws]:
+        if reading.dead_end:
+            change = self._give_up(finished, outcome, reading)
+        elif problems := _problems_of(reading.flaws):
             refused = {
                 "status": "refused",
                 "text": finished.result.text,
@@ -126,6 +144,14 @@ class ModelStep(Step):
             change = self.accept(finished, outcome, reading)
         texts, notices = [*reading.texts, *change.texts], [*reading.notices, *change.notices]
         return replace(change, texts=texts, notices=notices)
+
+    def _give_up(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
+        """No further call is paid for. A sound patch stays on record, though nothing builds on it."""
+        change = self.fail(finished, outcome.model_copy(update={"message": reading.dead_end}))
+        assert change.outcome
+        patch = outcome.patch if all(flaw.spares_patch for flaw in reading.flaws) else None
+        halt = change.halt and failure(FailureCode.JOB_INVALID, change.halt.message)
+        return replace(change, outcome=change.outcome.model_copy(update={"patch": patch}), halt=halt)
 
     def refuse(
         self, finished: Finished, refused: Outcome, problems: list[str], *, spares_patch: bool = False
@@ -184,15 +210,16 @@ class ModelStep(Step):
     def _weigh_citations(self, finished: Finished, reading: Reading) -> None:
         seen = self._seen(finished, reading.fields.get("changed", []))
         reading.keep("seen", seen.model_dump_json())
-        if not (weighed := evidence.weigh(finished.findings.cited, seen)):
-            return
-        reading.keep("evidence", evidence.EvidenceList(weighed).model_dump_json())
+        cited = finished.findings.cited
+        if weighed := evidence.weigh(cited[:MAX_CITATIONS], seen):
+            reading.keep("evidence", evidence.EvidenceList(weighed).model_dump_json())
         if any(item.state == "read_not_observed" for item in weighed):
             reading.notices.append(
                 "Some citations were checked for existence alone (read not observed): "
                 "a runtime could not show all its reads."
             )
-        faults = evidence.faults(weighed)
+        is_cut = finished.findings.cites_too_much or len(cited) > MAX_CITATIONS
+        faults = [evidence.TOO_MANY] * is_cut + evidence.faults(weighed)
         # With no repair left, a citation is not worth a run's patches. The verifiers are shown the fault.
         is_forgiven = self.mode in ("repair", "escalation") and access_of(finished.setup.job) == "write"
         is_forgiven = is_forgiven and reading.fields.get("claimed_status") != "no_change"
@@ -200,6 +227,13 @@ class ModelStep(Step):
             reading.flaws += [Flaw(fault, spares_patch=True) for fault in faults]
         elif not reading.flaws:
             reading.notices += [f"{self.title}: {fault}" for fault in faults]
+
+
+def _problems_of(flaws: Sequence[Flaw]) -> list[str]:
+    """Cut short, since they are stored with the next step and put to its model."""
+    problems = [clipped(flaw.message, _PROBLEM_CHARACTERS) for flaw in flaws[:_MOST_PROBLEMS]]
+    more = len(flaws) - _MOST_PROBLEMS
+    return [*problems, f"There are {more:,} more problems."] if more > 0 else problems
 
 
 def judging_calls(setup: Setup) -> int:

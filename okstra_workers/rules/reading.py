@@ -15,6 +15,8 @@ class Reading:
     flaws: list[Flaw] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    dead_end: str | None = None
+    """Why no other reply would fare better."""
 
     def keep(self, name: str, text: str) -> None:
         self.texts.append(text)

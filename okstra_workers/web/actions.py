@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from okstra_workers.jobs.reading import parse_job, parse_job_bytes
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import Job
+from okstra_workers.service.job_reading import read_job
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import redirect, url
 from okstra_workers.web.runs import run_page
@@ -37,7 +37,7 @@ def submit(request: PageRequest) -> Response:
 def _job(request: PageRequest) -> Job:
     form = request.form
     if "job" in form:
-        return parse_job_bytes(form["job"].encode())
+        return read_job(form["job"].encode())
     repo, budget = form.get("repo", "").strip(), request.amount("budget")
     fields = {
         "criteria": [line.strip() for line in form.get("criteria", "").splitlines() if line.strip()],
@@ -48,7 +48,7 @@ def _job(request: PageRequest) -> Job:
         "clarifications": form.get("clarifications"),
     }
     given = {name: value for name, value in fields.items() if value}
-    return parse_job({"task": form.get("task", "")} | given)
+    return read_job({"task": form.get("task", "")} | given)
 
 
 def _control(request: PageRequest, act: Callable[[], None]) -> Response:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from okstra_workers.jobs.reading import parse_job, parse_job_bytes
 from okstra_workers.ledger.database import is_run_id
 from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
 from okstra_workers.model.job import Job
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.job_reading import read_job
 from okstra_workers.service.policy import repos_of
 
 # A URL, or host:path as for scp. Git takes all else for a folder.
@@ -44,7 +44,7 @@ def _job_of(given: Sequence[Any], names: Sequence[str]) -> Job:
     if len(given) != 1 or set(names) - {"job"}:
         raise InvalidInput(f"okstra.submit was given the wrong arguments. {_ONE_ARGUMENT}")
     [data] = given
-    job = parse_job_bytes(data.encode(errors="replace")) if isinstance(data, str) else parse_job(data)
+    job = read_job(data.encode(errors="replace") if isinstance(data, str) else data)
     if problems := list(_paths_in(job)):
         raise InvalidInput("The job is not valid:", problems)
     return job

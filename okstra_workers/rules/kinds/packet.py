@@ -15,7 +15,6 @@ from okstra_workers.rules.model_step import ModelStep, judging_calls
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import packet_node
 from okstra_workers.rules.step import Change, Finished, Node
-from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
 # How to reply
@@ -122,8 +121,7 @@ class PacketStep(ModelStep):
         elif self.packet.output_schema is None:
             reading.flaws += handoffs.handoff_flaws(reply)
         else:
-            reading.flaws += handoffs.self_declared_failure(reply)
-            reading.keep("data", read_typed(reply, self.packet.output_schema))
+            self.keep_typed(finished, reading, self.packet.output_schema)
 
     def patch_ref(self, digest: str, paths: list[str]) -> PatchRef:
         return PatchRef(packet_id=self.packet.packet_id, digest=digest, paths=paths)

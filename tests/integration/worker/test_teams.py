@@ -14,6 +14,8 @@ AGENTS = {
     "coder": "description: Writes code",
     "checker": "description: Reads code\naccess: read",
     "crew": "description: Builds and checks\nmembers: [coder, checker]",
+    "tester": "description: Writes tests",
+    "writers": "description: Both write\nmembers: [coder, tester]",
 }
 TEAM = {"packetId": "t", "objective": "Build it.", "agent": "crew", "doneWhen": ["Built"]}
 
@@ -166,3 +168,28 @@ def test_agents_and_guards_hold_as_people_type_them(gated_fleet, staffed, projec
     assert (receipt.status, receipt.changed_files) == ("passed", ["notes.md"])
     with pytest.raises(InvalidInput, match=r"'sloppy' cannot be used: .*bad\.md: acess"):
         staffed(TEAM | {"agent": "sloppy"}, **job)
+
+
+APPEND = {"stage": "packet", "shell": "echo $OKSTRA_CALL_PACKET_ID >> src/calc.txt"}
+OTHER_TEAM = TEAM | {"packetId": "u"}
+
+
+@pytest.mark.parametrize(
+    ("specs", "lines"),
+    [
+        (["a", TEAM], "a t/coder t/tester"),
+        ([TEAM, "a"], "t/coder t/tester a"),
+        ([TEAM, OTHER_TEAM], "t/coder t/tester u/coder u/tester"),
+        (["a", TEAM, "end<a,t"], "a t/coder t/tester end"),
+        (["a", "b", TEAM | {"needs": ["a", "b"]}, "end<t"], "a b t/coder t/tester end"),
+        (["a", "b", TEAM | {"needs": ["b"]}], "a b t/coder t/tester"),
+    ],
+    ids=["team last", "team first", "two teams", "joined", "team joins", "team downstream"],
+)
+def test_a_teams_conflict_is_settled_as_a_packets_is(gated_fleet, staffed, project, specs, lines):
+    gated_fleet.model.rules({"stage": "plan", "text": team_plan("coder", "tester")}, APPEND)
+    specs = [spec | {"agent": "writers"} if isinstance(spec, dict) else spec for spec in specs]
+    receipt = staffed(*specs, workspace=project, access="write", reviewPlan=False).wait(PATIENCE)
+    assert receipt.status == "passed", receipt.failure
+    added = [line[1:] for line in receipt.patch.splitlines() if line[0] == "+" and line[:3] != "+++"]
+    assert added == lines.split()
