@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,8 @@ from okstra_workers.rules.failures import side_effect
 from okstra_workers.rules.step import Change
 
 MESSAGE_CHARACTERS = 2000
+_GO_ELSEWHERE = (ErrorClass.MACHINE_FAULT, ErrorClass.STORE_UNAVAILABLE)
+_STEADY_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It runs on while a machine sleeps.
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def result_of(report: Report) -> Result:
         message=call.message[:MESSAGE_CHARACTERS],
         exhausted=call.exhausted,
         findings=digest_of(report.findings.model_dump_json()) if report.findings else None,
+        fault=report.fault,
+        unchecked_in=report.unchecked_in,
     )
 
 
@@ -72,10 +77,20 @@ class Moves:
         self._database = database
         self._scope = scope
         self._seeds = map(f"{secrets.token_hex(16)}.{{}}.".format, itertools.count())
+        self._ahead_ms: int | None = None
+        """The most that Redis's clock was ahead of the steady one, when it last answered."""
 
     def _admitting(self, script: str, blobs: Sequence[Blob] = (), /, **arguments: Any) -> dict[str, Any]:
         # Scripts cannot draw random numbers, so attempt ids are derived from this seed.
         return self._database.call(script, blobs, scope=self._scope, seed=next(self._seeds), **arguments)
+
+    def _stamping(self, script: str, **arguments: Any) -> dict[str, Any]:
+        """For a script that stamps the clock. `latest` lets it tell an outage from a clock set forward."""
+        sent = round(time.clock_gettime(_STEADY_CLOCK) * 1000)
+        answer = self._admitting(script, latest=self._ahead_ms and sent + self._ahead_ms, **arguments)
+        if "now" in answer:
+            self._ahead_ms = answer["now"] - sent
+        return answer
 
     def claim(self, run_id: str, attempt_id: str, worker_id: str, claimant: str) -> Claim | None:
         """None if the reservation has lapsed, or another delivery of its message has claimed it."""
@@ -107,10 +122,12 @@ class Moves:
             errorClass=call.error_class,
             message=result.message,
             stopped=call.error_class in (ErrorClass.CANCELLED, ErrorClass.HANDED_BACK),
-            uncalled=call.error_class == ErrorClass.PATCH_CONFLICT,
+            uncalled=report.uncalled or call.error_class == ErrorClass.PATCH_CONFLICT,
+            shuns=bool(report.fault) or call.error_class in _GO_ELSEWHERE,
             answered=not call.error_class or call.error_class in ANSWERS,
             effect=side_effect(call.error_class),
             resetsAt=call.retry_at and round(call.retry_at * 1000),
+            sentAt=round(time.time() * 1000),
             usage=call.usage and call.usage.model_dump(exclude_none=True),
             modelId=call.model_id,
             notices=call.notices,
@@ -141,8 +158,9 @@ class Moves:
     def block(self, run_id: str, reason: str) -> None:
         self._database.call("block", run=run_id, reason=reason)
 
-    def sweep(self, lease_ms: int) -> Moved:
-        answer = self._admitting("sweep", leaseMs=lease_ms)
+    def sweep(self, lease_ms: int, *, decides: bool = True) -> Moved:
+        """Without `decides`, what is undecided is left to other workers."""
+        answer = self._stamping("sweep", leaseMs=lease_ms, decides=decides)
         return Moved(
             grants=[Grant.model_validate(grant) for grant in answer["grants"]],
             undecided=[(run_id, step_id or None) for run_id, step_id in answer["undecided"]],
@@ -154,19 +172,30 @@ class Moves:
             return connection.brpop([f"{PREFIX}scope:{self._scope}:wake"], timeout=seconds) is not None
 
     def heartbeat(
-        self, advert: Advert, reports: Sequence[Progress], unchanged: Sequence[str] = (), *, draining: bool
+        self,
+        advert: Advert,
+        reports: Sequence[Progress],
+        unchanged: Sequence[str] = (),
+        *,
+        draining: bool,
+        spooled: Sequence[tuple[str, str]] = (),
     ) -> HeartbeatReply:
-        """The attempts that are `unchanged` only have their leases renewed, which is far cheaper."""
+        """The attempts that are `unchanged` only have their leases renewed, which is far cheaper.
+
+        `spooled` are the runs and attempts of results that wait to be replayed. Their steps are not claimed.
+        """
         fields = {
             "worker": advert.id,
             "draining": draining,
             "reports": [report.model_dump(exclude_none=True) for report in reports],
             "unchanged": unchanged,
+            "out": advert.out,
+            "spooled": spooled,
         }
-        answer = self._database.call("heartbeat", **fields)
+        answer = self._stamping("heartbeat", **fields)
         if answer.get("unknown"):
             registration = advert.model_dump(exclude_none=True)
-            answer = self._database.call("heartbeat", registration=registration, **fields)
+            answer = self._stamping("heartbeat", registration=registration, **fields)
         allowances = {attempt: _allowances(each) for attempt, each in answer["allowances"]}
         return HeartbeatReply(
             list(answer["stop"]), answer.get("draining", False), answer["asks"], answer["workers"], allowances

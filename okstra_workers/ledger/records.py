@@ -1,6 +1,6 @@
 """What the ledger hands out and takes in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from okstra_workers.model.checks import Findings
 from okstra_workers.model.pins import ModelPin
 from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Outcome, RunState, Tries
-from okstra_workers.rules.step import Node, Step
+from okstra_workers.rules.step import Node, Step, Unmade
 from okstra_workers.rules.stored_steps import parse_step
 
 
@@ -55,6 +55,11 @@ class Report(Document):
     ticket: Ticket
     result: CallResult
     findings: Findings | None = None
+    uncalled: bool | None = None
+    """No model was called, so it is not listed as a call."""
+    fault: str | None = None
+    unchecked_in: str | None = None
+    """Both as in `Result`."""
 
 
 class Progress(Document):
@@ -62,6 +67,8 @@ class Progress(Document):
     progress_ago_ms: int | None = None
     activity: str | None = None
     usage: Usage | None = None
+    waits_for: str | None = None
+    """What its result cannot be delivered without."""
 
 
 class Advert(Document):
@@ -87,6 +94,8 @@ class Advert(Document):
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]
     """Model name to its pin, as JSON that Lua leaves alone."""
+    out: str | None = None
+    """Why it takes no steps for now. Each heartbeat sets this."""
 
     @property
     def models(self) -> dict[str, ModelPin]:
@@ -141,6 +150,7 @@ class StoredRun(Document):
     """What it waits for from a person."""
     imported: bool = False
     pruning: bool = False
+    unmade: Unmade | None = None
     names: dict[str, str]
     packets: dict[str, int]
     usage: Usage
@@ -160,6 +170,10 @@ class Wait(Document):
 
     cap: str
     limit: Pause | None = None
+    lack: dict[str, Any] | None = None
+    """Of room in Redis, as `lack_of_room` gives it."""
+    fault: str | None = None
+    """What is awaited, where a fault of the workers' machines or of the store is in the way."""
 
 
 @dataclass(frozen=True)
@@ -243,8 +257,8 @@ class WholeRun:
     run: StoredRun
     state: RunState
     nodes: dict[str, Node]
-    steps: dict[str, Step]
-    outcomes: dict[str, Outcome]
+    steps: Mapping[str, Step]
+    outcomes: Mapping[str, Outcome]
     children: dict[str, str]
     """By step: the run that was last started for its item."""
     step_states: dict[str, str]

@@ -33,6 +33,10 @@ class ErrorClass(StrEnum):
     ABANDONED = "abandoned"
     CANCELLED = "cancelled"
 
+    MACHINE_FAULT = "machine_fault"
+    STORE_UNAVAILABLE = "store_unavailable"
+    DATA_LOST = "data_lost"
+
     RATE_LIMIT = "rate_limit"
     USAGE_LIMIT = "usage_limit"
 
@@ -77,6 +81,7 @@ class FailureCode(StrEnum):
     DEADLINE_EXCEEDED = "deadline_exceeded"
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
+    DATA_LOST = "data_lost"
     ITEMS_FAILED = "items_failed"
     SLOT_UNFILLED = "slot_unfilled"
     RESULT_UNWRITTEN = "result_unwritten"

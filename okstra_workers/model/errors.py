@@ -72,6 +72,10 @@ class LedgerFull(OkstraError):
     """Redis is too near its memory limit to take a new job."""
 
 
+class MachineFault(OkstraError):
+    """The worker's machine failed a step, which says nothing about the work."""
+
+
 class WorkspaceUnavailable(OkstraError):
     """A worker could not get the workspace."""
 

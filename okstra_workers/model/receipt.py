@@ -268,7 +268,11 @@ class AttemptLog(Document):
     prompt: str | None = None
     output: str | None = None
     log: str | None = None
-    """The ends of the process's own stdout and stderr."""
+    """The process's own stdout and stderr. Of more than 4 million characters, the ends."""
+    transcript: str | None = None
+    """The same for a person to read: what the agent said, ran and changed."""
+    notices: list[str] = empty_list()
+    """What is missing or cut, and why."""
 
 
 class WorkerRecord(Document):
@@ -282,5 +286,7 @@ class WorkerRecord(Document):
     gates: list[str] = []
     benched: list[str] = []
     draining: bool = False
+    out: str | None = None
+    """Why it takes no steps for now: a fault of its machine, or of its way to the store."""
     started_at: datetime
     running: list[RunningCall] = []

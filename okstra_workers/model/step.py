@@ -128,6 +128,10 @@ class Result(Document):
     """The ledger would not admit the step, so there is no point in a retry."""
     exhausted: Allowance | None = None
     """The budget that stopped the call, or would not admit it."""
+    fault: str | None = None
+    """What was wrong with the worker's machine while the reply was made."""
+    unchecked_in: str | None = None
+    """The call's folder, if the reply's citations are yet to be looked up."""
 
 
 class Tries(Document):
@@ -136,6 +140,9 @@ class Tries(Document):
     failed: int = 0
     lost: int = 0
     stalled: int = 0
+    faults: int = 0
+    kept: Result | None = None
+    """A reply that is paid for and unchecked. The next attempt checks it, and calls no model."""
     seen: str | None = None
     """The files that those attempts read."""
 

@@ -6,13 +6,13 @@ if not attempt or attempt.worker ~= args.worker then return reply({}) end
 local step, worker = get_step(run, attempt.step), get_worker(args.worker)
 
 if attempt.status == 'reserved' then
-  if not is_open(run) or worker.draining then
+  if not is_open(run) or worker.draining or worker.out then
     cancel_reservation(run, attempt)
     if note_if_quiet(run) then wake_a_worker(run) end
     return reply({})
   end
   -- The awaited attempt takes this reservation's place. If it never comes, the reservation lapses.
-  if call('EXISTS', awaited_key(run, step.id)) == 1 then return reply({}) end
+  if is_awaited(run, step.id) then return reply({}) end
   attempt.claimant = args.claimant
   open_attempt(run, step, attempt, NOW)
   hold_slot(run, attempt, NOW + worker.leaseMs)

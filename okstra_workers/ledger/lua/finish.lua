@@ -27,7 +27,9 @@ end
 local function update_availability(attempt)
   local worker = get_worker(attempt.worker)
   if args.effect == 'pause' then
-    local limit = pause(attempt, args.errorClass, args.message, args.resetsAt)
+    -- The reset is by the worker's clock, which Redis's may be far from.
+    local skew = math.abs(NOW - args.sentAt) > 30000 and NOW - args.sentAt or 0
+    local limit = pause(attempt, args.errorClass, args.message, args.resetsAt and args.resetsAt + skew)
     local seconds = math.ceil((limit.ends - NOW) / 1000)
     emit(run, 'paused', string.format("Account '%s' is paused for %d s.", attempt.account, seconds), step)
   elseif args.effect == 'suspend' and worker and not worker.draining then
@@ -42,6 +44,12 @@ if not attempt.reported then
   store_blobs(run)
   save(attempt).reported, attempt.claimant, attempt.progressAt, attempt.activity = true, nil, nil, nil
   attempt.output, attempt.log, attempt.modelId = args.output, args.log, args.modelId
+  attempt.waitsFor, attempt.uncalled = nil, args.uncalled or nil
+  if attempt.awaited then call('DEL', awaited_key(run, step.id)) end
+  if args.shuns then
+    save(step).shunned = step.shunned or {}
+    step.shunned[attempt.worker] = true
+  end
   set_usage(run, attempt, args.usage)
   local taken = take(attempt)
   if attempt.paid and not args.uncalled then

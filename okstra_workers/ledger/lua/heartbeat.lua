@@ -1,5 +1,6 @@
 -- Renew a worker and its attempts, take back those that were reaped, and say which must stop and what the others may use.
 -- `args.unchanged` are attempts with nothing to report. If a mere renewal may not do for one, the reply asks for reports.
+-- `args.out` is why the worker takes no steps for now. `args.spooled` are results on its disk that no thread of its own holds.
 
 local function join(registration)
   registration.benches = {}
@@ -42,6 +43,7 @@ local function renew(worker, report)
   end
   hold_slot(run, attempt, NOW + worker.leaseMs)
   set_usage(run, attempt, report.usage)
+  if attempt.waitsFor ~= report.waitsFor then save(attempt).waitsFor = report.waitsFor end
   if report.progressAgoMs then
     save(attempt).progressAt, attempt.activity = NOW - report.progressAgoMs, report.activity
   end
@@ -69,6 +71,26 @@ if args.draining and not worker.draining then withdraw_offers(worker) end
 for cap, suspension in pairs(worker.benches) do
   if suspension.ends and NOW >= suspension.ends then lift_suspension(worker, cap) end
 end
+if worker.out ~= args.out then
+  save(worker).out = args.out
+  refresh_slots(worker)
+  for _, id in ipairs(args.out and call('SMEMBERS', worker_held(worker.id)) or {}) do
+    local run = get_run(call('HGET', PREFIX .. 'held', id))
+    if get_attempt(run, id).status == 'reserved' then
+      cancel_reservation(run, get_attempt(run, id))
+      note_if_quiet(run)
+      wake_a_worker(run)
+    end
+  end
+end
+for _, names in ipairs(args.spooled or {}) do
+  local run = get_live_run(names[1])
+  local attempt = run and get_attempt(run, names[2])
+  if attempt and attempt.paid and not attempt.reported then
+    save(attempt).awaited = true
+    call('SET', awaited_key(run, attempt.step), 1, 'PX', AWAITED_MS)
+  end
+end
 local stop = {}
 for _, report in ipairs(args.reports) do
   if not renew(worker, report) then stop[#stop + 1] = report.ticket.attempt end
@@ -86,5 +108,5 @@ if worker.hasNews and #args.unchanged == 0 then save(worker).hasNews = nil end
 local renewed = renew_leases(worker, args.unchanged)
 return reply({
   stop = stop, allowances = allowances, draining = worker.draining, asks = worker.hasNews or not renewed,
-  workers = call('ZCARD', PREFIX .. 'pulses'),
+  workers = call('ZCARD', PREFIX .. 'pulses'), now = NOW,
 })

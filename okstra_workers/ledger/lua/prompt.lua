@@ -6,4 +6,5 @@ if not attempt then return reply({wanted = false}) end
 store_blobs(run)
 save(attempt).prompt = args.prompt
 -- One that was reaped and came back must not begin its call beside the retry's.
-return reply({wanted = attempt.status == 'running' and get_step(run, attempt.step).holder == attempt.id})
+local holds = attempt.status == 'running' and get_step(run, attempt.step).holder == attempt.id
+return reply({wanted = holds and not is_awaited(run, attempt.step)})

@@ -33,8 +33,8 @@ end
 
 local grants = admit(args.scope)
 local undecided, key = {}, scope_key(args.scope, 'undecided')
-for index, member in ipairs(due(key)) do
+for index, member in ipairs(args.decides and due(key) or {}) do
   call('ZADD', key, NOW + DECIDER_GRACE_MS, member)
   undecided[index] = {split_member(member)}
 end
-return reply({grants = grants, undecided = undecided, dead = dead})
+return reply({grants = grants, undecided = undecided, dead = dead, now = NOW})

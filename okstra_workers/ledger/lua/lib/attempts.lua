@@ -95,13 +95,14 @@ local function close_attempt(run, step, attempt, status, class, message)
   save(step).open[attempt.id] = nil
   local worker = attempt.held and not attempt.reported and get_worker(attempt.worker)
   if worker then save(worker).hasNews = true end
-  if attempt.paid and class ~= 'patch_conflict' then
+  local called = attempt.paid and not attempt.uncalled
+  if called then
     count_attempt(attempt)
     if not attempt.reported then count_usage(run, attempt) end
   end
   local cause = class and class ~= status and ': ' .. class or ''
   local words = message and ' ' .. string.gsub(message, '%s+', ' ') or ''
-  local verb = status == 'completed' and (attempt.paid and 'replied' or 'ran') or status == 'failed' and 'failed' or 'was ' .. status
+  local verb = status == 'completed' and (called and 'replied' or 'ran') or status == 'failed' and 'failed' or 'was ' .. status
   emit(run, 'attempt_finished', label(step) .. ' ' .. verb .. cause .. '.' .. words, step, attempt)
 end
 
@@ -154,6 +155,13 @@ local AWAITED_MS = 5000
 
 local function awaited_key(run, step_id) return PREFIX .. 'awaited:' .. run.id .. ':' .. step_id end
 
+-- Whether some worker has a call or a result for the step, so that no other may begin.
+local function is_awaited(run, step_id)
+  local left = call('PTTL', awaited_key(run, step_id))
+  if left > AWAITED_MS then call('PEXPIRE', awaited_key(run, step_id), AWAITED_MS) end -- The clock was set back.
+  return left >= 0
+end
+
 -- After a failover, a ticket's step is missing or not yet released until the results before it are replayed.
 -- It can then come back between two reports of its call, so nobody may claim it meanwhile.
 local function find_or_await_step(run, ticket)
@@ -184,12 +192,60 @@ local function remove_worker(worker)
   delete(worker)
 end
 
+-- Keeps the timers true when Redis's clock is set. A worker says what time it is at the latest, by its own count.
 -- After a gap the silence may have been Redis's own, so every worker gets a grace period of one lease.
+-- A script that only starts a timer gives no `lease_ms`.
 local function stamp_clock(lease_ms)
-  local clock = load(PREFIX .. 'clock', 'clock') or create(PREFIX .. 'clock', 'clock', {at = NOW, truce = 0})
+  local LEAST_BACK_MS, LEAST_FORWARD_MS = 100, 30000
+  local clock = load(PREFIX .. 'clock', 'clock')
+  if not (clock or lease_ms) then return end
+  clock = clock or create(PREFIX .. 'clock', 'clock', {at = NOW, truce = 0})
   local gap = NOW - clock.at
-  if gap > lease_ms / 2 then
-    clock.truce, clock.resumed = math.max(clock.truce, NOW + lease_ms), NOW
+  local jump = gap < 0 and gap or math.min(gap, NOW - (args.latest or NOW))
+  if gap >= -LEAST_BACK_MS and jump < LEAST_FORWARD_MS then jump = nil end
+
+  local function shift(record, ...)
+    for _, name in ipairs(record and {...} or {}) do
+      if record[name] then save(record)[name] = record[name] + jump end
+    end
+  end
+  local function shift_all(key)
+    local members = call('ZRANGE', key, 0, -1)
+    for _, member in ipairs(members) do call('ZINCRBY', key, jump, member) end
+    return ipairs(members)
+  end
+  if jump then
+    shift(clock, 'at', 'truce', 'resumed')
+    local scopes = {[''] = true}
+    for _, id in ipairs(call('ZRANGE', index_key('status:open'), 0, -1)) do scopes[get_run(id).scope] = true end
+    for _, id in shift_all(PREFIX .. 'pulses') do
+      local worker = get_worker(id)
+      scopes[worker.scope] = true
+      for cap, suspension in pairs(worker.benches) do
+        suspension.ends = suspension.ends and suspension.ends + jump
+        call('ZINCRBY', scope_key(save(worker).scope, 'bench:' .. cap), jump, id)
+      end
+    end
+    for _, id in shift_all(PREFIX .. 'leases') do
+      shift(get_attempt(get_run(call('HGET', PREFIX .. 'held', id)), id), 'startedAt', 'progressAt')
+    end
+    for _, id in shift_all(PREFIX .. 'deadlines') do shift(get_run(id), 'deadline') end
+    for _, name in ipairs(call('HKEYS', PREFIX .. 'accounts')) do shift(get_limit(name), 'since', 'at', 'ends', 'probedAt') end
+    shift_all(PREFIX .. 'uploads')
+    for scope in pairs(scopes) do
+      shift_all(scope_key(scope, 'delayed'))
+      shift_all(scope_key(scope, 'undecided'))
+      for _, member in shift_all(scope_key(scope, 'webhooks')) do
+        local run_id, id = string.match(member, '^(%S+) (%S+)$')
+        shift(load(run_key({id = run_id}, 'webhooks'), id), 'nextTryAt')
+      end
+    end
+    -- Leases that were renewed since the jump have been shifted too, so the next stamp must find a gap.
+    clock.jumped = true
+  end
+  if not lease_ms then return end
+  if clock.jumped or gap > lease_ms / 2 then
+    clock.truce, clock.resumed, clock.jumped = math.max(clock.truce, NOW + lease_ms), NOW, nil
   end
   save(clock).at = NOW
   return clock

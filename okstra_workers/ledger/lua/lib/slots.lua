@@ -10,7 +10,7 @@ local function account_key(name, part) return PREFIX .. 'account:' .. name .. ':
 local function free_key(scope, cap, account) return scope_key(scope, 'free:' .. cap .. ':' .. account) end
 
 local function refresh_slots(worker)
-  local free = worker.draining and 0 or worker.slots - call('SCARD', worker_held(worker.id))
+  local free = (worker.draining or worker.out) and 0 or worker.slots - call('SCARD', worker_held(worker.id))
   -- One that left a message unclaimed is asked last, so that it cannot swallow the backlog.
   local score = free / worker.slots - (worker.doubted and 1 or 0)
   for cap, account in pairs(worker.offers) do
@@ -76,15 +76,23 @@ local function has_room(account)
 end
 
 -- A free slot, or nil and, if every account for the capability is paused, the pause that ends first.
-local function free_slot(scope, cap)
-  local best, soonest, any_open
+-- The `shunned` workers serve only where no other could.
+local function free_slot(scope, cap, shunned)
+  local best, soonest, any_open, has_other
+  for _, id in ipairs(shunned and call('HKEYS', scope_key(scope, 'offers:' .. cap)) or {}) do
+    has_other = has_other or not (shunned[id] or get_worker(id).out or get_worker(id).benches[cap])
+  end
   for _, account in ipairs(call('HKEYS', scope_key(scope, 'accounts:' .. cap))) do
     local limit, probe = pause_of(account)
     if limit then
       if not soonest or limit.ends < soonest.ends then soonest = limit end
     else
       any_open = true
-      local top = call('ZRANGE', free_key(scope, cap, account), -1, -1, 'WITHSCORES')
+      local place, top = 0
+      repeat
+        place = place - 1
+        top = call('ZRANGE', free_key(scope, cap, account), place, place, 'WITHSCORES')
+      until not (has_other and top[1] and shunned[top[1]])
       if top[1] and (not best or tonumber(top[2]) > best.score) and has_room(account) then
         best = {worker = top[1], score = tonumber(top[2]), cap = cap, account = account, probe = probe}
       end
@@ -105,11 +113,12 @@ local function suspension_on_all(scope, cap)
 end
 
 -- A free slot for the queue, or nil and the pause that shuts it. A fallback serves only during a pause.
-local function slot_for_queue(scope, queue)
+-- With the queue's first `step`, it is not on a worker whose machine has failed that step.
+local function slot_for_queue(scope, queue, step)
   local cap, fallback = capabilities_of(queue)
-  local slot, limit = free_slot(scope, cap)
+  local slot, limit = free_slot(scope, cap, step and step.shunned)
   if not limit or fallback == '' then return slot, limit end
-  local spare, spare_limit = free_slot(scope, fallback)
+  local spare, spare_limit = free_slot(scope, fallback, step and step.shunned)
   local offered = call('HLEN', scope_key(scope, 'offers:' .. fallback)) > 0
   if offered and not spare_limit and not suspension_on_all(scope, fallback) then return spare, nil end
   return nil, spare_limit and spare_limit.ends < limit.ends and spare_limit or limit
