@@ -44,9 +44,8 @@ def _forbidden(job: Job, packet: Packet | None, paths: Sequence[str]) -> list[st
                 f"It changed {listed(outside)}, outside writePaths ({listed(globs, _NAMED_GLOBS)})."
             )
     if protected := sorted(matching(job.protected_paths, paths)):
-        problems.append(
-            f"It changed {listed(protected)}, inside protectedPaths ({listed(job.protected_paths, _NAMED_GLOBS)})."
-        )
+        named = listed(job.protected_paths, _NAMED_GLOBS)
+        problems.append(f"It changed {listed(protected)}, inside protectedPaths ({named}).")
     return problems
 
 
