@@ -8,6 +8,7 @@
 -- that was just written; nothing, where they were here already.
 
 local RECORDS_OF_A_BLOB = 400 -- bytes, about
+local ROUNDING = 1.25 -- the most that Redis's allocator adds to a value
 
 local function blob_key(digest) return PREFIX .. 'blob:' .. digest end
 local function discard(name) call('ZADD', PREFIX .. 'discarded', 0, name) end
@@ -34,7 +35,7 @@ end
 local function weight_of(digest)
   local name, size = object_of(digest)
   size = size or call('STRLEN', blob_key(digest))
-  return size, RECORDS_OF_A_BLOB + ((not name or string.sub(name, 1, 6) == 'redis/') and size or 0)
+  return size, RECORDS_OF_A_BLOB + ((not name or string.sub(name, 1, 6) == 'redis/') and math.ceil(size * ROUNDING) or 0)
 end
 
 local function tenant_key(tenant) return PREFIX .. 'tenant:' .. tenant .. ':blobs' end
