@@ -104,11 +104,12 @@ def _connections(state: ServerState) -> list[Connection]:
 
 def _make_room(connections: list[Connection], newcomer: Connection) -> None:
     """Closes the oldest of whoever has most. Addresses are of no use here: behind a proxy, all have one."""
-    by_token = defaultdict(list)
+    by_token = defaultdict[str | None, list[Connection]](list)
     for connection in connections:
         if connection is not newcomer:
             by_token[connection.token].append(connection)
-    largest = sorted(max(by_token.values(), key=len), key=lambda connection: connection.since)
+    largest = max(by_token.values(), key=len)
+    largest.sort(key=lambda connection: connection.since)
     for connection in largest[: 1 + len(largest) // 32]:  # Several, so that a flood costs few searches.
         connection.drop()
 

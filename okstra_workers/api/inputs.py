@@ -17,6 +17,7 @@ from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
 
 _INVALID = "The body is not valid:"
+_MOST_FAULTS = 1000
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
@@ -41,7 +42,7 @@ def parsed(content: IO[bytes], model: type[M]) -> M:
         raise InvalidInput(_INVALID, [Problem("", f"not valid JSON: {error}")]) from None
     body, faults = validated(model, data)
     if body is None:
-        raise InvalidInput(_INVALID, map(Fault.problem, faults))
+        raise InvalidInput(_INVALID, map(Fault.problem, faults[:_MOST_FAULTS]))
     return body
 
 

@@ -10,7 +10,6 @@ from typing import IO, Self
 
 from okstra_workers.config.masking import masked_within
 from okstra_workers.config.settings import Settings
-from okstra_workers.jobs.reading import parse_job_bytes
 from okstra_workers.ledger.controls import no_such_attempt
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.stores import StoreChoice
@@ -116,9 +115,10 @@ class DirectOperations:
         run_id: str | None = None,
     ) -> str:
         # Imported here, since it loads every runtime, which `status` does not need.
+        from okstra_workers.service.job_reading import read_job
         from okstra_workers.service.submission import idempotency_of, submit
 
-        job = parse_job_bytes(job) if isinstance(job, bytes) else job
+        job = read_job(job) if isinstance(job, bytes) else job
         policy.check_job(job, self._caller)
         idempotency = idempotency_of(job, self._caller, idempotency_key)
         # A repeat must find its run even if a limit has been reached since.
@@ -212,6 +212,10 @@ class DirectOperations:
         reply(self.ledger, self._own(run_id), {"answers": lambda run: answered(run, given, assume=assume)})
 
     def approve(self, run_id: str, plan: ProposedPlan | None = None) -> None:
+        if plan:
+            from okstra_workers.service.job_reading import check_plan
+
+            check_plan(plan)
         decisions: dict[Awaited, Callable[[Run], Change]]
         decisions = {"approval": lambda run: approved(run, masked_within(plan))}
         if plan is None:
