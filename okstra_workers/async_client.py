@@ -94,6 +94,9 @@ class AsyncRun:
     async def attempt_log(self, attempt_id: str) -> AttemptLog:
         return await self._threads.call(partial(self._run.attempt_log, attempt_id))
 
+    async def attempt_stream(self, attempt_id: str) -> str:
+        return await self._threads.call(partial(self._run.attempt_stream, attempt_id))
+
     async def wait(self, timeout: float | None = None) -> Receipt:
         follower = Follower(self._run._operations, self.run_id, timeout)
         [receipt] = [found async for found in self._threads.follow(follower, follower.end)]

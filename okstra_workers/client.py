@@ -44,6 +44,10 @@ class Run:
     def attempt_log(self, attempt_id: str) -> AttemptLog:
         return self._operations.attempt_log(self.run_id, attempt_id)
 
+    def attempt_stream(self, attempt_id: str) -> str:
+        """The call's whole stdout and stderr. Raises NotFound, with the reason, if they are not there."""
+        return "".join(self._operations.attempt_stream(self.run_id, attempt_id))
+
     def wait(self, timeout: float | None = None) -> Receipt:
         """The receipt, once the run has ended, in any status. Raises TimeoutError after `timeout` seconds.
 

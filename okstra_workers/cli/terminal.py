@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import textwrap
+from collections.abc import Iterable, Mapping
 from typing import TextIO
 
 from okstra_workers.model.errors import OkstraError
@@ -23,11 +24,32 @@ def show(text: str = "") -> None:
     _write(sys.stdout, as_text(text) + "\n")
 
 
+def show_pieces(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        _write(sys.stdout, as_text(piece))
+
+
 def show_json(value: object) -> None:
+    _write(sys.stdout, _as_json(value) + "\n")
+
+
+def show_json_lists(lists: Mapping[str, Iterable[object]]) -> None:
+    """Like `show_json`, with only one item in memory at a time."""
+    for place, (name, items) in enumerate(lists.items()):
+        _write(sys.stdout, f"{',' if place else '{'}\n  {_as_json(name)}: [")
+        comma = ""
+        for item in items:
+            _write(sys.stdout, f"{comma}\n{_as_json(item)}".replace("\n", "\n    "))
+            comma = ","
+        _write(sys.stdout, "\n  ]" if comma else "]")
+    _write(sys.stdout, "\n}\n")
+
+
+def _as_json(value: object) -> str:
     """Exact and still safe: JSON's own escapes stand for whatever a terminal must not get."""
     encoding = (sys.stdout.encoding or "").lower().replace("-", "")
     text = json.dumps(value, indent=2, ensure_ascii=encoding != "utf8")
-    _write(sys.stdout, CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def say(text: str = "") -> None:

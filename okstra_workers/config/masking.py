@@ -3,11 +3,13 @@
 Every pattern starts with a literal and cannot backtrack far, so masking is linear in the text.
 """
 
+import io
 import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote, unquote
@@ -35,6 +37,7 @@ _SECRET_OPTION = r"(API_?KEY|(ACCESS|SECRET)_KEY|TOKEN|SECRET|PASSWORD|AUTHORIZA
 _PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|REV|DIGEST|VERSION)$"
 _URL_PASSWORD = r"://[^\s/:@]*+:([^\s/]+)@|[?&]password=([^\s&;]+)"
 _GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
+_BREAKS = ("\n", "\r", "\0", "\\n", "\\r")
 _TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
 
 
@@ -43,8 +46,10 @@ def _token(prefix: str, rest: str) -> str:
     return rf"(?a){prefix}(?:(?<![A-Za-z0-9_-]{prefix})|(?<=\\[nrt]{prefix})){rest}"
 
 
+# Between a key's lines: also what a tool puts there when it numbers them, or lists them as a diff.
+_BETWEEN = r'(?:\s|\\++[nrt]|\d{1,6}(?=\s|\\+t|:)|", ?"|[:|-](?!---[^-]))*+'
 _PRIVATE_KEY = (
-    r"(?a)-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:(?:\s|\\+[nr])*+[A-Za-z0-9+/=]{16,})*"
+    rf"(?a)-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY[A-Z ]{{0,6}}-----(?:{_BETWEEN}[A-Za-z0-9+/=]{{16,}})*"
     r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
 )
 _SHAPES = {
@@ -64,7 +69,8 @@ _SHAPES = {
     _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"): MASK,
     _PRIVATE_KEY: MASK,
     r"(://[^\s/:@\"']*+:)[^\s/\"]+@": rf"\1{MASK}@",
-    r"(Bearer |uthorization: Basic )[\w.~+/=-]{16,}": rf"\1{MASK}",
+    r"Bearer [\w.~+/=-]{16,}": f"Bearer {MASK}",
+    r"uthorization: Basic [\w.~+/=-]{16,}": f"uthorization: Basic {MASK}",
 }
 """Each pattern with its replacement."""
 
@@ -98,13 +104,25 @@ class Masker:
             data = data.replace(value, mask)
         return data
 
-    def log(self, text: str) -> str:
+    def log(self, text: str, *, has_gaps: bool = True) -> str:
+        """`has_gaps`: it may have been cut before it was masked."""
         for value in self._values:
             text = text.replace(value, MASK)
-        text = self._without_cut_ends(text)
+        text = self._without_wrapped(self._without_cut_ends(text) if has_gaps else text)
         for shape, replacement in _SHAPES.items():
             text = re.sub(shape, replacement, text)
         return self._without_fragments(text)
+
+    def _without_wrapped(self, text: str) -> str:
+        """A value that runs over several lines, or is in UTF-16."""
+        flat = text
+        for each in _BREAKS if self._unmistakable else ():
+            flat = flat.replace(each, "")
+        for value in self._unmistakable if len(flat) < len(text) else ():
+            if value in flat:
+                between = f"(?:{'|'.join(map(re.escape, _BREAKS))}){{0,8}}+"
+                text = re.sub(between.join(map(re.escape, value)), MASK, text)
+        return text
 
     def _without_fragments(self, text: str) -> str:
         """What is left of a value where a message was shortened. Its spellings may overlap there."""
@@ -129,6 +147,38 @@ class Masker:
             backwards = [value[::-1] for value in self._values]
             parts[gap + 1] = _without_cut_end(parts[gap + 1][::-1], backwards)[::-1]
         return "".join(parts)
+
+
+class MaskedInPieces:
+    """Masks a text of any length as if it had come at once, wherever it was split."""
+
+    MARGIN = 32 * 1024
+    """How much is held back. A secret of half this length is always seen whole."""
+    _BLOCK = 8 * MARGIN
+
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask, self._held = mask, io.StringIO()
+        self._skip = 0
+        """What is held may begin inside a secret. Once masked, this much of it is the rest of that secret."""
+
+    def add(self, text: str) -> str:
+        """The part that can no longer change."""
+        self._held.write(text)
+        if self._held.tell() < self._BLOCK:
+            return ""
+        held = self._held.getvalue()[-self.MARGIN :]
+        whole, margin = self.end(), self._mask(held)
+        alike = bisect_left(
+            range(len(margin)), True, key=lambda size: not whole.endswith(margin[-size - 1 :])
+        )
+        self._held.write(held)
+        self._skip = len(margin) - alike
+        return whole[: len(whole) - alike]
+
+    def end(self) -> str:
+        rest = self._mask(self._held.getvalue())[self._skip :]
+        self._held, self._skip = io.StringIO(), 0
+        return rest
 
 
 def _may_be_prose(value: str) -> bool:
@@ -247,6 +297,10 @@ def _learn(secrets: set[str]) -> None:
 
 def masked(text: str) -> str:
     return _of_process.log(text)
+
+
+def masked_stream(text: str) -> str:
+    return _of_process.log(text, has_gaps=False)
 
 
 def masked_work(text: str) -> str:

@@ -82,6 +82,6 @@ class CallResult(Document):
     """The files that the CLI would not let the model change."""
     notices: list[str] = empty_list()
     log: str = ""
-    """The bounded ends of the process's stdout and stderr."""
+    """In a spool of format 1: the ends of the process's stdout and stderr."""
     stream: bytes = b""
     """All that it printed, masked and compressed. It is stored in place of `log`."""

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import mmap
 import os
 import select
 import shutil
@@ -26,6 +27,7 @@ _CHUNK_BYTES = 64 * 1024
 _CHUNKS_A_TURN = 16  # Then timers and stops get their turn, however fast the program writes.
 # A file cannot be waited on, so it is looked at: often while it grows, seldom while it does not.
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.01, 0.1
+_FREED_AT_ONCE = 1024 * 1024
 _LINGER_SECONDS = 1.0  # How long a program may stay after its watch has finished.
 _ALLOWED_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -51,7 +53,7 @@ class Bounds:
     launch_seconds: float | None = None
     """How long the program may print nothing at all."""
     max_output_bytes: int = 1024**3
-    """Of stdout and stderr together. It protects the disk; a watch can set a closer cap."""
+    """Of stdout and stderr together. It protects the machine; a watch can set a closer cap."""
     kept_bytes: int = 8 * 1024
     """Kept from each end of each stream."""
 
@@ -94,15 +96,22 @@ def find_executable(name: str, env: Mapping[str, str]) -> str | None:
 
 
 def supervise(
-    program: Program, bounds: Bounds, watch: Watch | None = None, stop: threading.Event | None = None
+    program: Program,
+    bounds: Bounds,
+    watch: Watch | None = None,
+    stop: threading.Event | None = None,
+    copy: Watch | None = None,
 ) -> Outcome:
-    """Returns when the program and all its descendants are gone. Safe to call from many threads."""
+    """Returns when the program and all its descendants are gone. Safe to call from many threads.
+
+    `copy` gets the output too, and steers nothing.
+    """
     stop = stop or threading.Event()
     if stop.is_set():
         return Outcome(Ending.STOPPED)
     with ExitStack() as files:
         try:
-            output = _Output(files, bounds, watch or Watch())
+            output = _Output(files, bounds, watch or Watch(), copy or Watch())
             keeper, pid = _start(program, output)
         except OSError as error:
             return Outcome(Ending.NOT_STARTED, start_error=error)
@@ -110,11 +119,12 @@ def supervise(
 
 
 class _Output:
-    """Stdout is a file, because some CLIs lose output on a pipe. It has no name, so no crash leaves it."""
+    """Stdout is a file, because some CLIs lose output on a pipe. What has been read of it is freed."""
 
-    def __init__(self, files: ExitStack, bounds: Bounds, watch: Watch) -> None:
-        self.bounds, self.watch = bounds, watch
-        self.stdout_file = files.enter_context(tempfile.TemporaryFile(buffering=0)).fileno()  # noqa: SIM115
+    def __init__(self, files: ExitStack, bounds: Bounds, watch: Watch, copy: Watch) -> None:
+        self.bounds, self.watch, self._copy = bounds, watch, copy
+        self.stdout_file = files.enter_context(_nameless_file()).fileno()
+        self._freed = 0
         fcntl.fcntl(self.stdout_file, fcntl.F_SETFL, os.O_APPEND)
         # The writing end stays open here too, so that the keeper alone tells of the end.
         self.stderr_pipe, self.stderr_writer = os.pipe()
@@ -138,7 +148,23 @@ class _Output:
                 return False
             self.stdout.add(chunk)
             self.watch.on_stdout(chunk)
+            self._copy.on_stdout(chunk)
+            self._free()
         return True
+
+    def _free(self) -> None:
+        if self.stdout.size - self._freed >= _FREED_AT_ONCE and hasattr(mmap, "MADV_REMOVE"):
+            with (
+                suppress(OSError, ValueError),
+                mmap.mmap(self.stdout_file, _FREED_AT_ONCE, offset=self._freed) as pages,
+            ):
+                pages.madvise(mmap.MADV_REMOVE)
+            self._freed += _FREED_AT_ONCE
+
+    @property
+    def flooded(self) -> bool:
+        """More is written than will ever be read."""
+        return os.fstat(self.stdout_file).st_size > self.bounds.max_output_bytes
 
     def read_stderr(self) -> None:
         with suppress(BlockingIOError):
@@ -146,6 +172,7 @@ class _Output:
                 chunk = os.read(self.stderr_pipe, _CHUNK_BYTES)
                 self.stderr.add(chunk)
                 self.watch.on_stderr(chunk)
+                self._copy.on_stderr(chunk)
 
     def catch_up(self) -> None:
         written = os.fstat(self.stdout_file).st_size
@@ -158,10 +185,11 @@ class _Output:
         self.watch.on_end()
 
 
-def _input_file() -> IO[bytes]:
+def _nameless_file() -> IO[bytes]:
+    """No crash leaves it behind. Where the system allows, it is in memory, so that no full disk cuts it."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("stdin"), "wb")
-    return tempfile.TemporaryFile("wb")
+        return os.fdopen(os.memfd_create("okstra"), "w+b")
+    return tempfile.TemporaryFile("w+b")
 
 
 def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
@@ -171,7 +199,7 @@ def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
         raise FileNotFoundError(errno.ENOENT, "not found on PATH")
     request = encode_request(executable, program.argv, program.env, program.cwd.absolute())
     # Stdin is a file too: a program that never reads it can block nobody.
-    with _input_file() as stdin:
+    with _nameless_file() as stdin:
         stdin.write(program.stdin)
         stdin.seek(0)
         return KEEPERS.start(request, [stdin.fileno(), output.stdout_file, output.stderr_writer])
@@ -211,6 +239,8 @@ class _Supervision:
             if output.stderr_pipe in ready:
                 output.read_stderr()
             behind = output.read_stdout()
+            if behind and output.flooded:
+                self._signal(guard.KILL)  # What it has written is still read, up to the cap.
             pause = 0 if behind else _SHORTEST_LOOK
             if output.size == seen:
                 quiet = time.monotonic() - (self._watch.last_progress or self._started)
@@ -223,8 +253,11 @@ class _Supervision:
         self._output.catch_up()  # What is already written may be the result, or progress.
         self._ending = self._reason_to_end()
         if self._ending:
-            with suppress(OSError):
-                self._keeper.sendall(guard.KILL if self._output.overflowed else guard.TERMINATE)
+            self._signal(guard.KILL if self._output.overflowed else guard.TERMINATE)
+
+    def _signal(self, order: bytes) -> None:
+        with suppress(OSError):
+            self._keeper.sendall(order)
 
     def _reason_to_end(self) -> Ending | None:
         now, bounds, watch = time.monotonic(), self._bounds, self._watch

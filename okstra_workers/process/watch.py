@@ -54,6 +54,10 @@ class Capture(Watch):
         self.overflowed = self.overflowed or len(chunk) > room
 
 
+def gap_mark(left_out: int) -> str:
+    return f"\n[{left_out:,} bytes left out]\n"
+
+
 class Ends:
     """The first and last bytes of a stream of any length."""
 
@@ -71,5 +75,5 @@ class Ends:
 
     def text(self) -> str:
         left_out = self.size - len(self._head) - len(self._tail)
-        gap = f"\n[{left_out:,} bytes left out]\n".encode() if left_out else b""
+        gap = gap_mark(left_out).encode() if left_out else b""
         return (self._head + gap + self._tail).decode(errors="replace")

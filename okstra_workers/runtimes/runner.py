@@ -11,6 +11,7 @@ from okstra_workers.runtimes.failures import Failure
 from okstra_workers.runtimes.reader import MIB, Reader
 from okstra_workers.runtimes.runtime import CannotCall, grant_problems, refuse
 from okstra_workers.runtimes.spending import Spending
+from okstra_workers.runtimes.streams.recording import Recording
 
 _MAX_RAW_BYTES = 256 * MIB  # Stderr, and the framing of text deltas, which the stream's cap leaves out.
 _CANCELLED = Failure(ErrorClass.CANCELLED, "The call was stopped.")
@@ -46,7 +47,9 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
         launch_seconds=call.limits.launch_grace_seconds if reader.announces_start else None,
         max_output_bytes=_MAX_RAW_BYTES,
     )
-    return result_of(reader, supervise(program, bounds, reader, monitor.stopping))
+    recording = Recording(call, reader.redacted)
+    outcome = supervise(program, bounds, reader, monitor.stopping, copy=recording)
+    return result_of(reader, outcome).model_copy(update={"stream": recording.finish()})
 
 
 def _refused(failure: Failure) -> CallResult:
@@ -57,7 +60,6 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
     model, reply = reader.call.model, reader.text.encode()
     failure = _process_failure(reader, outcome) or _reply_failure(reader.text, len(reply))
     usage = reader.priced_total(reader.usage) if reader.usage else None
-    streams = (("stdout", outcome.stdout), ("stderr", outcome.stderr))
     return CallResult(
         text=reply[:MAX_REPLY_BYTES].decode(errors="ignore"),
         error_class=failure.error_class.value if failure else None,
@@ -70,7 +72,6 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
         unseen_reads=reader.unseen_reads,
         refused_edits=list(reader.refused_edits),
         notices=reader.notices,
-        log="".join(f"--- {name} ---\n{reader.redacted(text).rstrip()}\n" for name, text in streams if text),
     )
 
 

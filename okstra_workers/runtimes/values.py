@@ -20,10 +20,11 @@ def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def object_in(source: str | bytes | Path) -> Json:
+def object_in(source: str | bytes | Path, *, strict: bool = True) -> Json:
     """The JSON object in a text or a file. Empty where there is none."""
     with suppress(OSError, ValueError, RecursionError):
-        return as_object(json.loads(source.read_bytes() if isinstance(source, Path) else source))
+        content = source.read_bytes() if isinstance(source, Path) else source
+        return as_object(json.loads(content, strict=strict))
     return {}
 
 

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from okstra_workers.config.masking import masked
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.checks import Proof
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
-from okstra_workers.model.errors import NotFound
 from okstra_workers.model.job import SYNTHESIS_ID, Packet
 from okstra_workers.model.listings import Page
 from okstra_workers.model.pins import Setup
@@ -27,7 +25,7 @@ from okstra_workers.model.receipt import (
     RoundVerdict,
     WorkspaceRecord,
 )
-from okstra_workers.model.step import Outcome, PatchRef, ReadText
+from okstra_workers.model.step import Outcome, PatchRef
 from okstra_workers.rules.audit import test_files
 from okstra_workers.rules.kinds.critic import Critic
 from okstra_workers.rules.kinds.gate import JobGate
@@ -43,6 +41,10 @@ from okstra_workers.service.summaries import run_fields, running_total, status_f
 _CALLS_A_READ = 500
 _MOST_UNPAID_ATTEMPTS = 500
 """Runs of gates and the like that an overview shows."""
+_LOSSES_NAMED = 5
+
+Named = dict[str, str]
+"""What each text is to a reader, by its digest."""
 
 
 def _gated(step: Step, outcome: Outcome) -> list[PatchRef]:
@@ -102,13 +104,13 @@ def _evidence(whole: WholeRun, texts: Mapping[str, str]) -> list[CitationRecord]
         CitationRecord(made_by=node.step.packet_id or SYNTHESIS_ID, **item)
         for node in whole.nodes.values()
         if node.outcome and node.outcome.evidence
-        for item in json.loads(texts[node.outcome.evidence])
+        for item in _parsed(node.outcome.evidence, texts) or []
     ]
 
 
 def _verdicts(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
     on_output, on_plan = (
-        [RoundVerdict.model_validate_json(texts[digest]) for digest in digests]
+        [RoundVerdict.model_validate_json(texts[digest]) for digest in digests if digest in texts]
         for digests in (whole.state.verdicts, whole.state.plan_verdicts)
     )
     # `verdicts` always holds what decided the run.
@@ -117,21 +119,24 @@ def _verdicts(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
-    if not (whole.run.person in ("answers", "approval") and whole.state.plan):
+    if not (whole.run.person in ("answers", "approval") and (plan := _parsed(whole.state.plan, texts))):
         return {}
-    plan = json.loads(texts[whole.state.plan])
     if whole.run.person == "answers":
         return {"questions": plan["clarifications"]}
     return {"proposed_plan": ProposedPlan.model_validate(plan)}
 
 
-def _checks(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[str, Any]:
+def _combined(whole: WholeRun, texts: Mapping[str, str]) -> Outcome | None:
+    stored = texts.get(whole.state.combined or "")
+    return Outcome.model_validate_json(stored) if stored else None
+
+
+def _checks(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
     fields = {"gates": _gates(whole), "evidence": _evidence(whole, texts), **_verdicts(whole, texts)}
     fields["proof"] = proof = _proof(whole)
     fields["no_change"] = whole.state.no_change and whole.run.status == "passed"
-    if whole.state.combined:
-        combined = Outcome.model_validate_json(texts[whole.state.combined])
-        patch = combined.patch and (texts.get(combined.patch) or read(combined.patch))
+    if combined := _combined(whole, texts):
+        patch = texts.get(combined.patch or "")
         fields |= {
             "patch": patch,
             "test_diff": _test_diff(patch or "", proof),
@@ -140,7 +145,7 @@ def _checks(whole: WholeRun, texts: Mapping[str, str], read: ReadText) -> dict[s
         }
     critic = next((node.outcome for node in whole.nodes.values() if isinstance(node.step, Critic)), None)
     if critic and critic.status == "accepted" and critic.text:
-        fields["critique"] = texts[critic.text]
+        fields["critique"] = texts.get(critic.text)
     return fields | _asked(whole, texts)
 
 
@@ -156,7 +161,7 @@ def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
 
 
 def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
-    return json.loads(texts[digest]) if digest else None
+    return json.loads(texts[digest]) if digest in texts and digest else None
 
 
 def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
@@ -182,7 +187,7 @@ def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str
             "reused_from": outcome.run_id if outcome.reused else None,
             "claimed_status": outcome.claimed_status,
             "escalated": escalated,
-            "error": outcome.message or None,
+            "error": outcome.message or _loss_of(_of_outcome(outcome, "its"), texts),
         }
     )
 
@@ -215,10 +220,35 @@ def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
     )
 
 
-def _texts(ledger: Ledger, whole: WholeRun, *more: str | None) -> dict[str, str]:
-    outcomes = [node.outcome for node in whole.nodes.values() if node.outcome]
-    digests = (d for o in outcomes for d in (o.text, o.data, o.patch, o.evidence))
-    return ledger.texts.read_all([*more, *digests])
+def _of_outcome(outcome: Outcome, whose: str) -> Named:
+    parts = {"text": outcome.text, "data": outcome.data, "patch": outcome.patch, "evidence": outcome.evidence}
+    return {digest: f"{whose} {part}" for part, digest in parts.items() if digest}
+
+
+def _of_steps(whole: WholeRun) -> Named:
+    return {
+        digest: name
+        for node in whole.nodes.values()
+        if node.outcome
+        for digest, name in _of_outcome(node.outcome, f"{node.step.packet_id or node.step.stage}'s").items()
+    }
+
+
+def _of_run(whole: WholeRun) -> Named:
+    state = whole.state
+    own = {state.output: "the output", state.data: "the data", state.plan: "the plan"}
+    own |= {state.combined: "the patch"} | dict.fromkeys([*state.verdicts, *state.plan_verdicts], "a verdict")
+    return _of_steps(whole) | {digest: name for digest, name in own.items() if digest}
+
+
+def _loss_of(named: Named, texts: Mapping[str, str]) -> str | None:
+    if not (lost := list(dict.fromkeys(name for digest, name in named.items() if digest not in texts))):
+        return None
+    more = f", and {len(lost) - _LOSSES_NAMED:,} more" if len(lost) > _LOSSES_NAMED else ""
+    return (
+        f"Missing from the store or damaged, and so not shown: {', '.join(lost[:_LOSSES_NAMED])}{more}. "
+        "`okstra-workers audit` finds all that is lost."
+    )
 
 
 def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
@@ -243,7 +273,9 @@ def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
 def packets_of(ledger: Ledger, run_id: str, window: range) -> Page[PacketRecord]:
     # One more than was asked for tells whether there is a next page.
     part = ledger.reads.part(run_id, "packets", "", range(window.start, window.stop + 1))
-    items = _packets(ledger, part, _texts(ledger, part), slice(window.start, window.stop + 1))
+    items = _packets(
+        ledger, part, ledger.texts.read_all(_of_steps(part)), slice(window.start, window.stop + 1)
+    )
     following = str(window.stop) if len(items) > len(window) else None
     return Page[PacketRecord](items=items[: len(window)], next_cursor=following)
 
@@ -265,8 +297,12 @@ def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
 
 def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
     state, setup = whole.state, _setup(ledger, whole)
-    own = [state.output, state.data, state.plan, state.combined, *state.verdicts, *state.plan_verdicts]
-    texts = _texts(ledger, whole, *own)
+    named = _of_run(whole)
+    texts = ledger.texts.read_all(named)
+    if (combined := _combined(whole, texts)) and combined.patch:
+        named[combined.patch] = "the patch"
+        texts |= ledger.texts.read_all({combined.patch} - texts.keys())
+    loss = _loss_of(named, texts)
     terms = setup or request_of(state, ledger.texts.read)
     packets, attempts = _packets(ledger, whole, texts, window), _attempts(whole, setup)
     if setup and setup.job.for_each and window.stop is None:
@@ -292,10 +328,10 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         ],
         staffing=setup.staffing if setup else [],
         decisions=setup.decisions if setup else [],
-        **_checks(whole, texts, ledger.texts.read),
+        **_checks(whole, texts),
         attempts=attempts,
         usage=total_usage(attempt.usage for attempt in attempts),
-        notices=whole.notices,
+        notices=[loss, *whole.notices] if loss else whole.notices,
         webhooks=ledger.webhooks.of_run(whole.run.id) if terms.job.callback_url else [],
     )
 
@@ -308,11 +344,7 @@ def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
     return status_fields(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
 
 
-def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
-    attempt = ledger.reads.attempt(run_id, attempt_id)
-    if attempt is None:
-        raise NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
-    digests = {"prompt": attempt.prompt, "output": attempt.output, "log": attempt.log}
-    texts = {digest: masked(text) for digest, text in ledger.texts.read_all(digests.values()).items()}
-    fields = {name: texts.get(digest or "") for name, digest in digests.items()}
-    return AttemptLog(attempt_id=attempt_id, **fields)
+def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> "AttemptLog":
+    from okstra_workers.service import attempt_logs
+
+    return attempt_logs.attempt_log(ledger, run_id, attempt_id)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 CONTROLS = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_RUNS_OF_CONTROLS = re.compile(f"{CONTROLS.pattern}+")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 # Also after whatever a spreadsheet may split at, as some locales do at semicolons, heedless of our quotes.
 _FORMULA = re.compile(
@@ -18,7 +19,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 def as_text(text: str) -> str:
     """The text with every character that could steer a terminal written as an escape, like `\\x1b`."""
-    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return _RUNS_OF_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int | None = None) -> str:

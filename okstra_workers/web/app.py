@@ -30,6 +30,7 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route(run + "/patch", guard(runs.patch, "read")),
         Route(run + "/packets/{place:int}", guard(runs.packet, "read")),
         Route(run + "/attempts/{attempt_id}", guard(runs.attempt, "read")),
+        Route(run + "/attempts/{attempt_id}/stream", guard(runs.stream, "read")),
         Route("/submit", guard(actions.submit_form, "submit")),
         Route("/submit", guard(actions.submit, "submit", JOB_FORM), methods=post),
         Route(run + "/cancel", guard(actions.cancel, "control"), methods=post),

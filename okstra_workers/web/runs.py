@@ -4,7 +4,7 @@ import time
 from bisect import bisect_left
 from datetime import UTC, datetime
 
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import NotFound, OkstraError
@@ -101,6 +101,11 @@ def attempt(request: PageRequest) -> Response:
     return request.show("attempt.html", run_id=request.run_id, log=log)
 
 
+def stream(request: PageRequest) -> Response:
+    pieces = request.operations.attempt_stream(request.run_id, request.http.path_params["attempt_id"])
+    return StreamingResponse(pieces, media_type="text/plain", headers=_as_file("stream.txt"))
+
+
 def output(request: PageRequest) -> Response:
     return _download(request.operations.overview(request.run_id).output, "output", "output.md")
 
@@ -112,5 +117,8 @@ def patch(request: PageRequest) -> Response:
 def _download(text: str | None, what: str, filename: str) -> Response:
     if not text:
         raise NotFound(f"This run has no {what}.")
-    disposition = {"Content-Disposition": f'attachment; filename="{filename}"'}
-    return PlainTextResponse(text, headers=HEADERS | disposition)
+    return PlainTextResponse(text, headers=_as_file(filename))
+
+
+def _as_file(filename: str) -> dict[str, str]:
+    return HEADERS | {"Content-Disposition": f'attachment; filename="{filename}"'}

@@ -1,6 +1,7 @@
 """Reading runs: `status`, `receipt`, `logs`, `report` and `usage`."""
 
 import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Target
 from okstra_workers.cli.options import Json, RunId, argument, labels_in, option
 from okstra_workers.config.loading import load_settings
-from okstra_workers.model.errors import Conflict, InvalidInput
+from okstra_workers.model.errors import Conflict, InvalidInput, NotFound
 from okstra_workers.model.listings import MAX_PAGE, RunStatus
 from okstra_workers.model.receipt import AttemptLog, AttemptRecord, PacketRecord, Summary
 from okstra_workers.service.protocol import Operations, every_item
@@ -20,6 +21,7 @@ from okstra_workers.views.ending import MAX_FAILED_ITEMS
 from okstra_workers.views.follower import Follower
 from okstra_workers.views.parts import call_name
 from okstra_workers.views.run import RunView, SummaryView
+from okstra_workers.views.transcript import without_reply
 
 if TYPE_CHECKING:
     from okstra_workers.service.usage_table import UsageLine
@@ -118,36 +120,51 @@ def receipt(
 def logs(
     run_id: RunId,
     *,
+    attempt_id: Annotated[str | None, option("--attempt ID", "Print only this attempt.")] = None,
     prompts: Annotated[bool, option("--prompts", "Also print each attempt's exact prompt.")] = False,
+    raw: Annotated[
+        bool, option("--raw", "Give each process's whole stdout and stderr, in place of the transcript.")
+    ] = False,
     as_json: Annotated[
-        bool, option("--json", "Print {events, attempts} as JSON, with every process log.")
+        bool, option("--json", "Print {events, attempts} as JSON, with every process log and transcript.")
     ] = False,
     target: Target,
 ) -> None:
-    """Print a run's events and each attempt's output, with the process's own log where the attempt failed."""
+    """Print a run's events, and for each attempt its output and what the agent said, ran and changed."""
     with target.open_run(run_id) as (connection, run):
-        events = Follower(connection.operations, run.run_id).so_far()
+        operations = connection.operations
+        events = Follower(operations, run.run_id).so_far()
         receipt = run.receipt()
-        items = {packet.run_id: packet.packet_id for packet in receipt.packets if packet.run_id}
-        attempts = (
-            (attempt, connection.operations.attempt_log(attempt.run_id or run_id, attempt.attempt_id))
-            for attempt in receipt.attempts
-        )
+        attempts = [each for each in receipt.attempts if attempt_id in (None, each.attempt_id)]
+        if attempt_id is not None:
+            if not attempts:
+                raise NotFound(f"Run {run.run_id} has no attempt '{attempt_id}'. `logs` shows their ids.")
+            events = [event for event in events if event.attempt_id == attempt_id]
+        # One at a time, since each may be large.
+        found = ((each, operations.attempt_log(each.run_id or run_id, each.attempt_id)) for each in attempts)
+
+        def stream(attempt: AttemptRecord) -> Iterator[str]:
+            return operations.attempt_stream(attempt.run_id or run_id, attempt.attempt_id)
+
         if as_json:
-            hidden = set() if prompts else {"prompt"}
-            records = [
-                attempt.model_dump(mode="json") | log.model_dump(mode="json", exclude=hidden)
-                for attempt, log in attempts
-            ]
-            happened = [each.model_dump(mode="json") for each in events]
-            terminal.show_json({"events": happened, "attempts": records})
+            records = (
+                attempt.model_dump(mode="json")
+                | log.model_dump(mode="json", exclude=set() if prompts else {"prompt"})
+                | ({"log": "".join(stream(attempt))} if raw and log.log else {})
+                for attempt, log in found
+            )
+            happened = (each.model_dump(mode="json") for each in events)
+            terminal.show_json_lists({"events": happened, "attempts": records})
             return
         terminal.show("\n".join(map(text.event_line, events)))
-        for attempt, log in attempts:
-            terminal.show(_attempt(attempt, log, prompts, items.get(attempt.run_id or "")))
+        items = {packet.run_id: packet.packet_id for packet in receipt.packets if packet.run_id}
+        for attempt, log in found:
+            terminal.show(_attempt(attempt, log, items.get(attempt.run_id or ""), prompts=prompts, raw=raw))
+            if raw and log.log:
+                terminal.show_pieces(stream(attempt))
 
 
-def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool, item: str | None) -> str:
+def _attempt(attempt: AttemptRecord, log: AttemptLog, item: str | None, *, prompts: bool, raw: bool) -> str:
     outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
     owner = f"item {item} (run {attempt.run_id}): " if item else ""
     heading = f"=== {owner}{call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
@@ -158,10 +175,10 @@ def _attempt(attempt: AttemptRecord, log: AttemptLog, prompts: bool, item: str |
     )
     sections = {
         "prompt": log.prompt if prompts else None,
+        "transcript": None if raw else without_reply(log.transcript or "", log.output or ""),
         "output": log.output,
         "message": attempt.message,
-        # After a success the stream only repeats the output. --json always has it.
-        "process log": log.log if attempt.error_class else None,
+        "notices": "\n".join(log.notices),
     }
     texts = [f"--- {name}\n{body.removesuffix(chr(10))}" for name, body in sections.items() if body]
     return "\n".join(["", one_line(heading), one_line(facts), *texts])

@@ -8,12 +8,12 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of
 from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.spending import priced, split_usage, usage_beyond
+from okstra_workers.runtimes.streams.codex import USAGE_LINE
 from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 
 # Beside errors, one line for each reply. Those of tools are left out: they quote what the model wrote.
 LOG_FILTER = "error,codex_core::tools=off,codex_otel.trace_safe[{input_token_count}]=info"
-_TURN = re.compile(r'^\S+ +INFO .*event\.name="codex\.sse_event" event\.kind=response\.completed .*\n?', re.M)
 
 
 class CodexReader(VendorReader):
@@ -75,7 +75,7 @@ class CodexReader(VendorReader):
                 self.finish(failure_of(_class_of(message), message))
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
-        stderr = _TURN.sub("", stderr)
+        stderr = USAGE_LINE.sub("", stderr)
         if not self.began and "default_permissions" in stderr:
             problem = "The executable sets CODEX_HOME itself, so the call cannot be confined."
             remedy = f"Set it in models.{self.call.model_name}.env instead."
@@ -130,7 +130,7 @@ def _class_of(message: str) -> ErrorClass:
 
 
 def _turn_in(line: str) -> Usage | None:
-    if not _TURN.match(line):
+    if not USAGE_LINE.match(line):
         return None
     counts = {name: int(count) for name, count in re.findall(r" (\w+)_token_count=(\d{1,12})", line)}
     turn = split_usage(*(counts.get(name, 0) for name in ("input", "cached", "cache_write", "output")))

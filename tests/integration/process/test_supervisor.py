@@ -109,6 +109,37 @@ def test_endless_output_is_ended(shell):
     assert shell("yes >&2", max_output_bytes=1_000_000).ending is Ending.OVERFLOWED
 
 
+def test_output_outlasts_a_temporary_folder_that_fills(tmp_path):
+    fill = f"echo before; cat /dev/zero > {tmp_path}/full; head -c 99999 /dev/zero; echo after"
+    script = (
+        "from pathlib import Path; from okstra_workers.process.supervisor import *\n"
+        f"print(supervise(Program(['sh', '-c', {fill!r}], {ENV}, Path('/')), Bounds(60)).stdout)"
+    )
+    mounted = 'mount -t tmpfs -o size=64k small "$TMPDIR" && exec "$@"'
+    command = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        mounted,
+        "sh",
+        sys.executable,
+        "-c",
+        script,
+    ]
+    shown = subprocess.check_output(command, env=ENV | {"TMPDIR": str(tmp_path)})
+
+    assert shown.startswith(b"before") and shown.endswith(b"after\n\n")
+
+
+def test_output_that_has_been_read_takes_no_room(shell):
+    freed = "[ $(stat -L -c %b /proc/$$/fd/1) -lt 8192 ]"
+    outcome = shell(f"head -c 20000000 /dev/zero; until {freed}; do sleep 0.05; done", timeout_seconds=30)
+
+    assert outcome.ending is Ending.EXITED
+
+
 def test_a_stop_asks_first(shell, tmp_path):
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:

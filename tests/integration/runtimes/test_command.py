@@ -12,6 +12,7 @@ from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.catalog import check_model, pin_of
 from okstra_workers.runtimes.runner import run_call
 from tests.support.fleet import is_running, until
+from tests.support.streams import printed
 
 
 def say(**event):
@@ -111,7 +112,7 @@ def test_each_ending_has_its_class(run, script, output, error_class):
 
 def test_a_crash_is_told_in_the_programs_words(run):
     result = run("echo no such module >&2; exit 3")
-    assert "code 3: no such module" in result.message and "no such module" in result.log
+    assert "code 3: no such module" in result.message and "no such module" in printed(result.stream)
 
 
 @pytest.mark.parametrize("reset", [1790000000, 1790000000000, "1790000000", "2026-09-21T14:13:20Z"])
@@ -146,6 +147,13 @@ def test_twenty_megabytes_are_followed_in_little_memory(run, noise):
 
     assert result.text == "done"
     assert peak < 2_000_000
+
+
+def test_a_call_that_times_out_keeps_its_stream(run):
+    result = run("echo out; echo err >&2; sleep 60", timeout_seconds=1)
+
+    assert result.error_class == "timeout"
+    assert printed(result.stream) == "--- stdout ---\nout\n--- stderr ---\nerr\n"
 
 
 def test_figures_that_make_no_sense_are_left_out(read):

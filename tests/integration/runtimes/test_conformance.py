@@ -12,6 +12,7 @@ from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.runtimes.runner import run_call
 from tests.integration.runtimes.plugin_install import SOURCE
 from tests.support.fleet import until
+from tests.support.streams import printed, transcript
 from tests.support.vendor_clis import http_config, model_config
 from tests.support.vendor_mock import CACHE_READ, FRESH, REASONING, VISIBLE, Step
 
@@ -48,6 +49,7 @@ def test_a_reply_arrives_whole_with_its_usage(answered, mock):
     result = answered(Step(text='Привет, "world"\u2028😀\nBye.'))
 
     assert (result.error_class, result.text) == (None, 'Привет, "world"\u2028😀\nBye.'), result.message
+    assert 'said: Привет, "world"\u2028😀\n    Bye.' in transcript(result.stream)
     usage = result.usage
     assert (usage.input_tokens, usage.cached_input_tokens) == (FRESH, CACHE_READ)
     assert (usage.output_tokens, usage.complete) == (VISIBLE + REASONING, True)
@@ -59,6 +61,7 @@ def test_a_bad_key_is_named_after_few_requests(answered, mock):
     result = answered(Step(error="bad_key"))
 
     assert result.error_class == "auth", result.message
+    assert "error: " in transcript(result.stream)
     assert 1 <= len(mock.model_requests) <= 4
 
 
@@ -98,4 +101,5 @@ def test_a_stopped_call_is_cancelled(call, mock, runtime):
     result = future.result()
     assert result.error_class == "cancelled"
     if tells_usage_early:
+        assert "message_start" in printed(result.stream)
         assert (result.usage.input_tokens, result.usage.complete) == (FRESH, False)

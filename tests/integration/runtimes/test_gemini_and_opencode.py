@@ -11,6 +11,7 @@ from okstra_workers.runtimes.catalog import check_model, detect_models, tools_se
 from okstra_workers.runtimes.runner import run_call
 from tests.acceptance.newcomer import stage_of, verdict
 from tests.support import vendor_clis
+from tests.support.streams import printed, transcript
 from tests.support.vendor_clis import (
     CONFIGURED_CLIS,
     DUMMY_KEY,
@@ -95,7 +96,10 @@ def test_a_writing_call_keeps_to_its_checkout_and_its_grants(cli, mock, make_cal
 
     result = run_call(make_call(config, access="write", prompt=prompt), CallMonitor())
 
-    assert (result.error_class, result.text) == ("max_tokens", "Cut of"), result.log
+    assert (result.error_class, result.text) == ("max_tokens", "Cut of"), printed(result.stream)
+    told = transcript(result.stream)
+    assert "changed: new.txt\n  | +New.\n" in told and f"tried to change: {refused[0]}\n" in told
+    assert "ran: ls sub\n  | listed-by-ls\n" in told and "said: Cut of" in told
     assert result.files_read == ["notes.txt", "new.txt"]
     first, sent = bodies(mock)[0], json.dumps(bodies(mock))
     assert tools_offered(first) == sorted({*WRITE_TOOLS[cli], shell_step(cli, "").tool})
@@ -181,7 +185,7 @@ def test_opencode_uses_its_login_and_only_the_granted_tools_of_a_server(mock, ma
 
     result = run_call(call, CallMonitor())
 
-    assert (result.error_class, result.text) == (None, "Done."), result.log
+    assert (result.error_class, result.text) == (None, "Done."), printed(result.stream)
     assert tools_offered(bodies(mock)[0]) == ["mine_look"]
     assert "FROM-THE-SERVER" in json.dumps(bodies(mock)[1])
     assert "authorization" in mock.model_requests[0]["headers"]
@@ -199,7 +203,7 @@ def test_opencode_fails_where_a_granted_server_does_not_start(mock, make_call):
 def test_opencode_names_a_model_that_it_does_not_know(mock, make_call):
     result = run_call(make_call(model_config("opencode", mock, model_id="mock/other")), CallMonitor())
 
-    assert result.error_class == "unknown_model", result.log
+    assert result.error_class == "unknown_model", printed(result.stream)
     assert "mock/other" in result.message
 
 

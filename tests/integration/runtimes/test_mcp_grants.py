@@ -13,6 +13,7 @@ from okstra_workers.runtimes.catalog import check_model, pin_of
 from okstra_workers.runtimes.mcp_servers import servers_for
 from okstra_workers.runtimes.runner import run_call
 from tests.support.fleet import Fleet
+from tests.support.streams import printed
 from tests.support.vendor_clis import DUMMY_KEY, model_config, prompt_in, tools_offered
 from tests.support.vendor_mock import Step
 
@@ -72,7 +73,7 @@ def test_only_the_granted_tool_runs_and_nothing_else_is_loaded(
     sent = json.dumps(mock.model_requests)
     assert "RAN-look" in sent and "look" in str(tools_offered(mock.model_requests[0]["body"]))
     assert "THEIR-RULES" not in sent and not marker.exists()
-    assert "hunter2" not in sent + result.log
+    assert "hunter2" not in sent + printed(result.stream)
 
 
 @each_cli

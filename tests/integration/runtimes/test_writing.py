@@ -11,6 +11,7 @@ from okstra_workers.runtimes.runner import run_call
 from okstra_workers.runtimes.shell_grants import is_granted
 from okstra_workers.runtimes.shell_reads import files_shown
 from tests.integration.runtimes.test_real_clis import each_cli, sent
+from tests.support.streams import transcript
 from tests.support.vendor_clis import (
     DUMMY_KEY,
     WRITE_TOOLS,
@@ -51,6 +52,9 @@ def test_write_access_changes_the_checkout_and_nothing_else(cli, mock, make_call
     assert sorted(path.name for path in checkout.iterdir()) == [".git", "notes.txt", "src"]
     assert not any(path.exists() for path in forbidden)
     assert result.files_read == ["notes.txt", "src/new.txt"]
+    told = transcript(result.stream)
+    assert "changed: notes.txt\n" in told and "changed: src/new.txt\n" in told
+    assert cli == "codex" or "  | -The answer is 42.\n  | +The answer is 43.\n" in told
 
 
 @each_cli
@@ -62,6 +66,9 @@ def test_a_granted_command_runs_without_the_key_and_may_have_read_anything(cli, 
 
     assert "checked-all" in sent(mock) and "?? notes.txt" in sent(mock) and DUMMY_KEY not in sent(mock)
     assert (result.text, result.unseen_reads, result.notices) == ("Done.", True, [])
+    told = transcript(result.stream)
+    assert "ran: check all 2>&1 && git status --short\n  | checked-all" in told
+    assert "?? notes.txt\n  exit status 0\nsaid: Done." in told
     assert "`git status`" in tools_sentence(call.model, "write", has_shell=True)
 
 

@@ -1,0 +1,1 @@
+"""All that a call prints: recorded as it arrives, stored, and read back as a transcript."""

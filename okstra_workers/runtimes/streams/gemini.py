@@ -1,0 +1,58 @@
+"""The events of gemini."""
+
+from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, compact, replacement
+from okstra_workers.runtimes.values import Json, as_object, as_text
+from okstra_workers.views.transcript import Entry
+
+
+class GeminiEvents(Dialect):
+    has_events = has_deltas = True
+
+    def __init__(self) -> None:
+        self._uses: dict[str, Entry] = {}
+
+    def deltas(self, event: Json) -> tuple[Json, tuple[str, ...]]:
+        return event, () if self.ends_text(event) else ("content",)
+
+    def ends_text(self, event: Json) -> bool:
+        return event["type"] != "message" or event.get("role") != "assistant"
+
+    def entries(self, event: Json) -> list[Entry] | None:
+        error = as_text(as_object(event.get("error")).get("message"))
+        match event["type"]:
+            case "message" if event.get("role") == "assistant":
+                return [Entry("said", as_text(event.get("content")), is_piece=True)]
+            case "tool_use":
+                self._uses[as_text(event.get("tool_id"))] = _use(event)
+                return []
+            case "tool_result":
+                entry = self._uses.pop(as_text(event.get("tool_id")), Entry("used", "a tool"))
+                output = as_text(event.get("output"))
+                if event.get("status") != "success":
+                    return [entry.failed(error or output)]
+                return [entry._replace(body=entry.body or output)]
+            case "error":
+                return [Entry("error", as_text(event.get("message")))]
+            case "result":
+                return [Entry("error", error)]
+            case "init" | "message":  # The second repeats the prompt.
+                return []
+        return None
+
+    def unfinished(self) -> list[Entry]:
+        return [entry._replace(ending=NO_RESULT) for entry in self._uses.values()]
+
+
+def _use(event: Json) -> Entry:
+    given = as_object(event.get("parameters"))
+    path = as_text(given.get("file_path"))
+    match event.get("tool_name"):
+        case "run_shell_command":
+            return Entry("ran", as_text(given.get("command")))
+        case "read_file":
+            return Entry("read", path)
+        case "replace":
+            return Entry("changed", path, replacement(given.get("old_string"), given.get("new_string")))
+        case "write_file":
+            return Entry("changed", path, replacement("", given.get("content")))
+    return Entry("used", f"{as_text(event.get('tool_name'))} {compact(given)}")

@@ -1,0 +1,62 @@
+"""How a transcript is laid out. Only our own words begin a line, so an agent cannot forge an entry."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_WORDS, _OUTPUT = "\n    ", "\n  | "
+_OF_FILES = ("read", "changed", "tried to change")
+
+
+class Entry(NamedTuple):
+    verb: str
+    subject: str = ""
+    """The agent's words, a command or a path."""
+    body: str = ""
+    """An output or a diff."""
+    ending: str = ""
+    is_piece: bool = False
+    """It has a subject or a body, which the next piece with this verb continues."""
+
+    def failed(self, words: str) -> "Entry":
+        if self.verb == "changed":
+            diff = self.body.rstrip("\n")
+            return self._replace(
+                verb="tried to change", body=diff, ending=f"failed: {words}" if words else "failed"
+            )
+        return self._replace(body=words, ending="failed")
+
+
+def laid_out(entries: Iterable[Entry], folder: str = "") -> Iterator[str]:
+    """Paths in `folder` are given relative to it."""
+    going_on, owed, gap = None, "", ""
+    for entry in entries:
+        if not (entry.subject or entry.body):
+            continue
+        if not entry.is_piece:
+            yield gap + _whole(entry, folder)
+        else:
+            text, indent = (entry.subject, _WORDS) if entry.subject else (entry.body, _OUTPUT)
+            if going_on != entry.verb:
+                owed = f"{gap}{entry.verb}:{' ' if entry.subject else indent}"
+            yield owed + text.removesuffix("\n").replace("\n", indent)
+            owed = indent if text.endswith("\n") else ""
+        going_on, gap = entry.verb if entry.is_piece else None, "\n"
+
+
+def _whole(entry: Entry, folder: str) -> str:
+    subject = entry.subject.removesuffix("\n")
+    if folder and entry.verb in _OF_FILES:
+        subject = subject.removeprefix(f"{folder}/")
+    text = f"{entry.verb}: {subject}".replace("\n", _WORDS)
+    if entry.body:
+        text += ("\n" + entry.body.removesuffix("\n")).replace("\n", _OUTPUT)
+    return text + "\n  " + entry.ending.replace("\n", _WORDS) if entry.ending else text
+
+
+def without_reply(transcript: str, reply: str) -> str:
+    """For where the reply is shown next to it. Empty if it holds nothing else."""
+    said = "\n" + _whole(Entry("said", reply), "") + "\n"
+    before, found, after = f"\n{transcript}\n".rpartition(said)
+    if not found or after.startswith(" "):
+        return transcript
+    return f"{before}\nsaid: (the output)\n{after}".strip("\n") if before or after else ""

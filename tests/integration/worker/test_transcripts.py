@@ -1,0 +1,87 @@
+"""A call's stream, from the worker to whoever reads it."""
+
+import json
+
+import pytest
+
+from okstra_workers.ledger.database import PREFIX
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.texts import blob_key
+from okstra_workers.model.errors import NotFound
+from okstra_workers.service import attempt_logs
+from tests.support.fleet import BARE, PATIENCE, until
+
+KEY = "k3y-of-the-worker-5f81c2"
+LINES = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); echo line $i; done"
+
+
+def one_call(fleet, **rule):
+    fleet.model.rules(rule)
+    run = fleet.submit("a", **BARE)
+    return run, run.wait(PATIENCE).attempts[0].attempt_id
+
+
+def test_the_whole_stream_is_read_masked_and_survives_an_archive(fleet, monkeypatch):
+    fleet.start_worker(models={"fast": {"env": {"API_KEY": KEY}}})
+    leak = f"printf {KEY[:7]}; sleep 0.1; printf '%s \\033[2J\\377\\n' {KEY[7:]}"
+    run, attempt = one_call(fleet, shell=f"{leak}; {LINES}", events=[{"type": "read", "path": "notes.txt"}])
+
+    log = run.attempt_log(attempt)
+    assert log.log == run.attempt_stream(attempt) and log.notices == []
+    assert '{"type": "read", "path": "notes.txt"}\n' in log.log
+    assert "--- stderr ---\n*** \x1b[2J\ufffd\nline 1\n" in log.log and "\nline 10000\n" in log.log
+    shown = fleet.cli("logs", run.run_id).stdout
+    assert "read: notes.txt\nsaid: (the output)\nstderr:\n  | *** \\x1b[2J" in shown
+    assert "  | line 10000\n" in shown and "--- output\nWork on a" in shown
+    raw = fleet.cli("logs", run.run_id, "--attempt", attempt, "--raw").stdout
+    assert raw.endswith(log.log.replace("\x1b", "\\x1b"))
+    [record] = json.loads(fleet.cli("logs", run.run_id, "--json").stdout)["attempts"]
+    assert (record["log"], record["transcript"]) == (log.log, log.transcript)
+
+    archive = fleet.folder / "run.okstra"
+    for command in (
+        ("export", run.run_id, "--out", archive),
+        ("prune", "--older-than", "0h"),
+        ("import", archive),
+    ):
+        done = fleet.cli(*command)
+        assert done.returncode == 0, done.stderr
+    assert run.attempt_log(attempt) == log
+
+    monkeypatch.setattr(attempt_logs, "MAX_CHARACTERS", 100_000)
+    cut = run.attempt_log(attempt)
+    for text in (cut.log, cut.transcript):
+        assert "line 1\n" in text and "characters left out" in text and "line 20000" in text
+        assert len(text) < 100_000
+    assert "only the ends" in cut.notices[0] and run.attempt_stream(attempt) == log.log
+
+
+def test_what_is_not_there_says_why(fleet):
+    fleet.start_worker()
+    fleet.model.rules({"shell": "echo so far", "wait": "go"})
+    run = fleet.submit("a", **BARE)
+    fleet.model.await_calls()
+    attempt = until(lambda: run.receipt().attempts)[0].attempt_id
+    assert "still running" in run.attempt_log(attempt).notices[0]
+    fleet.model.release("go")
+    run.wait(PATIENCE)
+    stored, server = Ledger(fleet.url).reads.attempt(run.run_id, attempt), fleet.server.redis
+
+    def says(words):
+        log = run.attempt_log(attempt)
+        with pytest.raises(NotFound, match=words):
+            run.attempt_stream(attempt)
+        return log.log is None and words in log.notices[-1]
+
+    server.set(blob_key(stored.log), b"other")
+    assert says("damaged in the store")
+    server.delete(blob_key(stored.log))
+    assert says("missing from the store")
+    server.srem(f"{PREFIX}run:{run.run_id}:bulk", stored.log)
+    assert says("dropped for its age")
+
+    server.delete(*(key for key in map(blob_key, (stored.output, stored.prompt))))
+    receipt = run.receipt()
+    assert receipt.packets[0].handoff is None and "audit" in receipt.packets[0].error
+    assert "Missing from the store" in receipt.notices[0] and "okstra-workers audit" in receipt.notices[0]
+    assert "The prompt is missing from the store" in fleet.cli("logs", run.run_id).stdout
