@@ -96,7 +96,7 @@ $(LOCAL_MODEL)/model.gguf: | $(VENV)
 	$(@D)/python/bin/python tests/local_model/convert.py $(@D)/source $@.part
 	mv $@.part $@
 
-chaos: $(VENV) $(VALKEY)
+chaos: $(VENV) $(VALKEY) .tools/seaweedfs/.installed
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
 bench: $(VENV) $(VALKEY) $(PEERS) .tools/temporal/.installed
