@@ -37,6 +37,8 @@ from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.step import Node, Step
 from okstra_workers.service.runs import request_of
 from okstra_workers.service.summaries import run_fields, running_total, status_fields
+from okstra_workers.service.typed_data import depth_notices, shown_data
+from okstra_workers.service.unmade import unmade_packets
 
 _CALLS_A_READ = 500
 _MOST_UNPAID_ATTEMPTS = 500
@@ -104,7 +106,7 @@ def _evidence(whole: WholeRun, texts: Mapping[str, str]) -> list[CitationRecord]
         CitationRecord(made_by=node.step.packet_id or SYNTHESIS_ID, **item)
         for node in whole.nodes.values()
         if node.outcome and node.outcome.evidence
-        for item in _parsed(node.outcome.evidence, texts) or []
+        for item in json.loads(texts.get(node.outcome.evidence, "[]"))
     ]
 
 
@@ -119,8 +121,9 @@ def _verdicts(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _asked(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
-    if not (whole.run.person in ("answers", "approval") and (plan := _parsed(whole.state.plan, texts))):
+    if not (whole.run.person in ("answers", "approval") and (stored := texts.get(whole.state.plan or ""))):
         return {}
+    plan = json.loads(stored)
     if whole.run.person == "answers":
         return {"questions": plan["clarifications"]}
     return {"proposed_plan": ProposedPlan.model_validate(plan)}
@@ -161,7 +164,7 @@ def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
 
 
 def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
-    return json.loads(texts[digest]) if digest in texts and digest else None
+    return shown_data(texts[digest]) if digest and digest in texts else None
 
 
 def _packet(packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str]) -> PacketRecord:
@@ -259,11 +262,13 @@ def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: 
     if not whole.run.packets["total"]:
         job = request_of(whole.state, ledger.texts.read).job
         return [_unstarted(packet, whole) for packet in job.packets[window]]
-    return [
+    made = [
         _packet(node.step.packet, node, whole, texts)
         for node in whole.nodes.values()
         if node.step.packet and node.step.is_listed
     ]
+    later = unmade_packets(whole.run, ledger.texts.read, window)
+    return made + [_unstarted(packet, whole).model_copy(update={"item": item}) for packet, item in later]
 
 
 def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
@@ -302,7 +307,9 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
     if (combined := _combined(whole, texts)) and combined.patch:
         named[combined.patch] = "the patch"
         texts |= ledger.texts.read_all({combined.patch} - texts.keys())
-    loss = _loss_of(named, texts)
+    typed = [state.data, *(node.outcome.data for node in whole.nodes.values() if node.outcome)]
+    too_deep = depth_notices([texts[digest] for digest in typed if digest and digest in texts])
+    notices = [*filter(None, [_loss_of(named, texts)]), *whole.notices, *too_deep]
     terms = setup or request_of(state, ledger.texts.read)
     packets, attempts = _packets(ledger, whole, texts, window), _attempts(whole, setup)
     if setup and setup.job.for_each and window.stop is None:
@@ -331,7 +338,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         **_checks(whole, texts),
         attempts=attempts,
         usage=total_usage(attempt.usage for attempt in attempts),
-        notices=[loss, *whole.notices] if loss else whole.notices,
+        notices=notices,
         webhooks=ledger.webhooks.of_run(whole.run.id) if terms.job.callback_url else [],
     )
 
