@@ -38,7 +38,6 @@ from okstra_workers.rules.step import Node, Step
 from okstra_workers.service.runs import request_of
 from okstra_workers.service.summaries import run_fields, running_total, status_fields
 from okstra_workers.service.typed_data import depth_notices, shown_data
-from okstra_workers.service.unmade import unmade_packets
 
 _CALLS_A_READ = 500
 _MOST_UNPAID_ATTEMPTS = 500
@@ -262,13 +261,11 @@ def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: 
     if not whole.run.packets["total"]:
         job = request_of(whole.state, ledger.texts.read).job
         return [_unstarted(packet, whole) for packet in job.packets[window]]
-    made = [
+    return [
         _packet(node.step.packet, node, whole, texts)
         for node in whole.nodes.values()
         if node.step.packet and node.step.is_listed
     ]
-    later = unmade_packets(whole.run, ledger.texts.read, window)
-    return made + [_unstarted(packet, whole).model_copy(update={"item": item}) for packet, item in later]
 
 
 def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
