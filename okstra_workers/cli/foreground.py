@@ -192,9 +192,10 @@ class Foreground:
             self._save(run.record)
         code = 130 if self._interrupted else _exit_code(run)
         if code == 0 and self.result.fail_if is not None:
+            from okstra_workers.process.checkers import bounded
             from okstra_workers.rules.fail_if import objection
 
-            if reason := objection(self.result.fail_if, run.record.data):
+            if reason := objection(self.result.fail_if, run.record.data, bounded):
                 terminal.say(reason)
                 code = 1
         raise typer.Exit(code)
@@ -223,10 +224,10 @@ class Foreground:
         if not (self.resumable and run.can_resume):
             return []
         resume, failure = self._command("resume"), run.record.failure
-        if not (failure and failure.code == "budget_exceeded"):
+        if not (failure and (failure.code == "budget_exceeded" or failure.budget_limit)):
             return [f"To {'retry the items that did not pass' if run.is_batch else 'continue'}: {resume}"]
-        if failure.budget_limit in ("maxBudgetUsd", "perItemUsd"):
-            return []  # `resume` cannot raise these, and the failure says what can.
+        if failure.budget_limit == "maxBudgetUsd":
+            return []  # `resume` cannot raise it, and the failure says what can.
         raised = "" if failure.budget_limit in ("default", "dailyUsd") else " --budget-usd N"
         return [f"To continue: {resume}{raised}"]
 

@@ -142,7 +142,7 @@ def _will_move(records: Records, step_id: str) -> bool:
 
 
 def _stuck(records: Records) -> Iterator[str]:
-    run = records.run
+    run, raw = records.run, records.raw
     if run.status in ENDED_STATUSES or run.person:
         return
     for step_id, step in records.steps.items():
@@ -152,9 +152,9 @@ def _stuck(records: Records) -> Iterator[str]:
     if states & _BUSY:
         return
     if run.halt or states.isdisjoint({"ready", "delayed"}):
-        if "" not in records.raw.due:
+        if "" not in raw.due:
             yield "No step is at work, and no decision on the run is due."
-    elif run.parked and not (run.batch or records.raw.lists["held"] or records.raw.lists["paying"]):
+    elif run.parked and not (run.batch or "" in raw.due or raw.lists["held"] or raw.lists["paying"]):
         yield "The run is held back from admission, and nothing is at work that would release it."
 
 

@@ -56,6 +56,8 @@ def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
         retry=retry and {"tries": retry.tries.model_dump_json(), "delayMs": round(retry.delay * 1000)},
         steps=[_step(step) for step in change.steps],
         presets=[_outcome(outcome, None) | {"node": node} for node, outcome in change.presets.items()],
+        unmade=change.unmade and change.unmade.model_dump(),
+        page=change.page,
         delegate=change.delegate or None,
         revive=change.revive,
         chord=change.chord,
@@ -72,4 +74,4 @@ def encoded(change: Change, decided: Step | None = None) -> dict[str, Any]:
 
 
 def blobs_of(change: Change | None) -> list[Blob]:
-    return [Blob(text.encode()) for text in change.texts] if change else []
+    return [Blob(text.encode() if isinstance(text, str) else text) for text in change.texts] if change else []

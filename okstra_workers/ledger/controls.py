@@ -19,7 +19,7 @@ from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.calls import DefaultBudget
 from okstra_workers.model.codes import Priority
 from okstra_workers.model.errors import Conflict, NotFound
-from okstra_workers.model.pins import Request
+from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.model.step import RunState
 from okstra_workers.rules.step import Change
@@ -142,6 +142,10 @@ class Controls:
             change=encoded(change),
         )
         return bool(answer["resumed"])
+
+    def renew_room(self, run_id: str, caller: Caller) -> None:
+        """Hold the run to what the caller may store now."""
+        self._database.call("room", run=run_id, room=room_of(caller), tenant=caller.owner)
 
     def answer(self, run: StoredRun, change: Change) -> bool:
         """False if the run has changed since it was read."""

@@ -1,12 +1,14 @@
 """Reading the ledger. Nothing here writes."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
 from okstra_workers.ledger.controls import unknown_run
 from okstra_workers.ledger.database import PREFIX, Database, is_run_id, moment, pages, run_key
+from okstra_workers.ledger.lazy import Unparsed, UnparsedNode
 from okstra_workers.ledger.records import (
     About,
     Advert,
@@ -24,6 +26,7 @@ from okstra_workers.rules.stored_steps import parse_step
 
 _EVENTS_A_PAGE = 1000
 _WORKERS_A_PAGE = 20
+_MOST_PARSED_STEPS = 1000
 _LONGEST_BLOCK_SECONDS = SOCKET_TIMEOUT_SECONDS / 2
 _PARTS = ("head", "nodes", "steps", "specs", "outcomes", "attempts")
 
@@ -44,21 +47,31 @@ def _emptying(stored: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
         yield name, stored.pop(name)
 
 
-def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes]) -> WholeRun:
+def _parsed(
+    parts: dict[str, dict[str, bytes]], *, lazily: bool
+) -> tuple[Mapping[str, Step], Mapping[str, Outcome]]:
+    if lazily:
+        return Unparsed(parts["specs"], parse_step), Unparsed(parts["outcomes"], Outcome.model_validate_json)
+    steps = {step_id: parse_step(spec) for step_id, spec in _emptying(parts["specs"])}
+    return steps, {name: Outcome.model_validate_json(each) for name, each in _emptying(parts["outcomes"])}
+
+
+def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes], *, lazily: bool = False) -> WholeRun:
     states, started, children = {}, set(), {}
     for step_id, stored in _emptying(parts["steps"]):
         record = json.loads(stored)
-        states[step_id] = record["state"]
+        states[step_id] = sys.intern(record["state"])
         if record.get("started"):
             started.add(step_id)
         if "child" in record:
             children[step_id] = record["child"]
     places = (json.loads(stored) for _, stored in _emptying(parts["nodes"]))
     ranked = sorted((place["rank"], place["name"], place["step"]) for place in places)
-    steps = {step_id: parse_step(spec) for step_id, spec in _emptying(parts["specs"])}
-    outcomes = {step_id: Outcome.model_validate_json(each) for step_id, each in _emptying(parts["outcomes"])}
+    steps, outcomes = records = _parsed(parts, lazily=lazily)
     nodes = {
-        name: Node(step_id, steps[step_id], outcomes.get(step_id), step_id in started)
+        name: UnparsedNode(step_id, step_id in started, records)
+        if lazily
+        else Node(step_id, steps[step_id], outcomes.get(step_id), step_id in started)
         for _, name, step_id in ranked
     }
     attempts = map(StoredAttempt.model_validate_json, parts["attempts"].values())
@@ -108,7 +121,15 @@ class Reads:
         if not hashes[0]:
             raise unknown_run(run_id)
         parts = {name: {field.decode(): value for field, value in hashes.pop(0).items()} for name in names}
-        return parse_run({"attempts": {}} | parts, notices)
+        lazily = not attempts and len(parts["specs"]) > _MOST_PARSED_STEPS
+        return parse_run({"attempts": {}} | parts, notices, lazily=lazily)
+
+    def head(self, run_id: str) -> StoredRun:
+        with self._database.redis() as connection:
+            stored = connection.hget(run_key(run_id, "head"), "run")
+        if stored is None:
+            raise unknown_run(run_id)
+        return StoredRun.model_validate_json(stored)
 
     def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
         """A run with only those nodes and attempts that lie in `window` of the two lists that are named."""

@@ -7,7 +7,7 @@ from okstra_workers.model.job import configured_gates
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import ProposedPlan, RoleRecord
 from okstra_workers.model.step import SANDBOX, ReadText, RunState, gate_capability
-from okstra_workers.rules import approval, budgets, lifecycle, questions, reuse
+from okstra_workers.rules import approval, budgets, lifecycle, pages, questions, reuse
 from okstra_workers.rules.kinds import consent, gate_setup
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.kinds.vote import VoteStep
@@ -58,10 +58,10 @@ def settled_test_changes(run: Run, *, accept: bool) -> Change:
 def _follow(run: Run, said: Change | Move) -> Change:
     while isinstance(said, Move):
         said = _take(run, said)
+    change = pages.put_off(run, reuse.take_over(run, said) if run.setup.job.reuse else said)
     texts = list(run.texts.values())
-    change = replace(said, state=run.state, texts=texts, notices=run.notices, events=run.events)
-    change = replace(change, capability_names=run.capability_names)
-    return reuse.take_over(run, change) if run.setup.job.reuse else change
+    change = replace(change, state=run.state, texts=texts, notices=run.notices, events=run.events)
+    return replace(change, capability_names=run.capability_names)
 
 
 def _take(run: Run, move: Move) -> Change | Move:

@@ -14,9 +14,6 @@ from okstra_workers.views import format
 OF_A_WHOLE_RUN = frozenset({"default", "usd", "maxBudgetUsd", "tokens", "dailyUsd"})
 """Where one of these stops an item, it is the batch's."""
 
-_RESUME = "`okstra-workers resume ID"
-_REUSE = "run the job again with `--reuse ID`, which keeps what is finished"
-
 
 def _default_usd(limits: Mapping[str, Any]) -> float:
     return float(limits.get("default_budget_usd", DEFAULT_BUDGET_USD))
@@ -47,30 +44,39 @@ def stops_the_run(result: Result) -> bool:
 
 def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
     amount = f"{allowance.limit:,.0f}" if allowance.kind == "tokens" else format.budget(allowance.limit)
-    whose = "The batch's" if allowance.in_item else "The run's"
-    dollars_instead = (
-        f"{_RESUME} --budget-usd N` goes on under a dollar budget in its place. Or raise it, and"
+    whose, run_id = ("The batch's", "BATCH_ID") if allowance.in_item else ("The run's", "ID")
+    resume, raised = f"`okstra-workers resume {run_id}`", f"`okstra-workers resume {run_id} --budget-usd N`"
+    reuse = f"run the job again with `--reuse {run_id}`, which keeps what is finished."
+    # `resume` refuses a dollar budget that could not be measured.
+    is_priced = all(pin.reports_cost for pin in setup.models.values())
+    in_its_place = f"{raised} goes on under a dollar budget in its place. Or raise it, and {reuse}"
+    # The rest of the run may succeed without this part, and then cannot be resumed.
+    for_a_part = (
+        f"If the {'batch' if allowance.in_item else 'run'} fails, {raised} goes on without this limit, "
+        f"up to N in all. Or raise it, and {reuse}"
     )
     name, remedy = {
         "default": (
             f"{whose} default budget",
-            f"{_RESUME}` goes on with another {format.budget(_default_usd(setup.limits))}; "
-            "with `--budget-usd N`, up to N in all. "
+            f"{resume} goes on with another {format.budget(_default_usd(setup.limits))}"
+            f"{'; with `--budget-usd N`, up to N in all' if is_priced else ''}. "
             "For new runs, set budget.usd or limits.default_budget_usd (inf lifts it).",
         ),
-        "usd": (f"{whose} budget", f"{_RESUME} --budget-usd N` goes on, up to N in all."),
-        "maxBudgetUsd": (
-            f"{whose} budget",
-            f"max_budget_usd allows no more for one run. To go on, {_REUSE}.",
-        ),
-        "tokens": (f"{whose} budget.tokens", f"{dollars_instead} {_REUSE}."),
-        "perPacketUsd": (
-            "The packet's budget.perPacketUsd",
-            f"{'Raise it, and' if allowance.in_item else dollars_instead} {_REUSE}.",
-        ),
-        "perItemUsd": ("The item's forEach.perItemUsd", f"Raise it, and {_REUSE}."),
-        "dailyUsd": ("The token's daily_usd", f"{_RESUME}` goes on after midnight UTC."),
+        "usd": (f"{whose} budget", f"{raised} goes on, up to N in all."),
+        "maxBudgetUsd": (f"{whose} budget", f"max_budget_usd allows no more for one run. To go on, {reuse}"),
+        "tokens": (f"{whose} budget.tokens", in_its_place if is_priced else f"Raise it, and {reuse}"),
+        "perPacketUsd": ("The packet's budget.perPacketUsd", for_a_part),
+        "perItemUsd": ("The item's forEach.perItemUsd", for_a_part),
+        "dailyUsd": ("The token's daily_usd", f"{resume} goes on after midnight UTC."),
     }[limit_of(allowance, setup)]
     if result.final:
         return f"{name} does not cover it: {result.message} {remedy}"
     return f"{name} of {amount} is spent. {remedy}"
+
+
+def after_items(count: int) -> str:
+    """For a batch that failed, where this many items were stopped by perItemUsd or perPacketUsd."""
+    return (
+        f"{count:,} reached a budget of {'its' if count == 1 else 'their'} own. `okstra-workers resume "
+        "BATCH_ID --budget-usd N` goes on without that limit, up to N for the whole batch."
+    )

@@ -50,4 +50,4 @@ def conclude(run: Run) -> Move:
         return DONE
     outcome = run.outcome(first.node)
     message = f"{lack}. {first.title} failed. {outcome.message}"
-    return failed(first.failure_code(outcome), message)
+    return failed(first.failure_code(outcome), message, budget_limit=outcome.budget_limit)

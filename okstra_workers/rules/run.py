@@ -1,5 +1,6 @@
 """A whole run as the rules see it while none of its steps is running, and what a phase may say of it."""
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,16 +59,24 @@ class Run:
     """In the order in which they were added."""
     read_stored: ReadText
     halt: Failure | None = None
-    texts: dict[str, str] = field(default_factory=dict)
+    texts: dict[str, str | bytes] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     events: list[tuple[str, str]] = field(default_factory=list)
     capability_names: dict[str, str] = field(default_factory=dict)
 
     def read(self, digest: str) -> str:
-        return self.texts[digest] if digest in self.texts else self.read_stored(digest)
+        text = self.texts[digest] if digest in self.texts else self.read_stored(digest)
+        return text if isinstance(text, str) else text.decode()
 
     def keep(self, text: str) -> str:
         self.texts[digest := digest_of(text)] = text
+        return digest
+
+    def keep_joined(self, pieces: Iterable[str]) -> str:
+        """For a text that grows with the run. It is held once, as it will be stored."""
+        text = io.BytesIO()
+        text.writelines(piece.encode() for piece in pieces)
+        self.texts[digest := digest_of(text.getvalue())] = text.getvalue()  # neither copies it
         return digest
 
     def update(self, **state: Any) -> None:
@@ -90,7 +99,7 @@ class Run:
     def packets(self) -> dict[str, Node]:
         return {name: node for name, node in self.nodes.items() if node.step.is_listed}
 
-    @property
+    @cached_property
     def writers(self) -> list[Node]:
         """The packets that may change files."""
         packets = ((node, node.step.packet) for node in self.packets.values())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 from okstra_workers.model.base import Document, digest_of, empty_list
+from okstra_workers.model.bounded import Bounded, unbounded
 from okstra_workers.model.calls import CallResult, DefaultBudget
 from okstra_workers.model.checks import Changes, Collision, Findings
 from okstra_workers.model.codes import Awaited, ErrorClass, FailureCode, Mode
@@ -202,9 +203,12 @@ def patches_of(inputs: Iterable[Node]) -> list[PatchRef]:
 
 def final_packets(packets: Iterable[Node]) -> list[Node]:
     """The completed packets that no completed packet needs. Without a synthesis they are the output."""
-    completed = [node for node in packets if node.step.packet and node.accepted_text]
-    needed = {need for node in completed for need in node.step.needs}
-    return [node for node in completed if node.step.node not in needed]
+    completed, needed = {}, set[str]()
+    for node in packets:  # in one pass, since a large run's are parsed in each
+        if node.step.packet and node.accepted_text:
+            completed[node.step.node] = node
+            needed.update(node.step.needs)
+    return [node for name, node in completed.items() if name not in needed]
 
 
 @dataclass(frozen=True)
@@ -219,6 +223,8 @@ class Finished:
     reply: str
     findings: Findings
     read: ReadText
+    bounded: Bounded = unbounded
+    """Runs a check whose cost a user's schema decides."""
 
     def seen_upstream(self, own: evidence.Seen, *earlier: str | None) -> evidence.Seen:
         upstream = [node.outcome.seen for node in self.inputs if node.outcome]
@@ -277,7 +283,8 @@ class Change:
     end: Literal["passed", "unverified"] | Failure | None = None
     wait: Awaited | None = None
     """Do nothing until a person has given this."""
-    texts: Sequence[str] = ()
+    texts: Sequence[str | bytes] = ()
+    """The bytes are UTF-8."""
     notices: Sequence[str] = ()
     events: Sequence[tuple[str, str]] = ()
     """Pairs of type and message."""

@@ -10,6 +10,7 @@ from okstra_workers.model.step import ANY_WORKER
 from okstra_workers.rules.step import Step
 from okstra_workers.views.format import utc_time
 
+_MB = 2**20
 _FROM_A_PERSON = {
     "answers": "answers to the planner's questions",
     "approval": "approval of the plan",
@@ -37,7 +38,29 @@ def _by_start(calls: list[RunningCall]) -> list[RunningCall]:
     return sorted(calls, key=lambda call: call.started_at)
 
 
+def _room(lack: dict[str, Any], run: StoredRun) -> str:
+    prune = "remove old runs: `okstra-workers prune --older-than 30d`"
+    if "overQuota" in lack:
+        held, most, of_redis = lack["overQuota"]
+        share = " of Redis's memory" if of_redis else ""
+        return (
+            f"room, since tenant '{run.tenant}' holds {held / _MB:,.0f} MiB{share} and may hold "
+            f"{most / _MB:,.0f}. An operator can {prune}. Or raise the token's max_stored_mb, and `resume` "
+            "the run with that token"
+        )
+    rule = "no step starts" if lack["level"] == 1 else "this run begins nothing new"
+    return (
+        f"room in Redis, which is too full: above {lack['level']:.0%} of its maxmemory of "
+        f"{lack['full'][1] / _MB:,.0f} MiB, {rule}. Raise its maxmemory, or {prune}. "
+        "The run then goes on by itself"
+    )
+
+
 def _awaited(wait: Wait, run: StoredRun) -> str:
+    if wait.fault:
+        return wait.fault
+    if wait.lack:
+        return _room(wait.lack, run)
     if wait.limit:
         until = utc_time(moment(wait.limit.ends))
         cause = f"{wait.limit.error_class}: {wait.limit.message}"
@@ -58,7 +81,7 @@ def status_fields(stored: StoredSummary) -> dict[str, Any]:
     return {
         "status": "waiting" if stuck else run.status,
         "waiting_for": "; ".join(reasons),
-        "waiting_reason": "account" if resets else "worker",
+        "waiting_reason": "room" if any(wait.lack for wait in waits) else "account" if resets else "worker",
         "waiting_until": moment(min(resets)) if resets and stuck else None,
     }
 
@@ -88,7 +111,7 @@ def summary_of(stored: StoredSummary) -> Summary:
         labels=stored.about.labels,
         roles=stored.state.roles,
         usage=running_total(run),
-        packets_total=run.packets["total"],
+        packets_total=run.packets["total"] + (run.unmade.steps if run.unmade else 0),
         packets_completed=run.packets["accepted"],
         packets_failed=run.packets["failed"],
         round=stored.state.round,
@@ -110,6 +133,7 @@ def worker_record(worker: StoredWorker) -> WorkerRecord:
         gates=sorted(advert.gates),
         benched=sorted(name for name, pin in advert.models.items() if pin.capability in worker.suspended),
         draining=worker.draining,
+        out=advert.out,
         started_at=moment(advert.started_at),
         running=_by_start([_running_call(*call) for call in worker.running]),
     )

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -9,24 +10,32 @@ from okstra_workers.config.masking import masked
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.moves import result_of
 from okstra_workers.ledger.records import Grant, Moved, Report, WholeRun, Work
+from okstra_workers.ledger.texts import MissingText
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.model.pins import Request, Staff
+from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Outcome, Result
-from okstra_workers.rules import advance, failures
+from okstra_workers.process.checkers import bounded
+from okstra_workers.rules import advance, failures, pages
 from okstra_workers.rules.judge import judge
 from okstra_workers.rules.staffing import MissingModels, pin_run
-from okstra_workers.rules.step import Change, Finished
+from okstra_workers.rules.step import Change, Finished, Unmade
 from okstra_workers.service.runs import for_the_rules, setup_of
 from okstra_workers.service.staffing import fleet_models, with_real_hosts
+
+_TURNS = 256
 
 log = logging.getLogger(__name__)
 
 
-def _defect(error: Exception) -> str:
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, MissingText):
+        return failures.failure(FailureCode.DATA_LOST, str(error))
     log.error("The rules could not be applied", exc_info=error)
-    return masked(f"A worker could not apply the rules: {error!r}. Its log has the details.")
+    message = masked(f"A worker could not apply the rules: {error!r}. Its log has the details.")
+    return failures.failure(FailureCode.INTERNAL_ERROR, message)
 
 
 class Coordinator:
@@ -38,6 +47,7 @@ class Coordinator:
         self._scope = scope
         self._staff = staff
         self._send = send
+        self._turns = [threading.Lock() for _ in range(_TURNS)]
 
     def commit(self, report: Report, work: Work | None = None) -> Moved | None:
         """Store a result. With its `work`, the decision on it shares the round trip."""
@@ -81,19 +91,34 @@ class Coordinator:
                 findings = Findings.model_validate_json(stored)
             setup = setup_of(work.state, texts.read)
             finished = Finished(
-                setup, work.step, work.inputs, work.tries, result, reply, findings, texts.read
+                setup, work.step, work.inputs, work.tries, result, reply, findings, texts.read, bounded
             )
             return judge(finished, random.random())
         except Unreachable:
             raise
         except Exception as error:  # a run must end, and not be swept for ever
-            message = _defect(error)
-            halt = failures.failure(FailureCode.INTERNAL_ERROR, message)
-            return Change(outcome=Outcome(status="failed", message=message), halt=halt)
+            halt = _failure(error)
+            return Change(outcome=Outcome(status="failed", message=halt.message), halt=halt)
 
     def _decide_run(self, run_id: str) -> Moved:
-        if not self._moves.is_quiet(run_id):
-            return Moved()
+        # A large run takes a while, in which the sweeper comes for it too. Each would hold all of it.
+        with self._turns[hash(run_id) % _TURNS]:
+            if not self._moves.is_quiet(run_id):
+                return Moved()
+            run = self._ledger.reads.head(run_id)
+            if run.unmade and not run.halt:
+                return self._moves.advance_run(run, self._next_page(run.unmade))
+            return self._end_phase(run_id)
+
+    def _next_page(self, unmade: Unmade) -> Change:
+        try:
+            return pages.next_page(unmade, self._ledger.texts.read)
+        except Unreachable:
+            raise
+        except Exception as error:
+            return Change(page=unmade.page, halt=_failure(error))
+
+    def _end_phase(self, run_id: str) -> Moved:
         whole = self._ledger.reads.whole(run_id, attempts=False)
         try:
             change = self._next_phase(whole)
@@ -106,7 +131,7 @@ class Coordinator:
         except Unreachable:
             raise
         except Exception as error:
-            change = Change(end=failures.failure(FailureCode.INTERNAL_ERROR, _defect(error)))
+            change = Change(end=_failure(error))
         if change is None:
             return Moved()
         run = whole.run
@@ -115,7 +140,7 @@ class Coordinator:
 
     def _next_phase(self, whole: WholeRun) -> Change | None:
         read = self._ledger.texts.read
-        if not whole.is_quiet:
+        if not whole.is_quiet or (whole.run.unmade and not whole.run.halt):
             return None  # another worker decided it a moment ago
         if whole.state.phase != "new":
             return advance.next_phase(for_the_rules(whole, read))

@@ -18,10 +18,11 @@ for _, digests in ipairs({args.keeps, args.chunks}) do
   end
 end
 
+stamp_clock()
 if idempotency then call('SET', idempotency, args.run .. ' ' .. args.jobDigest) end
 local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
   id = args.run, scope = args.scope, status = 'queued', epoch = 1, version = 0, submittedAt = NOW,
-  tenant = args.tenant, token = args.token, dailyUsd = args.dailyUsd, callback = args.callback,
+  tenant = args.tenant, token = args.token, dailyUsd = args.dailyUsd, callback = args.callback, room = args.room,
   priority = args.priority, maxParallel = args.maxParallel, idempotencyKey = args.idempotencyKey,
   deadlineMs = args.deadlineMs, deadline = args.deadlineMs and NOW + args.deadlineMs,
   -- Just ahead of the run that was served last, and behind all that have waited longer.

@@ -1,36 +1,55 @@
--- A run's head, its running attempts, and what its ready steps wait for. Reads only.
+-- A run's head, its running attempts, and what its steps wait for. Reads only.
 
 local run = get_run(args.run)
 if not run then return reply({}) end
 
-local function has_live_worker(cap)
-  for _, id in ipairs(call('HKEYS', scope_key(run.scope, 'offers:' .. cap))) do
-    if tonumber(call('ZSCORE', PREFIX .. 'pulses', id)) > NOW then return true end
-  end
-  return false
-end
-
 local running, waits, moving = {}, {}, false
 
+local function note(wait)
+  waits[#waits + 1] = wait
+  return wait
+end
+
+-- What is awaited, unless a live worker with the capability takes steps.
+local function unserved(cap)
+  local out
+  for _, id in ipairs(call('HKEYS', scope_key(run.scope, 'offers:' .. cap))) do
+    if tonumber(call('ZSCORE', PREFIX .. 'pulses', id)) > NOW then
+      if not get_worker(id).out then return nil end
+      out = out or get_worker(id)
+    end
+  end
+  return {cap = cap, fault = out and 'a worker, since ' .. out.name .. ' is out. ' .. out.out}
+end
+
+local nobody = not run.finishedAt and unserved('any') or nil
+-- Above its limit, Redis refuses every claim.
+local overfull = not run.finishedAt and lack_of_room(run.tenant, {fullAt = 1})
+if overfull then overfull.level = 1 end
+
+local function note_room(lack) return lack and note({cap = 'any', lack = lack}) end
+
 local function look_at(one)
+  local count, claimed = one.count, 0
   for _, id in ipairs(call('SMEMBERS', run_key(one, 'held'))) do
     local attempt = get_attempt(one, id)
     if attempt.status == 'running' then
-      attempt.run = one.id
+      attempt.run, claimed = one.id, claimed + 1
       running[#running + 1] = {attempt, spec_of(one, attempt.step)}
+      if attempt.waitsFor then note({cap = attempt.cap, fault = attempt.waitsFor}) else moving = true end
     end
   end
-  local count = one.count
-  moving = moving or (count.running or 0) + (count.undecided or 0) + (count.delayed or 0) > 0
-  if one.status == 'queued' and not has_live_worker('any') then waits[#waits + 1] = {cap = 'any'} end
+  if (count.running or 0) > claimed or (count.delayed or 0) > 0 then moving = not note_room(overfull) or moving end
+  local undecided = (count.undecided or 0) > 0
+  if nobody and (one.status == 'queued' or nobody.fault and (undecided or is_quiet(one))) then note(nobody) end
+  moving = moving or undecided and not (nobody and nobody.fault)
+  if wants_a_page(one) then note_room(overfull or lack_of_room_for(one)) end
   for queue in pairs(is_open(one) and one.lanes or {}) do
     local cap = capabilities_of(queue)
     local _, limit = slot_for_queue(one.scope, queue)
-    if limit or not has_live_worker(cap) then
-      waits[#waits + 1] = {cap = cap, limit = limit}
-    elseif (count.delegated or 0) == 0 then
-      moving = true
-    end
+    local lack = note_room(overfull or lack_of_room_for(one, head_step(one, queue)))
+    local wait = note(limit and {cap = cap, limit = limit} or unserved(cap))
+    moving = moving or not (lack or wait) and (count.delegated or 0) == 0
   end
 end
 

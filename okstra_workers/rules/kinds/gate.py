@@ -72,7 +72,7 @@ def conclude(run: Run) -> Move:
     else:
         return DONE
     # Code has decided, so neither a synthesis nor a verifier is paid for.
-    run.update(output=run.keep(joined_handoffs(run)), data=None)
+    run.update(output=run.keep_joined(joined_handoffs(run)), data=None)
     pairs = [group for ran in red.values() for group in ran.culprits if len(group) > 1]
     return redo.after_verdict(run, verdict, in_order=pairs)
 

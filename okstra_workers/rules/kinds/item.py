@@ -1,6 +1,7 @@
 """One item of a batch. Its step starts a run of its own, and waits for that run to end."""
 
 import json
+from collections.abc import Iterator
 from typing import ClassVar
 
 from okstra_workers.jobs.batches import filled, varies_workspace
@@ -45,7 +46,10 @@ class ItemStep(Step):
             halt = ending.failure.model_copy(update={"message": message})
             return Change(retry=Retry(finished.tries), halt=halt)
         message = f"{ending.failure.code}: {ending.failure.message}"
-        return Change(outcome=Outcome(status="failed", run_id=ending.run, message=message))
+        limit = ending.failure.budget_limit
+        return Change(
+            outcome=Outcome(status="failed", run_id=ending.run, message=message, budget_limit=limit)
+        )
 
     def fail(self, finished: Finished, outcome: Outcome) -> Change:
         """A bad item does not stop the others. The end of the budget does."""
@@ -92,7 +96,7 @@ def begin(run: Run) -> Change:
 
 def conclude(run: Run) -> Move:
     data = None if run.setup.job.output_schema is None else run.keep(_data(run))
-    run.update(output=run.keep(_output(run)), data=data)
+    run.update(output=run.keep_joined(_output(run)), data=data)
     missing = [node for node in run.packets.values() if not node.accepted_text]
     total = len(run.packets)
     needed = run.batch.min_passed or total
@@ -101,7 +105,10 @@ def conclude(run: Run) -> Move:
         return DONE
     first = f" The first: {missing[0].step.title}. {_result(run, missing[0])}" if missing else ""
     message = f"{total - len(missing)} of {total} items passed, and {needed} must.{first}"
-    return failed(FailureCode.ITEMS_FAILED, message)
+    limits = [limit for node in missing if (limit := node.outcome and node.outcome.budget_limit)]
+    if limits and len(missing) > 1:
+        message += f" {budgets.after_items(len(limits))}"
+    return failed(FailureCode.ITEMS_FAILED, message, budget_limit=next(iter(limits), None))
 
 
 def _data(run: Run) -> str:
@@ -126,29 +133,26 @@ def _cell(text: str) -> str:
 
 def items_table(run: Run) -> str:
     passed = "passed" if run.setup.job.verify else "unverified"
-    rows = [
+    rows = (
         [node.step.packet.objective, passed if node.accepted_text else "failed", _result(run, node)]
         for node in run.packets.values()
         if node.step.packet
-    ]
+    )
     lines = ["| Item | Status | Opening of the result |", "|---|---|---|"]
     return "\n".join([*lines, *("| " + " | ".join(map(_cell, row)) + " |" for row in rows)])
 
 
-def item_sections(run: Run) -> dict[str, str]:
-    """Each item's result, by its number and label."""
-    return {
-        f"{number}. {node.step.packet.objective}": ("" if node.accepted_text else "FAILED. ")
-        + _result(run, node).strip()
-        for number, node in enumerate(run.packets.values(), 1)
-        if node.step.packet
-    }
+def item_sections(run: Run) -> Iterator[tuple[str, str]]:
+    """Each item's number and label, with its result."""
+    for number, node in enumerate(run.packets.values(), 1):
+        assert node.step.packet
+        mark = "" if node.accepted_text else "FAILED. "
+        yield f"{number}. {node.step.packet.objective}", mark + _result(run, node).strip()
 
 
-def _output(run: Run) -> str:
+def _output(run: Run) -> Iterator[str]:
     """In Markdown: a table of the items, and each item's result."""
-    parts = [items_table(run)]
-    for title, text in item_sections(run).items():
+    yield items_table(run)
+    for title, text in item_sections(run):
         number, _, label = title.partition(" ")
-        parts.append(f"## {number} {markdown_text(label)}\n\n{text}")
-    return "\n\n".join(parts)
+        yield f"\n\n## {number} {markdown_text(label)}\n\n{text}"

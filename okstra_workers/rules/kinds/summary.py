@@ -66,7 +66,7 @@ class Summary(ModelStep):
 def begin(run: Run) -> Change | Move:
     if not run.batch.summarize:
         return _finish(run)
-    return Change(steps=_level(run, _groups(item_sections(run), _room_bytes(run.setup)), 1))
+    return Change(steps=_level(run, _groups(dict(item_sections(run)), _room_bytes(run.setup)), 1))
 
 
 def conclude(run: Run) -> Move:

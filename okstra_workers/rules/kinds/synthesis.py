@@ -1,18 +1,17 @@
 """The synthesis joins the handoffs into the run's output. Without one, the last handoffs are the output."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import Job, synthesizes
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Review
-from okstra_workers.rules import handoffs
 from okstra_workers.rules.model_step import ModelStep, judging_calls
 from okstra_workers.rules.plans import assumptions, last_packets
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
 from okstra_workers.rules.step import Change, Finished, final_packets
-from okstra_workers.rules.structured import read_typed
 
 _PROMPT = """\
 {% include "criteria.j2" %}
@@ -54,8 +53,7 @@ class Synthesis(ModelStep):
         if (schema := finished.setup.job.output_schema) is None:
             super().read_reply(finished, reading)
         else:
-            reading.flaws += handoffs.self_declared_failure(finished.reply)
-            reading.keep("data", read_typed(finished.reply, schema))
+            self.keep_typed(finished, reading, schema)
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return self.key_of_a_judgement(setup, [])
@@ -83,18 +81,15 @@ def begin(run: Run) -> Change | Move:
 
 
 def conclude(run: Run) -> Move:
-    return _with_output(run, run.text(SYNTHESIS_NODE), run.outcome(SYNTHESIS_NODE).data)
+    return _with_output(run, [run.text(SYNTHESIS_NODE)], run.outcome(SYNTHESIS_NODE).data)
 
 
-def joined_handoffs(run: Run) -> str:
+def joined_handoffs(run: Run) -> Iterator[str]:
+    """In pieces."""
     final = final_packets(run.packets.values())
-    if len(final) == 1:
-        return run.text(final[0].step.node)
-    output = ""  # grown in place: a large run's sections would take as much room again
     for node in final:
-        gap = "\n\n" if output else ""
-        output += f"{gap}## {node.step.packet_id}\n\n{run.text(node.step.node).strip()}"
-    return output
+        text, gap = run.text(node.step.node), "" if node is final[0] else "\n\n"
+        yield text if len(final) == 1 else f"{gap}## {node.step.packet_id}\n\n{text.strip()}"
 
 
 def _last_data(run: Run) -> str | None:
@@ -105,10 +100,10 @@ def _last_data(run: Run) -> str | None:
     return run.outcome(packet_node(last.packet_id)).data
 
 
-def _with_output(run: Run, text: str, data: str | None) -> Move:
+def _with_output(run: Run, pieces: Iterable[str], data: str | None) -> Move:
     if data:
-        text = run.read(data)  # it must stay JSON, so its assumptions are on the receipt alone
+        pieces = [run.read(data)]  # it must stay JSON, so its assumptions are on the receipt alone
     elif assumed := assumptions(run.setup.decisions):
-        text = "\n".join([text.rstrip(), "", "## Assumptions", "", *(f"- {line}" for line in assumed)])
-    run.update(output=run.keep(text), data=data)
+        pieces = ["".join(pieces).rstrip(), "\n\n## Assumptions\n", *(f"\n- {line}" for line in assumed)]
+    run.update(output=run.keep_joined(pieces), data=data)
     return DONE

@@ -155,6 +155,31 @@ def test_an_items_budget_stops_that_item_alone_and_reuse_goes_on(standing_fleet)
 
 
 @pytest.mark.parametrize(
+    ("limit", "each", "budget"),
+    [("perItemUsd", {"perItemUsd": 1}, {}), ("perPacketUsd", {}, {"perPacketUsd": 1})],
+)
+def test_resume_with_a_budget_lifts_the_limit_that_stopped_an_item(standing_fleet, limit, each, budget):
+    standing_fleet.model.rules(runaway(costing(2), holds="<dear>", packet="b"))
+    run = standing_fleet.submit("a", "b<a", **items(["dear", "cheap"], **each), budget=budget, **BARE)
+    receipt = run.wait(PATIENCE)
+    assert ending(receipt) == ("items_failed", limit)
+    assert "resume BATCH_ID --budget-usd N" in receipt.failure.message
+    run.resume()  # It is not lifted unasked.
+    assert (ending(run.wait(PATIENCE)), len(run.receipt().attempts)) == (("items_failed", limit), 4)
+    run.resume(budget_usd=5)
+    receipt = run.wait(PATIENCE)
+    assert (receipt.status, [attempt.packet_id for attempt in receipt.attempts[4:]]) == ("unverified", ["b"])
+
+
+def test_resume_lifts_the_limit_that_left_a_run_with_no_packet(standing_fleet):
+    standing_fleet.model.rules(runaway(costing(2)))
+    run = standing_fleet.submit(optional("a"), budget={"perPacketUsd": 1}, **BARE)
+    assert ending(run.wait(PATIENCE)) == ("budget_exceeded", "perPacketUsd")
+    run.resume(budget_usd=5)
+    assert run.wait(PATIENCE).status == "unverified"
+
+
+@pytest.mark.parametrize(
     ("limits", "fields", "limit"),
     [({"max_budget_usd": 1}, {}, "maxBudgetUsd"), ({"daily_usd": 1}, {"budget": {"usd": 100}}, "dailyUsd")],
 )

@@ -94,7 +94,7 @@ class Simulation:
 
     def apply(self, change):
         for text in change.texts:
-            self.store(text)
+            self.store(text if isinstance(text, str) else text.decode())
         self.state = change.state or self.state
         self.halt = self.halt or change.halt
         self.end, self.wait = change.end, change.wait

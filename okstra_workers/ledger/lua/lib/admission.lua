@@ -14,6 +14,7 @@ local function reserve(run, step, slot, attempt_id)
   })
   move(run, step, 'running')
   step.holder = attempt.id
+  if run.count.ready == PAGE_STEPS / 2 - 1 and note_if_quiet(run) then wake_a_worker(run) end
   hold_slot(run, attempt, NOW + RESERVATION_MS)
   if slot.probe then save(get_limit(slot.account)).probe = attempt.id end
   run.turn = call('INCR', PREFIX .. 'turn')
@@ -68,6 +69,11 @@ local function try_to_reserve(run, queue, slot, grants)
   if step.stage == 'item' and open_items(run) >= math.min(run.maxParallel or math.huge, calls_in_flight(run) + IDLE_ITEMS) then
     return park(run)
   end
+  if lack_of_room_for(run, step) then
+    -- No move of its own tells it when there is room, so it is looked at again.
+    call('ZADD', scope_key(run.scope, 'undecided'), 'NX', NOW + 1000, run.id .. ' ')
+    return park(run)
+  end
   local objection, exhausted = check_budgets(run, step)
   if objection == 'wait' then
     if run.batch then call('SADD', run_key(batch_of(run), 'stalled'), run.id) end
@@ -115,7 +121,7 @@ local function admit(scope)
     local first = next_to_admit(scope, queues)
     if not first then break end
     local run = get_run(first.run)
-    local slot, limit = slot_for_queue(scope, first.queue)
+    local slot, limit = slot_for_queue(scope, first.queue, head_step(run, first.queue))
     if run.deadline and NOW >= run.deadline then
       miss_deadline(run)
     elseif slot then

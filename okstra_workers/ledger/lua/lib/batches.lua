@@ -3,6 +3,21 @@
 
 local function batch_of(run) return run.batch and get_run(run.batch) end
 
+-- What keeps the run from beginning `step`, or without one from making its next page. An item needs the room that a
+-- new job does. A large run stops short of that, so that others can still submit. Work that has begun goes on.
+local function lack_of_room_for(run, step)
+  local is_large = run.unmade or run.packets.total > PAGE_STEPS
+  if step and step.stage ~= 'item' then
+    local node = is_large and not step.started and get_node(run, step.node)
+    if not (node and node.packet and node.generation == 1) then return nil end
+  end
+  local room = (batch_of(run) or run).room or {fullAt = 0.8} -- format 1 kept none
+  local level = room.fullAt - (is_large and 0.1 or 0)
+  local lack = lack_of_room(run.tenant, setmetatable({fullAt = level}, {__index = room}))
+  if lack then lack.level = level end
+  return lack
+end
+
 local function open_items(batch)
   return (batch.count.running or 0) + (batch.count.undecided or 0) + (batch.count.delegated or 0)
 end

@@ -85,6 +85,11 @@ local function apply(run, step, change)
     run.budget.usd = run.resumedUsd or run.budget.usd
     grant_default(run, change.defaultBudget)
   end
+  run.unmade = change.unmade or run.unmade
+  if change.page and #change.steps > 0 then
+    run.unmade.page, run.unmade.steps = change.page + 1, run.unmade.steps - #change.steps
+    if run.unmade.steps == 0 then run.unmade = nil end
+  end
   for cap, name in pairs(change.names or {}) do run.names[cap] = name end
   if change.state then call('HSET', run_key(run, 'head'), 'state', change.state) end
   for _, event in ipairs(change.events) do emit(run, event[1], event[2]) end

@@ -5,14 +5,17 @@
 
 local PRIORITY_BAND = 1e13
 local CHORD_GRACE_MS = 2000
+local PAGE_STEPS = 100 -- as in rules/pages.py. A run with more packets or items is large
 
 local function is_open(run) return not run.finishedAt and not run.halt end
 
 local function is_quiet(run)
   local count = run.count
-  local queued = run.halt and 0 or (count.ready or 0) + (count.delayed or 0)
+  local queued = run.halt and 0 or (count.ready or 0) + (count.delayed or 0) + (run.unmade and 1 or 0)
   return not run.finishedAt and not run.person and queued + (count.running or 0) + (count.undecided or 0) + (count.delegated or 0) == 0
 end
+
+local function wants_a_page(run) return run.unmade and is_open(run) and (run.count.ready or 0) < PAGE_STEPS / 2 end
 
 local function enqueue(run, queue)
   call('ZADD', scope_key(run.scope, 'lane:' .. queue), run.priority * PRIORITY_BAND + run.turn, run.id)
@@ -68,9 +71,9 @@ local function await_decision(run, step, result, attempt_id, due)
   step.version, step.resultFrom = step.version + 1, attempt_id
 end
 
--- Whether the caller should now decide the run. After a chord, its callback does.
+-- Whether the caller should now decide the run, or make more of its steps. After a chord, its callback does.
 local function note_if_quiet(run)
-  if not is_quiet(run) then return false end
+  if not (is_quiet(run) or wants_a_page(run)) then return false end
   local by_chord = run.chord and not run.halt
   call('ZADD', scope_key(run.scope, 'undecided'), 'NX', NOW + (by_chord and CHORD_GRACE_MS or 0), run.id .. ' ')
   return not by_chord
@@ -116,7 +119,8 @@ local function has_released(node) return node.settled == 'accepted' or (node.set
 local function place(run, step, spec, needs)
   step.waiting = 0
   for _, name in ipairs(needs) do
-    if not has_released(get_node(run, name)) then
+    local node = get_node(run, name) -- it may be on a later page
+    if not (node and has_released(node)) then
       step.waiting = step.waiting + 1
       local key = run_key(run, 'waiters')
       save(load(key, name) or create(key, name, {}))[step.id] = true
