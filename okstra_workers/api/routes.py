@@ -187,6 +187,13 @@ def get_attempt_log(operations: Reader, run_id: RunId, attempt_id: AttemptId) ->
     return operations.attempt_log(run_id, attempt_id)
 
 
+@router.get("/v1/runs/{runId}/attempts/{attemptId}/stream", response_class=PlainTextResponse)
+def get_attempt_stream(operations: Reader, run_id: RunId, attempt_id: AttemptId) -> Response:
+    """The call's whole stdout and stderr, masked. 404 says why there is none."""
+    pieces = operations.attempt_stream(run_id, attempt_id)
+    return StreamingResponse(pieces, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
+
+
 @router.get("/v1/runs/{runId}/snapshot")
 def get_snapshot(operations: Reader, run_id: RunId) -> SnapshotExcerpt:
     """The originals of the files that the patch edits. 404 once the snapshot is no longer kept."""

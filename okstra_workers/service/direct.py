@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import IO, Self
@@ -170,7 +170,14 @@ class DirectOperations:
         return receipts.attempts_of(self.ledger, self._own(run_id), _window(cursor, limit))
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
-        return receipts.attempt_log(self.ledger, self._own(run_id), attempt_id)
+        from okstra_workers.service.attempt_logs import attempt_log
+
+        return attempt_log(self.ledger, self._own(run_id), attempt_id)
+
+    def attempt_stream(self, run_id: str, attempt_id: str) -> Iterator[str]:
+        from okstra_workers.service.attempt_logs import attempt_stream
+
+        return attempt_stream(self.ledger, self._own(run_id), attempt_id)
 
     def snapshot(self, run_id: str) -> SnapshotExcerpt:
         from okstra_workers.service.applying import excerpt_of
@@ -205,6 +212,7 @@ class DirectOperations:
         if problems := list(policy.beyond_budget(budget_usd, self._caller)):
             raise Forbidden("The run cannot have that budget.", problems)
         self._check_daily_spend()
+        self.ledger.controls.renew_room(run_id, self._caller)
         resume(self.ledger, run_id, budget_usd, embedded=self._settings.redis_url is None)
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:

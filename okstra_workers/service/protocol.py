@@ -54,6 +54,9 @@ class Operations(Protocol):
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog: ...
 
+    def attempt_stream(self, run_id: str, attempt_id: str) -> Iterator[str]:
+        """The call's whole stdout and stderr, in pieces. NotFound says why there is none."""
+
     def snapshot(self, run_id: str) -> SnapshotExcerpt:
         """NotFound if the run has none, or it is no longer kept."""
 

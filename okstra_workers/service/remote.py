@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -129,6 +129,10 @@ class RemoteOperations:
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
         return self._get(AttemptLog, _path("run", run_id) + _path("attempt", attempt_id) + "/log")
+
+    def attempt_stream(self, run_id: str, attempt_id: str) -> Iterator[str]:
+        path = _path("run", run_id) + _path("attempt", attempt_id) + "/stream"
+        return iter([self._requests.send("GET", path, repeatable=True).decode(errors="replace")])
 
     def snapshot(self, run_id: str) -> SnapshotExcerpt:
         return self._get(SnapshotExcerpt, _path("run", run_id) + "/snapshot")

@@ -27,6 +27,7 @@ SCOPES = {
     f"GET {RUN}/webhooks": "read",
     f"GET {RUN}/snapshot": "read",
     f"GET {RUN}/attempts/{{attemptId}}/log": "read",
+    f"GET {RUN}/attempts/{{attemptId}}/stream": "read",
     **{f"POST {RUN}/{part}": "control" for part in ("cancel", "resume", "answer", "approve", "refuse")},
     "POST /v1/attempts/{attemptId}/abandon": "control",
     "POST /v1/workers/drain": "admin",
