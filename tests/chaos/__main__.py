@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.chaos.disks import enter_own_namespace
+from tests.chaos.faults import STORAGE_WEIGHTS, WEIGHTS
 from tests.chaos.storm import Plan, run_storm
 from tests.chaos.timings import measure
 
@@ -24,14 +26,24 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--only", choices=("storm", "timings"))
+    every = WEIGHTS | STORAGE_WEIGHTS
+    parser.add_argument("--kinds", nargs="+", choices=every, default=list(every), help="only these faults")
     options = parser.parse_args()
+    if with_disks := sys.platform == "linux":
+        enter_own_namespace()
+    else:
+        print("No disk is filled: only Linux has mount namespaces.")
+    weights = {kind: every[kind] for kind in options.kinds if with_disks or not kind.startswith("fill")}
+    plan = Plan(
+        options.seed, options.steps, options.faults, weights=weights, with_store=True, with_disks=with_disks
+    )
     folder, problems = Path(tempfile.mkdtemp(prefix="okstra-chaos-")), []
     print(
         f"Seed {options.seed}, in {folder}. The seed fixes the jobs and faults, not their timing.", flush=True
     )
     if options.only != "timings":
         began = time.monotonic()
-        findings, faults = run_storm(folder / "storm", Plan(options.seed, options.steps, options.faults))
+        findings, faults = run_storm(folder / "storm", plan)
         show("Faults", [*sorted(faults.items()), ("all", faults.total())])
         show("Work", [*sorted(findings.counts.items()), ("seconds", round(time.monotonic() - began))])
         problems += findings.problems
@@ -43,7 +55,8 @@ def main():
         sys.exit("\n".join([*problems, f"FAILED with seed {options.seed}. The logs are in {folder}."]))
     shutil.rmtree(folder)
     if options.only != "timings":
-        print("The audit of the storm's ledger found no breach.")
+        print("The audit of the storm's ledger and store found no breach.")
+        print("Every reply, stream and patch was read back whole.")
     print("Every run ended as scripted, every call is on a receipt, and only cut-off calls were repeated.")
 
 

@@ -23,6 +23,7 @@ WEIGHTS = {
     "drop_callback": 2,
     "lose_reply": 5,
 }
+STORAGE_WEIGHTS = {"kill_store": 1, "freeze_store": 2, "fill_state_dir": 3, "fill_tmpdir": 2}
 _SLOTS = 6
 HANDOVER_SECONDS = 1.0
 
@@ -38,11 +39,21 @@ class Cut:
     """A call that ended before this had the time to reach the ledger."""
 
 
-class Faults:
-    """Each method named in WEIGHTS takes a number in [0, 1), and returns whether it found a target."""
+@dataclass
+class Filling:
+    """A time in which one of a worker's disks was full."""
 
-    def __init__(self, fleet, proxy, lease, prefix):
-        self.cuts, self._standstills = [], []
+    place: str
+    began: float
+    ends: float
+
+
+class Faults:
+    """Each method that has a weight takes a number in [0, 1), and returns whether it found a target."""
+
+    def __init__(self, fleet, proxy, lease, prefix, store=None, disks=None):
+        self.cuts, self.fillings, self._standstills = [], [], []
+        self._store, self._disks, self._full = store, disks, {}
         self._fleet, self._proxy, self._lease, self._prefix = fleet, proxy, lease, prefix
         self._places, self._stopped = {}, {}
         self._done, self._traps = Counter(), []
@@ -55,13 +66,18 @@ class Faults:
         """A worker has a name of its own, and the folder of the one whose place it takes."""
         name = f"{place}.{len(self._fleet.workers)}"
         model = self._fleet.model.settings(env={"WORKER": name})
+        state_dir, tmpdir = (self._fleet.folder / f"{kind}-{place}" for kind in ("state", "tmp"))
+        if self._disks and place not in self._places:
+            self._disks.mount(state_dir)
+            self._disks.mount(tmpdir)
         self._places[place] = self._fleet.start_worker(
             name,
             _SLOTS,
-            prefix=self._prefix,
+            prefix=[*self._prefix, f"TMPDIR={tmpdir}"] if self._disks else self._prefix,
             wait=False,
             redis_url=self._proxy.url,
-            state_dir=str(self._fleet.folder / f"state-{place}"),
+            store_url=self._store and self._store.url,
+            state_dir=str(state_dir),
             models=dict.fromkeys(jobs.MODELS, model),
             limits={"lease_seconds": self._lease, "max_attempts": 10},
         )
@@ -76,7 +92,13 @@ class Faults:
         return bool(outcome)
 
     def tend(self):
-        """Wake the workers whose time is up. Returns those that exited by themselves."""
+        """End the stops and fillings whose time is up. Returns the workers that exited by themselves."""
+        for folder, filling in list(self._full.items()):
+            if time.time() < filling.ends:
+                self._disks.fill(folder)
+            else:
+                self._disks.free(folder)
+                self._full.pop(folder).ends = time.time()
         for place, wakes_at in list(self._stopped.items()):
             if time.monotonic() >= wakes_at:
                 self._places[place].signal(signal.SIGCONT)
@@ -88,8 +110,8 @@ class Faults:
         return [worker for worker in exited.values() if "joined with" in worker.log]
 
     @property
-    def all_awake(self):
-        return not self._stopped
+    def all_over(self):
+        return not (self._stopped or self._full)
 
     def _open_calls(self):
         ended = {call["pid"] for call in self._fleet.model.calls("end")}
@@ -159,6 +181,36 @@ class Faults:
             time.sleep(draw * 1.5 * self._lease)
         self._fleet.server.process.send_signal(signal.SIGCONT)
         return True
+
+    def kill_store(self, draw):
+        with self._standstill():
+            self._store.kill()
+            time.sleep(draw * 1.3 * self._lease)
+            self._store.start()
+        return True
+
+    def freeze_store(self, draw):
+        self._store.freeze()
+        with self._standstill():
+            time.sleep(draw * 3 * self._lease)
+        self._store.thaw()
+        return True
+
+    def _fill(self, kind, draw):
+        """In mid-call, and while other faults go on."""
+        place = self._busy_place(draw)
+        if not place or (folder := self._fleet.folder / f"{kind}-{place}") in self._full:
+            return False
+        self._full[folder] = Filling(place, time.time(), time.time() + (0.3 + 2 * draw) * self._lease)
+        self.fillings.append(self._full[folder])
+        self._disks.fill(folder)
+        return True
+
+    def fill_state_dir(self, draw):
+        return self._fill("state", draw)
+
+    def fill_tmpdir(self, draw):
+        return self._fill("tmp", draw)
 
     def kill_cli(self, draw):
         calls = self._open_calls()

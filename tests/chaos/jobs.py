@@ -9,6 +9,8 @@ FAILED = "I could not.\nSTATUS: FAILED"
 MODELS = ("fast", "strong", "doubter", "strict", "never", "mumbler")
 _KINDS = {"quick": 8, "slow": 5, "long": 0.4, "repaired": 2, "escalated": 1}
 _MOST_PACKETS = 14
+BULK_BYTES = 6000
+"""Of a reply, and of a stream. Even compressed, that is too large to stay in Redis."""
 
 
 class Step(NamedTuple):
@@ -29,13 +31,14 @@ class Script:
     """The run's failure code, or else its status."""
 
 
-def rules(long_seconds):
+def rules(long_seconds, *, bulky):
     """No rule counts calls, so a repeated call gives the same answer."""
 
     def named(kind):
         return [f"{kind}{number}" for number in range(_MOST_PACKETS)]
 
-    return [
+    scripted = [
+        {"packet": named("writer"), "writes": True, "shell": "sleep 0.4"},
         {"packet": named("slow"), "shell": "sleep 0.4"},
         {"packet": named("long"), "shell": f"sleep {long_seconds}"},
         {"packet": named("repaired"), "mode": "first", "text": FAILED},
@@ -46,6 +49,7 @@ def rules(long_seconds):
         {"model": "mumbler", "mode": "first", "text": "Looks fine."},
         {"stage": ["synthesis", "verify"], "shell": "sleep 0.2"},
     ]
+    return [rule | {"bulk": BULK_BYTES} for rule in [*scripted, {}]] if bulky else scripted
 
 
 def _graph(random):
@@ -81,7 +85,23 @@ _ENDINGS = [
 ]
 
 
-def random_script(random):
+def _writing(random, folder):
+    """One file of the workspace is new each time, so that each snapshot adds to the store."""
+    folder.mkdir(exist_ok=True)
+    for name in [f"kept{number}" for number in range(10) if not (folder / f"kept{number}").exists()] + [
+        "new"
+    ]:
+        (folder / name).write_text(random.randbytes(20_000).hex("\n", 32))
+    names = [f"writer{number}" for number in range(random.randint(1, 4))]
+    specs = [f"{name}<{names[0]}" if name != names[0] and random.random() < 0.5 else name for name in names]
+    job = {"task": "Write.", "workspace": str(folder), "access": "write", "packets": packets(*specs)}
+    steps = [Step("packet", name, model="fast") for name in names] + _rounds(1, ["strong"])
+    return Script(job | {"reviewPlan": False}, steps, "passed")
+
+
+def random_script(random, workspace=None):
+    if workspace and random.random() < 0.25:
+        return _writing(random, workspace)
     job, shape = {"task": "Survive."}, random.random()
     if shape < 0.1:
         return Script(job, _PLANNED + _rounds(1, ["strong"]), "passed")

@@ -2,16 +2,18 @@
 
 import shutil
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from random import Random
 
 from okstra_workers.jobs.reading import parse_job
 from tests.chaos import jobs, judge
+from tests.chaos.disks import Disks
 from tests.chaos.faults import WEIGHTS, Faults
 from tests.chaos.proxy import Proxy
 from tests.support.auditing import breaches
 from tests.support.fleet import ROOT, Fleet
+from tests.support.seaweed import Seaweed
 
 _TICK_SECONDS = 0.05
 
@@ -29,6 +31,10 @@ class Plan:
     patience: float = 60
     """Seconds without a new call after which the fleet counts as stuck."""
     weights: dict = field(default_factory=lambda: WEIGHTS)
+    with_store: bool = False
+    """A real S3 server, and replies, streams and workspaces that are large enough to go there."""
+    with_disks: bool = False
+    """A small disk for each state_dir and TMPDIR. The process must be in a mount namespace of its own."""
 
 
 def copy_of_package(folder, *mutations):
@@ -51,16 +57,18 @@ def _schedule(plan):
 
 
 class _Storm:
-    def __init__(self, plan, fleet, proxy, prefix):
+    def __init__(self, plan, fleet, proxy, prefix, store, disks):
         self.plan, self.fleet, self.proxy = plan, fleet, proxy
-        self.faults = Faults(fleet, proxy, plan.lease, prefix)
+        self.faults = Faults(fleet, proxy, plan.lease, prefix, store, disks)
+        self._store_url = store and store.url
+        self._client = fleet.submitter(store_url=store.url) if store else fleet.client
         self.findings = judge.Findings()
         self.runs, self.open = [], []
         self._random = Random(f"jobs {plan.seed}")
         self._log_size, self._grew_at = 0, time.monotonic()
 
     def rage(self):
-        self.fleet.model.rules(*jobs.rules(long_seconds=self.plan.lease * 1.2))
+        self.fleet.model.rules(*jobs.rules(long_seconds=self.plan.lease * 1.2, bulky=self.plan.with_store))
         for worker in [self.faults.start_worker(f"w{number}") for number in range(self.plan.workers)]:
             self.fleet.await_worker(worker)
         self._grew_at = time.monotonic()
@@ -72,7 +80,7 @@ class _Storm:
             if time.monotonic() >= due and self.faults.inject(kind, draw):
                 kind, draw, gap = next(schedule)
                 due = time.monotonic() + gap
-        while (self.open or not self.faults.all_awake) and self._tick():
+        while (self.open or not self.faults.all_over) and self._tick():
             pass
         self.proxy.disarm()
         while judge.leftovers(self.fleet) and self._tick():
@@ -81,14 +89,16 @@ class _Storm:
     def verdict(self):
         calls = judge.calls_by_run(self.fleet.model)
         for script, run in self.runs:
-            judge.judge_run(script, run.receipt(), calls[run.run_id], self.faults.cuts, self.findings)
+            judge.judge_run(
+                script, run, calls[run.run_id], self.faults, self.findings, bulky=self.plan.with_store
+            )
         self.findings.problems += judge.leftovers(self.fleet)
         self.findings.problems += [
             f"worker {worker.name} logged a traceback"
             for worker in self.fleet.workers
             if "Traceback" in worker.log
         ]
-        self.findings.problems += breaches(self.fleet.url)
+        self.findings.problems += breaches(self.fleet.url, self._store_url)
         return self.findings
 
     def _wants_more(self):
@@ -96,8 +106,8 @@ class _Storm:
         return steps < self.plan.steps or self.faults.landed.total() < self.plan.faults
 
     def _submit(self):
-        script = jobs.random_script(self._random)
-        run = self.fleet.client.submit(parse_job(script.job))
+        script = jobs.random_script(self._random, self.plan.with_store and self.fleet.folder / "project")
+        run = self._client.submit(parse_job(script.job))
         self.runs.append((script, run))
         self.open.append(run)
 
@@ -116,7 +126,11 @@ class _Storm:
 
 def run_storm(folder, plan, *mutations):
     """Returns the judge's findings, and how many faults of each kind landed."""
-    with closing(Fleet(folder)) as fleet, closing(Proxy(fleet.server)) as proxy:
-        storm = _Storm(plan, fleet, proxy, copy_of_package(folder, *mutations))
+    with ExitStack() as stack:
+        disks = stack.enter_context(closing(Disks())) if plan.with_disks else None
+        store = stack.enter_context(closing(Seaweed(folder / "store"))) if plan.with_store else None
+        fleet = stack.enter_context(closing(Fleet(folder)))
+        proxy = stack.enter_context(closing(Proxy(fleet.server)))
+        storm = _Storm(plan, fleet, proxy, copy_of_package(folder, *mutations), store, disks)
         storm.rage()
         return storm.verdict(), storm.faults.landed

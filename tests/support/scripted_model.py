@@ -8,6 +8,8 @@ It acts with, in this order:
   used    a list of usages, each to report as the total so far, a moment after the one before
   wait    the name of a file in FOLDER; the call goes on once it exists
   talk    whether to print progress while it waits
+  bulk    a number of bytes: this much noise goes to stderr, and before the reply of a packet or a synthesis
+  writes  whether to put that noise into the file PACKET.txt too; the call crashes if it cannot
   shell   a command to run in the working directory
   events  lines to print
   exit    exit with this code, with no final event
@@ -64,6 +66,14 @@ def matches(rule, call):
     return all(call[key] in values for key, values in wanted.items())
 
 
+def bulk_of(call, size):
+    """Each call has its own, and no compression makes it small."""
+    from hashlib import shake_128
+
+    seed = " ".join(str(call[key]) for key in ("run", "stage", "packet", "nth"))
+    return shake_128(seed.encode()).digest(size // 2).hex("\n", 32) + "\n"
+
+
 def verdict(prompt, failed):
     ids = prompt.split("\n- Give these checks, and no other id: ")[1].partition("\n")[0].split(", ")
     at_fault = {f"done:{name}" for name in failed} | ({"c1"} if failed else set())
@@ -118,6 +128,11 @@ def main():
         if rule.get("talk"):
             emit("progress", usage={"inputTokens": 7, "outputTokens": 0})
         time.sleep(0.03)
+    bulk = bulk_of(call, rule["bulk"]) if "bulk" in rule else ""
+    print(bulk, end="", file=sys.stderr, flush=True)
+    if rule.get("writes"):
+        with open(f"{call['packet']}.txt", "w") as file:
+            file.write(bulk)
     if "shell" in rule:
         os.system(f"( {rule['shell']} ) >&2")
     for event in rule.get("events", []):
@@ -134,7 +149,9 @@ def main():
         )
     else:
         text = rule["text"] if "text" in rule else default_reply(call, prompt, rule)
-        emit("result", text=text, usage=rule.get("usage", USAGE))
+        before = bulk if call["stage"] in ("packet", "synthesis") else ""
+        emit("result", text=before + text, usage=rule.get("usage", USAGE))
 
 
-main()
+if __name__ == "__main__":
+    main()
