@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from okstra_workers.jobs.schema_drafts import DraftSchema
 
 _MAX_BYTES = 100_000  # One argument of a command line may have 128 KiB.
+_MAX_ORIGINAL_BYTES, _MAX_PARTS = 1_000_000, 10_000
+"""A larger schema would hold up each call, and hardly give a form that is small enough."""
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _COUNTS = ("multipleOf", "minItems", "maxItems", "minLength", "maxLength")
 # These may describe further properties, so an object that loses one must stay open.
@@ -34,6 +36,9 @@ _SIMPLE_PATTERN = re.compile(
 def plain_schema(schema: Json | None) -> Json | None:
     """None where the reply is no plain object, or the form is too large to send."""
     if not schema or schema.get("type") != "object":
+        return None
+    text = json.dumps(schema)
+    if len(text) > _MAX_ORIGINAL_BYTES or text.count("{") > _MAX_PARTS:
         return None
     from referencing.exceptions import Unresolvable
 

@@ -1,6 +1,7 @@
 """JSON Schemas in the form that OpenAI's strict mode accepts: closed objects with every property required."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from okstra_workers.runtimes.plain_schema import plain_schema
@@ -15,6 +16,7 @@ _KEPT = frozenset(
 _MAX_DEPTH = 10
 _MAX_ENUM_VALUES = 1000
 _MAX_ENUM_CHARACTERS = 15_000
+_MAX_STEPS = 5_000_000
 
 
 class _NoStrictForm(Exception):
@@ -41,17 +43,19 @@ def restored_reply(text: str, schema: Json) -> str:
 def without_stand_in_nulls(value: Any, schema: Json) -> Any:
     """A reply to `strict_schema(schema)`, without the nulls that stand for an absent property."""
     plain = plain_schema(schema)
-    return _restored(value, [plain], plain) if plain and strict_schema(schema) else value
+    with suppress(_NoStrictForm):  # The rules then judge it as it stands.
+        return _Forms(plain).restored(value, [plain]) if plain and strict_schema(schema) else value
+    return value
 
 
 class _Closer:
     def __init__(self, root: Json) -> None:
-        self._root = root
+        self._forms = _Forms(root)
         self._enum_values = 0
 
     def strict(self, node: Json, depth: int) -> Json:
         if "$ref" in node:
-            _forms(node, self._root)  # It must not lead back to itself.
+            self._forms.of([node])  # It must not lead back to itself.
             return {"$ref": node["$ref"]}
         strict = {key: value for key, value in node.items() if key in _KEPT}
         if "anyOf" in node:
@@ -73,7 +77,7 @@ class _Closer:
             raise _NoStrictForm
         strict = {name: self.strict(each, depth + 1) for name, each in properties.items()}
         for name in strict:
-            if _null_means_absent(name, node, self._root):
+            if self._forms.null_means_absent(name, node):
                 strict[name] = {"anyOf": [strict[name], {"type": "null"}]}
         return {"properties": strict, "required": list(strict), "additionalProperties": False}
 
@@ -83,30 +87,52 @@ def _types(node: Json) -> list[str]:
     return types if isinstance(types, list) else [types]
 
 
-def _forms(node: Json, root: Json) -> list[Json]:
-    """The schemas that a node stands for, through references and `anyOf`."""
-    if "$ref" in node:
-        return _forms(root if node["$ref"] == "#" else root["$defs"][node["$ref"].rpartition("/")[2]], root)
-    return [form for branch in node["anyOf"] for form in _forms(branch, root)] if "anyOf" in node else [node]
+class _Forms:
+    """References let a small schema stand for very many, so each part is worked out once."""
 
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._known: dict[int, list[Json]] = {}
+        self._steps = 0
 
-def _null_means_absent(name: str, holder: Json, root: Json) -> bool:
-    forms = _forms(holder["properties"][name], root)
-    takes_null = any("null" in _types(form) and None in form.get("enum", [None]) for form in forms)
-    return name not in holder.get("required", []) and not takes_null
+    def of(self, nodes: list[Json]) -> list[Json]:
+        """The schemas that these stand for, through references and `anyOf`, each once."""
+        forms = [form for node in nodes for form in self._of_one(node)]
+        self._spend(len(forms))
+        return list({id(form): form for form in forms}.values())
 
+    def _of_one(self, node: Json) -> list[Json]:
+        if id(node) not in self._known:
+            if "$ref" in node:
+                name = node["$ref"].rpartition("/")[2]
+                forms = self.of([self._root if name == "#" else self._root["$defs"][name]])
+            else:
+                forms = self.of(node["anyOf"]) if "anyOf" in node else [node]
+            self._known[id(node)] = forms
+        return self._known[id(node)]
 
-def _restored(value: Any, nodes: list[Json], root: Json) -> Any:
-    forms = [form for node in nodes for form in _forms(node, root)]
-    if isinstance(value, list):
-        items = [form["items"] for form in forms if "array" in _types(form)]
-        return [_restored(item, items, root) for item in value]
-    if not isinstance(value, dict):
-        return value
-    objects = [form for form in forms if "object" in _types(form)]
-    fitting = [form for form in objects if value.keys() <= form.get("properties", {}).keys()]
-    return {
-        name: _restored(item, [form["properties"][name] for form in fitting], root)
-        for name, item in value.items()
-        if item is not None or not any(_null_means_absent(name, form, root) for form in fitting)
-    }
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MAX_STEPS:
+            raise _NoStrictForm
+
+    def null_means_absent(self, name: str, holder: Json) -> bool:
+        forms = self.of([holder["properties"][name]])
+        takes_null = any("null" in _types(form) and None in form.get("enum", [None]) for form in forms)
+        return name not in holder.get("required", []) and not takes_null
+
+    def restored(self, value: Any, nodes: list[Json]) -> Any:
+        self._spend(len(nodes))
+        if not isinstance(value, list | dict):
+            return value
+        forms = self.of(nodes)
+        if isinstance(value, list):
+            items = [form["items"] for form in forms if "array" in _types(form)]
+            return [self.restored(item, items) for item in value]
+        objects = [form for form in forms if "object" in _types(form)]
+        fitting = [form for form in objects if value.keys() <= form.get("properties", {}).keys()]
+        return {
+            name: self.restored(item, [form["properties"][name] for form in fitting])
+            for name, item in value.items()
+            if item is not None or not any(self.null_means_absent(name, form) for form in fitting)
+        }
