@@ -15,7 +15,6 @@ from okstra_workers.model.job import SYNTHESIS_ID, Packet
 from okstra_workers.model.listings import Page
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import (
-    AttemptLog,
     AttemptRecord,
     CitationRecord,
     GateRecord,
@@ -38,6 +37,7 @@ from okstra_workers.rules.step import Node, Step
 from okstra_workers.service.runs import request_of
 from okstra_workers.service.summaries import run_fields, running_total, status_fields
 from okstra_workers.service.typed_data import depth_notices, shown_data
+from okstra_workers.service.unmade import unmade_packets
 
 _CALLS_A_READ = 500
 _MOST_UNPAID_ATTEMPTS = 500
@@ -261,11 +261,13 @@ def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: 
     if not whole.run.packets["total"]:
         job = request_of(whole.state, ledger.texts.read).job
         return [_unstarted(packet, whole) for packet in job.packets[window]]
-    return [
+    made = [
         _packet(node.step.packet, node, whole, texts)
         for node in whole.nodes.values()
         if node.step.packet and node.step.is_listed
     ]
+    later = unmade_packets(whole.run, ledger.texts.read, window)
+    return made + [_unstarted(packet, whole).model_copy(update={"item": item}) for packet, item in later]
 
 
 def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
@@ -346,9 +348,3 @@ def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
     stored = ledger.reads.stored_summary(whole.run.id)
     # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
     return status_fields(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
-
-
-def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> "AttemptLog":
-    from okstra_workers.service import attempt_logs
-
-    return attempt_logs.attempt_log(ledger, run_id, attempt_id)
