@@ -29,6 +29,7 @@ WORKLOADS = tuple(chart.TITLES)
 OTHER_PARTS = {
     "scale": growth.large_run,
     "history": growth.full_ledger,
+    "redis-use": growth.redis_use,
     "memory": memory.against_celery,
     "slots": memory.busy_slots,
     "flood": memory.flood,

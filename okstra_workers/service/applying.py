@@ -2,7 +2,6 @@
 
 import base64
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -21,11 +20,13 @@ from okstra_workers.service.receipts import overview_of
 from okstra_workers.service.runs import request_of
 from okstra_workers.views.run import RunView
 from okstra_workers.workspace import applying
+from okstra_workers.workspace.archive import BadArchive, Entry
 from okstra_workers.workspace.capture import shown
 from okstra_workers.workspace.destination import choose_folder
+from okstra_workers.workspace.excerpts import Excerpts
 from okstra_workers.workspace.originals import Source
 from okstra_workers.workspace.patches import split_patch
-from okstra_workers.workspace.trees import Tree
+from okstra_workers.workspace.trees import File
 
 _LISTED_FILES = 1000
 
@@ -84,17 +85,23 @@ def excerpt_of(ledger: Ledger, run_id: str) -> SnapshotExcerpt:
     if not (pin and pin.chunks):
         raise NotFound(f"Run {run_id} has no snapshot. Only a folder or an upload gets one.")
     parts = split_patch((overview_of(ledger, run_id).patch or "").encode())
-    with tempfile.TemporaryFile() as archive:
-        try:
-            archive.writelines(map(ledger.texts.chunk, pin.chunks))
-        except MissingText:
-            raise NotFound(f"The snapshot of run {run_id} is no longer kept. See retention_days.") from None
-        tree = Tree(archive)
-        edited = (tree.read(part.old_path) for part in parts if part.old_id and not part.deletes)
+    archive = Excerpts(pin.chunks, ledger.texts.chunk)
+    try:
+        edited = archive.find(part.old_path for part in parts if part.old_id and not part.deletes)
         return SnapshotExcerpt(
-            originals={file.blob_id(): base64.b64encode(file.content).decode() for file in edited if file},
-            blob_ids={shown([path])[0]: file.blob_id() for path, file in islice(tree.items(), _LISTED_FILES)},
+            originals={_blob_id(entry): base64.b64encode(entry.content).decode() for entry in edited},
+            blob_ids={
+                shown([each.path])[0]: _blob_id(each) for each in islice(archive.entries(), _LISTED_FILES)
+            },
         )
+    except MissingText:
+        raise NotFound(f"The snapshot of run {run_id} is no longer kept. See retention_days.") from None
+    except BadArchive as error:
+        raise NotFound(f"The snapshot of run {run_id} cannot be read: {error}.") from None
+
+
+def _blob_id(entry: Entry) -> str:
+    return File(entry.kind, entry.content).blob_id()
 
 
 def remember_folder(state_dir: Path, run_id: str, folder: str) -> None:

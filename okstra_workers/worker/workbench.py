@@ -110,9 +110,15 @@ class Workbench:
 
     def _origin_with(self, patches: Callable[[], list[str]], is_patched: bool) -> Origin:
         def checkout(patched: bool) -> AbstractContextManager[WritableCheckout]:
-            return self.workspaces.writable_checkout(self.pin, patches() if patched else [])
+            return self.workspaces.writable_checkout(
+                self.pin, patches() if patched else [], owner=self._owner
+            )
 
-        return Origin(checkout, is_patched, self.setup.caller.owner)
+        return Origin(checkout, is_patched, self._owner)
+
+    @property
+    def _owner(self) -> str:
+        return self.setup.caller.owner
 
     @property
     def _confined_gates(self) -> dict[str, Gate]:
@@ -137,7 +143,11 @@ class Workbench:
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        return self.workspaces.comparison(self.pin) if self.setup.workspace and self.pin.base else None
+        return (
+            self.workspaces.comparison(self.pin, self._owner)
+            if self.setup.workspace and self.pin.base
+            else None
+        )
 
     def surroundings(self, place: Place | None) -> Surroundings:
         found = Surroundings(self._conventions[0], environment=place.environment) if place else Surroundings()
@@ -154,7 +164,11 @@ class Workbench:
     def unchanged(self, cleanup: ExitStack) -> Checkout:
         """A checkout to look things up in."""
         where = self.workspaces.checkout(
-            self.pin, self.patch_texts(), attachments=self.setup.attachments, given=self._given
+            self.pin,
+            self.patch_texts(),
+            attachments=self.setup.attachments,
+            given=self._given,
+            owner=self._owner,
         )
         return cleanup.enter_context(where)
 
@@ -191,7 +205,9 @@ class Workbench:
 
     def _own(self, cleanup: ExitStack, without: Sequence[str]) -> WritableCheckout:
         patches, attached = self.patch_texts(), self.setup.attachments
-        made = self.workspaces.writable_checkout(self.pin, patches, attachments=attached, given=self._given)
+        made = self.workspaces.writable_checkout(
+            self.pin, patches, attachments=attached, given=self._given, owner=self._owner
+        )
         checkout = cleanup.enter_context(made)
         if without:
             write_edits(checkout.path, dict.fromkeys(without))

@@ -33,6 +33,8 @@ class Applied:
 
 
 def patch_of(receipt: Receipt, *, force: bool) -> str:
+    if receipt.changed_files and not receipt.patch and receipt.notices and "audit" in receipt.notices[0]:
+        raise Conflict(f"The patch of run {receipt.run_id} cannot be read. {receipt.notices[0]}")
     if not receipt.patch:
         reason = "it changed no file" if receipt.finished_at else f"it is still {receipt.status}"
         if receipt.status in ("failed", "cancelled"):

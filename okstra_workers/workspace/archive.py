@@ -1,21 +1,21 @@
 """The stored form of a workspace: a version line, then each entry's header, path and content.
 
-It holds no times or owners, so the same files always give the same bytes.
+It holds no times or owners, so the same files always give the same bytes. It is stored in chunks. A segment
+is a series of chunks that ends where an entry does, so it can be made and read without the others.
 """
 
-import hashlib
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 MB = 1024 * 1024
 MAX_FILE_BYTES = 16 * MB
+MAX_FILES = 500_000
 MAX_CHUNK_BYTES = MB
-_FORMAT, _VERSION = b"okstra.snapshot.", b"v1\n"
+_START = b"okstra.snapshot.v1\n"
 _HEADER = struct.Struct(">cHI")
 """Kind, length of the path, length of the content."""
 
@@ -24,6 +24,9 @@ class Kind(Enum):
     FILE = b"f"
     EXECUTABLE = b"x"
     LINK = b"l"
+
+
+KIND_OF_CODE = {kind.value: kind for kind in Kind}
 
 
 class Entry(NamedTuple):
@@ -42,90 +45,62 @@ def is_safe_path(path: str) -> bool:
     )
 
 
-def pack(entries: Iterable[Entry], write: Callable[[bytes], object]) -> str:
-    """Hands over the archive chunk by chunk, and returns its digest."""
-    digest = hashlib.sha256()
-    for chunk in _chunks(entries):
-        digest.update(chunk)
-        write(chunk)
-    return f"sha256:{digest.hexdigest()}"
+def encoded(path: str) -> bytes:
+    """Entries are in the order of this."""
+    return path.encode(errors="surrogateescape")
 
 
-def digest_of_file(archive: BinaryIO) -> str:
-    archive.seek(0)
-    digest = hashlib.sha256()
-    while block := archive.read(256 * 1024):
-        digest.update(block)
-    archive.seek(0)
-    return f"sha256:{digest.hexdigest()}"
+def is_boundary(path: bytes, size: int, mean_bytes: int = MAX_CHUNK_BYTES // 2) -> bool:
+    """Whether a cut follows this entry depends on it alone, so an edit leaves the other cuts as they were."""
+    return zlib.crc32(path) % mean_bytes < len(path) + size
 
 
-def _chunks(entries: Iterable[Entry]) -> Iterator[bytes]:
-    pending = bytearray(_FORMAT + _VERSION)
-    for entry in entries:
-        path = entry.path.encode(errors="surrogateescape")
-        pending += _HEADER.pack(entry.kind.value, len(path), len(entry.content)) + path
-        pending += entry.content
-        # Whether a chunk ends here depends on this entry alone, so an edit leaves most chunks as they were.
-        ends_chunk = zlib.crc32(path) % (MAX_CHUNK_BYTES // 2) < len(path) + len(entry.content)
-        while len(pending) >= MAX_CHUNK_BYTES or (pending and ends_chunk):
-            yield bytes(pending[:MAX_CHUNK_BYTES])
-            del pending[:MAX_CHUNK_BYTES]
-    if pending:
-        yield bytes(pending)
+class Packer:
+    """Hands over an archive chunk by chunk."""
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write = write
+        self.pending = bytearray(_START)
+
+    def add(self, entry: Entry) -> None:
+        path = encoded(entry.path)
+        self.pending += _HEADER.pack(entry.kind.value, len(path), len(entry.content)) + path
+        self.pending += entry.content
+        while len(self.pending) >= MAX_CHUNK_BYTES:
+            self._write(bytes(self.pending[:MAX_CHUNK_BYTES]))
+            del self.pending[:MAX_CHUNK_BYTES]
+        if is_boundary(path, len(entry.content)):
+            self.cut()
+
+    def cut(self) -> None:
+        if self.pending:
+            self._write(bytes(self.pending))
+            self.pending.clear()
 
 
-def unpack(archive: BinaryIO, root: Path) -> None:
-    """Fills the new folder `root`. Links are made last, so nothing is ever written through one."""
-    root.mkdir()
-    folders = {""}
-    links = []
-    for path, kind, size in headers(archive):
-        if (folder := path.rpartition("/")[0]) not in folders:
-            (root / folder).mkdir(parents=True, exist_ok=True)
-            folders.add(folder)
-        if kind is Kind.LINK:
-            links.append((path, _read(archive, size)))
-        else:
-            _write_file(archive, size, f"{root}/{path}", 0o755 if kind is Kind.EXECUTABLE else 0o644)
-    _make_links(root.resolve(), links)
+def read_segment(chunks: Iterator[bytes], *, is_first: bool) -> Iterator[tuple[Entry, int]]:
+    """Each entry, and where in the segment its content starts. It takes no chunk of the next segment."""
+    chunk, at, before = next(chunks, b""), 0, 0
 
+    def take(size: int) -> bytes:
+        nonlocal chunk, at, before
+        parts = [chunk[at : at + size]]
+        at += size
+        while at > len(chunk):
+            at, before = at - len(chunk), before + len(chunk)
+            if not (chunk := next(chunks, b"")):
+                raise BadArchive("it is cut short")
+            parts.append(chunk[:at])
+        return b"".join(parts)
 
-def headers(archive: BinaryIO) -> Iterator[tuple[str, Kind, int]]:
-    """Each entry's path, kind and size. The caller reads or skips its content."""
-    archive.seek(0)
-    if archive.readline(64) != _FORMAT + _VERSION:
+    if is_first and take(len(_START)) != _START:
         raise BadArchive("its format is not one that this worker knows; upgrade okstra-workers here")
-    while header := archive.read(_HEADER.size):
-        try:
-            code, path_length, size = _HEADER.unpack(header)
-            kind = Kind(code)
-        except (struct.error, ValueError):
-            raise BadArchive("an entry is damaged") from None
-        path = os.fsdecode(_read(archive, path_length))
+    while at < len(chunk):
+        code, path_length, size = _HEADER.unpack(take(_HEADER.size))
+        if code not in KIND_OF_CODE:
+            raise BadArchive("an entry is damaged")
+        path = os.fsdecode(take(path_length))
         if not is_safe_path(path) or size > MAX_FILE_BYTES:
-            raise BadArchive(f"it holds the unsafe entry {path!r}")
-        yield path, kind, size
-
-
-def _read(archive: BinaryIO, size: int) -> bytes:
-    content = archive.read(size)
-    if len(content) < size:
-        raise BadArchive("it is cut short")
-    return content
-
-
-def _write_file(archive: BinaryIO, size: int, path: str, mode: int) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        for start in range(0, size, MB):
-            file.write(_read(archive, min(MB, size - start)))
-
-
-def _make_links(root: Path, links: list[tuple[str, bytes]]) -> None:
-    for path, target in links:
-        if b"\0" in target:
-            raise BadArchive(f"it holds the unsafe link {path!r}")
-        (root / path).symlink_to(os.fsdecode(target))
-    for path, _ in links:
-        if not Path(os.path.realpath(root / path)).is_relative_to(root):
-            raise BadArchive(f"it holds the unsafe link {path!r}")
+            raise BadArchive(f"it holds the unsafe entry {path[:300]!r}")
+        offset = before + at
+        yield Entry(path, KIND_OF_CODE[code], take(size)), offset

@@ -4,15 +4,19 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 from okstra_workers.config.masking import holds_configured_secret
 from okstra_workers.model.checks import Changes
 from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
+from okstra_workers.process.disks import is_machine_fault
+from okstra_workers.process.removal import temporary_folder
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
+from okstra_workers.workspace.endings import Endings, Scratch
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import merge_patches
-from okstra_workers.workspace.plumbing import Files, Plumbing
+from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.selection import printable, stays_inside
 from okstra_workers.workspace.survey import Survey, first_survey, survey, visible_files
 from okstra_workers.workspace.trees import (
@@ -45,19 +49,20 @@ class WritableCheckout:
         self,
         path: Path,
         tree: Tree,
-        new_store: Callable[[], AbstractContextManager[Plumbing]],
-        as_stored: Callable[[Files], Files],
+        given: Survey,
+        scratch: Scratch,
+        explained: Callable[[], AbstractContextManager[None]],
+        *,
+        converts: bool,
     ) -> None:
-        """`as_stored` turns files on disk into the form that the tree has."""
+        """Where it `converts`, the files on disk may have other line endings than the tree has."""
         self.path = path
-        self._tree = tree
-        self._new_store = new_store
-        self._as_stored = as_stored
-        self.settle()
+        self._tree, self._given, self._converts = tree, given, converts
+        self._scratch, self._explained = scratch, explained
 
     def settle(self) -> None:
         """What the folder holds now is what was handed out. So a set-up's files are in no patch."""
-        attached = (str(path.relative_to(self.path)) for path in self.path.glob(f"{ATTACHMENTS_FOLDER}/**/*"))
+        attached = (f"{ATTACHMENTS_FOLDER}/{path}" for path in survey(self.path / ATTACHMENTS_FOLDER).files)
         own = [*self._tree.paths(), *attached]
         self._given = first_survey(
             self.path, {level for path in own for level in (path, *folders_above(path))}
@@ -65,18 +70,23 @@ class WritableCheckout:
 
     def make(self, patch: str) -> None:
         """Makes these changes as an agent would have, so that they are part of its own."""
-        with self._new_store() as store:
-            write_edits(self.path, merge_patches(self._tree.read, [patch], store))
+        with self._explained(), self._scratch() as scratch:
+            write_edits(self.path, merge_patches(self._tree.read, [patch], Plumbing(scratch)))
 
     def files(self) -> Collection[str]:
         return visible_files(self.path, self._given)
 
-    def changes(self) -> Changes:
+    def changes(self, scratch: Path | None = None) -> Changes:
+        """Given a `scratch` folder, it writes nowhere else."""
+        with self._explained():
+            return self._changes(partial(temporary_folder, scratch) if scratch else self._scratch)
+
+    def _changes(self, new_scratch: Scratch) -> Changes:
         now = survey(self.path, [*self._given.files, *self._given.folders])
         now.files = {path: stamp for path, stamp in now.files.items() if not is_attachment_path(path)}
-        edits, failures = self._edits(now)
-        with self._new_store() as store:
-            changes = describe(self._tree, edits, store)
+        edits, failures = self._edits(now, new_scratch)
+        with new_scratch() as scratch:  # Made only now, so that an agent has had no chance to prepare it.
+            changes = describe(self._tree, edits, Plumbing(scratch))
         problems = [*changes.problems, *now.problems(), *failures.values()]
         # A chain may also leave by way of an ignored link, which the patch does not hold.
         leaving = [link for link in self._tree.links(edits) if not self._resolves_inside(link)]
@@ -89,7 +99,7 @@ class WritableCheckout:
             }
         )
 
-    def _edits(self, now: Survey) -> tuple[Edits, dict[str, str]]:
+    def _edits(self, now: Survey, new_scratch: Scratch) -> tuple[Edits, dict[str, str]]:
         written, failures, room = {}, {}, MAX_CHANGED_BYTES
         for path in sorted(path for path, stamp in now.files.items() if stamp != self._given.files.get(path)):
             if room < 0:
@@ -106,8 +116,10 @@ class WritableCheckout:
                 written[path] = file
                 room -= len(file.content)
         try:
-            stored = self._as_stored(written)
+            stored = Endings(self._tree, new_scratch).as_stored(written) if self._converts else written
         except GitError as error:
+            if is_machine_fault(error):
+                raise
             stored, failures = (
                 {},
                 failures | dict.fromkeys(written, f"Git cannot store it: {printable(str(error))}."),
@@ -120,7 +132,9 @@ class WritableCheckout:
         return [
             path
             for path in self._given.files.keys() - now.files.keys()
-            if self._tree.read(path) and unseen.isdisjoint([".", *folders_above(path)])
+            if self._tree.has(path)
+            and not is_git_path(path)
+            and unseen.isdisjoint([".", *folders_above(path)])
         ]
 
     def _resolves_inside(self, link: str) -> bool:
@@ -140,6 +154,8 @@ def read_file(root: Path, path: str) -> File:
         with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
             content = stream.read(found.st_size)
     except OSError as error:
+        if is_machine_fault(error):
+            raise
         raise CannotCapture(f"cannot be read ({error.strerror})") from error
     return File(Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE, content)
 

@@ -1,37 +1,40 @@
 """A worker's side of workspaces: giving each attempt a folder of its own."""
 
 import shutil
-import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import NamedTuple, Protocol
 
-from okstra_workers.config.masking import configured_secrets, masked_data
+from okstra_workers.config.masking import masked_data
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.checks import Changes
 from okstra_workers.model.errors import WorkspaceUnavailable
+from okstra_workers.model.job import Workspace
 from okstra_workers.model.pins import AttachmentPin, WorkspacePin
-from okstra_workers.workspace import git_folder
-from okstra_workers.workspace.archive import MB, Kind, unpack
+from okstra_workers.process.disks import is_machine_fault
+from okstra_workers.process.removal import remove_tree
+from okstra_workers.workspace.archive import Kind
+from okstra_workers.workspace.cache import clear_unused
 from okstra_workers.workspace.capture import WritableCheckout, describe
 from okstra_workers.workspace.comparison import Comparison, compare
 from okstra_workers.workspace.endings import Endings
+from okstra_workers.workspace.filling import write_files
 from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.git_folder import GitFolder
 from okstra_workers.workspace.merging import merge_patches
 from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.pool import Pool, ReadOnlyCheckout
-from okstra_workers.workspace.selection import Reason, Selection, notice_of, printable
-from okstra_workers.workspace.shelf import Shelf, key_of
-from okstra_workers.workspace.snapshots import CACHED_WORKSPACES, Snapshots, extras_key
-from okstra_workers.workspace.trees import Edits, File, Tree, write_edits
+from okstra_workers.workspace.selection import Reason, notice_of, printable
+from okstra_workers.workspace.snapshots import Snapshot, Snapshots, key_of_pin
+from okstra_workers.workspace.spares import Identify, Spares, likeness
+from okstra_workers.workspace.survey import Stamp, Survey, first_survey
+from okstra_workers.workspace.trees import Edits, File, Place, Tree, write_edits
 
-POOLED_WORKSPACES = 4
-"""The idle read-only checkouts have room for this many workspaces of the largest size."""
+_REMEMBERED_COMPARISONS = 4
 _REMEMBERED_WORKSPACES = 256
-_UNPACKED_HISTORY = 64
-"""How many times the largest workspace a history may unpack to."""
 
 Attachments = Sequence[AttachmentPin]
 
@@ -47,15 +50,28 @@ class Checkout(Protocol):
         """The difference from what was handed out. Only a writable checkout gives a patch."""
 
 
+class _Reading(NamedTuple):
+    """Which calls may share a read-only checkout, one after another."""
+
+    owner: str
+    pin: str
+    attached: tuple[tuple[str, str], ...]
+    patches: tuple[str, ...]
+
+
+class _Seen(NamedTuple):
+    chunks: Sequence[str]
+    withheld: list[str]
+
+
 class Workspaces:
+    """A checkout's `owner` is its tenant: no file of one tenant's checkout is ever in another's."""
+
     def __init__(self, cache_dir: Path, get: Callable[[str], bytes], max_mb: float) -> None:
-        self._snapshots = Snapshots(cache_dir, get, max_mb)
+        self._cache_dir, self._snapshots = cache_dir, Snapshots(cache_dir, get, max_mb)
         self._cache, self._explained = self._snapshots.cache, self._snapshots.explained
-        self.pin_ref = self._snapshots.pin_ref
-        self._max_mb = max_mb
-        self._pool = Pool(POOLED_WORKSPACES * max_mb * MB)
-        self._repositories = Shelf(self._cache, "repositories", CACHED_WORKSPACES)
-        self._withheld: dict[str, list[str]] = {}
+        self._pool, self._spares = Pool[_Reading](self._cache.room), Spares(self._cache)
+        self._seen: dict[str, _Seen] = {}
         self._without_history: dict[str, str] = {}
         self._compared: dict[str, Comparison] = {}
         weakref.finalize(self, self._pool.clear)
@@ -63,8 +79,20 @@ class Workspaces:
             self._cache.remove_leftovers()
 
     def close(self) -> None:
-        """Removes the idle checkouts. Needed only before `os._exit`, which runs no finalizer."""
+        """Gives up the idle checkouts. Needed only before `os._exit`, which runs no finalizer."""
         self._pool.clear()
+
+    def make_room(self) -> None:
+        """Removes all that nobody is using. It needs no room itself, and never raises."""
+        self._pool.clear()
+        with suppress(OSError):
+            clear_unused(self._cache_dir, 0)
+
+    def pin_ref(
+        self, spec: Workspace, allowed_repos: list[str] | None = None, protected: Sequence[str] = ()
+    ) -> WorkspacePin:
+        with self._explained():
+            return self._snapshots.fetcher.pin_ref(spec, allowed_repos, protected)
 
     @contextmanager
     def checkout(
@@ -74,6 +102,7 @@ class Workspaces:
         *,
         attachments: Attachments = (),
         given: Mapping[str, bytes] | None = None,
+        owner: str = "",
     ) -> Iterator[Checkout]:
         """A folder that nobody else is using, with the patches merged in order. Raises PatchConflict.
 
@@ -81,13 +110,12 @@ class Workspaces:
         """
         attached = [(attachment.name, attachment.digest) for attachment in attachments]
         attached += [(path, digest_of(content)) for path, content in (given or {}).items()]
-        key = (_key(pin), tuple(attached), tuple(map(digest_of, filter(None, patches))))
+        key = _Reading(owner, key_of_pin(pin), tuple(attached), tuple(map(digest_of, filter(None, patches))))
         if (checkout := self._pool.take(key)) is None:
-            with self._snapshots.files(pin) as archive, self._explained(), ExitStack() as cleanup:
-                folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
-                self._fill(folder, pin, archive, patches)
-                self._attach(folder, attachments, given or {})
-                checkout = ReadOnlyCheckout(folder, cleanup)
+            with self._open(pin) as snapshot, self._explained(), ExitStack() as cleanup:
+                further = self._further(attachments, given or {})
+                folder, _, found = self._make(cleanup, owner, pin, snapshot, patches, further)
+                checkout = ReadOnlyCheckout(folder, found, cleanup)
         try:
             yield checkout
         finally:
@@ -101,22 +129,20 @@ class Workspaces:
         *,
         attachments: Attachments = (),
         given: Mapping[str, bytes] | None = None,
+        owner: str = "",
     ) -> Iterator[WritableCheckout]:
-        """Like `checkout`, but it is made afresh, and removed afterwards."""
-        with self._snapshots.files(pin) as archive, ExitStack() as cleanup:
+        """Like `checkout`, but it is a new folder, and is removed afterwards."""
+        with self._open(pin) as snapshot, ExitStack() as cleanup:
             with self._explained():
-                folder = cleanup.enter_context(self._cache.scratch()) / "workspace"
-                tree = self._fill(folder, pin, archive, patches)
-                self._attach(folder, attachments, given or {})
-                as_stored = Endings(tree, self._cache).as_stored if pin.repo else dict
-                checkout = WritableCheckout(folder, tree, self._late_store, as_stored)
-            yield checkout
+                further = self._further(attachments, given or {})
+                made = self._make(cleanup, owner, pin, snapshot, patches, further)
+            yield WritableCheckout(*made, self._cache.scratch, self._explained, converts=bool(pin.repo))
 
     @contextmanager
     def pinned(self, pin: WorkspacePin) -> Iterator[Tree]:
         """The files that a call may see, before any patch."""
-        with self._snapshots.files(pin) as archive, self._explained():
-            yield self._tree(pin, archive)[0]
+        with self._open(pin) as snapshot, self._explained():
+            yield snapshot.tree()
 
     def combine(self, pin: WorkspacePin, patches: Sequence[str]) -> Changes:
         """The patches as one, against the workspace as it was pinned. Raises PatchConflict."""
@@ -137,98 +163,99 @@ class Workspaces:
 
     def withheld(self, pin: WorkspacePin) -> dict[str, File]:
         """The tracked files that only gates get. This worker's own secrets are masked in them."""
-        with self._snapshots.files(pin) as archive, self._snapshots.extras(pin) as extras, self._explained():
-            whole, own = Tree(archive), self._tree(pin, archive)[1]
-            files = extras.withheld() | {path: file for path in own if (file := whole.read(path))}
+        with self._open(pin) as snapshot, self._explained():
+            own = Tree(snapshot.listing.withheld, snapshot.read)
+            files = snapshot.extras().withheld() | {
+                path: file for path in own.places if (file := own.read(path))
+            }
         return {path: File(file.kind, masked_data(file.content)) for path, file in files.items()}
 
-    def comparison(self, pin: WorkspacePin) -> Comparison:
+    def comparison(self, pin: WorkspacePin, owner: str = "") -> Comparison:
         assert pin.base
-        if (found := self._compared.get(key := _key(pin) + pin.base)) is None:
-            with self.writable_checkout(pin) as checkout, self._explained():
-                if cause := self._without_history.get(_key(pin)):
+        if (found := self._compared.get(key := key_of_pin(pin))) is None:
+            with self.writable_checkout(pin, owner=owner) as checkout, self._explained():
+                if cause := self._without_history.get(key):
                     raise WorkspaceUnavailable(f"workspace.base needs the git history, but {cause}.")
                 found = compare(checkout.path, pin.base)
-            self._compared = dict([*self._compared.items(), (key, found)][-POOLED_WORKSPACES:])
+            self._compared = dict([*self._compared.items(), (key, found)][-_REMEMBERED_COMPARISONS:])
         return found
 
     def notices(self, pin: WorkspacePin) -> list[str]:
         """On what this worker has kept out of its checkouts, and the pin does not name."""
-        withheld, cause = self._withheld.get(_key(pin)), self._without_history.get(_key(pin))
-        notices = [notice_of(Reason.SECRET, withheld)] if withheld else []
+        seen, cause = self._seen.get(key := key_of_pin(pin)), self._without_history.get(key)
+        notices = [notice_of(Reason.SECRET, seen.withheld)] if seen and seen.withheld else []
         return notices + ([f"The checkouts have no git history: {cause}."] if cause else [])
 
     @contextmanager
-    def _late_store(self) -> Iterator[Plumbing]:
-        """Made only when it is needed, so that an agent has had no chance to prepare it."""
-        with self._explained(), self._cache.scratch() as scratch:
-            yield Plumbing(scratch)
+    def _open(self, pin: WorkspacePin) -> Iterator[Snapshot]:
+        with self._snapshots.open(pin) as snapshot:
+            if snapshot.key not in self._seen:
+                seen = _Seen(snapshot.chunks, list(snapshot.listing.withheld))
+                self._seen = dict([*self._seen.items(), (snapshot.key, seen)][-_REMEMBERED_WORKSPACES:])
+            yield snapshot
 
-    def _tree(self, pin: WorkspacePin, archive: BinaryIO) -> tuple[Tree, list[str]]:
-        """Without the files that hold this worker's secrets, which the submitter may not know; and those."""
-        tree, key = Tree(archive), _key(pin)
-        if (withheld := self._withheld.get(key)) is None:
-            rules = Selection([], [], fixtures=pin.fixtures)
-            withheld = [path for path, file in tree.items() if rules.withholds(path, file.content)]
-            self._withheld = dict([*self._withheld.items(), (key, withheld)][-_REMEMBERED_WORKSPACES:])
-        tree.forget(withheld)
-        return tree, withheld
+    def _further(self, attachments: Attachments, given: Mapping[str, bytes]) -> Edits:
+        files = {
+            each.path: File(Kind.FILE, masked_data(self._snapshots.attachment(each))) for each in attachments
+        }
+        return files | {path: File(Kind.EXECUTABLE, content) for path, content in given.items()}
 
-    def _fill(self, folder: Path, pin: WorkspacePin, archive: BinaryIO, patches: Sequence[str]) -> Tree:
-        tree, withheld = self._tree(pin, archive)
-        unpack(archive, folder)
-        has_git = shutil.which("git")  # Reading a snapshot needs none.
-        with self._git_dir(pin, tree, has_withheld=bool(withheld)) if has_git else nullcontext() as git_dir:
-            added: list[str] = []
-            if any(patches):
-                with self._cache.scratch() as scratch:
-                    edits = merge_patches(tree.read, patches, Plumbing(scratch))
-                added = [path for path, file in edits.items() if file and not tree.read(path)]
-                tree.edits = edits
-            converted = Endings(tree, self._cache).checked_out() if pin.repo else {}
-            write_edits(folder, {**dict.fromkeys(withheld), **tree.edits, **converted})
-            if git_dir:
-                git_folder.install(git_dir, folder, added)
-        return tree
+    def _make(
+        self,
+        cleanup: ExitStack,
+        owner: str,
+        pin: WorkspacePin,
+        snapshot: Snapshot,
+        patches: Sequence[str],
+        further: Edits,
+    ) -> tuple[Path, Tree, Survey]:
+        tree = snapshot.tree()
+        if any(patches):
+            with self._cache.scratch() as scratch:
+                tree.edits = merge_patches(tree.read, patches, Plumbing(scratch))
+        edits = {**tree.edits, **(Endings(tree, self._cache.scratch).checked_out() if pin.repo else {})}
+        (folder := cleanup.enter_context(self._cache.scratch()) / "workspace").mkdir()
+        # Reading a snapshot needs no git.
+        git = GitFolder(folder, snapshot, self._snapshots.notes) if shutil.which("git") else None
+        identify = partial(_identity, tree.places, git.packs() if git else set())
+        stamps = self._from_spare(owner, snapshot, folder, identify)
+        write_files(folder, tree, stamps)
+        write_edits(folder, {**edits, **further})
+        stamps = {path: stamp for path, stamp in stamps.items() if path in tree.places and path not in edits}
+        if git:
+            self._make_git(git, folder, snapshot.key)
+            git.index(stamps, [path for path, file in tree.edits.items() if file and path not in tree.places])
+        found, edited = first_survey(folder, known=stamps), set(edits)
+        unedited = lambda path: None if path in edited else identify(path)  # noqa: E731
+        cleanup.callback(self._spares.keep, owner, snapshot.chunks, folder, found, unedited)
+        return folder, tree, found
 
-    @contextmanager
-    def _git_dir(self, pin: WorkspacePin, tree: Tree, *, has_withheld: bool) -> Iterator[Path]:
-        """The one that each checkout of the pin gets a copy of."""
-        shelf, key, never = self._repositories, _key(pin), threading.Event()
-        while True:
-            with closing(shelf.entries(key, never)) as entries:
-                if entry := next(entries, None):
-                    if (entry / "cause").exists():
-                        self._without_history[key] = (entry / "cause").read_text()
-                    yield entry / "git"
-                    return
-            with self._snapshots.extras(pin) as extras, shelf.turn(key, never), shelf.scratch() as scratch:
-                if any(shelf.entries(key, never)):
-                    continue
-                (made := scratch / "entry").mkdir()
-                try:
-                    if history := extras.history():
-                        if has_withheld:
-                            raise GitError("it holds a secret of this worker")
-                        most = _UNPACKED_HISTORY * self._max_mb * MB
-                        git_folder.make_from_history(made / "git", tree, history, extras.pack(), most)
-                except GitError as error:
-                    if "No space left" in str(error):
-                        raise
-                    (made / "cause").write_text(printable(str(error)))
-                    shutil.rmtree(made / "git", ignore_errors=True)
-                if not (made / "git").exists():
-                    git_folder.make_plain(made / "git", tree)
-                shelf.keep(key, made)
+    def _from_spare(self, owner: str, snapshot: Snapshot, folder: Path, wanted: Identify) -> dict[str, Stamp]:
+        def is_other_version(idle: _Reading) -> bool:
+            seen = self._seen.get(idle.pin) if idle.owner == owner and idle.pin != snapshot.key else None
+            return bool(seen and likeness(snapshot.chunks, seen.chunks))
 
-    def _attach(self, folder: Path, attachments: Attachments, given: Mapping[str, bytes]) -> None:
-        for attachment in attachments:
-            content = masked_data(self._snapshots.attachment(attachment))
-            write_edits(folder, {attachment.path: File(Kind.FILE, content)})
-        write_edits(folder, {path: File(Kind.EXECUTABLE, content) for path, content in given.items()})
+        take = partial(self._spares.take, owner, snapshot.chunks, folder, wanted)
+        if (stamps := take()) is None and self._pool.give_up(is_other_version):
+            stamps = take()
+        return stamps or {}
+
+    def _make_git(self, git: GitFolder, folder: Path, key: str) -> None:
+        if key not in self._without_history:
+            try:
+                git.make(with_history=True)
+            except GitError as error:
+                if is_machine_fault(error) or not git.has_history:
+                    raise
+                causes = [*self._without_history.items(), (key, printable(str(error)))]
+                self._without_history = dict(causes[-_REMEMBERED_WORKSPACES:])
+                remove_tree(folder / ".git")
+            else:
+                return
+        git.make(with_history=False)
 
 
-def _key(pin: WorkspacePin) -> str:
-    return key_of(
-        pin.digest, pin.fixtures, (pin.repo or pin.extras) and extras_key(pin), sorted(configured_secrets())
-    )
+def _identity(places: Mapping[str, Place], packs: Collection[str], path: str) -> bytes | None:
+    if place := places.get(path):
+        return None if place.kind is Kind.LINK else place.kind.value + place.id
+    return b"as named" if path in packs else None

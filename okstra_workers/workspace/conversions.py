@@ -5,12 +5,12 @@ Git itself does it, with the repository's settings, in a work tree, an index and
 """
 
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from okstra_workers.process.removal import temporary_folder
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.git import (
     GitError,
@@ -22,7 +22,7 @@ from okstra_workers.workspace.git import (
     start_git,
 )
 from okstra_workers.workspace.plumbing import Files
-from okstra_workers.workspace.trees import File, folders_above
+from okstra_workers.workspace.trees import File, folders_above, make_folders
 from okstra_workers.workspace.worktree import by_repository, read_blobs
 
 ATTRIBUTES = ".gitattributes"
@@ -159,10 +159,10 @@ class _ScratchRepo:
 def _scratch_repo(
     top: Path, names: Iterable[str], attributes: ReadAttributes, sealed: bool
 ) -> Iterator[_ScratchRepo]:
-    with tempfile.TemporaryDirectory() as scratch:
-        repo = _ScratchRepo(top, Path(scratch), sealed)
+    with temporary_folder(top / ".git" if sealed else None) as scratch:
+        repo = _ScratchRepo(top, scratch, sealed)
         for folder in {"", *(above for name in names for above in folders_above(name))}:
-            (repo.tree / folder).mkdir(parents=True, exist_ok=True)
+            make_folders(repo.tree / folder)
             (repo.tree / folder / ATTRIBUTES).write_bytes(attributes(top / folder / ATTRIBUTES))
         yield repo
 

@@ -4,23 +4,24 @@ Its snapshot and its patches hold what git stores. No filter is ever run.
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from okstra_workers.workspace.archive import Kind
-from okstra_workers.workspace.cache import Cache
 from okstra_workers.workspace.conversions import ATTRIBUTES, Conversions
 from okstra_workers.workspace.plumbing import Files, sealed_git
 from okstra_workers.workspace.trees import File, Tree
 
 _CONVERTS = re.compile(rb"eol=crlf|\bident\b|working-tree-encoding")
 
+Scratch = Callable[[], AbstractContextManager[Path]]
+
 
 class Endings:
-    def __init__(self, tree: Tree, cache: Cache) -> None:
-        self._tree, self._cache = tree, cache
-        rules = (tree.read(path) for path in tree.paths() if path.rpartition("/")[2] == ATTRIBUTES)
+    def __init__(self, tree: Tree, scratch: Scratch) -> None:
+        self._tree, self._scratch = tree, scratch
+        rules = (tree.read(path) for path in tree.paths() if f"/{path}".endswith(f"/{ATTRIBUTES}"))
         self._converts = any(file and _CONVERTS.search(file.content) for file in rules)
 
     def checked_out(self) -> Files:
@@ -45,7 +46,7 @@ class Endings:
 
     @contextmanager
     def _conversions(self) -> Iterator[Conversions]:
-        with self._cache.scratch() as top:
+        with self._scratch() as top:
 
             def attributes(place: Path) -> bytes:
                 file = self._tree.read(place.relative_to(top).as_posix())

@@ -2,21 +2,25 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 from okstra_workers.config.private_files import private_paths
-from okstra_workers.model.chunks import ChunkSink
+from okstra_workers.model.chunks import ChunkSink, digest_of_list
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace, fixtures_of
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace.archive import MB, Entry, Kind, pack
+from okstra_workers.workspace.archive import MB, Entry, Kind
 from okstra_workers.workspace.extras import extras_of
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.history import Source
+from okstra_workers.workspace.kept import Notes
 from okstra_workers.workspace.local_history import source_of
+from okstra_workers.workspace.packing import store_extras, store_files
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
+from okstra_workers.workspace.survey import COARSEST_CLOCK_SECONDS
 from okstra_workers.workspace.worktree import Scope, is_repository, scope_of, staged_content
 
 VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
@@ -32,9 +36,10 @@ def snapshot_folder(
     cache_dir: Path | None = None,
 ) -> WorkspacePin:
     selection, source = select_folder(spec, max_mb, protected)
-    extras = partial(extras_of, selection, source, max_mb * MB, for_gates=for_gates)
+    notes = Notes.under(cache_dir)
+    extras = partial(extras_of, selection, source, max_mb * MB, for_gates=for_gates, notes=notes)
     commit, base = (source.commit, source.base) if source else (None, None)
-    return snapshot_of(selection, spec, sink, extras, commit, base)
+    return snapshot_of(selection, spec, sink, extras, commit, base, notes=notes)
 
 
 def empty_snapshot(sink: ChunkSink) -> WorkspacePin:
@@ -58,19 +63,19 @@ def snapshot_of(
     selection: Selection,
     spec: Workspace,
     sink: ChunkSink,
-    extras: Callable[[], Sequence[Entry]],
+    extras: Callable[[], Iterable[Entry]],
     commit: str | None = None,
     base: str | None = None,
+    *,
+    notes: Notes | None = None,
 ) -> WorkspacePin:
-    chunks: list[str] = []
-    extra_chunks: list[str] = []
-    digest = pack(selection.entries(), lambda chunk: chunks.append(sink.put(chunk)))
-    beside = extras()
+    chunks = store_files(selection, sink, notes, str(_readable_folder(spec.path)) if notes else "")
+    extra_chunks = store_extras(extras(), sink)
     return WorkspacePin(
-        digest=digest,
+        digest=digest_of_list(chunks),
         commit=commit,
         base=base,
-        extras=pack(beside, lambda chunk: extra_chunks.append(sink.put(chunk))) if beside else None,
+        extras=digest_of_list(extra_chunks) if extra_chunks else None,
         chunks=chunks,
         extra_chunks=extra_chunks,
         include=spec.include,
@@ -110,6 +115,7 @@ class _Walk:
         self._selection = selection
         self._private = {os.path.relpath(path, root) for path in private_paths()}
         self._pending: list[tuple[str, Scope]] = []
+        self._settled = time.time_ns() - int(COARSEST_CLOCK_SECONDS * 1e9)
 
     def run(self, scope: Scope) -> None:
         self._pending.append(("", scope))
@@ -152,8 +158,9 @@ class _Walk:
         found, is_tracked = file.stat(follow_symlinks=False), scope.prefix + file.name in scope.tracked
         if stat.S_ISLNK(found.st_mode):
             target = self._portable_target(path)
+            staged_link = (lambda: target) if is_tracked else None
             link = Candidate(
-                path, Kind.LINK, len(target), lambda n: target[:n], (lambda: target) if is_tracked else None
+                path, Kind.LINK, len(target), lambda n: target[:n], staged_link, f"link {target!r}"
             )
             self._selection.offer(link, private=path in self._private)
         elif not stat.S_ISREG(found.st_mode):
@@ -162,9 +169,16 @@ class _Walk:
             self._selection.leave_out(Reason.LFS, path)
         else:
             kind = Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE
-            staged = partial(staged_content, Path(file.path)) if is_tracked else None
-            candidate = Candidate(path, kind, found.st_size, partial(_read_file, file.path), staged)
+            staged = partial(staged_content, file.path) if is_tracked else None
+            read = partial(_read_file, file.path)
+            candidate = Candidate(path, kind, found.st_size, read, staged, self._stamp(found))
             self._selection.offer(candidate, private=path in self._private)
+
+    def _stamp(self, found: os.stat_result) -> str | None:
+        """No program can set a ctime. But a file as new as this may be written again within the same tick."""
+        if found.st_ctime_ns > self._settled or found.st_mtime_ns > self._settled:
+            return None
+        return f"{found.st_mode} {found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
     def _portable_target(self, path: str) -> bytes:
         """A link that reaches a file of this folder by way of the outside is made to go there directly."""
@@ -179,5 +193,11 @@ class _Walk:
 
 def _read_file(path: str, limit: int) -> bytes:
     # The file may have become a link or a pipe since it was listed.
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return file.read(min(limit, os.fstat(file.fileno()).st_size))
+    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        size, content = min(limit, os.fstat(file).st_size), b""
+        while len(content) < size and (more := os.read(file, size - len(content))):
+            content += more
+        return content
+    finally:
+        os.close(file)

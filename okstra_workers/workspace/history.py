@@ -1,26 +1,35 @@
-"""A repository's recent history as a pack, without whatever the workspace leaves out.
+"""A repository's recent history as packs, without whatever the workspace leaves out.
 
 Commits keep their ids. Where a commit's tree holds a hidden file, the pack has a tree without it, and one of
 git's replace refs puts that in its place. So neither the file's content nor its name is in the pack.
+
+What the snapshot itself gives, its files and their trees, is not packed. The rest is in several packs, most
+of which the next commit has too.
 """
 
-import hashlib
 import os
-import tempfile
+import re
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from okstra_workers.config.masking import holds_configured_secret
 from okstra_workers.model.base import Document
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.workspace.archive import MAX_FILE_BYTES
+from okstra_workers.process.disks import is_machine_fault
+from okstra_workers.process.removal import temporary_folder
+from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB
 from okstra_workers.workspace.git import GitError, git, git_line, output_of, sealed_environment, start_git
+from okstra_workers.workspace.kept import Notes
+from okstra_workers.workspace.objects import FOLDER_MODE, algorithm_of, id_of, trees_of
 from okstra_workers.workspace.selection import Selection
+from okstra_workers.workspace.shelf import key_of
 
 RECENT_COMMITS = 200
 MOST_COMMITS = 5000
@@ -28,7 +37,8 @@ MOST_COMMITS = 5000
 _FEWER_COMMITS = (20, 1)
 _MOST_OLDER_BYTES = 1024**3  # Each older version is read, to see whether it holds a secret.
 _TOO_LARGE = "more would not fit within the workspace's limit"
-_FOLDER, _SUBMODULE = b"40000", b"160000"
+_MOST_NOTED_BYTES = 8 * MB
+_SUBMODULE = b"160000"
 
 
 class History(Document):
@@ -66,25 +76,44 @@ class _Entry(NamedTuple):
     id: str
 
 
-def pack_history(source: Source, selection: Selection, max_bytes: float) -> tuple[History, bytes] | None:
-    """Call it once the selection's entries have been read: the pack leaves their content to the snapshot."""
+@contextmanager
+def packed_history(
+    source: Source, selection: Selection, max_bytes: float, notes: Notes | None
+) -> Iterator[tuple[History | None, list[Path]]]:
+    """For when the selection's files have been read. Gives the packs too, each named for its objects."""
     for count in (RECENT_COMMITS, *_FEWER_COMMITS):
-        try:
-            with _Packer(source, selection) as packer:
-                history, pack = packer.pack(_commits(source, count))
-            if len(pack) <= max_bytes:
-                break
-            cause = _TOO_LARGE
-        except GitError as error:
-            cause = str(error)
-    else:
-        if source.base:
-            raise InvalidInput(f"workspace.base needs the git history, which cannot be given: {cause}.")
-        selection.remarks.append(f"The checkouts have no git history: {cause}.")
-        return None
-    if count != RECENT_COMMITS:
-        selection.remarks.append(f"The checkouts have only the last {count} of the commits: {cause}.")
-    return history, pack
+        with _Packer(source, selection, notes) as packer:
+            try:
+                history, packs = packer.pack(_commits(source, count))
+                if sum(pack.stat().st_size for pack in packs) > max_bytes:
+                    raise GitError(_TOO_LARGE)
+            except (GitError, RecursionError) as error:
+                if is_machine_fault(error):
+                    raise
+                cause = str(error) if isinstance(error, GitError) else "its folders are nested too deeply"
+                continue
+            if count != RECENT_COMMITS:
+                selection.remarks.append(f"The checkouts have only the last {count} of the commits: {cause}.")
+            yield history, packs
+            return
+    if source.base:
+        raise InvalidInput(f"workspace.base needs the git history, which cannot be given: {cause}.")
+    selection.remarks.append(f"The checkouts have no git history: {cause}.")
+    yield None, []
+
+
+def _cuts(commits: Sequence[str]) -> set[str]:
+    """The commits that start a pack: those whose id is the lowest so far, from either end.
+
+    So packs are small at the ends, where commits come and go, and large between, where deltas pay.
+    """
+    cuts = set()
+    for series in (commits, commits[::-1]):
+        lowest = "4"
+        for commit in series:
+            if commit < lowest:
+                cuts.add(lowest := commit)
+    return cuts
 
 
 def _commits(source: Source, count: int) -> list[str]:
@@ -109,27 +138,43 @@ def _listed(source: Source, count: int, span: str) -> list[str]:
 class _Packer(ExitStack):
     """It works in a repository of its own, which borrows the source's objects."""
 
-    def __init__(self, source: Source, selection: Selection) -> None:
+    def __init__(self, source: Source, selection: Selection, notes: Notes | None) -> None:
         super().__init__()
-        self._source, self._selection = source, selection
-        self._hash = "sha256" if len(source.commit) == 64 else "sha1"
+        self._source, self._selection, self._notes = source, selection, notes
+        self._hash = algorithm_of(source.commit)
+        self._entry = re.compile(rb"[0-7]+ [^\0]+\0.{%d}" % (len(source.commit) // 2), re.S)
         self._packed: dict[str, str] = {}
-        """Each object, with the path by which git chooses its deltas."""
+        """Each object, with the path by which git chooses its deltas. That of a newer commit comes first."""
 
-    def pack(self, commits: Sequence[str]) -> tuple[History, bytes]:
+    @cached_property
+    def _given_trees(self) -> dict[str, str]:
+        """By prefix. Nothing in them is hidden."""
+        trees = trees_of(((path, *file) for path, file in self._selection.files.items()), self._hash)
+        return {folder and f"{folder}/": tree[0].hex() for folder, tree in trees.items()}
+
+    @cached_property
+    def _given_blobs(self) -> set[bytes]:
+        return {blob for _, blob in self._selection.files.values()}
+
+    def _is_given(self, blob: str) -> bool:
+        return bytes.fromhex(blob) in self._given_blobs
+
+    def pack(self, commits: Sequence[str]) -> tuple[History, list[Path]]:
         self._open()
         headers = {commit: self._header(commit) for commit in commits}
         tops = {commit: self._top(header[0]) for commit, header in headers.items()}
         shown = self._without(self._hidden(filter(None, tops.values()), commits))
-        refs = self._tags(headers)
+        refs, cuts, starts = self._tags(headers), _cuts(commits), {0}
         for commit, (tree, *_) in headers.items():
+            if commit in cuts:
+                starts.add(len(self._packed))
             self._packed[commit] = ""
-            if (own := shown(tops[commit], "") or self._write_tree([])) != tree:
+            if (own := shown(tops[commit], "") or self._write_tree(b"", "")) != tree:
                 refs[f"refs/replace/{tree}"] = own
-        if not self._packed.keys().isdisjoint(ref.removeprefix("refs/replace/") for ref in refs):
+        there = {*self._packed, *self._given_trees.values()}
+        if not there.isdisjoint(ref.removeprefix("refs/replace/") for ref in refs):
             raise GitError("a folder holds the same files as the repository's top once did")
-        listed = (f"{name} {path!a}\n" for name, path in self._packed.items())
-        options = ("--stdout", "--quiet", "--delta-base-offset", "--threads=1")  # One gives the same bytes.
+        listed = [f"{name} {path!a}\n" for name, path in self._packed.items()]
         history = History(
             head=self._source.commit,
             branch=self._source.branch,
@@ -137,10 +182,24 @@ class _Packer(ExitStack):
             shallow=[commit for commit, (_, *parents) in headers.items() if set(parents) - headers.keys()],
             autocrlf=self._source.query("config", "--type=bool-or-str", "core.autocrlf") in ("true", "input"),
         )
-        return history, self._git("pack-objects", *options, given="".join(listed).encode())
+        spans = pairwise([*sorted(starts), len(listed)])
+        return history, [self._pack_of("".join(listed[start:end])) for start, end in spans]
+
+    def _pack_of(self, listed: str) -> Path:
+        pack = self._folder / f"{key_of('history', listed)}.pack"
+        if noted := self._notes and self._notes.get_bytes(pack.stem):
+            pack.write_bytes(noted)
+            return pack
+        # One thread gives the same bytes each time.
+        options = ("--quiet", "--delta-base-offset", "--threads=1", "--window-memory=32m")
+        name = self._git("pack-objects", *options, f"{self._folder}/new", given=listed.encode())
+        (self._folder / f"new-{name.decode().strip()}.pack").rename(pack)
+        if self._notes and pack.stat().st_size <= _MOST_NOTED_BYTES:
+            self._notes.put_bytes(pack.stem, pack.read_bytes())
+        return pack
 
     def _open(self) -> None:
-        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._folder = self.enter_context(temporary_folder())
         self._git("init", "--quiet", "--bare", "--template=", f"--object-format={self._hash}")
         borrowed = Path(self._source.git("rev-parse", "--git-path", "objects")[0]).absolute()
         (self._folder / "objects/info/alternates").write_bytes(os.fsencode(borrowed) + b"\n")
@@ -173,54 +232,50 @@ class _Packer(ExitStack):
                 tags[ref], self._packed[name] = name, ""
         return {ref: name for ref, name in tags.items() if ref.isprintable()}
 
-    def _entries(self, tree: str) -> list[_Entry]:
-        text, size, entries, start = self._read(tree), len(tree) // 2, [], 0
-        while start < len(text):
-            end = text.index(b"\0", start) + 1
-            mode, _, name = text[start : end - 1].partition(b" ")
-            entries.append(_Entry(mode, name, text[end : (start := end + size)].hex()))
-        return entries
+    def _entries(self, tree: str | None) -> list[bytes]:
+        """Unparsed, since most have been seen in another version of the tree."""
+        return self._entry.findall(self._read(tree)) if tree else []
 
-    def _write_tree(self, entries: Sequence[_Entry]) -> str:
-        body = b"".join(b"%s %s\0%s" % (mode, name, bytes.fromhex(target)) for mode, name, target in entries)
-        stored = b"tree %d\0%s" % (len(body), body)
-        name = hashlib.new(self._hash, stored).hexdigest()
-        place = self._folder / "objects" / name[:2] / name[2:]
-        place.parent.mkdir(exist_ok=True)
-        place.write_bytes(zlib.compress(stored))
-        self._packed[name] = ""
+    def _write_tree(self, body: bytes, prefix: str) -> str:
+        name = id_of(b"tree", body, self._hash).hex()
+        if name != self._given_trees.get(prefix):
+            place = self._folder / "objects" / name[:2] / name[2:]
+            place.parent.mkdir(exist_ok=True)
+            place.write_bytes(zlib.compress(b"tree %d\0%s" % (len(body), body)))
+            self._packed[name] = prefix
         return name
 
     def _top(self, root: str) -> str | None:
         tree: str | None = root
         for name in os.fsencode(self._source.prefix).split(b"/")[:-1]:
-            inner = self._entries(tree) if tree else []
+            inner = map(_parsed, self._entries(tree))
             tree = next((entry.id for entry in inner if entry.name == name and _is_folder(entry)), None)
         return tree
 
     def _versions(self, tops: Iterator[str]) -> Iterator[tuple[str, _Entry]]:
-        pending, seen = [(top, "") for top in set(tops)], set()
+        """All but those in the snapshot's own trees."""
+        pending, seen = [(top, "") for top in set(tops)], defaultdict[str, set[bytes]](set)
         while pending:
             tree, prefix = pending.pop()
-            for entry in self._entries(tree):
-                if (prefix, entry) not in seen:
-                    seen.add((prefix, entry))
-                    path = prefix + os.fsdecode(entry.name)
-                    if _is_folder(entry):
-                        pending.append((entry.id, f"{path}/"))
-                    else:
-                        yield path, entry
+            if tree == self._given_trees.get(prefix):
+                continue
+            seen[prefix] |= (new := set(self._entries(tree)) - seen[prefix])
+            for entry in map(_parsed, new):
+                path = prefix + os.fsdecode(entry.name)
+                if _is_folder(entry):
+                    pending.append((entry.id, f"{path}/"))
+                else:
+                    yield path, entry
 
     def _hidden(self, tops: Iterator[str], commits: Sequence[str]) -> set[tuple[str, str]]:
         """The versions to leave out, each as its path and id."""
         selection, found = self._selection, list(self._versions(tops))
         paths = {path for path, _ in found}
         barred = {path for path in paths if selection.hides(path)}
-        barred.update(self._source.ignored(paths - selection.paths))
+        barred.update(self._source.ignored({path for path in paths if path not in selection.paths}))
         if barred:
             barred |= self._earlier_names(barred, commits) - selection.paths
-        given = selection.blob_ids
-        older = {(path, e.id) for path, e in found if e.id not in given and e.mode != _SUBMODULE}
+        older = {(path, e.id) for path, e in found if not self._is_given(e.id) and e.mode != _SUBMODULE}
         # What a hidden file holds may also lie under another name.
         copies = {name for path, name in older if path in barred}
         older = {(path, name) for path, name in older if name not in copies}
@@ -251,26 +306,40 @@ class _Packer(ExitStack):
         return names
 
     def _without(self, hidden: set[tuple[str, str]]) -> Callable[[str | None, str], str | None]:
-        @cache
+        decided = defaultdict[str, dict[bytes, bytes]](dict)
+
         def shown(tree: str | None, prefix: str) -> str | None:
             """The tree without what is hidden, or None where that leaves nothing. It packs the rest."""
-            entries, kept = self._entries(tree) if tree else [], []
-            for entry in entries:
-                path = prefix + os.fsdecode(entry.name)
-                if _is_folder(entry):
-                    inner = shown(entry.id, f"{path}/")
-                    kept += [entry._replace(id=inner)] if inner else []
-                elif (path, entry.id) not in hidden:
-                    kept.append(entry)
-                    if entry.mode != _SUBMODULE and entry.id not in self._selection.blob_ids:
-                        self._packed[entry.id] = path
-            if tree and kept == entries:
-                self._packed[tree] = prefix
+            if tree and tree == self._given_trees.get(prefix):
                 return tree
-            return self._write_tree(kept) if kept else None
+            entries, known = self._entries(tree), decided[prefix]
+            for new in [entry for entry in entries if entry not in known]:
+                known[new] = kept_of(new, prefix)
+            kept = [known[entry] for entry in entries]
+            if tree and kept == entries:
+                self._packed.setdefault(tree, prefix)
+                return tree
+            return self._write_tree(b"".join(kept), prefix) if any(kept) else None
+
+        def kept_of(stored: bytes, prefix: str) -> bytes:
+            path = prefix + os.fsdecode((entry := _parsed(stored)).name)
+            if _is_folder(entry):
+                inner = shown(entry.id, f"{path}/")
+                return b"%s %s\0%s" % (entry.mode, entry.name, bytes.fromhex(inner)) if inner else b""
+            if (path, entry.id) in hidden:
+                return b""
+            if entry.mode != _SUBMODULE and not self._is_given(entry.id):
+                self._packed.setdefault(entry.id, path)
+            return stored
 
         return shown
 
 
+def _parsed(entry: bytes) -> _Entry:
+    named, _, target = entry.partition(b"\0")
+    mode, _, name = named.partition(b" ")
+    return _Entry(mode, name, target.hex())
+
+
 def _is_folder(entry: _Entry) -> bool:
-    return entry.mode.lstrip(b"0") == _FOLDER
+    return entry.mode.lstrip(b"0") == FOLDER_MODE

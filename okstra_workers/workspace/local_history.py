@@ -8,6 +8,7 @@ from pathlib import Path
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.workspace.git import git, git_line
 from okstra_workers.workspace.history import Source
+from okstra_workers.workspace.objects import algorithm_of
 from okstra_workers.workspace.selection import Reason, Selection, printable
 from okstra_workers.workspace.worktree import Scope, find_commit
 
@@ -30,7 +31,7 @@ def source_of(root: Path, scope: Scope, base: str | None, selection: Selection) 
     for path in (path.removeprefix(scope.prefix) for path in scope.skipped if path.startswith(scope.prefix)):
         if not os.path.lexists(root / path) and selection.wants(path):
             selection.leave_out(Reason.SPARSE, path)
-    selection.algorithm = "sha256" if len(scope.commit) == 64 else "sha1"
+    selection.algorithm = algorithm_of(scope.commit)
     return Source(
         git_dir=git_dir,
         commit=scope.commit,

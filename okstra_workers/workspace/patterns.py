@@ -5,22 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+from okstra_workers.jobs.glob_matching import without_backtracking
+
 # pathspec lets a pattern match all that is below a folder, which makes `!folder` bring back too much.
 _OR_ANYTHING_BELOW = "(?:(?P<ps_d>/)|$)"
-# Between two stars of one name, the first place that fits is as good as any. Trying them all takes ages.
-_STAR_BEFORE_A_STAR = re.compile(r"\[\^/\]\*((?:\\.|\[\^/\](?!\*)|\[[^\]/\\]+\]|[^\\/(\[])*)(?=\[\^/\]\*)")
-_MAX_DOUBLE_STARS = 4
+_WILD = re.compile(r"[*?/]")
 
 
 def expression_of(glob: str) -> str | None:
     """A regular expression for the paths that `glob` itself names. Raises ValueError for a broken glob."""
-    if glob.split("/").count("**") > _MAX_DOUBLE_STARS:
-        raise ValueError("too many **")
+    if len(glob) > 4096:  # No path is longer, and translating it takes quadratic time.
+        raise ValueError("too long")
     translated, _ = GitIgnoreSpecPattern.pattern_to_regex(glob.rstrip("\r").removesuffix("/"))
     if translated is None:
         return None
-    expression: str = translated.replace(_OR_ANYTHING_BELOW, r"\Z")
-    expression = _STAR_BEFORE_A_STAR.sub(r"(?>[^/]*?\1)", expression)
+    expression = without_backtracking(translated).replace(_OR_ANYTHING_BELOW, r"\Z")
     try:
         re.compile(expression)
     except re.error as error:
@@ -34,6 +33,7 @@ class Patterns:
     def __init__(self, lines: Iterable[str], base: str = "") -> None:
         self._base = base
         self._rules: list[tuple[re.Pattern[str], bool, bool]] = []
+        texts = set()
         for line in lines:
             glob = line if line.endswith("\\ ") else line.rstrip(" \r")
             try:
@@ -42,15 +42,26 @@ class Patterns:
                 continue  # As in git, a broken line matches nothing.
             if expression:
                 self._rules.append((re.compile(expression, re.S), glob.endswith("/"), glob[0] != "!"))
+                texts.add(_plain_text(glob))
         self._rules.reverse()
+        # Most paths match no line, and one search for the lines' plain text tells that of nearly all.
+        self._any_text = re.compile("|".join(map(re.escape, texts)))
 
     def decide(self, path: str, is_folder: bool) -> bool | None:
         """What the last matching line says, or None where no line matches."""
         relative = path[len(self._base) :]
+        if not self._any_text.search(relative):
+            return None
         for expression, folders_only, matches in self._rules:
             if (is_folder or not folders_only) and expression.search(relative):
                 return matches
         return None
+
+
+def _plain_text(glob: str) -> str:
+    """Something that is in each path that it matches."""
+    plain = re.split(r"[\[\\]", glob.removeprefix("!"))[0]
+    return max((part.strip() for part in _WILD.split(plain)), key=len)
 
 
 def matches(layers: Sequence[Patterns], path: str, is_folder: bool) -> bool:

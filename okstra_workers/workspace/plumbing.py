@@ -10,12 +10,13 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from okstra_workers.workspace.archive import MB, Kind
+from okstra_workers.process.disks import is_machine_fault
+from okstra_workers.workspace.archive import MB
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
+from okstra_workers.workspace.objects import MODES
 from okstra_workers.workspace.patches import BadPatch, quoted, split_patch
 from okstra_workers.workspace.trees import File
 
-MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.LINK: b"120000"}
 KINDS = {mode: kind for kind, mode in MODES.items()}
 NAME, EMAIL = "okstra-workers", "okstra-workers@localhost"
 TOOL_CACHES = """
@@ -49,7 +50,7 @@ class Plumbing:
         try:
             sealed_git(self._folder, "apply", "--cached", "--whitespace=nowarn", *options, given=patch)
         except GitError as error:
-            if "No space left" in str(error):
+            if is_machine_fault(error):
                 raise
             return None
         listing = sealed_git(self._folder, "ls-files", "--stage", "-z").split(b"\0")[:-1]
@@ -71,7 +72,9 @@ class Plumbing:
             place.write_bytes(content)
         try:
             return sealed_git(self._folder, "merge-file", "--stdout", "--quiet", *sides)
-        except GitError:
+        except GitError as error:
+            if is_machine_fault(error):
+                raise
             return None
 
     @cached_property

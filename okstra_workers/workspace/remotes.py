@@ -1,38 +1,87 @@
-"""Fetching a commit and its recent history into a bare repository of our own."""
+"""Fetching a commit and its recent history into a bare repository of our own, which is kept."""
 
 import re
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from okstra_workers.process.removal import remove_tree
 from okstra_workers.workspace.git import GitError, git, git_line, new_store
 from okstra_workers.workspace.history import MOST_COMMITS
+from okstra_workers.workspace.shelf import Shelf, key_of
 
+MOST_MIRRORS = 64
+_ALL_COMMITS = 2**31 - 1
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 _REF = re.compile(r"(?![-+])[^\x00-\x20\x7f~^:?*\[\\]+")
 _NOT_SERVED_BY_NAME = re.compile(r"couldn't find remote ref|unadvertised object|not our ref")
+_TIDYING = ("-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "-c", "gc.packRefs=false")
 _REDIRECT = re.compile(r"returned error: 30\d")
+
+
+@contextmanager
+def mirror_of(shelf: Shelf, url: str, protocols: str, allowed: list[str] | None) -> Iterator["Remote"]:
+    """The mirror is off the shelf meanwhile, so one that a killed worker or a fault left is never used.
+
+    It only saves downloads. The remote is asked each time, and decides what a ref is and who may have it.
+    """
+    key = key_of(url, allowed)
+    with shelf.scratch() as scratch:
+        shelf.take(key, store := scratch / "mirror")
+        remote = Remote(store, url, protocols, follows_redirects=allowed is None)
+        try:
+            yield remote
+        except BaseException:
+            remote.is_sound &= not remote.commit  # The fault may lie in what it holds.
+            raise
+        finally:
+            if remote.is_sound:
+                with suppress(OSError):
+                    shelf.keep(
+                        key, store, 1 + sum(pack.stat().st_size for pack in store.glob("objects/pack/*"))
+                    )
 
 
 class Remote:
     """Its methods raise GitError."""
 
-    store: str
-    commit: str
-
-    def __init__(self, scratch: Path, url: str, protocols: str, *, follows_redirects: bool) -> None:
+    def __init__(self, store: Path, url: str, protocols: str, *, follows_redirects: bool) -> None:
         if not url or url.startswith("-") or "\0" in url:
             raise GitError("that is not a git URL")
-        self._scratch, self.url, self.protocols = scratch, url, protocols
+        self.store, self.url, self.protocols, self.commit = str(store), url, protocols, ""
         self._settings = () if follows_redirects else ("-c", "http.followRedirects=false")
+        self.is_sound = store.exists()
 
     def fetch(self, ref: str, commits: int) -> None:
-        def into_new_store(object_format: str) -> None:
-            self.store = tempfile.mkdtemp(dir=self._scratch)
+        self._ref, mirror = ref, self.store
+        if self.is_sound:
+            try:
+                remove_tree(Path(mirror, "refs/tags"))  # Those that the remote still has come back.
+                self.commit = self._fetch(ref, commits)
+                self._query(*_TIDYING, "gc", "--auto", "--quiet")
+            except GitError as error:
+                if "did not finish" in str(error):
+                    raise
+            else:
+                return
+        # Only a new mirror tells whether the old one was at fault.
+        try:
+            self.store = f"{mirror}-new"
+            commit = self._fetch_afresh(ref, commits)
+            remove_tree(Path(mirror))
+            Path(self.store).rename(mirror)
+            self.commit, self.is_sound = commit, True
+        finally:
+            self.store = mirror
+
+    def _fetch_afresh(self, ref: str, commits: int) -> str:
+        def into_new_store(object_format: str) -> str:
+            remove_tree(Path(self.store))
             new_store(self.store, object_format)
-            self._ref, self.commit = ref, self._fetch(ref, commits)
+            return self._fetch(ref, commits)
 
         try:
-            into_new_store("sha256" if len(ref) == 64 and _COMMIT_ID.fullmatch(ref) else "sha1")
+            return into_new_store("sha256" if len(ref) == 64 and _COMMIT_ID.fullmatch(ref) else "sha1")
         except GitError as error:
             if self._settings and _REDIRECT.search(str(error)):
                 raise GitError(
@@ -40,21 +89,20 @@ class Remote:
                 ) from None
             if "mismatched algorithms" not in str(error):
                 raise
-            into_new_store("sha256")
+            return into_new_store("sha256")
 
     def deepen(self, base: str | None) -> str | None:
         """Fetches on until the history reaches a tag and the base. Returns the merge base."""
         if Path(self.store, "shallow").exists():
             has_tag = self._query("describe", "--tags", self.commit)
-            if base or (not has_tag and self._git("ls-remote", "--tags", "--", self.url)):
+            is_deep = self._depth() >= MOST_COMMITS
+            if not is_deep and (base or (not has_tag and self._git("ls-remote", "--tags", "--", self.url))):
                 self._fetch(self._ref, MOST_COMMITS)
         if not base:
             return None
         try:
-            is_here = len(base) == len(self.commit) and self._query(
-                "rev-parse", "--verify", f"{base}^{{commit}}"
-            )
-            other = is_here or self._fetch(base, MOST_COMMITS)
+            is_own = len(base) == len(self.commit) and self._query("merge-base", base, self.commit) == base
+            other = base if is_own else self._fetch(base, MOST_COMMITS)
         except GitError as error:
             raise GitError(f"workspace.base, {base}: {error}") from None
         if not (shared := self._query("merge-base", other, self.commit)):
@@ -65,28 +113,48 @@ class Remote:
         if not _REF.fullmatch(ref):
             raise GitError("the ref is not the name of a branch, tag or commit")
 
-        def fetch(*refspecs: str, depth: tuple[str, ...] = ()) -> None:
+        def fetch(*refspecs: str, depth: int | None = None) -> None:
             tags = ("--no-tags",) if commits == 1 else ()
-            options = ("--quiet", "--no-recurse-submodules", "--update-shallow", *tags, *depth)
-            self._git("fetch", *options, "--", self.url, *refspecs)
+            options = (
+                "--quiet",
+                "--no-recurse-submodules",
+                "--no-write-fetch-head",
+                "--update-shallow",
+                *tags,
+            )
+            deep = [f"--depth={depth}"] if depth else []
+            self._git("fetch", *options, "--prune", *deep, "--", self.url, *refspecs)
+            Path(self.store, "depth").write_text(str(depth or _ALL_COMMITS))
 
         # Only into a ref does git also fetch the tags that point into the history.
-        wanted = "refs/fetched/last"
+        wanted = f"refs/fetched/{key_of(ref)[:2]}"
         try:
-            fetch(f"+{ref}:{wanted}", depth=(f"--depth={commits}",))
+            # With less depth than before, git would forget commits, and later download them again.
+            fetch(f"+{ref}:{wanted}", depth=max(commits, self._depth()))
         except GitError as error:
             # No server resolves a short commit id, and some serve only what a ref points at.
             needs_history = _COMMIT_ID.fullmatch(ref) and _NOT_SERVED_BY_NAME.search(str(error))
             if "does not support shallow" not in str(error) and not needs_history:
                 raise
             if _COMMIT_ID.fullmatch(ref):
-                fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-                wanted = ref
+                depth = _ALL_COMMITS if Path(self.store, "shallow").exists() else None
+                fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", depth=depth)
+                # The mirror may still hold a commit that the remote has dropped.
+                is_there = self._query(
+                    "for-each-ref", "--count=1", "--contains", ref, "refs/heads", "refs/tags"
+                )
+                wanted = ref if is_there else "refs/none"
             else:
                 fetch(f"+{ref}:{wanted}")
         if commit := self._query("rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}"):
             return commit
         raise GitError("no branch, tag or single commit has that name")
+
+    def _depth(self) -> int:
+        try:
+            return int(Path(self.store, "depth").read_text())
+        except (FileNotFoundError, ValueError):
+            return 0
 
     def _git(self, *args: str) -> str:
         return git(*self._settings, f"--git-dir={self.store}", *args, protocols=self.protocols)

@@ -4,18 +4,22 @@ Nothing is ever checked out by git, so no filter, hook or attribute of the repos
 """
 
 import re
+import threading
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from subprocess import Popen
 
 from okstra_workers.config.masking import masked_with_url
 from okstra_workers.config.urls import is_allowed
+from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.workspace.archive import Kind
+from okstra_workers.workspace.cache import Cache
 from okstra_workers.workspace.git import GitError, git, git_line, start_git
 from okstra_workers.workspace.history import RECENT_COMMITS, Source
-from okstra_workers.workspace.remotes import Remote
+from okstra_workers.workspace.objects import algorithm_of
+from okstra_workers.workspace.remotes import MOST_MIRRORS, Remote, mirror_of
 from okstra_workers.workspace.selection import Candidate, Reason, Selection
+from okstra_workers.workspace.shelf import Shelf, key_of
 
 _NETWORK_PROTOCOLS = "https:http:ssh:git"
 _KINDS = {"100755": Kind.EXECUTABLE, "120000": Kind.LINK}
@@ -25,11 +29,11 @@ _MAX_SUBMODULE_DEPTH = 8
 class RepositoryReader(ExitStack):
     """Offers a commit's files to a selection, which can read them until this is closed."""
 
-    def __init__(self, scratch: Path, selection: Selection, allowed: list[str] | None = None) -> None:
+    def __init__(self, cache: Cache, selection: Selection, allowed: list[str] | None = None) -> None:
         """With `allowed`, git is sent to no URL outside those prefixes, and follows no redirect."""
         super().__init__()
         self._allowed = allowed
-        self._scratch = scratch
+        self._mirrors = Shelf(cache, "mirrors", MOST_MIRRORS)
         self._selection = selection
         self.unfetched_submodules: list[str] = []
 
@@ -39,8 +43,10 @@ class RepositoryReader(ExitStack):
             raise GitError("its URL is not in api.allowed_repos")
         # A repository on another machine may not name this machine's folders as submodules.
         protocols = f"{_NETWORK_PROTOCOLS}:file" if _is_local(url) else _NETWORK_PROTOCOLS
+        # Else each run that starts meanwhile would make a mirror of its own.
+        self.enter_context(self._mirrors.turn(key_of(url), threading.Event()))
         remote = self._remote(url, ref, protocols, RECENT_COMMITS)
-        self._selection.algorithm = "sha256" if len(remote.commit) == 64 else "sha1"
+        self._selection.algorithm = algorithm_of(remote.commit)
         self._read(remote, "", 0)
         return Source(remote.store, remote.commit, base=remote.deepen(base))
 
@@ -60,13 +66,15 @@ class RepositoryReader(ExitStack):
             elif self._selection.wants(prefix + name):
                 read = partial(_read_blob, objects, object_id)
                 kind, whole = _KINDS.get(mode, Kind.FILE), partial(read, int(size))
-                self._selection.offer(Candidate(prefix + name, kind, int(size), read, whole))
+                self._selection.offer(
+                    Candidate(prefix + name, kind, int(size), read, whole, mode + object_id)
+                )
         urls = _submodule_urls(git_dir, commit, remote.url) if submodules else {}
         for name, object_id in submodules.items():
             self._read_submodule(urls.get(name), object_id, remote.protocols, prefix + name, depth + 1)
 
     def _remote(self, url: str, ref: str, protocols: str, commits: int) -> Remote:
-        remote = Remote(self._scratch, url, protocols, follows_redirects=self._allowed is None)
+        remote = self.enter_context(mirror_of(self._mirrors, url, protocols, self._allowed))
         remote.fetch(ref, commits)
         return remote
 
@@ -85,6 +93,8 @@ class RepositoryReader(ExitStack):
             remote = self._remote(url, commit, protocols if _is_local(url) else _NETWORK_PROTOCOLS, 1)
             self._read(remote, f"{path}/", depth)
         except GitError as error:
+            if is_machine_fault(error):
+                raise
             self._selection.leave_out(Reason.SUBMODULE_UNFETCHED, path, masked_with_url(str(error), url))
             self.unfetched_submodules.append(path)
 

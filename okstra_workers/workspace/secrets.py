@@ -37,6 +37,7 @@ _BY_ENDING = {
         _URL_WITH_PASSWORD + rb"|https?://[^/\s@]{20,}@"
     ),
 }
+_ENDINGS = tuple(ending for endings in _BY_ENDING for ending in endings)
 
 
 def is_secret_name(path: str) -> bool:
@@ -46,6 +47,7 @@ def is_secret_name(path: str) -> bool:
 
 def holds_secret(path: str, head: bytes) -> bool:
     lower = path.lower()
-    return bool(_KEY_AT_START.match(head)) or any(
-        lower.endswith(endings) and secret.search(head) for endings, secret in _BY_ENDING.items()
+    return bool(_KEY_AT_START.match(head)) or (
+        lower.endswith(_ENDINGS)
+        and any(lower.endswith(endings) and secret.search(head) for endings, secret in _BY_ENDING.items())
     )

@@ -1,7 +1,7 @@
 """Decides which files a workspace holds, alike for folders and repositories, and words the notices."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Self
@@ -13,10 +13,10 @@ from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.model.projects import projects_in
 from okstra_workers.views import format
 from okstra_workers.workspace import secrets
-from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
+from okstra_workers.workspace.archive import MAX_FILE_BYTES, MAX_FILES, MB, Entry, Kind, encoded, is_safe_path
+from okstra_workers.workspace.objects import id_of
 from okstra_workers.workspace.patterns import Patterns, expression_of, levels
-from okstra_workers.workspace.trees import File
-from okstra_workers.workspace.withholding import is_withheld
+from okstra_workers.workspace.withholding import is_withheld, rules_here
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _NAMES_IN_A_NOTICE = 5
@@ -39,7 +39,7 @@ class Reason(Enum):
     RESERVED = f"files in {ATTACHMENTS_FOLDER}, which is kept for attachments"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Candidate:
     path: str
     kind: Kind
@@ -48,6 +48,8 @@ class Candidate:
     """Gives at most that many bytes of the content, or of a link's target."""
     tracked: Callable[[], bytes | None] | None = None
     """For a file that git tracks: gives it without any unstaged change, which may be a real secret."""
+    stamp: str | None = None
+    """Changes whenever its kind or content does."""
 
 
 class _Unmatched:
@@ -85,11 +87,12 @@ class Selection:
         # Reading the entries fills these in.
         self.withheld: list[str] = []
         self.for_gates: list[Entry] = []
-        self.paths: set[str] = set()
-        self.blob_ids: set[str] = set()
+        self.files: dict[str, tuple[Kind, bytes]] = {}
+        """With git's id of each."""
+        self._rules = (include, exclude, list(fixtures), withheld)
         _check_globs({"include": include, "exclude": exclude, "fixtures": list(fixtures)})
         self._include = Patterns(map(_anchored, include)) if include else None
-        self._exclude = Patterns(map(_anchored, exclude))
+        self._exclude = Patterns(map(_anchored, exclude)) if exclude else None
         self._idle_excludes, self._idle_guards = _Unmatched(exclude), _Unmatched(protected)
         self._kept: list[Candidate] = []
         self._links: dict[str, str] = {}
@@ -99,6 +102,14 @@ class Selection:
     @classmethod
     def of(cls, spec: Workspace, protected: Sequence[str] = ()) -> Self:
         return cls(spec.include, spec.exclude, protected, fixtures=fixtures_of(spec))
+
+    @property
+    def paths(self) -> KeysView[str]:
+        return self.files.keys()
+
+    def rules(self) -> str:
+        """Stands for all that decides on a file, beside its path and content."""
+        return ascii([*self._rules, self.algorithm, rules_here()])
 
     def excludes(self, path: str, is_folder: bool) -> bool:
         if is_excluded := self._is_excluded(path, is_folder):
@@ -127,7 +138,9 @@ class Selection:
         )
 
     def _is_excluded(self, path: str, is_folder: bool) -> bool:
-        return any(self._exclude.decide(*level) for level in levels(path, is_folder))
+        return (globs := self._exclude) is not None and any(
+            globs.decide(*each) for each in levels(path, is_folder)
+        )
 
     def leave_out(self, reason: Reason, path: str, why: str = "") -> None:
         self._hidden.add(path.removesuffix("/"))
@@ -136,12 +149,12 @@ class Selection:
     def offer(self, candidate: Candidate, *, private: bool = False) -> None:
         """A `private` file is one of this machine's own, such as its configuration."""
         self._idle_guards.see(candidate.path, False)
+        if private:
+            candidate.stamp = None
         try:
-            reason = Reason.SECRET if private else _objection(candidate)
-            if reason is Reason.SECRET and candidate.tracked:
-                (self._private if private else self._suspects).add(candidate.path)
-            elif reason:
-                self.leave_out(reason, candidate.path)
+            # Any other is looked into when it is read, if it has to be.
+            is_odd = private or candidate.kind is Kind.LINK or candidate.size > MAX_FILE_BYTES
+            if is_odd and not self._admits(candidate, candidate.read, private=private):
                 return
             if candidate.kind is Kind.LINK:
                 self._links[candidate.path] = candidate.read(candidate.size).decode(errors="surrogateescape")
@@ -149,6 +162,20 @@ class Selection:
             self.leave_out(Reason.UNREADABLE, candidate.path)
         else:
             self._kept.append(candidate)
+        if len(self._kept) > MAX_FILES:
+            raise InvalidInput(
+                f"The workspace holds over {MAX_FILES:,} files, which is the limit. "
+                "Narrow it with workspace.exclude or workspace.include."
+            )
+
+    def _admits(self, candidate: Candidate, read: Callable[[int], bytes], *, private: bool = False) -> bool:
+        reason = Reason.SECRET if private else _objection(candidate, read)
+        if reason is Reason.SECRET and candidate.tracked:
+            (self._private if private else self._suspects).add(candidate.path)
+        elif reason:
+            self.leave_out(reason, candidate.path)
+            return False
+        return True
 
     def check_size(self, max_mb: float) -> None:
         if self._include and not self._kept and not self._left_out:
@@ -164,23 +191,46 @@ class Selection:
     def largest_parts(self) -> str:
         return _largest_parts(self._kept)
 
-    def entries(self) -> Iterator[Entry]:
-        """Reads what was kept, one file at a time, in an order that depends on the paths alone."""
-        for candidate in sorted(self._kept, key=lambda kept: kept.path.encode(errors="surrogateescape")):
+    def candidates(self) -> Iterator[Candidate]:
+        """Hands over what was kept, once, in an order that depends on the paths alone."""
+        kept, self._kept = self._kept, []
+        for candidate in sorted(kept, key=lambda each: encoded(each.path)):
             if candidate.kind is Kind.LINK and not stays_inside(candidate.path, self._links):
                 self.leave_out(Reason.LINK, candidate.path)
-                continue
-            try:
-                content = candidate.read(MAX_FILE_BYTES + 1)
-            except OSError:
-                self.leave_out(Reason.UNREADABLE, candidate.path)
-                continue
-            if len(content) > MAX_FILE_BYTES:
-                self.leave_out(Reason.OVERSIZED, candidate.path)
-            elif (shown := self._shown(candidate, content)) is not None:
-                self.paths.add(candidate.path)
-                self.blob_ids.add(File(candidate.kind, shown).blob_id(self.algorithm))
-                yield Entry(candidate.path, candidate.kind, shown)
+            else:
+                yield candidate
+
+    def entries(self) -> Iterator[Entry]:
+        """Reads the candidates, one at a time."""
+        return filter(None, map(self.read, self.candidates()))
+
+    def read(self, candidate: Candidate) -> Entry | None:
+        """None for one that is left out."""
+        path, is_admitted = candidate.path, candidate.kind is Kind.LINK or candidate.path in self._private
+        try:
+            content = candidate.read(MAX_FILE_BYTES + 1)
+        except OSError:
+            self.leave_out(Reason.UNREADABLE, path)
+            return None
+        if not (is_admitted or self._admits(candidate, lambda size: content[:size])):
+            return None
+        if len(content) > MAX_FILE_BYTES:
+            self.leave_out(Reason.OVERSIZED, path)
+        elif (shown := self._shown(candidate, content)) is not None:
+            self.files[path] = candidate.kind, id_of(b"blob", shown, self.algorithm)
+            return Entry(path, candidate.kind, shown)
+        return None
+
+    def plain_ids(self, candidates: Sequence[Candidate]) -> list[str]:
+        """Their ids, if each was taken just as it is."""
+        if all(each.path in self.files and each.path not in self._suspects for each in candidates):
+            return [self.files[each.path][1].hex() for each in candidates]
+        return []
+
+    def take_unread(self, candidates: Sequence[Candidate], ids: Sequence[str]) -> None:
+        """For those that had `plain_ids` under the same rules and stamps."""
+        for candidate, blob in zip(candidates, ids, strict=True):
+            self.files[candidate.path] = candidate.kind, bytes.fromhex(blob)
 
     def _shown(self, candidate: Candidate, content: bytes) -> bytes | None:
         """What a model may see of it. Of a file that looks like a secret, that is only a tracked fixture."""
@@ -188,6 +238,7 @@ class Selection:
         is_tools = is_withheld(path, content) if decided is None else path in decided
         if not (is_tools or path in self._suspects or path in self._private):
             return content
+        self._suspects.add(path)
         known = candidate.tracked() if candidate.tracked else None
         if known is not None and len(known) <= MAX_FILE_BYTES:
             is_fleets = holds_configured_secret(known) if decided is None else path in decided
@@ -210,7 +261,7 @@ class Selection:
             for field, idle in (("protectedPaths", self._idle_guards), ("exclude", self._idle_excludes))
             if idle.globs
         ]
-        empty = [] if len(self._kept) > len(self.withheld) else ["The workspace holds no files."]
+        empty = [] if self.files else ["The workspace holds no files."]
         return [*notices, *map(printable, self.remarks[:_NAMES_IN_A_NOTICE]), *empty]
 
 
@@ -229,7 +280,7 @@ def printable(text: str, limit: int = 400) -> str:
     return shown if len(shown) <= limit else f"{shown[:limit]}..."
 
 
-def _objection(candidate: Candidate) -> Reason | None:
+def _objection(candidate: Candidate, read: Callable[[int], bytes]) -> Reason | None:
     if not is_safe_path(candidate.path):
         return Reason.UNSAFE_NAME
     if is_attachment_path(candidate.path):
@@ -238,7 +289,7 @@ def _objection(candidate: Candidate) -> Reason | None:
         return Reason.SECRET
     if candidate.size > MAX_FILE_BYTES:
         return Reason.OVERSIZED
-    head = candidate.read(secrets.HEAD_BYTES)
+    head = read(secrets.HEAD_BYTES)
     if head.startswith(_LFS_POINTER) and b"\noid sha256:" in head and len(head) < 1024:
         return Reason.LFS
     return Reason.SECRET if secrets.holds_secret(candidate.path, head) else None

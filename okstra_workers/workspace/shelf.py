@@ -4,12 +4,12 @@ import fcntl
 import os
 import threading
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from okstra_workers.model.base import digest_of
-from okstra_workers.process.locks import Stopped, holding
+from okstra_workers.process.locks import holding
 from okstra_workers.workspace.cache import Cache
 
 
@@ -18,7 +18,7 @@ def key_of(*parts: object) -> str:
 
 
 class Shelf:
-    """An entry is complete before it gets its name, and never changes afterwards. A key may have several."""
+    """An entry is complete when it gets its name, and never changes under it. A key may have several."""
 
     def __init__(self, cache: Cache, name: str, most: int) -> None:
         self._cache, self._most = cache, most
@@ -44,15 +44,23 @@ class Shelf:
         with holding(folder, fcntl.LOCK_EX, stop):
             yield
 
-    def keep(self, key: str, folder: Path) -> None:
-        """Takes a folder from within `scratch`."""
+    def keep(self, key: str, folder: Path, size: int = 0) -> None:
+        """Takes a folder from within `scratch`. The larger its `size` is, the fewer others stay."""
         self._entries.mkdir(exist_ok=True)
         os.utime(folder)
         folder.rename(self._entries / f"{key}-{uuid.uuid4().hex}")
-        impatient = threading.Event()
-        impatient.set()
+        most = min(self._most, max(1, int(self._cache.room() // size))) if size else self._most
         with suppress(FileNotFoundError):
-            entries = sorted(self._entries.iterdir(), key=lambda entry: -entry.stat().st_mtime_ns)
-            for entry in entries[self._most :]:
-                with suppress(Stopped), holding(entry, fcntl.LOCK_EX, impatient), self.scratch() as bin_:
-                    entry.rename(bin_ / "evicted")
+            for entry in sorted(self._entries.iterdir(), key=lambda entry: -entry.stat().st_mtime_ns)[most:]:
+                self._cache.evict(entry)
+
+    def take(self, key: str, target: Path, worth: Callable[[Path], float] = lambda _: 1) -> bool:
+        """Moves the entry of most worth, if it has any, to within `scratch`, for the caller alone."""
+        for value, entry in sorted(
+            ((worth(each), each) for each in self._entries.glob(f"{key}-*")), reverse=True
+        ):
+            with suppress(FileNotFoundError):  # Another was sooner.
+                if value:
+                    entry.rename(target)
+                    return True
+        return False

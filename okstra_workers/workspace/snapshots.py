@@ -1,112 +1,154 @@
-"""How a worker comes by a pin's archives: from its cache, from the ledger, or from the repository."""
+"""How a worker comes by a pin's files: from its cache, from the store, or from the repository."""
 
+import hashlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
-from okstra_workers.config.masking import masked_with_url
 from okstra_workers.model.base import digest_of
+from okstra_workers.model.chunks import digest_of_list
 from okstra_workers.model.errors import InvalidInput, NotFound, WorkspaceUnavailable
-from okstra_workers.model.job import Workspace, fixtures_of
-from okstra_workers.model.pins import AttachmentPin, WorkspacePin
-from okstra_workers.workspace.archive import MB, BadArchive, pack
+from okstra_workers.model.pins import AttachmentPin, WorkspacePin, is_attachment_path
+from okstra_workers.workspace.archive import MAX_CHUNK_BYTES, MB, BadArchive
 from okstra_workers.workspace.cache import Cache
-from okstra_workers.workspace.extras import Extras, extras_of
+from okstra_workers.workspace.extras import Extras
+from okstra_workers.workspace.fetching import Fetcher, source_key
 from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.kept import Chunks, Notes, name_of
+from okstra_workers.workspace.listing import Lister, Listing
+from okstra_workers.workspace.objects import algorithm_of
 from okstra_workers.workspace.patches import BadPatch
-from okstra_workers.workspace.patterns import literal
-from okstra_workers.workspace.repository import RepositoryReader
 from okstra_workers.workspace.selection import Selection, printable
-from okstra_workers.workspace.trees import Tree
+from okstra_workers.workspace.shelf import Shelf, key_of
+from okstra_workers.workspace.trees import ReadChunk, Tree
+from okstra_workers.workspace.withholding import rules_here
 
-CACHED_WORKSPACES = 8
-"""The cache has room for this many workspaces of the largest size."""
+CACHED_WORKSPACES = 4
+"""Each part of the cache has room for this many workspaces of the largest size, if the disk is large."""
+_ALWAYS_TAKEN_MB = 4096
+"""The submitter's limit decides. A worker's own only lets it take more than this."""
+_LISTED_FILES = 120_000
+"""Listings stay in memory up to this many files in all. The last one stays in any case."""
+_LISTINGS = 32
+_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A pin whose chunks are here."""
+
+    key: str
+    chunks: Sequence[str]
+    listing: Listing
+    algorithm: str
+    read: ReadChunk
+    extras: Callable[[], Extras]
+
+    def tree(self) -> Tree:
+        return Tree(self.listing.places, self.read)
 
 
 class Snapshots:
     def __init__(self, cache_dir: Path, get: Callable[[str], bytes], max_mb: float) -> None:
         self.cache = Cache(cache_dir, CACHED_WORKSPACES * max_mb * MB)
-        self._cache_dir, self._get, self._max_mb = cache_dir, get, max_mb
-
-    def pin_ref(
-        self, spec: Workspace, allowed_repos: list[str] | None = None, protected: Sequence[str] = ()
-    ) -> WorkspacePin:
-        url, ref = spec.repo or "", spec.ref or "HEAD"
-        with self.explained(), _fetch_explained(url, ref), self.cache.scratch() as scratch:
-            selection = Selection.of(spec, protected)
-            reader = RepositoryReader(scratch, selection, allowed_repos)
-            with reader, (scratch / "archive").open("wb") as archive, (scratch / "extras").open("wb") as more:
-                source = reader.read(url, ref, spec.base)
-                selection.check_size(self._max_mb)
-                digest = pack(selection.entries(), archive.write)
-                pack(extras_of(selection, source, self._max_mb * MB, for_gates=True), more.write)
-            pin = WorkspacePin(
-                digest=digest,
-                commit=source.commit,
-                repo=url,
-                ref=spec.ref,
-                base=source.base,
-                include=spec.include,
-                # A worker that can fetch more submodules must still get the same files.
-                exclude=[*spec.exclude, *map(literal, reader.unfetched_submodules)],
-                fixtures=fixtures_of(spec),
-                withheld=selection.withheld,
-                projects=selection.projects(),
-                notices=selection.notices(),
-                allowed_repos=allowed_repos,
-            )
-            self.cache.keep(scratch / "archive", digest)
-            self.cache.keep(scratch / "extras", extras_key(pin))
-        return pin
-
-    def files(self, pin: WorkspacePin) -> BinaryIO:
-        fetch = partial(self._fetch_files, pin) if pin.repo else partial(self._fetch_chunks, pin.chunks)
-        with self.explained(), _fetch_explained(pin.repo, pin.commit):
-            return self.cache.open_archive(pin.digest, fetch)
+        self.notes, self._chunks = Notes(self.cache), Chunks(self.cache)
+        self.fetcher = Fetcher(self.cache, max_mb)
+        self._cache_dir, self._get, self._max_bytes = cache_dir, get, max(max_mb, _ALWAYS_TAKEN_MB) * MB
+        self._turn = partial(Shelf(self.cache, "chunks", 0).turn, stop=threading.Event())
+        self._listings: dict[str, Listing] = {}
 
     @contextmanager
-    def extras(self, pin: WorkspacePin) -> Iterator[Extras]:
-        if not (pin.repo or pin.extras):
-            yield Extras(None)
-            return
-        fetch = partial(self._fetch_chunks, pin.extra_chunks)
-        if pin.repo:
-            fetch = partial(self._fetch_commit, pin, None)
-        with self.explained(), _fetch_explained(pin.repo, pin.commit):
-            archive = self.cache.open_archive(extras_key(pin), fetch, verified=not pin.repo)
-        with archive:
-            yield Extras(Tree(archive))
+    def open(self, pin: WorkspacePin) -> Iterator[Snapshot]:
+        with self.explained():
+            chunks, extra_chunks = self._chunks_of(pin)
+            names = list(map(name_of, [*chunks, *extra_chunks]))
+        with self.cache.using(names):
+            key, read = key_of_pin(pin), partial(self._chunk, pin)
+            with self.explained():
+                self._bring(pin, chunks)
+                listing = self._listings.get(key) or self._listed(pin, chunks)
+            extras = partial(self._extras, pin, extra_chunks)
+            yield Snapshot(key, chunks, listing, algorithm_of(pin.commit), read, extras)
 
     def attachment(self, pin: AttachmentPin) -> bytes:
-        with self.cache.open_archive(pin.digest, partial(self._fetch_chunks, pin.chunks)) as cached:
-            return cached.read()
+        content = b"".join(self._chunk(None, digest) for digest in pin.chunks)
+        if digest_of(content) != pin.digest:
+            raise BadArchive("what was fetched does not match the pinned digest")
+        return content
 
-    def _fetch_chunks(self, chunks: Sequence[str], archive: BinaryIO) -> None:
-        for digest in chunks:
-            try:
-                archive.write(self._get(digest))
-            except (LookupError, NotFound) as error:
-                raise BadArchive(f"its chunk {digest} is no longer stored") from error
+    def _chunks_of(self, pin: WorkspacePin) -> tuple[list[str], list[str]]:
+        if not pin.repo:
+            return pin.chunks, pin.extra_chunks
+        if found := self.fetcher.cached(pin):
+            return found
+        with self._turn(key_of_pin(pin)):
+            return self.fetcher.cached(pin) or self.fetcher.fetch(pin)
 
-    def _fetch_files(self, pin: WorkspacePin, archive: BinaryIO) -> None:
-        with self.cache.scratch() as scratch:
-            with (scratch / "extras").open("wb") as extras:
-                self._fetch_commit(pin, archive, extras)
-            self.cache.keep(scratch / "extras", extras_key(pin))
+    def _bring(self, pin: WorkspacePin, chunks: Sequence[str]) -> None:
+        """Each chunk is fetched once, however many ask."""
+        if pin.repo or all(map(self._chunks.has, chunks)):
+            return
+        with self._turn(key_of_pin(pin)), ThreadPoolExecutor(_THREADS) as threads:
+            lacking = [digest for digest in dict.fromkeys(chunks) if not self._chunks.has(digest)]
+            list(threads.map(lambda digest: self._chunks.keep(digest, self._from_store(digest)), lacking))
 
-    def _fetch_commit(self, pin: WorkspacePin, archive: BinaryIO | None, extras: BinaryIO) -> None:
-        selection = Selection(pin.include, pin.exclude, fixtures=pin.fixtures, withheld=pin.withheld)
-        with (
-            self.cache.scratch() as scratch,
-            RepositoryReader(scratch, selection, pin.allowed_repos) as reader,
-        ):
-            source = reader.read(pin.repo or "", pin.commit or "", pin.base)
-            if pack(selection.entries(), archive.write if archive else len) != pin.digest:
-                notices = " ".join(selection.notices())
-                raise GitError(f"its files here differ from those that were pinned. {notices}")
-            pack(extras_of(selection, source, self._max_mb * MB, for_gates=True), extras.write)
+    def _chunk(self, pin: WorkspacePin | None, digest: str) -> bytes:
+        """One that was damaged or removed here is fetched again."""
+        if (chunk := self._chunks.get(digest)) is not None:
+            return chunk
+        if pin and pin.repo:
+            self.fetcher.fetch(pin, afresh=True)
+            if (chunk := self._chunks.get(digest)) is None:
+                raise BadArchive("its repository has changed")
+            return chunk
+        chunk = self._from_store(digest)
+        with suppress(OSError):
+            self._chunks.keep(digest, chunk)
+        return chunk
+
+    def _from_store(self, digest: str) -> bytes:
+        try:
+            chunk = self._get(digest)
+        except (LookupError, NotFound) as error:
+            raise BadArchive(f"its chunk {digest} is damaged, or no longer stored") from error
+        if digest_of(chunk) != digest:
+            raise BadArchive("what was fetched does not match the pinned digest")
+        if not 0 < len(chunk) <= MAX_CHUNK_BYTES:
+            raise BadArchive("a chunk has an impossible size")
+        return chunk
+
+    def _listed(self, pin: WorkspacePin, chunks: list[str]) -> Listing:
+        key, read = key_of_pin(pin), partial(self._chunk, pin)
+        with self._turn(key):
+            if listing := self._listings.get(key):
+                return listing
+            rules, algorithm = Selection([], [], fixtures=pin.fixtures), algorithm_of(pin.commit)
+            lister = Lister(read, self.notes, algorithm, self._max_bytes, rules.withholds, rules.rules())
+            listing = lister.list(chunks)
+            if not pin.repo and pin.digest != digest_of_list(chunks):
+                whole = hashlib.sha256()  # As format 1 has it.
+                for digest in chunks:
+                    whole.update(read(digest))
+                if pin.digest != f"sha256:{whole.hexdigest()}":
+                    raise BadArchive("what was fetched does not match the pinned digest")
+            tops = {path.partition("/")[0] for path in listing.places}
+            if reserved := next(filter(is_attachment_path, tops), None):
+                raise BadArchive(f"it holds {reserved}, which is kept for attachments")
+            kept = [*self._listings.items(), (key, listing)][-_LISTINGS:]
+            while kept[1:] and sum(len(each.places) for _, each in kept) > _LISTED_FILES:
+                del kept[0]
+            self._listings = dict(kept)
+        return listing
+
+    def _extras(self, pin: WorkspacePin, chunks: list[str]) -> Extras:
+        read = partial(self._chunk, pin)
+        self._bring(pin, chunks)
+        lister = Lister(read, self.notes, "sha256", 2 * self._max_bytes)
+        return Extras(Tree(lister.list(chunks).places if chunks else {}, read))
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -138,18 +180,6 @@ class Snapshots:
             ) from error
 
 
-def extras_key(pin: WorkspacePin) -> str:
-    """Each worker makes a repository's extras for itself, so these have no digest in the pin."""
-    return pin.extras or digest_of(pin.model_dump_json(exclude={"notices", "ref"}))
-
-
-@contextmanager
-def _fetch_explained(url: str | None, ref: str | None) -> Iterator[None]:
-    try:
-        yield
-    except GitError as error:
-        cause = printable(masked_with_url(f"{ref} of {url} could not be fetched: {error}", url), 1500)
-        raise WorkspaceUnavailable(
-            f"{cause.rstrip('. ')}. Check workspace.repo and workspace.ref, and that "
-            "`git ls-remote` reads the repository without a prompt as the worker's user."
-        ) from None  # The cause may hold credentials.
+def key_of_pin(pin: WorkspacePin) -> str:
+    """All that a checkout depends on. It has the chunks themselves: a digest or a commit is only a claim."""
+    return key_of(source_key(pin), rules_here())

@@ -1,7 +1,6 @@
 """Writes edits into a user's folder so that any failure, Ctrl-C included, puts back what was there."""
 
 import os
-import shutil
 import stat
 import tempfile
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from okstra_workers.model.errors import Conflict, OkstraError
+from okstra_workers.process.removal import remove_tree
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.selection import printable
 from okstra_workers.workspace.trees import (
@@ -18,6 +18,7 @@ from okstra_workers.workspace.trees import (
     blocked_by,
     create,
     folders_above,
+    make_folders,
     remove_empty_folders,
 )
 
@@ -33,7 +34,7 @@ def swap_in(root: Path, edits: Edits) -> None:
     except BaseException:
         _roll_back(undo, stage)
         raise
-    shutil.rmtree(stage, ignore_errors=True)
+    remove_tree(stage)
     for path in edits:
         remove_empty_folders(root, path)
 
@@ -44,7 +45,7 @@ def _swap(root: Path, edits: Edits, stage: Path, undo: _Undo) -> None:
         if file:
             _prepare(stage / f"new-{number}", file, root / path if path in replaced else None)
     for path in replaced:
-        (stage / "old" / path).parent.mkdir(parents=True, exist_ok=True)
+        make_folders((stage / "old" / path).parent)
         _move(root / path, stage / "old" / path, undo)
     for number, (path, file) in enumerate(edits.items()):
         if file:
@@ -97,7 +98,7 @@ def _roll_back(undo: _Undo, stage: Path) -> None:
         raise OkstraError(
             f"The patch failed, and could not be undone: {error}. Your files are in {stage / 'old'}."
         ) from error
-    shutil.rmtree(stage, ignore_errors=True)
+    remove_tree(stage)
 
 
 def _is_file_or_link(place: Path) -> bool:

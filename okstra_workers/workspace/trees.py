@@ -1,14 +1,15 @@
 """Files as values: the tree that an archive holds, edits to it, and writing those to a folder."""
 
-import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from okstra_workers.workspace.archive import Kind, headers, is_safe_path
+from okstra_workers.workspace.archive import Kind, is_safe_path
+from okstra_workers.workspace.objects import id_of
 
 # What some file system takes for `.git`: NTFS drops dots and spaces, and HFS+ skips invisible characters.
 _GIT_FOLDER = re.compile(r"(\A|[/\\])(\.git|git~1)[. ]*(\Z|[/\\:])", re.I)
@@ -22,8 +23,7 @@ class File(NamedTuple):
     """For a link, its target."""
 
     def blob_id(self, algorithm: str = "sha1") -> str:
-        blob = b"blob %d\0" % len(self.content) + self.content
-        return hashlib.new(algorithm, blob, usedforsecurity=False).hexdigest()
+        return id_of(b"blob", self.content, algorithm).hex()
 
 
 Edits = Mapping[str, File | None]
@@ -46,35 +46,59 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
+ReadChunk = Callable[[str], bytes]
+
+
+class Segment(NamedTuple):
+    chunks: Sequence[str]
+    ends: Sequence[int]
+    """Where each chunk ends."""
+
+
+class Place(NamedTuple):
+    """A file in an archive."""
+
+    kind: Kind
+    size: int
+    segment: Segment
+    offset: int
+    id: bytes
+    """Git's, for its content."""
+
+
 class Tree:
-    """An open archive's files, with `edits` laid over them. Content is read on demand."""
+    """An archive's files, with `edits` laid over them. Content is read on demand."""
 
-    def __init__(self, archive: BinaryIO) -> None:
+    def __init__(self, places: Mapping[str, Place], read: ReadChunk) -> None:
         self.edits: Edits = {}
-        self._archive = archive
-        self._places: dict[str, tuple[Kind, int, int]] = {}
-        for path, kind, size in headers(archive):
-            self._places[path] = kind, size, archive.seek(size, os.SEEK_CUR) - size
+        self.places, self._read, self._last = places, read, ("", b"")
 
-    def forget(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            del self._places[path]
+    def content(self, place: Place) -> bytes:
+        (chunks, ends), at, end, parts = place.segment, place.offset, place.offset + place.size, []
+        while at < end:
+            number, (digest, chunk) = bisect_right(ends, at), self._last
+            if digest != chunks[number]:
+                self._last = chunks[number], (chunk := self._read(chunks[number]))
+            start = ends[number] - len(chunk)
+            parts.append(chunk[at - start : end - start])
+            at = ends[number]
+        return b"".join(parts)
 
     def read(self, path: str) -> File | None:
-        if path in self.edits or path not in self._places:
+        if path in self.edits or path not in self.places:
             return self.edits.get(path)
-        kind, size, offset = self._places[path]
-        return File(kind, os.pread(self._archive.fileno(), size, offset))
+        return File(self.places[path].kind, self.content(self.places[path]))
+
+    def has(self, path: str) -> bool:
+        return bool(self.edits.get(path, path in self.places))
 
     def paths(self) -> list[str]:
-        return [path for path in {**self._places, **self.edits} if self.edits.get(path, True)]
-
-    def items(self) -> Iterator[tuple[str, File]]:
-        return ((path, file) for path in {**self._places, **self.edits} if (file := self.read(path)))
+        added = (path for path in self.edits if path not in self.places)
+        return [path for path in (*self.places, *added) if self.edits.get(path, True)]
 
     def links(self, edits: Edits) -> dict[str, str]:
         """Each link's target, after these further edits."""
-        pinned = {path: self.read(path) for path, place in self._places.items() if place[0] is Kind.LINK}
+        pinned = {path: self.read(path) for path, place in self.places.items() if place.kind is Kind.LINK}
         return links_among({**pinned, **self.edits, **edits})
 
 
@@ -96,8 +120,18 @@ def write_edits(root: Path, edits: Edits) -> None:
         if file:
             if blocked_by(root, path):
                 raise FileExistsError(path)
-            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            make_folders((root / path).parent)
             create(root / path, file)
+
+
+def make_folders(folder: Path) -> None:
+    """With those above it. Unlike `mkdir(parents=True)`, at any depth."""
+    lacking = []
+    while not folder.is_dir():
+        lacking.append(folder)
+        folder = folder.parent
+    for each in reversed(lacking):
+        each.mkdir()
 
 
 def blocked_by(root: Path, path: str) -> str | None:

@@ -5,8 +5,12 @@ commit is the one that was pinned, and a worker applies them again to whatever i
 """
 
 import re
+from functools import cache
+from pathlib import Path
 
-from okstra_workers.config.masking import holds_configured_secret
+from okstra_workers.config import masking
+from okstra_workers.config.masking import configured_secrets, holds_configured_secret
+from okstra_workers.model.base import digest_of
 from okstra_workers.workspace.patterns import Patterns
 
 _GLOBS = """
@@ -26,6 +30,17 @@ _WRITTEN_KEY = re.compile(
     rb"""(?![A-Z_]+["'\s])[\w.+/=-]{12}"""  # Not a variable's name.
     rb"|://[^/\s:@]*:[^/\s@$]+@"
 )
+
+
+def rules_here() -> str:
+    """Changes with this process's secrets, and with the program. A noted verdict holds until then."""
+    return digest_of(ascii([_program(), sorted(configured_secrets())]))
+
+
+@cache
+def _program() -> str:
+    sources = [Path(masking.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    return digest_of(b"".join(source.read_bytes() for source in sources))
 
 
 def is_withheld(path: str, content: bytes) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from okstra_workers.text import encoding_of
 from okstra_workers.workspace.git import GitError, git, git_line, new_store, output_of, start_git
-from okstra_workers.workspace.patterns import Patterns, levels, lfs_patterns, matches
+from okstra_workers.workspace.patterns import Patterns, lfs_patterns, matches
 
 _SUBMODULE_MODE = "160000"
 
@@ -54,7 +54,7 @@ class Scope:
         return path not in self.tracked and (self.only_tracked or matches(self.ignore, path, is_folder))
 
     def is_lfs(self, name: str) -> bool:
-        return matches(self.lfs, self.prefix + name, False)
+        return bool(self.lfs) and matches(self.lfs, self.prefix + name, False)
 
     def is_submodule(self, name: str) -> bool:
         return self.prefix + name in self.submodules
@@ -92,7 +92,8 @@ def read_blobs(folder: Path, names: Sequence[str], env: Mapping[str, str] | None
     return contents
 
 
-def staged_content(file: Path) -> bytes | None:
+def staged_content(path: str) -> bytes | None:
+    file = Path(path)
     with suppress(GitError):
         return output_of(start_git("-C", file.parent, "cat-file", "blob", f":0:./{file.name}"))
     return None
@@ -123,8 +124,11 @@ def _repository_scope(top: Path) -> Scope:
     )
     for record in _index_listing(top).split("\0")[:-1]:
         path = record.partition("\t")[2]
-        scope.tracked.update(level for level, _ in levels(path, False))
-        if record.split()[1] == _SUBMODULE_MODE:
+        level = path
+        while level and level not in scope.tracked:
+            scope.tracked.add(level)
+            level = level.rpartition("/")[0]
+        if record.startswith(_SUBMODULE_MODE, 2):
             scope.submodules.add(path)
         if record.startswith("S"):
             scope.skipped.add(path)

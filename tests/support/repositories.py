@@ -6,6 +6,7 @@ from pathlib import Path
 
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.job import Workspace
+from okstra_workers.workspace.archive import Packer
 from okstra_workers.workspace.checkouts import Workspaces
 from okstra_workers.workspace.folder import snapshot_folder
 
@@ -58,6 +59,15 @@ def unprivileged_folder():
         os.seteuid(user)
 
 
+def chunks_of(entries):
+    chunks = []
+    packer = Packer(chunks.append)
+    for entry in entries:
+        packer.add(entry)
+    packer.cut()
+    return chunks
+
+
 class Fleet:
     """A store of chunks, and workers that each have a cache of their own."""
 
@@ -81,7 +91,9 @@ class Fleet:
         return Workspaces(self.folder / name, self.get, max_mb)
 
     def snapshot(self, path, max_mb=256, **globs):
-        return snapshot_folder(Workspace(path=str(path), **globs), max_mb, self)
+        return snapshot_folder(
+            Workspace(path=str(path), **globs), max_mb, self, cache_dir=self.folder / "submitter"
+        )
 
     def pin(self, repo, ref=None, **globs):
         # Unvalidated, because a worker must not rely on the checks that a submitter made.

@@ -10,6 +10,7 @@ from pathlib import Path
 from okstra_workers.config.settings import Gate, SandboxSettings
 from okstra_workers.model.checks import GateRun
 from okstra_workers.process.locks import Stopped
+from okstra_workers.process.removal import remove_tree
 from okstra_workers.process.supervisor import Bounds, Ending, Program, supervise
 from okstra_workers.process.toolchains import manager_variables
 from okstra_workers.sandbox.addresses import Reach
@@ -17,7 +18,6 @@ from okstra_workers.sandbox.limits import Meter
 from okstra_workers.sandbox.policy import Policy, Sandbox
 from okstra_workers.sandbox.proxy import Proxy, short_folder
 from okstra_workers.sandbox.shell import Shell, shell_program
-from okstra_workers.workspace.cache import remove_folder
 from okstra_workers.workspace.environments.editables import shadowing_folders
 from okstra_workers.workspace.environments.mirrors import Mirrors
 from okstra_workers.workspace.environments.variables import (
@@ -60,7 +60,7 @@ class Bench(ExitStack):
 
     def _private(self, name: str) -> Path:
         (folder := self.folder / name).mkdir()
-        self.callback(remove_folder, folder)
+        self.callback(remove_tree, folder)
         return folder
 
     def add_tools(self, cwd: str, venvs: Sequence[str]) -> None:

@@ -109,9 +109,7 @@ class _Cache(ExitStack):
         super().__init__()
         self._bench, self._origin, self._settings = bench, origin, settings
         self._mirrors = own_mirrors()
-        self._shelf = Shelf(
-            Cache(settings.state_dir / "workspaces", max_bytes=0), "environments", CACHED_SETUPS
-        )
+        self._shelf = Shelf(Cache(settings.state_dir / "workspaces"), "environments", CACHED_SETUPS)
 
     def layer(self, wanted: Wanted, checkout: WritableCheckout, failures: list[SetupFailed]) -> _Layer | None:
         if (request := self._request(wanted, checkout)) is None:

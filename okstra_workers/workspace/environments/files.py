@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from okstra_workers.process.locks import Stopped
+from okstra_workers.process.removal import remove_tree
 
 
 def walk(root: Path, stop: threading.Event) -> Iterator[tuple[str, os.stat_result]]:
@@ -27,10 +28,8 @@ def walk(root: Path, stop: threading.Event) -> Iterator[tuple[str, os.stat_resul
 
 
 def remove_entry(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    if not remove_tree(path):
+        raise OSError(f"{path} cannot be removed")
 
 
 def copy_tree(source: Path, target: Path, stop: threading.Event) -> None:

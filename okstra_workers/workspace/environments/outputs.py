@@ -20,6 +20,7 @@ from okstra_workers.model.base import Document
 from okstra_workers.workspace.environments.files import copy_tree, remove_entry, walk
 from okstra_workers.workspace.environments.inputs import Inputs
 from okstra_workers.workspace.environments.recipes import Recipe
+from okstra_workers.workspace.trees import make_folders
 
 _CHECKOUT = "workspace/"
 _LONG_AGO = 10**9  # In nanoseconds. Even `relatime` records a read of a file that looks so long unread.
@@ -105,7 +106,7 @@ class Observation:
         )
         files.mkdir()
         for path in outermost:
-            (files / path).parent.mkdir(parents=True, exist_ok=True)
+            make_folders((files / path).parent)
             (self._bench / path).rename(files / path)
         return result
 

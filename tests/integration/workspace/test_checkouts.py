@@ -7,17 +7,19 @@ from pathlib import Path
 
 import pytest
 
+from okstra_workers.model.chunks import digest_of_list
 from okstra_workers.model.errors import Unreachable, WorkspaceUnavailable
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace.archive import MB, Entry, Kind, pack
+from okstra_workers.workspace.archive import MB, Entry, Kind
 from okstra_workers.workspace.checkouts import Workspaces
-from tests.support.repositories import contents, unprivileged_folder, write
+from tests.support.repositories import chunks_of, contents, unprivileged_folder, write
 
 HOLDER = """
 import pathlib, sys
 from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.workspace.checkouts import Workspaces
-with Workspaces(pathlib.Path(sys.argv[1]), None, 1).checkout(WorkspacePin(digest=sys.argv[2])) as checkout:
+pin = WorkspacePin.model_validate_json(sys.argv[2])
+with Workspaces(pathlib.Path(sys.argv[1]), None, 1).checkout(pin) as checkout:
     print(checkout.path, flush=True)
     sys.stdin.read()
 """
@@ -49,7 +51,7 @@ def test_writers_at_once_share_one_fetch_and_no_file(fleet, pin):
 def test_a_damaged_or_cleared_cache_is_filled_again(fleet, pin):
     worker = fleet.worker()
     fleet.files(pin)
-    (archive,) = fleet.folder.rglob("archives/*")
+    (archive,) = fleet.folder.rglob("chunks/*")
     archive.write_bytes(archive.read_bytes().replace(b"original", b"tampered"))
     assert fleet.files(pin) == {"d/a": "original"}
     shutil.rmtree(fleet.folder)
@@ -95,17 +97,15 @@ def test_errors_of_the_store_and_of_the_attempt_pass_through(fleet, pin):
         [("link", Kind.LINK, "{outside}"), ("link/escaped", Kind.LINK, "x")],
         [("link", Kind.LINK, "{outside}/escaped"), ("link", Kind.FILE, "")],
         [("here", Kind.LINK, "."), ("up", Kind.LINK, "here/..")],
+        [(".okstra-attachments/escaped", Kind.FILE, "")],
     ],
 )
 def test_a_snapshot_cannot_reach_outside(fleet, tmp_path, entries):
-    chunks = []
-    digest = pack(
-        [
-            Entry(path.format(outside=tmp_path), kind, text.format(outside=tmp_path).encode())
-            for path, kind, text in entries
-        ],
-        lambda chunk: chunks.append(fleet.put(chunk)),
+    stored = chunks_of(
+        Entry(path.format(outside=tmp_path), kind, text.format(outside=tmp_path).encode())
+        for path, kind, text in entries
     )
+    digest = digest_of_list(chunks := list(map(fleet.put, stored)))
     with pytest.raises(WorkspaceUnavailable):
         fleet.files(WorkspacePin(digest=digest, chunks=chunks))
     assert not [path for path in tmp_path.rglob("*") if path.name == "escaped"]
@@ -113,7 +113,7 @@ def test_a_snapshot_cannot_reach_outside(fleet, tmp_path, entries):
 
 def test_only_a_dead_workers_checkouts_are_cleared(fleet, pin):
     fleet.files(pin)
-    command = [sys.executable, "-c", HOLDER, fleet.folder / "first", pin.digest]
+    command = [sys.executable, "-c", HOLDER, fleet.folder / "first", pin.model_dump_json()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
         folder = Path(other.stdout.readline().strip())
         fleet.worker()
@@ -141,10 +141,11 @@ def test_the_cache_is_bounded(fleet, project):
     for number in range(20):
         with worker.checkout(fleet.snapshot(write(project, {"a": bytes([number]) * 100_000}))):
             pass
-    assert 0.5 * MB < sum(path.stat().st_size for path in fleet.folder.rglob("archives/*")) <= 0.8 * MB
+    assert 0.25 * MB < sum(path.stat().st_size for path in fleet.folder.rglob("chunks/*")) <= 0.4 * MB
 
 
 def test_a_cache_that_cannot_be_written_is_explained(fleet, pin):
+    shutil.rmtree(fleet.folder, ignore_errors=True)
     fleet.folder.touch()
     with pytest.raises(WorkspaceUnavailable, match="can write to"):
         fleet.files(pin)

@@ -63,7 +63,7 @@ def test_a_write_after_the_attempt_is_not_handed_on(fleet, pin):
     assert contents(used(worker, pin))["d/a"] == "original"
 
 
-@pytest.mark.parametrize(("size", "kept"), [(1, MAX_IDLE_CHECKOUTS), (100_000, 4)])
+@pytest.mark.parametrize(("size", "kept"), [(1, MAX_IDLE_CHECKOUTS), (48_000, 4)])
 def test_the_pool_is_bounded(fleet, project, size, kept):
     worker = fleet.worker(max_mb=0.1)
     folders = [used(worker, fleet.snapshot(write(project, {"a": bytes([n]) * size}))) for n in range(20)]

@@ -1,23 +1,23 @@
 import pytest
 
-from okstra_workers.workspace.archive import Entry, Kind, pack
+from okstra_workers.workspace.archive import Entry, Kind
 from okstra_workers.workspace.conventions import MAX_BYTES, conventions_in
-from okstra_workers.workspace.trees import Tree
+from okstra_workers.workspace.trees import File, Tree
 
 SKILL = "---\nname: ship\ndescription: >\n  Use when\n  releasing.\n---\ndescription: no"
 
 
 @pytest.fixture
-def found(tmp_path):
+def found():
     def find(files, patched=(), **links):
         entries = [
             Entry(path, Kind.FILE, text if isinstance(text, bytes) else text.encode())
             for path, text in files.items()
         ]
         entries += [Entry(f"{name}.md", Kind.LINK, target.encode()) for name, target in links.items()]
-        with (tmp_path / "archive").open("w+b", buffering=0) as archive:
-            pack(entries, archive.write)
-            return conventions_in(Tree(archive), patched)
+        tree = Tree({}, {}.get)
+        tree.edits = {entry.path: File(entry.kind, entry.content) for entry in entries}
+        return conventions_in(tree, patched)
 
     return find
 
