@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+from functools import lru_cache
 from os.path import lexists
 from pathlib import Path
 
@@ -212,12 +213,13 @@ def _in_geminis_keywords(node: Json) -> Json:
 def _stdin(prompt: str, cwd: Path) -> bytes:
     """`@path` would upload that file or folder, with no event. Only such mentions are escaped."""
 
-    def escaped(mention: re.Match[str]) -> str:
-        path = mention[1] or re.sub(r"\\(.)", r"\1", mention[2] or "")
+    @lru_cache(1024)
+    def escaped(quoted: str | None, bare: str | None) -> str:
+        path = quoted or re.sub(r"\\(.)", r"\1", bare or "")
         names = {path, path.partition(":")[0], path.partition("#")[0]} - {""}
         return "\\@" if any(lexists(cwd / name) for name in names) else "@"
 
-    text = _MENTION.sub(escaped, valid_text(FIRST_LINE + prompt)).encode()
+    text = _MENTION.sub(lambda found: escaped(found[1], found[2]), valid_text(FIRST_LINE + prompt)).encode()
     if len(text) > _MAX_PROMPT_BYTES:
         message = f"gemini takes a prompt of {_MAX_PROMPT_BYTES // MIB} MiB at most."
         raise CannotCall(ErrorClass.CONTEXT_TOO_LONG, message)

@@ -44,6 +44,8 @@ def test_a_run_is_followed_cancelled_and_resumed(client, standing_fleet):
     # The cancelled call may finish before it is stopped, and then it is the one that counts.
     (counted,) = (attempt for attempt in receipt.attempts if attempt.status == "completed")
     assert "a by fast" in run.attempt_log(counted.attempt_id).output
+    assert "said: Work on a by fast" in run.attempt_log(counted.attempt_id).transcript
+    assert run.attempt_stream(counted.attempt_id).startswith('--- stdout ---\n{"type": "progress"')
 
 
 def test_a_job_file_brings_its_workspace_and_attachments(client, standing_fleet, tmp_path):

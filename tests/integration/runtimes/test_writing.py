@@ -39,6 +39,7 @@ def test_write_access_changes_the_checkout_and_nothing_else(cli, mock, make_call
     mock.script = [
         edit_step(cli, "notes.txt", "The answer is 42.", "The answer is 43."),
         *(write_step(cli, path, "new") for path in (checkout / "src/new.txt", *forbidden)),
+        shell_step(cli, "echo no; exit 3"),
         Step(text="Done."),
     ]
     call = make_call(model_config(cli, mock), access="write")
@@ -54,6 +55,7 @@ def test_write_access_changes_the_checkout_and_nothing_else(cli, mock, make_call
     assert result.files_read == ["notes.txt", "src/new.txt"]
     told = transcript(result.stream)
     assert "changed: notes.txt\n" in told and "changed: src/new.txt\n" in told
+    assert "ran: echo no; exit 3\n  | no\n  exit status 3\n" in told
     assert cli == "codex" or "  | -The answer is 42.\n  | +The answer is 43.\n" in told
 
 

@@ -16,6 +16,7 @@ SCOPES = {
     "GET /runs/{run_id}/patch": "read",
     "GET /runs/{run_id}/packets/{place}": "read",
     "GET /runs/{run_id}/attempts/{attempt_id}": "read",
+    "GET /runs/{run_id}/attempts/{attempt_id}/stream": "read",
     "GET /submit": "submit",
     "POST /submit": "submit",
     "POST /runs/{run_id}/cancel": "control",

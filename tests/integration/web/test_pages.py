@@ -155,3 +155,17 @@ def test_a_model_with_no_price_makes_spend_a_lower_bound():
     *earlier, last = chart_of(rows, today, 7).columns
     assert [(p.total.name, p.top, p.height) for p in last.pieces] == [("dear", 25, 75), ("cheap", 0, 25)]
     assert last.unknown and not any(column.pieces or column.unknown for column in earlier)
+
+
+def test_an_attempt_shows_its_transcript_and_gives_its_stream(visitor, api):
+    api.fleet.model.rules({"shell": "echo '<b>loud</b>'"})
+    run_id = api.submit("a")
+    api.await_status(run_id, "unverified")
+    [attempt] = api.http().get(f"/v1/runs/{run_id}/attempts").json()["items"]
+    reader, address = visitor("acme"), f"/runs/{run_id}/attempts/{attempt['attemptId']}"
+
+    page = reader.get(address).text
+    assert "stderr:\n  | &lt;b&gt;loud" in page and f'href="{address}/stream"' in page
+    stream = reader.get(f"{address}/stream")
+    assert stream.text.endswith("--- stderr ---\n<b>loud</b>\n")
+    assert stream.headers["content-type"].startswith("text/plain")

@@ -56,6 +56,13 @@ def test_the_whole_stream_is_read_masked_and_survives_an_archive(fleet, monkeypa
     assert "only the ends" in cut.notices[0] and run.attempt_stream(attempt) == log.log
 
 
+def test_a_log_of_format_1_is_shown_as_it_is():
+    stored = "--- stderr ---\nfirst\n[70,000 bytes left out]\nlast é\n"
+
+    assert attempt_logs._views(stored.encode(), []) == {"log": stored, "transcript": stored}
+    assert "".join(attempt_logs._whole(stored.encode())) == stored
+
+
 def test_what_is_not_there_says_why(fleet):
     fleet.start_worker()
     fleet.model.rules({"shell": "echo so far", "wait": "go"})
