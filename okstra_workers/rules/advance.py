@@ -95,6 +95,7 @@ def reopen(run: Run) -> Change:
         name
         for name, node in run.nodes.items()
         if name not in failed and node.step.packet and not failed.keys().isdisjoint(node.step.needs)
+        if node.step.is_listed or not node.outcome  # not the members of a team's earlier plan
     ]
     chord = [node.step.node for node in run.of_this_round(VoteStep) if not node.accepted_text]
     return Change(revive=[*revive, *waiting], steps=fresh, chord=chord)
