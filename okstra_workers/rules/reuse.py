@@ -10,6 +10,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from okstra_workers.model.base import Document, digest_of
+from okstra_workers.model.chunks import digest_of_list
 from okstra_workers.model.job import Job
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
@@ -58,6 +59,11 @@ def _keys(setup: Setup, submitted: Job, all_steps: Iterable[Step]) -> dict[str, 
     return keys
 
 
+def _with_digest(setup: Setup, digest: str) -> Setup:
+    assert setup.workspace
+    return setup.model_copy(update={"workspace": setup.workspace.model_copy(update={"digest": digest})})
+
+
 def _rejected(run: Run) -> set[str]:
     """What the last verdict found fault with was accepted by code, but is no result to build on."""
     rejected = {PLAN_NODE} if any(d.how == "answered" for d in run.setup.decisions) else set()
@@ -74,7 +80,10 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
     passed = bool(run.state.verdicts) and run.verdict(len(run.state.verdicts)).status == "passed"
     votes = {node.step.node for node in run.of_this_round(VoteStep)} if passed else set()
     nodes = {name: node for name, node in run.nodes.items() if not name.startswith("vote:") or name in votes}
-    keys, rejected = _keys(run.setup, run.request.job, (node.step for node in nodes.values())), _rejected(run)
+    pin = run.setup.workspace
+    # Format 1 named a snapshot by its whole archive.
+    setup = _with_digest(run.setup, digest_of_list(pin.chunks)) if pin and pin.chunks else run.setup
+    keys, rejected = _keys(setup, run.request.job, (node.step for node in nodes.values())), _rejected(run)
     taken_over: dict[str, object] = {"reused": True, "gate": None, "earlier_gates": {}}
     outcomes = {
         key: outcome.model_copy(update={"run_id": outcome.run_id or run_id, **taken_over})
@@ -107,6 +116,8 @@ def take_over(run: Run, change: Change) -> Change:
     }
     setup = run.setup.model_copy(update={"models": models})
     keys, presets = _keys(setup, run.request.job, current.values()), {}
+    if (pin := setup.workspace) and pin.archive_digest and earlier.outcomes.keys().isdisjoint(keys.values()):
+        keys = _keys(_with_digest(setup, pin.archive_digest), run.request.job, current.values())
     for name, key in keys.items():
         built_on_reused = all(need in reused or need not in keys for need in current[name].needs)
         if name in fresh and built_on_reused and key in earlier.outcomes:
