@@ -17,7 +17,7 @@ _FILE = "baseline.json"
 
 
 def cached_baseline(state_dir: Path, key: str, run: Callable[[], Trial], stop: threading.Event) -> Trial:
-    shelf = Shelf(Cache(state_dir / "workspaces", max_bytes=0), "baselines", CACHED_BASELINES)
+    shelf = Shelf(Cache(state_dir / "workspaces"), "baselines", CACHED_BASELINES)
 
     def found() -> Trial | None:
         with closing(shelf.entries(key, stop)) as entries:

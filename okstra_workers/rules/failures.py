@@ -7,6 +7,8 @@ from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Result, Retry, Tries
 
 MAX_LOST_RETRIES = 10
+MAX_FAULT_RETRIES = 3
+"""Beyond that, the step itself is likely to be what the machines cannot bear."""
 
 _TRANSIENT = {
     ErrorClass.CONNECTION,
@@ -20,7 +22,9 @@ _TRANSIENT = {
 }
 _PAUSING = frozenset({ErrorClass.RATE_LIMIT, ErrorClass.USAGE_LIMIT})
 _SUSPENDING = frozenset({ErrorClass.AUTH, ErrorClass.NO_CREDIT, ErrorClass.UNKNOWN_MODEL})
-_STOPPED_BY_US = frozenset({ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED})
+_STOPPED_BY_US = frozenset(
+    {ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED, ErrorClass.STORE_UNAVAILABLE}
+)
 _MAX_BACKOFF_SECONDS = 120
 
 REMEDIES: dict[str | None, str] = {
@@ -36,6 +40,8 @@ REMEDIES: dict[str | None, str] = {
     ErrorClass.OUTPUT_LIMIT: "Split the work, or ask for a shorter reply.",
     ErrorClass.MAX_TOKENS: "Split the work, or ask for a shorter reply.",
     ErrorClass.BUDGET_EXCEEDED: "`okstra-workers resume ID --budget-usd N` raises a dollar budget.",
+    ErrorClass.MACHINE_FAULT: f"That is {MAX_FAULT_RETRIES + 1} such faults in this step, so it may need "
+    "more room than any worker has. Make room on one, then `resume`.",
     ErrorClass.MAX_BUDGET: "Raise any spending limit that the program has of its own, then `resume`.",
 }
 
@@ -56,6 +62,8 @@ def retry_after(result: Result, tries: Tries, max_attempts: int, jitter: float) 
         return Retry(tries)  # admission holds the step back, or gives up on it
     if kind == ErrorClass.WORKER_LOST and tries.lost < MAX_LOST_RETRIES:
         return Retry(tries.model_copy(update={"lost": tries.lost + 1}))
+    if kind == ErrorClass.MACHINE_FAULT and tries.faults < MAX_FAULT_RETRIES:
+        return Retry(tries.model_copy(update={"faults": tries.faults + 1}), 3**tries.faults - 1)
     if kind in _TRANSIENT and tries.failed + 1 < max_attempts:
         counted = {"failed": tries.failed + 1, "stalled": tries.stalled + (kind == ErrorClass.STALLED)}
         delay = min(_MAX_BACKOFF_SECONDS, 3**tries.failed) * (1 + jitter) / 2

@@ -1,7 +1,7 @@
 """What becomes of one finished step. Errors are alike for all kinds, and the rest is up to each."""
 
 from okstra_workers.model.calls import Allowance
-from okstra_workers.model.codes import ANSWERS, FailureCode
+from okstra_workers.model.codes import ANSWERS, ErrorClass, FailureCode
 from okstra_workers.model.step import Outcome, Retry
 from okstra_workers.rules import budgets, failures
 from okstra_workers.rules.kinds import packet_gate
@@ -19,8 +19,24 @@ def judge(finished: Finished, jitter: float) -> Change:
     if result.error_class and result.error_class not in ANSWERS:
         if result.exhausted:
             return _after_budget(finished, result.exhausted)
+        if result.error_class == ErrorClass.DATA_LOST:
+            # The step stays as it is, even an optional one, for `resume` once the data is restored.
+            halt = failures.failure(FailureCode.DATA_LOST, f"{step.title} lacks an input. {result.message}")
+            return Change(retry=Retry(finished.tries), halt=halt)
         return _after_error(finished, jitter)
-    return packet_gate.before_accepting(finished.setup, step, step.judge(finished))
+    if result.unchecked_in is not None:
+        return _again(finished, "has a reply that is yet to be checked.", kept=result)
+    change = step.judge(finished)
+    # Only once, since the model itself may be what filled the disk.
+    is_refused = change.outcome and change.outcome.status in ("refused", "failed")
+    if is_refused and result.fault and not finished.tries.faults:
+        return _again(finished, f"is done again: its machine may be why it failed. {result.fault}", faults=1)
+    return packet_gate.before_accepting(finished.setup, step, change)
+
+
+def _again(finished: Finished, why: str, **tries: object) -> Change:
+    retry = Retry(finished.tries.model_copy(update=tries))
+    return Change(retry=retry, events=[("retry", f"{finished.step.title} {why}")])
 
 
 def _after_budget(finished: Finished, allowance: Allowance) -> Change:

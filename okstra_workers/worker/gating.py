@@ -1,6 +1,6 @@
 """A step's gate on this worker: its baseline, and what it shows about the step's patches."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -27,6 +27,8 @@ class Gating:
     name: str
     patches: Sequence[PatchRef]
     read: ReadText
+    on_failure: Callable[[str], None] = lambda output: None
+    """It raises if the machine is why a run failed. That run has then judged nothing."""
 
     @cached_property
     def _gate(self) -> Definition:
@@ -98,7 +100,10 @@ class Gating:
         return self.workbench.workspaces.edits(self.workbench.pin, self.workbench.patch_texts())
 
     def _run_with(self, patches: list[str]) -> Trial:
-        return self.workbench.run_gate(self.name, patches)
+        trial = self.workbench.run_gate(self.name, patches)
+        if not trial.passed:
+            self.on_failure(trial.output)
+        return trial
 
 
 def _text(file: File | None) -> str | None:

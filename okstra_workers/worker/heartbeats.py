@@ -19,7 +19,8 @@ def poll_seconds(workers: int, lease_ms: int) -> float:
 
 def is_news(progress: Progress, told: Progress, told_ago: float, poll: float) -> bool:
     """A change of stage or usage is told at once, and mere progress less often as the fleet grows."""
-    if (progress.activity, progress.usage) != (told.activity, told.usage) or told_ago >= REPORT_SECONDS:
+    has_changed = (progress.activity, progress.usage) != (told.activity, told.usage)
+    if has_changed or progress.waits_for != told.waits_for or told_ago >= REPORT_SECONDS:
         return True
     progressed = progress.progress_ago_ms is not None and progress.progress_ago_ms <= 1000 * told_ago
     return progressed and told_ago >= 2 * poll
@@ -34,7 +35,13 @@ class Heartbeats:
         self.poll_seconds = poll_seconds(1, lease_ms)
 
     def beat(
-        self, advert: Advert, progress: Sequence[Progress], *, draining: bool, whole: bool
+        self,
+        advert: Advert,
+        progress: Sequence[Progress],
+        *,
+        draining: bool,
+        whole: bool,
+        spooled: Sequence[tuple[str, str]] = (),
     ) -> HeartbeatReply:
         """With `whole`, every attempt is reported: Redis may have lost what it was told."""
         now = time.monotonic()
@@ -47,9 +54,9 @@ class Heartbeats:
             and not is_news(each, last[0], now - last[1], self.poll_seconds)
         }
         reports = [each for each in progress if each.ticket.attempt not in unchanged]
-        reply = self._moves.heartbeat(advert, reports, list(unchanged), draining=draining)
+        reply = self._moves.heartbeat(advert, reports, list(unchanged), draining=draining, spooled=spooled)
         if reply.asks_for_reports and unchanged:
-            return self.beat(advert, progress, draining=draining, whole=True)
+            return self.beat(advert, progress, draining=draining, whole=True, spooled=spooled)
         self._told = unchanged | {each.ticket.attempt: (each, now) for each in reports}
         self.poll_seconds = poll_seconds(reply.workers, self._lease_ms)
         return reply

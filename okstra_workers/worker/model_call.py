@@ -1,5 +1,6 @@
 """One model call: its folder, its prompt, and what the worker finds afterwards."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,13 +10,15 @@ from pathlib import Path
 from okstra_workers.config.masking import masked_work
 from okstra_workers.config.settings import ModelSettings, Settings
 from okstra_workers.ledger.moves import Moves
-from okstra_workers.ledger.records import Ticket, Work
+from okstra_workers.ledger.records import Report, Ticket, Work
+from okstra_workers.ledger.texts import MissingText
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
-from okstra_workers.model.errors import PatchConflict, WorkspaceUnavailable
+from okstra_workers.model.errors import MachineFault, Unreachable
 from okstra_workers.model.pins import BASE_DIFF, ModelPin, Setup, WorkspacePin
-from okstra_workers.model.step import PatchRef, ReadText, baseline_of
+from okstra_workers.model.step import PatchRef, ReadText, Result, baseline_of
+from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.rules import prompts
 from okstra_workers.rules.citation_forms import as_citations
 from okstra_workers.rules.demands import forbids_shell
@@ -27,12 +30,16 @@ from okstra_workers.runtimes.call import Call, CallMonitor, mark_of_use
 from okstra_workers.runtimes.catalog import pin_of, runtime_of, tools_sentence
 from okstra_workers.runtimes.mcp_servers import servers_for
 from okstra_workers.runtimes.runner import run_call
-from okstra_workers.worker.citations import Sources, cited_in
+from okstra_workers.worker.citations import Sources, look_up
+from okstra_workers.worker.custody import Custody
+from okstra_workers.worker.disk_watch import DiskWatch
 from okstra_workers.worker.outages import Outages
+from okstra_workers.worker.reports import masked_report
+from okstra_workers.worker.rescue import changes_in
 from okstra_workers.worker.scratch import EMPTY, Scratch
 from okstra_workers.worker.workbench import Place, Workbench
 from okstra_workers.workspace.capture import WritableCheckout
-from okstra_workers.workspace.checkouts import Workspaces
+from okstra_workers.workspace.checkouts import Checkout, Workspaces
 
 
 @dataclass(frozen=True)
@@ -42,13 +49,27 @@ class Assignment:
     ticket: Ticket
     work: Work
     setup: Setup
-    monitor: CallMonitor
+    custody: Custody
     settings: Settings
     workspaces: Workspaces
     scratch: Scratch
     moves: Moves
     read: ReadText
     outages: Outages
+    disks: DiskWatch
+
+    @property
+    def monitor(self) -> CallMonitor:
+        return self.custody.monitor
+
+    def keep(self, result: CallResult, findings: Findings, unchecked_in: str | None = None) -> None:
+        draft = Report(ticket=self.ticket, result=result, findings=findings, unchecked_in=unchecked_in)
+        self.custody.keep(masked_report(draft))
+
+    def require_sound_disks(self, output: str) -> None:
+        """For a command that has failed with that output. Raises MachineFault if a disk may be why."""
+        if not self.monitor.stopping.is_set() and (cause := self.disks.blame(self.custody.began, output)):
+            raise MachineFault(cause)
 
     @property
     def patches(self) -> list[PatchRef]:
@@ -88,29 +109,48 @@ def call_model(task: Assignment) -> Done:
     unproven = (pin_of(pin.name, model) if step.shell_commands else pin).unproven.get(step.access)
     if unproven and (task.settings.require_proven_isolation or setup.require_proven_isolation):
         return failed(ErrorClass.BAD_INVOCATION, f"require_proven_isolation is set, and {unproven}."), None
-    with ExitStack() as cleanup:
-        private = cleanup.enter_context(task.scratch.call_folder())
-
-        place = None
-        if step.access != "none":
-            runtime = runtime_of(model)
-            with_shell = runtime.gives_shell(model) and not forbids_shell(setup, step)
-            place = task.workbench.place(
-                cleanup, writes=step.access == "write", with_shell=with_shell, loaded=runtime.loads_by_itself
-            )
-            if step.kept_patch and isinstance(place.checkout, WritableCheckout):
-                place.checkout.make(task.read(step.kept_patch))
-        around = task.workbench.surroundings(place) if setup.workspace else Surroundings()
-        result = _run(task, step, pin.name, model, place, around, private)
-        findings = _reads(setup, step, result, around) if setup.workspace else None
-        if findings and (not result.error_class or result.error_class in ANSWERS):
-            used_shell = mark_of_use(private).exists()
-            findings = findings.model_copy(
-                update=_inspect(task, step, result.text, place, used_shell, cleanup)
-            )
+    if task.work.tries.kept:
+        return _check_kept(task, step, model, task.work.tries.kept)
+    private = task.custody.litter.enter_context(task.scratch.call_folder())
+    place = _place(task, step, model, step.kept_patch and task.read(step.kept_patch))
+    around = task.workbench.surroundings(place) if setup.workspace else Surroundings()
+    result = _run(task, step, pin.name, model, place, around, private)
     notices = [*result.notices, *(place.notices if place else [])]
     notices += [f"Model '{pin.name}': {unproven}."] if unproven else []
-    return result.model_copy(update={"notices": notices}), findings
+    result = result.model_copy(update={"notices": notices})
+    findings = _reads(setup, step, result, around) if setup.workspace else None
+    if not findings or (result.error_class and result.error_class not in ANSWERS):
+        return result, findings
+    findings = findings.model_copy(update={"used_shell": os.path.lexists(mark_of_use(private))})
+    return result, _inspect(task, step, result, findings, place)
+
+
+def _place(task: Assignment, step: ModelStep, model: ModelSettings, patch: str | None) -> Place | None:
+    if step.access == "none":
+        return None
+    runtime = runtime_of(model)
+    with_shell = runtime.gives_shell(model) and not forbids_shell(task.setup, step)
+    with ExitStack() as cleanup:
+        place = task.workbench.place(
+            cleanup, writes=step.access == "write", with_shell=with_shell, loaded=runtime.loads_by_itself
+        )
+        if place.notices:  # A set-up has failed, or there is no shell.
+            task.require_sound_disks("\n".join(place.notices))
+        own = place.checkout if isinstance(place.checkout, WritableCheckout) else None
+        (task.custody.litter if own else task.custody.lent).enter_context(cleanup.pop_all())
+    if patch and own:
+        own.make(patch)
+    return place
+
+
+def _check_kept(task: Assignment, step: ModelStep, model: ModelSettings, kept: Result) -> Done:
+    """Goes on with a reply whose worker got no further."""
+    assert kept.findings
+    reply, findings = task.read(kept.text or ""), Findings.model_validate_json(task.read(kept.findings))
+    place = _place(task, step, model, findings.changes and findings.changes.patch)
+    cited = _citations(task, step, reply, findings.changes, place and place.checkout, kept.unchecked_in or "")
+    result = CallResult(text=reply, error_class=kept.error_class, message=kept.message)
+    return result, findings.model_copy(update=cited)
 
 
 def _model_for(step: ModelStep, pin: ModelPin, settings: Settings) -> ModelSettings | None:
@@ -158,6 +198,7 @@ def _run(
         mode=step.mode,
         round=step.round,
     )
+    task.custody.has_called = True
     result = run_call(call, task.monitor)
     # A reply that ignored the schema option may still hold the object. The rules will look.
     if result.error_class == ErrorClass.BAD_STRUCTURED_OUTPUT and result.text.strip():
@@ -179,26 +220,49 @@ def _reads(setup: Setup, step: ModelStep, result: CallResult, around: Surroundin
 
 
 def _inspect(
-    task: Assignment, step: ModelStep, reply: str, place: Place | None, used_shell: bool, cleanup: ExitStack
-) -> dict[str, object]:
-    changes, own = None, place.checkout if place else None
+    task: Assignment, step: ModelStep, result: CallResult, findings: Findings, place: Place | None
+) -> Findings:
+    """It takes a while, so all that is known is spooled before each part."""
+    own, cites = place.checkout if place else None, step.checks_citations(task.setup)
+    folder = str(own.path) if own else ""
+    if step.access == "write":
+        lost = {"error_class": ErrorClass.WORKER_LOST.value, "message": "It ended before it made the patch."}
+        task.keep(result.model_copy(update=lost), findings)
+    elif own or cites:
+        task.keep(result, findings, folder if cites else None)
     try:
-        changes = own.changes() if own else None
+        if isinstance(own, WritableCheckout) and step.access == "write":
+            changes: Changes | None = changes_in(own, task.custody, task.disks)
+        else:
+            changes = own.changes() if own else None
         if changes and step.access == "read" and (changes.paths or changes.problems):
             # What its commands left behind is no fault, and no evidence either.
-            changes, own = (None if used_shell else changes.model_copy(update={"patch": ""})), None
-        cited = []
-        if step.checks_citations(task.setup):
-            checkout = cache(lambda: own or task.workbench.unchanged(cleanup))
-            sources = Sources(checkout, _earlier_versions(task, changes), partial(_quoted_texts, task, step))
-            text = reply + (as_citations(reply) if step.reply_schema(task.setup) is not None else "")
-            cited = cited_in(text, sources, place.checkout.path if place else None)
-    except (WorkspaceUnavailable, PatchConflict, OSError) as error:
+            changes, own = (None if findings.used_shell else changes.model_copy(update={"patch": ""})), None
+        findings = findings.model_copy(update={"changes": changes})
+        if not cites:
+            return findings
+        if step.access == "write":
+            task.keep(result, findings, folder)
+        return findings.model_copy(update=_citations(task, step, result.text, changes, own, folder))
+    except Exception as error:
+        if isinstance(error, Unreachable | MissingText) or is_machine_fault(error) or task.disks.glance():
+            raise  # The draft is delivered.
         # The call is paid for, so its reply and usage are kept. Unchecked, it is refused.
-        return {"changes": Changes(problems=[f"It could not be checked: {error}"])}
+        unchecked = Changes(problems=[f"It could not be checked: {error}"])
+        return findings.model_copy(update={"changes": unchecked})
+
+
+def _citations(
+    task: Assignment, step: ModelStep, reply: str, changes: Changes | None, own: Checkout | None, folder: str
+) -> dict[str, object]:
+    """`folder` is where the call ran, which its reply may name."""
+    checkout = cache(lambda: own or task.workbench.unchanged(task.custody.lent))
+    sources = Sources(checkout, _earlier_versions(task, changes), partial(_quoted_texts, task, step))
+    text = reply + (as_citations(reply) if step.reply_schema(task.setup) is not None else "")
+    cited, has_more = look_up(text, sources, Path(folder) if folder else None)
     if not task.setup.job.workspace:  # An attached log or diff names files that are not here.
         cited = [citation for citation in cited if citation.file_exists]
-    return {"changes": changes, "cited": cited, "used_shell": used_shell}
+    return {"cited": cited, "cites_too_much": has_more}
 
 
 def _earlier_versions(task: Assignment, changes: Changes | None) -> Callable[[], dict[str, bytes]]:

@@ -12,12 +12,13 @@ from functools import partial
 from typing import Protocol
 
 from okstra_workers.config.logs import name_process
+from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import Settings
 from okstra_workers.gates.running import sandbox_for, sandbox_for_lines
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.database import Database
 from okstra_workers.ledger.moves import Moves
-from okstra_workers.ledger.records import Advert, Grant
+from okstra_workers.ledger.records import Advert, Grant, Moved
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.stores import StoreChoice
 from okstra_workers.model.base import digest_of
@@ -29,11 +30,13 @@ from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.staffing import staff_of
 from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
+from okstra_workers.worker.disk_watch import DiskWatch
 from okstra_workers.worker.heartbeats import Heartbeats
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.perform import StepRunner
 from okstra_workers.worker.replay import Replayer
 from okstra_workers.worker.spool import Spool
+from okstra_workers.worker.store_watch import StoreWatch
 from okstra_workers.worker.telemetry import Telemetry
 from okstra_workers.worker.webhooks import WebhookSender
 
@@ -43,6 +46,7 @@ _SHORT_PAUSE_SECONDS = 0.1
 _POLLS_A_QUEUE_CHECK = 4
 _FREE_MEMORY_SECONDS = 1.0
 _LEAVING_SECONDS = 0.02
+_STORE_PAUSE_SECONDS = 15
 _DAY_SECONDS = 24 * 3600
 
 log = logging.getLogger(__name__)
@@ -72,20 +76,22 @@ class Node:
         self.operations = DirectOperations(settings.redis_url, store=store)
         self._ledger = self.operations.ledger
         self._ledger.database.check_format()
+        self._beat_due = threading.Event()
+        self._store = StoreWatch(self._ledger.database.stores, self.id, self._beat_due.set)
         try:
             self._ledger.database.stores.outside()  # So that submitters find it.
         except StoreUnavailable as error:
-            log.warning("%s", error)
+            self._store.failed(error)
         self._moves = self._ledger.moves(scope)
         self._broker = broker
         self._webhooks = WebhookSender(self._ledger.webhooks, scope, settings)
         address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
         spool = Spool(settings.state_dir / "spool" / address)
-        self.outages = Outages()
-        self._runner = StepRunner(self._ledger, scope, settings, self.outages)
+        self.outages = Outages(self._store)
+        self._disks = DiskWatch(settings.state_dir, self._beat_due.set)
+        self._runner = StepRunner(self._ledger, scope, settings, self.outages, self._disks)
         self.coordinator = Coordinator(self._ledger, scope, self._staff, self._broker.send)
         self._telemetry = Telemetry(self.id, self._runner.setup_of)
-        self._beat_due = threading.Event()
         self.attempts = Attempts(
             self.id,
             self._moves,
@@ -93,6 +99,7 @@ class Node:
             self.coordinator,
             spool,
             self.outages,
+            self._disks,
             self._telemetry,
             self._beat_due.set,
         )
@@ -107,6 +114,8 @@ class Node:
         self._left = threading.Event()
         self._heartbeat_thread: threading.Thread | None = None
         self._disconnected = False
+        self._out: str | None = None
+        self._is_sweeping = False
 
     @property
     def started(self) -> bool:
@@ -183,6 +192,7 @@ class Node:
 
     def _serve_until_drained(self, advert: Advert, on_left: Callable[[], None]) -> None:
         interval = min(_LONGEST_BEAT_SECONDS, self._lease_ms / 4000)
+        self._guarded(self._replayer.look)
         self._guarded(lambda: self._beat(advert))
         threading.Thread(target=self._housekeeping, name="sweeper", daemon=True).start()
         self._start_loop("webhooks", lambda: self._webhooks.poll(advert.name, self._heartbeats.poll_seconds))
@@ -217,12 +227,14 @@ class Node:
 
     def _beat(self, advert: Advert) -> None:
         self._beat_due.clear()
+        out = self._why_out(advert.name)
         try:
             reply = self._heartbeats.beat(
-                advert,
+                advert.model_copy(update={"out": out}) if out else advert,
                 self.attempts.progress(),
                 draining=self._draining.is_set(),
                 whole=self.outages.settling,
+                spooled=self._replayer.waiting,
             )
         except Unreachable as error:
             if not self._disconnected:
@@ -242,18 +254,30 @@ class Node:
             log.info("The `drain` command was given for this worker")
             self._draining.set()
 
+    def _why_out(self, name: str) -> str | None:
+        out = masked(" ".join(filter(None, [self._disks.cause, self._store.cause]))) or None
+        if out and out != self._out:
+            log.warning("Worker %s is out, and takes no steps until this is mended: %s", name, out)
+        elif self._out and not out:
+            log.info("Worker %s takes steps again", name)
+        self._out = out
+        return out
+
     def _housekeeping(self) -> None:
         """All that may take long, so that none of it delays a heartbeat."""
+        self._start_loop("disks", self._watch_disks)
+        self._start_loop("store", lambda: self._store.look(self._left))
         self._guarded(self._take_over)
+        self._start_loop("second sweeper", self._sweep_meanwhile)
         self._start_loop("replay", self._replay)
         self._start_loop("queues", self._tidy_queues)
-        self._start_loop("retention", self._expire)
+        self._start_loop("retention", self._expire_or_wait)
         self._start_loop("memory", self._free_memory)
         self._repeat(self._sweep)
 
     def _take_over(self) -> None:
         """Deliver what earlier workers on this machine left, before their steps are run again."""
-        self._replayer.replay()
+        self._guarded(self._replayer.replay)
         # An embedded run has one worker at a time, so any other is dead.
         for worker_id in self._ledger.reads.worker_ids(self._scope) if self._scope else ():
             if worker_id != self.id:
@@ -261,12 +285,33 @@ class Node:
                 self._broker.remove_queue(worker_id)
 
     def _sweep(self) -> None:
-        moved = self._sweeper.sweep(self._lease_ms)
+        if not self._store.works.is_set():  # The rules read the store, so others decide.
+            self._sweep_once(self._sweeper, decides=False)
+            self._left.wait(self._heartbeats.poll_seconds)
+            return
+        try:
+            self._is_sweeping = True
+            moved = self._sweep_once(self._sweeper, decides=True)
+        finally:
+            self._is_sweeping = False
+        if not (moved.grants or moved.undecided):
+            self._sweeper.await_wake(self._heartbeats.poll_seconds)
+
+    def _sweep_meanwhile(self) -> None:
+        """A decision can take long, as when the store has frozen, and leases and deadlines must not wait."""
+        if not self._left.wait(2 * self._heartbeats.poll_seconds) and self._is_sweeping:
+            self._sweep_once(self._moves, decides=False)
+
+    def _sweep_once(self, moves: Moves, *, decides: bool) -> Moved:
+        moved = moves.sweep(self._lease_ms, decides=decides)
         self.coordinator.follow_up(moved)
         for worker_id in moved.dead_workers:
             self._broker.remove_queue(worker_id)
-        if not (moved.grants or moved.undecided):
-            self._sweeper.await_wake(self._heartbeats.poll_seconds)
+        return moved
+
+    def _watch_disks(self) -> None:
+        self._disks.look(self._runner.make_room)
+        self._left.wait(_PAUSE_SECONDS)
 
     def _replay(self) -> None:
         self._left.wait(_SHORT_PAUSE_SECONDS if self.outages.settling else _PAUSE_SECONDS)
@@ -284,6 +329,13 @@ class Node:
         KEEPERS.retire_unused()
         return_free_memory()
 
+    def _expire_or_wait(self) -> None:
+        """It goes on while the store is full, since it may free room there."""
+        try:
+            self._expire()
+        except StoreUnavailable:
+            self._left.wait(_STORE_PAUSE_SECONDS)
+
     def _expire(self) -> None:
         age = self._settings.retention_days * _DAY_SECONDS
         retention = Retention(self._ledger.database)
@@ -300,11 +352,13 @@ class Node:
             if not self._guarded(action):
                 self._left.wait(_PAUSE_SECONDS)
 
-    @staticmethod
-    def _guarded(action: Callable[[], None]) -> bool:
+    def _guarded(self, action: Callable[[], object]) -> bool:
         """No failure may end a background thread."""
         try:
             action()
+        except StoreUnavailable as error:
+            self._store.failed(error)
+            return False
         except Unreachable:
             return False
         except Exception:

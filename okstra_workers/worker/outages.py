@@ -1,11 +1,12 @@
-"""Outages of Redis: retrying through one, and noticing one, which may have lost the last writes."""
+"""Outages of Redis and the store: retrying through one, and noticing one, which may have lost writes."""
 
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from okstra_workers.model.errors import Unreachable
+from okstra_workers.model.errors import StoreUnavailable, Unreachable
+from okstra_workers.worker.store_watch import StoreWatch
 
 _RETRY_SECONDS = 0.25
 _SETTLING_SECONDS = 1.5
@@ -14,24 +15,28 @@ Value = TypeVar("Value")
 
 
 class Outages:
-    def __init__(self) -> None:
+    def __init__(self, store: StoreWatch) -> None:
+        self.store = store
         self.given_up = threading.Event()
-        """Set once the worker is told to stop waiting for Redis."""
+        """Set once the worker is told to stop waiting."""
         self.unchecked = threading.Event()
         """Set until the committed results have been checked against the ledger."""
         self._settled_at = 0.0
 
     def retry(self, action: Callable[[], Value]) -> Value:
-        """Repeat `action` until Redis answers."""
+        """Repeat `action` until Redis answers. The store is not waited for: another worker may reach it."""
         while True:
             try:
                 return action()
+            except StoreUnavailable as error:
+                self.store.failed(error)
+                raise
             except Unreachable:
                 if self.given_up.wait(_RETRY_SECONDS):
                     raise
 
     def watcher(self) -> Callable[[], None]:
-        """The `on_connect` of a store that one thread uses, so that a second connection means a lost one."""
+        """The `on_connect` of a database that one thread uses, so that a second connection means a loss."""
         first = True
 
         def on_connect() -> None:

@@ -1,12 +1,11 @@
 """Performing one claimed step on this machine: the step's kind says what to do, and these tools do it."""
 
 import json
-import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from okstra_workers.config.masking import learn_secrets, masked, masked_within, masked_work
+from okstra_workers.config.masking import learn_secrets
 from okstra_workers.config.settings import Settings
 from okstra_workers.gates.culprits import Patches
 from okstra_workers.ledger.ledger import Ledger
@@ -18,31 +17,37 @@ from okstra_workers.model.errors import (
     GateUnavailable,
     InvalidInput,
     PatchConflict,
+    StoreUnavailable,
     Unreachable,
-    WorkspaceUnavailable,
 )
 from okstra_workers.model.job import checks_of
 from okstra_workers.model.pins import Request, Setup, WorkspacePin
-from okstra_workers.model.step import Item, Preflight
+from okstra_workers.model.step import Item, PatchRef, Preflight
+from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.rules.kinds.item import item_request
 from okstra_workers.rules.reuse import Reusable, item_key
 from okstra_workers.rules.step import Done
-from okstra_workers.runtimes.call import CallMonitor
 from okstra_workers.service.runs import resume_item, setup_of
 from okstra_workers.service.staffing import gate_pin
 from okstra_workers.service.submission import submit_item
+from okstra_workers.worker.custody import Custody
+from okstra_workers.worker.disk_watch import DiskWatch
 from okstra_workers.worker.gating import Gating
 from okstra_workers.worker.model_call import Assignment, call_model, failed
 from okstra_workers.worker.outages import Outages
+from okstra_workers.worker.reports import after_error, masked_report, with_faults
 from okstra_workers.worker.scratch import Scratch
 from okstra_workers.workspace.checkouts import Workspaces
 
-log = logging.getLogger(__name__)
+_BEFORE_A_CALL = (ErrorClass.MACHINE_FAULT, ErrorClass.STORE_UNAVAILABLE, ErrorClass.DATA_LOST)
 
 
 class StepRunner:
-    def __init__(self, ledger: Ledger, scope: str, settings: Settings, outages: Outages) -> None:
+    def __init__(
+        self, ledger: Ledger, scope: str, settings: Settings, outages: Outages, disks: DiskWatch
+    ) -> None:
         learn_secrets(settings)
+        self._disks = disks
         self._read = lambda digest: outages.retry(lambda: ledger.texts.read(digest))
         self._scratch = Scratch(settings.state_dir / "scratch")
         self._workspaces = Workspaces(
@@ -58,27 +63,32 @@ class StepRunner:
             moves=ledger.moves(scope),
             read=self._read,
             outages=outages,
+            disks=disks,
             items=_ItemStarter(ledger, scope),
         )
 
     def setup_of(self, work: Work) -> Setup:
         return setup_of(work.state, self._read)
 
-    def perform(self, claim: Claim, monitor: CallMonitor) -> Report:
-        findings = None
+    def perform(self, claim: Claim, custody: Custody) -> Report:
+        """What it made on disk is left for the `custody` to remove."""
         try:
-            tools = self._tools_for(claim.ticket, claim.work, self.setup_of(claim.work), monitor)
+            tools = self._tools_for(claim.ticket, claim.work, self.setup_of(claim.work), custody)
             result, findings = tools.perform()
             if notices := tools.setup.workspace and self._workspaces.notices(tools.workspace):
                 result = result.model_copy(update={"notices": [*result.notices, *notices]})
-        except WorkspaceUnavailable as error:
-            result = failed(ErrorClass.WORKSPACE_UNAVAILABLE, error)
-        except Unreachable:
-            raise
-        except Exception as error:  # a full disk, say: another worker may do better
-            log.exception("Attempt %s could not be made", claim.ticket.attempt)
-            result = failed(ErrorClass.CRASHED, f"The worker failed: {error!r}")
-        return masked_report(Report(ticket=claim.ticket, result=result, findings=findings))
+            report = Report(ticket=claim.ticket, result=result, findings=findings)
+            report = with_faults(report, custody, self._disks)
+        except Exception as error:
+            if isinstance(error, Unreachable) and not isinstance(error, StoreUnavailable):
+                raise
+            report = after_error(error, claim.ticket, custody, self._disks)
+        if not custody.has_called and (claim.work.tries.kept or report.result.error_class in _BEFORE_A_CALL):
+            report = report.model_copy(update={"uncalled": True})
+        return masked_report(report)
+
+    def make_room(self) -> None:
+        self._workspaces.make_room()
 
     def close(self) -> None:
         self._workspaces.close()
@@ -127,6 +137,8 @@ class _Tools(Assignment):
         except GateUnavailable as error:
             if self.monitor.stopping.is_set():
                 return failed(ErrorClass.CANCELLED, error), None
+            if is_machine_fault(error):
+                raise
             return failed(ErrorClass.GATE_UNAVAILABLE, error), None
         except PatchConflict as conflict:
             names = [patch.packet_id for patch in self.patches]
@@ -147,8 +159,8 @@ class _Tools(Assignment):
         return self.workspaces.pin_ref(job.workspace, self.setup.caller.allowed_repos, job.protected_paths)
 
     def list_files(self) -> Collection[str]:
-        with self.workspaces.checkout(self.workspace) as checkout:
-            return list(checkout.files())
+        with self.workspaces.pinned(self.workspace) as tree:
+            return tree.paths()
 
     def combine_patches(self) -> Changes:
         return self.workspaces.combine(self.workspace, self.patch_texts())
@@ -158,6 +170,8 @@ class _Tools(Assignment):
 
     def try_environment(self) -> Done:
         projects, notices = self.workbench.try_environment()
+        if projects != self.setup.projects:  # A set-up has failed.
+            self.require_sound_disks("\n".join(notices))
         return CallResult(text=json.dumps(projects), notices=notices), None
 
     def try_gate(self, name: str, *, with_baseline: bool) -> Done:
@@ -165,37 +179,14 @@ class _Tools(Assignment):
         if name not in checks_of(self.setup.job):
             self.workbench.try_gate(name)
             pin = gate_pin(name, self.settings.gates[name])
-        baseline = Gating(self.workbench, name, [], self.read).baseline() if with_baseline else None
+        baseline = self._gating(name, []).baseline() if with_baseline else None
         return CallResult(text=Preflight(pin=pin, baseline=baseline).model_dump_json()), None
 
     def run_gate(self, name: str, *, find_culprits: bool) -> Done:
         patches = Patches.of(self.work.inputs) if find_culprits else None
-        gating = Gating(self.workbench, name, self.patches, self.read)
-        ran = gating.prove(patches, may_guess=self.work.step.round == 1)
+        ran = self._gating(name, self.patches).prove(patches, may_guess=self.work.step.round == 1)
         unconfined = f"Gate '{name}' ran without a sandbox, with all the rights of the worker's user."
         return CallResult(notices=[] if ran.sandboxed else [unconfined]), Findings(gate=ran)
 
-
-def masked_report(report: Report) -> Report:
-    """Masking never alters a patch: a file that holds a secret is neither checked out nor captured."""
-    result = report.result
-    # Only a model writes a reply. Other steps put the worker's own JSON there.
-    reply = masked_work(result.text) if report.ticket.model else result.text
-    texts = {
-        "text": reply,
-        "message": masked(result.message),
-        "log": masked(result.log),
-        "notices": [masked(notice) for notice in result.notices],
-    }
-    findings = _masked_findings(report.findings) if report.findings else None
-    return report.model_copy(update={"result": result.model_copy(update=texts), "findings": findings})
-
-
-def _masked_findings(findings: Findings) -> Findings:
-    findings = masked_within(findings)
-    gate, changes = findings.gate, findings.changes
-    if gate:
-        gate = gate.model_copy(update={"output": masked(gate.output)})
-    if changes:
-        changes = changes.model_copy(update={"problems": [masked(each) for each in changes.problems]})
-    return findings.model_copy(update={"gate": gate, "changes": changes})
+    def _gating(self, name: str, patches: list[PatchRef]) -> Gating:
+        return Gating(self.workbench, name, patches, self.read, self.require_sound_disks)

@@ -22,16 +22,27 @@ class Replayer:
     coordinator: Coordinator
     attempts: Attempts
     outages: Outages
+    waiting: list[tuple[str, str]] = field(default_factory=list)
+    """The run and attempt of each undelivered result. Heartbeats keep their steps for them."""
+    _unreadable: set[Entry] = field(default_factory=set)
     _unplaced: dict[Entry, float] = field(default_factory=dict)
     """Results whose step the ledger does not know, with when that was first seen."""
     _tidied: float = 0
 
-    def replay(self) -> None:
+    def look(self) -> list[Entry]:
+        self.spool.adopt_drafts()
         # In this order: a result that is pending and not ours by then has no thread to deliver it.
         pending, own = self.spool.pending(), self.attempts.ids()
-        for entry in dict.fromkeys([*self._unplaced, *pending]):
-            if entry.attempt_id not in own:
-                self._deliver(entry)
+        entries = [each for each in dict.fromkeys([*self._unplaced, *pending]) if each.attempt_id not in own]
+        self.waiting = [(each.run_id, each.attempt_id) for each in entries if each not in self._unreadable]
+        return entries
+
+    def replay(self) -> None:
+        entries = self.look()
+        if not self.outages.store.works.is_set():
+            return
+        for entry in entries:
+            self._deliver(entry)
         if self.outages.unchecked.is_set():
             self._check_committed()
         if time.monotonic() > self._tidied + _TIDY_SECONDS:
@@ -57,6 +68,8 @@ class Replayer:
         if not stored:
             if (report := self.spool.read(entry)) is None:
                 self._unplaced.pop(entry, None)
+                if entry.path.exists():
+                    self._unreadable.add(entry)
                 return
             if moved := self.coordinator.commit(report):
                 message = "Delivered the spooled result of attempt %s of run %s"

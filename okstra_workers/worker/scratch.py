@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.process.locks import lock_folder
 from okstra_workers.process.removal import remove_tree
 
@@ -17,24 +19,40 @@ class Scratch:
     """It is locked while its worker lives, so that the next worker can clear away a dead one's."""
 
     def __init__(self, root: Path) -> None:
+        self._root = root
+        self._own: tuple[Path, int] | None = None
         self._idle: list[tuple[Path, list[tuple[int, ...]]]] = []
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        root_lock = lock_folder(root.resolve(), wait=True)
+        self._making = threading.Lock()
         try:
-            for folder in root.iterdir():
-                _remove_if_orphaned(folder)
-            self._path = Path(tempfile.mkdtemp(dir=root))
-            self._lock = lock_folder(self._path, wait=True)
-        finally:
-            os.close(root_lock)
+            self._folder()
+        except OSError as error:
+            if not is_machine_fault(error):
+                raise
+
+    def _folder(self) -> Path:
+        """Made again if it has gone: people clear a full disk under running programs."""
+        with self._making:
+            if not (self._own and self._own[0].is_dir()):
+                self.remove()
+                self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+                root_lock = lock_folder(self._root.resolve(), wait=True)
+                try:
+                    for folder in self._root.iterdir():
+                        _remove_if_orphaned(folder)
+                    folder = Path(tempfile.mkdtemp(dir=self._root))
+                    self._own = folder, lock_folder(folder, wait=True)
+                finally:
+                    os.close(root_lock)
+            return self._own[0]
 
     @contextmanager
     def call_folder(self) -> Iterator[Path]:
         """One left untouched serves the next call. Without that, 500 packets at once take 16% longer."""
+        own = self._folder()
         try:
             folder, stamps = self._idle.pop()
         except IndexError:
-            folder = Path(tempfile.mkdtemp(dir=self._path))
+            folder = Path(tempfile.mkdtemp(dir=own))
             (folder / EMPTY).mkdir()
             for each in (folder, folder / EMPTY):
                 os.utime(each, (0, 0))  # so that a change shows, however coarse the file system's clock
@@ -48,8 +66,10 @@ class Scratch:
                 remove_tree(folder)
 
     def remove(self) -> None:
-        remove_tree(self._path)
-        os.close(self._lock)
+        if self._own:
+            remove_tree(self._own[0])
+            os.close(self._own[1])
+        self._own, self._idle = None, []
 
 
 def _remove_if_orphaned(folder: Path) -> None:

@@ -1,16 +1,19 @@
-"""Results on the worker's disk: until Redis has them, and ten minutes more in case it loses them."""
+"""Results on the worker's disk: until the ledger has them, and ten minutes more in case Redis loses them."""
 
 import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from okstra_workers.ledger.records import Report
+from okstra_workers.ledger.records import Report, Ticket
+from okstra_workers.process.disks import is_machine_fault
+from okstra_workers.process.locks import try_lock
 
 KEEP_SECONDS = 600
 
@@ -29,26 +32,83 @@ class Entry:
 
 
 class Spool:
-    """Workers on one machine share it, so that one can deliver what another left when it died."""
+    """Workers on one machine share it, so that one can deliver what another left when it died.
+
+    A draft is what an attempt has so far. Its worker keeps it locked, and one that is not becomes pending.
+    """
 
     def __init__(self, folder: Path) -> None:
+        self._folder, self._drafts = folder, folder / "drafts"
         self._pending, self._committed = folder / "pending", folder / "committed"
-        for part in (folder, self._pending, self._committed):
-            part.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._locked: dict[str, BinaryIO] = {}
+        try:
+            self._make_folders()
+        except OSError as error:
+            if not is_machine_fault(error):
+                raise
 
     def add(self, report: Report) -> Entry:
-        ticket = report.ticket
-        entry = Entry(self._pending, ticket.run, ticket.attempt)
-        # Written among the committed ones, where a part left by a crash is cleared away.
-        partial = self._committed / f"{ticket.attempt}.part"
+        """The disk may not take it: see `has`."""
+        entry = Entry(self._pending, report.ticket.run, report.ticket.attempt)
         try:
-            with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(report.model_dump_json(exclude_none=True).encode())
-            partial.rename(entry.path)
+            self._write(report, entry).close()
         except OSError as error:
             message = "Could not spool attempt %s, so its result is only in memory: %s"
-            log.warning(message, ticket.attempt, error)
+            log.warning(message, entry.attempt_id, error)
+        else:
+            self.drop_draft(report.ticket)
         return entry
+
+    def has(self, entry: Entry) -> bool:
+        return any(os.path.lexists(part / entry.path.name) for part in (self._pending, self._committed))
+
+    def draft(self, report: Report) -> None:
+        attempt_id = report.ticket.attempt
+        with suppress(OSError):
+            file = self._write(report, Entry(self._drafts, report.ticket.run, attempt_id))
+            if earlier := self._locked.get(attempt_id):
+                earlier.close()
+            self._locked[attempt_id] = file
+
+    def drop_draft(self, ticket: Ticket) -> None:
+        if file := self._locked.pop(ticket.attempt, None):
+            with suppress(OSError), file:
+                Entry(self._drafts, ticket.run, ticket.attempt).path.unlink()
+
+    def leave_draft(self, ticket: Ticket) -> None:
+        """For whoever replays next."""
+        if file := self._locked.pop(ticket.attempt, None):
+            file.close()
+
+    def adopt_drafts(self) -> None:
+        for entry in self._entries(self._drafts):
+            with suppress(OSError), entry.path.open("rb") as file:
+                if try_lock(file) and os.path.samestat(os.fstat(file.fileno()), entry.path.stat()):
+                    if self.has(entry):
+                        entry.path.unlink()
+                    else:
+                        entry.path.rename(self._pending / entry.path.name)
+
+    def _write(self, report: Report, entry: Entry) -> BinaryIO:
+        """Gives the file, still open and locked."""
+        # Written among the committed ones, where a part left by a crash is cleared away.
+        partial = self._committed / f"{entry.attempt_id}.part"
+        if not (entry.folder.is_dir() and self._committed.is_dir()):
+            self._make_folders()
+        with ExitStack() as on_failure:
+            on_failure.callback(partial.unlink, missing_ok=True)
+            file = os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")
+            on_failure.enter_context(file)
+            try_lock(file)
+            file.write(report.model_dump_json(exclude_none=True).encode())
+            file.flush()
+            partial.rename(entry.path)
+            on_failure.pop_all()
+        return file
+
+    def _make_folders(self) -> None:
+        for part in (self._folder, self._pending, self._committed, self._drafts):
+            part.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def make_durable(self, entry: Entry) -> None:
         """For a result that has to wait. One that Redis takes at once is not worth an fsync."""
@@ -83,7 +143,8 @@ class Spool:
     def drop_old(self) -> None:
         for written, path in self._files(self._committed):
             if written < time.time() - KEEP_SECONDS:
-                path.unlink(missing_ok=True)
+                with suppress(OSError):
+                    path.unlink()
 
     def _entries(self, folder: Path) -> list[Entry]:
         """Oldest first, since a step can depend on an earlier one."""
@@ -93,6 +154,7 @@ class Spool:
 
     @staticmethod
     def _files(folder: Path) -> Iterator[tuple[float, Path]]:
-        for path in folder.iterdir():
-            with suppress(FileNotFoundError):
-                yield path.stat().st_mtime, path
+        with suppress(OSError):  # A disk that fails is told of elsewhere.
+            for path in folder.iterdir():
+                with suppress(FileNotFoundError):
+                    yield path.stat().st_mtime, path

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from okstra_workers.ledger.records import Claim, Report, Work
+from okstra_workers.ledger.texts import MissingText
+from okstra_workers.model.errors import StoreUnavailable
 from okstra_workers.model.pins import Setup
 
 if TYPE_CHECKING:
@@ -44,8 +46,8 @@ class Telemetry:
         named = f"Attempt {ticket.attempt} of run {ticket.run}"
         log.info("%s started: %s", named, " ".join(filter(None, fields.values())), extra={"fields": fields})
         began = time.monotonic()
-        if self._tracing:
-            report = self._tracing.traced(claim, self._setup_of(claim.work), perform)
+        if self._tracing and (setup := self._setup_if_at_hand(claim.work)):
+            report = self._tracing.traced(claim, setup, perform)
         else:
             report = perform()
         result, seconds = report.result, round(time.monotonic() - began, 3)
@@ -54,6 +56,12 @@ class Telemetry:
         outcome = result.error_class or "completed"
         log.info("%s ended after %.1f s: %s", named, seconds, outcome, extra={"fields": ending})
         return report
+
+    def _setup_if_at_hand(self, work: Work) -> Setup | None:
+        try:
+            return self._setup_of(work)
+        except (MissingText, StoreUnavailable):  # The attempt meets the same, and reports it.
+            return None
 
     def close(self) -> None:
         if self._tracing:

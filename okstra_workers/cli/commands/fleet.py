@@ -51,6 +51,8 @@ def workers(*, as_json: Json = False, target: Target) -> None:
         terminal.show_json([record.model_dump(mode="json") for record in records])
     elif records:
         terminal.show(columns([("Worker", "Host", "Busy", "Up", "Models"), *map(_worker_row, records)]))
+        for record in filter(lambda record: record.out, records):
+            terminal.show(f"\n{record.name} is out, and takes no steps. {record.out}")
         if running := [call for record in records for call in record.running]:
             terminal.show("\n" + calls_table(running, with_run=True))
     elif target.fleet_url:
@@ -61,7 +63,7 @@ def workers(*, as_json: Json = False, target: Target) -> None:
 
 def _worker_row(record: WorkerRecord) -> tuple[str, ...]:
     return (
-        record.name + (" (draining)" if record.draining else ""),
+        record.name + (" (draining)" if record.draining else " (out)" if record.out else ""),
         record.host,
         f"{record.busy}/{record.slots}",
         format.elapsed(record.started_at),

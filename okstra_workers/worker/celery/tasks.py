@@ -15,6 +15,7 @@ from okstra_workers.worker.node import Node
 from okstra_workers.worker.producers import accept_job, checked_run_id
 
 SUBMIT_TASK = "okstra.submit"
+_STORE_PAUSE_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -73,5 +74,6 @@ def register_tasks(app: Celery, node: Node) -> None:
             with log_fields(runId=run_id):
                 node.outages.retry(lambda: accept_job(node.operations, run_id, args, kwargs, traceparent))
         except (Unreachable, LedgerFull):  # left for another worker, or for later
+            node.outages.store.works.wait(_STORE_PAUSE_SECONDS)
             raise Reject(requeue=True) from None
         return run_id

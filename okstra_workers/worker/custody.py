@@ -1,0 +1,44 @@
+"""What an attempt has in hand until its result is safe: the work so far, and the folders to remove."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from okstra_workers.ledger.records import Report
+from okstra_workers.runtimes.call import CallMonitor
+
+log = logging.getLogger(__name__)
+
+
+class Custody:
+    def __init__(self, spool_draft: Callable[[Report], None]) -> None:
+        self.began = time.monotonic()
+        self.monitor = CallMonitor()
+        self.has_called = False
+        self.draft: Report | None = None
+        """What the ledger is to be told if the attempt gets no further."""
+        self.waits_for: str | None = None
+        self.lent = ExitStack()
+        """Closed once the result is spooled, and before the next step can want what it holds."""
+        self.litter = ExitStack()
+        """Closed once the result is delivered, or has to wait."""
+        self._spool_draft = spool_draft
+
+    def keep(self, draft: Report) -> None:
+        self.draft = draft
+        self._spool_draft(draft)
+
+    def give_back(self) -> None:
+        _close(self.lent)
+
+    def clean_up(self) -> None:
+        _close(self.lent)
+        _close(self.litter)
+
+
+def _close(stack: ExitStack) -> None:
+    try:
+        stack.close()
+    except Exception as error:  # No clean-up may cost a result.
+        log.warning("Could not clean up after an attempt: %r", error)
