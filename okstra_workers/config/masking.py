@@ -47,7 +47,7 @@ def _token(prefix: str, rest: str) -> str:
 
 
 # Between a key's lines: also what a tool puts there when it numbers them, or lists them as a diff.
-_BETWEEN = r'(?:\s|\\++[nrt]|\d{1,6}(?=\s|\\+t|:)|", ?"|[:|-](?!---[^-]))*+'
+_BETWEEN = r'(?:\s|\\++[nrt]|\d{1,6}(?=\s|\\+t|:)|", ?"|[:|-])*+'
 _PRIVATE_KEY = (
     rf"(?a)-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY[A-Z ]{{0,6}}-----(?:{_BETWEEN}[A-Za-z0-9+/=]{{16,}})*"
     r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
