@@ -39,6 +39,7 @@ _JS_SETTINGS = (
     ),
 )
 _PRELOADED = re.compile(r"""(?:[sS]etup\w*|testEnvironment|--require|--import)["']?[\s:=]*(\[[^\]]*|\S*)""")
+_LIKE_A_PATH = re.compile(r"(?<![\w/.@+-])[\w@+-]*+[./][\w/.@+-]*+")
 _ENTRY_POINTS = ("app", "main", "__main__", "cli", "index", "server")
 # Tests within a source file: doctests, and the module that ends a file of Rust or Vitest.
 _INLINE = re.compile(
@@ -88,7 +89,7 @@ def judges_in(
     own = {*test_files(paths), *filter(_IS_SUPPORT.search, paths)}
     own = {path for path in own if not path.endswith("_spec.py")} | _holders(paths, tests, old)
     # A new file that the command names is what the job asks for.
-    named = {posixpath.normpath(f"{cwd}/{word}") for word in re.findall(r"[\w/.@+-]*[./][\w/.@+-]*", line)}
+    named = {posixpath.normpath(f"{cwd}/{word}") for word in _LIKE_A_PATH.findall(line)}
     asked_for = {path for path in named.intersection(paths) if old(path) is None}
     settings -= asked_for
     changed = sorted(path for path in settings | own if old(path) is not None)
@@ -116,7 +117,7 @@ def _is_product(script: str, test_files: Collection[str], old: Read) -> bool:
     stem, ending = posixpath.splitext(posixpath.basename(script))
     if ending in ("", ".sh") or "assert" in (old(script) or "assert"):
         return False
-    imported = re.compile(rf"(?m)^.*\b(?:import|from|require)\b.*\b{re.escape(stem)}\b")
+    imported = re.compile(rf"(?m)^(?>.*?\b(?:import|from|require)\b).*\b{re.escape(stem)}\b")
     return stem in _ENTRY_POINTS or any(imported.search(old(path) or "") for path in test_files)
 
 
@@ -163,5 +164,5 @@ def _lines(text: str | None) -> Counter[str]:
 def _inline_tests(text: str | None) -> Counter[str]:
     found = Counter[str]()
     for test in _INLINE.findall(text or ""):
-        found += Counter([" ".join(test.split())]) if test.lstrip().startswith(">>>") else _lines(test)
+        found.update([" ".join(test.split())] if test.lstrip().startswith(">>>") else _lines(test))
     return found

@@ -6,16 +6,24 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from junitparser import Attr, JUnitXml, JUnitXmlError, TestCase
 
+from okstra_workers.model.bounded import Overrun
 from okstra_workers.model.checks import Result
+from okstra_workers.process.checkers import bounded
 
 _LONGEST_NAME = 500
+_LONGEST_PART = 2000
+_SMALL_BYTES = 2**20
+"""A larger report is parsed in a process of its own, since that cannot be interrupted."""
+_SECONDS = 10
+"""And one for each MiB."""
 _WEIGHT = {"skipped": 0, "passed": 1, "failed": 2}
-_GO_RESULT = re.compile(r"^[\s\x16]*?--- (PASS|FAIL|SKIP): (\S+) \(", re.MULTILINE)
+_GO_RESULT = re.compile(r"^[ \t\r\x16]*+--- (PASS|FAIL|SKIP): (\S+) \(", re.MULTILINE)
 _GO_FAULT = re.compile(r"^(\S+\.go):\d+:\d+: ", re.MULTILINE)
 _WORDS: dict[str, Result] = {"passed": "passed", "failed": "failed", "PASS": "passed", "FAIL": "failed"}
 
@@ -86,9 +94,20 @@ def unbuilt_packages(output: str, cwd: str) -> list[Case]:
 
 
 def read(reader: Reader, report: bytes) -> list[Case] | None:
-    """None for one that is damaged."""
+    """None for one that is damaged, or that takes more to read than any runner's would."""
+    if len(report) < _SMALL_BYTES:
+        return _cases(reader, report)
+    with suppress(Overrun):
+        return bounded(_SECONDS + (len(report) >> 20), _cases, reader, report)
+    return None
+
+
+def _cases(reader: Reader, report: bytes) -> list[Case] | None:
+    cut = cache(lambda name: name[:_LONGEST_PART])  # A suite's name comes again with each of its tests.
     with suppress(ValueError, LookupError, TypeError, RecursionError, ParseError, JUnitXmlError):
-        return [Case(str(file), [str(name) for name in names], end) for file, names, end in reader(report)]
+        return [
+            Case(cut(str(file)), [cut(str(n)) for n in names], end) for file, names, end in reader(report)
+        ]
     return None
 
 

@@ -7,7 +7,7 @@ from okstra_workers.config.masking import Masker
 from okstra_workers.text import encoding_of
 
 _MOST_VALUES = 20_000
-_QUOTED = re.compile(r""""((?:[^"\\\n]|\\.)*)"(\s*[:=])?|'([^'\n]*)'(\s*[:=])?""")
+_QUOTED = re.compile(r"""(?<!\\)"((?:[^"\\\n]|\\.)*+)"(\s*[:=])?|'([^'\n]*)'(\s*[:=])?""")
 _NAME = re.compile(r"""\s*(?:export\s+|-\s+)?["']?[^\s=:"']+["']?\s*[=:]""")
 
 
@@ -23,7 +23,7 @@ def _values(line: str) -> Iterator[str]:
     """Names stay, so that an error about a setting can still be read."""
     named = _NAME.match(line)
     value = line[named.end() :] if named and line[named.end() :].strip("= ") else line
-    if named and value is line and not re.search(r"[a-z].*=\s*$", line):
+    if named and value is line and not re.match(r"[^a-z]*+[a-z].*=\s*+$", line):
         return  # A name alone, and no end of base64.
     in_quotes = list(_QUOTED.finditer(value))
     quoted = [found for found in in_quotes if not (found[2] or found[4])]

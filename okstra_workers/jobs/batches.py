@@ -11,6 +11,8 @@ from itertools import islice
 from typing import Any
 
 from okstra_workers.jobs.globs import Top, escaped, read_globs
+from okstra_workers.jobs.tree import MAX_JOB_BYTES
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.faults import Fault, Location, nearest, quoted, suggestion, validated
 from okstra_workers.model.job import ForEach, Job, Workspace
 from okstra_workers.model.job_fields import Templated, batch_only_fields, templated_fields
@@ -18,7 +20,8 @@ from okstra_workers.model.job_fields import Templated, batch_only_fields, templa
 MOST_LISTED = 20
 """One mistake is often in every item."""
 
-_NAME = re.compile(r"\{\{\s*([^{}\n]*?)\s*\}\}")
+_NAME = re.compile(r"\{\{\s*+((?:[^\S\n]*+[^{}\s]++)*+)\s*+\}\}")
+_TOO_LARGE = "the job is larger than 8 MiB; use a long value fewer times"
 _SHELL_PLACE = re.compile(r"(check|setup)\[")
 _CLOSED = re.compile(r"""(?s)\A(?:[^'"\\]|\\.?|'[^']*'|"(?:[^"\\]|\\.)*")*+""")
 _GLOB_PLACE = re.compile(r"(write|protected)Paths\[\d+\]$")
@@ -54,9 +57,13 @@ def names_in(job: Job) -> list[tuple[str, str]]:
 
 
 def filled(job: Job, values: Mapping[str, str]) -> dict[str, Any]:
-    """The job of one item, as data that has yet to be checked."""
+    """The job of one item, as data that has yet to be checked. Raises InvalidInput if it is too large."""
+    size = 0
 
     def fill(place: str, text: str) -> str:
+        nonlocal size
+        if (size := size + _size_of_values(text, values)) > MAX_JOB_BYTES:
+            raise InvalidInput(f"With an item's values filled in, {_TOO_LARGE}.")
         if _GLOB_PLACE.search(place) and _NAME.search(text):
             with suppress(ValueError):  # the item's own check reports it
                 return ", ".join(_filled_globs(job, text, values))
@@ -68,6 +75,10 @@ def filled(job: Job, values: Mapping[str, str]) -> dict[str, Any]:
     return data
 
 
+def _size_of_values(text: str, values: Mapping[str, str]) -> int:
+    return sum(len(values[name]) for name in _NAME.findall(text))
+
+
 def _as_shell_text(value: str, before: str) -> str:
     """One word's worth of text, also within quotes that the line has opened."""
     opened = _CLOSED.sub("", before)[:1]
@@ -76,6 +87,8 @@ def _as_shell_text(value: str, before: str) -> str:
 
 def _filled_globs(job: Job, text: str, values: Mapping[str, str]) -> list[str]:
     """A file that forEach.glob found is a name, whatever it holds. Other values are typed globs."""
+    if _size_of_values(text, values) > MAX_JOB_BYTES:
+        raise ValueError(_TOO_LARGE)
     is_found = bool(job.for_each and job.for_each.glob)
     text = _NAME.sub(lambda use: escaped(values[use[1]]) if is_found else values[use[1]], text)
     return read_globs(text, Top(job.workspace.path if job.workspace else None), is_listed=True)

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from glob import escape, iglob
+from itertools import islice
 
 from okstra_workers.model.faults import quoted
+from okstra_workers.model.limits import MAX_GLOB_CHARACTERS, MAX_GLOBS
 
+TOO_MANY = f"stands for over {MAX_GLOBS:,} globs; name folders, or use a * for some"
 _MOST_FROM_BRACES = 64
 _MOST_CHARACTERS = 65_536
 _INSIDE = "must be relative to the workspace's top and stay inside it, such as src/**"
 _WINDOWS_SEPARATOR = re.compile(r"\\([\w.*]|$)")
 _LIST_IN_TEXT = re.compile(r"""\[(?=.*[,/"'])([^\[\]]*)\]""")
 _TOKEN = re.compile(r"\\.|\[[^\[\]/\s]{1,200}\]|.", re.S)
-_SPACE = re.compile(r"(?<!\\)\s+(?![^{}\[\]]{0,200}[}\]])")
+_SPACE = re.compile(r"(?:(?<![\\\s])|(?<=\\\s))\s++(?![^{}\[\]]{0,200}+[}\]])")
 _ENDS_A_GLOB = re.compile(r"\*|/$|\.[A-Za-z]\w*$|}$")
 _ALTERNATIVES = re.compile(r"(?<!\\)\{((?=[^{}]*?(?<!\\),)[^{}]*+|(?<=\*\.\{)\w+)\}")
 _ROUTE_NAME = re.compile(r"(?<![^/!])\[{1,2}(\.{3})?[a-z]\w+\]{1,2}(?![^/.])")
@@ -68,14 +71,16 @@ def read_globs(text: str, top: Top = NOWHERE, *, is_listed: bool = False) -> lis
         text = text.replace(f"{top.path}/", f"{escaped(top.path)}/")  # its own spaces separate nothing
     lines = [line.strip() for line in text.strip().split("\n")]
     lines = [line for line in lines if len(lines) == 1 or not line.startswith("#")]
-    globs = [
+    found = (
         glob
         for line in lines
         for piece in _pieces(line, top)
         for word in _words(piece, top, is_listed)
         for alternative in _without_braces(word)
         for glob in _with_route_names(_checked(alternative, top))
-    ]
+    )
+    if len(globs := list(islice(found, MAX_GLOBS + 1))) > MAX_GLOBS:
+        raise ValueError(TOO_MANY)
     if not globs:
         raise ValueError(f"{quoted(text)} holds no glob; remove it")
     return each_once(globs)
@@ -140,6 +145,8 @@ def _escaped(space: re.Match[str]) -> str:
 
 
 def _without_braces(glob: str) -> list[str]:
+    if len(glob) > MAX_GLOB_CHARACTERS:
+        raise ValueError(f"{quoted(glob)} is longer than {MAX_GLOB_CHARACTERS:,} characters; shorten it")
     ahead = [glob]
     done: list[str] = []
     while ahead:

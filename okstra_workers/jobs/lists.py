@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from okstra_workers.jobs.globs import NOWHERE, Top, each_once, read_globs
+from okstra_workers.jobs.globs import NOWHERE, TOO_MANY, Top, each_once, read_globs
 from okstra_workers.model.faults import Fault, Location
 from okstra_workers.model.fields import field_in, is_filled_text, is_sound_text, key_in, list_in, map_in
 from okstra_workers.model.job import as_workspace
+from okstra_workers.model.limits import MAX_GLOBS
 from okstra_workers.text import absolute
 
 _BETWEEN_IDS = re.compile(r"[,;\s]+")
@@ -79,6 +80,9 @@ def _read_globs(part: dict[str, Any], location: Location, top: Top) -> Iterator[
         except ValueError as error:
             is_sound = False
             yield Fault((*location, index) if isinstance(given, list) else location, str(error))
+        if len(globs) > MAX_GLOBS:
+            yield Fault(location, TOO_MANY)
+            return
     if is_sound and globs:
         part[key] = each_once(globs)
         if all(glob.startswith("!") for glob in globs):

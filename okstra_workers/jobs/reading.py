@@ -195,8 +195,8 @@ def _load_items(fields: dict[str, Any], folder: Path) -> list[Fault]:
 
 def _anchored_repos(job: Job, items: list[dict[str, str]], folder: Path) -> list[dict[str, str]]:
     """A value that starts `workspace.repo` is anchored as that field itself would be."""
-    leading = re.match(r"\{\{\s*([^{}]*?)\s*\}\}", (job.workspace and job.workspace.repo) or "")
-    name = leading[1] if leading else ""
+    leading = re.match(r"\{\{([^{}]*+)\}\}", (job.workspace and job.workspace.repo) or "")
+    name = leading[1].strip() if leading else ""
     return [
         {**item, name: os.path.realpath(absolute(item[name], folder))}
         if item.get(name, "").startswith((".", "~"))

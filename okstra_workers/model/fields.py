@@ -16,7 +16,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\+?\d{1,2}")
 _DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 _CREDENTIALS = re.compile(
-    r"\s*(\w+://[^/@:\[]*:(?!\d+/)[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I
+    r"\s*+(\w+://[^/@:\[]*:(?!\d+/)[^@]*@|https?://([^/]*@|.*\?)|[^/@:]+:[^/@]+@[^/]+:)", re.I
 )
 
 

@@ -1,4 +1,4 @@
-"""What one reply may hold. docs/reference/jobs.md lists these."""
+"""What a reply may hold, and a job's globs. docs/reference/jobs.md lists these."""
 
 MAX_DATA_DEPTH = 100
 """Many readers of JSON stop between 128 and 256 levels, and a receipt adds a few."""
@@ -8,6 +8,9 @@ MAX_CITED_FILES = 200_000
 MAX_VALUES = 100_000
 """In the JSON of a plan or a verdict."""
 MAX_ISSUES = 500
+MAX_GLOBS = 2000
+"""In one list of a job, and in a whole plan. Each is tried on every path."""
+MAX_GLOB_CHARACTERS = 4096
 
 
 def is_deeper(value: object, levels: int) -> bool:

@@ -3,9 +3,11 @@
 import re
 import sys
 from collections.abc import Iterator, Set
+from itertools import islice
 from typing import NamedTuple
 
 from okstra_workers.model.checks import Citation
+from okstra_workers.model.limits import MAX_CITATIONS
 from okstra_workers.rules.citation_forms import PATH, with_colons
 
 _HUNK = r"\d{1,18}(?:,\d{1,18})?"
@@ -44,7 +46,8 @@ _LOOK_BACK = 300
 
 def proposed_files(text: str) -> set[str]:
     """Those that the text says should be made."""
-    leads = (text[max(mark.start() - _LOOK_BACK, 0) : mark.start()] for mark in _MARKED_NEW.finditer(text))
+    marks = islice(_MARKED_NEW.finditer(text), MAX_CITATIONS)
+    leads = (text[max(mark.start() - _LOOK_BACK, 0) : mark.start()] for mark in marks)
     marked = [found[1] for found in map(_BEFORE_MARK.search, leads) if found]
     return {path.rstrip(".").removeprefix("./") for path in [*_PROPOSED.findall(text), *marked]}
 

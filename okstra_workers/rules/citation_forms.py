@@ -2,13 +2,24 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from okstra_workers.model.limits import MAX_DATA_DEPTH, is_deeper
 from okstra_workers.rules.structured import InvalidReply, values_in
 
 PATH = r"(?:[\w@+.-]{1,200}+/){0,30}+[\w@+.-]{1,200}+"
+_LINE = r"[1-9][0-9]{0,17}+"
+_TO = rf"(?:[-\u2013\u2014]|\.\.)L?{_LINE}"
+_RANGE = rf"{_LINE}(?::[0-9]++{_TO}:[0-9]++|(?:C[0-9]++)?(?:{_TO}(?:C[0-9]++)?)?)"
+_END = r"(?![A-Za-z0-9%]|\.[0-9]|_[A-Za-z0-9])"
+# After a comma and a space, a number that words follow is prose: "a.py:12, 300 times".
+_FURTHER = rf",L?{_RANGE}{_END}|, L?{_RANGE}{_END}(?! ?\w)"
+LINES = re.compile(rf"(?::L?|#L)({_RANGE}{_END}(?:{_FURTHER})*+)")
+"""What follows a path in a citation."""
+
 _NUMBER = r"\d{1,18}+"
 _SPAN = rf"{_NUMBER}(?:(?: ?[-\u2013] ?| to | through ){_NUMBER})?"
 _LINES = (
@@ -51,14 +62,21 @@ def with_colons(text: str) -> str:
 
 
 def as_citations(reply: str) -> str:
-    """A line of `path:line` for each object in typed output that has both as fields."""
-    with suppress(InvalidReply, RecursionError):
-        places = _places(values_in(reply)[:1])
-        return "".join(f"\n{json.dumps(place, ensure_ascii=False)}" for place in places)
-    return ""
+    """`path:line` for each object in typed output that has both as fields.
+
+    One path may have any number of lines below it, so it is not written again for each.
+    """
+    by_path: dict[str, list[str]] = defaultdict(list)
+    with suppress(InvalidReply):
+        values = values_in(reply)[:1]
+        for path, lines in () if is_deeper(values, MAX_DATA_DEPTH + 1) else _places(values):
+            if spans := LINES.match(f":{lines}"):
+                by_path[path].append(spans[1])
+    places = (f"{path}:{','.join(spans)}" for path, spans in by_path.items())
+    return "".join(f"\n{json.dumps(place, ensure_ascii=False)}" for place in places)
 
 
-def _places(value: Any, path: str | None = None) -> Iterator[str]:
+def _places(value: Any, path: str | None = None) -> Iterator[tuple[str, str | int]]:
     """A file's findings may stand in a list below its path."""
     if isinstance(value, list):
         yield from (place for item in value for place in _places(item, path))
@@ -71,8 +89,9 @@ def _places(value: Any, path: str | None = None) -> Iterator[str]:
     )
     path = own if isinstance(own, str) else path
     spans = [f"{line}-{end}" if end else line] if isinstance(line, str | int) else []
-    spans += lines if isinstance(lines, list) else [str(lines)] * ("-" in str(lines))  # A number is a count.
+    is_range = isinstance(lines, str) and "-" in lines  # A number is a count.
+    spans += lines if isinstance(lines, list) else [str(lines)] if is_range else []
     if path and "create" not in fields.values():
-        yield from (f"{path}:{span}" for span in spans)
+        yield from ((path, span) for span in spans if isinstance(span, str | int))
     for item in value.values():
         yield from _places(item, path if isinstance(item, list) else None)

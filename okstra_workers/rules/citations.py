@@ -9,23 +9,15 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from itertools import islice
 from urllib.parse import unquote
 
 from okstra_workers.model.checks import Citation
 from okstra_workers.rules.citation_excuses import is_frame
-from okstra_workers.rules.citation_forms import with_colons
+from okstra_workers.rules.citation_forms import LINES, with_colons
 
 _LONGEST_PATH = 1024
 _LONGEST_GLUED_PROSE = 64
 
-_NUMBER = r"[1-9][0-9]{0,17}+"
-_TO = rf"(?:[-\u2013\u2014]|\.\.)L?{_NUMBER}"
-_SPAN = rf"{_NUMBER}(?::[0-9]++{_TO}:[0-9]++|(?:C[0-9]++)?(?:{_TO}(?:C[0-9]++)?)?)"
-_END = r"(?![A-Za-z0-9%]|\.[0-9]|_[A-Za-z0-9])"
-# After a comma and a space, a number that words follow is prose: "a.py:12, 300 times".
-_FURTHER = rf",L?{_SPAN}{_END}|, L?{_SPAN}{_END}(?! ?\w)"
-_LINES = re.compile(rf"(?::L?|#L)({_SPAN}{_END}(?:{_FURTHER})*+)")
 _COLUMN = re.compile(r"[:C][0-9]+")
 
 _STOPS = r"""\s"'`*<>|,;:=()\[\]{}!?#&\u00ab\u00bb\u2013-\u2025\u2190-\u27bf\u3001-\u3004\u3008-\u301f"""
@@ -71,19 +63,22 @@ def citations_in(
     text: str, files: Callable[[], Collection[str]], root: str = "", most: int | None = None
 ) -> list[Citation]:
     """Each once, in order. `files` is called at most once, and only for a text with a candidate."""
-    text = _cleaned(text, root)
-    workspace = _Files(files)
     found: dict[tuple[str, int, int], None] = {}
+    for place in _places(_cleaned(text, root), _Files(files)):
+        found[place] = None
+        if len(found) == most:
+            break
+    return [Citation(path=path, line=line, end_line=end) for path, line, end in found]
+
+
+def _places(text: str, workspace: "_Files") -> Iterator[tuple[str, int, int]]:
     done = 0
-    for match in _LINES.finditer(text):
+    for match in LINES.finditer(text):
         before = text[max(done, match.start() - _LONGEST_PATH) : match.start()].rstrip("`*")
         done = match.end()
         path = _cited(before, match[0], text[done : done + 1], workspace)
         if path and not _is_foreign_frame(path, before, text[done : done + 80], workspace):
-            found |= dict.fromkeys((path, *span) for span in _spans(match[1]))
-        if most and len(found) >= most:
-            break
-    return [Citation(path=path, line=line, end_line=end) for path, line, end in islice(found, most)]
+            yield from ((path, *span) for span in _spans(match[1]))
 
 
 def candidates_for(path: str, files: Collection[str]) -> list[str]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from okstra_workers.model.base import digest_of, empty_list
-from okstra_workers.model.bounded import unbounded
 from okstra_workers.model.codes import Access, ErrorClass, FailureCode
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.job_fields import counted_for
@@ -115,9 +114,7 @@ class ModelStep(Step):
     def keep_typed(self, finished: Finished, reading: Reading, schema: dict[str, Any]) -> None:
         reading.flaws += handoffs.self_declared_failure(finished.reply)
         try:
-            reading.keep(
-                "data", typed_output(finished.reply, schema, getattr(finished, "bounded", unbounded))
-            )
+            reading.keep("data", typed_output(finished.reply, schema, finished.bounded))
         except UnusableSchema as unusable:
             reading.dead_end = str(unusable)
 

@@ -1,13 +1,23 @@
 """Plans: reading a planner's reply, and what no plan may do."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
-from okstra_workers.jobs.globs import read_globs
+from okstra_workers.jobs.globs import plain_globs, read_globs
 from okstra_workers.jobs.graph import graph_faults
 from okstra_workers.model.codes import ACCESS_ORDER
-from okstra_workers.model.job import MAX_CRITERIA, Job, Packet, access_of, is_packet_id, synthesizes
+from okstra_workers.model.job import (
+    MAX_CRITERIA,
+    MAX_PLANNED_PACKETS,
+    Job,
+    Packet,
+    access_of,
+    is_packet_id,
+    synthesizes,
+)
 from okstra_workers.model.job_fields import counted_for
+from okstra_workers.model.limits import MAX_GLOBS
 from okstra_workers.model.pins import AgentPin, Clarification, Decision, Setup
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.rules import agents
@@ -15,6 +25,7 @@ from okstra_workers.rules.run import Run
 from okstra_workers.rules.structured import TEXT, TEXTS, object_schema, read_object, validated
 
 MAX_CLARIFICATIONS = 8
+MAX_OPTIONS = 32
 
 _FLAG = {"type": "boolean"}
 _PACKET_SCHEMA = object_schema(
@@ -135,13 +146,28 @@ def _question_problems(questions: Sequence[Clarification]) -> list[str]:
     ]
     if len(set(ids)) < len(ids) or not all(map(is_packet_id, ids)):
         problems.append("clarifications: each id must be unique, and of letters, digits and ._:/@-")
+    if any(len(question.options) > MAX_OPTIONS for question in questions):
+        problems.append(f"clarifications: give at most {MAX_OPTIONS} options for each")
     if len(ids) > MAX_CLARIFICATIONS:
         problems.append(f"clarifications: give at most {MAX_CLARIFICATIONS}")
     return problems
 
 
+def _excess(plan: Plan, job: Job) -> str | None:
+    if len(plan.packets) > MAX_PLANNED_PACKETS:
+        return f"packets: give 1 to {job.max_packets}, not {len(plan.packets):,}"
+    if any(len(packet.needs) > MAX_PLANNED_PACKETS for packet in plan.packets):
+        return "needs: name only packets of this plan"
+    globs = (glob for packet in plan.packets for text in packet.write_paths for glob in plain_globs(text))
+    if any(islice(globs, MAX_GLOBS, None)):
+        return f"writePaths: give at most {MAX_GLOBS:,} globs in the whole plan; name folders"
+    return None
+
+
 def read_plan(reply: str, job: Job, roster: Mapping[str, AgentPin]) -> Plan:
     def check(plan: Plan) -> list[str]:
+        if excess := _excess(plan, job):
+            return [excess]  # All else would take too long to check.
         problems = [problem for packet in plan.packets for problem in _packet_problems(packet)]
         problems += plan_problems(plan, job, roster) + _question_problems(plan.clarifications)
         if access_of(job) == "write" and not any(_may_write(packet, roster) for packet in plan.packets):

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from okstra_workers.model.limits import MAX_DATA_DEPTH, MAX_VALUES, is_deeper
+
 Parsed = TypeVar("Parsed")
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -21,9 +23,8 @@ _SENTENCE_GOES_ON = re.compile(r" [^\sA-Z{\[]")
 _LOOK_BACK = 200
 _MAX_CANDIDATES = 200
 _FENCED = re.compile(r"^```[\w-]*[ \t]*\r?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_SHOWN_ERRORS = 30
-_ERROR_CHARACTERS = 300
 
+TOO_DEEP = f"The JSON is nested too deeply. Give at most {MAX_DATA_DEPTH} levels."
 TEXT = {"type": "string"}
 TEXTS = {"type": "array", "items": TEXT}
 
@@ -81,11 +82,15 @@ def _json_values(reply: str, *, arrays: bool = False, telltale: str = '"') -> It
             continue
         try:
             found, position = _DECODER.raw_decode(reply, mark.start())
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise InvalidReply(TOO_DEEP) from None
+        except ValueError as error:
             position = max(getattr(error, "pos", len(reply)), mark.end())
             if telltale in reply[mark.start() : position]:
                 raise InvalidReply(f"The JSON is cut short or malformed: {error}.") from None
         else:
+            if is_deeper(found, MAX_DATA_DEPTH):
+                raise InvalidReply(TOO_DEEP)
             yield found
 
 
@@ -111,16 +116,22 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
+def _count_of(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + sum(map(_count_of, inner))
+
+
 def validated(model: type[Model], data: dict[str, Any], check: Callable[[Model], Iterable[str]]) -> Model:
     """`check` gives the problems of a value that has the right shape."""
+    if _count_of(data) > MAX_VALUES:
+        raise InvalidReply(f"The JSON holds over {MAX_VALUES:,} values, which is the limit. Give fewer.")
     try:
         # The round trip replaces lone surrogates, which JSON escapes allow and UTF-8 does not.
         encoded = json.dumps(_without_nulls(data), ensure_ascii=False).encode(errors="replace")
         value = model.model_validate_json(encoded)
-    except RecursionError:
-        raise InvalidReply("The JSON is nested too deeply.") from None
     except ValidationError as error:
-        places = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()]
+        found = error.errors(include_url=False, include_context=False, include_input=False)
+        places = [(".".join(map(str, item["loc"])), item["msg"]) for item in found]
         raise InvalidReply(*(f"{place}: {message}" for place, message in places)) from None
     if problems := list(check(value)):
         raise InvalidReply(*problems)
@@ -148,29 +159,3 @@ def values_in(reply: str) -> list[Any]:
         except (ValueError, RecursionError):
             return []
     return found
-
-
-def read_typed(reply: str, schema: dict[str, Any]) -> str:
-    """The reply's value as tidy JSON, if it fits the user's schema."""
-    from okstra_workers.jobs.schema_drafts import DraftSchema
-
-    validator = DraftSchema(schema).validator()
-    try:
-        if not (candidates := values_in(reply)):
-            raise InvalidReply("The reply holds no JSON value.")
-        value, *others = candidates
-        faults = [
-            f"It breaks the output schema at {error.json_path}: {error.message[:_ERROR_CHARACTERS]}"
-            for error in validator.iter_errors(value)
-        ]
-        if faults:
-            raise InvalidReply(*faults[:_SHOWN_ERRORS])
-        if any(
-            isinstance(other, dict) and other and other != value and validator.is_valid(other)
-            for other in others
-        ):
-            raise InvalidReply("The reply holds different values that fit the schema. Give exactly one.")
-        tidy = json.dumps(value, ensure_ascii=False, indent=2, allow_nan=False)
-    except (RecursionError, ValueError):
-        raise InvalidReply("The JSON is nested too deeply, or holds a number that is too large.") from None
-    return tidy.encode(errors="replace").decode()

@@ -7,13 +7,12 @@ from typing import Any
 from okstra_workers.model.bounded import Bounded, Overrun
 from okstra_workers.model.calls import MAX_REPLY_BYTES
 from okstra_workers.model.limits import MAX_DATA_DEPTH, is_deeper
-from okstra_workers.rules.structured import InvalidReply, values_in
+from okstra_workers.rules.structured import TOO_DEEP, InvalidReply, values_in
 from okstra_workers.views.format import clipped
 
 _SECONDS, _SECONDS_A_MIB = 5, 15
 _SHOWN_ERRORS = 30
 _ERROR_CHARACTERS = 300
-_TOO_DEEP = f"The JSON is nested too deeply. Give at most {MAX_DATA_DEPTH} levels."
 
 
 class UnusableSchema(Exception):
@@ -46,7 +45,7 @@ def read_typed(reply: str, schema: dict[str, Any]) -> str:
         raise InvalidReply("The reply holds no JSON value.")
     value, *others = candidates
     if is_deeper(value, MAX_DATA_DEPTH):
-        raise InvalidReply(_TOO_DEEP)
+        raise InvalidReply(TOO_DEEP)
     try:
         tidy = _tidy(value)
         faults = [

@@ -8,6 +8,7 @@ from typing import Any
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import SYNTHESIS_ID, Job
+from okstra_workers.model.limits import MAX_ISSUES
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import ReadText
 from okstra_workers.rules.model_step import ModelStep
@@ -64,6 +65,10 @@ def _problems(verdict: Verdict, wanted: Checklist) -> Iterator[str]:
     packets = {*wanted.packet_ids, SYNTHESIS_ID}
     checks = {*wanted.required, *(f"done:{packet_id}" for packet_id in wanted.packet_ids)}
     at_fault, given = verdict.failed_packet_ids, [check.check_id for check in verdict.checks]
+    if len(verdict.issues) > MAX_ISSUES:
+        yield f"issues: give at most {MAX_ISSUES}, not {len(verdict.issues):,}"
+    if len(given) - len(set(given)) > MAX_ISSUES:
+        yield f"checks: repeat an id at most {MAX_ISSUES} times in all"
     yield from (f"failedPacketIds: '{name}' is not a packet" for name in at_fault if name not in packets)
     yield from (f"checks: '{name}' is not a check" for name in given if name not in checks)
     if verdict.status == "passed":

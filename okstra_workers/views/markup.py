@@ -1,5 +1,6 @@
 """A model's text as safe HTML: no raw HTML, no images, no styles, and only links to the web or to mail."""
 
+import re
 from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
@@ -8,6 +9,7 @@ from markupsafe import Markup
 
 LONGEST_MARKDOWN = 100_000
 """A longer text is shown plain, since parsing it would hold up the page."""
+_MOST_CELLS = 30_000
 _SCHEMES = ("http://", "https://", "mailto:")
 _HEADING_DROP = 2
 _FILE_HEADERS = ("index ", "--- ", "+++ ", "new file", "deleted file", "rename ", "similarity ")
@@ -38,10 +40,25 @@ def _make_safe(token: Token) -> None:
         _make_safe(child)
 
 
+def _cells_in(text: str) -> int:
+    """At most. A table fills its short rows up, so that a small text can have millions."""
+    cells = width = 0
+    for line in re.split(r"[\r\n]", text.replace("\r\n", "\n")):
+        width = max(width, line.count("|")) if line.strip(" \t") else 0
+        cells += width
+    return cells
+
+
+def _size_of_links(tokens: list[Token]) -> int:
+    """One long address can be used thousands of times, by its label."""
+    own = sum(len(str(value)) for token in tokens for value in token.attrs.values())
+    return own + sum(_size_of_links(token.children) for token in tokens if token.children)
+
+
 def markdown_html(text: str) -> Markup:
-    if len(text) > LONGEST_MARKDOWN:
+    tokens = None if len(text) > LONGEST_MARKDOWN or _cells_in(text) > _MOST_CELLS else _PARSER.parse(text)
+    if tokens is None or _size_of_links(tokens) > 2 * LONGEST_MARKDOWN:
         return Markup('<div class="prose"><pre>{}</pre></div>').format(text)
-    tokens = _PARSER.parse(text)
     for token in tokens:
         _make_safe(token)
     return Markup(f'<div class="prose">{_PARSER.renderer.render(tokens, _PARSER.options, {})}</div>')

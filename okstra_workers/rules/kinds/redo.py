@@ -9,8 +9,10 @@ from okstra_workers.model.job import SYNTHESIS_ID, access_of, synthesizes
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Review
 from okstra_workers.rules.agents import is_team
+from okstra_workers.rules.kinds.member import Member
 from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.rules.kinds.synthesis import synthesis_step
+from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.kinds.team_plan import TeamPlan
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, failed, packet_node
@@ -155,6 +157,12 @@ def again(run: Run, node: Node) -> TeamPlan | PacketStep:
     return step.but(mode="corrective", round=run.state.round, refusal=None, review=None, seen=seen)
 
 
+def _is_halfway(run: Run, member: Node, among: Collection[str]) -> bool:
+    assert isinstance(member.step, Member)
+    team = run.nodes[packet_node(member.step.team)]
+    return team.step.node in among and isinstance(team.step, TeamJoin) and not team.outcome
+
+
 def after_conflict(run: Run, collision: Collision) -> Move:
     """The later packet is redone on top of the earlier. That orders two that were not, so conflicts end."""
     later = run.nodes[packet_node(collision.later)]
@@ -162,6 +170,7 @@ def after_conflict(run: Run, collision: Collision) -> Move:
     underneath = {patch.packet_id for patch in later.outcome.patches}
     earlier = [name for name in collision.touching if name not in underneath]
     earlier = earlier or [name for name in collision.before if name not in underneath]
+    earlier = list(dict.fromkeys(earlier))  # a team has a patch for each member
     where = listed(collision.paths)
     if not earlier:
         message = f"The patch of packet '{collision.later}' no longer applies to {where}."
@@ -172,12 +181,20 @@ def after_conflict(run: Run, collision: Collision) -> Move:
         verdict=verdict, conflicts_with=earlier, rejected=later.outcome.text, patch=later.outcome.patch
     )
     redone = again(run, later)
+    if isinstance(redone, TeamPlan):
+        redone = redone.but(dropped={patch.member: patch.digest for patch in later.own_patches})
     needs = list(dict.fromkeys([*redone.needs, *map(packet_node, earlier)]))
     # These made no call, so they are tried again as they stand.
     deferred = [name for name, node in run.nodes.items() if node.step.packet and node.collision]
     downstream = run.downstream([later.step.node]).difference(deferred)
     steps = [redone.but(review=review, needs=needs)]
     steps += [again(run, node) for name, node in run.packets.items() if name in downstream and node.outcome]
+    # A team that is held up halfway has members whose handoffs are built on what is now redone.
+    steps += [
+        node.step.restarted(run.setup)
+        for node in run.of_this_round(Member)
+        if node.outcome and not node.collision and _is_halfway(run, node, downstream)
+    ]
     run.notices.append(
         f"Packet '{collision.later}' conflicted with {listed(earlier)} in {where}, and was redone on top."
     )

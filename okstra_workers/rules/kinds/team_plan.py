@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pydantic import Field
+
 from okstra_workers.model.codes import ACCESS_ORDER, FailureCode
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import ProposedPlan
-from okstra_workers.model.step import Outcome, ReadText
+from okstra_workers.model.step import Outcome, ReadText, Review
 from okstra_workers.rules.agents import access_for, is_team
-from okstra_workers.rules.kinds.member import member_steps
+from okstra_workers.rules.kinds.member import Member, member_steps
 from okstra_workers.rules.kinds.packet import PacketStep, packet_terms
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.model_step import ModelStep
@@ -64,6 +66,8 @@ class TeamPlan(ModelStep):
     waits_out_conflicts = True
 
     packet: Packet
+    dropped: dict[str, str] = Field(default_factory=dict)
+    """After a conflict: the patch that each member had made, by its agent's name."""
 
     @classmethod
     def of(cls, setup: Setup, packet: Packet) -> "TeamPlan":
@@ -90,11 +94,17 @@ class TeamPlan(ModelStep):
 
     def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
         plan = ProposedPlan.model_validate_json(reading.texts[-1])
-        members = member_steps(finished.setup, self, plan.packets)
+        members = [self._told(member) for member in member_steps(finished.setup, self, plan.packets)]
         last = members[-1]
         joining = {"needs": [*last.needs, last.node], "mode": last.mode, "hold": last.hold - 1}
         join = TeamJoin.model_validate(dict(self) | joining | {"access": "none", "refusal": None})
         return Change(outcome=outcome.model_copy(update={"status": "planned"}), steps=[*members, join])
+
+    def _told(self, member: Member) -> Member:
+        """One whose patch was dropped for a conflict is shown it, as a packet is."""
+        if not (self.review and (patch := self.dropped.get(member.packet.agent or ""))):
+            return member
+        return member.but(review=Review(conflicts_with=self.review.conflicts_with, patch=patch))
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return packet_terms(setup, self.packet)

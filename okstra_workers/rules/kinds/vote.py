@@ -14,6 +14,7 @@ from okstra_workers.rules.kinds import consent, redo
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node, Step
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
+from okstra_workers.views.format import clipped
 from okstra_workers.views.parts import VerdictView
 
 _PROMPT = """\
@@ -44,6 +45,7 @@ show that the work does not have it:
 - "failed" names in `failedPacketIds` each packet whose handoff is at fault, or "synthesis" if the fault is \
 only in how they were joined. Say in `issues` what must change.
 """
+_DEFECT_CHARACTERS = 4000
 _ABOUT_TEST_CHANGES = (
     "A gate passes only with the patch's own changes to tests or their settings, or a test has vanished. "
     "The task itself calls for each of those changes, and none weakens a test to let wrong work through."
@@ -115,7 +117,8 @@ def _defects(run: Run) -> dict[str, str]:
         for verdict in verdicts
         for text in VerdictView(verdict).problems or ["It was rejected, with no reason given."]
     ]
-    return {f"defect:{number}": text for number, text in enumerate(dict.fromkeys(found), 1)}
+    defects = dict.fromkeys(clipped(text, _DEFECT_CHARACTERS) for text in found)  # each vote stores them
+    return {f"defect:{number}": text for number, text in enumerate(defects, 1)}
 
 
 def conclude(run: Run) -> Move:

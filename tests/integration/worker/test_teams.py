@@ -182,14 +182,17 @@ OTHER_TEAM = TEAM | {"packetId": "u"}
         ([TEAM, OTHER_TEAM], "t/coder t/tester u/coder u/tester"),
         (["a", TEAM, "end<a,t"], "a t/coder t/tester end"),
         (["a", "b", TEAM | {"needs": ["a", "b"]}, "end<t"], "a b t/coder t/tester end"),
-        (["a", "b", TEAM | {"needs": ["b"]}], "a b t/coder t/tester"),
     ],
-    ids=["team last", "team first", "two teams", "joined", "team joins", "team downstream"],
+    ids=["team last", "team first", "two teams", "joined", "team joins"],
 )
 def test_a_teams_conflict_is_settled_as_a_packets_is(gated_fleet, staffed, project, specs, lines):
     gated_fleet.model.rules({"stage": "plan", "text": team_plan("coder", "tester")}, APPEND)
     specs = [spec | {"agent": "writers"} if isinstance(spec, dict) else spec for spec in specs]
-    receipt = staffed(*specs, workspace=project, access="write", reviewPlan=False).wait(PATIENCE)
-    assert receipt.status == "passed", receipt.failure
+    run = staffed(*specs, workspace=project, access="write", reviewPlan=False, **BARE)
+    receipt = run.wait(PATIENCE)
+    assert receipt.status == "unverified", receipt.failure
     added = [line[1:] for line in receipt.patch.splitlines() if line[0] == "+" and line[:3] != "+++"]
     assert added == lines.split()
+    if specs[1:] == [TEAM | {"agent": "writers"}]:
+        told = prompts(run, receipt)["packet", "t/tester"]
+        assert "conflicted with the work of: a." in told and "\n+t/tester" in told

@@ -8,14 +8,21 @@ from hypothesis import strategies as st
 
 from okstra_workers.model.checks import Changes, Collision, Findings, GateRun
 from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.pins import AgentPin
 from okstra_workers.model.receipt import Failure
 from okstra_workers.rules.step import patches_of
-from tests.unit.rules.simulation import Simulation
+from tests.unit.rules.simulation import STAFF, Simulation
 
 MOST_MOVES = 2000
 GOOD = "Done.\nSTATUS: COMPLETED"
 BAD = ["", "**", "<tool_call>{}</tool_call>", "No.\nSTATUS: FAILED", '{"status": "passed"']
 ERRORS = ["crashed", "overloaded", "worker_lost", "timeout", "refusal"]
+
+
+AGENTS = {name: AgentPin(name=name, digest="d") for name in ("coder", "tester")}
+AGENTS["thinker"] = AgentPin(name="thinker", digest="d", access="none")
+AGENTS["team"] = AgentPin(name="team", digest="d", members=["thinker", "coder", "tester"])
+TEAM_PLAN = json.dumps({"packets": [{"packetId": n, "objective": "Work."} for n in AGENTS["team"].members]})
 
 
 @st.composite
@@ -28,6 +35,7 @@ def graphs(draw):
             done_when=["Worked"],
             needs=[earlier for earlier in names[:index] if draw(st.booleans())],
             required=draw(st.sampled_from([True, True, False])),
+            agent=draw(st.sampled_from([None, None, None, "team"])),
         )
         for index, name in enumerate(names)
     ]
@@ -47,7 +55,9 @@ def collide(simulation, node, random):
     """Sometimes, a conflict between two patches of which neither was made on the other."""
     names = [patch.packet_id for patch in patches_of(simulation.inputs(node))]
     for index, later in enumerate(names):
-        beneath = {patch.packet_id for patch in simulation.nodes[f"packet:{later}"].outcome.patches}
+        if not (outcome := simulation.nodes[f"packet:{later}"].outcome):
+            break  # Its own team's, which were made on all before them.
+        beneath = {patch.packet_id for patch in outcome.patches}
         if set(names[:index]) - beneath and random.random() < 0.3:
             return Collision(later=later, touching=names[:index], before=names[:index], paths=["f"])
     return None
@@ -75,12 +85,15 @@ def play(simulation, graph, random, trouble):
             simulation.finish(node, findings=by_code(simulation, node, random))
             continue
         assert simulation.run.setup.job.task in simulation.prompt(node)
-        if node.step.packet and (collision := collide(simulation, node, random)):
+        has_checkout = node.step.packet and node.step.access != "none"
+        if has_checkout and (collision := collide(simulation, node, random)):
             simulation.finish(node, error_class="patch_conflict", findings=Findings(collision=collision))
         elif random.random() < trouble / 2:
             simulation.finish(node, error_class=random.choice(ERRORS))
         elif random.random() < trouble:
             simulation.finish(node, random.choice(BAD))
+        elif node.step.kind == "team_plan":
+            simulation.finish(node, TEAM_PLAN)
         elif node.step.stage == "plan":
             simulation.finish(node, json.dumps({"packets": [packet.model_dump() for packet in graph]}))
         elif node.step.stage == "verify":
@@ -107,11 +120,16 @@ def check(simulation):
     current = [
         n for n in run.nodes.values() if n.step.packet or (finished and n.step.round == run.state.round)
     ]
+    # So does a member of a team that is being done again, or has failed.
+    current = [
+        n for n in current if n.step.kind != "member" or run.nodes[f"packet:{n.step.team}"].accepted_text
+    ]
     for node in (node for node in current if node.accepted_text):
         for name, given_input in simulation.built_on[node.step_id].items():
             assert run.nodes[name] == given_input, f"{node.step_id} is built on a superseded {name}"
     if finished:
         assert all(node.accepted_text or not node.step.packet.required for node in run.packets.values())
+        assert all(node.accepted_text or not node.own_patches for node in run.packets.values())
         assert not run.setup.job.synthesize or run.nodes["synthesis"].step.round == run.state.round
         gates = [run.nodes[f"gate:{name}"] for name in run.setup.job.gates]
         assert all(gate.outcome.gate.passed for gate in gates)
@@ -141,7 +159,9 @@ def test_every_run_ends_within_the_ladders(
     graph, planned, synthesize, verify, trouble, writes, panel, resumes, random
 ):
     if writes and not planned:
-        graph = [packet.model_copy(update={"gates": ["g"] * (random.random() < 0.3)}) for packet in graph]
+        graph = [
+            p.model_copy(update={"gates": ["g"] * (not p.agent and random.random() < 0.3)}) for p in graph
+        ]
     writing = {"workspace": "/", "access": "write", "gates": ["g"], "review_plan": random.random() < 0.2}
     job = Job(
         task="The task.",
@@ -151,7 +171,7 @@ def test_every_run_ends_within_the_ladders(
         roles={"verifier": ["strong"] * panel, "critic": "fast" if panel == 3 else None},
         **(writing if writes else {}),
     )
-    simulation = Simulation(job)
+    simulation = Simulation(job, STAFF.model_copy(update={"agents": AGENTS}))
     play(simulation, graph, random, trouble)
     check(simulation)
     for _ in range(resumes):

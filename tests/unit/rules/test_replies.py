@@ -6,7 +6,8 @@ from okstra_workers.model.job import Job
 from okstra_workers.rules.handoffs import claimed_status, handoff_flaws, synthesis_flaws
 from okstra_workers.rules.plans import planned_job, read_plan
 from okstra_workers.rules.prompts import delimited
-from okstra_workers.rules.structured import InvalidReply, read_typed
+from okstra_workers.rules.structured import InvalidReply
+from okstra_workers.rules.typed import read_typed
 from okstra_workers.rules.verdicts import Checklist, read_verdict
 
 WANTED = Checklist(["c1", "done:a"], ["a", "b"])

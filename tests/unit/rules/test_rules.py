@@ -8,7 +8,8 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.receipt import Vote
 from okstra_workers.rules import audit
 from okstra_workers.rules.kinds.vote import tally
-from okstra_workers.rules.structured import InvalidReply, read_typed
+from okstra_workers.rules.structured import InvalidReply
+from okstra_workers.rules.typed import read_typed
 from tests.support.fleet import packets
 from tests.unit.rules.simulation import STAFF, Simulation
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from okstra_workers.jobs.output_schema import schema_faults
-from okstra_workers.rules.structured import InvalidReply, read_typed
+from okstra_workers.rules.structured import InvalidReply
+from okstra_workers.rules.typed import read_typed
 
 DRAFT_3, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{n}/schema#"} for n in (3, 7))
 LETTERS = {"patternProperties": {r"^\p{L}+$": {}}}
