@@ -2,6 +2,8 @@
 
 MAX_DATA_DEPTH = 100
 """Many readers of JSON stop between 128 and 256 levels, and a receipt adds a few."""
+MAX_DATA_MIB = 16
+"""Of typed output, once it is indented."""
 MAX_CITATIONS = 5000
 MAX_CITED_FILES = 200_000
 """How many files a reply's citations may mean together. A short name means each file that ends in it."""

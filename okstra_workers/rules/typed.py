@@ -5,8 +5,7 @@ from itertools import islice
 from typing import Any
 
 from okstra_workers.model.bounded import Bounded, Overrun
-from okstra_workers.model.calls import MAX_REPLY_BYTES
-from okstra_workers.model.limits import MAX_DATA_DEPTH, is_deeper
+from okstra_workers.model.limits import MAX_DATA_DEPTH, MAX_DATA_MIB, is_deeper
 from okstra_workers.rules.structured import TOO_DEEP, InvalidReply, values_in
 from okstra_workers.views.format import clipped
 
@@ -74,11 +73,10 @@ def _said(error: Any) -> str:
 
 
 def _tidy(value: Any) -> str:
-    """Indented, unless that would make it many times as large as a reply."""
+    """Receipts and reports indent it too, which can make a reply a hundred times as large."""
     pieces, size = [], 0
     for piece in json.JSONEncoder(ensure_ascii=False, indent=2, allow_nan=False).iterencode(value):
         pieces.append(piece)
-        if (size := size + len(piece)) > 2 * MAX_REPLY_BYTES:
-            pieces = [json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)]
-            break
+        if (size := size + len(piece)) > MAX_DATA_MIB << 20:
+            raise InvalidReply(f"Indented, the JSON is over {MAX_DATA_MIB} MiB. Give fewer values or levels.")
     return "".join(pieces).encode(errors="replace").decode()

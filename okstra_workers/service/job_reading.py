@@ -14,7 +14,7 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.process.checkers import bounded
 
-_SECONDS, _SECONDS_A_MIB = 10, 3
+_SECONDS, _SECONDS_A_MIB = 10, 10
 _MOST_PROBLEMS = 1000
 _BAD_JOB, _BAD_PLAN = "The job is not valid:", "The edited plan cannot be used."
 
@@ -46,7 +46,7 @@ def _check_packets(fields: dict[str, Any]) -> None:
 
 
 def _in_time(summary: str, check: Callable[[Any], Answer], given: object, size: int) -> Answer:
-    seconds = _SECONDS + _SECONDS_A_MIB * (size >> 20)
+    seconds = _SECONDS + (_SECONDS_A_MIB * size >> 20)
     try:
         return bounded(seconds, _with_few_problems, check, given)
     except Overrun as overrun:

@@ -18,7 +18,7 @@ def test_the_oddest_data_that_passes_can_be_read(api, replying, tmp_path):
     run_id = api.submit("a", outputSchema={}, forEach={"items": [{"n": "1"}]})
     api.await_status(run_id, "unverified")
     assert "9" * 4000 in api.http().get(f"/v1/runs/{run_id}/receipt").text
-    for command in (["receipt"], ["report"], ["export", "--out", tmp_path / "run.zip"]):
+    for command in (["receipt"], ["report", "--out", tmp_path / "r.html"], ["export", "--out", tmp_path / "run.zip"]):
         done = api.fleet.cli(command[0], run_id, *command[1:])
         assert done.returncode == 0, done.stderr
 
@@ -30,6 +30,6 @@ def test_a_pattern_that_would_end_the_server_is_refused(api):
 
 @pytest.mark.soak
 def test_a_job_that_takes_too_long_to_check_is_refused(api):
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "allOf": [{}] * 300_000}
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "allOf": [{}] * 200_000}
     reply = api.http().post("/v1/runs", json={"task": "t", "outputSchema": schema})
     assert (reply.status_code, "make its outputSchema smaller" in reply.text) == (422, True)

@@ -92,3 +92,10 @@ def test_a_strict_form_takes_a_sound_reply(part, value):
     assert not jsonschema.Draft202012Validator(strict).is_valid(reply | {"a": []})
     assert not any(word in json.dumps(strict) for word in ("oneOf", "allOf", "x-note", "(?!", "definitions"))
     assert without_stand_in_nulls(reply, schema) == {"a": value}
+
+
+def test_references_that_double_at_each_level_are_followed_once():
+    levels = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+    schema = holding(a={"$ref": "#/$defs/d0"}) | {"$defs": levels | {"d40": holding(b=TEXT)}}
+    assert strict_schema(schema)
+    assert without_stand_in_nulls({"a": {"b": None}}, schema) == {"a": {}}
