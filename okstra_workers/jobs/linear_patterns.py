@@ -69,6 +69,7 @@ def _alphabet(size: int) -> str:
 def _characters(one: str, flags: str, size: int) -> str:
     alphabet = _alphabet(size)
     encoded = alphabet.encode()
-    runs = (encoded[found.range()].decode() for found in regress.Regex(f"{one}+", flags).find_iter(alphabet))
+    matches = regress.Regex(f"{one}+", flags).find_iter(alphabet) or ()
+    runs = (encoded[found.range()].decode() for found in matches)
     ranges = "".join(f"{_code(run[0])}-{_code(run[-1])}" for run in runs)
     return f"[{ranges}]" if ranges else r"[^\s\S]"

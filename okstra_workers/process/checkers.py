@@ -45,8 +45,11 @@ def serve(slate: int) -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     sys.setrecursionlimit(4000)  # A recursive schema takes many frames for each level of a value.
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        seconds, check, given = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            seconds, check, given = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         shared.busy_with("")
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:

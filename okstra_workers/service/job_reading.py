@@ -48,7 +48,8 @@ def _check_packets(fields: dict[str, Any]) -> None:
 def _in_time(summary: str, check: Callable[[Any], Answer], given: object, size: int) -> Answer:
     seconds = _SECONDS + (_SECONDS_A_MIB * size >> 20)
     try:
-        return bounded(seconds, _with_few_problems, check, given)
+        answer: Answer = bounded(seconds, _with_few_problems, check, given)
+        return answer
     except Overrun as overrun:
         message = (
             f"checking it took over {seconds} s of processor time, or too much memory; "

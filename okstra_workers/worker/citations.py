@@ -65,10 +65,6 @@ class Sources:
     """Texts that the call was given, such as a log or a diff."""
 
 
-def cited_in(reply: str, sources: Sources, root: Path | None) -> list[Cited]:
-    return look_up(reply, sources, root)[0]
-
-
 def look_up(reply: str, sources: Sources, root: Path | None) -> tuple[list[Cited], bool]:
     """The citations, as far as the limits go, and whether the reply has more."""
     lookup = _Lookup(sources, reply)

@@ -187,7 +187,7 @@ def after_conflict(run: Run, collision: Collision) -> Move:
     # These made no call, so they are tried again as they stand.
     deferred = [name for name, node in run.nodes.items() if node.step.packet and node.collision]
     downstream = run.downstream([later.step.node]).difference(deferred)
-    steps = [redone.but(review=review, needs=needs)]
+    steps: list[Step] = [redone.but(review=review, needs=needs)]
     steps += [again(run, node) for name, node in run.packets.items() if name in downstream and node.outcome]
     # A team that is held up halfway has members whose handoffs are built on what is now redone.
     steps += [

@@ -18,8 +18,8 @@ def test_the_oddest_data_that_passes_can_be_read(api, replying, tmp_path):
     run_id = api.submit("a", outputSchema={}, forEach={"items": [{"n": "1"}]})
     api.await_status(run_id, "unverified")
     assert "9" * 4000 in api.http().get(f"/v1/runs/{run_id}/receipt").text
-    for command in (["receipt"], ["report", "--out", tmp_path / "r.html"], ["export", "--out", tmp_path / "run.zip"]):
-        done = api.fleet.cli(command[0], run_id, *command[1:])
+    for command, file in {"receipt": None, "report": "run.html", "export": "run.zip"}.items():
+        done = api.fleet.cli(command, run_id, *(["--out", tmp_path / file] if file else []))
         assert done.returncode == 0, done.stderr
 
 
