@@ -41,8 +41,7 @@ def begin(run: Run) -> Change | Move:
 
 
 def conclude(run: Run) -> Move:
-    # Format 1 made a team that had lost a conflict wait for its own members. Such a run is resumed here.
-    if stuck := [redo.again(run, node) for node in run.packets.values() if not node.outcome]:
+    if stuck := redo.stuck_teams(run):
         return Move("conflict", stuck)
     outcome = run.outcome(COMBINE_NODE)
     if outcome.collision:

@@ -157,6 +157,16 @@ def again(run: Run, node: Node) -> TeamPlan | PacketStep:
     return step.but(mode="corrective", round=run.state.round, refusal=None, review=None, seen=seen)
 
 
+def stuck_teams(run: Run) -> list[Step]:
+    """In a run of format 1, a team that lost a conflict waits for itself. It starts again, and goes first."""
+    waiting = (node for node in run.packets.values() if not node.outcome)
+    teams = [again(run, node) for node in waiting if isinstance(node.step, TeamPlan | TeamJoin)]
+    return [
+        team.but(needs=[need for need in team.needs if need not in run.downstream([team.node])])
+        for team in teams
+    ]
+
+
 def _is_halfway(run: Run, member: Node, among: Collection[str]) -> bool:
     assert isinstance(member.step, Member)
     team = run.nodes[packet_node(member.step.team)]
