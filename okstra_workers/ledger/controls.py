@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from pydantic_core import to_json
+
 from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.database import PREFIX, Blob, Database
 from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
@@ -58,6 +60,14 @@ def _key_conflict(run_id: str) -> Conflict:
     return Conflict(f"That idempotency key belongs to run {run_id}, a different job. Use a new key.")
 
 
+def _stored(request: Request) -> bytes:
+    """Its packets' defaults are left out. In a large job they would double what a worker needs to read it."""
+    fields = request.model_dump(mode="json", exclude={"job": {"packets"}})
+    packets = request.job.packets
+    fields["job"]["packets"] = [packet.model_dump(mode="json", exclude_defaults=True) for packet in packets]
+    return to_json(fields)
+
+
 class Controls:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -74,7 +84,7 @@ class Controls:
         item_of: Work | None = None,
         kept: Kept | None = None,
     ) -> str:
-        job, caller, stored = request.job, request.caller, Blob(request.model_dump_json().encode())
+        job, caller, stored = request.job, request.caller, Blob(_stored(request))
         answer = self._database.call(
             "submit",
             [stored, *(Blob(text.encode()) for text in (kept.texts if kept else ())), *blobs_of(change)],

@@ -67,7 +67,11 @@ def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
         "tokens": (f"{whose} budget.tokens", in_its_place if is_priced else f"Raise it, and {reuse}"),
         "perPacketUsd": ("The packet's budget.perPacketUsd", for_a_part),
         "perItemUsd": ("The item's forEach.perItemUsd", for_a_part),
-        "dailyUsd": ("The token's daily_usd", f"{resume} goes on after midnight UTC."),
+        "dailyUsd": (
+            "The token's daily_usd",
+            f"{resume} goes on after midnight UTC. A job that sets no budget.usd is also held to that "
+            "amount in all, so give it more with `--budget-usd N`.",
+        ),
     }[limit_of(allowance, setup)]
     if result.final:
         return f"{name} does not cover it: {result.message} {remedy}"

@@ -6,7 +6,7 @@ from okstra_workers.rules.kinds.redo import after_conflict
 from okstra_workers.rules.kinds.team_plan import first_step
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.plans import current_plan, given_packets, last_packets, planned_job
-from okstra_workers.rules.run import DONE, Move, Run, failed
+from okstra_workers.rules.run import DONE, Move, Run, Steps, failed
 from okstra_workers.rules.step import Change, final_packets, patches_of
 from okstra_workers.rules.work_orders import empty_slot_notices
 
@@ -24,10 +24,11 @@ def begin(run: Run) -> Change:
         (last,) = last_packets(packets)
         typed = last.model_copy(update={"output_schema": job.output_schema, "required": True})
         packets = [typed if packet is last else packet for packet in packets]
-    steps = [first_step(setup, packet) for packet in packets]
-    run.notices += sorted({notice for step in steps if (notice := _unusable_fallback(setup, step))})
+    unlike = {(packet.model, packet.agent, packet.access): packet for packet in packets}.values()
+    notices = {_unusable_fallback(setup, first_step(setup, packet)) for packet in unlike}
+    run.notices += sorted(filter(None, notices))
     run.notices += empty_slot_notices(setup.staffing)
-    return Change(steps=steps)
+    return Change(steps=Steps(len(packets), lambda index: first_step(setup, packets[index])))
 
 
 def _unusable_fallback(setup: Setup, step: ModelStep) -> str | None:

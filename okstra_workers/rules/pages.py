@@ -1,6 +1,6 @@
 """A large run's packets, or a batch's items, become steps a page at a time. Until then they are texts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from okstra_workers.model.base import Document
@@ -10,7 +10,7 @@ from okstra_workers.rules.step import Change, Step, Unmade
 from okstra_workers.rules.stored_steps import parse_step
 
 PAGE_STEPS = 100
-"""Stored runs depend on it, and so does LARGE_RUN in the ledger's scripts."""
+"""Stored runs depend on it, and the ledger's scripts have it too."""
 
 
 class _Page(Document):
@@ -21,21 +21,22 @@ class _Page(Document):
 def put_off(run: Run, change: Change) -> Change:
     """Leaves the first page in the change. Steps that supersede others cannot wait, so they all stay."""
     steps = change.steps
-    if len(steps) <= PAGE_STEPS or not all(step.is_listed and step.node not in run.nodes for step in steps):
+    if len(steps) <= PAGE_STEPS or run.packets or not steps[0].is_listed:
         return change
     order = {name: rank for rank, name in enumerate(change.presets)}
 
-    def presets_from(start: int) -> dict[str, Outcome]:
-        names = [step.node for step in steps[start : start + PAGE_STEPS] if step.node in order]
-        return {name: change.presets[name] for name in sorted(names, key=order.__getitem__)}
+    def presets_of(some: Sequence[Step]) -> dict[str, Outcome]:
+        names = sorted((step.node for step in some if step.node in order), key=order.__getitem__)
+        return {name: change.presets[name] for name in names}
 
     def page_from(start: int) -> str:
-        stored = [step.stored() for step in steps[start : start + PAGE_STEPS]]
-        return run.keep(_Page(steps=stored, presets=presets_from(start)).model_dump_json(exclude_defaults=True))
+        some = steps[start : start + PAGE_STEPS]
+        page = _Page(steps=[step.stored() for step in some], presets=presets_of(some))
+        return run.keep(page.model_dump_json(exclude_defaults=True))
 
-    pages = run.keep(" ".join(map(page_from, range(PAGE_STEPS, len(steps), PAGE_STEPS))))
-    unmade = Unmade(pages=pages, page=0, steps=len(steps) - PAGE_STEPS)
-    return replace(change, steps=steps[:PAGE_STEPS], presets=presets_from(0), unmade=unmade)
+    first, pages = steps[:PAGE_STEPS], map(page_from, range(PAGE_STEPS, len(steps), PAGE_STEPS))
+    unmade = Unmade(pages=run.keep(" ".join(pages)), page=0, steps=len(steps) - PAGE_STEPS)
+    return replace(change, steps=first, presets=presets_of(first), unmade=unmade)
 
 
 def _digests(unmade: Unmade, read: ReadText) -> list[str]:

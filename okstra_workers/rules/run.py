@@ -1,7 +1,7 @@
 """A whole run as the rules see it while none of its steps is running, and what a phase may say of it."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -47,6 +47,20 @@ DONE = Move("done")
 
 def failed(code: FailureCode, message: str, *, final: bool = False, budget_limit: str | None = None) -> Move:
     return Move("failed", failure=failure(code, message, final=final, budget_limit=budget_limit))
+
+
+class Steps(Sequence[Step]):
+    """Each is built when it is read, so that a large run's are never all held at once."""
+
+    def __init__(self, count: int, build: Callable[[int], Step]) -> None:
+        self._indexes, self._build = range(count), build
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    def __getitem__(self, at: int | slice) -> Any:
+        found = self._indexes[at]
+        return list(map(self._build, found)) if isinstance(found, range) else self._build(found)
 
 
 @dataclass

@@ -9,7 +9,9 @@ for _, id in ipairs(ids) do
   for queue, steps in pairs(is_open(run) and (not args.tenant or run.tenant == args.tenant) and run.lanes or {}) do
     local cap = capabilities_of(queue)
     local entry = backlog[cap] or {name = run.names[cap] or cap, steps = 0, waitMs = 0}
-    entry.steps, entry.waitMs = entry.steps + steps, math.max(entry.waitMs, NOW - head_step(run, queue).readyAt)
+    -- Steps that are yet to be made are taken to be like those that are ready.
+    local unmade = run.unmade and math.floor(run.unmade.steps * steps / run.count.ready) or 0
+    entry.steps, entry.waitMs = entry.steps + steps + unmade, math.max(entry.waitMs, NOW - head_step(run, queue).readyAt)
     backlog[cap] = entry
   end
 end

@@ -40,9 +40,12 @@ local function look_at(one)
     end
   end
   if (count.running or 0) > claimed or (count.delayed or 0) > 0 then moving = not note_room(overfull) or moving end
-  local undecided = (count.undecided or 0) > 0
-  if nobody and (one.status == 'queued' or nobody.fault and (undecided or is_quiet(one))) then note(nobody) end
-  moving = moving or undecided and not (nobody and nobody.fault)
+  local is_due = (count.undecided or 0) > 0 or is_quiet(one) and not one.blocked
+  if nobody and (one.status == 'queued' or nobody.fault and is_due) then
+    note(nobody)
+    note_room(overfull) -- none can join, either
+  end
+  moving = moving or is_due and not nobody
   if wants_a_page(one) then note_room(overfull or lack_of_room_for(one)) end
   for queue in pairs(is_open(one) and one.lanes or {}) do
     local cap = capabilities_of(queue)

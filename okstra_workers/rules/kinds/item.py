@@ -12,7 +12,7 @@ from okstra_workers.model.pins import Request, Roles, Setup, Staff
 from okstra_workers.model.step import Item, Outcome, Retry, RunState
 from okstra_workers.rules import budgets
 from okstra_workers.rules.kinds.listing import listed_paths
-from okstra_workers.rules.run import DONE, Move, Run, failed, packet_node
+from okstra_workers.rules.run import DONE, Move, Run, Steps, failed, packet_node
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
 from okstra_workers.views.cells import markdown_text
 from okstra_workers.views.format import clipped
@@ -84,14 +84,16 @@ def begin(run: Run) -> Change:
     items = [{"path": path} for path in listed_paths(run)] if run.batch.glob else run.batch.items
     firsts = [next(iter(values.values()), "") for values in items]
     named = len(set(firsts)) == len(items) and all(map(is_packet_id, firsts))
-    steps = []
-    for number, values in enumerate(items, 1):
+
+    def step(index: int) -> ItemStep:
+        number, values = index + 1, items[index]
         label = ", ".join(f"{name}={value}" for name, value in values.items())[:_LABEL_CHARACTERS]
-        name = firsts[number - 1] if named else str(number)
+        name = firsts[index] if named else str(number)
         packet = Packet(packet_id=name, objective=label or name, required=False)
         item = Item(number=number, values=dict(values))
-        steps.append(ItemStep(node=packet_node(name), packet=packet, item=item))
-    return Change(steps=steps)
+        return ItemStep(node=packet_node(name), packet=packet, item=item)
+
+    return Change(steps=Steps(len(items), step))
 
 
 def conclude(run: Run) -> Move:

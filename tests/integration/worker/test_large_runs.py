@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from okstra_workers.ledger import reads
 from okstra_workers.ledger.database import run_key
 from okstra_workers.rules.pages import PAGE_STEPS
 from okstra_workers.service.archives import export_run, import_run, open_archive
@@ -38,18 +39,20 @@ def steps_of(fleet, run):
     return fleet.server.redis.hlen(run_key(run.run_id, "steps"))
 
 
-def test_ten_thousand_items_are_on_the_receipt_but_not_in_redis(fleet, tmp_path):
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.soak)])
+def test_items_are_on_the_receipt_long_before_they_are_in_redis(fleet, tmp_path, count):
     fleet.start_worker(slots=2)
     fleet.model.rules({"wait": "never"})
     before = used(fleet)
-    run = fleet.submit("a", **items(10_000), **BARE)
+    run = fleet.submit("a", **items(count), **BARE)
     fleet.model.await_calls(2)
     assert steps_of(fleet, run) == PAGE_STEPS
-    assert used(fleet) - before < 5 * MB  # the steps alone would take 10
+    assert used(fleet) - before < 5 * MB  # the steps of 10,000 would take 10
 
     operations = DirectOperations(fleet.url)
-    assert run.summary().packets_total == 10_000
-    for first in (0, PAGE_STEPS - 1, 9_998):
+    assert run.summary().packets_total == count
+    assert sum(row.steps for row in operations.fleet().backlog) > count - PAGE_STEPS
+    for first in (0, PAGE_STEPS - 1, count - 2):
         page = operations.packets(run.run_id, str(first) if first else None, 2)
         assert [packet.item for packet in page.items] == [{"name": f"n{first}"}, {"name": f"n{first + 1}"}]
     assert (page.items[-1].status, page.next_cursor) == ("pending", None)
@@ -57,17 +60,21 @@ def test_ten_thousand_items_are_on_the_receipt_but_not_in_redis(fleet, tmp_path)
 
     run.cancel()
     receipt = run.wait(PATIENCE)
-    assert [(p.packet_id, p.status) for p in receipt.packets] == [(f"n{n}", "not_run") for n in range(10_000)]
-    fleet.settle()
+    assert [(p.packet_id, p.status) for p in receipt.packets] == [(f"n{n}", "not_run") for n in range(count)]
+    until(
+        lambda: list(prune_runs(operations.ledger, 0, dry_run=True)) == [(run.run_id, True)], "calls to end"
+    )
+    receipt = run.receipt()
     export_run(operations.ledger, run.run_id, tmp_path / "batch.zip")
-    assert len(list(prune_runs(operations.ledger, 0))) == 1
+    assert list(prune_runs(operations.ledger, 0)) == [(run.run_id, True)]
     assert fleet.server.redis.keys("okstra:1:blob*") == []
     with open_archive(tmp_path / "batch.zip") as archive:
         import_run(operations.ledger, archive)
     assert run.receipt().packets == receipt.packets
 
 
-def test_packets_may_need_those_of_any_page_and_resume_and_reuse_cross_pages(fleet):
+def test_packets_may_need_those_of_any_page_and_resume_and_reuse_cross_pages(fleet, monkeypatch):
+    monkeypatch.setattr(reads, "_MOST_PARSED_STEPS", 0)  # as for a far larger run
     fleet.start_worker()
     names = [f"p{number}" for number in range(2 * PAGE_STEPS + 20)]
     plain = [{"packetId": name, "objective": "Reply.", "model": "quick"} for name in names]
