@@ -3,11 +3,13 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from okstra_workers.model.errors import InvalidInput, Problem
 
 WINDOWS_1252 = "cp1252"
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_MOST_TOML_STEPS = 10_000_000
 
 
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
@@ -79,3 +81,23 @@ def pasting_hint(text: str, line: int) -> str:
 def absolute(path: str, folder: Path) -> str:
     """Links are not followed: a virtual environment's python must keep its own path."""
     return str((folder / os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's raises on ~nobody)
+
+
+def toml_tables(text: str) -> dict[str, Any]:
+    """Of a file that anybody may have written. Raises ValueError.
+
+    The parser's time and memory grow with the square of a key's parts, so those are counted first.
+    """
+    import tomllib
+
+    steps = in_header = 0
+    for line in text.split("\n"):
+        parts = 1 + line.count(".")
+        in_header = max(in_header, parts) if line.lstrip().startswith("[") else in_header
+        steps += parts * (parts + in_header)
+    if steps > _MOST_TOML_STEPS:
+        raise ValueError("too many keys, or keys of too many parts")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None

@@ -2,10 +2,12 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Mapping
 from typing import Any
 
+from okstra_workers.text import toml_tables
+
+_LONGEST_PLACE = 200
 _OF_THE_PRODUCT = {
     "package.json": """name version description keywords license author type main module types exports
         imports bin files engines dependencies devDependencies peerDependencies optionalDependencies""",
@@ -47,7 +49,7 @@ def with_old_settings(name: str, old: str | None, new: str | None) -> str | None
 
 
 def _parsed(name: str, text: str) -> Any:
-    return (json.loads if name.endswith(".json") else tomllib.loads)(text.lstrip("\ufeff"))
+    return (json.loads if name.endswith(".json") else toml_tables)(text.lstrip("\ufeff"))
 
 
 def _settings(name: str, text: str | None) -> Mapping[str, Any]:
@@ -55,7 +57,7 @@ def _settings(name: str, text: str | None) -> Mapping[str, Any]:
 
 
 def _leaves(value: Any, skipped: set[str], place: str = "") -> Mapping[str, Any]:
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or len(place) > _LONGEST_PLACE:  # It is written out for each leaf.
         return {place: value}
     inner = ((f"{place}.{key}".lstrip("."), item) for key, item in value.items())
     return {

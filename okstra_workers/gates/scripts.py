@@ -9,6 +9,9 @@ from contextlib import suppress
 from itertools import pairwise
 
 _MOST_COMMANDS = 2000
+_MOST_CHARACTERS = 2**19
+_MOST_USES, _LONGEST_VALUE = 200, 4096
+"""Of make's variables, in one recipe."""
 _SEPARATOR = re.compile(r"&&|\|\||[;\n]|\b(?:then|do|else|if)\b")
 _NOISE = re.compile(r"\d?>&\d|[\d&]?>\s*/dev/null|\|\s*(?:tee|tail|head)\b[^|]*")
 _READS_OUTPUT = re.compile(r"[|`]|\$\(")
@@ -55,7 +58,7 @@ def scripts_of(line: str, cwd: str, read: Read) -> set[str]:
 
 
 def _commands(folder: str, text: str) -> Iterator[tuple[str, list[str]]]:
-    text = text.replace("\\\n", " ")
+    text = text[:_MOST_CHARACTERS].replace("\\\n", " ")
     whole = _words(text)
     if len(whole) == 3 and _SHELL.fullmatch(posixpath.basename(whole[0])) and whole[1].startswith("-"):
         yield folder, whole
@@ -104,7 +107,9 @@ def _rules(folder: str, words: list[str], read: Read) -> tuple[list[str], list[t
     names = [options["-f"]] if "-f" in options else _MAKEFILES
     texts = (read(posixpath.normpath(posixpath.join(folder, name))) for name in names)
     text = next(filter(None, texts), "").replace("\\\n", " ")
-    values = {"MAKE": "make", "PYTHON": "python"} | dict(_VARIABLE.findall(text))
+    values = {"MAKE": "make", "PYTHON": "python"} | {
+        name: value[:_LONGEST_VALUE] for name, value in _VARIABLE.findall(text)
+    }
     rules = [rule for rule in _RULE.findall(text) if not rule[0].startswith(".")]
     given = (options.get("-C"), options.get("-f"))
     targets = {word for word in words if not word.startswith("-") and "=" not in word and word not in given}
@@ -112,7 +117,9 @@ def _rules(folder: str, words: list[str], read: Read) -> tuple[list[str], list[t
     for heads, needs, recipe in rules if targets else rules[:1]:
         if not targets or targets.intersection(heads.split()):
             reached += [posixpath.join(folder, head) for head in heads.split()]
-            filled = re.sub(r"\$[({](\w+)[)}]", lambda found: values.get(found[1], ""), recipe)
+            filled = re.sub(
+                r"\$[({](\w+)[)}]", lambda found: values.get(found[1], ""), recipe, count=_MOST_USES
+            )
             recipes += [*filled.split("\n"), *(f"make {need}" for need in needs.split())]
     return reached, [(folder, recipe) for recipe in recipes]
 
