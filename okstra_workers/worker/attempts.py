@@ -27,6 +27,7 @@ from okstra_workers.worker.telemetry import Telemetry
 
 _RETRY_SECONDS = 0.25
 _UNPAID_PATIENCE_SECONDS = 30
+_CLEAN_UP_SECONDS = 10
 
 _Commit = Callable[[], Moved | None]
 
@@ -46,6 +47,8 @@ class _Running:
     custody: Custody
     ticket: Ticket | None = None
     is_wanted: bool = True
+    leaves_checkout_of: str | None = None
+    """The run, once the attempt is over and its checkout is yet to be removed."""
 
 
 def _progress_of(ticket: Ticket, custody: Custody) -> Progress:
@@ -118,6 +121,7 @@ class Attempts:
             custody.monitor.spending.allow(claim.allowances)
             custody.monitor.spending.on_urgent_news = self.beat_soon
             running.ticket = claim.ticket
+            self._await_clean_up(run_id)
             with log_fields(runId=run_id, attemptId=attempt_id):
                 report = self.telemetry.observe(claim, lambda: self._perform(claim, custody))
                 return self._deliver(report, claim.work, running)
@@ -143,6 +147,12 @@ class Attempts:
             log.warning("Could not start a step of run %s. %s", run_id, full)
             return None
 
+    def _await_clean_up(self, run_id: str) -> None:
+        """The step before may be leaving a checkout, whose files and room this one can use."""
+        for other in list(self._running.values()):
+            if other.leaves_checkout_of == run_id:
+                other.custody.cleaned_up.wait(_CLEAN_UP_SECONDS)
+
     def _perform(self, claim: Claim, custody: Custody) -> Report:
         report = self.runner.perform(claim, custody)
         if not self._handing_back or report.result.error_class != ErrorClass.CANCELLED:
@@ -160,6 +170,7 @@ class Attempts:
             self.coordinator.follow_up(Moved(grants=(self.outages.retry(again) or Moved()).grants))
             return Ended(True, error_class)
         entry = self.spool.add(report)
+        running.leaves_checkout_of = work.run_id if custody.has_own_checkout else None
         custody.give_back()
         if error_class == ErrorClass.MACHINE_FAULT or not self.spool.has(entry):
             self._clean_up_and_spool(report, entry, custody)

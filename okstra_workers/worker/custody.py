@@ -1,6 +1,7 @@
 """What an attempt has in hand until its result is safe: the work so far, and the folders to remove."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -23,6 +24,8 @@ class Custody:
         """Closed once the result is spooled, and before the next step can want what it holds."""
         self.litter = ExitStack()
         """Closed once the result is delivered, or has to wait."""
+        self.has_own_checkout = False
+        self.cleaned_up = threading.Event()
         self._spool_draft = spool_draft
 
     def keep(self, draft: Report) -> None:
@@ -35,6 +38,7 @@ class Custody:
     def clean_up(self) -> None:
         _close(self.lent)
         _close(self.litter)
+        self.cleaned_up.set()
 
 
 def _close(stack: ExitStack) -> None:

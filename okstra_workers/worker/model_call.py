@@ -137,6 +137,7 @@ def _place(task: Assignment, step: ModelStep, model: ModelSettings, patch: str |
         if place.notices:  # A set-up has failed, or there is no shell.
             task.require_sound_disks("\n".join(place.notices))
         own = place.checkout if isinstance(place.checkout, WritableCheckout) else None
+        task.custody.has_own_checkout = own is not None
         (task.custody.litter if own else task.custody.lent).enter_context(cleanup.pop_all())
     if patch and own:
         own.make(patch)
@@ -147,8 +148,9 @@ def _check_kept(task: Assignment, step: ModelStep, model: ModelSettings, kept: R
     """Goes on with a reply whose worker got no further."""
     assert kept.findings
     reply, findings = task.read(kept.text or ""), Findings.model_validate_json(task.read(kept.findings))
-    place = _place(task, step, model, findings.changes and findings.changes.patch)
-    cited = _citations(task, step, reply, findings.changes, place and place.checkout, kept.unchecked_in or "")
+    place = _place(task, step, model, findings.changes.patch if findings.changes else None)
+    own = place.checkout if place else None
+    cited = _citations(task, step, reply, findings.changes, own, kept.unchecked_in or "")
     result = CallResult(text=reply, error_class=kept.error_class, message=kept.message)
     return result, findings.model_copy(update=cited)
 
