@@ -9,7 +9,8 @@ from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
 from okstra_workers.model.errors import MachineFault, StoreUnavailable, WorkspaceUnavailable
-from okstra_workers.process.disks import is_machine_fault
+from okstra_workers.process.disks import is_machine_fault, speaks_of_no_room
+from okstra_workers.runtimes.streams.stored import stream_in
 from okstra_workers.worker.custody import Custody
 from okstra_workers.worker.disk_watch import DiskWatch
 
@@ -36,11 +37,12 @@ def with_faults(report: Report, custody: Custody, disks: DiskWatch) -> Report:
     """For an attempt that ran to its end."""
     result = report.result
     if result.error_class in _MAY_BE_THE_DISKS:
-        if cause := disks.blame(custody.began, f"{result.message}\n{result.log}"):
+        if cause := disks.blame(custody.began, _complaint(result)):
             findings = report.findings if custody.has_called else None
             result = _failed(result, ErrorClass.MACHINE_FAULT, f"{cause}\n{result.message}".strip())
             return Report(ticket=report.ticket, result=result, findings=findings)
-    elif custody.has_called and result.error_class in (None, *ANSWERS):
+    elif custody.has_own_checkout and custody.has_called and result.error_class in (None, *ANSWERS):
+        # Only a model that edits or runs commands can be failed by a disk, and still reply.
         return report.model_copy(update={"fault": disks.seen_since(custody.began)})
     return report
 
@@ -66,6 +68,12 @@ def after_error(error: Exception, ticket: Ticket, custody: Custody, disks: DiskW
     if draft.result.error_class != ErrorClass.WORKER_LOST:
         return draft.model_copy(update={"fault": cause})
     return draft.model_copy(update={"result": _failed(draft.result, kind, message)})
+
+
+def _complaint(result: CallResult) -> str:
+    """With the part of its stderr, if any, that says that it had no room."""
+    stream = stream_in(result.stream)
+    return result.message + next(filter(speaks_of_no_room, stream.stderr() if stream else ()), "")
 
 
 def _failed(result: CallResult, kind: ErrorClass, message: str) -> CallResult:
