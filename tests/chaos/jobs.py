@@ -92,7 +92,7 @@ def _writing(random, folder):
         "new"
     ]:
         (folder / name).write_text(random.randbytes(20_000).hex("\n", 32))
-    names = [f"writer{number}" for number in range(random.randint(1, 4))]
+    names = [f"writer{number}" for number in range(random.randint(2, 4))]
     specs = [f"{name}<{names[0]}" if name != names[0] and random.random() < 0.5 else name for name in names]
     job = {"task": "Write.", "workspace": str(folder), "access": "write", "packets": packets(*specs)}
     steps = [Step("packet", name, model="fast") for name in names] + _rounds(1, ["strong"])
