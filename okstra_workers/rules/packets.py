@@ -2,7 +2,7 @@
 
 from okstra_workers.model.job import synthesizes
 from okstra_workers.model.pins import Setup
-from okstra_workers.rules.kinds.redo import after_conflict
+from okstra_workers.rules.kinds.redo import after_conflict, stuck_teams
 from okstra_workers.rules.kinds.team_plan import first_step
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.plans import current_plan, given_packets, last_packets, planned_job
@@ -42,6 +42,8 @@ def conclude(run: Run) -> Move:
     for node in run.nodes.values():
         if node.step.packet and node.collision:
             return after_conflict(run, node.collision)
+    if stuck := stuck_teams(run):
+        return Move("conflict", stuck)
     unfinished = [node.step for node in run.writers if not node.accepted_text]
     if not final_packets(run.packets.values()):
         lack, first = "No packet completed", next(iter(run.packets.values())).step
