@@ -13,6 +13,7 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.asking import ask, has_person
 from okstra_workers.cli.connection import DEFAULT_SLOTS, Connection, Target
+from okstra_workers.cli.full_disk import outlasting_a_full_disk
 from okstra_workers.cli.options import ResultOptions
 from okstra_workers.client import Run
 from okstra_workers.config.settings import Settings
@@ -111,7 +112,9 @@ class Foreground:
                     return True
 
                 try:
-                    stop = self._follow(has_worker, outage_seconds=0)
+                    stop = outlasting_a_full_disk(
+                        settings.state_dir, lambda: self._follow(has_worker, outage_seconds=0)
+                    )
                 except KeyboardInterrupt:
                     self._cancel()  # While the worker is there to stop its calls and record their usage.
         except KeyboardInterrupt:
@@ -158,9 +161,10 @@ class Foreground:
                 for summary, events in follower.follow(follower.progress, _TICK_SECONDS):
                     self._announce(summary, display.say)
                     display.update(summary, events)
+                    self._after = follower.after
             if not (follower.stop is Stop.NEEDS_PERSON and self.asks and has_person()):
                 return follower.stop
-            self._after, self._was_asked = follower.after, not ask(self.run)
+            self._was_asked = not ask(self.run)
             if self._was_asked:
                 return follower.stop
 
