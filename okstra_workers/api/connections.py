@@ -66,7 +66,7 @@ class Connection(H11Protocol):
         if unsent or self._awaits_input():
             self._patience -= TICK_SECONDS
         if self._patience < 0:
-            if self.conn.our_state is h11.SEND_RESPONSE and not unsent:
+            if self.conn.our_state is h11.SEND_RESPONSE and not (unsent or self.transport.is_closing()):
                 self.transport.write(_timeout_reply())
             self.drop()
 

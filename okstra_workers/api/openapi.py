@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
 
-from okstra_workers.api import problems, routes
+from okstra_workers.api import problems, routes, uploads
 from okstra_workers.config.settings import as_stage_map
 from okstra_workers.model.fields import as_list
 from okstra_workers.model.job import as_attachment, as_workspace
@@ -19,11 +19,12 @@ _ERRORS = {
     "401": "The token is missing or unknown.",
     "403": "The token's scopes or limits, or an allow-list, forbid it.",
     "404": "It does not exist, or is another tenant's.",
+    "408": "The body stopped, or came too slowly.",
     "409": "The run's state does not allow it, or the Idempotency-Key was used with another job.",
     "413": "The body is too large.",
     "422": "The request is not valid. Every problem is listed.",
-    "429": "The token is over its rate or its daily spend. See Retry-After.",
-    "503": "The ledger is unreachable or full.",
+    "429": "The token is over its rate, its daily spend or its room. See Retry-After.",
+    "503": "The ledger or the store is unreachable or full.",
 }
 # For each validator that takes a short form: that form's schema, given the long form's.
 _SHORT_FORMS: dict[object, Callable[[JsonSchemaValue], Any]] = {
@@ -55,7 +56,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     for replaced in ("HTTPValidationError", "ValidationError"):
         del schemas[replaced]
     schemas |= _components(problems.ProblemDetails, "serialization", "")
-    for model in routes.MODELS:
+    for model in (*routes.MODELS, *uploads.MODELS):
         schemas |= _components(model, "validation", "Input")
     content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
     responses = {status: {"description": text, "content": content} for status, text in _ERRORS.items()}
@@ -70,7 +71,7 @@ def document(app: FastAPI) -> dict[str, Any]:
 def _errors_of(method: str, operation: dict[str, Any]) -> list[str]:
     if "security" not in operation:
         return ["503"]
-    return [status for status in _ERRORS if method == "post" or status not in ("409", "413")]
+    return [status for status in _ERRORS if method != "get" or status not in ("408", "409", "413")]
 
 
 def _components(model: type[BaseModel], mode: JsonSchemaMode, suffix: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from okstra_workers.api import events, metrics
-from okstra_workers.api.inputs import Admin, Controller, Reader, Submitter, read_model, with_body
+from okstra_workers.api.inputs import Admin, Controller, Downloader, Reader, Submitter, read_model, with_body
 from okstra_workers.model.base import Document
 from okstra_workers.model.fields import Amount, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
@@ -56,7 +56,8 @@ IdempotencyKey = Annotated[
         description="The same key and job give the same run; with another job, 409.",
     ),
 ]
-_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+Traceparent = Annotated[str | None, Header(description="W3C trace context, to be continued.")]
+BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _STREAM = "text/event-stream"
 _UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 # Checked here, because one id that Redis refuses would fail the read that all streams share.
@@ -115,7 +116,7 @@ async def submit(
     request: Request,
     response: Response,
     idempotency_key: IdempotencyKey = None,
-    traceparent: Annotated[str | None, Header(description="W3C trace context, to be continued.")] = None,
+    traceparent: Traceparent = None,
 ) -> RunReference:
     """Submit a job of up to 8 MiB."""
     run_id = await with_body(
@@ -126,7 +127,7 @@ async def submit(
     return RunReference(run_id=run_id)
 
 
-@router.post("/v1/files", status_code=201, openapi_extra={"requestBody": {"content": _BYTES}})
+@router.post("/v1/files", status_code=201, openapi_extra={"requestBody": {"content": BYTES}})
 async def upload(operations: Submitter, request: Request) -> FileRecord:
     """Store up to 50 MiB, for a job to name by digest as an attachment or as its workspace."""
     return await with_body(request, operations.upload, MAX_FILE_BYTES)
@@ -188,7 +189,7 @@ def get_attempt_log(operations: Reader, run_id: RunId, attempt_id: AttemptId) ->
 
 
 @router.get("/v1/runs/{runId}/attempts/{attemptId}/stream", response_class=PlainTextResponse)
-def get_attempt_stream(operations: Reader, run_id: RunId, attempt_id: AttemptId) -> Response:
+def get_attempt_stream(operations: Downloader, run_id: RunId, attempt_id: AttemptId) -> Response:
     """The call's whole stdout and stderr, masked. 404 says why there is none."""
     pieces = operations.attempt_stream(run_id, attempt_id)
     return StreamingResponse(pieces, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})

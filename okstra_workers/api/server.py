@@ -11,17 +11,18 @@ from fastapi import FastAPI
 from pydantic.alias_generators import to_camel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from okstra_workers.api import connections, openapi, routes
+from okstra_workers.api import connections, openapi, routes, uploads
 from okstra_workers.api.events import EventHub
 from okstra_workers.api.problems import answer_errors_with_problems
 from okstra_workers.config.settings import Settings
-from okstra_workers.process.intake import Intake
+from okstra_workers.process.intake import Intake, Places
 from okstra_workers.process.serving import BACKLOG, allow_many_files
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
 
 _ROOTS = frozenset({"v1", "healthz", "readyz", "metrics", "openapi.json"})
 """The first segments of the API's paths."""
+DOWNLOADS_AT_ONCE = 8
 _GRACE_SECONDS = 2
 # Above the minute for which load balancers keep a connection, so that they never reuse a closed one.
 _IDLE_SECONDS = 75
@@ -36,6 +37,7 @@ def create_app(settings: Settings, operations: DirectOperations) -> FastAPI:
     app.state.operations = operations
     app.state.authenticator = Authenticator(settings, operations.ledger.controls)
     app.state.intake = Intake()
+    app.state.downloads = Places(DOWNLOADS_AT_ONCE, "requests for a call's stream")
     app.state.hub = EventHub(operations.events_of_many)
     return app
 
@@ -51,6 +53,7 @@ def routes_only() -> FastAPI:
         generate_unique_id_function=lambda route: to_camel(route.name),
     )
     app.include_router(routes.router)
+    app.include_router(uploads.router)
     answer_errors_with_problems(app)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     return app
@@ -66,7 +69,7 @@ def run(api: FastAPI, others: ASGIApp, listener: socket.socket) -> None:
 
     config = uvicorn.Config(
         both,
-        http=connections.Connection,  # On h11. httptools is quicker, but takes headers of any size from anyone.
+        http=connections.Connection,  # On h11: httptools is quicker, but takes headers of any size.
         lifespan="off",
         ws="none",
         log_config=None,

@@ -3,21 +3,24 @@
 import hashlib
 import io
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO, Any, Self
 
 from okstra_workers.ledger.database import PREFIX, Blob, Database, pages
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText, Texts
-from okstra_workers.model.errors import InvalidInput, Unreachable
+from okstra_workers.model.errors import InvalidInput, OverLimit, Unreachable
 from okstra_workers.model.listings import MAX_FILE_BYTES, FileRecord
 from okstra_workers.model.pins import Caller
+from okstra_workers.model.uploads import CHUNK_BYTES
 
-CHUNK_BYTES = 2**20
 KEPT_SECONDS = 24 * 3600
 _HELD_SECONDS = 3600
+_SNAPSHOT_SECONDS = 15 * 60
+_FREEING_SECONDS = 5
 _PAGE = 2000
 
 
@@ -25,7 +28,7 @@ class Upload:
     """A `ChunkSink` whose chunks count against the caller's tenant until it is released.
 
     One with a `name`, which has no space, outlasts a request: that name and tenant give the same upload in
-    any process. Each expires `seconds` after its last use.
+    any process. Each expires `seconds` after its last use, and is released when it is refused a chunk.
     """
 
     def __init__(
@@ -34,6 +37,10 @@ class Upload:
         self._database, self._caller, self._seconds = database, caller, seconds
         self._id, self._is_named = f"{name or secrets.token_hex(8)} {caller.owner}", name is not None
         self._is_used = self._is_named
+
+    @classmethod
+    def of_snapshot(cls, database: Database, caller: Caller, upload_id: str) -> Self:
+        return cls(database, caller, f"snapshot:{upload_id}", _SNAPSHOT_SECONDS)
 
     def missing(self, digests: Sequence[str]) -> list[str]:
         """To a remote caller, what only other tenants have is missing: a digest gives no access."""
@@ -44,6 +51,14 @@ class Upload:
         self._hold([blob], [])
         return blob.digest
 
+    def sizes(self, digests: Sequence[str]) -> dict[str, int]:
+        """Unpacked, of chunks that this upload holds for a remote caller."""
+        sizes: dict[str, int] = {}
+        for page in pages(digests, _PAGE):
+            with self._database.redis() as connection:
+                sizes.update(zip(page, map(int, connection.hmget(f"{PREFIX}chunk-sizes", page)), strict=True))
+        return sizes
+
     def _hold(self, blobs: list[Blob], digests: list[str]) -> dict[str, Any]:
         self._is_used = True
         answer = self._database.call(
@@ -51,28 +66,49 @@ class Upload:
             blobs,
             stage="hold",
             id=self._id,
+            size=len(blobs[0].data) if blobs else None,
             digests=digests,
             ownOnly=self._caller.token is not None,
             named=self._is_named,
             keepMs=self._seconds * 1000,
             room=room_of(self._caller),
         )
-        if "missing" not in answer:
-            self._free()
+        if "missing" not in answer or "tooMany" in answer:
+            self.release()
         raise_lack_of_room(answer, self._caller)
+        if "tooMany" in answer:
+            raise OverLimit(
+                f"Tenant '{self._caller.owner}' is sending too many snapshots at once. Submit the job again "
+                f"when others have ended. An abandoned one ends after {_SNAPSHOT_SECONDS // 60} minutes."
+            )
         return answer
 
     def release(self) -> None:
         """What no run has taken goes now. Where that fails, it expires."""
         if self._is_used:
             with suppress(Unreachable):
-                self._database.call("upload", stage="release", id=self._id)
+                while self._database.call("upload", stage="release", id=self._id)["more"]:
+                    pass
                 self._free()
 
     def _free(self) -> None:
-        with suppress(Unreachable):
-            while Retention(self._database).delete_some_objects():
-                pass
+        """A remote caller is not kept waiting for long: the workers delete the rest."""
+        deadline = time.monotonic() + _FREEING_SECONDS
+        while Retention(self._database).delete_some_objects():
+            if self._caller.token and time.monotonic() > deadline:
+                break
+
+    @contextmanager
+    def until_answered(self) -> Iterator[None]:
+        """Releases it, except after an outage: then the caller will ask again."""
+        try:
+            yield
+        except Unreachable:
+            raise
+        except Exception:
+            self.release()
+            raise
+        self.release()
 
     def __enter__(self) -> Self:
         return self

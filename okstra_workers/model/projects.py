@@ -13,6 +13,7 @@ _SIGNS = {
     "go": ("go.mod",),
     "rust": ("Cargo.toml",),
 }
+PROJECTS = tuple(_SIGNS)
 
 
 def projects_in(paths: Collection[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
@@ -13,6 +14,7 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.controls import no_such_attempt
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.stores import StoreChoice
+from okstra_workers.ledger.uploads import Upload
 from okstra_workers.ledger.webhooks import configured_secrets
 from okstra_workers.model.codes import Awaited
 from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
@@ -39,6 +41,7 @@ from okstra_workers.model.receipt import (
     WebhookDelivery,
     WorkerRecord,
 )
+from okstra_workers.model.uploads import OpenUpload, SentSnapshot
 from okstra_workers.rules.advance import answered, approved, settled_test_changes
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.step import Change
@@ -113,6 +116,7 @@ class DirectOperations:
         idempotency_key: str | None = None,
         traceparent: str | None = None,
         run_id: str | None = None,
+        sent: SentSnapshot | None = None,
     ) -> str:
         # Imported here, since it loads every runtime, which `status` does not need.
         from okstra_workers.service.job_reading import read_job
@@ -120,13 +124,18 @@ class DirectOperations:
 
         job = read_job(job) if isinstance(job, bytes) else job
         policy.check_job(job, self._caller)
+        pin = None
+        if sent:
+            from okstra_workers.service.sent_snapshots import with_snapshot
+
+            job, pin = with_snapshot(job, sent)
         idempotency = idempotency_of(job, self._caller, idempotency_key)
         # A repeat must find its run even if a limit has been reached since.
         if idempotency and (earlier := self.ledger.controls.earlier_run(idempotency)):
             return earlier
         self._check_daily_spend()
         traceparent = traceparent if traceparent and TRACEPARENT.fullmatch(traceparent) else None
-        return submit(self.ledger, self._settings, job, self._caller, run_id, idempotency, traceparent)
+        return submit(self.ledger, self._settings, job, self._caller, run_id, idempotency, traceparent, pin)
 
     def reject(self, run_id: str, task: str, problems_text: str) -> None:
         from okstra_workers.service.submission import reject
@@ -135,6 +144,18 @@ class DirectOperations:
 
     def upload(self, data: bytes | IO[bytes]) -> FileRecord:
         return self.ledger.files.put(self._caller, data)
+
+    def open_upload(self, job: bytes) -> OpenUpload:
+        """Nothing is stored until it holds a chunk."""
+        from okstra_workers.service.job_reading import read_job
+        from okstra_workers.service.pinning import largest_workspace_mb
+
+        policy.check_job(read_job(job), self._caller)
+        max_mb = largest_workspace_mb(self.ledger, self._settings)
+        return OpenUpload(upload_id=secrets.token_hex(16), max_workspace_mb=max_mb)
+
+    def snapshot_upload(self, upload_id: str) -> Upload:
+        return Upload.of_snapshot(self.ledger.database, self._caller, upload_id)
 
     def runs(self, query: RunQuery) -> Page[Summary]:
         self.ping()

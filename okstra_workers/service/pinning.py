@@ -79,7 +79,7 @@ def pin_files(
 ) -> tuple[WorkspacePin | None, list[AttachmentPin]]:
     """Reads any path that the job names: refuse those of a remote caller first.
 
-    A repository is pinned later, by a worker.
+    `sent` is a snapshot that a remote caller has made. A repository is pinned later, by a worker.
     """
     max_mb, put = largest_workspace_mb(ledger, settings), upload.put
     fetch = partial(ledger.files.get, caller.owner)
@@ -90,7 +90,11 @@ def pin_files(
     texts += prompt_texts(contents[len(earlier) :], sum(len(text.encode()) for text in texts if text))
     _check_reach(job, texts[len(earlier) :])
     _check_names(job, names[: len(earlier)])
-    workspace = _workspace(job, fetch, max_mb, upload, settings.state_dir / "workspaces")
+    if sent:
+        from okstra_workers.service.sent_snapshots import hold_chunks
+
+        hold_chunks(sent, upload, max_mb)
+    workspace = sent or _workspace(job, fetch, max_mb, upload, settings.state_dir / "workspaces")
     attachments = [
         AttachmentPin(
             name=name,

@@ -2,18 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import quote
-
-from pydantic import TypeAdapter, ValidationError
 
 from okstra_workers.config.masking import masked_data, masked_job
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.attachments import name_of, read_attachment
-from okstra_workers.model.errors import InvalidInput, NotFound, OkstraError
-from okstra_workers.model.job import Attachment, Job, Workspace, access_of, has_gates
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.model.job import Attachment, Job, access_of, has_gates
 from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
     FileRecord,
@@ -34,16 +32,16 @@ from okstra_workers.model.receipt import (
     Summary,
     WorkerRecord,
 )
+from okstra_workers.model.uploads import OpenUpload, SentJob, SentSnapshot
 from okstra_workers.service.applying import remember_folder
-from okstra_workers.service.remote_requests import Requests
-from okstra_workers.workspace.bundles import bundle_folder
+from okstra_workers.service.remote_requests import Reply, Requests
+from okstra_workers.service.remote_uploads import RemoteUpload
+from okstra_workers.workspace.folder import snapshot_folder
 
 _LONGEST_WAIT_SECONDS = 20
 _BATCH_SECONDS = 0.2
 _SHORT_PAGE = 50
-
-Reply = TypeVar("Reply")
-_adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+_JSON = {"Content-Type": "application/json"}
 
 
 def _path(kind: str, name: str) -> str:
@@ -62,20 +60,20 @@ def _submission_headers(idempotency_key: str | None, traceparent: str | None) ->
     key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
     if not (key and key.isascii() and key.isprintable() and key == key.strip()):
         raise InvalidInput("An idempotency key must be printable ASCII, with no space at either end.")
-    return _given(**{"Content-Type": "application/json", "Idempotency-Key": key, "traceparent": traceparent})
+    return _given(**_JSON, **{"Idempotency-Key": key}, traceparent=traceparent)
 
 
-def with_uploads(job: Job, upload: Callable[[bytes], FileRecord], max_mb: float) -> Job:
-    """The job with digests in place of paths. Nothing is sent unless every file could be read."""
-    contents = {item.path: masked_data(read_attachment(item)) for item in job.attachments if item.path}
+def _as_text(job: Job) -> str:
+    return masked_job(job).model_dump_json(exclude_unset=True, exclude_none=True)
+
+
+def _with_digests(job: Job, contents: Mapping[str, bytes]) -> Job:
+    """In place of its paths. The server works out the workspace's from its snapshot."""
     workspace = job.workspace
     if workspace and workspace.path:
-        digest = upload(bundle_folder(workspace, max_mb, for_gates=has_gates(job))).digest
-        workspace = Workspace(
-            digest=digest, **workspace.model_dump(include={"base", "fixtures"}, exclude_none=True)
-        )
+        workspace = workspace.model_copy(update={"path": None, "digest": digest_of(b"")})
     attachments = [
-        Attachment(name=name_of(item), digest=upload(contents[item.path]).digest) if item.path else item
+        Attachment(name=name_of(item), digest=digest_of(contents[item.path])) if item.path else item
         for item in job.attachments
     ]
     changed = {"workspace": workspace, "attachments": attachments}
@@ -89,20 +87,45 @@ class RemoteOperations:
 
     def submit(self, job: Job, *, idempotency_key: str | None = None, traceparent: str | None = None) -> str:
         headers = _submission_headers(idempotency_key, traceparent)
-        sent = job
-        if job.workspace or job.attachments:
-            sent = with_uploads(job, self.upload, self._settings.limits.max_workspace_mb)
-        body = masked_job(sent).model_dump_json(exclude_unset=True, exclude_none=True)
-        run_id = self._post(RunReference, "/runs", repeatable=True, content=body, headers=headers).run_id
-        if job.workspace and job.workspace.path and access_of(job) == "write":
-            remember_folder(self._settings.state_dir, run_id, job.workspace.path)
+        contents = {item.path: masked_data(read_attachment(item)) for item in job.attachments if item.path}
+        text, spec = _as_text(_with_digests(job, contents)), job.workspace
+
+        def finish(path: str, body: str) -> str:
+            for content in contents.values():
+                self.upload(content)
+            return self._post(RunReference, path, repeatable=True, content=body, headers=headers).run_id
+
+        if not (spec and spec.path):
+            return finish("/runs", text)
+        opened, state_dir = self._open_upload(text), self._settings.state_dir
+        with RemoteUpload(self._requests, opened.upload_id) as upload:
+            pin = snapshot_folder(
+                spec,
+                opened.max_workspace_mb,
+                upload,
+                job.protected_paths,
+                for_gates=has_gates(job),
+                cache_dir=state_dir / "workspaces",
+            )
+            snapshot = SentSnapshot(**{name: getattr(pin, name) for name in SentSnapshot.model_fields})
+            run_id = finish(f"{upload.path}/runs", SentJob(job=text, snapshot=snapshot).model_dump_json())
+        if access_of(job) == "write":
+            remember_folder(state_dir, run_id, spec.path)
         return run_id
+
+    def _open_upload(self, job: str) -> OpenUpload:
+        try:
+            return self._post(OpenUpload, "/uploads", repeatable=True, content=job, headers=_JSON)
+        except NotFound:
+            raise InvalidInput(
+                f"The server at {self._requests.url} is older than this client. Upgrade it."
+            ) from None
 
     def upload(self, data: bytes) -> FileRecord:
         if len(data) > MAX_FILE_BYTES:  # The server would hang up in mid-upload, which looks like an outage.
             raise InvalidInput(
                 f"The API takes files of up to {MAX_FILE_BYTES // 2**20} MB, and this one has "
-                f"{len(data) / 2**20:.1f}. For a workspace, use `exclude`, or name its `repo`."
+                f"{len(data) / 2**20:.1f}. Split it, or compress it."
             )
         headers = {"Content-Type": "application/octet-stream"}
         return self._post(FileRecord, "/files", repeatable=True, content=data, headers=headers)
@@ -189,16 +212,9 @@ class RemoteOperations:
         self._requests.close()
 
     def _get(self, kind: type[Reply], path: str, **query: Any) -> Reply:
-        return self._parsed(kind, self._requests.send("GET", path, repeatable=True, params=_given(**query)))
+        return self._requests.parsed(
+            kind, self._requests.send("GET", path, repeatable=True, params=_given(**query))
+        )
 
     def _post(self, kind: type[Reply], path: str, *, repeatable: bool = False, **parts: Any) -> Reply:
-        return self._parsed(kind, self._requests.send("POST", path, repeatable=repeatable, **parts))
-
-    def _parsed(self, kind: type[Reply], body: bytes) -> Reply:
-        try:
-            reply: Reply = _adapter_of(kind).validate_json(body)
-        except ValidationError as error:
-            raise OkstraError(
-                f"The reply of {self._requests.url} is not one of this API. Check the URL."
-            ) from error
-        return reply
+        return self._requests.parsed(kind, self._requests.send("POST", path, repeatable=repeatable, **parts))

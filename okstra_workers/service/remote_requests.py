@@ -2,10 +2,12 @@
 
 import time
 import warnings
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import httpx
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from okstra_workers.config.urls import is_loopback
 from okstra_workers.model import errors
@@ -13,10 +15,13 @@ from okstra_workers.model.base import Document
 from okstra_workers.model.codes import TOKEN_VARIABLE
 from okstra_workers.model.errors import InvalidInput, OkstraError, OverLimit, Problem, Unreachable
 
-_PAUSES = (0.2, 0.6)
+PAUSES = (0.2, 0.6)
 _SHORT_LIMIT_SECONDS = 2
 _TIMEOUT = httpx.Timeout(60, connect=5)
 _REFUSALS = {401: errors.Forbidden, 403: errors.Forbidden, 404: errors.NotFound, 409: errors.Conflict}
+
+Reply = TypeVar("Reply")
+_adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class _ProblemReply(Document):
@@ -46,12 +51,14 @@ class Requests:
             mounts={"all://": None, "http://": None, "https://": None} if is_local else None,
         )
 
-    def send(self, method: str, path: str, *, repeatable: bool, **parts: Any) -> bytes:
+    def send(
+        self, method: str, path: str, *, repeatable: bool, pauses: Sequence[float] = PAUSES, **parts: Any
+    ) -> bytes:
         try:
             request = self._http.build_request(method, path, **parts)
         except (ValueError, httpx.InvalidURL) as error:
             raise InvalidInput(f"The request cannot be sent: {error}.") from None
-        for pause in _PAUSES:
+        for pause in pauses:
             try:
                 return self._send_once(request)
             except Unreachable as error:
@@ -64,6 +71,13 @@ class Requests:
                     raise
                 time.sleep(error.retry_after)
         return self._send_once(request)
+
+    def parsed(self, kind: type[Reply], body: bytes) -> Reply:
+        try:
+            reply: Reply = _adapter_of(kind).validate_json(body)
+        except ValidationError as error:
+            raise OkstraError(f"The reply of {self.url} is not one of this API. Check the URL.") from error
+        return reply
 
     def close(self) -> None:
         self._http.close()
@@ -89,7 +103,7 @@ class Requests:
         message = reply.detail or reply.title
         if status == httpx.codes.TOO_MANY_REQUESTS:
             return OverLimit(message, _retry_after(response))
-        if status == httpx.codes.SERVICE_UNAVAILABLE:
+        if status in (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.REQUEST_TIMEOUT):
             return errors.LedgerFull(message) if reply.code == "ledger_full" else Unreachable(message)
         if not response.is_client_error:
             return OkstraError(message)

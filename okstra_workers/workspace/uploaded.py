@@ -7,12 +7,12 @@ from functools import cache, partial
 
 from pydantic import ValidationError
 
+from okstra_workers.model.base import Document
 from okstra_workers.model.chunks import ChunkSink
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
 from okstra_workers.model.pins import WorkspacePin
-from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Entry, Kind, is_safe_path
-from okstra_workers.workspace.bundles import EXTRAS_FOLDER, ORIGIN_HEADER, Origin
+from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.extras import extras_of
 from okstra_workers.workspace.folder import VERSION_CONTROL, snapshot_of
 from okstra_workers.workspace.members import Listing, Member, listing_of
@@ -26,7 +26,16 @@ _ON_A_DRIVE = re.compile(r"[A-Za-z]:/")
 _MAX_PATH_BYTES, _MAX_NAME_BYTES, _MAX_DEPTH = 1024, 255, 100
 _MAX_NOTICES, _MAX_NOTICE_CHARACTERS = 20, 2000
 
+_ORIGIN_HEADER = "OKSTRA.origin"
+
 Members = dict[str, Member]
+
+
+class Origin(Document):
+    """In a global header of an archive whose files the first release's client has chosen."""
+
+    commit: str | None = None
+    notices: list[str] = []
 
 
 def snapshot_upload(
@@ -41,8 +50,7 @@ def snapshot_upload(
     selection = Selection.of(spec, protected)
     with listing_of(data, max_mb) as listing:
         origin = _origin_of(listing)
-        base = _as_commit(origin.base) if origin and spec.base else None
-        if spec.base and not base:
+        if spec.base:
             raise InvalidInput(
                 "workspace.base needs the git history, which this archive lacks. "
                 "Submit the folder with the command line or the Python client, or use workspace.repo."
@@ -50,36 +58,29 @@ def snapshot_upload(
         members = _by_path(listing, selection, as_is=origin is not None)
         if origin is None and "." not in listing.folders:
             members = _below_sole_folder(members, selection)
-        sent = [members.pop(path) for path in list(members) if origin and path.startswith(EXTRAS_FOLDER)]
         # `git archive` notes its commit. It holds only tracked files, and those are never ignored.
         commit = _as_commit(origin.commit if origin else listing.headers.get("comment"))
         is_chosen = bool(origin or commit)
         _offer(members, selection, _no_rule if is_chosen else _rules_in(members), tracked=is_chosen)
         selection.check_size(max_mb)
-
-        def extras() -> list[Entry]:
-            return [*_entries_of(sent), *extras_of(selection, None, 0, for_gates=for_gates)]
-
-        pin = snapshot_of(selection, spec, sink, extras, commit or _head_in(members), base)
-    told = [printable(text, _MAX_NOTICE_CHARACTERS) for text in origin.notices] if origin else []
-    return pin.model_copy(update={"notices": list(dict.fromkeys([*told[:_MAX_NOTICES], *pin.notices]))})
+        extras = partial(extras_of, selection, None, 0, for_gates=for_gates)
+        pin = snapshot_of(selection, spec, sink, extras, commit or _head_in(members))
+    told = bounded_notices(origin.notices if origin else [])
+    return pin.model_copy(update={"notices": list(dict.fromkeys([*told, *pin.notices]))})
 
 
-def _entries_of(members: Sequence[Member]) -> list[Entry]:
-    return [
-        Entry(path, member.kind, member.read(MAX_FILE_BYTES))
-        for member in members
-        if member.kind and is_safe_path(path := member.name.removeprefix(EXTRAS_FOLDER))
-    ]
+def bounded_notices(told: Sequence[str]) -> list[str]:
+    """Of a remote caller's."""
+    return [printable(text, _MAX_NOTICE_CHARACTERS) for text in told[:_MAX_NOTICES]]
 
 
 def _origin_of(listing: Listing) -> Origin | None:
-    if ORIGIN_HEADER not in listing.headers:
+    if _ORIGIN_HEADER not in listing.headers:
         return None
     try:
-        return Origin.model_validate_json(listing.headers[ORIGIN_HEADER].encode(errors="replace"))
+        return Origin.model_validate_json(listing.headers[_ORIGIN_HEADER].encode(errors="replace"))
     except ValidationError:
-        raise InvalidInput("A newer okstra-workers packed the archive. Upgrade the server.") from None
+        raise InvalidInput(f"The archive's header {_ORIGIN_HEADER} is damaged. Pack it again.") from None
 
 
 def _by_path(listing: Listing, selection: Selection, *, as_is: bool) -> Members:

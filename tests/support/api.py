@@ -40,7 +40,7 @@ def events_in(lines):
 class Api:
     """`tokens` adds to TOKENS, by name. With `tokens=None` none is configured, so the server makes one."""
 
-    def __init__(self, fleet, tokens=TOKENS, *, arguments=(), environment=None, **overrides):
+    def __init__(self, fleet, tokens=TOKENS, *, command=COMMAND, arguments=(), environment=None, **overrides):
         self.fleet = fleet
         self._clients = {}
         self._log = fleet.folder / f"serve-{next(_numbers)}.log"
@@ -51,7 +51,7 @@ class Api:
         self.config = fleet.config(**merged({"api": {"tokens": configured}}, overrides))
         with self._log.open("w") as output:
             variables = fleet.environment(OKSTRA_WORKERS_CONFIG=str(self.config), **environment or {})
-            command = [*COMMAND, "serve", "--port", "0", *arguments]
+            command = [*command, "serve", "--port", "0", *arguments]
             self.process = launching.start(
                 command, env=variables, cwd=fleet.folder, stdout=output, stderr=output
             )

@@ -15,10 +15,15 @@ from tests.support.api import secret_of
 
 OPEN = {"GET /healthz", "GET /readyz"}
 RUN = "/v1/runs/{runId}"
+UPLOAD = "/v1/uploads/{uploadId}"
 SCOPES = {
     "POST /v1/runs": "submit",
     "POST /v1/files": "submit",
     "GET /v1/webhook-secret": "submit",
+    "POST /v1/uploads": "submit",
+    **{f"POST {UPLOAD}/{part}": "submit" for part in ("missing", "runs")},
+    f"PUT {UPLOAD}/chunks/{{digest}}": "submit",
+    f"DELETE {UPLOAD}": "submit",
     **{
         f"GET {path}": "read"
         for path in ("/v1/runs", "/v1/workers", "/v1/fleet", "/v1/spend", "/metrics", RUN)
@@ -37,7 +42,8 @@ SCOPES = {
 def call(client, route, run="none", attempt="none", **headers):
     method, path = route.split()
     body = {"reason": "Stuck."} if path.endswith("abandon") else None
-    return client.request(method, path.format(runId=run, attemptId=attempt), json=body, headers=headers)
+    path = path.format(runId=run, attemptId=attempt, uploadId="0" * 32, digest="none")
+    return client.request(method, path, json=body, headers=headers)
 
 
 def test_the_table_holds_every_route(api):
@@ -57,14 +63,14 @@ def test_a_route_needs_a_token_with_its_scope(api, route):
     scope = SCOPES[route]
     assert scope in problem(call(api.http(f"acme-not-{scope}"), route), 403, "forbidden")["detail"]
     for enough in (f"acme-{scope}", "root"):
-        assert call(api.http(enough), route).status_code in (200, 201, 404, 422)
+        assert call(api.http(enough), route).status_code in (200, 201, 204, 404, 422)
 
 
 def test_another_tenants_run_is_like_one_that_does_not_exist(api, held):
     attempt = api.http("acme").get(f"/v1/runs/{held}/attempts").json()["items"][0]["attemptId"]
     own = api.submit("a", token="globex")
     for stranger in (api.http("globex"), api.http("globex-admin")):
-        for route in (route for route in SCOPES if "{" in route):
+        for route in (route for route in SCOPES if "{" in route and UPLOAD not in route):
             for accept in ("*/*", "application/json"):
                 theirs = problem(call(stranger, route, held, attempt, Accept=accept), 404, "not_found")
                 nothing = call(stranger, route, Accept=accept).json()

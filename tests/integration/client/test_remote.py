@@ -27,7 +27,7 @@ class Relay(BaseHTTPRequestHandler):
         if fault != "lose the reply":
             self.reply(real.status_code, {}, real.content)
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_DELETE = do_GET
 
     def reply(self, status, headers, body):
         self.send_response(status)

@@ -1,6 +1,6 @@
 import gzip
 import io
-import os
+import json
 import random
 import subprocess
 import tarfile
@@ -10,8 +10,7 @@ import pytest
 
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Workspace
-from okstra_workers.workspace import bundles, members
-from okstra_workers.workspace.bundles import bundle_folder
+from okstra_workers.workspace import members
 from okstra_workers.workspace.uploaded import snapshot_upload
 from tests.support.repositories import commit, git, write
 
@@ -44,27 +43,11 @@ def zip_of(files, method=zipfile.ZIP_DEFLATED):
     return packed.getvalue()
 
 
-def test_a_bundle_pins_as_its_folder_does_and_holds_no_secret(fleet, project):
-    commit(project, {"only/.gitignore": "*.log", "only/kept.log": "tracked", "only/._a\\b": "odd"})
-    write(project, {"only/.env": "sesame", "only/new.log": "sesame", "only/run": "", "only/x.csv": "sesame"})
-    (project / "only/run").chmod(0o755)
-    (project / "only/in").symlink_to("run")
-    (project / "only/out").symlink_to("../../sesame")
-    spec = Workspace(path=str(project), exclude=["*.csv"])
-    bundle = bundle_folder(spec, 1)
-    local, remote = fleet.snapshot(project, exclude=["*.csv"]), pinned(fleet, bundle)
-    assert (remote.digest, remote.commit, remote.notices) == (local.digest, local.commit, local.notices)
-    assert len(remote.notices) == 2
-    assert b"sesame" not in gzip.decompress(bundle)
-    os.utime(project / "only/run", (1, 1))
-    assert bundle_folder(spec, 1) == bundle
-
-
-def test_a_bundle_over_the_upload_limit_names_its_largest_part(project, monkeypatch):
-    monkeypatch.setattr(bundles, "MAX_FILE_BYTES", 1000)
-    write(project, {"data/noise": os.urandom(2000)})
-    with pytest.raises(InvalidInput, match=r"data/ .*workspace\.exclude"):
-        bundle_folder(Workspace(path=str(project)), 1)
+def test_an_archive_of_the_first_releases_client_is_taken_as_it_was_chosen(fleet):
+    files = {"only/.gitignore": "*.log", "only/tracked.log": "kept"}
+    origin = json.dumps({"version": 1, "commit": "a" * 40, "notices": ["Left out: .env"]})
+    pin = pinned(fleet, tarfile.TarInfo.create_pax_global_header({"OKSTRA.origin": origin}) + tar_of(files))
+    assert (fleet.files(pin), pin.commit, pin.notices) == (files, "a" * 40, ["Left out: .env"])
 
 
 @pytest.mark.parametrize(
