@@ -5,13 +5,15 @@ import json
 import pytest
 
 from okstra_workers.gates import reports
+from okstra_workers.gates.manifests import changes_only_the_product
 from okstra_workers.jobs.batches import filled
 from okstra_workers.jobs.reading import parse_job
-from okstra_workers.model.checks import Changes, Collision, Findings
+from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Job
 from okstra_workers.rules.citation_forms import as_citations
 from okstra_workers.rules.plans import read_plan
+from okstra_workers.rules.step import Change
 from okstra_workers.rules.structured import InvalidReply
 from okstra_workers.rules.typed import read_typed
 from okstra_workers.rules.verdicts import Checklist, read_verdict
@@ -142,6 +144,11 @@ def test_a_test_report_cannot_multiply_itself():
     assert {len(case.names[0]) for case in reports.read(reports.junit, suite.encode())} == {2000}
 
 
+def test_a_manifest_with_an_endless_key_counts_as_a_change_of_settings():
+    assert changes_only_the_product("pyproject.toml", "", "project.a.b = 1")
+    assert not changes_only_the_product("pyproject.toml", "", "project" + ".a" * 100_000 + " = 1")
+
+
 def test_a_run_of_format_1_whose_team_waits_for_its_own_members_resumes():
     team = {"packetId": "t", "objective": "Go.", "agent": "team"}
     job = Job(task="t", workspace="/", access="write", packets=packets("a", team), review_plan=False)
@@ -158,14 +165,14 @@ def test_a_run_of_format_1_whose_team_waits_for_its_own_members_resumes():
             simulation.finish(runnable[0], TEAM_PLAN if step.stage == "plan" else GOOD, findings=findings)
 
     work(lambda: "combine" in simulation.nodes)
-    collision = Collision(later="t", touching=["a"], before=["a"], paths=["f"])
-    simulation.finish(simulation.nodes["combine"], findings=Findings(collision=collision))
-    simulation.advance()
-    redone = simulation.nodes["packet:t"]
-    waiting = redone.step.but(needs=[*redone.step.needs, "member:0:t"])  # as that release made it
-    simulation.nodes["packet:t"] = type(redone)(redone.step_id, waiting)
-    work(lambda: simulation.state.phase == "combine")
-    assert not simulation.runnable()
+    # As that release left them: each waits for the other, and the team for its own members too.
+    alone, plan = (
+        simulation.nodes["packet:a"].step,
+        next(s for s in simulation.steps if s.kind == "team_plan"),
+    )
+    stuck = [alone.but(needs=["packet:t"]), plan.but(needs=["member:1:t", "packet:a"])]
+    simulation.nodes.pop("combine")
+    simulation.apply(Change(steps=stuck, state=simulation.state.model_copy(update={"phase": "packets"})))
     simulation.resume()
     work(lambda: simulation.state.phase == "synthesis")
-    assert [patch.packet_id for patch in simulation.nodes["packet:t"].outcome.patches] == ["a", "t", "t"]
+    assert [patch.packet_id for patch in simulation.nodes["packet:a"].outcome.patches] == ["t", "t", "a"]
