@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import chart, growth, memory, proof, starting, systems, workbench, workloads
+from benchmarks import chart, growth, large, memory, proof, starting, systems, workbench, workloads
 from benchmarks.measuring import Plan
 from benchmarks.targets import judge, spread
 
@@ -36,6 +36,8 @@ OTHER_PARTS = {
     "startup": starting.commands,
     "embedded": starting.embedded,
     "workspace": starting.checkout,
+    "large": large.one_line_commit,
+    "huge": large.two_gigabytes,
     "first-call": workbench.first_call,
     "command": workbench.command_start,
     "benches": workbench.busy_benches,

@@ -7,6 +7,7 @@ the new checkout needs, is moved there. All else is removed unseen.
 import marshal
 import os
 import stat
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,12 +40,13 @@ class Spares:
 
     def __init__(self, cache: Cache) -> None:
         self._cache, self._shelf = cache, Shelf(cache, "spares", _MOST_SPARES)
+        self._keeping = threading.Lock()
 
     def keep(self, owner: str, chunks: Sequence[str], used: Path, given: Survey, identify: Identify) -> None:
         """Never raises."""
         if len(chunks) < LEAST_CHUNKS:
             return
-        with suppress(OSError), self._cache.scratch() as scratch:
+        with self._keeping, suppress(OSError), self._cache.scratch() as scratch:
             (folder := scratch / "entry/files").mkdir(parents=True)
             if not (kept := _move_unchanged(used, folder, given, lambda path: bool(identify(path)))):
                 return
@@ -69,7 +71,9 @@ class Spares:
 
         with self._cache.scratch() as scratch:
             if not self._shelf.take(key_of(owner), entry := scratch / "entry", worth):
-                return None
+                with self._keeping:  # A step often starts while the last one's checkout is being put away.
+                    if not self._shelf.take(key_of(owner), entry, worth):
+                        return None
             try:
                 boot, files, folders, held = marshal.loads((entry / "record").read_bytes())
                 # After a loss of power, a file may have its stamp and lack its content.
