@@ -20,13 +20,13 @@ _HEADER = struct.Struct(">cHI")
 """Kind, length of the path, length of the content."""
 
 
-class Kind(Enum):
+class Kind(bytes, Enum):
     FILE = b"f"
     EXECUTABLE = b"x"
     LINK = b"l"
 
 
-KIND_OF_CODE = {kind.value: kind for kind in Kind}
+_KINDS = {kind.value: kind for kind in Kind}
 
 
 class Entry(NamedTuple):
@@ -64,7 +64,7 @@ class Packer:
 
     def add(self, entry: Entry) -> None:
         path = encoded(entry.path)
-        self.pending += _HEADER.pack(entry.kind.value, len(path), len(entry.content)) + path
+        self.pending += _HEADER.pack(entry.kind, len(path), len(entry.content)) + path
         self.pending += entry.content
         while len(self.pending) >= MAX_CHUNK_BYTES:
             self._write(bytes(self.pending[:MAX_CHUNK_BYTES]))
@@ -97,10 +97,10 @@ def read_segment(chunks: Iterator[bytes], *, is_first: bool) -> Iterator[tuple[E
         raise BadArchive("its format is not one that this worker knows; upgrade okstra-workers here")
     while at < len(chunk):
         code, path_length, size = _HEADER.unpack(take(_HEADER.size))
-        if code not in KIND_OF_CODE:
+        if code not in _KINDS:
             raise BadArchive("an entry is damaged")
         path = os.fsdecode(take(path_length))
         if not is_safe_path(path) or size > MAX_FILE_BYTES:
             raise BadArchive(f"it holds the unsafe entry {path[:300]!r}")
         offset = before + at
-        yield Entry(path, KIND_OF_CODE[code], take(size)), offset
+        yield Entry(path, _KINDS[code], take(size)), offset

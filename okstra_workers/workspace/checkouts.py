@@ -257,5 +257,5 @@ class Workspaces:
 
 def _identity(places: Mapping[str, Place], packs: Collection[str], path: str) -> bytes | None:
     if place := places.get(path):
-        return None if place.kind is Kind.LINK else place.kind.value + place.id
+        return None if place.kind is Kind.LINK else place.kind + place.id
     return b"as named" if path in packs else None

@@ -169,8 +169,8 @@ class _Walk:
             self._selection.leave_out(Reason.LFS, path)
         else:
             kind = Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE
-            staged = partial(staged_content, file.path) if is_tracked else None
-            read = partial(_read_file, file.path)
+            read = _OnDisk(file.path)
+            staged = read.staged if is_tracked else None
             candidate = Candidate(path, kind, found.st_size, read, staged, self._stamp(found))
             self._selection.offer(candidate, private=path in self._private)
 
@@ -191,13 +191,24 @@ class _Walk:
         return os.fsencode(target)
 
 
-def _read_file(path: str, limit: int) -> bytes:
-    # The file may have become a link or a pipe since it was listed.
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        size, content = min(limit, os.fstat(file).st_size), b""
-        while len(content) < size and (more := os.read(file, size - len(content))):
-            content += more
-        return content
-    finally:
-        os.close(file)
+class _OnDisk:
+    """A candidate's `read`. It is small, since there is one for each file."""
+
+    __slots__ = ("_path",)
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __call__(self, limit: int) -> bytes:
+        # The file may have become a link or a pipe since it was listed.
+        file = os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            size, content = min(limit, os.fstat(file).st_size), b""
+            while len(content) < size and (more := os.read(file, size - len(content))):
+                content += more
+            return content
+        finally:
+            os.close(file)
+
+    def staged(self) -> bytes | None:
+        return staged_content(Path(self._path))

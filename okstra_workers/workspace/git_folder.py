@@ -16,14 +16,15 @@ from okstra_workers.model.pins import ATTACHMENTS_FOLDER
 from okstra_workers.process.removal import remove_tree
 from okstra_workers.workspace.archive import MB, encoded, is_boundary
 from okstra_workers.workspace.git import GitError, output_of, sealed_environment, start_git
+from okstra_workers.workspace.git_index import stamp_index
 from okstra_workers.workspace.history import History
 from okstra_workers.workspace.kept import Notes
-from okstra_workers.workspace.objects import id_of, stamp_index, trees_of, write_pack
+from okstra_workers.workspace.objects import id_of, trees_of, write_pack
 from okstra_workers.workspace.patterns import literal
 from okstra_workers.workspace.plumbing import EMAIL, NAME, TOOL_CACHES, sealed_git
 from okstra_workers.workspace.shelf import key_of
 from okstra_workers.workspace.snapshots import Snapshot
-from okstra_workers.workspace.survey import Stamp, fields_of
+from okstra_workers.workspace.survey import Stamp
 from okstra_workers.workspace.trees import Place, git_accepts
 from okstra_workers.workspace.withholding import rules_here
 
@@ -96,12 +97,9 @@ class GitFolder:
 
     def index(self, as_pinned: Mapping[str, Stamp], added: Sequence[str]) -> None:
         """Once the files are there. `git diff` then also shows the `added` ones."""
-        places = self._snapshot.listing.places
-
-        def stat_of(path: str, blob: bytes) -> tuple[int, ...] | None:
-            return fields_of(stamp) if (stamp := as_pinned.get(path)) and places[path].id == blob else None
-
-        if not stamp_index(self._git_dir / "index", self._algorithm, stat_of):
+        if not stamp_index(
+            self._git_dir / "index", self._algorithm, self._snapshot.listing.places, as_pinned
+        ):
             in_checkout(self._checkout, "update-index", "-q", "--refresh")
         if added:
             listed = encoded("".join(f"{path}\0" for path in added))

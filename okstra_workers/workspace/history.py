@@ -10,7 +10,6 @@ of which the next commit has too.
 import os
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ from okstra_workers.process.removal import temporary_folder
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB
 from okstra_workers.workspace.git import GitError, git, git_line, output_of, sealed_environment, start_git
 from okstra_workers.workspace.kept import Notes
-from okstra_workers.workspace.objects import FOLDER_MODE, algorithm_of, id_of, trees_of
+from okstra_workers.workspace.objects import FOLDER_MODE, GitObject, algorithm_of, id_of, trees_of
 from okstra_workers.workspace.selection import Selection
 from okstra_workers.workspace.shelf import key_of
 
@@ -143,14 +142,25 @@ class _Packer(ExitStack):
         self._source, self._selection, self._notes = source, selection, notes
         self._hash = algorithm_of(source.commit)
         self._entry = re.compile(rb"[0-7]+ [^\0]+\0.{%d}" % (len(source.commit) // 2), re.S)
+        self._trees: dict[str, bytes] = {}
+        self._room_for_trees = 16 * MB
         self._packed: dict[str, str] = {}
         """Each object, with the path by which git chooses its deltas. That of a newer commit comes first."""
 
     @cached_property
+    def _own_trees(self) -> dict[str, GitObject]:
+        """The snapshot's, by prefix. Nothing in them is hidden."""
+        trees = trees_of(
+            ((path, kind, blob) for path, (kind, blob) in self._selection.files.items()), self._hash
+        )
+        return {folder and f"{folder}/": tree for folder, tree in trees.items()}
+
+    @cached_property
     def _given_trees(self) -> dict[str, str]:
-        """By prefix. Nothing in them is hidden."""
-        trees = trees_of(((path, *file) for path, file in self._selection.files.items()), self._hash)
-        return {folder and f"{folder}/": tree[0].hex() for folder, tree in trees.items()}
+        return {prefix: tree[0].hex() for prefix, tree in self._own_trees.items()}
+
+    def _given_entries(self, prefix: str) -> list[bytes]:
+        return self._entry.findall(self._own_trees[prefix][2]) if prefix in self._own_trees else []
 
     @cached_property
     def _given_blobs(self) -> set[bytes]:
@@ -234,7 +244,10 @@ class _Packer(ExitStack):
 
     def _entries(self, tree: str | None) -> list[bytes]:
         """Unparsed, since most have been seen in another version of the tree."""
-        return self._entry.findall(self._read(tree)) if tree else []
+        if tree and tree not in self._trees and self._room_for_trees > 0:
+            self._trees[tree] = self._read(tree)
+            self._room_for_trees -= len(self._trees[tree])
+        return self._entry.findall(self._trees.get(tree) or self._read(tree)) if tree else []
 
     def _write_tree(self, body: bytes, prefix: str) -> str:
         name = id_of(b"tree", body, self._hash).hex()
@@ -253,12 +266,14 @@ class _Packer(ExitStack):
         return tree
 
     def _versions(self, tops: Iterator[str]) -> Iterator[tuple[str, _Entry]]:
-        """All but those in the snapshot's own trees."""
-        pending, seen = [(top, "") for top in set(tops)], defaultdict[str, set[bytes]](set)
+        """All but the snapshot's own."""
+        pending, seen = [(top, "") for top in set(tops)], dict[str, set[bytes]]()
         while pending:
             tree, prefix = pending.pop()
             if tree == self._given_trees.get(prefix):
                 continue
+            if prefix not in seen:
+                seen[prefix] = set(self._given_entries(prefix))
             seen[prefix] |= (new := set(self._entries(tree)) - seen[prefix])
             for entry in map(_parsed, new):
                 path = prefix + os.fsdecode(entry.name)
@@ -306,12 +321,14 @@ class _Packer(ExitStack):
         return names
 
     def _without(self, hidden: set[tuple[str, str]]) -> Callable[[str | None, str], str | None]:
-        decided = defaultdict[str, dict[bytes, bytes]](dict)
+        decided = dict[str, dict[bytes, bytes]]()
 
         def shown(tree: str | None, prefix: str) -> str | None:
             """The tree without what is hidden, or None where that leaves nothing. It packs the rest."""
             if tree and tree == self._given_trees.get(prefix):
                 return tree
+            if prefix not in decided:
+                decided[prefix] = {entry: entry for entry in self._given_entries(prefix)}
             entries, known = self._entries(tree), decided[prefix]
             for new in [entry for entry in entries if entry not in known]:
                 known[new] = kept_of(new, prefix)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from okstra_workers.workspace.archive import KIND_OF_CODE, MAX_FILES, MB, BadArchive, read_segment
+from okstra_workers.workspace.archive import MAX_FILES, MB, BadArchive, Kind, read_segment
 from okstra_workers.workspace.kept import Notes
 from okstra_workers.workspace.objects import id_of
 from okstra_workers.workspace.shelf import key_of
 from okstra_workers.workspace.trees import Place, ReadChunk, Segment
 
 _MAX_NAMES_BYTES = 128 * MB
+_KINDS = {kind.decode(): kind for kind in Kind}
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Lister:
             for path, code, size, offset, blob, is_withheld in files:
                 if path in listing.places or path in listing.withheld:
                     raise BadArchive(f"it holds {path[:300]!r} twice")
-                place = Place(KIND_OF_CODE[code.encode()], size, segment, offset, bytes.fromhex(blob))
+                place = Place(_KINDS[code], size, segment, offset, bytes.fromhex(blob))
                 (listing.withheld if is_withheld else listing.places)[sys.intern(path)] = place
                 listing.size += size
                 names_bytes += len(folder := path)
@@ -72,9 +73,7 @@ class Lister:
 
         for (path, kind, content), offset in read_segment(following(), is_first=start == 0):
             blob = id_of(b"blob", content, self.algorithm).hex()
-            files.append(
-                (path, kind.value.decode(), len(content), offset, blob, self.withholds(path, content))
-            )
+            files.append((path, kind.decode(), len(content), offset, blob, self.withholds(path, content)))
             self._check_size(offset - (names_bytes := names_bytes + len(path)), len(files))
             if names_bytes > _MAX_NAMES_BYTES:
                 raise BadArchive("it holds too long names")

@@ -1,4 +1,4 @@
-"""Git's trees, packs and index, written from ids that we have already.
+"""Git's trees and packs, written from ids that we have already.
 
 Git would hash and compress each file again, which takes longer than all the rest of a checkout.
 """
@@ -6,9 +6,10 @@ Git would hash and compress each file again, which takes longer than all the res
 import hashlib
 import os
 import struct
+import sys
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import accumulate
 from pathlib import Path
 
@@ -17,9 +18,7 @@ from okstra_workers.workspace.archive import MB, Kind
 MODES = {Kind.FILE: b"100644", Kind.EXECUTABLE: b"100755", Kind.LINK: b"120000"}
 FOLDER_MODE = b"40000"
 _TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
-_INDEX_START = b"DIRC\0\0\0\2"
-_STAT = struct.Struct(">10I")
-_WORD = 0xFFFFFFFF
+_NAMES = sys.getfilesystemencoding()
 
 GitObject = tuple[bytes, bytes, bytes]
 """Its id, type and content."""
@@ -37,19 +36,20 @@ def id_of(sort: bytes, content: bytes, algorithm: str) -> bytes:
 
 def trees_of(files: Iterable[tuple[str, Kind, bytes]], algorithm: str) -> dict[str, GitObject]:
     """From each file's path, kind and id, the tree of each folder. The top's name is empty."""
-    held: dict[bytes, list[tuple[bytes, bytes]]] = defaultdict(list, {b"": []})
+    held: dict[str, dict[bytes, bytes]] = defaultdict(dict, {"": {}})
     for path, kind, blob in files:
-        folder, _, name = os.fsencode(path).rpartition(b"/")
-        held[folder].append((name, b"%s %s\0%s" % (MODES[kind], name, blob)))
+        folder, _, name = path.rpartition("/")
+        stored = name.encode(_NAMES, "surrogateescape")
+        held[folder][stored] = b"%s %s\0%s" % (MODES[kind], stored, blob)
     for folder in list(held):
-        while (folder := folder.rpartition(b"/")[0]) not in held:
-            held[folder] = []
+        while (folder := folder.rpartition("/")[0]) not in held:
+            held[folder] = {}
     trees = {}
     for folder in sorted(held, key=len, reverse=True):
-        content = b"".join([entry for _, entry in sorted(held.pop(folder))])
-        trees[os.fsdecode(folder)] = (tree := id_of(b"tree", content, algorithm)), b"tree", content
-        above, _, name = folder.rpartition(b"/")
-        held[above].append((name + b"/", b"%s %s\0%s" % (FOLDER_MODE, name, tree)))
+        entries, (above, _, name) = held.pop(folder), folder.rpartition("/")
+        content = b"".join(map(entries.__getitem__, sorted(entries)))
+        trees[folder] = (tree := id_of(b"tree", content, algorithm)), b"tree", content
+        held[above][os.fsencode(name) + b"/"] = b"%s %s\0%s" % (FOLDER_MODE, os.fsencode(name), tree)
     return trees
 
 
@@ -75,33 +75,7 @@ def write_pack(stem: Path, count: int, objects: Iterable[GitObject], algorithm: 
             digest.digest(),
         ]
     )
-    stem.with_suffix(".idx").write_bytes(_with_checksum(index, algorithm))
-
-
-def stamp_index(index: Path, algorithm: str, stat_of: Callable[[str, bytes], tuple[int, ...] | None]) -> bool:
-    """Tells git which files are as the index has them. Returns whether all are.
-
-    For a path that has the content of that id, `stat_of` gives its mode, inode, size, mtime and ctime.
-    """
-    id_bytes, own = hashlib.new(algorithm, usedforsecurity=False).digest_size, index.stat()
-    data = bytearray(source := index.read_bytes()[:-id_bytes])
-    if not data.startswith(_INDEX_START):
-        return False
-    at, are_all, machine = 12, True, own.st_dev & _WORD
-    for _ in range(int.from_bytes(data[8:12])):
-        end = source.index(0, name := at + _STAT.size + id_bytes + 2)
-        mode = int.from_bytes(source[at + 24 : at + 28])
-        found = stat_of(os.fsdecode(source[name:end]), source[at + _STAT.size : name - 2])
-        if found and found[0] & 0o170100 == (mode | 0o100 * (mode == 0o120000)) & 0o170100:
-            times = (*divmod(found[4], 10**9), *divmod(found[3], 10**9))
-            _STAT.pack_into(
-                data, at, *times, machine, found[1] & _WORD, mode, own.st_uid, own.st_gid, found[2]
-            )
-        else:
-            are_all = False
-        at += (end - at + 8) & ~7
-    index.write_bytes(_with_checksum(bytes(data), algorithm))
-    return are_all
+    stem.with_suffix(".idx").write_bytes(with_checksum(index, algorithm))
 
 
 def _header(sort: int, size: int) -> bytes:
@@ -114,5 +88,5 @@ def _header(sort: int, size: int) -> bytes:
     return bytes(header)
 
 
-def _with_checksum(data: bytes, algorithm: str) -> bytes:
+def with_checksum(data: bytes, algorithm: str) -> bytes:
     return data + hashlib.new(algorithm, data, usedforsecurity=False).digest()

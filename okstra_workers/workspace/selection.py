@@ -117,7 +117,9 @@ class Selection:
         return is_excluded
 
     def wants(self, path: str) -> bool:
-        return not self.excludes(path, False) and (not self._include or _covers(self._include, path))
+        if self._exclude and self.excludes(path, False):
+            return False
+        return not self._include or _covers(self._include, path)
 
     def hides(self, path: str) -> bool:
         """Whether no version of this file may be seen in the history."""
@@ -148,7 +150,8 @@ class Selection:
 
     def offer(self, candidate: Candidate, *, private: bool = False) -> None:
         """A `private` file is one of this machine's own, such as its configuration."""
-        self._idle_guards.see(candidate.path, False)
+        if self._idle_guards.globs:
+            self._idle_guards.see(candidate.path, False)
         if private:
             candidate.stamp = None
         try:

@@ -92,8 +92,7 @@ def read_blobs(folder: Path, names: Sequence[str], env: Mapping[str, str] | None
     return contents
 
 
-def staged_content(path: str) -> bytes | None:
-    file = Path(path)
+def staged_content(file: Path) -> bytes | None:
     with suppress(GitError):
         return output_of(start_git("-C", file.parent, "cat-file", "blob", f":0:./{file.name}"))
     return None

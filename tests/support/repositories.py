@@ -59,6 +59,11 @@ def unprivileged_folder():
         os.seteuid(user)
 
 
+def several_chunks():
+    """Files enough for a workspace that is worth indexing, and keeping as a spare."""
+    return {f"d{number // 5}/f{number}": f"line {number:03}\n" * 14_000 for number in range(40)}
+
+
 def chunks_of(entries):
     chunks = []
     packer = Packer(chunks.append)

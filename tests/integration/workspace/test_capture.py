@@ -9,7 +9,7 @@ from okstra_workers.workspace import capture
 from okstra_workers.workspace.applying import apply_to_folder
 from okstra_workers.workspace.checkouts import Workspaces
 from okstra_workers.workspace.originals import Source
-from tests.support.repositories import act, exactly, git, lines, unprivileged_folder, write
+from tests.support.repositories import act, commit, exactly, git, lines, unprivileged_folder, write
 
 ODD_NAMES = ["with space ", 'q"uote\\', "new\nline", "tab\t", "é한", "-rf", ":(glob)*", "x b/y", "a/a"]
 
@@ -141,3 +141,39 @@ def test_a_closed_folder_is_not_taken_for_deleted(fleet, pin):
     with unprivileged_folder() as cache, Workspaces(cache, fleet.get, 1).checkout(pin) as checkout:
         (checkout.path / "d").chmod(0)
         assert checkout.changes().problems == ["d cannot be read. Restore it and its permissions."]
+
+
+def nest(folder, depth):
+    """With a file at the bottom."""
+    here = os.open(folder, os.O_RDONLY)
+    for _ in range(depth):
+        os.mkdir("d", dir_fd=here)
+        here, outer = os.open("d", os.O_RDONLY, dir_fd=here), here
+        os.close(outer)
+    os.close(os.open("file", os.O_CREAT, dir_fd=here))
+    os.close(here)
+
+
+@pytest.mark.parametrize("depth", [1100, 2500])
+def test_deep_folders_cost_no_result(fleet, project, depth):
+    pin, worker = fleet.snapshot(write(project, {"a": "1"})), fleet.worker()
+    with worker.writable_checkout(pin) as checkout:
+        nest(write(checkout.path, {"a": "2"}), depth)
+        changes = checkout.changes()
+        assert "a" in checkout.files()
+    assert not checkout.path.parent.exists() and not changes.problems
+    assert (len(changes.paths), len(changes.ignored)) == ((2, 0) if depth == 1100 else (1, 1))
+    with worker.checkout(pin, [changes.patch]) as reader:
+        assert set(reader.files()) == set(changes.paths)
+        nest(write(reader.path / "own", {}), depth)
+        assert reader.changes().paths
+    assert not reader.path.parent.exists()
+
+
+def test_a_capture_can_do_without_the_caches_disk(fleet, project, tmp_path):
+    commit(project, {".gitattributes": "*.bat text eol=crlf\n", "run.bat": "a\r\n"})
+    with fleet.worker().writable_checkout(fleet.pin(project)) as checkout:
+        write(checkout.path, {"run.bat": "b\r\n"})
+        before = {path: path.stat().st_ctime_ns for path in fleet.folder.rglob("*")}
+        assert "-a\n+b\n" in checkout.changes(write(tmp_path / "elsewhere", {})).patch
+        assert {path: path.stat().st_ctime_ns for path in fleet.folder.rglob("*")} == before

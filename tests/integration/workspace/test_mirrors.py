@@ -1,0 +1,89 @@
+"""A worker downloads a repository once, and still asks it each time."""
+
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from okstra_workers.model.errors import WorkspaceUnavailable
+from okstra_workers.model.job import Workspace
+from tests.support.repositories import commit, contents, git
+
+
+@pytest.fixture
+def url(project):
+    commit(project, {"large": random.Random(1).randbytes(100_000), "a": "1"})
+    return project.as_uri()
+
+
+def downloaded(fleet):
+    files = (path for path in fleet.folder.rglob("mirrors/*/objects/*/*") if path.is_file())
+    return {(path.name, path.stat().st_ino, path.stat().st_size) for path in files}
+
+
+@pytest.mark.parametrize("length", [0, 8, 40])
+def test_only_what_is_new_is_downloaded(fleet, project, url, length):
+    def pin():
+        return fleet.pin(url, git(project, "rev-parse", "HEAD")[:length] or None)
+
+    first, before = pin(), downloaded(fleet)
+    assert (pin(), downloaded(fleet)) == (first, before)
+    head = commit(project, {"a": "2"})
+    assert (second := pin()).commit == head and before < downloaded(fleet)
+    assert sum(size for _, _, size in downloaded(fleet) - before) < 5000
+    with fleet.worker("pinning").checkout(second) as checkout:
+        assert contents(checkout.path) == contents(project)
+        assert git(checkout.path, "log") == git(project, "log")
+
+
+def test_runs_that_start_at_once_share_a_mirror(fleet, url):
+    with ThreadPoolExecutor(3) as threads:
+        assert len({pin.digest for pin in threads.map(fleet.pin, [url] * 3)}) == 1
+    assert len(list(fleet.folder.rglob("mirrors/*"))) == 1
+
+
+def test_a_repository_that_no_longer_answers_or_is_not_allowed_is_not_served(fleet, project, url, tmp_path):
+    head, before = fleet.pin(url).commit, downloaded(fleet)
+    with pytest.raises(WorkspaceUnavailable, match="allowed_repos"):
+        fleet.worker("pinning").pin_ref(Workspace(repo=url), ["https://git.example.invalid/"])
+    project.rename(tmp_path / "away")
+    for ref in (None, head, head[:8]):
+        with pytest.raises(WorkspaceUnavailable, match="could not be fetched"):
+            fleet.pin(url, ref)
+    assert downloaded(fleet) == before
+
+
+def test_what_the_repository_has_dropped_is_gone(fleet, project, url):
+    git(project, "tag", "kept")
+    git(project, "tag", "deleted")
+    dropped = commit(project, {"a": "CANARY"})
+    fleet.pin(url, dropped[:8])
+    git(project, "tag", "--delete", "deleted")
+    git(project, "reset", "--hard", "HEAD^")
+    git(project, "reflog", "expire", "--expire=all", "--all")
+    git(project, "gc", "--prune=now")
+    for ref in (dropped, dropped[:8], "deleted"):
+        with pytest.raises(WorkspaceUnavailable):
+            fleet.pin(url, ref)
+    with fleet.worker("pinning").checkout(fleet.pin(url)) as checkout:
+        assert git(checkout.path, "tag") == "kept"
+        assert dropped not in git(checkout.path, "cat-file", "--batch-all-objects", "--batch-check")
+
+
+@pytest.mark.parametrize("part", ["mirrors/*/objects/*/*", "mirrors/*/HEAD", "chunks/*"])
+def test_what_is_damaged_here_is_fetched_again(fleet, project, url, part):
+    fleet.pin(url)
+    for path in fleet.folder.rglob(part):
+        path.unlink()
+        path.write_text("damaged")
+    with fleet.worker("pinning").checkout(fleet.pin(url)) as checkout:
+        assert contents(checkout.path) == contents(project)
+
+
+def test_a_pinned_commit_outlasts_a_cleared_cache(fleet, project, url):
+    pin, worker = fleet.pin(url), fleet.worker("pinning")
+    with worker.writable_checkout(pin) as checkout:
+        shutil.rmtree(fleet.folder / "pinning/v1/chunks")
+        (checkout.path / "large").unlink()
+        assert "deleted file" in checkout.changes().patch
