@@ -187,12 +187,9 @@ class Selection:
         if total > max_mb * MB:
             raise InvalidInput(
                 f"The workspace holds {format.size(total)}, over the limit of {max_mb:g} MB. "
-                f"Its largest parts are {self.largest_parts()}. "
+                f"Its largest parts are {_largest_parts(self._kept)}. "
                 "Narrow it with workspace.exclude or workspace.include, or raise limits.max_workspace_mb."
             )
-
-    def largest_parts(self) -> str:
-        return _largest_parts(self._kept)
 
     def candidates(self) -> Iterator[Candidate]:
         """Hands over what was kept, once, in an order that depends on the paths alone."""

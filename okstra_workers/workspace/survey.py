@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.workspace.patterns import Patterns
 from okstra_workers.workspace.plumbing import TOOL_CACHES
@@ -45,7 +46,8 @@ class Survey:
     """All but folders."""
     folders: dict[str, Stamp] = field(default_factory=dict)
     """The top is `.`."""
-    unreadable: list[str] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Folders, each with why."""
     ignored: set[str] = field(default_factory=set)
     """What the workspace's own rules left out, other than tools' caches. A folder ends in a slash."""
 
@@ -53,9 +55,7 @@ class Survey:
         return sum(fields_of(stamp)[2] for stamp in self.files.values())
 
     def problems(self) -> list[str]:
-        return [
-            f"{printable(path)} cannot be read. Restore it and its permissions." for path in self.unreadable
-        ]
+        return list(self.unreadable.values())
 
 
 def survey(root: Path, tracked: Iterable[str] | None = None, known: Mapping[str, Stamp] = {}) -> Survey:
@@ -70,13 +70,17 @@ def survey(root: Path, tracked: Iterable[str] | None = None, known: Mapping[str,
         folder, scope = pending.pop()
         try:
             pending += _visit(root, folder, scope, found, known)
+        except InvalidInput as error:
+            found.unreadable[folder] = str(error)
         except OSError as error:
             if error.errno == errno.ENAMETOOLONG and top and folder not in top.tracked:
                 found.ignored.add(f"{printable(folder, 200)}/")  # No patch could be applied so deep.
             elif is_machine_fault(error):
                 raise
             else:
-                found.unreadable.append(folder)
+                found.unreadable[folder] = (
+                    f"{printable(folder)} cannot be read. Restore it and its permissions."
+                )
     return found
 
 
@@ -103,30 +107,31 @@ def visible_files(root: Path, handed_out: Survey) -> set[str]:
 def _visit(
     root: Path, folder: str, scope: Scope | None, found: Survey, known: Mapping[str, Stamp]
 ) -> list[tuple[str, Scope | None]]:
-    place, prefix = root / folder, "" if folder == "." else f"{folder}/"
-    found.folders[folder] = stamp_of(place.lstat())
+    place, prefix = f"{root}/{folder}", "" if folder == "." else f"{folder}/"
+    found.folders[folder] = stamp_of(os.lstat(place if prefix else root))
     if not stat.S_ISDIR(mode_of(found.folders[folder])):
         raise NotADirectoryError(folder)
-    # Such as Cargo's target folder. Programs mark their caches with this file.
-    if scope and folder != "." and folder not in scope.tracked and (place / "CACHEDIR.TAG").exists():
-        return []
-    scope = scope and scope.with_rules_of(place)
-    inner = []
     with os.scandir(place) as listing:
-        for child in listing:
-            path, is_folder = sys.intern(prefix + child.name), child.is_dir(follow_symlinks=False)
-            if scope and is_git_path(child.name):
-                continue
-            if scope and scope.ignores(child.name, is_folder):
-                if not (
-                    _CACHES.decide(child.name, is_folder) or os.path.lexists(f"{child.path}/CACHEDIR.TAG")
-                ):
-                    found.ignored.add(path + "/" * is_folder)
-            elif is_folder:
-                inner.append((path, scope and scope.inside(child.name)))
-            elif stamp := known.get(path):
-                found.files[path] = stamp
-            else:
-                with suppress(FileNotFoundError):
-                    found.files[path] = stamp_of(child.stat(follow_symlinks=False))
+        children = list(listing)
+    if scope:
+        # Such as Cargo's target folder. Programs mark their caches with this file.
+        if prefix and folder not in scope.tracked and any(each.name == "CACHEDIR.TAG" for each in children):
+            return []
+        if any(each.name.lower() == ".gitignore" for each in children):
+            scope = scope.with_rules_of(Path(place))
+    inner = []
+    for child in children:
+        path, is_folder = sys.intern(prefix + child.name), child.is_dir(follow_symlinks=False)
+        if scope and is_git_path(child.name):
+            continue
+        if scope and scope.ignores(child.name, is_folder):
+            if not (_CACHES.decide(child.name, is_folder) or os.path.lexists(f"{child.path}/CACHEDIR.TAG")):
+                found.ignored.add(path + "/" * is_folder)
+        elif is_folder:
+            inner.append((path, scope and scope.inside(child.name)))
+        elif stamp := known.get(path):
+            found.files[path] = stamp
+        else:
+            with suppress(FileNotFoundError):
+                found.files[path] = stamp_of(child.stat(follow_symlinks=False))
     return inner

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -137,9 +138,11 @@ def make_folders(folder: Path) -> None:
 def blocked_by(root: Path, path: str) -> str | None:
     """The link or file that stands where the path needs a folder."""
     for folder in reversed(list(folders_above(path))):
-        place = root / folder
-        if place.is_symlink() or (place.exists() and not place.is_dir()):
-            return folder
+        try:
+            if not stat.S_ISDIR(os.lstat(f"{root}/{folder}").st_mode):
+                return folder
+        except FileNotFoundError:
+            break
     return None
 
 

@@ -11,10 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.text import encoding_of
+from okstra_workers.workspace.archive import MAX_FILE_BYTES
 from okstra_workers.workspace.git import GitError, git, git_line, new_store, output_of, start_git
 from okstra_workers.workspace.patterns import Patterns, lfs_patterns, matches
 
+MAX_RULES = 20_000
+"""Each line is tried on each path."""
 _SUBMODULE_MODE = "160000"
 
 
@@ -33,12 +37,19 @@ class Scope:
     lfs: tuple[Patterns, ...] = ()
     only_tracked: bool = False
     """In an ignored folder, which is entered only for the files that were added by force."""
+    rules: int = 0
 
     def with_rules_of(self, folder: Path) -> "Scope":
         return self.with_rules(_lines(folder / ".gitignore"), _lines(folder / ".gitattributes"))
 
     def with_rules(self, ignore: list[str], attributes: list[str]) -> "Scope":
-        scope = self
+        """Raises InvalidInput."""
+        if (rules := self.rules + len(ignore) + len(attributes)) > MAX_RULES:
+            raise InvalidInput(
+                f"The .gitignore and .gitattributes files in force at {self.prefix[:300] or './'!r} have "
+                f"over {MAX_RULES:,} lines, which is the limit. Use folders and * for some."
+            )
+        scope = replace(self, rules=rules)
         if ignore:
             scope = replace(scope, ignore=(*self.ignore, Patterns(ignore, self.prefix)))
         if attributes:
@@ -150,7 +161,10 @@ def _index_listing(top: Path) -> str:
 
 def _lines(file: Path) -> list[str]:
     try:
-        return lines_in(file.read_bytes()) if stat.S_ISREG(file.stat().st_mode) else []
+        if not stat.S_ISREG(file.stat().st_mode):
+            return []
+        with file.open("rb") as stream:
+            return lines_in(stream.read(MAX_FILE_BYTES))
     except OSError:
         return []
 

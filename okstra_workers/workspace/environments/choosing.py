@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import shutil
-import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Any
 
 from okstra_workers.model.fields import list_in, map_in
 from okstra_workers.model.projects import REQUIREMENTS
+from okstra_workers.text import toml_tables
 from okstra_workers.workspace.environments.recipes import Recipe, of_lines
 
 _FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
@@ -51,8 +51,8 @@ def choose(kind: str, project: Project) -> Recipe | None:
 
 def _python(project: Project) -> list[str]:
     tables: dict[str, Any] = {}
-    with suppress(tomllib.TOMLDecodeError):
-        tables = tomllib.loads(project.text("pyproject.toml"))
+    with suppress(ValueError):
+        tables = toml_tables(project.text("pyproject.toml"))
     poetry = map_in(map_in(tables.get("tool")).get("poetry"))
     extras = _for_tests(
         [*map_in(map_in(tables.get("project")).get("optional-dependencies")), *map_in(poetry.get("extras"))]

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import shutil
-import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from okstra_workers.process.toolchains import interpreter_of
+from okstra_workers.text import toml_tables
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _DEPTHS = ("", "*/", "*/*/")
@@ -66,7 +66,7 @@ def _name_in(file: Path) -> str:
     with suppress(OSError, ValueError, LookupError, TypeError):
         text = file.read_text()
         if file.suffix == ".toml":
-            tables = tomllib.loads(text)
+            tables = toml_tables(text)
             return _normal((tables.get("project") or tables["tool"]["poetry"])["name"])
         return _normal(re.findall(r"""\bname\s*=\s*["']?([\w.-]+)""", text)[0])
     return ""

@@ -5,10 +5,12 @@ import subprocess
 import pytest
 
 from okstra_workers.model.checks import Changes
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.workspace import capture
 from okstra_workers.workspace.applying import apply_to_folder
 from okstra_workers.workspace.checkouts import Workspaces
 from okstra_workers.workspace.originals import Source
+from okstra_workers.workspace.worktree import MAX_RULES
 from tests.support.repositories import act, commit, exactly, git, lines, unprivileged_folder, write
 
 ODD_NAMES = ["with space ", 'q"uote\\', "new\nline", "tab\t", "é한", "-rf", ":(glob)*", "x b/y", "a/a"]
@@ -177,3 +179,11 @@ def test_a_capture_can_do_without_the_caches_disk(fleet, project, tmp_path):
         before = {path: path.stat().st_ctime_ns for path in fleet.folder.rglob("*")}
         assert "-a\n+b\n" in checkout.changes(write(tmp_path / "elsewhere", {})).patch
         assert {path: path.stat().st_ctime_ns for path in fleet.folder.rglob("*")} == before
+
+
+def test_too_many_ignore_rules_are_refused(fleet, project):
+    rules = {"a": "2", "d/.gitignore": "x\n" * (MAX_RULES + 1)}
+    changes = fleet.changes(fleet.snapshot(write(project, {"a": "1", "d/b": ""})), rules)
+    assert "'d/' have over 20,000 lines" in changes.problems[0] and changes.paths == ["a"]
+    with pytest.raises(InvalidInput, match="20,000 lines"):
+        fleet.snapshot(write(project, rules))

@@ -8,12 +8,11 @@ from okstra_workers.config.masking import learn_variables
 from okstra_workers.model.errors import InvalidInput, WorkspaceUnavailable
 from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import history, repository
-from okstra_workers.workspace.bundles import bundle_folder
 from okstra_workers.workspace.folder import snapshot_folder
 from okstra_workers.workspace.uploaded import snapshot_upload
 from tests.support.repositories import commit, contents, git, lines, write
 
-each_way = pytest.mark.parametrize("way", ["folder", "upload", "repo"])
+each_way = pytest.mark.parametrize("way", ["folder", "repo"])
 KEY = "sk-a-configured-key-0123456789"
 
 
@@ -21,9 +20,6 @@ KEY = "sk-a-configured-key-0123456789"
 def pinned(fleet, project):
     def pin(way, path=project, **fields):
         spec = Workspace(path=str(path), **fields)
-        if way == "upload":
-            data = bundle_folder(spec, 256, for_gates=True)
-            return snapshot_upload(data, spec, 256, fleet, for_gates=True)
         if way == "repo":
             return fleet.pin(f"file://{path}", **fields)
         return snapshot_folder(spec, 256, fleet, for_gates=True)
@@ -233,4 +229,4 @@ def test_a_base_needs_a_history(fleet, project, pinned):
     with pytest.raises(InvalidInput, match="needs a git repository"):
         pinned("folder", base="main")
     with pytest.raises(InvalidInput, match="this archive lacks"):
-        snapshot_upload(bundle_folder(Workspace(path=str(project)), 1), Workspace(base="main"), 1, fleet)
+        snapshot_upload(bytes(1024), Workspace(base="main"), 1, fleet)

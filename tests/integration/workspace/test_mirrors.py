@@ -30,7 +30,8 @@ def test_only_what_is_new_is_downloaded(fleet, project, url, length):
     first, before = pin(), downloaded(fleet)
     assert (pin(), downloaded(fleet)) == (first, before)
     head = commit(project, {"a": "2"})
-    assert (second := pin()).commit == head and before < downloaded(fleet)
+    second = pin()
+    assert second.commit == head and before < downloaded(fleet)
     assert sum(size for _, _, size in downloaded(fleet) - before) < 5000
     with fleet.worker("pinning").checkout(second) as checkout:
         assert contents(checkout.path) == contents(project)

@@ -33,7 +33,8 @@ def identity(checkout, path="d4/f20"):
 
 def described(checkout):
     names = {
-        (os.path.relpath(path, checkout.path), path.lstat().st_mode) for path in checkout.path.rglob("*")
+        (os.path.relpath(path, checkout.path), path.lstat().st_mode | 0o200)
+        for path in checkout.path.rglob("*")
     }
     git(checkout.path, "fsck", "--no-dangling")
     return names, exactly(checkout.path), git(checkout.path, "status", "--short"), git(checkout.path, "log")

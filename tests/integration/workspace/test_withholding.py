@@ -1,5 +1,7 @@
 """The fleet's own secrets, and those of a developer's tools, stay out of snapshots, checkouts and patches."""
 
+import subprocess
+
 import pytest
 
 from okstra_workers.config import masking
@@ -7,7 +9,6 @@ from okstra_workers.config.masking import Masker, learn_variables
 from okstra_workers.config.private_files import learn_private
 from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import selection
-from okstra_workers.workspace.bundles import bundle_folder
 from okstra_workers.workspace.uploaded import snapshot_upload
 from tests.support.repositories import commit, write
 
@@ -39,7 +40,8 @@ def test_they_are_left_out_with_a_notice(fleet, project, way):
     commit(project, WITHHELD | KEPT)
 
     if way == "upload":
-        pin = snapshot_upload(bundle_folder(Workspace(path=str(project)), 9), Workspace(), 9, fleet)
+        archive = subprocess.check_output(["git", "-C", project, "archive", "HEAD"])
+        pin = snapshot_upload(archive, Workspace(), 9, fleet)
     else:
         pin = fleet.pin(project) if way == "repo" else fleet.snapshot(project)
 
