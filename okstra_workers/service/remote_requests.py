@@ -90,6 +90,8 @@ class Requests:
             raise Unreachable(
                 f"The API at {self.url} does not answer: {reason}. Check the URL, and that `serve` runs."
             ) from error
+        # httpx ties a response and its stream in a cycle, which would keep every chunk that was sent.
+        response.stream = httpx.ByteStream(response.content)
         if not response.is_success:
             raise self._error_in(response)
         return response.content

@@ -1,8 +1,10 @@
 """A folder's snapshot through the API, from honest clients and from others, and what a tenant may store."""
 
+import gc
 import json
 import os
 import secrets
+import weakref
 from contextlib import closing
 
 import pytest
@@ -149,6 +151,17 @@ def test_only_what_the_tenant_lacks_is_sent(api, submit, wire, tmp_path):
     submit("slow", workspace=project)  # Another tenant, whose rate allows fewer requests than it has chunks.
     assert sum(map(len, wire.take_chunks())) > 6 * MB
     assert stored(api)[1] == uploads
+
+
+def test_a_client_keeps_no_chunk_that_it_has_sent(submit, wire, tmp_path):
+    gc.disable()
+    try:
+        submit(workspace=noise(tmp_path / "project", 1))
+        sent = [weakref.ref(request) for request in wire.requests if request.method == "PUT"]
+        wire.requests.clear()
+        assert sent and not any(request() for request in sent)
+    finally:
+        gc.enable()
 
 
 def test_a_repeat_finds_its_run_though_replies_are_lost_or_the_room_is_gone(api, submit, wire, tmp_path):
