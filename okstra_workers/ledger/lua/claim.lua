@@ -11,8 +11,13 @@ if attempt.status == 'reserved' then
     if note_if_quiet(run) then wake_a_worker(run) end
     return reply({})
   end
-  -- The awaited attempt takes this reservation's place. If it never comes, the reservation lapses.
-  if is_awaited(run, step.id) then return reply({}) end
+  -- The awaited attempt may take long to come, so the slot is left to other steps meanwhile.
+  if is_awaited(run, step.id) then
+    cancel_reservation(run, attempt)
+    move(run, step, 'delayed', NOW + 1000)
+    wake_a_worker(run)
+    return reply({})
+  end
   attempt.claimant = args.claimant
   open_attempt(run, step, attempt, NOW)
   hold_slot(run, attempt, NOW + worker.leaseMs)

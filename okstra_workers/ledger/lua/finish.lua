@@ -44,8 +44,8 @@ if not attempt.reported then
   store_blobs(run)
   save(attempt).reported, attempt.claimant, attempt.progressAt, attempt.activity = true, nil, nil, nil
   attempt.output, attempt.log, attempt.modelId = args.output, args.log, args.modelId
-  attempt.waitsFor, attempt.uncalled = nil, args.uncalled or nil
   if attempt.awaited then call('DEL', awaited_key(run, step.id)) end
+  attempt.awaited, attempt.waitsFor, attempt.uncalled = nil, nil, args.uncalled or nil
   if args.shuns then
     save(step).shunned = step.shunned or {}
     step.shunned[attempt.worker] = true

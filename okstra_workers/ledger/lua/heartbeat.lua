@@ -87,7 +87,11 @@ for _, names in ipairs(args.spooled or {}) do
   local run = get_live_run(names[1])
   local attempt = run and get_attempt(run, names[2])
   if attempt and attempt.paid and not attempt.reported then
-    save(attempt).awaited = true
+    if args.out and attempt.awaited ~= args.out then
+      local step = get_step(run, attempt.step)
+      emit(run, 'waiting', label(step) .. ' has a result that ' .. worker.name .. ' is yet to deliver. ' .. args.out, step, attempt)
+    end
+    save(attempt).awaited = args.out or attempt.awaited or true
     call('SET', awaited_key(run, attempt.step), 1, 'PX', AWAITED_MS)
   end
 end

@@ -36,12 +36,13 @@ def nesting(fleet):
 
 def killed_in(fleet, function, project):
     """Gives the receipt, once a second worker has taken the first one's folder over."""
-    first = fleet.start_worker("w1", command=[sys.executable, "-c", DIES_IN.format(function)])
+    command = [sys.executable, "-c", DIES_IN.format(function)]
+    first = fleet.start_worker("w1", command=command, limits={"lease_seconds": 2})
     shell = f"echo right > calc.txt; {nesting(fleet)}"
     fleet.model.rules({"nth": 1, "shell": shell, "text": "See calc.txt:1."}, {"shell": "echo 2 > calc.txt"})
     run = fleet.submit("a", workspace=project, **JOB)
     assert first.process.wait(PATIENCE) == -9
-    fleet.start_worker("w2", state_dir=str(fleet.folder / "state-w1"))
+    fleet.start_worker("w2", state_dir=str(fleet.folder / "state-w1"), limits={"lease_seconds": 2})
     receipt = run.wait(PATIENCE)
     assert breaches(fleet.url) == []
     until(lambda: not list(fleet.folder.glob("state-w1/scratch/*/*/nested")), "the folders to go")

@@ -1,10 +1,14 @@
 """A disk that fills is the machine's fault, and never the model's or the patch's."""
 
+import json
+import os
+
 import pytest
 
+from tests.support import launching
 from tests.support.auditing import breaches
-from tests.support.fleet import BARE, PATIENCE, await_status, until
-from tests.support.repositories import write
+from tests.support.fleet import BARE, PATIENCE, await_status, packets, until
+from tests.support.repositories import commit, write
 from tests.support.small_disks import SmallDisk
 
 WRITING = {"access": "write", "reviewPlan": False, **BARE}
@@ -89,6 +93,7 @@ def test_steps_that_a_full_disk_fails_go_elsewhere_and_lose_nothing(fleet, disk,
     assert breaches(fleet.url) == []
 
 
+@pytest.mark.soak
 def test_a_step_that_needs_more_than_a_disk_has_goes_to_a_larger_one(fleet, disk, project):
     fleet.start_worker("large", slots=1)
     fleet.model.rules(
@@ -103,6 +108,30 @@ def test_a_step_that_needs_more_than_a_disk_has_goes_to_a_larger_one(fleet, disk
     until(lambda: [each for each in history(run.receipt()) if each[2]] and not why_out(fleet))
     fleet.model.release("go")
     assert history(run.wait(PATIENCE)) == [("small", "first", "machine_fault"), ("large", "first", None)]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("step", ["pinning", "set-up"])
+def test_a_repository_or_a_set_up_that_is_too_large_for_a_disk_goes_elsewhere(fleet, tmp_path, step):
+    disk = SmallDisk(fleet.folder / "state-small", "size=2m")
+    commit(
+        repo := tmp_path / "repo",
+        {f"{n}.bin": os.urandom(300_000) for n in range(10 if step == "pinning" else 1)},
+    )
+    job = {
+        "workspace": {"repo": str(repo)},
+        "setup": ["head -c 4000000 /dev/zero > .made || { rm .made; exit 1; }"],
+    }
+    fleet.start_worker("large", slots=1)
+    fleet.model.rules({"packet": "busy", "wait": "go"}, {"shell": FIX})
+    fleet.submit("busy", **BARE)
+    fleet.model.await_calls()
+    worker = fleet.start_worker("small", prefix=disk.prefix)
+    run = fleet.submit("a", **job, **WRITING)
+    until(lambda: "machine_fault" in worker.log and not why_out(fleet))
+    fleet.model.release("go")
+    assert run.wait(PATIENCE).failure is None
+    assert [call["worker"] for call in fleet.model.calls(packet="a")] == ["large"]
 
 
 @pytest.mark.soak
@@ -134,3 +163,18 @@ def test_a_reply_outlives_a_full_temporary_folder(fleet):
     disk.fill(worker)
     fleet.model.release("full")
     assert history(run.wait(PATIENCE)) == [("small", "first", None)] * 2
+
+
+def test_an_embedded_run_waits_for_room_and_repeats_nothing(fleet, disk, project):
+    fleet.model.rules({"shell": f"{FIX}; touch {fleet.model.folder}/edited; {waiting_for(fleet, 'full')}"})
+    job = fleet.folder / "job.json"
+    job.write_text(json.dumps({"task": "Fix.", "workspace": project, "packets": packets("a"), **WRITING}))
+    command = [*launching.COMMAND, "run", str(job)]
+    run = fleet.start_worker("small", command=command, prefix=disk.prefix, wait=False, redis_url=None)
+    until((fleet.model.folder / "edited").exists)
+    disk.fill(run)
+    fleet.model.release("full")
+    until(lambda: disk.fill(run) or "Waiting for room" in run.log, "its server to exit")
+    disk.free(run)
+    assert run.process.wait(PATIENCE) == 0, run.log
+    assert (len(fleet.model.calls()), "calc.txt" in run.log, run.log.count("Submitted")) == (1, True, 1)

@@ -76,7 +76,7 @@ def test_a_dead_workers_result_keeps_its_step_from_a_worker_that_is_back_sooner(
     until(lambda: not run.summary().running, "the dead worker's lease to end")
     folder.thaw()
     fleet.start_worker("w2", **settings)
-    until(lambda: fleet.server.redis.hlen(f"{PREFIX}held"), "the step to be offered to w2")
+    until(lambda: fleet.server.redis.zcard(f"{PREFIX}scope::delayed"), "the step to be refused to w2")
     late.path.symlink_to(folder.path)
     assert_nothing_was_repeated(fleet, run)
     assert breaches(fleet.url) == []
