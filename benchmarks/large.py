@@ -111,11 +111,13 @@ def _from_a_folder(site, project):
 
 def _from_a_repo(site, project):
     def mirrored():
-        return {path.name for path in site.state.glob("workspaces/*/mirrors/*/objects/pack/*.pack")}
+        return {
+            (path.name, path.stat().st_ino) for path in site.state.glob("workspaces/*/mirrors/*/objects/*/*")
+        }
 
     repo = project.folder.as_uri()
     found, packs = {"repo, cold": site.seconds_to_the_call(repo=repo)}, mirrored()
-    found |= {"repo, again": site.seconds_to_the_call(repo=repo), "new clones": len(mirrored() - packs)}
+    found |= {"repo, again": site.seconds_to_the_call(repo=repo), "new clones": int(mirrored() != packs)}
     require(packs, "the worker keeps no mirror")
     project.commit_a_line()
     disk = _disk_mb(site.state)
@@ -124,10 +126,6 @@ def _from_a_repo(site, project):
 
 
 def _through_the_api(site, project):
-    def received_mb():
-        return psutil.net_io_counters(pernic=True)[loopback].bytes_recv / MB
-
-    loopback = next(name for name in psutil.net_if_addrs() if name.startswith("lo"))
     settings = load_settings(site.fleet.config("remote"))
     with (
         Api(site.fleet, **site.settings) as api,
@@ -135,13 +133,14 @@ def _through_the_api(site, project):
     ):
         found = {"API, cold": site.seconds_to_the_call(client)}
         project.commit_a_line()
-        before = received_mb()
+        sizes, hooks = [], client._operations._requests._http.event_hooks["request"]
+        hooks.append(lambda request: sizes.append(len(request.content)))
         found["API, next"] = site.seconds_to_the_call(client)
-        return found | {"API MB": received_mb() - before}
+        return found | {"API MB": sum(sizes) / MB}
 
 
 def one_line_commit(_stack, plan):
-    """20,000 files and 150 MB. "API MB" is all that the machine's loopback carried meanwhile."""
+    """20,000 files and 150 MB."""
     project, samples = Project(plan, plan.size(20_000, 20), 7500), defaultdict(list)
     for measure in [*[_from_a_folder] * plan.size(plan.rounds, 1), _from_a_repo, _through_the_api]:
         with ExitStack() as stack:
@@ -156,12 +155,15 @@ def _peak_mb(site, project, **settings):
     environment, peak = site.fleet.environment(OKSTRA_WORKERS_CONFIG=str(config)), 0
     (job := site.folder / "job.json").write_text(json.dumps(_JOB | {"workspace": str(project.folder)}))
     command = [*COMMAND, "run", job]
-    with psutil.Popen(command, env=environment, cwd=site.folder, stdout=subprocess.DEVNULL) as process:
+    with (
+        (log := site.folder / "run.log").open("w") as output,
+        psutil.Popen(command, env=environment, cwd=site.folder, stdout=output, stderr=output) as process,
+    ):
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, *(each.memory_info().rss for each in (process, *process.children(True))))
             time.sleep(0.05)
-    require(process.returncode == 0, f"`run` exited with {process.returncode}")
+    require(process.returncode == 0, f"`run` failed: {log.read_text()}")
     return peak / MB
 
 

@@ -39,7 +39,7 @@ TARGETS = (
     Target("large", "Next commit: wait over git worktree add", "next", "worktree", 1),
     Target("large", "Next commit: MB read from the store", "read MB", None, 1),
     Target("large", "Next commit: MB more on the worker's disk", "disk MB", None, 15),
-    Target("large", "Next commit: MB sent through the API", "API MB", None, 3),
+    Target("large", "Next commit: MB sent through the API", "API MB", None, 1),
     Target("large", "The same commit of a repo: new clones", "new clones", None, 0),
     Target("large", "Large, with a store: MB in Redis", "Redis MB", None, 1),
     Target("huge", "2 GB: the submitter's peak MB", "submitter MB", None, 300),
