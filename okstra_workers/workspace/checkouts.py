@@ -3,6 +3,7 @@
 import shutil
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -219,11 +220,13 @@ class Workspaces:
         git = GitFolder(folder, snapshot, self._snapshots.notes) if shutil.which("git") else None
         identify = partial(_identity, tree.places, git.packs() if git else set())
         stamps = self._from_spare(owner, snapshot, folder, identify)
-        write_files(folder, tree, stamps)
+        with ThreadPoolExecutor(1) as beside:
+            making = beside.submit(self._make_git, git, folder, snapshot.key) if git else None
+            write_files(folder, tree, stamps)
         write_edits(folder, {**edits, **further})
         stamps = {path: stamp for path, stamp in stamps.items() if path in tree.places and path not in edits}
-        if git:
-            self._make_git(git, folder, snapshot.key)
+        if git and making:
+            making.result()
             git.index(stamps, [path for path, file in tree.edits.items() if file and path not in tree.places])
         found, edited = first_survey(folder, known=stamps), set(edits)
         unedited = lambda path: None if path in edited else identify(path)  # noqa: E731

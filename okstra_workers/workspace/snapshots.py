@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -69,8 +69,10 @@ class Snapshots:
         with self.cache.using(names):
             key, read = key_of_pin(pin), partial(self._chunk, pin)
             with self.explained():
-                self._bring(pin, chunks)
-                listing = self._listings.get(key) or self._listed(pin, chunks)
+                listing = self._listings.get(key)
+                if not (listing and all(map(self._chunks.has, chunks))):
+                    with self._arriving(pin, chunks) as arrived:
+                        listing = self._listings.get(key) or self._listed(pin, chunks, arrived)
             extras = partial(self._extras, pin, extra_chunks)
             yield Snapshot(key, chunks, listing, algorithm_of(pin.commit), read, extras)
 
@@ -88,13 +90,26 @@ class Snapshots:
         with self._turn(key_of_pin(pin)):
             return self.fetcher.cached(pin) or self.fetcher.fetch(pin)
 
-    def _bring(self, pin: WorkspacePin, chunks: Sequence[str]) -> None:
-        """Each chunk is fetched once, however many ask."""
-        if pin.repo or all(map(self._chunks.has, chunks)):
-            return
-        with self._turn(key_of_pin(pin)), ThreadPoolExecutor(_THREADS) as threads:
+    @contextmanager
+    def _arriving(self, pin: WorkspacePin, chunks: Sequence[str]) -> Iterator[ReadChunk]:
+        """Each chunk is fetched once, however many ask. The first can be read before the last are here."""
+
+        def bring(digest: str) -> None:
+            self._chunks.keep(digest, self._from_store(digest))
+
+        def read(digest: str) -> bytes:
+            if digest in coming:
+                coming[digest].result()
+            return self._chunk(pin, digest)
+
+        with self._turn(key_of_pin(pin)), ExitStack() as stack:
+            threads = ThreadPoolExecutor(_THREADS)
+            stack.callback(threads.shutdown, cancel_futures=True)
             lacking = [digest for digest in dict.fromkeys(chunks) if not self._chunks.has(digest)]
-            list(threads.map(lambda digest: self._chunks.keep(digest, self._from_store(digest)), lacking))
+            coming = {digest: threads.submit(bring, digest) for digest in ([] if pin.repo else lacking)}
+            yield read
+            for each in coming.values():
+                each.result()
 
     def _chunk(self, pin: WorkspacePin | None, digest: str) -> bytes:
         """One that was damaged or removed here is fetched again."""
@@ -121,34 +136,34 @@ class Snapshots:
             raise BadArchive("a chunk has an impossible size")
         return chunk
 
-    def _listed(self, pin: WorkspacePin, chunks: list[str]) -> Listing:
-        key, read = key_of_pin(pin), partial(self._chunk, pin)
-        with self._turn(key):
-            if listing := self._listings.get(key):
-                return listing
-            rules, algorithm = Selection([], [], fixtures=pin.fixtures), algorithm_of(pin.commit)
-            lister = Lister(read, self.notes, algorithm, self._max_bytes, rules.withholds, rules.rules())
-            listing = lister.list(chunks)
-            if not pin.repo and pin.digest != digest_of_list(chunks):
-                whole = hashlib.sha256()  # As format 1 has it.
-                for digest in chunks:
-                    whole.update(read(digest))
-                if pin.digest != f"sha256:{whole.hexdigest()}":
-                    raise BadArchive("what was fetched does not match the pinned digest")
-            tops = {path.partition("/")[0] for path in listing.places}
-            if reserved := next(filter(is_attachment_path, tops), None):
-                raise BadArchive(f"it holds {reserved}, which is kept for attachments")
-            kept = [*self._listings.items(), (key, listing)][-_LISTINGS:]
-            while kept[1:] and sum(len(each.places) for _, each in kept) > _LISTED_FILES:
-                del kept[0]
-            self._listings = dict(kept)
+    def _listed(self, pin: WorkspacePin, chunks: list[str], read: ReadChunk) -> Listing:
+        rules, algorithm = Selection([], [], fixtures=pin.fixtures), algorithm_of(pin.commit)
+        listing = Lister(read, self.notes, algorithm, self._max_bytes, rules.withholds, rules.rules()).list(
+            chunks
+        )
+        if not pin.repo and pin.digest != digest_of_list(chunks):
+            whole = hashlib.sha256()  # As format 1 has it.
+            for digest in chunks:
+                whole.update(read(digest))
+            if pin.digest != f"sha256:{whole.hexdigest()}":
+                raise BadArchive("what was fetched does not match the pinned digest")
+        if reserved := next(filter(is_attachment_path, listing.places), None):
+            raise BadArchive(f"it holds {reserved[:300]!r}, whose folder is kept for attachments")
+        kept = [*self._listings.items(), (key_of_pin(pin), listing)][-_LISTINGS:]
+        while kept[1:] and sum(len(each.places) for _, each in kept) > _LISTED_FILES:
+            del kept[0]
+        self._listings = dict(kept)
         return listing
 
     def _extras(self, pin: WorkspacePin, chunks: list[str]) -> Extras:
         read = partial(self._chunk, pin)
-        self._bring(pin, chunks)
-        lister = Lister(read, self.notes, "sha256", 2 * self._max_bytes)
-        return Extras(Tree(lister.list(chunks).places if chunks else {}, read))
+        with (
+            nullcontext(read)
+            if all(map(self._chunks.has, chunks))
+            else self._arriving(pin, chunks) as arrived
+        ):
+            lister = Lister(arrived, self.notes, "sha256", 2 * self._max_bytes)
+            return Extras(Tree(lister.list(chunks).places if chunks else {}, read))
 
     @contextmanager
     def explained(self) -> Iterator[None]:
