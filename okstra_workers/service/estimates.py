@@ -72,7 +72,8 @@ def count_items(job: Job, settings: Settings) -> int | None:
     from okstra_workers.workspace.folder import select_folder
 
     selection, _ = select_folder(job.workspace, settings.limits.max_workspace_mb)
-    count = len(list(matching([batch.glob], [entry.path for entry in selection.entries()])))
+    files = {candidate.path: candidate for candidate in selection.candidates()}
+    count = sum(selection.read(files[path]) is not None for path in matching([batch.glob], list(files)))
     if not (least := batch.min_passed or 1) <= count <= MAX_PACKETS:
         matched = format.counted(count, "file")
         raise InvalidInput(

@@ -85,7 +85,9 @@ class Cache:
 
     def make_folders(self) -> None:
         """Before each use, since people clear caches under running programs."""
-        for folder in (self.root.parent.parent, self.root, self._scratch, self._locks):
+        with suppress(FileExistsError):  # A submitter may be the first to need state_dir.
+            self.root.parent.parent.mkdir(mode=0o700, parents=True)
+        for folder in (self.root, self._scratch, self._locks):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self.root / ".gitignore").exists():  # The cache may lie inside a workspace.
             (self.root / ".gitignore").write_text("*\n")

@@ -83,7 +83,8 @@ class WritableCheckout:
 
     def _changes(self, new_scratch: Scratch) -> Changes:
         now = survey(self.path, [*self._given.files, *self._given.folders])
-        now.files = {path: stamp for path, stamp in now.files.items() if not is_attachment_path(path)}
+        for path in list(filter(is_attachment_path, now.files)):
+            del now.files[path]
         edits, failures = self._edits(now, new_scratch)
         with new_scratch() as scratch:  # Made only now, so that an agent has had no chance to prepare it.
             changes = describe(self._tree, edits, Plumbing(scratch))
@@ -131,8 +132,9 @@ class WritableCheckout:
         unseen = set(now.unreadable)
         return [
             path
-            for path in self._given.files.keys() - now.files.keys()
-            if self._tree.has(path)
+            for path in self._given.files
+            if path not in now.files
+            and self._tree.has(path)
             and not is_git_path(path)
             and unseen.isdisjoint([".", *folders_above(path)])
         ]

@@ -1,10 +1,11 @@
 """A worker's side of workspaces: giving each attempt a folder of its own."""
 
 import shutil
+import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -36,6 +37,7 @@ from okstra_workers.workspace.trees import Edits, File, Place, Tree, write_edits
 
 _REMEMBERED_COMPARISONS = 4
 _REMEMBERED_WORKSPACES = 256
+_MANY_FILES = 30_000
 
 Attachments = Sequence[AttachmentPin]
 
@@ -72,6 +74,7 @@ class Workspaces:
         self._cache_dir, self._snapshots = cache_dir, Snapshots(cache_dir, get, max_mb)
         self._cache, self._explained = self._snapshots.cache, self._snapshots.explained
         self._pool, self._spares = Pool[_Reading](self._cache.room), Spares(self._cache)
+        self._one_large = threading.Lock()
         self._seen: dict[str, _Seen] = {}
         self._without_history: dict[str, str] = {}
         self._compared: dict[str, Comparison] = {}
@@ -219,19 +222,30 @@ class Workspaces:
         # Reading a snapshot needs no git.
         git = GitFolder(folder, snapshot, self._snapshots.notes) if shutil.which("git") else None
         identify = partial(_identity, tree.places, git.packs() if git else set())
-        stamps = self._from_spare(owner, snapshot, folder, identify)
+        with self._turn(snapshot):
+            stamps = self._from_spare(owner, snapshot, folder, identify)
         with ThreadPoolExecutor(1) as beside:
-            making = beside.submit(self._make_git, git, folder, snapshot.key) if git else None
+            making = beside.submit(self._make_git, git, folder, snapshot) if git else None
             write_files(folder, tree, stamps)
         write_edits(folder, {**edits, **further})
-        stamps = {path: stamp for path, stamp in stamps.items() if path in tree.places and path not in edits}
-        if git and making:
+        if making:
             making.result()
-            git.index(stamps, [path for path, file in tree.edits.items() if file and path not in tree.places])
-        found, edited = first_survey(folder, known=stamps), set(edits)
+        with self._turn(snapshot):
+            stamps = {
+                path: stamp for path, stamp in stamps.items() if path in tree.places and path not in edits
+            }
+            if git:
+                git.index(
+                    stamps, [path for path, file in tree.edits.items() if file and path not in tree.places]
+                )
+            found, edited = first_survey(folder, known=stamps), set(edits)
         unedited = lambda path: None if path in edited else identify(path)  # noqa: E731
         cleanup.callback(self._spares.keep, owner, snapshot.chunks, folder, found, unedited)
         return folder, tree, found
+
+    def _turn(self, snapshot: Snapshot) -> AbstractContextManager[object]:
+        """For work that needs memory for each file. With many files, one slot does it at a time."""
+        return self._one_large if len(snapshot.listing.places) > _MANY_FILES else nullcontext()
 
     def _from_spare(self, owner: str, snapshot: Snapshot, folder: Path, wanted: Identify) -> dict[str, Stamp]:
         def is_other_version(idle: _Reading) -> bool:
@@ -243,10 +257,11 @@ class Workspaces:
             stamps = take()
         return stamps or {}
 
-    def _make_git(self, git: GitFolder, folder: Path, key: str) -> None:
-        if key not in self._without_history:
+    def _make_git(self, git: GitFolder, folder: Path, snapshot: Snapshot) -> None:
+        if (key := snapshot.key) not in self._without_history:
             try:
-                git.make(with_history=True)
+                with self._turn(snapshot):
+                    git.make(with_history=True)
             except GitError as error:
                 if is_machine_fault(error) or not git.has_history:
                     raise
@@ -255,7 +270,8 @@ class Workspaces:
                 remove_tree(folder / ".git")
             else:
                 return
-        git.make(with_history=False)
+        with self._turn(snapshot):
+            git.make(with_history=False)
 
 
 def _identity(places: Mapping[str, Place], packs: Collection[str], path: str) -> bytes | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from okstra_workers.workspace.archive import BadArchive, Kind
 from okstra_workers.workspace.selection import stays_inside
 from okstra_workers.workspace.survey import Stamp, stamp_of
-from okstra_workers.workspace.trees import Tree, make_folders
+from okstra_workers.workspace.trees import Tree, is_git_path, make_folders
 
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
@@ -15,6 +15,10 @@ def write_files(root: Path, tree: Tree, stamps: dict[str, Stamp]) -> None:
     """Those with no stamp, which they then get. Links come last, so nothing is written through one."""
     lacking = [path for path in tree.places if path not in stamps]
     for folder in sorted({path.rpartition("/")[0] for path in lacking}):
+        if is_git_path(name := folder.partition("/")[0]):  # Some disks take it for `.git`.
+            (root / ".git").mkdir(exist_ok=True)
+            if (root / name).exists() and (root / name).samefile(root / ".git"):
+                raise FileExistsError(name)
         make_folders(root / folder)
     links = {}
     top = os.open(root, os.O_RDONLY | os.O_DIRECTORY)

@@ -40,7 +40,9 @@ class Shelf:
     def turn(self, key: str, stop: threading.Event) -> Iterator[None]:
         """For one maker at a time."""
         folder = self._turns / key[:2]
-        folder.mkdir(parents=True, exist_ok=True)
+        if not folder.is_dir():
+            self._cache.make_folders()
+            folder.mkdir(parents=True, exist_ok=True)
         with holding(folder, fcntl.LOCK_EX, stop):
             yield
 
