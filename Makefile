@@ -50,7 +50,7 @@ help:
 	@echo 'make test-shuffled  run them in a random order, to find one that leans on another; SEED=7 repeats an order'
 	@echo 'make coverage     run them with branch coverage: a table by package, and build/coverage/html'
 	@echo 'make test-local-model  run jobs on a small real model, through llama.cpp; downloads 500 MB'
-	@echo 'make chaos        run a fleet under faults for some minutes, and time its recovery; SEED=7 repeats one'
+	@echo 'make chaos        run a fleet under faults for ten minutes, and time its recovery; SEED=7 repeats one'
 	@echo 'make bench        measure against the peers and the targets, for some minutes; ARGS=--help lists the parts'
 	@echo 'make bench-api    submit 200 jobs a second to the HTTP API, with 500 event streams open'
 	@echo 'make bench-tokens count the tokens that our own text adds, and show what calls share'

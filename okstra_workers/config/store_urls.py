@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from okstra_workers.model.fields import is_http_url
-
+_HTTP_URL = r"https?://[^@\s/?#]+(/\S*)?"
 _FORMS = "s3://bucket/prefix or file:///shared/folder"
 _S3_OPTIONS = ("endpoint", "region")
 
@@ -23,7 +22,9 @@ def checked_store_url(url: str) -> str:
             raise ValueError("has ? or # in a folder's name; write them as %3F and %23")
         return Path(unquote(parts.path)).as_uri()
     if parts.scheme != "s3":
-        hint = "; another server is named as s3://bucket?endpoint=URL" if is_http_url(url) else ""
+        hint = (
+            "; another server is named as s3://bucket?endpoint=URL" if parts.scheme.startswith("http") else ""
+        )
         raise ValueError(f"must be {_FORMS}{hint}")
     if "@" in parts.path or "#" in url or bool(parts.username) != bool(parts.password):
         raise ValueError("takes keys as s3://ID:SECRET@bucket; in them, write / as %2F, # as %23, ? as %3F")
@@ -32,7 +33,7 @@ def checked_store_url(url: str) -> str:
     options = dict(parse_qsl(parts.query, keep_blank_values=True))
     if options.keys() - set(_S3_OPTIONS) or not all(options.values()):
         raise ValueError("takes only the options endpoint=URL and region=NAME")
-    if "endpoint" in options and (not is_http_url(options["endpoint"]) or "@" in options["endpoint"]):
+    if "endpoint" in options and not re.fullmatch(_HTTP_URL, options["endpoint"]):
         raise ValueError("has an endpoint that is no plain http:// or https:// URL")
     return url
 

@@ -28,7 +28,7 @@ import time
 from _json import encode_basestring_ascii
 
 USAGE = {"inputTokens": 100, "outputTokens": 10, "costUsd": 0.01}
-FOLDER = sys.argv[1]
+FOLDER = sys.argv[-1]
 LITERALS = {"None": "null", "True": "true", "False": "false", "nan": "NaN", "inf": "Infinity"}
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks.__main__ import OTHER_PARTS, WORKLOADS
 from benchmarks.measuring import Unsound
 from benchmarks.peers.work import output_of
 from benchmarks.systems import System
@@ -21,12 +22,16 @@ def bench(out, *arguments):
     return json.loads(out.read_text())
 
 
-def test_every_part_runs_and_results_merge(tmp_path):
-    first, second, both = (tmp_path / f"{name}.json" for name in ("first", "second", "both"))
-    result = bench(first, "--tiny", "--peers", "floor")
-    needs_a_peer = [t for t in TARGETS if t.part in ("fanout", "memory")]
-    assert [v["label"] for v in result["targets"]] == [t.label for t in TARGETS if t not in needs_a_peer]
+@pytest.mark.parametrize("parts", [list(OTHER_PARTS)[start::4] for start in range(4)], ids=",".join)
+def test_every_other_part_runs(tmp_path, parts):
+    result = bench(tmp_path / "out.json", "--tiny", "--peers", "floor", "--only", ",".join(parts))
+    judged = [t.label for t in TARGETS if t.part in parts and t.part != "memory"]  # That one needs a peer.
+    assert (list(result["parts"]), [v["label"] for v in result["targets"]]) == (parts, judged)
 
+
+def test_the_workloads_run_and_results_merge(tmp_path):
+    first, second, both = (tmp_path / f"{name}.json" for name in ("first", "second", "both"))
+    result = bench(first, "--tiny", "--peers", "floor", "--only", ",".join(WORKLOADS))
     chain = result["parts"]["chain"] | {"samples": {"okstra": [7], "floor": [2]}}
     second.write_text(json.dumps({"version": 1, "parts": {"chain": chain}}))
     assert bench(both, "--merge", first, second)["parts"] == result["parts"] | {"chain": chain}
