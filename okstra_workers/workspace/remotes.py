@@ -115,15 +115,11 @@ class Remote:
 
         def fetch(*refspecs: str, depth: int | None = None) -> None:
             tags = ("--no-tags",) if commits == 1 else ()
-            options = (
-                "--quiet",
-                "--no-recurse-submodules",
-                "--no-write-fetch-head",
-                "--update-shallow",
-                *tags,
-            )
+            options = ("--quiet", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
+            # Git would also prune the copy of a ref that is asked for by its short name.
+            prune = ("--prune",) if "*" in refspecs[0] else ()
             deep = [f"--depth={depth}"] if depth else []
-            self._git("fetch", *options, "--prune", *deep, "--", self.url, *refspecs)
+            self._git("fetch", *options, *tags, *prune, *deep, "--", self.url, *refspecs)
             Path(self.store, "depth").write_text(str(depth or _ALL_COMMITS))
 
         # Only into a ref does git also fetch the tags that point into the history.

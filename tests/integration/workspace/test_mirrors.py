@@ -8,6 +8,7 @@ import pytest
 
 from okstra_workers.model.errors import WorkspaceUnavailable
 from okstra_workers.model.job import Workspace
+from okstra_workers.workspace import repository
 from tests.support.repositories import commit, contents, git
 
 
@@ -22,10 +23,11 @@ def downloaded(fleet):
     return {(path.name, path.stat().st_ino, path.stat().st_size) for path in files}
 
 
-@pytest.mark.parametrize("length", [0, 8, 40])
-def test_only_what_is_new_is_downloaded(fleet, project, url, length):
+@pytest.mark.parametrize("ref", ["", "trunk", "latest", "{:.8}", "{}"])
+def test_only_what_is_new_is_downloaded(fleet, project, url, ref):
     def pin():
-        return fleet.pin(url, git(project, "rev-parse", "HEAD")[:length] or None)
+        git(project, "tag", "--force", "latest")
+        return fleet.pin(url, ref.format(git(project, "rev-parse", "HEAD")) or None)
 
     first, before = pin(), downloaded(fleet)
     assert (pin(), downloaded(fleet)) == (first, before)
@@ -36,6 +38,17 @@ def test_only_what_is_new_is_downloaded(fleet, project, url, length):
     with fleet.worker("pinning").checkout(second) as checkout:
         assert contents(checkout.path) == contents(project)
         assert git(checkout.path, "log") == git(project, "log")
+
+
+@pytest.mark.parametrize("ref", [None, "topic"])
+def test_a_base_is_found_each_time_in_a_history_that_must_be_deepened(fleet, project, url, ref, monkeypatch):
+    monkeypatch.setattr(repository, "RECENT_COMMITS", 2)
+    base = commit(project, {"a": "2"})
+    git(project, "switch", "--create", "topic")
+    for text in "345":
+        head = commit(project, {"a": text})
+        pin = fleet.pin(url, ref, base="trunk")
+        assert (pin.commit, pin.base) == (head, base)
 
 
 def test_runs_that_start_at_once_share_a_mirror(fleet, url):
