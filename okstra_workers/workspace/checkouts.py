@@ -221,7 +221,7 @@ class Workspaces:
         (folder := cleanup.enter_context(self._cache.scratch()) / "workspace").mkdir()
         # Reading a snapshot needs no git.
         git = GitFolder(folder, snapshot, self._snapshots.notes) if shutil.which("git") else None
-        identify = partial(_identity, tree.places, git.packs() if git else set())
+        identify = partial(_identity, tree.places, git.packs if git else {})
         with self._turn(snapshot):
             stamps = self._from_spare(owner, snapshot, folder, identify)
         with ThreadPoolExecutor(1) as beside:
@@ -274,7 +274,7 @@ class Workspaces:
             git.make(with_history=False)
 
 
-def _identity(places: Mapping[str, Place], packs: Collection[str], path: str) -> bytes | None:
+def _identity(places: Mapping[str, Place], packs: Mapping[str, bytes], path: str) -> bytes | None:
     if place := places.get(path):
         return None if place.kind is Kind.LINK else place.kind + place.id
-    return b"as named" if path in packs else None
+    return packs.get(path)

@@ -1,10 +1,11 @@
 """The `.git` of a checkout. It is for the agent: once a checkout is handed out, we never read it again.
 
-It shares no file with another, and holds only what its own pin does. Its objects are in many packs, each
-named for its content, so that most of a spare's packs serve the next commit.
+It shares no file with another, and holds only what its own pin does. Its objects are in many packs, so
+that most of a spare's serve the next commit. A pack has a key, which says all about it before it is written.
 """
 
 import hashlib
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -47,6 +48,7 @@ _REF = re.compile(
     r"refs/(?!.*(\.\.|//|@\{|/\.|\.lock\b))[^\x00-\x20\x7f~^:?*\[\\]*[^\x00-\x20\x7f~^:?*\[\\./]"
 )
 _PACKS = ".git/objects/pack/"
+_ENDINGS = (".pack", ".idx")
 _OVERLAP_BYTES = 64 * 1024
 _FILE_PACKS, _LEAST_MEAN_BYTES, _MOST_PACK_BYTES = 64, 4 * MB, 1024 * MB
 _MOST_HISTORY_PACKS, _MOST_UNPACKED_BYTES = 500, 8192 * MB
@@ -63,20 +65,21 @@ class GitFolder:
         self._history = self._extras.history()
         self.has_history = self._history is not None
         self._history_packs = {
-            f"pack-{key_of([part.id for part in parts], self._algorithm, rules_here())}": parts
+            key_of([part.id for part in parts], self._algorithm, rules_here()): parts
             for parts in self._extras.packs()
         }
-
-    def packs(self) -> set[str]:
-        """The paths of the files whose names say all about them."""
-        names = (*self._file_packs, *self._history_packs)
-        return {f"{_PACKS}{name}.{ending}" for name in names for ending in ("pack", "idx")}
+        self._names: dict[str, str] = {}
+        self.packs: dict[str, bytes] = {}
+        """The key of each file of the packs, by its path, as far as that is known yet."""
+        for key in (*self._file_packs, *self._history_packs):
+            if name := notes.get(f"name-{key}"):
+                self._know(key, name)
 
     def make(self, *, with_history: bool) -> None:
         """Nobody vouches for a history. Raises GitError for one that cannot be used."""
         if not with_history:
-            for name in self._history_packs:
-                self._remove(name)
+            for key in self._history_packs:
+                self._remove(key)
         self._git_dir.mkdir(exist_ok=True)
         options = ("--quiet", "--bare", "--template=", f"--object-format={self._algorithm}")
         sealed_git(self._git_dir, "init", *options)
@@ -89,10 +92,11 @@ class GitFolder:
         else:
             self._add_one_commit()
         tree = self._snapshot.tree()
-        for name in filter(self._lacks, self._file_packs):
-            places = {place.id: place for place in self._file_packs[name]}
+        for key in filter(self._lacks, self._file_packs):
+            places = {place.id: place for place in self._file_packs[key]}
             blobs = ((blob, b"blob", tree.content(place)) for blob, place in places.items())
-            write_pack(self._checkout / _PACKS / name, len(places), blobs, self._algorithm)
+            write_pack(stem := self._git_dir / key, len(places), blobs, self._algorithm)
+            self._keep(stem)
         sealed_git(self._git_dir, "read-tree", "HEAD")
 
     def index(self, as_pinned: Mapping[str, Stamp], added: Sequence[str]) -> None:
@@ -113,7 +117,7 @@ class GitFolder:
     @cached_property
     def _file_packs(self) -> dict[str, list[Place]]:
         return {
-            f"pack-{hashlib.sha256(b''.join([place.id for place in places])).hexdigest()[:40]}": places
+            hashlib.sha256(b"".join([place.id for place in places])).hexdigest(): places
             for places in self._groups()
             if places
         }
@@ -129,16 +133,35 @@ class GitFolder:
                 group, size = [], 0
         yield group
 
-    def _lacks(self, pack: str) -> bool:
+    def _lacks(self, key: str) -> bool:
         """A spare may have given one of its two files."""
-        if all((self._checkout / f"{_PACKS}{pack}.{ending}").exists() for ending in ("pack", "idx")):
-            return False
-        self._remove(pack)
-        return True
+        name = self._names.get(key)
+        return not (name and all((self._checkout / (name + ending)).exists() for ending in _ENDINGS))
 
-    def _remove(self, pack: str) -> None:
-        for ending in ("pack", "idx"):
-            (self._checkout / f"{_PACKS}{pack}.{ending}").unlink(missing_ok=True)
+    def _remove(self, key: str) -> None:
+        if name := self._names.get(key):
+            for ending in _ENDINGS:
+                (self._checkout / (name + ending)).unlink(missing_ok=True)
+
+    def _know(self, key: str, name: str) -> None:
+        self._names[key] = name
+        self.packs.update({name + ending: key.encode() for ending in _ENDINGS})
+
+    def _keep(self, stem: Path) -> None:
+        """For a pack that was written under its key."""
+        if (name := self._install(stem)) != self._names.get(key := stem.name):
+            self._remove(key)
+            self._know(key, name)
+            self._notes.put(f"name-{key}", name)
+
+    def _install(self, stem: Path) -> str:
+        """Names it for its checksum, as git does. JGit and go-git, which builds use, rely on that."""
+        with stem.with_suffix(".pack").open("rb") as pack:
+            pack.seek(-hashlib.new(self._algorithm, usedforsecurity=False).digest_size, os.SEEK_END)
+            name = f"{_PACKS}pack-{pack.read().hex()}"
+        for ending in _ENDINGS:
+            stem.with_suffix(ending).replace(self._checkout / (name + ending))
+        return name
 
     def _add_one_commit(self) -> None:
         """It holds the files as they are."""
@@ -153,7 +176,8 @@ class GitFolder:
         (self._git_dir / "HEAD").write_text("ref: refs/heads/main\n")
 
     def _add_trees(self, objects: set[tuple[bytes, bytes, bytes]]) -> None:
-        write_pack(self._checkout / _PACKS / "pack-trees", len(objects), objects, self._algorithm)
+        write_pack(stem := self._git_dir / "trees", len(objects), objects, self._algorithm)
+        self._install(stem)
 
     def _add_history(self, history: History) -> None:
         git_dir, branch = self._git_dir, f"refs/heads/{history.branch}"
@@ -180,21 +204,22 @@ class GitFolder:
     def _add_history_packs(self) -> None:
         """A pack whose index is in a note has been checked."""
         (unchecked := self._git_dir / "unchecked/pack").mkdir(parents=True)
-        for name in filter(self._lacks, self._history_packs):
-            index = self._notes.get_bytes(name)
-            pack = (self._checkout / _PACKS if index else unchecked) / f"{name}.pack"
+        for key in filter(self._lacks, self._history_packs):
+            index = self._notes.get_bytes(f"index-{key}")
+            pack = (self._git_dir if index else unchecked) / f"{key}.pack"
             with pack.open("xb") as file:
-                file.writelines(map(self._extras.content, self._history_packs[name]))
+                file.writelines(map(self._extras.content, self._history_packs[key]))
             if index:
                 pack.with_suffix(".idx").write_bytes(index)
+                self._keep(pack.with_suffix(""))
             else:
                 sealed_git(self._git_dir, "index-pack", "--threads=1", "-o", pack.with_suffix(".idx"), pack)
-        if files := list(unchecked.iterdir()):
+        if indexes := list(unchecked.glob("*.idx")):
             _check_objects(self._git_dir, unchecked.parent)
-        for each in files:
-            if each.suffix == ".idx" and each.stat().st_size <= _MOST_NOTED_BYTES:
-                self._notes.put_bytes(each.stem, each.read_bytes())
-            each.rename(self._checkout / _PACKS / each.name)
+        for each in indexes:
+            if each.stat().st_size <= _MOST_NOTED_BYTES:
+                self._notes.put_bytes(f"index-{each.stem}", each.read_bytes())
+            self._keep(each.with_suffix(""))
         remove_tree(unchecked.parent)
 
 

@@ -78,6 +78,16 @@ def test_the_next_commit_has_its_own_files_and_none_that_it_leaves_out(fleet, pr
         assert git(second.path, "diff", "--name-only") == "d4/f20" == second.changes().paths[0]
 
 
+def test_packs_are_named_as_other_readers_of_git_expect_and_serve_again(fleet, pin):
+    seen = []
+    for _ in range(2):
+        with fleet.worker().writable_checkout(pin) as checkout:
+            packs = list(checkout.path.glob(".git/objects/pack/*.pack"))
+            assert [pack.stem for pack in packs] == [f"pack-{p.read_bytes()[-20:].hex()}" for p in packs]
+            seen.append({identity(checkout, pack) for pack in packs})
+    assert len(seen[0]) > 2 and len(seen[1] - seen[0]) == 1  # That of the trees is always written.
+
+
 def test_an_idle_reader_of_the_last_commit_is_used_too(fleet, project, pin):
     worker = fleet.worker()
     with worker.checkout(pin) as used:
