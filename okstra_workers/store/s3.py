@@ -18,6 +18,7 @@ from okstra_workers.model.errors import StoreUnavailable
 _SILENCE = timedelta(seconds=20)
 _LONGEST_REQUEST = timedelta(minutes=10)
 _CONNECTING = timedelta(seconds=3)
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 class S3Store:
@@ -25,9 +26,15 @@ class S3Store:
         self._shown, parts = without_keys(url), urlsplit(url)
         config: dict[str, Any] = dict(parse_qsl(parts.query))
         if parts.username:
-            keys = unquote(parts.username), unquote(parts.password or "")
-            config |= {"access_key_id": keys[0], "secret_access_key": keys[1]}
-        named = config.get("endpoint"), *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT"))
+            keys = {
+                "access_key_id": unquote(parts.username),
+                "secret_access_key": unquote(parts.password or ""),
+            }
+            # As plain options they would be sent with the environment's session token, which is a model's.
+            config["credential_provider"] = lambda: {**keys, "token": None, "expires_at": None}
+        if "endpoint" in config:
+            config["aws_endpoint_url_s3"] = config["endpoint"]  # The environment's would outrank it.
+        named = config.get("endpoint"), *map(os.environ.get, _ENDPOINT_VARIABLES)
         with self._explained():
             self._bucket = Bucket(
                 parts.hostname,

@@ -2,7 +2,9 @@
 
 import json
 import os
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -10,6 +12,7 @@ from okstra_workers.config.store_urls import without_keys
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.stores import MARKER, StoreChoice
 from okstra_workers.model.errors import StoreUnavailable
+from okstra_workers.store.s3 import S3Store
 from tests.support.auditing import breaches
 from tests.support.fleet import BARE, PATIENCE
 from tests.support.seaweed import SECRET, Seaweed, store_url
@@ -67,3 +70,27 @@ def test_a_run_lives_in_the_store_until_it_is_pruned(fleet, address, tmp_path, r
         seaweed.kill()
         with pytest.raises(StoreUnavailable, match="Connection refused"):
             store.get(stray)
+
+
+def test_a_url_with_keys_and_an_endpoint_takes_neither_from_the_environment(monkeypatch):
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append((self.path, str(self.headers)))
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"):
+            monkeypatch.setenv(f"AWS_{name}", "the-models")
+        for name in ("ENDPOINT_URL", "ENDPOINT_URL_S3"):
+            monkeypatch.setenv(f"AWS_{name}", f"{endpoint}/another")
+        assert S3Store(f"s3://own:dummy@bucket?endpoint={endpoint}", "fleet").get("name") is None
+    [(path, headers)] = seen
+    assert (path, "Credential=own/" in headers, "the-models" in headers) == (
+        "/bucket/fleet/name",
+        True,
+        False,
+    )
