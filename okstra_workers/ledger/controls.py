@@ -1,6 +1,7 @@
 """What submitters and operators change. Each is one script, and is safe to repeat after a lost reply."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
@@ -15,12 +16,13 @@ from okstra_workers.ledger.records import (
     WholeRun,
     Work,
 )
+from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.calls import DefaultBudget
 from okstra_workers.model.codes import Priority
-from okstra_workers.model.errors import Conflict, NotFound
+from okstra_workers.model.errors import Conflict, NotFound, Unreachable
 from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.model.step import RunState
@@ -110,6 +112,9 @@ class Controls:
             jobDigest=idempotency and idempotency.job_digest,
             change=change and encoded(change),
         )
+        if answer.get("run") != run_id:  # Its texts were stored first, also in a full Redis.
+            with suppress(Unreachable):
+                Retention(self._database).delete_some_objects()
         if "pruning" in answer:
             raise being_pruned(run_id)
         raise_lack_of_room(answer, caller)

@@ -105,6 +105,10 @@ class Moves:
         blob, where = Blob(prompt.encode()), {"run": ticket.run, "attempt": ticket.attempt}
         return bool(self._database.call("prompt", [blob], **where, prompt=blob.digest)["wanted"])
 
+    def knows_step(self, ticket: Ticket) -> bool:
+        """Like `finish`, it keeps others from a step that may come back. It writes nothing to the store."""
+        return bool(self._database.call("placed", ticket=ticket.model_dump())["placed"])
+
     def finish(self, report: Report, result: Result, judged: tuple[Work, Change] | None) -> Moved | None:
         """`result` is the `result_of` the report. None if the ledger does not know the step."""
         call = report.result

@@ -103,7 +103,9 @@ class Node:
             self._telemetry,
             self._beat_due.set,
         )
-        self._replayer = Replayer(spool, self._ledger.reads, self.coordinator, self.attempts, self.outages)
+        self._replayer = Replayer(
+            spool, self._ledger.reads, self._moves, self.coordinator, self.attempts, self.outages
+        )
         # Connections of their own: nothing queues before a heartbeat, and each reconnect is noticed.
         # A heartbeat gives up on a dead connection in time to renew the lease on a new one.
         timeout = min(SOCKET_TIMEOUT_SECONDS, max(1, settings.limits.lease_seconds / 3))

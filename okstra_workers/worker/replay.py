@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import dataclass, field
 
+from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.reads import Reads
 from okstra_workers.worker.attempts import Attempts
 from okstra_workers.worker.coordinator import Coordinator
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 class Replayer:
     spool: Spool
     reads: Reads
+    moves: Moves
     coordinator: Coordinator
     attempts: Attempts
     outages: Outages
@@ -71,7 +73,8 @@ class Replayer:
                 if entry.path.exists():
                     self._unreadable.add(entry)
                 return
-            if moved := self.coordinator.commit(report):
+            # A commit stores its texts first, and this one may be repeated for minutes.
+            if self.moves.knows_step(report.ticket) and (moved := self.coordinator.commit(report)):
                 message = "Delivered the spooled result of attempt %s of run %s"
                 log.info(message, entry.attempt_id, entry.run_id)
                 self.coordinator.follow_up(moved)

@@ -44,10 +44,7 @@ function stages.hold()
   return counting(args.id, function()
     for _, blob in ipairs(args.blobs) do
       local refusal = not (is_own(blob.digest) and is_stored(blob.digest)) and lack_of_room(tenant)
-      if refusal then
-        if blob.name and object_of(blob.digest) ~= blob.name then discard(blob.name) end
-        return refusal
-      end
+      if refusal then return refusal end
       store_blob(blob)
       reference(key, tenant, blob.digest)
       call('HSET', sizes, blob.digest, args.size)

@@ -196,3 +196,27 @@ def test_what_could_not_be_deleted_goes_with_the_next_prune(fleet, ledger, folde
     assert (objects(folder) != [], breaches(fleet.url)) == (True, [])
     list(prune_runs(ledger, 0))
     assert objects(folder) == []
+
+
+def test_a_refused_job_leaves_nothing_in_the_store(fleet, ledger, folder):
+    acme = Caller(tenant="acme", token="ci", max_stored_mb=0.5)
+    put(ledger, os.urandom(MB), acme)
+    job = parse_job({"task": os.urandom(5000).hex()})
+    with pytest.raises(OverLimit):
+        DirectOperations(fleet.url).as_caller(acme).submit(job)
+    assert len(objects(folder)) == 1
+
+
+def test_a_spooled_result_of_a_pruned_run_is_not_stored_again(fleet, ledger, folder):
+    fleet.model.rules({"packet": "a", "text": os.urandom(5000).hex()})
+    worker = fleet.start_worker("w", store_url=folder.as_uri())
+    fleet.run("a", **BARE)
+    worker.stop()
+    list(prune_runs(ledger, 0))
+    fleet.model.rules()
+    # A pending one is tried before the next worker decides any run.
+    [spooled] = fleet.folder.glob("state-w/spool/*/committed/*.json")
+    spooled.rename(spooled.parents[1] / "pending" / spooled.name)
+    fleet.start_worker("w", store_url=folder.as_uri())
+    assert fleet.run("b", **BARE).status == "unverified"
+    assert fleet.server.redis.zcard("okstra:1:discarded") == 0

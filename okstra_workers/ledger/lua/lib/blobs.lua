@@ -11,7 +11,6 @@ local RECORDS_OF_A_BLOB = 400 -- bytes, about
 local ROUNDING = 1.25 -- the most that Redis's allocator adds to a value
 
 local function blob_key(digest) return PREFIX .. 'blob:' .. digest end
-local function discard(name) call('ZADD', PREFIX .. 'discarded', 0, name) end
 
 -- Its name and size, and whether a reader has found it missing or damaged.
 local function object_of(digest)
@@ -28,7 +27,7 @@ local function drop_object(digest)
   local name = object_of(digest)
   if not name then return end
   call('HDEL', PREFIX .. 'objects', digest)
-  discard(name)
+  call('ZADD', PREFIX .. 'discarded', 0, name)
 end
 
 -- Its size, and how much of Redis's memory it takes.
@@ -88,7 +87,7 @@ local function store_blob(blob)
     drop_object(blob.digest)
     call('SET', blob_key(blob.digest), ARGV[blob.at])
   elseif blob.name and object_of(blob.digest) ~= blob.name then
-    if is_stored(blob.digest) then return discard(blob.name) end
+    if is_stored(blob.digest) then return end
     drop_object(blob.digest)
     call('ZREM', PREFIX .. 'discarded', blob.name)
     call('HSET', PREFIX .. 'objects', blob.digest, blob.name .. ' ' .. blob.size)
@@ -130,6 +129,8 @@ end
 for _, blob in ipairs(args.blobs) do
   local written = blob.name and tonumber(call('ZSCORE', PREFIX .. 'discarded', blob.name) or 0) > NOW
   if not (blob.at or written or is_stored(blob.digest)) then return reply({writeAgain = true}) end
-  -- Whatever this script does not take can go soon.
-  if written then call('ZADD', PREFIX .. 'discarded', 'LT', NOW + 60000, blob.name) end
+end
+-- Whatever this script does not take can go at once.
+for _, blob in ipairs(args.blobs) do
+  if blob.name then call('ZADD', PREFIX .. 'discarded', 'XX', 0, blob.name) end
 end
