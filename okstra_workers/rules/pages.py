@@ -6,7 +6,7 @@ from dataclasses import replace
 from okstra_workers.model.base import Document
 from okstra_workers.model.step import Outcome, ReadText
 from okstra_workers.rules.run import Run
-from okstra_workers.rules.step import Change, Step, Unmade
+from okstra_workers.rules.step import Change, Node, Step, Unmade
 from okstra_workers.rules.stored_steps import parse_step
 
 PAGE_STEPS = 100
@@ -46,6 +46,13 @@ def _digests(unmade: Unmade, read: ReadText) -> list[str]:
 def next_page(unmade: Unmade, read: ReadText) -> Change:
     page = _Page.model_validate_json(read(_digests(unmade, read)[0]))
     return Change(steps=list(map(parse_step, page.steps)), presets=page.presets, page=unmade.page)
+
+
+def unmade_nodes(unmade: Unmade, read: ReadText) -> Iterator[Node]:
+    """As they will be made, with any outcome that was taken over for them."""
+    for digest in _digests(unmade, read):
+        page = _Page.model_validate_json(read(digest))
+        yield from (Node("", step, page.presets.get(step.node)) for step in map(parse_step, page.steps))
 
 
 def unmade_steps(unmade: Unmade, read: ReadText, window: slice) -> Iterator[Step]:

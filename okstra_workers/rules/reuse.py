@@ -18,6 +18,7 @@ from okstra_workers.model.step import Outcome
 from okstra_workers.rules.kinds.item import ItemStep
 from okstra_workers.rules.kinds.plan_review import REVIEW_NODE
 from okstra_workers.rules.kinds.vote import VoteStep
+from okstra_workers.rules.pages import unmade_nodes
 from okstra_workers.rules.run import PLAN_NODE, SYNTHESIS_NODE, Run, packet_node
 from okstra_workers.rules.step import Change, Step
 
@@ -80,6 +81,8 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
     passed = bool(run.state.verdicts) and run.verdict(len(run.state.verdicts)).status == "passed"
     votes = {node.step.node for node in run.of_this_round(VoteStep)} if passed else set()
     nodes = {name: node for name, node in run.nodes.items() if not name.startswith("vote:") or name in votes}
+    if run.unmade and run.request.reusable:
+        nodes |= {node.step.node: node for node in unmade_nodes(run.unmade, run.read)}
     pin = run.setup.workspace
     # Format 1 named a snapshot by its whole archive.
     setup = _with_digest(run.setup, digest_of_list(pin.chunks)) if pin and pin.chunks else run.setup

@@ -1,10 +1,11 @@
 """A whole run as the rules see it while none of its steps is running, and what a phase may say of it."""
 
 import io
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 from okstra_workers.jobs import graph
 from okstra_workers.model.base import digest_of
@@ -16,11 +17,12 @@ from okstra_workers.model.receipt import Failure, RoundVerdict
 from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules.agents import access_for
 from okstra_workers.rules.failures import failure
-from okstra_workers.rules.step import Node, Step
+from okstra_workers.rules.step import Node, Step, Unmade
 
 PLAN_NODE = "plan"
 COMBINE_NODE = "combine"
 SYNTHESIS_NODE = "synthesis"
+_READ_AHEAD = 32
 
 
 def packet_node(packet_id: str) -> str:
@@ -73,14 +75,29 @@ class Run:
     """In the order in which they were added."""
     read_stored: ReadText
     halt: Failure | None = None
+    unmade: Unmade | None = None
+    read_together: Callable[[Iterable[str | None]], Mapping[str, str]] | None = None
+    """Gives those of the texts that it can, sooner than `read_stored` would one by one."""
     texts: dict[str, str | bytes] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     events: list[tuple[str, str]] = field(default_factory=list)
     capability_names: dict[str, str] = field(default_factory=dict)
+    _ahead: Mapping[str, str] = field(default_factory=dict)
 
     def read(self, digest: str) -> str:
+        if digest in self._ahead:
+            return self._ahead[digest]
         text = self.texts[digest] if digest in self.texts else self.read_stored(digest)
         return text if isinstance(text, str) else text.decode()
+
+    def reading_ahead(self, nodes: Iterable[Node], part: Literal["text", "data"] = "text") -> Iterator[Node]:
+        """The same nodes, for a loop that reads that part of each outcome. The store may be far away."""
+        rest = iter(nodes)
+        while some := list(islice(rest, _READ_AHEAD)):
+            if self.read_together and len(some) == _READ_AHEAD:  # A small run's are mostly at hand.
+                self._ahead = self.read_together(getattr(node.outcome, part, None) for node in some)
+            yield from some
+        self._ahead = {}
 
     def keep(self, text: str) -> str:
         self.texts[digest := digest_of(text)] = text

@@ -143,7 +143,9 @@ class Coordinator:
         if not whole.is_quiet or (whole.run.unmade and not whole.run.halt):
             return None  # another worker decided it a moment ago
         if whole.state.phase != "new":
-            return advance.next_phase(for_the_rules(whole, read))
+            run = for_the_rules(whole, read)
+            run.read_together = self._ledger.texts.read_all
+            return advance.next_phase(run)
         request = Request.model_validate_json(read(whole.state.request))
         try:
             setup, roles = pin_run(request, self._staff, {})

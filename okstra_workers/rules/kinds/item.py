@@ -119,7 +119,7 @@ def _data(run: Run) -> str:
             "item": node.step.item.values,
             "data": json.loads(run.read(node.outcome.data)) if node.outcome.data else None,
         }
-        for node in run.packets.values()
+        for node in run.reading_ahead(run.packets.values(), "data")
         if isinstance(node.step, ItemStep) and node.outcome
     ]
     return json.dumps(rows, ensure_ascii=False)
@@ -137,7 +137,7 @@ def items_table(run: Run) -> str:
     passed = "passed" if run.setup.job.verify else "unverified"
     rows = (
         [node.step.packet.objective, passed if node.accepted_text else "failed", _result(run, node)]
-        for node in run.packets.values()
+        for node in run.reading_ahead(run.packets.values())
         if node.step.packet
     )
     lines = ["| Item | Status | Opening of the result |", "|---|---|---|"]
@@ -146,7 +146,7 @@ def items_table(run: Run) -> str:
 
 def item_sections(run: Run) -> Iterator[tuple[str, str]]:
     """Each item's number and label, with its result."""
-    for number, node in enumerate(run.packets.values(), 1):
+    for number, node in enumerate(run.reading_ahead(run.packets.values()), 1):
         assert node.step.packet
         mark = "" if node.accepted_text else "FAILED. "
         yield f"{number}. {node.step.packet.objective}", mark + _result(run, node).strip()

@@ -87,7 +87,7 @@ def conclude(run: Run) -> Move:
 def joined_handoffs(run: Run) -> Iterator[str]:
     """In pieces."""
     final = final_packets(run.packets.values())
-    for node in final:
+    for node in run.reading_ahead(final):
         text, gap = run.text(node.step.node), "" if node is final[0] else "\n\n"
         yield text if len(final) == 1 else f"{gap}## {node.step.packet_id}\n\n{text.strip()}"
 

@@ -153,3 +153,17 @@ def test_a_tenants_batch_stops_at_its_share_and_resume_takes_a_larger_one(fleet)
     assert waiting.packets_completed < 12
     acting(fleet, "small", max_stored_mb=10).resume(run_id)
     assert run.wait(PATIENCE).status == "unverified"
+
+
+@pytest.mark.parametrize("kind", ["items", "packets"])
+def test_results_that_are_read_from_the_store_together_keep_their_order(fleet, tmp_path, kind):
+    program = "grep -o 'mark-[0-9]*' | head -n 1; cat >/dev/null; echo" + " word" * 400
+    marked = QUICK | {"command": ["sh", "-c", program]}
+    fleet.start_worker(slots=8, models={"fast": marked}, store_url=(tmp_path / "store").as_uri())
+    marks = [f"mark-{number}" for number in range(40)]
+    if kind == "items":
+        each = {"items": [{"number": str(number)} for number in range(40)]}
+        receipt = fleet.run("a", task="Look at mark-{{number}}.", forEach=each, **BARE)
+    else:
+        receipt = fleet.run(*({"packetId": f"p{n}", "objective": m} for n, m in enumerate(marks)), **BARE)
+    assert [line for line in receipt.output.splitlines() if line.startswith("mark-")] == marks
