@@ -145,10 +145,14 @@ class Stores:
             has_workers = connection.zcount(f"{self._prefix}pulses", seconds * 1000, "+inf")
             is_in_use = has_workers or connection.hlen(f"{self._prefix}objects")
         if known and is_in_use:
+            cause = (
+                f"{shown} lacks this ledger's folder, {record['id']}. Mount it here, or restore it."
+                if shown == known
+                else f"{shown} does not hold this ledger's files, which are in {known}/{record['id']}. "
+                "Give every machine the same store, or copy that folder to the new one."
+            )
             raise StoreUnavailable(
-                f"{shown} does not hold this ledger's files, which are in {known}/{record['id']}. "
-                "Give every machine the same store, or copy that folder to the new one. If the files are "
-                f"gone for good, make an empty file {record['id']}/{MARKER} there."
+                f"{cause} If the files are gone for good, make an empty file {record['id']}/{MARKER} there."
             )
         if has_workers and not choice.is_worker:
             raise StoreUnavailable(

@@ -81,6 +81,8 @@ def test_another_folder_is_refused_until_the_files_are_moved_there(fleet, ledger
     for use in (lambda: put(ledger, os.urandom(MB)), lambda: ledger.texts.chunk(digest)):
         with pytest.raises(StoreUnavailable):
             use()
+    with pytest.raises(StoreUnavailable, match="Mount it here"):
+        ledger.texts.chunk(digest)
     assert not folder.exists()
     assert moved.texts.chunk(digest) == Ledger(fleet.url).texts.chunk(digest) == data
 
