@@ -37,6 +37,7 @@ _DROPPED_VARIABLES = {
 }
 _VARIABLES = {
     "GCM_INTERACTIVE": "never",
+    "GIT_DEFAULT_REF_FORMAT": "files",  # We write and remove the refs of our own repositories as files.
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",

@@ -117,9 +117,9 @@ class Remote:
             tags = ("--no-tags",) if commits == 1 else ()
             options = ("--quiet", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
             # Git would also prune the copy of a ref that is asked for by its short name.
-            prune = ("--prune",) if "*" in refspecs[0] else ()
+            prune = "--prune" if "*" in refspecs[0] else "--no-prune"
             deep = [f"--depth={depth}"] if depth else []
-            self._git("fetch", *options, *tags, *prune, *deep, "--", self.url, *refspecs)
+            self._git("fetch", *options, *tags, prune, *deep, "--", self.url, *refspecs)
             Path(self.store, "depth").write_text(str(depth or _ALL_COMMITS))
 
         # Only into a ref does git also fetch the tags that point into the history.

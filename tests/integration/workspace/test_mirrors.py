@@ -9,7 +9,7 @@ import pytest
 from okstra_workers.model.errors import WorkspaceUnavailable
 from okstra_workers.model.job import Workspace
 from okstra_workers.workspace import repository
-from tests.support.repositories import commit, contents, git
+from tests.support.repositories import commit, contents, git, write
 
 
 @pytest.fixture
@@ -101,3 +101,14 @@ def test_a_pinned_commit_outlasts_a_cleared_cache(fleet, project, url):
         shutil.rmtree(fleet.folder / "pinning/v1/chunks")
         (checkout.path / "large").unlink()
         assert "deleted file" in checkout.changes().patch
+
+
+def test_the_worker_s_own_git_settings_spoil_no_mirror(fleet, project, url, tmp_path):
+    settings = "[fetch]\nprune = true\n[init]\ndefaultRefFormat = reftable\n"
+    git(project, "tag", "deleted")
+    write(tmp_path / "home", {".gitconfig": settings})
+    fleet.pin(url, "trunk")
+    before = downloaded(fleet)
+    git(project, "tag", "--delete", "deleted")
+    with fleet.worker("pinning").checkout(fleet.pin(url, "trunk")) as checkout:
+        assert (downloaded(fleet), git(checkout.path, "tag")) == (before, "")
