@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -11,7 +12,7 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Target
 from okstra_workers.cli.options import Json, RunId, argument, labels_in, option
 from okstra_workers.config.loading import load_settings
-from okstra_workers.model.errors import Conflict, InvalidInput, NotFound
+from okstra_workers.model.errors import Conflict, InvalidInput, NotFound, Unreachable
 from okstra_workers.model.listings import MAX_PAGE, RunStatus
 from okstra_workers.model.receipt import AttemptLog, AttemptRecord, PacketRecord, Summary
 from okstra_workers.service.protocol import Operations, every_item
@@ -51,8 +52,10 @@ def status(
         if as_json:
             terminal.show_json(summary.model_dump(mode="json"))
         else:
-            details = text.status_text(summary, _failed_items(connection.operations, summary))
-            terminal.show(terminal.wrapped(details))
+            failed = None
+            with suppress(Unreachable):  # They are in the store, which may be what the run waits for.
+                failed = _failed_items(connection.operations, summary)
+            terminal.show(terminal.wrapped(text.status_text(summary, failed)))
     run = SummaryView(summary)
     if run.needs_person:
         terminal.say(f"To see what it asks: {connection.command_line('answer', run.run_id)}")

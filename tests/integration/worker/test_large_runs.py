@@ -167,3 +167,16 @@ def test_results_that_are_read_from_the_store_together_keep_their_order(fleet, t
     else:
         receipt = fleet.run(*({"packetId": f"p{n}", "objective": m} for n, m in enumerate(marks)), **BARE)
     assert [line for line in receipt.output.splitlines() if line.startswith("mark-")] == marks
+
+
+def test_a_stopped_run_passes_on_what_it_took_over_for_pages_that_it_never_made(fleet):
+    fleet.start_worker(slots=8, models={"quick": QUICK})
+    fleet.model.rules({"wait": "never"})
+    kept = [{"packetId": f"k{n}", "objective": "Reply.", "model": "quick"} for n in range(2)]
+    first = fleet.run(*kept, **BARE)
+    stopped = fleet.submit(*(f"p{n}" for n in range(PAGE_STEPS)), *kept, reuse=first.run_id, **BARE)
+    fleet.model.await_calls()
+    stopped.cancel()
+    assert steps_of(fleet, stopped) == PAGE_STEPS
+    again = fleet.run(*kept, reuse=stopped.run_id, **BARE)
+    assert (again.attempts, again.reused) == ([], ["k0", "k1"])

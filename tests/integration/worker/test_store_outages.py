@@ -58,6 +58,8 @@ def test_a_result_waits_for_the_store_while_its_run_is_cancelled_and_resumed(fle
     worker = fleet.start_worker(store_url=store.url)
     run = with_a_waiting_result(fleet, store)
     assert "store" in fleet.client.workers()[0].out
+    shown = fleet.cli("status", run.run_id, config=fleet.config(store_url=store.url))
+    assert (shown.returncode, "to take a finished result" in " ".join(shown.stdout.split())) == (0, True)
     assert "waits for the store" in worker.log
     run.cancel()
     await_status(run, "cancelled")
