@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from okstra_workers.ledger.objects import digest_named, is_in_redis, is_object_name
+from okstra_workers.ledger.objects import digest_named, is_in_redis, is_object_name, new_name
 from okstra_workers.store import Store
 
 # The name stays, since a store may be restored. Whoever next has the content stores it again.
 _MARK = """#!lua flags=allow-oom
 if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then redis.call('HSET', KEYS[1], ARGV[1], ARGV[3]) end
+"""
+_SET_ASIDE = """#!lua flags=allow-oom
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return end
+if redis.call('HSETNX', KEYS[2], ARGV[2], ARGV[3]) == 0 then return end
+redis.call('RENAME', KEYS[1], KEYS[3])
 """
 _LOST = " lost"
 
@@ -22,6 +27,13 @@ def mark(connection: Any, prefix: str, digest: str, entry: str, *, lost: bool) -
     if is_lost(entry) != lost:
         marked = entry + _LOST if lost else entry.removesuffix(_LOST)
         connection.eval(_MARK, 1, f"{prefix}objects", digest, entry, marked)
+
+
+def mark_damaged_key(connection: Any, prefix: str, digest: str, stored: bytes) -> None:
+    """It becomes a lost object, and is mended like one."""
+    name = new_name(digest, in_redis=True)
+    keys = f"{prefix}blob:{digest}", f"{prefix}objects", f"{prefix}object:{name}"
+    connection.eval(_SET_ASIDE, 3, *keys, stored, digest, f"{name} {len(stored)}{_LOST}")
 
 
 def mark_missing(connection: Any, prefix: str, store: Store) -> None:

@@ -133,12 +133,13 @@ class Stores:
         if speaks_for_all and without_keys(url) != record.get("url"):
             with self._redis() as connection:
                 connection.eval(_SET, 1, f"{self._prefix}store", "url", without_keys(url))
+                connection.eval(_SET, 1, f"{self._prefix}store", "private", "yes" * choice.is_private)
         return record["id"], store
 
     def _check_new(self, url: str, record: dict[str, str]) -> None:
         """Raises unless a store that lacks the marker may become the fleet's."""
         choice, shown, known = self._choice, without_keys(url), record.get("url")
-        if choice.is_private and not (known or "").startswith("s3:"):
+        if choice.is_private and (not known or record.get("private")):
             return
         with self._redis() as connection:
             seconds, _ = connection.time()

@@ -70,7 +70,9 @@ class Texts:
             large = {}
             for digest, stored, entry in zip(page, small, entries, strict=True):
                 if stored is not None:
-                    data = unpacked(digest, stored, is_object=False)
+                    if (data := unpacked(digest, stored, is_object=False)) is None:
+                        with self._database.redis() as connection:
+                            inventory.mark_damaged_key(connection, PREFIX, digest, stored)
                     yield digest, DamagedText(digest) if data is None else data
                 elif entry is None:
                     yield digest, MissingText(digest)

@@ -11,8 +11,11 @@ no full disk under a call that ended.
 """
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
+
+import psutil
 
 from okstra_workers.ledger.database import PREFIX
 from tests.chaos import contents
@@ -117,6 +120,13 @@ def _had_no_room(call, faults):
     return any(full.place == place and full.began - 1 <= call["at"] <= full.ends for full in faults.fillings)
 
 
+def _still_runs(call):
+    """A long storm uses each process id several times."""
+    with suppress(psutil.NoSuchProcess):
+        return is_running(call["pid"]) and psutil.Process(call["pid"]).create_time() < call["at"] + 1
+    return False
+
+
 def leftovers(fleet):
     """What is still held, queued, spooled or running, when nothing should be."""
     server = fleet.server.redis
@@ -129,5 +139,5 @@ def leftovers(fleet):
     return [
         *(f"{key.decode()} is not empty" for key in keys),
         *(f"{path} was never delivered" for path in spooled),
-        *(f"the CLI with pid {call['pid']} still runs" for call in unended if is_running(call["pid"])),
+        *(f"the CLI with pid {call['pid']} still runs" for call in unended if _still_runs(call)),
     ]

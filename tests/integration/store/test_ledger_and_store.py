@@ -115,6 +115,26 @@ def test_a_damaged_object_is_found_by_its_digest_and_the_next_submission_mends_i
     assert breaches(fleet.url) == []
 
 
+def test_a_damaged_key_is_mended_like_an_object(fleet, ledger):
+    upload = Upload(Ledger(fleet.url).database, Caller())
+    digest = upload.put(data := os.urandom(5000))
+    fleet.server.redis.setrange(f"okstra:1:blob:{digest}", 100, b"damage")
+    for _ in range(2):
+        with pytest.raises(DamagedText):
+            ledger.texts.chunk(digest)
+    assert upload.missing([digest]) == [digest]
+    put(ledger, data)
+    assert (ledger.texts.chunk(digest), breaches(fleet.url)) == (data, [])
+
+
+def test_the_embedded_folder_does_not_quietly_replace_a_configured_one(fleet, ledger, tmp_path):
+    digest = put(ledger, data := os.urandom(MB))
+    embedded = Ledger(fleet.url, StoreChoice((tmp_path / "own").as_uri(), is_private=True))
+    with pytest.raises(StoreUnavailable, match="copy that folder"):
+        embedded.texts.chunk(digest)
+    assert ledger.texts.chunk(digest) == data
+
+
 def test_one_missing_object_has_all_that_are_missing_stored_again(fleet, ledger, folder):
     upload = Upload(ledger.database, Caller())
     digests = [upload.put(os.urandom(MB)) for _ in range(4)]
