@@ -82,7 +82,7 @@ def test_what_is_not_there_says_why(fleet):
 
     server.set(blob_key(stored.log), b"other")
     assert says("damaged in the store")
-    server.delete(blob_key(stored.log))
+    server.delete(*server.keys(f"{PREFIX}object:*"))  # where a damaged key is put
     assert says("missing from the store")
     server.srem(f"{PREFIX}run:{run.run_id}:bulk", stored.log)
     assert says("dropped for its age")
