@@ -185,6 +185,11 @@ class Limits(CallLimits):
     lease_seconds: Annotated[float, Field(ge=1, le=10**9, allow_inf_nan=False), AS_NUMBER] = Field(
         default=10, description="How long a worker may be silent before its calls run elsewhere. At least 1."
     )
+    checkpoint_seconds: _AmountOrInf = Field(
+        default=30,
+        description="How often a running call's work is stored, if it has changed. With `inf`, only when "
+        "the call ends.",
+    )
     max_workspace_mb: Amount = Field(
         default=4096,
         description="The largest workspace, in MiB. Where Redis is the store, a folder's default is 256.",
@@ -245,6 +250,9 @@ class ModelSettings(CallLimits):
     )
     fallback: Filled | None = Field(
         default=None, description="A model on another account, to use while this one's account is paused."
+    )
+    allow_overage: bool = Field(
+        default=False, description="Whether calls go on, as paid overage, once a subscription is used up."
     )
     context_tokens: Count = Field(
         default=128_000, description="How many tokens a prompt may hold. Only a batch's summary uses this."

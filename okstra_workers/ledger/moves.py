@@ -54,6 +54,8 @@ def result_of(report: Report) -> Result:
         findings=digest_of(report.findings.model_dump_json()) if report.findings else None,
         fault=report.fault,
         unchecked_in=report.unchecked_in,
+        carried=report.carried,
+        progressed=report.progressed,
     )
 
 

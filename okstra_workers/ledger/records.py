@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic import ConfigDict
+
 from okstra_workers.model.base import Document
-from okstra_workers.model.calls import Allowance, CallResult, Usage
+from okstra_workers.model.calls import Allowance, CallResult, PlanUse, Usage
+from okstra_workers.model.checkpoints import Carried, Checkpoint, Conversation, Instruction
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.pins import ModelPin
 from okstra_workers.model.receipt import Failure
@@ -48,6 +51,21 @@ class Ticket(Document):
     started_at: int
 
 
+class Saved(Document):
+    """A checkpoint on its way to the ledger."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    checkpoint: Checkpoint
+    patch: str = ""
+    """Empty where the node's last checkpoint has the same."""
+    conversation: Conversation | None = None
+    pieces: list[bytes] = []
+    """Those of the conversation's that the node's last checkpoint lacks."""
+    usage: Usage | None = None
+    """The attempt's, so far."""
+
+
 class Report(Document):
     """A finished call, as it waits on a worker's disk."""
 
@@ -59,7 +77,11 @@ class Report(Document):
     """No model was called, so it is not listed as a call."""
     fault: str | None = None
     unchecked_in: str | None = None
-    """Both as in `Result`."""
+    carried: Carried | None = None
+    progressed: bool = False
+    """All four as in `Result`."""
+    saved: Saved | None = None
+    """Its last checkpoint, where the ledger does not have that yet."""
 
 
 class Progress(Document):
@@ -67,6 +89,7 @@ class Progress(Document):
     progress_ago_ms: int | None = None
     activity: str | None = None
     usage: Usage | None = None
+    plan_use: list[PlanUse] | None = None
     waits_for: str | None = None
     """What its result cannot be delivered without."""
 
@@ -130,6 +153,7 @@ class StoredAttempt(Document):
     prompt: str | None = None
     output: str | None = None
     log: str | None = None
+    continues: str | None = None
 
 
 class StoredRun(Document):
@@ -189,6 +213,9 @@ class Work:
     inputs: Sequence[Node]
     child: str | None = None
     """The run that was last started for the step's item."""
+    checkpoint: Checkpoint | None = None
+    """Its node's."""
+    told: Sequence[Instruction] = ()
 
     @property
     def tries(self) -> Tries:

@@ -60,6 +60,21 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage:
     )
 
 
+class PlanUse(Document):
+    """How much of one of a subscription's allowances is used, as its CLI reports."""
+
+    window: str
+    """The CLI's name for it, such as `five_hour`."""
+    used: float | None = None
+    """From 0 to 1."""
+    resets_at: float | None = None
+    """In seconds since the epoch."""
+    model_only: bool = False
+    """Whether it limits only the call's model, and not its whole account."""
+    in_overage: bool = False
+    """Whether use beyond it is being paid for."""
+
+
 class CallResult(Document):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -70,6 +85,9 @@ class CallResult(Document):
     """The CLI's own words for the failure."""
     retry_at: float | None = None
     """When a limit resets, in seconds since the epoch."""
+    model_only: bool = False
+    """Whether that limit is on this model alone."""
+    plan_use: list[PlanUse] = empty_list()
     exhausted: Allowance | None = None
     """The budget that stopped the call."""
     usage: Usage | None = None

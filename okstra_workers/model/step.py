@@ -8,6 +8,7 @@ from pydantic import Field
 
 from okstra_workers.model.base import Document, digest_of, empty_list
 from okstra_workers.model.calls import Allowance
+from okstra_workers.model.checkpoints import Carried
 from okstra_workers.model.checks import Collision, GateRun, Trial
 from okstra_workers.model.pins import GatePin, Setup
 from okstra_workers.model.receipt import Failure, RoleRecord
@@ -132,6 +133,9 @@ class Result(Document):
     """What was wrong with the worker's machine while the reply was made."""
     unchecked_in: str | None = None
     """The call's folder, if the reply's citations are yet to be looked up."""
+    carried: Carried | None = None
+    progressed: bool = False
+    """Whether the call added to a checkpoint: its model answered, or a file changed."""
 
 
 class Tries(Document):

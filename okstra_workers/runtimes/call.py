@@ -1,12 +1,13 @@
 """One call of a model, and the view of it from other threads."""
 
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from okstra_workers.config.settings import CallLimits, ModelSettings
-from okstra_workers.model.calls import Usage
+from okstra_workers.model.calls import PlanUse, Usage
 from okstra_workers.model.codes import Access
 from okstra_workers.runtimes.spending import Spending
 from okstra_workers.sandbox.shell import Shell
@@ -31,11 +32,19 @@ class Call:
     """The JSON Schema of a structured reply."""
     budget_usd: float | None = None
     """What is left for this call, for a CLI that has a limit of its own."""
+    conversation: Mapping[str, bytes] = field(default_factory=dict)
+    """What `Runtime.conversation` gave of an earlier call. The prompt is its next message."""
+    continues: str = ""
+    """The attempt whose files or conversation it starts from."""
     run_id: str
     packet_id: str = ""
     stage: str
     mode: str
     round: int
+
+
+STATE = "state"
+"""Within a call's scratch folder: one that is there already, and empty."""
 
 
 def mark_of_use(scratch: Path) -> Path:
@@ -53,6 +62,10 @@ class CallMonitor:
         """The stage that a `jsonl` command has declared."""
         self.usage: Usage | None = None
         """So far, priced where that is possible."""
+        self.plan_use: list[PlanUse] | None = None
+        self.files_read: tuple[str, ...] = ()
+        """So far."""
+        self.unseen_reads = False
         self.stopping = threading.Event()
         self.spending = Spending(self.stopping)
 

@@ -77,6 +77,8 @@ class Failure:
     error_class: ErrorClass
     message: str
     retry_at: float | None = None
+    model_only: bool = False
+    """Whether a limit is on the call's model alone."""
 
 
 def lasting_class_in(message: str, reset: object = None) -> ErrorClass | None:

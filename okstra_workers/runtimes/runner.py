@@ -65,6 +65,8 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
         error_class=failure.error_class.value if failure else None,
         message=reader.redacted(failure.message) if failure else "",
         retry_at=failure.retry_at if failure else None,
+        model_only=bool(failure and failure.model_only),
+        plan_use=reader.monitor.plan_use or [],
         exhausted=_budget_behind(failure, reader.monitor.spending, usage),
         usage=usage,
         model_id=reader.model_id or model.model_id,

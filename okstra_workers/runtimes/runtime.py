@@ -3,7 +3,7 @@
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -50,6 +50,13 @@ class Runtime(ABC):
     def gives_shell(self, model: ModelSettings) -> bool:
         """Whether `program` leads every command of the model into the call's `shell`: see shells.py."""
         return False
+
+    def conversation(self, call: Call) -> Mapping[str, bytes]:
+        """The CLI's own record of the call so far, by names of the runtime's choosing, and with no login.
+
+        Empty until the model has added to it in this call. Another thread may ask at any moment.
+        """
+        return {}
 
     def vendor_of(self, model: ModelSettings) -> str:
         """Who gets the prompts: see `recipient`. Raises `CannotCall` where that cannot be told."""

@@ -59,6 +59,7 @@ def _progress_of(ticket: Ticket, custody: Custody) -> Progress:
         progress_ago_ms=None if seen is None else max(0, round((time.monotonic() - seen) * 1000)),
         activity=monitor.activity and masked(monitor.activity),
         usage=monitor.usage,
+        plan_use=monitor.plan_use,
         waits_for=waits_for and masked(waits_for),
     )
 

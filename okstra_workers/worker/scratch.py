@@ -10,6 +10,7 @@ from pathlib import Path
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.process.locks import lock_folder
 from okstra_workers.process.removal import remove_tree
+from okstra_workers.runtimes.call import STATE
 
 EMPTY = "empty"
 """Within each call's folder: the working folder of a call without tools."""
@@ -54,7 +55,8 @@ class Scratch:
         except IndexError:
             folder = Path(tempfile.mkdtemp(dir=own))
             (folder / EMPTY).mkdir()
-            for each in (folder, folder / EMPTY):
+            (folder / STATE).mkdir()
+            for each in (folder, folder / EMPTY, folder / STATE):
                 os.utime(each, (0, 0))  # so that a change shows, however coarse the file system's clock
             stamps = _stamps(folder)
         try:
@@ -82,7 +84,7 @@ def _remove_if_orphaned(folder: Path) -> None:
 
 
 def _stamps(folder: Path) -> list[tuple[int, ...]]:
-    facts = os.lstat(folder), os.lstat(f"{folder}/{EMPTY}")
+    facts = os.lstat(folder), os.lstat(f"{folder}/{EMPTY}"), os.lstat(f"{folder}/{STATE}")
     return [(fact.st_ino, fact.st_mode, fact.st_mtime_ns, fact.st_ctime_ns) for fact in facts]
 
 
