@@ -36,6 +36,14 @@ def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
     return set(filter(spec_of(lines).match_file, paths))
 
 
+def forbidden_paths(job: Job, packet: Packet | None, paths: Sequence[str]) -> set[str]:
+    """Those that `writePaths` or `protectedPaths` bar the packet from changing."""
+    forbidden = matching(job.protected_paths, paths)
+    for globs in filter(None, (job.write_paths, packet and packet.write_paths)):
+        forbidden |= set(paths) - matching(globs, paths)
+    return forbidden
+
+
 def _forbidden(job: Job, packet: Packet | None, paths: Sequence[str]) -> list[str]:
     problems = []
     for globs in (job.write_paths, packet.write_paths if packet else []):
