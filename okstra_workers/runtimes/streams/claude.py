@@ -2,10 +2,18 @@
 
 import re
 
-from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, compact, exit_status, replacement
+from okstra_workers.runtimes.streams.dialect import (
+    NO_RESULT,
+    Dialect,
+    ToolNames,
+    compact,
+    exit_status,
+    tool_use,
+)
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 from okstra_workers.views.transcript import Entry
 
+_TOOLS = ToolNames(run="Bash", read="Read", edit="Edit", write="Write")
 _VERBS = {"text": "said", "thinking": "thought", "partial_json": "began a tool call"}
 
 
@@ -14,7 +22,7 @@ class ClaudeEvents(Dialect):
 
     def __init__(self) -> None:
         self._begun: list[Entry] = []
-        self._uses: dict[str, Json] = {}
+        self._uses: dict[str, Entry] = {}
         self._last_words = ""
 
     def deltas(self, event: Json) -> tuple[Json, tuple[str, ...]]:
@@ -55,7 +63,7 @@ class ClaudeEvents(Dialect):
         return None
 
     def unfinished(self) -> list[Entry]:
-        uses = (_use(use)._replace(ending=NO_RESULT) for use in self._uses.values())
+        uses = (use._replace(ending=NO_RESULT) for use in self._uses.values())
         return [*uses, *self._broken_off()]
 
     def _broken_off(self) -> list[Entry]:
@@ -64,7 +72,7 @@ class ClaudeEvents(Dialect):
 
     def _said(self, block: Json) -> list[Entry]:
         if block.get("type") == "tool_use":
-            self._uses[as_text(block.get("id"))] = block
+            self._uses[as_text(block.get("id"))] = tool_use(_TOOLS, block.get("name"), block.get("input"))
         self._last_words = as_text(block.get("text"))
         return [Entry("thought", as_text(block.get("thinking"))), Entry("said", self._last_words)]
 
@@ -85,7 +93,7 @@ class ClaudeEvents(Dialect):
         output = as_text(content) or "\n".join(parts)
         if block.get("type") != "tool_result":
             return Entry("was told", as_text(block.get("text")))
-        entry = _use(self._uses.pop(as_text(block.get("tool_use_id")), {}))
+        entry = self._uses.pop(as_text(block.get("tool_use_id")), Entry("used", "a tool"))
         if (
             entry.verb == "ran"
             and (found := re.match(r"Exit code (\d{1,3})\n?", output))
@@ -101,21 +109,6 @@ class ClaudeEvents(Dialect):
             meaning = as_text(details.get("returnCodeInterpretation"))
             return entry._replace(body=output, ending=meaning or exit_status(0))
         return entry._replace(body=output)
-
-
-def _use(use: Json) -> Entry:
-    given = as_object(use.get("input"))
-    path = as_text(given.get("file_path"))
-    match use.get("name"):
-        case "Bash":
-            return Entry("ran", as_text(given.get("command")))
-        case "Read":
-            return Entry("read", path)
-        case "Edit":
-            return Entry("changed", path, replacement(given.get("old_string"), given.get("new_string")))
-        case "Write":
-            return Entry("changed", path, replacement("", given.get("content")))
-    return Entry("used", f"{as_text(use.get('name')) or 'a tool'} {compact(given)}")
 
 
 def _diff(details: Json) -> str:

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from okstra_workers.runtimes.values import Json, as_text, object_in
+from okstra_workers.runtimes.values import Json, as_object, as_text, object_in
 from okstra_workers.views.transcript import Entry
 
 _MAX_LINE = 7 * 1024 * 1024
@@ -78,6 +79,30 @@ NO_RESULT = "no result: the call ended first"
 def compact(value: object) -> str:
     """A tool's arguments, or other data."""
     return as_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+class ToolNames(NamedTuple):
+    """What a CLI calls its tools. Those of claude and gemini take the same arguments."""
+
+    run: str
+    read: str
+    edit: str
+    write: str
+
+
+def tool_use(names: ToolNames, name: object, arguments: object) -> Entry:
+    given = as_object(arguments)
+    path = as_text(given.get("file_path"))
+    match name:
+        case names.run:
+            return Entry("ran", as_text(given.get("command")))
+        case names.read:
+            return Entry("read", path)
+        case names.edit:
+            return Entry("changed", path, replacement(given.get("old_string"), given.get("new_string")))
+        case names.write:
+            return Entry("changed", path, replacement("", given.get("content")))
+    return Entry("used", f"{as_text(name) or 'a tool'} {compact(given)}")
 
 
 def replacement(old: object, new: object) -> str:

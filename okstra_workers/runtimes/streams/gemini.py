@@ -1,8 +1,10 @@
 """The events of gemini."""
 
-from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, compact, replacement
+from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, ToolNames, tool_use
 from okstra_workers.runtimes.values import Json, as_object, as_text
 from okstra_workers.views.transcript import Entry
+
+_TOOLS = ToolNames(run="run_shell_command", read="read_file", edit="replace", write="write_file")
 
 
 class GeminiEvents(Dialect):
@@ -23,7 +25,9 @@ class GeminiEvents(Dialect):
             case "message" if event.get("role") == "assistant":
                 return [Entry("said", as_text(event.get("content")), is_piece=True)]
             case "tool_use":
-                self._uses[as_text(event.get("tool_id"))] = _use(event)
+                self._uses[as_text(event.get("tool_id"))] = tool_use(
+                    _TOOLS, event.get("tool_name"), event.get("parameters")
+                )
                 return []
             case "tool_result":
                 entry = self._uses.pop(as_text(event.get("tool_id")), Entry("used", "a tool"))
@@ -41,18 +45,3 @@ class GeminiEvents(Dialect):
 
     def unfinished(self) -> list[Entry]:
         return [entry._replace(ending=NO_RESULT) for entry in self._uses.values()]
-
-
-def _use(event: Json) -> Entry:
-    given = as_object(event.get("parameters"))
-    path = as_text(given.get("file_path"))
-    match event.get("tool_name"):
-        case "run_shell_command":
-            return Entry("ran", as_text(given.get("command")))
-        case "read_file":
-            return Entry("read", path)
-        case "replace":
-            return Entry("changed", path, replacement(given.get("old_string"), given.get("new_string")))
-        case "write_file":
-            return Entry("changed", path, replacement("", given.get("content")))
-    return Entry("used", f"{as_text(event.get('tool_name'))} {compact(given)}")
