@@ -47,12 +47,19 @@ class Reader(Watch):
         self.usage: Usage | None = None
         self.model_id: str | None = None
         self.files_read: dict[str, None] | None = {} if self.shows_reads else None
-        self.unseen_reads = False
         self.refused_edits: dict[str, None] = {}
         self.notices: list[str] = []
         policy = call.shell.policy if call.shell else None
         self.meter = Meter(policy.limits, policy.real_writable, _METER_SECONDS) if policy else None
         self.allow_silence()
+
+    @property
+    def unseen_reads(self) -> bool:
+        return self.monitor.unseen_reads
+
+    @unseen_reads.setter
+    def unseen_reads(self, unseen: bool) -> None:
+        self.monitor.unseen_reads = unseen
 
     def on_start(self, pid: int) -> None:
         if self.meter:
@@ -113,8 +120,7 @@ class Reader(Watch):
         if paths is None or len(self.files_read or ()) + len(paths) > _MAX_FILES_READ:
             self.unseen_reads = True
             return
-        for path in paths:
-            self.note_read(path)
+        self.note_read(*paths)
 
     def note_command(self, command: str, output: str, cwd: Path | None = None) -> None:
         if REFUSAL not in output[:100]:
@@ -122,9 +128,12 @@ class Reader(Watch):
             self.note_shown([str((cwd or self.call.cwd) / path) for path in shown])
             self.unseen_reads = self.unseen_reads or not is_all
 
-    def note_read(self, path: str) -> None:
-        if self.files_read is not None and len(self.files_read) < _MAX_FILES_READ:
-            self.files_read |= dict.fromkeys(self._names_of(path))
+    def note_read(self, *paths: str) -> None:
+        if self.files_read is None or len(self.files_read) >= _MAX_FILES_READ:
+            return
+        self.files_read |= dict.fromkeys(name for path in paths for name in self._names_of(path))
+        if len(self.files_read) != len(self.monitor.files_read):
+            self.monitor.files_read = tuple(self.files_read)
 
     def note_refused_edit(self, path: str) -> None:
         names = self._names_of(path)[:1] if len(self.refused_edits) < _MAX_FILES_READ else []
