@@ -409,6 +409,11 @@ class Job(_JobPart):
     reuse: Annotated[Filled | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="A run whose unchanged results are taken over."
     )
+    revises: Annotated[Filled | None, BATCH_ONLY, NOT_COUNTED] = Field(
+        default=None,
+        description="An ended run whose job, patch and conversations this one continues. `task` is then the "
+        "instruction.",
+    )
     roles: Annotated[RoleOverrides, COPIED, CountsFor("indirectly")] = Field(
         default_factory=RoleOverrides, description="Models for this job's roles."
     )
@@ -477,6 +482,11 @@ def synthesizes(job: Job, packets: Sequence[Packet] = ()) -> bool:
         return True
     has_two_schemas = job.output_schema is not None and packets[0].output_schema is not None
     return bool(job.synthesis_brief or job.roles.synthesis or has_two_schemas)
+
+
+def may_gain_packets(job: Job, given: Sequence[Packet]) -> bool:
+    """Whether it is a revision whose planner is asked: one packet with no narrower paths can do it all."""
+    return bool(job.revises) and not (len(given) == 1 and not given[0].write_paths)
 
 
 def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from okstra_workers.model.base import Document, digest_of
+from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access
 from okstra_workers.model.fields import AmountOrZero, Filled, Panel, Written
 from okstra_workers.model.job import Job, is_packet_id
@@ -248,6 +249,28 @@ class Staff(Document):
     require_proven_isolation: bool = False
 
 
+class EarlierRun(Document):
+    """A run that a revision continues, as it was when it was revised."""
+
+    run_id: str
+    instruction: str | None = None
+    """None for the first, which had only the task."""
+    status: str
+    usage: Usage
+
+
+class Revision(Document):
+    """What a run that revises another keeps of it. It needs nothing else of that run."""
+
+    instruction: str
+    chain: list[EarlierRun]
+    """Oldest first."""
+    work: str
+    """The digest of what it goes on from: an `EarlierWork`."""
+    patches: list[str] = []
+    """The whole patch of each run in the chain, which a person may have applied."""
+
+
 class Request(Document):
     """A submission."""
 
@@ -261,6 +284,8 @@ class Request(Document):
     """Of a batch."""
     reusable: str | None = Field(None, alias="precedent")  # its name in format 1
     """What can be taken over from the run that the job reuses."""
+    revision: Revision | None = None
+    """With it, `job` is the first run's, with what the revisions have set."""
 
     @property
     def chunks(self) -> list[str]:
@@ -298,3 +323,4 @@ class Setup(Document):
     staffing: list[FilledSlot] = []
     decisions: list[Decision] = []
     """The planner's questions as they were settled. Every later prompt has them."""
+    revision: Revision | None = None

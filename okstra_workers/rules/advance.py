@@ -16,6 +16,7 @@ from okstra_workers.rules.step import Change, Node, Terms
 
 
 def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecord], read: ReadText) -> Change:
+    setup = setup.model_copy(update={"revision": request.revision})
     run = Run(state, setup, {}, read)
     run.request = request
     run.update(roles=roles, setup=run.keep(setup.model_dump_json()))

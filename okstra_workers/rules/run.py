@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from okstra_workers.jobs import graph
 from okstra_workers.model.base import digest_of
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.checks import GateRun
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import ForEach, job_gates, synthesizes
@@ -78,6 +79,7 @@ class Run:
     unmade: Unmade | None = None
     read_together: Callable[[Iterable[str | None]], Mapping[str, str]] | None = None
     """Gives those of the texts that it can, sooner than `read_stored` would one by one."""
+    told: Sequence[Instruction] = ()
     texts: dict[str, str | bytes] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     events: list[tuple[str, str]] = field(default_factory=list)
