@@ -1,6 +1,8 @@
 """Any program as a model: the prompt on stdin, and the reply on stdout as text or as JSON lines."""
 
 import threading
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,13 +12,14 @@ from okstra_workers.config.settings import PLUGIN_GROUP, ModelSettings
 from okstra_workers.model.calls import MAX_REPLY_BYTES, Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access, ErrorClass
 from okstra_workers.process.supervisor import Program, find_executable
-from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.call import STATE, Call, CallMonitor
 from okstra_workers.runtimes.failures import Failure, exit_failure, failure_of
 from okstra_workers.runtimes.programs import anchored, answer_of, environment_of, script_program, trouble_in
 from okstra_workers.runtimes.reader import EventReader, Reader
 from okstra_workers.runtimes.runtime import Health, Runtime
 from okstra_workers.runtimes.shells import shell_script, shell_sentence
 from okstra_workers.runtimes.spending import COUNTS
+from okstra_workers.runtimes.state_folder import TooMuchState, files_in, restore, stamps_in
 from okstra_workers.runtimes.values import Json, as_amount, as_count, as_object, as_text, object_in
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS
 from okstra_workers.text import valid_text
@@ -36,7 +39,14 @@ class Command(Runtime):
     def gives_shell(self, model: ModelSettings) -> bool:
         return True
 
+    def conversation(self, call: Call) -> Mapping[str, bytes]:
+        with suppress(TooMuchState):  # The reader tells of it.
+            if (files := files_in(call.scratch / STATE)) != call.conversation:
+                return files
+        return {}
+
     def program(self, call: Call, stop: threading.Event) -> Program:
+        restore(state := call.scratch.absolute() / STATE, call.conversation)
         env = (
             environment_of(call.model)
             | _shell_variable(call)
@@ -47,6 +57,8 @@ class Command(Runtime):
                 "OKSTRA_CALL_MODE": call.mode,
                 "OKSTRA_CALL_ROUND": str(call.round),
                 "OKSTRA_CALL_MODEL": call.model_name,
+                "OKSTRA_CALL_STATE_DIR": str(state),
+                "OKSTRA_CALL_CONTINUES": call.continues,
             }
         )
         argv = [*map(anchored, call.model.command[:1]), *call.model.command[1:]]
@@ -82,6 +94,14 @@ def _shell_variable(call: Call) -> dict[str, str]:
     return {"OKSTRA_CALL_SHELL": shell_script(call)} if call.shell else {}
 
 
+def _state_notices(call: Call) -> list[str]:
+    try:
+        stamps_in(call.scratch / STATE)
+    except TooMuchState as excess:
+        return [f"What '{call.model_name}' left in OKSTRA_CALL_STATE_DIR was not kept: {excess}."]
+    return []
+
+
 class _TextReader(Reader):
     announces_start = False
     streams_progress = False
@@ -99,6 +119,7 @@ class _TextReader(Reader):
 
     def on_end(self) -> None:
         self.text = self._reply.decode("utf-8-sig", errors="replace")
+        self.notices += _state_notices(self.call)
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
         return exit_failure(exit_code, stderr) if exit_code else None
@@ -118,6 +139,10 @@ class JsonlReader(EventReader):
             case _:
                 return
         self.progress()
+
+    def on_end(self) -> None:
+        super().on_end()
+        self.notices += _state_notices(self.call)
 
     def _on_progress(self, event: Json) -> None:
         if stage := as_text(event.get("stage"))[:_MAX_STAGE_LENGTH].removeprefix("in-stage:"):
