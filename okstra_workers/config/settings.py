@@ -436,6 +436,13 @@ def account_of(name: str, model: ModelSettings) -> str:
     return name if model.runtime == "command" else model.runtime
 
 
+def vendor_model_of(name: str, model: ModelSettings) -> str:
+    """Who, on one account, shares a limit on a single model."""
+    if model.model_id:
+        return model.model_id
+    return f"{model.runtime} default" if model.runtime in CLI_RUNTIMES else name
+
+
 def mcp_grants(model: ModelSettings) -> list[str]:
     """`server` where all its tools are granted, else `server.tool` for each."""
     return [

@@ -87,6 +87,8 @@ class CallResult(Document):
     """When a limit resets, in seconds since the epoch."""
     model_only: bool = False
     """Whether that limit is on this model alone."""
+    avoided_overage: bool = False
+    """Whether it was we who stopped the call at that limit, where the vendor might have charged for more."""
     plan_use: list[PlanUse] = empty_list()
     exhausted: Allowance | None = None
     """The budget that stopped the call."""
