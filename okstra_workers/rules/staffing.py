@@ -7,7 +7,7 @@ from typing import Any
 
 from okstra_workers.config.settings import DEFAULT_STALL_SECONDS, CallLimits
 from okstra_workers.model.errors import InvalidInput, Problem
-from okstra_workers.model.job import Job, access_of, configured_gates, synthesizes
+from okstra_workers.model.job import Job, access_of, configured_gates, may_gain_packets, synthesizes
 from okstra_workers.model.pins import ModelPin, Request, Setup, Staff
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import pin_agents
@@ -73,15 +73,18 @@ def _roles(job: Job, *staffs: Staff) -> dict[str, Any]:
 def _uses(job: Job, roles: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     """Each model that can be called, as (role, name, the place that names it)."""
     given = given_packets(job)
-    if not given:
+    may_grow = may_gain_packets(job, given)
+    if not given or may_grow:
         yield "planner", roles["planner"], "roles.planner"
-    if not job.packets or any(packet.model is None for packet in job.packets):
+    if may_grow or not job.packets or any(packet.model is None for packet in job.packets):
         yield "worker", roles["worker"], "roles.worker"
     for index, packet in enumerate(job.packets):
         if packet.model:
             yield "packet", packet.model, f"packets[{index}].model"
     yield "lead", roles["lead"], "roles.lead"
-    if synthesizes(job, () if job.approve else given) or (job.for_each and job.for_each.summarize):
+    if synthesizes(job, () if job.approve or may_grow else given) or (
+        job.for_each and job.for_each.summarize
+    ):
         yield "synthesis", roles["synthesis"], "roles.synthesis"
     if roles["critic"]:
         yield "critic", roles["critic"], "roles.critic"
