@@ -27,7 +27,9 @@ def _step(step: Step) -> dict[str, Any]:
 
 
 def _outcome(outcome: Outcome, step: Step | None) -> dict[str, Any]:
-    fields = outcome.model_dump(include={"status", "text", "error_class", "message"}, exclude_none=True)
+    fields = outcome.model_dump(
+        include={"status", "text", "patch", "error_class", "message"}, exclude_none=True
+    )
     told = f" {_verb(outcome, step)}. {outcome.message}".rstrip()
     return fields | {"stored": outcome.model_dump_json(exclude_defaults=True), "told": told}
 

@@ -1,17 +1,19 @@
 """What submitters and operators change. Each is one script, and is safe to repeat after a lost reply."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
 from pydantic_core import to_json
 
 from okstra_workers.ledger.changes import blobs_of, encoded
+from okstra_workers.ledger.checkpoints import encoded_checkpoint
 from okstra_workers.ledger.database import PREFIX, Blob, Database
 from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
 from okstra_workers.ledger.records import (
     About,
+    Saved,
     StoredRun,
     WholeRun,
     Work,
@@ -21,6 +23,7 @@ from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.calls import DefaultBudget
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.codes import Priority
 from okstra_workers.model.errors import Conflict, NotFound, Unreachable
 from okstra_workers.model.pins import Caller, Request
@@ -44,6 +47,12 @@ class Kept:
 
     texts: Sequence[str]
     digests: Sequence[str]
+    told: Sequence[Instruction] = ()
+    """The instructions that it starts with."""
+    seeds: Mapping[str, Saved] = field(default_factory=dict)
+    """By node, the checkpoints that it starts with. Each brings its `Conversation`, if it names one."""
+    seeded_from: str | None = None
+    """The run that made them. They are left out unless it has the same tenant."""
 
 
 def unknown_run(run_id: str) -> NotFound:
@@ -87,12 +96,16 @@ class Controls:
         kept: Kept | None = None,
     ) -> str:
         job, caller, stored = request.job, request.caller, Blob(_stored(request))
+        task = request.revision.instruction if request.revision else job.task
+        kept = kept or Kept((), ())
+        seeds = {node: encoded_checkpoint(saved) for node, saved in kept.seeds.items()}
+        seeded = [blob for _, blobs in seeds.values() for blob in blobs]
         answer = self._database.call(
             "submit",
-            [stored, *(Blob(text.encode()) for text in (kept.texts if kept else ())), *blobs_of(change)],
+            [stored, *(Blob(text.encode()) for text in kept.texts), *seeded, *blobs_of(change)],
             run=run_id,
             scope=scope,
-            about=About(task=job.task[:_TASK_OPENING], labels=job.labels).model_dump_json(),
+            about=About(task=task[:_TASK_OPENING], labels=job.labels).model_dump_json(),
             state=RunState(request=stored.digest, roles=list(roles)).model_dump_json(),
             priority=get_args(Priority).index(job.priority),
             maxParallel=job.max_parallel,
@@ -100,7 +113,10 @@ class Controls:
             chunks=[] if item_of else request.chunks,  # its batch keeps them
             # An item is work that was already accepted, and a refusal must be recorded somewhere.
             room=None if item_of or change else room_of(caller),
-            keeps=kept.digests if kept else [],
+            keeps=kept.digests,
+            told=[instruction.model_dump_json(exclude_none=True) for instruction in kept.told],
+            seeds={node: record for node, (record, _) in seeds.items()},
+            seededFrom=kept.seeded_from,
             batch=item_of and item_of.run_id,
             batchStep=item_of and item_of.step_id,
             tenant=caller.owner,

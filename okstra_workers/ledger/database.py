@@ -26,6 +26,9 @@ FORMAT_KEY = "okstra:format"
 PREFIX = "okstra:1:"
 """Format 2 only adds to the keys of format 1, so they keep their names."""
 
+REFERENCE_SETS = ("texts", "bulk", "saved-texts", "saved-bulk")
+"""A run's sets whose members each begin with a digest that it keeps alive."""
+
 _LUA = Path(__file__).with_name("lua")
 # These come before every script, in this order: each may use only those above it.
 # With the script, they may define 200 top-level names in all, which is Lua's limit.
@@ -34,9 +37,11 @@ _LIBRARY = (
     "blobs",
     "totals",
     "steps",
+    "told",
     "batches",
     "slots",
     "attempts",
+    "checkpoints",
     "budget",
     "webhooks",
     "admission",
@@ -54,7 +59,8 @@ _SMALL_BYTES, _SMALL_IN_REDIS_BYTES = 1024, 256 * 1024
 @dataclass
 class Blob:
     data: bytes
-    kind: Literal["texts", "bulk"] = "texts"
+    kind: Literal["texts", "bulk", "saved"] = "texts"
+    """Which of the run's sets keeps it. A checkpoint keeps its own."""
 
     def __post_init__(self) -> None:
         self.digest = digest_of(self.data)

@@ -1,5 +1,6 @@
 """One connection's view of the ledger."""
 
+from okstra_workers.ledger.checkpoints import Checkpoints
 from okstra_workers.ledger.controls import Controls
 from okstra_workers.ledger.database import Database
 from okstra_workers.ledger.moves import Moves
@@ -19,6 +20,7 @@ class Ledger:
         self.files = Files(self.database, self.texts)
         self.totals = Totals(self.database)
         self.webhooks = Webhooks(self.database)
+        self.checkpoints = Checkpoints(self.database)
         self.controls = Controls(self.database)
 
     def moves(self, scope: str) -> Moves:

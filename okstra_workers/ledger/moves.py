@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from okstra_workers.ledger.changes import blobs_of, encoded
+from okstra_workers.ledger.checkpoints import encoded_checkpoint
 from okstra_workers.ledger.database import PREFIX, Blob, Database
 from okstra_workers.ledger.records import (
     Advert,
@@ -16,12 +17,14 @@ from okstra_workers.ledger.records import (
     Moved,
     Progress,
     Report,
+    Saved,
     StoredRun,
     Ticket,
     Work,
 )
+from okstra_workers.ledger.room import CHECKPOINTS_FULL_AT
 from okstra_workers.model.base import digest_of
-from okstra_workers.model.calls import Allowance
+from okstra_workers.model.calls import Allowance, Usage
 from okstra_workers.model.codes import ANSWERS, ErrorClass
 from okstra_workers.model.step import Result
 from okstra_workers.rules.failures import side_effect
@@ -63,6 +66,10 @@ def _allowances(answer: Any) -> list[Allowance]:
     return [Allowance.model_validate(each) for each in answer]
 
 
+def _usage(usage: Usage | None) -> dict[str, Any] | None:
+    return usage.model_dump(exclude_none=True) if usage else None
+
+
 def _moved(answer: dict[str, Any], run_id: str, step_id: str | None = None) -> Moved:
     undecided: list[tuple[str, str | None]] = [(run_id, step_id)] if answer.get("undecided") else []
     return Moved(
@@ -102,10 +109,27 @@ class Moves:
         ticket, work = Ticket.model_validate(answer["ticket"]), Work.parse(answer["work"])
         return Claim(ticket, work, allowances=_allowances(answer["allowances"]))
 
-    def record_prompt(self, ticket: Ticket, prompt: str) -> bool:
+    def record_prompt(self, ticket: Ticket, prompt: str, continues: str | None = None) -> bool:
         """False if the call is no longer wanted."""
         blob, where = Blob(prompt.encode()), {"run": ticket.run, "attempt": ticket.attempt}
-        return bool(self._database.call("prompt", [blob], **where, prompt=blob.digest)["wanted"])
+        answer = self._database.call("prompt", [blob], **where, prompt=blob.digest, continues=continues)
+        return bool(answer["wanted"])
+
+    def checkpoint(self, ticket: Ticket, saved: Saved) -> bool:
+        """False, and nothing has changed, if it names something that is not stored.
+
+        Also if a later attempt has taken over, or if Redis is too full for all but a call's last checkpoint.
+        """
+        record, blobs = encoded_checkpoint(saved)
+        fields = {"ticket": ticket.model_dump(), "checkpoint": record}
+        adding = 0 if self._database.stores.outside() else sum(len(blob.data) for blob in blobs)
+        room, coming = (
+            {"fullAt": CHECKPOINTS_FULL_AT, "adding": adding},
+            {blob.digest: True for blob in blobs},
+        )
+        if not self._database.call("checkpoint", **fields, room=room, coming=coming)["stored"]:
+            return False
+        return bool(self._database.call("checkpoint", blobs, **fields, usage=_usage(saved.usage))["stored"])
 
     def knows_step(self, ticket: Ticket) -> bool:
         """Like `finish`, it keeps others from a step that may come back. It writes nothing to the store."""
@@ -118,9 +142,12 @@ class Moves:
         output = [Blob(call.text.encode())] if result.text else []
         log = [Blob(call.stream or call.log.encode(), "bulk")] if call.stream or call.log else []
         findings = [Blob(report.findings.model_dump_json().encode())] if report.findings else []
+        checkpoint, saved = encoded_checkpoint(report.saved) if report.saved else (None, [])
         answer = self._admitting(
             "finish",
-            [*output, *log, *findings, *blobs_of(change)],
+            [*output, *log, *findings, *saved, *blobs_of(change)],
+            checkpoint=checkpoint,
+            savedUsage=_usage(report.saved.usage if report.saved else None),
             ticket=report.ticket.model_dump(),
             result=result.model_dump_json(exclude_none=True),
             output=result.text,
@@ -134,7 +161,7 @@ class Moves:
             effect=side_effect(call.error_class),
             resetsAt=call.retry_at and round(call.retry_at * 1000),
             sentAt=round(time.time() * 1000),
-            usage=call.usage and call.usage.model_dump(exclude_none=True),
+            usage=_usage(call.usage),
             modelId=call.model_id,
             notices=call.notices,
             change=change and encoded(change, work.step if work else None),

@@ -19,6 +19,7 @@ from okstra_workers.ledger.records import (
     Wait,
     WholeRun,
 )
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.receipt import Event
 from okstra_workers.model.step import Outcome, RunState
 from okstra_workers.rules.step import Node, Step
@@ -28,7 +29,7 @@ _EVENTS_A_PAGE = 1000
 _WORKERS_A_PAGE = 20
 _MOST_PARSED_STEPS = 1000
 _LONGEST_BLOCK_SECONDS = SOCKET_TIMEOUT_SECONDS / 2
-_PARTS = ("head", "nodes", "steps", "specs", "outcomes", "attempts")
+_PARTS = ("head", "nodes", "steps", "specs", "outcomes", "told", "attempts")
 
 
 def _block_ms(seconds: float) -> int | None:
@@ -75,6 +76,7 @@ def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes], *, lazil
         for _, name, step_id in ranked
     }
     attempts = map(StoredAttempt.model_validate_json, parts["attempts"].values())
+    told = parts.get("told", {})
     return WholeRun(
         run=StoredRun.model_validate_json(parts["head"]["run"]),
         state=RunState.model_validate_json(parts["head"]["state"]),
@@ -87,6 +89,7 @@ def parse_run(parts: dict[str, dict[str, bytes]], notices: list[bytes], *, lazil
             (a for a in attempts if a.status != "reserved"), key=lambda a: (a.started_at, a.rank)
         ),
         notices=[notice.decode() for notice in notices],
+        told=[Instruction.model_validate_json(told[number]) for number in sorted(told, key=int)],
     )
 
 

@@ -180,6 +180,8 @@ class StoredRun(Document):
     usage: Usage
     calls: int
     measured: int
+    has_patch: bool = False
+    """Whether any of its checkpoints or results has had a patch. A run of format 1 does not say."""
 
 
 class Pause(Document):
@@ -198,6 +200,13 @@ class Wait(Document):
     """Of room in Redis, as `lack_of_room` gives it."""
     fault: str | None = None
     """What is awaited, where a fault of the workers' machines or of the store is in the way."""
+
+
+def _readable(checkpoint: object) -> Checkpoint | None:
+    try:
+        return Checkpoint.model_validate(checkpoint) if checkpoint else None
+    except ValueError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -236,6 +245,8 @@ class Work:
             stored_tries=data.get("tries"),
             inputs=inputs,
             child=data.get("child"),
+            checkpoint=_readable(data.get("checkpoint")),
+            told=[Instruction.model_validate_json(stored) for stored in data["told"]],
         )
 
 
@@ -291,6 +302,7 @@ class WholeRun:
     step_states: dict[str, str]
     attempts: list[StoredAttempt]
     notices: list[str]
+    told: Sequence[Instruction] = ()
 
     @property
     def is_quiet(self) -> bool:

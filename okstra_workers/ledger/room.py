@@ -7,6 +7,8 @@ from okstra_workers.model.errors import LedgerFull, OverLimit
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 
 FULL_AT = 0.8
+CHECKPOINTS_FULL_AT = 0.85
+"""Running calls go on saving for a while where new jobs are refused. The rest is kept for their results."""
 DEFAULT_STORED_MB = 8192
 _SHARE_OF_REDIS = FULL_AT / 2
 _MB = 2**20

@@ -40,7 +40,8 @@ def setup_of(state: RunState, read: ReadText) -> Setup:
 
 
 def for_the_rules(whole: WholeRun, read: ReadText) -> Run:
-    return Run(whole.state, setup_of(whole.state, read), whole.nodes, read, whole.run.halt, whole.run.unmade)
+    setup = setup_of(whole.state, read)
+    return Run(whole.state, setup, whole.nodes, read, whole.run.halt, whole.run.unmade, told=whole.told)
 
 
 def resume(ledger: Ledger, run_id: str, budget_usd: float | None, *, embedded: bool) -> None:

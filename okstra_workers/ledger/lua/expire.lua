@@ -9,7 +9,10 @@ local run, room = get_run(id), MOST
 while run and room > 0 do
   local done = run.expiredItems or 0
   local item = call('LINDEX', run_key(run, 'items'), done)
-  local dropped = drop_references(run_key(item and {id = item} or run, 'bulk'), run.tenant, room)
+  local dropped = 0
+  for _, kind in ipairs({'saved-bulk', 'bulk'}) do
+    dropped = dropped + drop_references(run_key(item and {id = item} or run, kind), run.tenant, room - dropped)
+  end
   if dropped < room then
     save(run).expiredItems = item and done + 1 or nil
     if not item then break end

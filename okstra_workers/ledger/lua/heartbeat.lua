@@ -42,7 +42,7 @@ local function renew(worker, report)
     end
   end
   hold_slot(run, attempt, NOW + worker.leaseMs)
-  set_usage(run, attempt, report.usage)
+  raise_usage(run, attempt, report.usage)
   if attempt.waitsFor ~= report.waitsFor then save(attempt).waitsFor = report.waitsFor end
   if report.progressAgoMs then
     save(attempt).progressAt, attempt.activity = NOW - report.progressAgoMs, report.activity

@@ -3,7 +3,7 @@
 local run = get_run(args.run)
 if not run then return reply({}) end
 
-local parts = {head = {}, nodes = {}, steps = {}, specs = {}, outcomes = {}, attempts = {}}
+local parts = {head = {}, nodes = {}, steps = {}, specs = {}, outcomes = {}, attempts = {}, told = {}}
 -- A batch lists its items' calls too. Their steps go by "RUN/STEP" here.
 local function copy(part, field, owner)
   local name = owner == run and field or owner.id .. '/' .. field
@@ -13,6 +13,7 @@ end
 
 copy('head', 'run', run)
 copy('head', 'state', run)
+for number = 1, #(run.toldTo or {}) do copy('told', tostring(number), run) end
 for _, part in ipairs({'nodes', 'attempts'}) do
   for _, id in ipairs(args[part] ~= '' and call('LRANGE', run_key(run, args[part]), args.first, args.last) or {}) do
     local item = part == 'attempts' and call('HGET', run_key(run, 'item-calls'), id)

@@ -4,7 +4,7 @@ local run = get_live_run(args.run)
 local attempt = run and get_attempt(run, args.attempt)
 if not attempt then return reply({wanted = false}) end
 store_blobs(run)
-save(attempt).prompt = args.prompt
+save(attempt).prompt, attempt.continues = args.prompt, args.continues
 -- One that was reaped and came back must not begin its call beside the retry's.
 local holds = attempt.status == 'running' and get_step(run, attempt.step).holder == attempt.id
 return reply({wanted = holds and not is_awaited(run, attempt.step)})

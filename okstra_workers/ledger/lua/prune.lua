@@ -7,7 +7,7 @@ local MOST, COST_OF_A_RUN = 500, 25
 local OWN_KEYS = {
   'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'waiters', 'attempts', 'packets', 'calls', 'others',
   'chores', 'held', 'paying', 'open-items', 'items', 'stalled', 'item-calls', 'events', 'signal', 'notices',
-  'webhooks', 'chords', 'remains',
+  'webhooks', 'chords', 'checkpoints', 'told', 'remains',
 }
 local pruning = PREFIX .. 'pruning'
 
@@ -95,7 +95,9 @@ function stages.clear(run)
     local item = call('LINDEX', items, -1)
     local one = {id = item or args.run}
     if item and get_run(item) then withdraw(get_run(item)) end
-    for _, kind in ipairs({'bulk', 'texts'}) do room = room - drop_references(run_key(one, kind), tenant, room) end
+    for _, kind in ipairs({'bulk', 'saved-bulk', 'texts', 'saved-texts'}) do
+      room = room - drop_references(run_key(one, kind), tenant, room)
+    end
     if room == 0 then break end
     for _, name in ipairs(OWN_KEYS) do call('UNLINK', run_key(one, name)) end
     if not item then

@@ -36,6 +36,8 @@ call('HSET', run_key(run, 'head'), 'about', args.about, 'state', args.state)
 store_blobs(run)
 for _, digest in ipairs(args.chunks) do reference(run_key(run, 'bulk'), run.tenant, digest) end
 for _, digest in ipairs(args.keeps) do reference(run_key(run, 'texts'), run.tenant, digest) end
+checkpoints.seed(run, args.seededFrom, args.seeds)
+for _, instruction in ipairs(args.told) do told.add(run, instruction) end
 if batch then
   item_opened(run, batch)
   call('RPUSH', run_key(batch, 'items'), run.id)

@@ -4,7 +4,9 @@ import pytest
 
 from okstra_workers.ledger.ledger import Ledger
 from tests.formats.keys import load_fixture
+from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
+from tests.support.played_worker import PlayedWorker
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +27,12 @@ def stored(_idle_fleet):
     for worker in fleet.workers:
         worker.kill()
     fleet.check_logs()
+
+
+@pytest.fixture
+def played(_idle_fleet):
+    """A worker that the test plays, on an empty ledger which is audited at the end."""
+    _idle_fleet.server.redis.flushall()
+    with closing(PlayedWorker(_idle_fleet)) as worker:
+        yield worker
+    assert breaches(_idle_fleet.url) == []

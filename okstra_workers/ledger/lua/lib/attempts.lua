@@ -26,6 +26,14 @@ local function set_usage(run, attempt, usage)
   save(attempt).usage = usage
 end
 
+-- A heartbeat and a checkpoint may overtake each other, and usage only grows.
+local function raise_usage(run, attempt, usage)
+  local function size(of) return budget_tokens(of) + of.cachedInputTokens end
+  local had = attempt.usage
+  if usage and had and (size(usage) < size(had) or size(usage) == size(had) and (usage.costUsd or 0) < (had.costUsd or 0)) then return end
+  set_usage(run, attempt, usage)
+end
+
 local function hold_slot(run, attempt, expires)
   call('ZADD', PREFIX .. 'leases', expires, attempt.id)
   if attempt.held then return end

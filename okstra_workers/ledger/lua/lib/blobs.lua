@@ -58,27 +58,28 @@ local function charge(tenant, digest, step)
   end
 end
 
--- `key` is the set of a run or an upload.
-local function reference(key, tenant, digest)
-  if call('SADD', key, digest) == 0 then return end
+-- `key` is the set of a run or an upload. A checkpoint's reference also names its `node`.
+local function reference(key, tenant, digest, node)
+  if call('SADD', key, node and digest .. ' ' .. node or digest) == 0 then return end
   -- Format 1 gave an upload's keys an expiry.
   if call('HINCRBY', PREFIX .. 'blobs', digest, 1) == 1 then call('PERSIST', blob_key(digest)) end
   charge(tenant, digest, 1)
 end
 
+local function release_blob(tenant, digest)
+  charge(tenant, digest, -1)
+  if call('HINCRBY', PREFIX .. 'blobs', digest, -1) > 0 then return end
+  call('HDEL', PREFIX .. 'blobs', digest)
+  call('HDEL', PREFIX .. 'chunk-sizes', digest)
+  call('UNLINK', blob_key(digest))
+  drop_object(digest)
+end
+
 -- Gives up at most `most` references, and says how many.
 local function drop_references(key, tenant, most)
-  local digests = call('SPOP', key, most)
-  for _, digest in ipairs(digests) do
-    charge(tenant, digest, -1)
-    if call('HINCRBY', PREFIX .. 'blobs', digest, -1) <= 0 then
-      call('HDEL', PREFIX .. 'blobs', digest)
-      call('HDEL', PREFIX .. 'chunk-sizes', digest)
-      call('UNLINK', blob_key(digest))
-      drop_object(digest)
-    end
-  end
-  return #digests
+  local members = call('SPOP', key, most)
+  for _, member in ipairs(members) do release_blob(tenant, string.match(member, '^%S*')) end
+  return #members
 end
 
 local function store_blob(blob)
@@ -94,14 +95,17 @@ local function store_blob(blob)
   end
 end
 
+-- Those of a checkpoint are stored with it, if it is.
 local function store_blobs(run)
   for _, blob in ipairs(args.blobs) do
-    store_blob(blob)
-    reference(run_key(run, blob.kind), run.tenant, blob.digest)
+    if blob.kind ~= 'saved' then
+      store_blob(blob)
+      reference(run_key(run, blob.kind), run.tenant, blob.digest)
+    end
   end
 end
 
--- Why Redis, or the tenant's `room`, cannot take more. Only new jobs and uploads are refused.
+-- Why Redis, or the tenant's `room`, cannot take more. Only new jobs, uploads and periodic checkpoints are refused.
 local function lack_of_room(tenant, room)
   room = room or args.room
   local memory = call('INFO', 'memory')
@@ -115,7 +119,7 @@ local function lack_of_room(tenant, room)
     local held = tonumber(call('HGET', PREFIX .. key, tenant) or 0)
     if held > most then return {overQuota = {held, most, key == 'stored-here'}} end
   end
-  if limit > 0 and used > room.fullAt * limit then return {full = {used, limit}} end
+  if limit > 0 and used + (room.adding or 0) > room.fullAt * limit then return {full = {used, limit}} end
 end
 
 if TAKES_FORMAT then

@@ -49,6 +49,7 @@ local function settle(run, step, outcome, blocks)
   stop_attempts(run, step, 'superseded')
   call('HSET', run_key(run, 'outcomes'), step.id, outcome.stored)
   move(run, step, outcome.status)
+  run.hasPatch = run.hasPatch or outcome.patch and true
   local attempt = step.answered and step.resultFrom and get_attempt(run, step.resultFrom)
   if attempt and (outcome.status == 'refused' or outcome.status == 'failed') then
     save(attempt).message = outcome.message
@@ -133,6 +134,7 @@ local function describe(run, step)
   return {
     run = run.id, epoch = run.epoch, state = call('HGET', run_key(run, 'head'), 'state'),
     step = step.id, spec = spec_of(run, step.id), tries = step.tries, inputs = inputs, child = step.child,
+    checkpoint = checkpoints.of(run, step.node), told = told.all(run),
   }
 end
 

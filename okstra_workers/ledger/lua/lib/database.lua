@@ -19,6 +19,9 @@
 --   notices             sorted set, in order of arrival
 --   webhooks            records by webhook id, each with its tries
 --   texts, bulk         digests that the run keeps alive; bulk is snapshots and raw logs
+--   checkpoints         records by node
+--   saved-texts, saved-bulk    "DIGEST NODE": the patches and the conversations that those keep alive
+--   told                instructions by number, from 1
 --   chords              chord id -> size, to find Celery's keys
 --   remains             the head of a run that `prune` has hidden and is removing
 -- Keys of one scope (empty for a fleet; the run's id for an embedded run), after PREFIX "scope:SCOPE:"
@@ -114,7 +117,7 @@ local function reply(answer)
     local key, field = homes[record][1], homes[record][2]
     if field == 'run' and record.tenant then
       -- About what its records take of Redis's memory. `prune` gives it back.
-      local weight = 4000 + 2500 * (record.nodes + record.attempts)
+      local weight = 4000 + 2500 * (record.nodes + record.attempts) + (record.toldBytes or 0)
       add_to_share('stored-here', record.tenant, weight - (record.weight or 0))
       record.weight = weight
     end
