@@ -35,6 +35,7 @@ _LUA = Path(__file__).with_name("lua")
 _LIBRARY = (
     "database",
     "blobs",
+    "accounts",
     "totals",
     "steps",
     "told",
@@ -49,7 +50,9 @@ _LIBRARY = (
 )
 _WITHOUT_LIBRARY = ("inspect", "rate")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
-_FLAGS = dict.fromkeys(("backlog", "inspect", "summary", "part", "workers"), "no-writes") | {"claim": ""}
+_FLAGS = dict.fromkeys(("accounts", "backlog", "inspect", "summary", "part", "workers"), "no-writes") | {
+    "claim": ""
+}
 # These begin work in this format. The others also serve an older fleet, which must be drained and pruned.
 _TAKE_FORMAT = ("announce", "answer", "heartbeat", "restore", "resume", "submit")
 # The longest texts that are a key of the ledger. In Redis, an object would save nothing.

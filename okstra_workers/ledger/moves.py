@@ -160,6 +160,9 @@ class Moves:
             answered=not call.error_class or call.error_class in ANSWERS,
             effect=side_effect(call.error_class),
             resetsAt=call.retry_at and round(call.retry_at * 1000),
+            modelOnly=call.model_only,
+            avoidedOverage=call.avoided_overage,
+            planUse=[window.model_dump(exclude_none=True) for window in call.plan_use],
             sentAt=round(time.time() * 1000),
             usage=_usage(call.usage),
             modelId=call.model_id,
@@ -224,6 +227,7 @@ class Moves:
             "unchanged": unchanged,
             "out": advert.out,
             "spooled": spooled,
+            "sentAt": round(time.time() * 1000),
         }
         answer = self._stamping("heartbeat", **fields)
         if answer.get("unknown"):

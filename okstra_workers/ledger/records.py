@@ -113,6 +113,10 @@ class Advert(Document):
     """Name to capability."""
     refusals: dict[str, str] = {}
     """Capability to why this worker cannot run that gate. Where no other can, a step fails with it."""
+    vendor_models: dict[str, str] = {}
+    """Capability to the vendor's model, which a limit may pause alone."""
+    allow_overage: dict[str, bool] = {}
+    """The capabilities that this worker's configuration lets run into paid overage."""
     caps: dict[str, int]
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]
@@ -186,6 +190,8 @@ class StoredRun(Document):
 
 class Pause(Document):
     name: str
+    model: str | None = None
+    """The vendor's, if it alone is paused on that account."""
     ends: int
     error_class: str
     message: str

@@ -21,8 +21,7 @@ if attempt.status == 'reserved' then
   attempt.claimant = args.claimant
   open_attempt(run, step, attempt, NOW)
   hold_slot(run, attempt, NOW + worker.leaseMs)
-  local limit = attempt.paid and get_limit(attempt.account)
-  if limit and limit.probe == attempt.id then save(limit).probedAt = NOW end
+  if attempt.paid then accounts.begin_probe(attempt) end
   if worker.doubted then
     save(worker).doubted = nil
     refresh_slots(worker)

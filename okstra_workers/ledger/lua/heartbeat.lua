@@ -9,6 +9,7 @@ local function join(registration)
     call('HSET', scope_key(worker.scope, 'offers:' .. cap), worker.id, account)
     call('HINCRBY', scope_key(worker.scope, 'accounts:' .. cap), account, 1)
   end
+  accounts.join(worker)
   for account, cap in pairs(worker.caps) do call('ZADD', account_key(account, 'caps'), cap, worker.id) end
   for cap, message in pairs(worker.refusals or {}) do suspend(worker, cap, 'gate_unavailable', message, 'for good') end
   refresh_slots(worker)
@@ -43,6 +44,7 @@ local function renew(worker, report)
   end
   hold_slot(run, attempt, NOW + worker.leaseMs)
   raise_usage(run, attempt, report.usage)
+  accounts.note_plan(run, step, attempt, report.planUse)
   if attempt.waitsFor ~= report.waitsFor then save(attempt).waitsFor = report.waitsFor end
   if report.progressAgoMs then
     save(attempt).progressAt, attempt.activity = NOW - report.progressAgoMs, report.activity

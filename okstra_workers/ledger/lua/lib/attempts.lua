@@ -66,10 +66,7 @@ local function release_slot(run, attempt)
       unpark_batch(batch_of(run))
     end
     call('SREM', account_key(attempt.account, 'held'), attempt.id)
-    local limit = get_limit(attempt.account)
-    if limit and limit.probe == attempt.id and pause_of(attempt.account) then
-      save(limit).probe, limit.probedAt = nil, nil
-    end
+    accounts.end_probe(attempt)
   end
   local worker = get_worker(attempt.worker)
   if worker then refresh_slots(worker) end
@@ -238,7 +235,7 @@ local function stamp_clock(lease_ms)
       shift(get_attempt(get_run(call('HGET', PREFIX .. 'held', id)), id), 'startedAt', 'progressAt')
     end
     for _, id in shift_all(PREFIX .. 'deadlines') do shift(get_run(id), 'deadline') end
-    for _, name in ipairs(call('HKEYS', PREFIX .. 'accounts')) do shift(get_limit(name), 'since', 'at', 'ends', 'probedAt') end
+    accounts.shift_times(shift)
     shift_all(PREFIX .. 'uploads')
     for scope in pairs(scopes) do
       shift_all(scope_key(scope, 'delayed'))

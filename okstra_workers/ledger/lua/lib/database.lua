@@ -32,6 +32,7 @@
 --   offers:CAP          worker -> account, for those that have the capability
 --   accounts:CAP        account -> how many of them use it
 --   free:CAP:ACCOUNT    those with a free slot, emptiest last
+--   overage:CAP:ACCOUNT    those that allow paid overage
 --   bench:CAP           worker -> when the capability's suspension there ends
 -- Shared keys
 --   runs, deadlines     sorted sets of runs by time
@@ -41,7 +42,9 @@
 --   leases, held        attempt -> expiry; attempt -> run
 --   workers, pulses     records; worker -> expiry
 --   worker:ID:held      its attempts
---   accounts            records of limits that were hit
+--   accounts            records of limits that were hit: see accounts.lua
+--   plan-windows, account-uses    records: what calls last said of a plan; a model's last days on an account
+--   vendor-models       capability -> the vendor's model
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, objects    a small text; digest -> "NAME SIZE" of a large one in the store
 --   blobs               digest -> how many runs and uploads refer to it

@@ -32,9 +32,12 @@ local function count_usage(run, attempt)
   local key, field = spend_key('spend'), run.tenant .. ' ' .. attempt.model
   local day = save(load(key, field) or create(key, field, {tenant = run.tenant, model = attempt.model, calls = 0, measured = 0, usage = {}}))
   local usage, before = attempt.usage or {}, attempt.counted or {}
-  if not attempt.counted then day.calls = day.calls + 1 end
-  if usage.complete and not before.complete then day.measured = day.measured + 1 end
-  for _, total in ipairs({day.usage, counters_of(attempt.model).usage}) do
+  local on_account = accounts.day_of(attempt)
+  for _, row in ipairs({day, on_account}) do
+    if not attempt.counted then row.calls = row.calls + 1 end
+    if usage.complete and not before.complete then row.measured = row.measured + 1 end
+  end
+  for _, total in ipairs({day.usage, on_account.usage, counters_of(attempt.model).usage}) do
     for _, name in ipairs(USAGE_SUMS) do
       if usage[name] then total[name] = (total[name] or 0) + math.max(0, usage[name] - (before[name] or 0)) end
     end
