@@ -17,6 +17,7 @@ from okstra_workers.config.settings import (
     Limits,
     ModelSettings,
     account_of,
+    vendor_model_of,
     as_stage_map,
 )
 from okstra_workers.config.urls import is_allowed
@@ -187,17 +188,23 @@ def _fallback_faults(name: str, models: dict[str, Table]) -> Iterator[Fault]:
     if not fallback:
         return
     if fallback == name:
-        yield Fault(location, "is the model itself; name one on another account")
+        yield Fault(location, "is the model itself; name another")
     elif fallback not in models:
         yield Fault(location, unknown_model(fallback, [other for other in models if other != name]))
-    elif (account := _account(name, models[name])) and account == _account(fallback, models[fallback]):
-        message = f"is on the same account, {quoted(account)}, so one limit pauses both; use another account"
+    elif all(served := _served_by(name, models[name])) and served == _served_by(fallback, models[fallback]):
+        account, vendor_model = map(quoted, served)
+        message = (
+            f"is the same model, {vendor_model}, on the same account, {account}, so one limit pauses both; "
+            "use another model_id or another account"
+        )
         yield Fault(location, message)
 
 
-def _account(name: str, model: Table) -> str:
-    known: Table = {key: _name_in(model.get(key)) for key in ("runtime", "account", "base_url")}
-    return account_of(name, ModelSettings.model_construct(**known))
+def _served_by(name: str, model: Table) -> tuple[str, str]:
+    """Its account, and its vendor's model."""
+    known: Table = {key: _name_in(model.get(key)) for key in ("runtime", "account", "base_url", "model_id")}
+    settings = ModelSettings.model_construct(**known)
+    return account_of(name, settings), vendor_model_of(name, settings)
 
 
 def _number_in(value: Any) -> float:

@@ -249,10 +249,14 @@ class ModelSettings(CallLimits):
         "`base_url`, else the runtime; for `command`, the model's name.",
     )
     fallback: Filled | None = Field(
-        default=None, description="A model on another account, to use while this one's account is paused."
+        default=None,
+        description="A model to use while a limit pauses this one. On the same account it needs another "
+        "`model_id`, and serves only while this model alone is paused.",
     )
     allow_overage: bool = Field(
-        default=False, description="Whether calls go on, as paid overage, once a subscription is used up."
+        default=False,
+        description="Whether calls go on, as paid overage, once a subscription is used up. Only the "
+        "configuration of the worker that makes the call counts.",
     )
     context_tokens: Count = Field(
         default=128_000, description="How many tokens a prompt may hold. Only a batch's summary uses this."

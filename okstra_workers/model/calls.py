@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
 from okstra_workers.model.base import Document, empty_list
 
@@ -31,6 +31,7 @@ class Allowance(Document):
 
 
 MAX_REPLY_BYTES = 2 * 1024 * 1024
+_LATEST_RESET = 2**32
 
 
 class Usage(Document):
@@ -73,6 +74,12 @@ class PlanUse(Document):
     """Whether it limits only the call's model, and not its whole account."""
     in_overage: bool = False
     """Whether use beyond it is being paid for."""
+
+    @field_validator("used", "resets_at")
+    @classmethod
+    def _is_plausible(cls, number: float | None) -> float | None:
+        """Anything else counts as not reported. The ledger could not store it, or `accounts` show it."""
+        return number if number is not None and 0 <= number < _LATEST_RESET else None
 
 
 class CallResult(Document):

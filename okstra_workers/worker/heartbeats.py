@@ -9,6 +9,7 @@ from okstra_workers.ledger.records import Advert, Progress
 REPORT_SECONDS = 5.0
 _QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.5, 2.5
 _POLLS_A_SECOND = 20
+_TOLD_AT_ONCE = ("activity", "usage", "plan_use", "waits_for")
 
 
 def poll_seconds(workers: int, lease_ms: int) -> float:
@@ -19,8 +20,8 @@ def poll_seconds(workers: int, lease_ms: int) -> float:
 
 def is_news(progress: Progress, told: Progress, told_ago: float, poll: float) -> bool:
     """A change of stage or usage is told at once, and mere progress less often as the fleet grows."""
-    has_changed = (progress.activity, progress.usage) != (told.activity, told.usage)
-    if has_changed or progress.waits_for != told.waits_for or told_ago >= REPORT_SECONDS:
+    has_changed = any(getattr(progress, name) != getattr(told, name) for name in _TOLD_AT_ONCE)
+    if has_changed or told_ago >= REPORT_SECONDS:
         return True
     progressed = progress.progress_ago_ms is not None and progress.progress_ago_ms <= 1000 * told_ago
     return progressed and told_ago >= 2 * poll

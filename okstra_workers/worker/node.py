@@ -13,7 +13,7 @@ from typing import Protocol
 
 from okstra_workers.config.logs import name_process
 from okstra_workers.config.masking import masked
-from okstra_workers.config.settings import Settings
+from okstra_workers.config.settings import Settings, vendor_model_of
 from okstra_workers.gates.running import sandbox_for, sandbox_for_lines
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.database import Database
@@ -152,7 +152,7 @@ class Node:
         self._beat_due.set()
 
     def _advert(self, name: str, slots: int) -> Advert:
-        pins = self._staff.models.values()
+        pins, models = self._staff.models.values(), self._settings.models
         accounts = self._settings.accounts.items()
         gates = {name: gate_capability(name) for name in self._settings.gates}
         defined = [pin.capability for pin in self._staff.gate_pins.values()]
@@ -172,6 +172,9 @@ class Node:
             gates=gates,
             refusals=refusals,
             model_names={pin.capability: pin.name for pin in pins},
+            vendor_models={pin.capability: vendor_model_of(pin.name, models[pin.name]) for pin in pins},
+            # Not in the pins, since a submitter's pin takes the place of the worker's.
+            allow_overage={pin.capability: True for pin in pins if models[pin.name].allow_overage},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
             pins={pin.name: pin.model_dump_json() for pin in pins},
         )

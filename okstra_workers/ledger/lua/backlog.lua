@@ -1,4 +1,4 @@
--- The ready steps of one page of the open runs, by capability, and the accounts that are paused. Reads only.
+-- The ready steps of one page of the open runs, by capability, and the accounts that are paused whole. Reads only.
 
 local PAGE = 500
 
@@ -16,8 +16,12 @@ for _, id in ipairs(ids) do
   end
 end
 
-local paused = {}
-for _, account in ipairs(call('HKEYS', PREFIX .. 'accounts')) do paused[#paused + 1] = (pause_of(account)) end
+local longest, paused = {}, {}
+for _, limit in ipairs(accounts.pauses()) do
+  local other = longest[limit.name]
+  if not (limit.model or other and other.ends >= limit.ends) then longest[limit.name] = limit end
+end
+for _, limit in pairs(longest) do paused[#paused + 1] = limit end
 local open = args.tenant and call('ZINTERCARD', 2, index_key('status:open'), index_key('tenant:' .. args.tenant))
 return reply({
   backlog = backlog, paused = paused, open = open or call('ZCARD', index_key('status:open')),

@@ -26,16 +26,15 @@ end
 -- What the result says about its account, or about its model on that worker.
 local function update_availability(attempt)
   local worker = get_worker(attempt.worker)
+  if args.answered then accounts.note_answer(attempt) end
+  accounts.note_plan(run, step, attempt, args.planUse)
   if args.effect == 'pause' then
-    -- The reset is by the worker's clock, which Redis's may be far from.
-    local skew = math.abs(NOW - args.sentAt) > 30000 and NOW - args.sentAt or 0
-    local limit = pause(attempt, args.errorClass, args.message, args.resetsAt and args.resetsAt + skew)
-    local seconds = math.ceil((limit.ends - NOW) / 1000)
-    emit(run, 'paused', string.format("Account '%s' is paused for %d s.", attempt.account, seconds), step)
+    accounts.note_limit(run, step, attempt, {
+      class = args.errorClass, message = args.message, resetsAt = args.resetsAt,
+      modelOnly = args.modelOnly, avoidedOverage = args.avoidedOverage,
+    })
   elseif args.effect == 'suspend' and worker and not worker.draining then
     suspend(worker, attempt.cap, args.errorClass, args.message)
-  elseif args.answered then
-    note_answer(attempt)
   end
 end
 

@@ -16,7 +16,7 @@ local function reserve(run, step, slot, attempt_id)
   step.holder = attempt.id
   if run.count.ready == PAGE_STEPS / 2 - 1 and note_if_quiet(run) then wake_a_worker(run) end
   hold_slot(run, attempt, NOW + RESERVATION_MS)
-  if slot.probe then save(get_limit(slot.account)).probe = attempt.id end
+  if attempt.paid then accounts.reserve_probe(attempt) end
   run.turn = call('INCR', PREFIX .. 'turn')
   for queue in pairs(run.lanes) do enqueue(run, queue) end
 
@@ -56,7 +56,7 @@ local function head_step(run, queue) return get_step(run, call('ZRANGE', run_key
 local function give_up(run, queue, limit)
   local cause = suspension_on_all(run.scope, (capabilities_of(queue)))
   if not cause and limit and NOW - math.max(limit.since, head_step(run, queue).readyAt) > GIVE_UP_MS then
-    cause = {class = limit.errorClass, message = "Account '" .. limit.name .. "' was limited for 24 hours. " .. limit.message}
+    cause = {class = limit.errorClass, message = accounts.subject(limit) .. ' was limited for 24 hours. ' .. limit.message}
   end
   if cause then refuse(run, head_step(run, queue), cause.class, cause.message) end
   return cause

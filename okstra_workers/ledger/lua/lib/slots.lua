@@ -1,9 +1,7 @@
--- Who can take a step: workers' offers and free slots, suspensions, and accounts.
+-- Who can take a step: workers' offers and free slots, suspensions, and room on accounts.
 -- A capability is suspended on one worker after a failure that a retry there would repeat, such as a bad login.
 
 local SUSPENSION_MS = 5 * 60 * 1000
-local PROBE_MS = 30 * 1000
-local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 2000, 10 * 60 * 1000
 
 local function worker_held(id) return PREFIX .. 'worker:' .. id .. ':held' end
 local function account_key(name, part) return PREFIX .. 'account:' .. name .. ':' .. part end
@@ -34,40 +32,14 @@ end
 local function withdraw_offers(worker)
   for cap, account in pairs(worker.offers) do
     if call('HDEL', scope_key(worker.scope, 'offers:' .. cap), worker.id) == 1 then
-      local accounts = scope_key(worker.scope, 'accounts:' .. cap)
-      if call('HINCRBY', accounts, account, -1) == 0 then call('HDEL', accounts, account) end
+      local users = scope_key(worker.scope, 'accounts:' .. cap)
+      if call('HINCRBY', users, account, -1) == 0 then call('HDEL', users, account) end
     end
+    call('SREM', accounts.spenders_key(worker.scope, cap, account), worker.id)
     call('ZREM', free_key(worker.scope, cap, account), worker.id)
     call('ZREM', scope_key(worker.scope, 'bench:' .. cap), worker.id)
   end
   save(worker).draining, worker.benches = true, {}
-end
-
-local function get_limit(account) return load(PREFIX .. 'accounts', account) end
-
--- The limit that keeps the account shut now, and whether the next call would be its probe.
-local function pause_of(account)
-  local limit = get_limit(account)
-  if not limit or (limit.probedAt and NOW >= limit.probedAt + PROBE_MS) then return nil, false end
-  if NOW < limit.ends or limit.probe then return limit, false end
-  return nil, true
-end
-
-local function pause(attempt, class, message, resets_at)
-  local limit = get_limit(attempt.account)
-    or create(PREFIX .. 'accounts', attempt.account, {name = attempt.account, since = NOW, at = 0, ends = 0, strikes = 0})
-  -- Calls that were in flight together hit one limit, not one each.
-  if attempt.startedAt >= limit.at then limit.at, limit.strikes = NOW, limit.strikes + 1 end
-  local backoff = math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ^ math.min(limit.strikes - 1, 20))
-  limit.ends = math.max(limit.ends, resets_at and resets_at > NOW and resets_at or NOW + backoff)
-  limit.errorClass, limit.message, limit.probe, limit.probedAt = class, message, nil, nil
-  return save(limit)
-end
-
--- A call that began before the limit was hit says nothing about its end.
-local function note_answer(attempt)
-  local limit = get_limit(attempt.account)
-  if limit and attempt.startedAt >= limit.ends then delete(limit) end
 end
 
 local function has_room(account)
@@ -75,15 +47,27 @@ local function has_room(account)
   return not lowest or call('SCARD', account_key(account, 'held')) < tonumber(lowest)
 end
 
--- A free slot, or nil and, if every account for the capability is paused, the pause that ends first.
+-- A free slot, or nil and, if the capability is paused on every account, the pause that ends first.
 -- The `shunned` workers serve only where no other could.
 local function free_slot(scope, cap, shunned)
-  local best, soonest, any_open, has_other
-  for _, id in ipairs(shunned and call('HKEYS', scope_key(scope, 'offers:' .. cap)) or {}) do
-    has_other = has_other or not (shunned[id] or get_worker(id).out or get_worker(id).benches[cap])
+  local function serves(id) return not (get_worker(id).out or get_worker(id).benches[cap]) end
+  local function any(ids, test)
+    for _, id in ipairs(ids) do
+      if test(id) then return true end
+    end
   end
+  local function is_other(id) return not shunned[id] and serves(id) end
+
+  local best, soonest, any_open
+  local has_other = shunned and any(call('HKEYS', scope_key(scope, 'offers:' .. cap)), is_other)
   for _, account in ipairs(call('HKEYS', scope_key(scope, 'accounts:' .. cap))) do
-    local limit, probe = pause_of(account)
+    local limit, vendors_limit = accounts.pauses_of(account, cap)
+    local shuns, spenders = has_other, nil
+    if limit and limit.overage then
+      local key = accounts.spenders_key(scope, cap, account)
+      local ids = call('SMEMBERS', key)
+      if any(ids, serves) then limit, spenders, shuns = vendors_limit, key, has_other and any(ids, is_other) end
+    end
     if limit then
       if not soonest or limit.ends < soonest.ends then soonest = limit end
     else
@@ -92,9 +76,10 @@ local function free_slot(scope, cap, shunned)
       repeat
         place = place - 1
         top = call('ZRANGE', free_key(scope, cap, account), place, place, 'WITHSCORES')
-      until not (has_other and top[1] and shunned[top[1]])
+        local id = top[1]
+      until not (id and (shuns and shunned[id] or spenders and call('SISMEMBER', spenders, id) == 0))
       if top[1] and (not best or tonumber(top[2]) > best.score) and has_room(account) then
-        best = {worker = top[1], score = tonumber(top[2]), cap = cap, account = account, probe = probe}
+        best = {worker = top[1], score = tonumber(top[2]), cap = cap, account = account}
       end
     end
   end
