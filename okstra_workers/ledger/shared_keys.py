@@ -3,6 +3,7 @@
 The fleet may be at work, so a scan only yields suspects. Each is confirmed before it is given out.
 """
 
+import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -69,6 +70,20 @@ class SharedKeys:
             # An attempt that was reaped can come back, so one look is not enough.
             if all(self._is_orphan(command, name, as_text(member)) for _ in range(2)):
                 yield name, as_text(member)
+        for field, _ in self._members("hscan", "accounts"):
+            # A probe that was reserved and never began would keep its pause for ever.
+            if (probe := self._unbegun_probe(field)) and not self._at_once(
+                [("HGET", f"{PREFIX}held", probe)]
+            )[0]:
+                yield from [("accounts", probe)] if self._unbegun_probe(field) == probe else ()
+
+    def _unbegun_probe(self, field: bytes) -> str | None:
+        (stored,) = self._at_once([("HGET", f"{PREFIX}accounts", as_text(field))])
+        try:
+            limit = json.loads(stored or "{}")
+            return None if "probedAt" in limit else limit.get("probe")
+        except (ValueError, TypeError, AttributeError):
+            return None
 
     def _is_orphan(self, command: str, name: str, attempt: str) -> bool:
         owner = ("HGET", f"{PREFIX}held", attempt)

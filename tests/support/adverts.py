@@ -19,6 +19,7 @@ def advert_of(staff, worker_id, name, *, slots, lease_ms, pid=1):
         started_at=round(time.time() * 1000),
         offers={ANY_WORKER: ""} | {pin.capability: pin.account for pin in pins},
         model_names={pin.capability: pin.name for pin in pins},
+        vendor_models={pin.capability: pin.model_id or pin.name for pin in pins},
         caps={},
         pins={pin.name: pin.model_dump_json() for pin in pins},
     )

@@ -12,6 +12,7 @@ from redis import ResponseError
 from okstra_workers.client import Client
 from okstra_workers.config.settings import Settings
 from okstra_workers.diagnostics.doctor import Finding, version_of
+from okstra_workers.diagnostics.doctor.accounts import embedded_pause_findings, pause_findings
 from okstra_workers.diagnostics.doctor.store import embedded_store, fleet_store
 from okstra_workers.embedded.executable import OLDEST_MAJOR_VERSION, VALKEY_VERSION, is_usable, valkey_in
 from okstra_workers.ledger.connection import connect, hide_password, translated_errors
@@ -25,14 +26,16 @@ _UNREACHABLE_REMEDY = "Start the server, or correct the address and password in 
 
 def server_findings(settings: Settings) -> Iterator[Finding]:
     if settings.redis_url is None:
-        yield _embedded()
+        yield (server := _embedded())
         yield embedded_store(settings)
+        yield from embedded_pause_findings(settings) if server.status == "ok" else ()
         return
     findings = list(_fleet(settings.redis_url))
     yield from findings
     if all(finding.status in ("ok", "warning") for finding in findings):
-        yield _workers(settings.redis_url)
+        yield (workers := _workers(settings.redis_url))
         yield fleet_store(settings.redis_url, settings)
+        yield from pause_findings(settings.redis_url, settings) if workers.status == "ok" else ()
     if settings.broker_url not in (None, settings.redis_url):
         yield _broker(settings, str(settings.broker_url))
 

@@ -13,8 +13,7 @@ end)
 local woken = {}
 for _, id in ipairs(lifted[1] and call('ZRANGE', PREFIX .. 'pulses', 0, -1) or {}) do
   local scope = get_worker(id).scope
-  local queue = not woken[scope] and call('SRANDMEMBER', scope_key(scope, 'lanes'))
-  if queue then wake_a_worker({scope = scope, id = call('ZRANGE', scope_key(scope, 'lane:' .. queue), 0, 0)[1] or ''}) end
+  if not woken[scope] then wake_a_worker({scope = scope, id = ''}) end
   woken[scope] = true
 end
 return reply({lifted = lifted})

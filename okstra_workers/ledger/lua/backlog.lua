@@ -16,10 +16,22 @@ for _, id in ipairs(ids) do
   end
 end
 
+-- A pause to avoid overage is none where every model on the account allows that.
+local function holds_nothing_back(limit)
+  local offered
+  for _, id in ipairs(limit.overage and call('HKEYS', PREFIX .. 'workers') or {}) do
+    for cap, account in pairs(get_worker(id).offers) do
+      if account == limit.name and not accounts.may_spend(get_worker(id).scope, cap, account, id) then return false end
+      offered = offered or account == limit.name
+    end
+  end
+  return offered
+end
+
 local longest, paused = {}, {}
 for _, limit in ipairs(accounts.pauses()) do
   local other = longest[limit.name]
-  if not (limit.model or other and other.ends >= limit.ends) then longest[limit.name] = limit end
+  if not (limit.model or other and other.ends >= limit.ends or holds_nothing_back(limit)) then longest[limit.name] = limit end
 end
 for _, limit in pairs(longest) do paused[#paused + 1] = limit end
 local open = args.tenant and call('ZINTERCARD', 2, index_key('status:open'), index_key('tenant:' .. args.tenant))

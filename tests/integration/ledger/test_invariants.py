@@ -161,6 +161,7 @@ DAMAGE = [
     ("orphaned_reservation", "live", lambda c: c.redis.sadd(c.key("live", "paying"), "ghost")),
     ("orphaned_reservation", None, lambda c: c.redis.zadd(f"{PREFIX}leases", {"ghost": 1})),
     ("orphaned_reservation", None, lambda c: c.redis.sadd(f"{PREFIX}account:any:held", "ghost")),
+    ("orphaned_reservation", None, lambda c: c.redis.hset(f"{PREFIX}accounts", "any", '{"probe": "ghost"}')),
     ("stuck_run", "live", lambda c: c.redis.delete(f"{PREFIX}leases")),
     ("stuck_run", "live", lost_backlog),
     ("stuck_run", "waiting", lost_decision),

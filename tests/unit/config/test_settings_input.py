@@ -125,7 +125,12 @@ def test_all_problems_come_at_once_with_their_line_or_variable(load):
         (CLAUDE + "output = 'jsonl'", 'is for runtime = "command" only'),
         (CLAUDE + "fallback = 'a'", "is the model itself"),
         (CLAUDE + "fallback = 'z'", "unknown model 'z'"),
-        (CLAUDE + "fallback = 'c'\n[models.c]\nruntime = 'claude'", "is on the same account, 'claude'"),
+        (CLAUDE + "fallback = 'c'\n[models.c]\nruntime = 'claude'", "on the same account, 'claude'"),
+        (
+            CLAUDE
+            + "model_id = 'x'\nfallback = 'c'\n[models.c]\nruntime = 'claude'\nmodel_id = 'x'\neffort = 'low'",
+            "is the same model, 'x', on the same account",
+        ),
         (CLAUDE + "pass_env = ['OKSTRA_WORKERS_REDIS_URL']", "pass_env[0] (line 3): must not start with"),
         (CLAUDE + "pass_env = 'KEY=hunter2'", "without a value"),
         (CLAUDE + "env = {KEY = ['hunter2']}", "models.a.env.KEY (line 3): must be text"),

@@ -45,6 +45,10 @@ do
   -- The workers whose own configuration lets the capability run into overage.
   function accounts.spenders_key(scope, cap, account) return scope_key(scope, 'overage:' .. cap .. ':' .. account) end
 
+  function accounts.may_spend(scope, cap, account, worker_id)
+    return call('SISMEMBER', accounts.spenders_key(scope, cap, account), worker_id) == 1
+  end
+
   function accounts.join(worker)
     for cap, model in pairs(worker.vendorModels) do call('HSET', PREFIX .. 'vendor-models', cap, model) end
     for cap in pairs(worker.allowOverage) do
@@ -118,7 +122,7 @@ do
     local is_news = not hit.overage or NOW >= limit.ends or ends > limit.ends + SAME_RESET_MS
     if not hit.overage or ends >= limit.ends then limit.errorClass, limit.message = hit.class, hit.message end
     save(limit).ends, limit.probe, limit.probedAt = math.max(limit.ends, ends), nil, nil
-    if not is_news then return end
+    if not is_news or hit.overage and accounts.may_spend(run.scope, attempt.cap, attempt.account, attempt.worker) then return end
     local words = string.format('%s is paused for %d s.', accounts.subject(limit), math.ceil((limit.ends - NOW) / 1000))
     emit(run, 'paused', hit.overage and words .. ' ' .. limit.message or words, step)
   end

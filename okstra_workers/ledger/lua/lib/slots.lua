@@ -62,12 +62,9 @@ local function free_slot(scope, cap, shunned)
   local has_other = shunned and any(call('HKEYS', scope_key(scope, 'offers:' .. cap)), is_other)
   for _, account in ipairs(call('HKEYS', scope_key(scope, 'accounts:' .. cap))) do
     local limit, vendors_limit = accounts.pauses_of(account, cap)
-    local shuns, spenders = has_other, nil
-    if limit and limit.overage then
-      local key = accounts.spenders_key(scope, cap, account)
-      local ids = call('SMEMBERS', key)
-      if any(ids, serves) then limit, spenders, shuns = vendors_limit, key, has_other and any(ids, is_other) end
-    end
+    local spenders = limit and limit.overage and call('SMEMBERS', accounts.spenders_key(scope, cap, account))
+    local shuns = has_other and (not spenders or any(spenders, is_other))
+    if spenders and any(spenders, serves) then limit = vendors_limit end
     if limit then
       if not soonest or limit.ends < soonest.ends then soonest = limit end
     else
@@ -77,7 +74,7 @@ local function free_slot(scope, cap, shunned)
         place = place - 1
         top = call('ZRANGE', free_key(scope, cap, account), place, place, 'WITHSCORES')
         local id = top[1]
-      until not (id and (shuns and shunned[id] or spenders and call('SISMEMBER', spenders, id) == 0))
+      until not (id and (shuns and shunned[id] or spenders and not accounts.may_spend(scope, cap, account, id)))
       if top[1] and (not best or tonumber(top[2]) > best.score) and has_room(account) then
         best = {worker = top[1], score = tonumber(top[2]), cap = cap, account = account}
       end
