@@ -17,8 +17,8 @@ from okstra_workers.config.settings import (
     Limits,
     ModelSettings,
     account_of,
-    vendor_model_of,
     as_stage_map,
+    vendor_model_of,
 )
 from okstra_workers.config.urls import is_allowed
 from okstra_workers.model.faults import Fault, Location, quoted, suggestion

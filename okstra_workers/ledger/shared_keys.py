@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from okstra_workers.ledger.database import PREFIX, Database, as_text, pages, run_key
+from okstra_workers.ledger.database import PREFIX, REFERENCE_SETS, Database, as_text, pages, run_key
 from okstra_workers.ledger.inventory import strays
 
 _PAGE = 500
@@ -162,7 +162,7 @@ class SharedKeys:
             yield as_text(digest), int(count) if count.removeprefix(b"-").isdigit() else 0
 
     def _references(self) -> Iterator[str]:
-        keys = (run_key(run_id, kind) for run_id in self.run_ids() for kind in ("texts", "bulk"))
+        keys = (run_key(run_id, kind) for run_id in self.run_ids() for kind in REFERENCE_SETS)
         for page in pages(chain(keys, (PREFIX + key for key in set(self._keys("upload:*:chunks")))), _PAGE):
             for members in self._at_once(("SMEMBERS", key) for key in page):
-                yield from map(as_text, members or ())
+                yield from (as_text(member).partition(" ")[0] for member in members or ())

@@ -11,6 +11,7 @@ if not step then return reply({unknown = true}) end -- Its worker tries again la
 local function take(attempt)
   local wanted = wants_result(step, ticket.seal)
   local counts = wanted and (not args.errorClass or step.holder == attempt.id)
+  checkpoints.keep_last(run, step, attempt, counts and args.answered)
   if not args.errorClass then
     close_attempt(run, step, attempt, counts and 'completed' or 'superseded')
   elseif attempt.status == 'running' then
@@ -49,7 +50,7 @@ if not attempt.reported then
     save(step).shunned = step.shunned or {}
     step.shunned[attempt.worker] = true
   end
-  set_usage(run, attempt, args.usage)
+  if args.usage and args.usage.complete then set_usage(run, attempt, args.usage) else raise_usage(run, attempt, args.usage) end
   local taken = take(attempt)
   if attempt.paid and not args.uncalled then
     sample_call(run, step, attempt, args.answered)
