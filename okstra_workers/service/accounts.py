@@ -95,7 +95,7 @@ def _models(
 
 
 def _max_parallel(account: str, settings: Settings, adverts: Sequence[Advert]) -> int | None:
-    """What admission goes by, or with no worker on the account, what one of this configuration would state."""
+    """What admission goes by, or with no worker on the account, what this configuration says."""
     if any(account in advert.offers.values() or account in advert.caps for advert in adverts):
         return min((advert.caps[account] for advert in adverts if account in advert.caps), default=None)
     return settings.accounts[account].max_parallel if account in settings.accounts else None

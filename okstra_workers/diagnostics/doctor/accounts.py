@@ -25,7 +25,7 @@ def pause_findings(url: str, settings: Settings) -> list[Finding]:
 
 def embedded_pause_findings(settings: Settings) -> list[Finding]:
     """It starts the private server for a moment, unless there has never been a run."""
-    if not os.path.isdir(settings.state_dir / "server"):
+    if not os.path.lexists(settings.state_dir / "server"):
         return []
     try:
         with shared_server(settings.state_dir, lambda _: None) as server:

@@ -128,7 +128,8 @@ def test_all_problems_come_at_once_with_their_line_or_variable(load):
         (CLAUDE + "fallback = 'c'\n[models.c]\nruntime = 'claude'", "on the same account, 'claude'"),
         (
             CLAUDE
-            + "model_id = 'x'\nfallback = 'c'\n[models.c]\nruntime = 'claude'\nmodel_id = 'x'\neffort = 'low'",
+            + "model_id = 'x'\nfallback = 'c'\n[models.c]\nruntime = 'claude'\nmodel_id = 'x'\n"
+            + "effort = 'low'",
             "is the same model, 'x', on the same account",
         ),
         (CLAUDE + "pass_env = ['OKSTRA_WORKERS_REDIS_URL']", "pass_env[0] (line 3): must not start with"),
