@@ -8,10 +8,11 @@ import pytest
 
 from okstra_workers.config.loading import load_settings
 from okstra_workers.ledger import database
+from okstra_workers.ledger.accounts import read_accounts
 from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Report
-from okstra_workers.model.calls import CallResult
+from okstra_workers.model.calls import CallResult, PlanUse
 from okstra_workers.service.staffing import staff_of
 from okstra_workers.worker.coordinator import Coordinator
 from tests.support.adverts import advert_of
@@ -26,6 +27,7 @@ class Stage:
 
     def __init__(self, fleet, ledger):
         self.fleet, self.moves, self.grants = fleet, ledger.moves(""), []
+        self.database = ledger.database
         self.staff = staff_of(load_settings(fleet.config()))
         self.coordinator = Coordinator(ledger, "", self.staff, self.grants.extend)
 
@@ -104,7 +106,8 @@ def test_every_timer_keeps_what_it_had_left(stage, offset):
 
 
 @pytest.mark.parametrize("offset", [-HOUR_MS, HOUR_MS])
-def test_a_pause_lasts_as_long_as_the_vendor_said(stage, offset):
+@pytest.mark.parametrize("model_only", [False, True])
+def test_a_pause_lasts_as_long_as_the_vendor_said(stage, offset, model_only):
     def minutes_left():
         until_ = run.summary().waiting_until.timestamp()
         return round((until_ - time.time() - int(stage.fleet.server.redis.get("offset")) / 1000) / 60)
@@ -112,11 +115,24 @@ def test_a_pause_lasts_as_long_as_the_vendor_said(stage, offset):
     stage.set_clock(offset)
     stage.beat("w")
     run, claim = stage.start()
-    stage.fail(claim, error_class="usage_limit", retry_at=time.time() + 1200)
+    stage.fail(claim, error_class="usage_limit", retry_at=time.time() + 1200, model_only=model_only)
     assert minutes_left() == 20
     stage.set_clock(0)
     stage.beat("w")
     assert minutes_left() == 20
+
+
+@pytest.mark.parametrize("offset", [-HOUR_MS, HOUR_MS])
+def test_a_used_up_window_and_its_pause_keep_what_they_had_left(stage, offset):
+    stage.set_clock(offset)
+    stage.beat("w")
+    window = PlanUse(window="five_hour", used=1, resets_at=time.time() + 1200)
+    stage.fail(stage.start()[1], error_class="crashed", plan_use=[window])
+    stage.set_clock(0)
+    stage.beat("w")
+    stored = read_accounts(stage.database)
+    ends = [pause.until for pause in stored.pauses] + [window.resets_at for _, window in stored.windows]
+    assert [round((end.timestamp() - time.time()) / 60) for end in ends] == [20, 20]
 
 
 def test_a_deadline_that_begins_after_the_clock_was_set_back_is_left_alone(stage):
