@@ -101,19 +101,23 @@ class Refusal(Document):
     reply: str | None
     problems: list[str]
     patch: str | None = None
-    keeps_patch: bool = False
-    """Its changes were not at fault, so the next attempt finds the patch in its checkout."""
     was_blocked: bool = False
 
 
 class Review(Document):
-    """Why a step is done again: a verdict, or a conflict with other packets' patches."""
+    """Why a step is done again: a verdict, a conflict or a revision, or else a change upstream."""
 
     verdict: str | None = None
     conflicts_with: list[str] = empty_list()
     rejected: str | None = None
     patch: str | None = None
-    keeps_patch: bool = False
+    upstream: list[str] | None = None
+    """The patches that `patch` was made on."""
+    refused_paths: list[str] | None = empty_list()
+    """The tests and settings that go back to what they were. With None, all files do."""
+    is_revision: bool = False
+    must_change: bool = False
+    """Whether `patch`, as it stands, needs a reason."""
 
 
 class Result(Document):
@@ -145,6 +149,12 @@ class Tries(Document):
     lost: int = 0
     stalled: int = 0
     faults: int = 0
+    continued: int = 0
+    """How often it ran out of time, turns or context, and went on."""
+    renewed: int = 0
+    """How often progress has set `failed` back."""
+    withheld: Carried | None = None
+    """What the next attempt is not given of its checkpoint. Without the files it gets nothing."""
     kept: Result | None = None
     """A reply that is paid for and unchecked. The next attempt checks it, and calls no model."""
     seen: str | None = None

@@ -39,7 +39,7 @@ def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
 def forbidden_paths(job: Job, packet: Packet | None, paths: Sequence[str]) -> set[str]:
     """Those that `writePaths` or `protectedPaths` bar the packet from changing."""
     forbidden = matching(job.protected_paths, paths)
-    for globs in filter(None, (job.write_paths, packet and packet.write_paths)):
+    for globs in filter(None, (job.write_paths, packet.write_paths if packet else [])):
         forbidden |= set(paths) - matching(globs, paths)
     return forbidden
 

@@ -9,6 +9,9 @@ from okstra_workers.model.step import Result, Retry, Tries
 MAX_LOST_RETRIES = 10
 MAX_FAULT_RETRIES = 3
 """Beyond that, the step itself is likely to be what the machines cannot bear."""
+MAX_CONTINUATIONS = 3
+"""Progress does not show that a call will ever end: a model can talk in circles."""
+MAX_RENEWALS = 5
 
 _TRANSIENT = {
     ErrorClass.CONNECTION,
@@ -26,6 +29,10 @@ _STOPPED_BY_US = frozenset(
     {ErrorClass.HANDED_BACK, ErrorClass.ABANDONED, ErrorClass.CANCELLED, ErrorClass.STORE_UNAVAILABLE}
 )
 _MAX_BACKOFF_SECONDS = 120
+_CONTINUED = (
+    f"A call that is making progress is continued up to {MAX_CONTINUATIONS} times, "
+    "and `resume` goes on from its checkpoint."
+)
 
 REMEDIES: dict[str | None, str] = {
     ErrorClass.AUTH: "Log the CLI in on the worker, or name a valid key in the model's pass_env; "
@@ -34,7 +41,8 @@ REMEDIES: dict[str | None, str] = {
     ErrorClass.UNKNOWN_MODEL: "Correct the model's model_id, and submit the job again.",
     ErrorClass.BAD_INVOCATION: "Check the model's configuration with `okstra-workers doctor`.",
     ErrorClass.CONTEXT_TOO_LONG: "Split the work, or use a model with a larger context.",
-    ErrorClass.TIMEOUT: "Split the work, or raise timeout_seconds.",
+    ErrorClass.TIMEOUT: f"{_CONTINUED} Or split the work, or raise timeout_seconds.",
+    ErrorClass.MAX_TURNS: f"{_CONTINUED} Or split the work.",
     ErrorClass.STALLED: "If the model is only slow, raise stall_seconds.",
     ErrorClass.DID_NOT_LAUNCH: "If the program is only slow to start, raise launch_grace_seconds.",
     ErrorClass.OUTPUT_LIMIT: "Split the work, or ask for a shorter reply.",
@@ -47,10 +55,17 @@ REMEDIES: dict[str | None, str] = {
 
 
 def side_effect(error_class: str | None) -> Literal["pause", "suspend"] | None:
-    """What a failure does beyond its own step: pause the account, or suspend the model on that worker."""
+    """Beyond its own step, a failure may pause the account or the model, or suspend it on that worker."""
     if error_class in _PAUSING:
         return "pause"
     return "suspend" if error_class in _SUSPENDING else None
+
+
+def after_progress(result: Result, tries: Tries) -> Tries:
+    """Attempts are counted afresh from one that got further. To redo what was withheld is no such thing."""
+    if not (result.progressed and tries.failed) or tries.withheld or tries.renewed >= MAX_RENEWALS:
+        return tries
+    return tries.model_copy(update={"failed": 0, "renewed": tries.renewed + 1})
 
 
 def retry_after(result: Result, tries: Tries, max_attempts: int, jitter: float) -> Retry | None:

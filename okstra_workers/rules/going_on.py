@@ -1,10 +1,32 @@
-"""Which earlier work an attempt goes on from."""
+"""Which earlier work an attempt goes on from, and what follows when it does not get to the end."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from okstra_workers.model.checkpoints import Checkpoint
-from okstra_workers.model.step import Tries
+from okstra_workers.model.codes import ErrorClass
+from okstra_workers.model.step import Result, Retry, Tries
+from okstra_workers.rules.failures import MAX_CONTINUATIONS
 from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.step import Change
+from okstra_workers.views.format import clipped
+
+SEEDED = ""
+"""The `step` of a checkpoint that comes from the run which this one revises."""
+
+_CAUSE_CHARACTERS = 300
+_CHECKPOINT_MAY_CAUSE = frozenset(
+    {
+        ErrorClass.BAD_INVOCATION,
+        ErrorClass.CONTEXT_TOO_LONG,
+        ErrorClass.CRASHED,
+        ErrorClass.DID_NOT_LAUNCH,
+        ErrorClass.KILLED,
+        ErrorClass.REFUSAL,
+        ErrorClass.STALLED,
+        ErrorClass.TRUNCATED_OUTPUT,
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -16,9 +38,60 @@ class Start:
     upstream: list[str] | None = None
     """The patches that `patch` was made on. None stands for the step's own."""
     conversation: str | None = None
+    without: Sequence[str] = ()
+    """Further paths to take out of `patch`."""
 
 
 def start_of(step: ModelStep, step_id: str, checkpoint: Checkpoint | None, tries: Tries) -> Start:
-    if not checkpoint or checkpoint.step != step_id:
-        return Start(patch=step.kept_patch)
+    if tries.withheld == "files":
+        return Start()
+    own = checkpoint if checkpoint and checkpoint.step == step_id else None
+    start = _whole(own) if own else _inherited(step, checkpoint)
+    return replace(start, conversation=None) if tries.withheld else start
+
+
+def _whole(checkpoint: Checkpoint) -> Start:
     return Start(checkpoint.attempt, checkpoint.patch, checkpoint.upstream, checkpoint.conversation)
+
+
+def _inherited(step: ModelStep, checkpoint: Checkpoint | None) -> Start:
+    review = None if step.refusal else step.review
+    if checkpoint and (step.inherits or checkpoint.step == SEEDED):
+        start = _whole(checkpoint)
+    else:  # A result that was reused has no checkpoint, nor has one of format 1.
+        start = Start(patch=step.earlier_patch, upstream=review.upstream if review else None)
+    if step.inherits == "files":
+        start = replace(start, conversation=None)
+    if step.drops_patch or step.access != "write":
+        return replace(start, patch=None, upstream=None)
+    return replace(start, without=review.refused_paths or ()) if review else start
+
+
+def without_checkpoint(step: ModelStep, result: Result, tries: Tries) -> Change | None:
+    """An attempt that got nowhere from its checkpoint is given less of it. That uses up no attempt."""
+    if result.progressed or result.error_class not in _CHECKPOINT_MAY_CAUSE:
+        return None
+    if result.carried is None or tries.withheld in (result.carried, "files"):
+        return None
+    has_files = result.carried == "conversation" and step.access == "write"
+    how = "went on from its files alone" if has_files else "started afresh"
+    cause = clipped(" ".join(f"{result.error_class}: {result.message}".split()), _CAUSE_CHARACTERS)
+    notice = f"{step.title} {how}: it could not go on with its checkpoint's {result.carried} ({cause})."
+    return Change(retry=Retry(tries.model_copy(update={"withheld": result.carried})), notices=[notice])
+
+
+def continued(step: ModelStep, result: Result, tries: Tries) -> Change | None:
+    """For an attempt that ran out of time, turns or context while it made progress."""
+    if not result.progressed or tries.continued >= MAX_CONTINUATIONS:
+        return None
+    again = tries.model_copy(update={"continued": tries.continued + 1, "withheld": None})
+    count = f"({again.continued} of {MAX_CONTINUATIONS} times)"
+    if result.error_class in (ErrorClass.TIMEOUT, ErrorClass.MAX_TURNS):
+        spent = "time" if result.error_class == ErrorClass.TIMEOUT else "turns"
+        told = f"{step.title} ran out of {spent} while it made progress, and goes on {count}."
+        return Change(retry=Retry(again), events=[("retry", told)])
+    # One that only reads, and began with nothing, would fill its context in the same way again.
+    if result.error_class == ErrorClass.CONTEXT_TOO_LONG and (step.access == "write" or result.carried):
+        notice = f"{step.title} outgrew its model's context, and went on without its conversation {count}."
+        return Change(retry=Retry(again.model_copy(update={"withheld": "conversation"})), notices=[notice])
+    return None

@@ -16,12 +16,14 @@ _TOOL_MARKUP = re.compile(
     r"|\[TOOL_CALLS\]"
     r"|\bto=functions\.\w",
 )
-_WORDS = r"COMPLETED|PARTIAL|FAILED|BLOCKED|NO(?:\\?_|[ -])CHANGES?"
+_WORDS = r"COMPLETED|PARTIAL|FAILED|BLOCKED|NO(?:\\?_|[ -])CHANGES?|START(?:\\?_|[ -])OVER"
 _STATUS = rf"STATUS[\s*_`:=\u2013\u2014\uff1a-]{{1,12}}({_WORDS})(?![A-Za-z])"
 _STATED_STATUS = re.compile(rf"(?:^[ \t#*_`-]{{0,12}}|[.;] [*_]{{0,2}}){_STATUS}", re.MULTILINE)
 _CLOSING_STATUS = re.compile(rf"^[ \t#*_`-]{{0,12}}{_STATUS}.*\s*\Z", re.MULTILINE | re.IGNORECASE)
 _CLOSING_CHARS = 500
 _REASON_CHARS = 1500
+DISOWNING = ("no_change", "start_over")
+"""The statuses that stand behind no patch."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Flaw:
     message: str
     error_class: str | None = None
     spares_patch: bool = False
-    """Whether it says nothing against the changes that were made, so that a repair can go on from them."""
+    """Whether it says nothing against the changes that were made."""
 
 
 def without_fences(text: str) -> str:
@@ -65,7 +67,7 @@ def _without_spans(paragraph: str) -> str:
 
 
 def _plain(status: str) -> str:
-    return "no_change" if status.lower().startswith("no") else status.lower()
+    return {"no": "no_change", "st": "start_over"}.get(status[:2].lower(), status.lower())
 
 
 def _closing_status(prose: str) -> str | None:

@@ -1,9 +1,11 @@
 """What becomes of one finished step. Errors are alike for all kinds, and the rest is up to each."""
 
+from dataclasses import replace
+
 from okstra_workers.model.calls import Allowance
 from okstra_workers.model.codes import ANSWERS, ErrorClass, FailureCode
 from okstra_workers.model.step import Outcome, Retry
-from okstra_workers.rules import budgets, failures
+from okstra_workers.rules import budgets, failures, going_on
 from okstra_workers.rules.kinds import packet_gate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
@@ -13,6 +15,9 @@ from okstra_workers.views.format import listed
 
 def judge(finished: Finished, jitter: float) -> Change:
     step, result, collision = finished.step, finished.result, finished.findings.collision
+    tries = failures.after_progress(result, finished.tries)
+    # It is withheld from one attempt only. If that fails too, the checkpoint may not have been the cause.
+    finished = replace(finished, tries=tries.model_copy(update={"withheld": None}))
     if collision and step.waits_out_conflicts:
         message = f"Patches conflict in {listed(collision.paths)}."
         return Change(outcome=Outcome(status="deferred", collision=collision, message=message))
@@ -23,6 +28,11 @@ def judge(finished: Finished, jitter: float) -> Change:
             # The step stays as it is, even an optional one, for `resume` once the data is restored.
             halt = failures.failure(FailureCode.DATA_LOST, f"{step.title} lacks an input. {result.message}")
             return Change(retry=Retry(finished.tries), halt=halt)
+        if isinstance(step, ModelStep) and (
+            free := going_on.continued(step, result, tries)
+            or going_on.without_checkpoint(step, result, tries)
+        ):
+            return step.retry(finished, free)
         return _after_error(finished, jitter)
     if result.unchecked_in is not None:
         return _again(finished, "has a reply that is yet to be checked.", kept=result)
@@ -58,4 +68,5 @@ def _after_error(finished: Finished, jitter: float) -> Change:
     if retry is None:
         failed = Outcome(status="failed", error_class=result.error_class, message=failures.explain(result))
         return step.fail(finished, failed)
-    return step.retry(finished, retry) if isinstance(step, ModelStep) else Change(retry=retry)
+    again = Change(retry=retry)
+    return step.retry(finished, again) if isinstance(step, ModelStep) else again

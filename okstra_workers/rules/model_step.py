@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from okstra_workers.model.base import digest_of, empty_list
+from okstra_workers.model.checkpoints import Carried, Instruction
 from okstra_workers.model.codes import Access, ErrorClass, FailureCode
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.limits import MAX_CITATIONS
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Outcome, ReadText, Refusal, Retry, Review
+from okstra_workers.model.step import Outcome, ReadText, Refusal, Review
 from okstra_workers.rules import evidence, handoffs, omissions
 from okstra_workers.rules.audit import audit
 from okstra_workers.rules.failures import failure
@@ -30,6 +31,10 @@ class ModelStep(Step):
     calls_a_model: ClassVar[bool] = True
     prompt: ClassVar[str]
     """A template of its own part of the prompt. `prompts.render` gives the names that it can use."""
+    restated: ClassVar[str] = ""
+    """A template of what may differ from the prompt of its node's earlier step, for that conversation."""
+    on_instructions: ClassVar[str] = "Follow them."
+    """What it is to do with the instructions that a person gave later."""
     cites: ClassVar[bool] = False
     """Whether its citations are checked."""
     sees_whole_patch: ClassVar[bool] = False
@@ -46,6 +51,12 @@ class ModelStep(Step):
     review: Review | None = None
     seen: str | None = None
     """The files that its node's earlier steps have read or written."""
+    inherits: Carried | None = None
+    """What it takes of the checkpoint that those steps left."""
+    drops_patch: bool = False
+    """It starts without their changes."""
+    started_over: bool = False
+    """Its model has asked for that, which it may once on each rung of a ladder."""
 
     # Who is called.
 
@@ -70,7 +81,23 @@ class ModelStep(Step):
         return self.but(access="read" if reads else "none").given_to(setup, role, model)
 
     def restarted(self, setup: Setup) -> Self:
-        return super().restarted(setup).but(refusal=None)
+        return super().restarted(setup).but(refusal=None, inherits=None)
+
+    def going_on(self, last: Outcome | None = None) -> Self:
+        """From the work of its node's last step. Changes that its own status disowned are left behind."""
+        drops = bool(last and last.status != "accepted" and last.claimed_status in handoffs.DISOWNING)
+        return self.but(inherits="conversation", drops_patch=drops, started_over=False)
+
+    def resumed(self, setup: Setup, failed: Outcome) -> Self:
+        problems = [failed.message, *([failed.gate.output] if failed.gate else [])]
+        refusal = Refusal(
+            reply=failed.text,
+            problems=problems,
+            patch=self.earlier_patch,
+            was_blocked=failed.claimed_status == "blocked",
+        )
+        again = self.restarted(setup).going_on(failed).but(refusal=refusal, seen=failed.seen or self.seen)
+        return again if again.model == self.model else again.but(inherits="files")
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any] | None:
         briefs = counted_for(setup.job, "verdicts").values()
@@ -88,10 +115,18 @@ class ModelStep(Step):
         return {}
 
     @property
-    def kept_patch(self) -> str | None:
-        """The patch of its last attempt, where that is in its checkout from the start."""
+    def earlier_patch(self) -> str | None:
+        """That of the reply which was refused, or of the result which is done again."""
         last = self.refusal or self.review
-        return last.patch if last and last.keeps_patch and self.access == "write" else None
+        return last.patch if last else None
+
+    @property
+    def kept_patch(self) -> str | None:
+        return None if self.drops_patch or self.access != "write" else self.earlier_patch
+
+    def heeds(self, instruction: Instruction) -> bool:
+        """One for a single packet also concerns those who plan, sum up or judge the work."""
+        return self.packet is None or instruction.packet_id in (None, self.packet_id)
 
     def template(self, setup: Setup) -> str:
         return self.prompt
@@ -133,10 +168,7 @@ class ModelStep(Step):
                 "error_class": reading.flaws[0].error_class,
                 "message": " ".join(problems[:_PROBLEMS_IN_A_MESSAGE]),
             }
-            spares_patch = all(flaw.spares_patch for flaw in reading.flaws)
-            change = self.refuse(
-                finished, outcome.model_copy(update=refused), problems, spares_patch=spares_patch
-            )
+            change = self.refuse(finished, outcome.model_copy(update=refused), problems)
         else:
             change = self.accept(finished, outcome, reading)
         texts, notices = [*reading.texts, *change.texts], [*reading.notices, *change.notices]
@@ -150,19 +182,11 @@ class ModelStep(Step):
         halt = change.halt and failure(FailureCode.JOB_INVALID, change.halt.message)
         return replace(change, outcome=change.outcome.model_copy(update={"patch": patch}), halt=halt)
 
-    def refuse(
-        self, finished: Finished, refused: Outcome, problems: list[str], *, spares_patch: bool = False
-    ) -> Change:
+    def refuse(self, finished: Finished, refused: Outcome, problems: list[str]) -> Change:
         """A refused reply gets one repair."""
         blocked = refused.claimed_status == "blocked"
-        refusal = Refusal(
-            reply=refused.text,
-            problems=problems,
-            patch=refused.patch,
-            keeps_patch=spares_patch,
-            was_blocked=blocked,
-        )
-        again = self.but(refusal=refusal, seen=refused.seen)
+        refusal = Refusal(reply=refused.text, problems=problems, patch=refused.patch, was_blocked=blocked)
+        again = self.going_on(refused).but(refusal=refusal, seen=refused.seen)
         # Asking the same model again would only press it to find a way round.
         if self.mode in ("first", "corrective") and not blocked:
             return Change(outcome=refused, steps=[again.but(mode="repair")])
@@ -171,13 +195,13 @@ class ModelStep(Step):
     def after_repair(self, finished: Finished, refused: Outcome) -> Change:
         return self.fail(finished, refused)
 
-    def retry(self, finished: Finished, retry: Retry) -> Change:
+    def retry(self, finished: Finished, again: Change) -> Change:
         """What a failed attempt read may still be cited."""
-        if not (finished.findings.files_read and self.checks_citations(finished.setup)):
-            return Change(retry=retry)
+        if not (again.retry and finished.findings.files_read and self.checks_citations(finished.setup)):
+            return again
         seen = self._seen(finished, []).model_dump_json()
-        tries = retry.tries.model_copy(update={"seen": digest_of(seen)})
-        return Change(retry=replace(retry, tries=tries), texts=[seen])
+        tries = again.retry.tries.model_copy(update={"seen": digest_of(seen)})
+        return replace(again, retry=replace(again.retry, tries=tries), texts=[seen])
 
     def _read(self, finished: Finished) -> Reading:
         reading, changes = Reading(fields={"text": finished.result.text}), finished.findings.changes

@@ -19,7 +19,7 @@ from okstra_workers.rules.kinds.gate import JobGate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.step import Node, final_packets
-from okstra_workers.rules.surroundings import Surroundings
+from okstra_workers.rules.surroundings import GoingOn, Surroundings
 from okstra_workers.rules.verdicts import criteria_of
 from okstra_workers.views.proof import baseline_sentence, proof_heading, proof_lines
 
@@ -39,11 +39,11 @@ def delimited(text: str, kind: str, **attributes: str) -> str:
     return f"<{tag}{labels}>\n{text}\n</{tag}>"
 
 
-def _opening(reply: str) -> str:
+def _opening(reply: str, room: int = MAX_SHOWN_REPLY_BYTES) -> str:
     data = reply.encode()
-    if len(data) <= MAX_SHOWN_REPLY_BYTES:
+    if len(data) <= room:
         return reply
-    return data[:MAX_SHOWN_REPLY_BYTES].decode(errors="ignore") + "\n[the rest is not shown]"
+    return data[:room].decode(errors="ignore") + "\n[the rest is not shown]"
 
 
 _TEMPLATES = Environment(
@@ -75,9 +75,22 @@ def files_for(step: ModelStep, inputs: Sequence[Node], read: ReadText) -> dict[s
     return {WHOLE_PATCH: patch} if len(patch) > MAX_SHOWN_REPLY_BYTES else {}
 
 
-def _patch_room(setup: Setup, step: ModelStep) -> float:
-    context = setup.models[step.model].context_tokens if step.sees_whole_patch else 0
-    return max(context * _PATCH_BYTES_A_TOKEN, MAX_SHOWN_REPLY_BYTES)
+def _patch_room(setup: Setup, step: ModelStep) -> int:
+    context = setup.models[step.model].context_tokens if step.model else 0
+    return max(int(context * _PATCH_BYTES_A_TOKEN), MAX_SHOWN_REPLY_BYTES)
+
+
+def _earlier_patch(step: ModelStep, earlier: GoingOn, read: ReadText) -> str:
+    """For a model that has to judge it, or to make it again. Of a large one, the files must do."""
+    is_judged = step.mode == "escalation" and earlier.paths
+    # An attempt that was cut off has left no word of which parts it had merged.
+    is_halfway = step.review and step.review.conflicts_with and not (step.refusal or earlier.unmerged)
+    if step.access != "write" or not step.earlier_patch:
+        return ""
+    if not (is_judged or step.drops_patch or (is_halfway and earlier.paths)):
+        return ""
+    patch = _BINARY.sub("[binary content]\n", read(step.earlier_patch))
+    return patch if len(patch.encode()) <= MAX_SHOWN_REPLY_BYTES else ""
 
 
 def _baselines(setup: Setup, step: ModelStep, read: ReadText) -> dict[str, Trial]:
@@ -100,7 +113,10 @@ def render(
     read: ReadText,
     around: Surroundings | None = None,
 ) -> str:
-    """`base.j2`, around the template of the step's kind."""
+    """`base.j2`, around the template of the step's kind. A conversation gets only its next message."""
+    around = around or Surroundings()
+    conversation = around.going_on.conversation
+    unheard = list(enumerate(around.told, 1))[conversation.heard if conversation else 0 :]
     packets = [node for node in inputs if node.step.packet]
     outcomes = {node.step.node: node.outcome for node in inputs}
     verdict = step.review.verdict if step.review else None
@@ -114,7 +130,10 @@ def render(
         "has_files": bool(setup.workspace),
         "agents": setup.agents,
         "agent": setup.agents.get(step.packet.agent or "") if step.packet else None,
-        "around": (around := around or Surroundings()),
+        "around": around,
+        "earlier": around.going_on,
+        "conversation": conversation,
+        "told": [(number, instruction) for number, instruction in unheard if step.heeds(instruction)],
         "base": setup.workspace and setup.workspace.base,
         "tools": f"{tools} {around.environment}".rstrip(),
         "schema": step.reply_schema(setup),
@@ -124,7 +143,8 @@ def render(
         "final": [node.step.packet_id for node in final_packets(packets)],
         "combined": outcomes.get(COMBINE_NODE),
         "gates": {n.step.gate: n.outcome.gate for n in inputs if isinstance(n.step, JobGate) and n.outcome},
-        "patch_room": _patch_room(setup, step),
+        "patch_room": _patch_room(setup, step) if step.sees_whole_patch else MAX_SHOWN_REPLY_BYTES,
+        "own_patch_room": _patch_room(setup, step),
         "baselines": partial(_baselines, setup, step, read),
         "cited_lines": cache(partial(_cited_lines, inputs, read)),
         "synthesis": outcomes.get(SYNTHESIS_NODE),
@@ -135,4 +155,13 @@ def render(
         ),
         "verdict": Verdict.model_validate_json(read(verdict)) if verdict else None,
     }
-    return _TEMPLATES.get_template("base.j2").render(values | step.prompt_values(setup, inputs, read))
+    values |= step.prompt_values(setup, inputs, read)
+    if not conversation:
+        patch = _earlier_patch(step, around.going_on, read)
+        return _TEMPLATES.get_template("base.j2").render(values, earlier_patch=patch)
+    return _TEMPLATES.get_template("next_message.j2").render(
+        values,
+        is_same_step=conversation.step == around.step_id,
+        restated=_compiled(step.restated),
+        changed=[node for node in inputs if conversation.inputs.get(node.step.node) != node.mark],
+    )

@@ -86,7 +86,7 @@ class Step(Document):
     packet: Packet | None = None
     capability: str = ANY_WORKER
     fallback: str | None = None
-    """The capability that takes over while the first one's accounts are paused."""
+    """The capability that takes over while the first one is paused on all its accounts."""
     hold: int = 0
     """How many later calls the budget must still cover."""
 
@@ -153,6 +153,10 @@ class Step(Document):
         """As `resume` makes it anew, at the foot of its ladder."""
         return self.but(mode="first" if self.round == 1 else "corrective")
 
+    def resumed(self, setup: Setup, failed: Outcome) -> Self:
+        """As `resume` makes it anew, where its replies were refused."""
+        return self.restarted(setup)
+
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any] | None:
         """All that it is asked, beside the task, the files and its needs. None if it is never reused."""
         return None
@@ -179,6 +183,12 @@ class Node:
     @property
     def accepted_text(self) -> str | None:
         return self.outcome.text if self.outcome and self.outcome.status == "accepted" else None
+
+    @property
+    def mark(self) -> str:
+        """It changes with anything that a prompt shows of the node, and with the files that it gives."""
+        shown = {"text", "message", "patch", "patches", "gate"}
+        return digest_of(self.outcome.model_dump_json(include=shown)) if self.outcome else ""
 
     @property
     def work_digests(self) -> list[str]:

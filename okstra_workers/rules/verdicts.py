@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import SYNTHESIS_ID, Job
 from okstra_workers.model.limits import MAX_ISSUES
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import ReadText
+from okstra_workers.model.step import Outcome, ReadText
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.step import Finished, Node
@@ -45,6 +45,13 @@ class Checklist:
 class VerdictStep(ModelStep):
     stage = "verify"
     fails_as = FailureCode.VERIFIER_UNAVAILABLE
+    on_instructions = (
+        "Judge by them too, even if the work was done before they came: fail what does not follow them, and "
+        "do not fail a criterion or a condition that they have replaced."
+    )
+
+    def resumed(self, setup: Setup, failed: Outcome) -> Self:
+        return self.restarted(setup)  # A verifier starts fresh.
 
     def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
         raise NotImplementedError

@@ -25,7 +25,7 @@ def is_needed(run: Run) -> bool:
     return bool(_proofs(run))
 
 
-def refusal(run: Run, decided_by: str) -> RoundVerdict:
+def _refusal(run: Run, decided_by: str) -> RoundVerdict:
     """It names the packets that touched tests or settings, or else all that wrote."""
     proofs = _proofs(run)
     paths = {path for proof in proofs.values() for path in proof.touched_files}
@@ -49,6 +49,14 @@ def refusal(run: Run, decided_by: str) -> RoundVerdict:
     )
 
 
+def send_back(run: Run, decided_by: str) -> Move:
+    """With the tests as they were. If not all of those are known by name, no change stays."""
+    proofs = _proofs(run).values()
+    is_cut = any(proof.omitted.keys() & {"changedFiles", "addedFiles"} for proof in proofs)
+    paths = sorted({path for proof in proofs for path in proof.touched_files})
+    return redo.after_verdict(run, _refusal(run, decided_by), refused_paths=None if is_cut else paths)
+
+
 def begin(run: Run) -> Change | Move:
     if run.setup.job.test_changes == "allow":
         run.notices.append("The patch passes only with its own changes to tests, which testChanges allows.")
@@ -69,7 +77,7 @@ def answered(run: Run, *, accept: bool) -> Move:
     # The person has spoken for the rest of the run, and their word takes the place of the round's verdict.
     run.update_setup(job=run.setup.job.model_copy(update={"test_changes": "refuse"}))
     run.update(verdicts=run.state.verdicts[: run.state.round - 1])
-    return redo.after_verdict(run, refusal(run, "person"))
+    return send_back(run, "person")
 
 
 def _accepted(run: Run) -> Move:

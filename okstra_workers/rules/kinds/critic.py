@@ -31,6 +31,7 @@ Check each point before you rely on it.
 class Critic(ModelStep):
     kind = stage = "critic"
     prompt = _PROMPT
+    on_instructions = "List what the output leaves out of them, too."
     sees_whole_patch = True
     for_verifiers = _FOR_VERIFIERS
     is_optional: ClassVar[bool] = True

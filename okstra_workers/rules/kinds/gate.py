@@ -65,16 +65,15 @@ def _already_run(run: Run) -> dict[str, Outcome]:
 
 def conclude(run: Run) -> Move:
     runs = run.gate_runs
-    if red := {name: ran for name, ran in runs.items() if not ran.passed}:
-        verdict = _verdict(run, red)
-    elif run.setup.job.test_changes == "refuse" and consent.is_needed(run):
-        verdict = consent.refusal(run, "gates")
-    else:
+    red = {name: ran for name, ran in runs.items() if not ran.passed}
+    if not (red or (run.setup.job.test_changes == "refuse" and consent.is_needed(run))):
         return DONE
     # Code has decided, so neither a synthesis nor a verifier is paid for.
     run.update(output=run.keep_joined(joined_handoffs(run)), data=None)
+    if not red:
+        return consent.send_back(run, "gates")
     pairs = [group for ran in red.values() for group in ran.culprits if len(group) > 1]
-    return redo.after_verdict(run, verdict, in_order=pairs)
+    return redo.after_verdict(run, _verdict(run, red), in_order=pairs)
 
 
 def _verdict(run: Run, red: Mapping[str, GateRun]) -> RoundVerdict:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.codes import ACCESS_ORDER
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.pins import Setup
@@ -17,12 +18,16 @@ class Member(PacketStep):
     kind = "member"
     is_listed = False
     may_escalate = False
+    restated = PacketStep.prompt  # Each plan of its team may give it another share, and other access.
 
     team: str
     """The id of its team's packet."""
 
     def patch_ref(self, digest: str, paths: list[str]) -> PatchRef:
         return PatchRef(packet_id=self.team, member=self.packet.agent, digest=digest, paths=paths)
+
+    def heeds(self, instruction: Instruction) -> bool:
+        return instruction.packet_id == self.team or super().heeds(instruction)
 
     def is_resumed(self, state: RunState) -> bool:
         return self.packet.required  # or else its team has gone on without it
@@ -59,6 +64,7 @@ def member_steps(setup: Setup, planning: Step, assignments: Sequence[Packet]) ->
             round=planning.round,
             mode="first" if planning.round == 1 else "corrective",
             hold=planning.hold - index - 1,
+            inherits="conversation",
         )
         members.append(member)
     return members

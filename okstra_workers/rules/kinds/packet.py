@@ -11,6 +11,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules import handoffs
 from okstra_workers.rules.agents import access_for, model_for
+from okstra_workers.rules.handoffs import Flaw
 from okstra_workers.rules.model_step import ModelStep, judging_calls
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import packet_node
@@ -72,6 +73,10 @@ Change no file.
 
 {% include "own_packet.j2" %}
 """
+_NOT_REVISED = (
+    "The patch is as it was before the last instruction. Make the change, or say why with STATUS: NO_CHANGE "
+    "if nothing more needs changing, or with STATUS: BLOCKED if it cannot be done."
+)
 
 
 class PacketStep(ModelStep):
@@ -113,15 +118,36 @@ class PacketStep(ModelStep):
         reply, fields = finished.reply, reading.fields
         own = [self.patch_ref(fields["patch"], fields["changed"])] if "patch" in fields else []
         fields["patches"] = [*self.patches(finished.inputs), *own]
-        fields["claimed_status"] = handoffs.claimed_status(reply)
-        if own and self.kept_patch and fields["claimed_status"] == "no_change":
+        fields["claimed_status"] = claimed = handoffs.claimed_status(reply)
+        if own and claimed == "no_change" and self._found_changes(finished) and not self._takes_over:
             fields["claimed_status"] = "completed"  # It means no change beyond those that it found in place.
-        if blockage := handoffs.blockage(reply):
+        unrevised = self.review.patch if self.review and self.review.must_change else None
+        if own and fields["patch"] == unrevised and claimed not in ("blocked", *handoffs.DISOWNING):
+            reading.flaws.append(Flaw(_NOT_REVISED, spares_patch=True))
+        if claimed == "start_over":
+            reading.flaws.append(Flaw("It asks to start over, and has not done the work."))
+        elif blockage := handoffs.blockage(reply):
             reading.flaws += blockage
         elif self.packet.output_schema is None:
             reading.flaws += handoffs.handoff_flaws(reply)
         else:
             self.keep_typed(finished, reading, self.packet.output_schema)
+
+    def _found_changes(self, finished: Finished) -> bool:
+        return bool((finished.tries.kept or finished.result).carried) and not self.drops_patch
+
+    @property
+    def _takes_over(self) -> bool:
+        """From another model, so that its NO_CHANGE may as well mean that the patch should not be there."""
+        return self.mode == "escalation" and not (self.review and self.review.is_revision)
+
+    def refuse(self, finished: Finished, refused: Outcome, problems: list[str]) -> Change:
+        """To start over uses up no rung. It is how a model with no shell is rid of a new file."""
+        doubts = refused.claimed_status == "no_change" and self._found_changes(finished)
+        if refused.patch and (doubts or refused.claimed_status == "start_over") and not self.started_over:
+            again = self.going_on(refused).but(started_over=True, seen=refused.seen)
+            return Change(outcome=refused, steps=[again])
+        return super().refuse(finished, refused, problems)
 
     def patch_ref(self, digest: str, paths: list[str]) -> PatchRef:
         return PatchRef(packet_id=self.packet.packet_id, digest=digest, paths=paths)
@@ -139,7 +165,9 @@ class PacketStep(ModelStep):
         return lacking and f"{self.title} was not escalated: the lead, '{setup.lead}', cannot give {lacking}."
 
     def escalation(self, setup: Setup) -> Self:
-        return self.but(mode="escalation", escalated=True).given_to(setup, "lead", setup.lead)
+        """The lead does not get the conversation, whose reasoning has failed twice."""
+        step = self.but(mode="escalation", escalated=True, inherits="files")
+        return step.given_to(setup, "lead", setup.lead)
 
     def restarted(self, setup: Setup) -> Self:
         return super().restarted(setup).given_to(setup, "worker", model_for(setup, self.packet))

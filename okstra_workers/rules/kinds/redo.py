@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from itertools import pairwise
+from typing import Any
 
 from okstra_workers.model.checks import Collision, Verdict
 from okstra_workers.model.codes import FailureCode
@@ -22,10 +23,16 @@ from okstra_workers.views.format import listed
 _LAST_ROUND = 3
 
 
-def after_verdict(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]] = ()) -> Move:
+def after_verdict(
+    run: Run,
+    verdict: RoundVerdict,
+    in_order: Sequence[Sequence[str]] = (),
+    refused_paths: Sequence[str] | None = (),
+) -> Move:
     """The ladder of rounds: a corrective, then an escalation, then the end.
 
     The packets of each list in `in_order` are at fault together, so each is redone on top of those before it.
+    Each named packet loses its changes to `refused_paths`, or with None all its changes.
     """
     run.update(verdicts=[*run.state.verdicts, run.keep(verdict.model_dump_json())])
     named = f": {listed(verdict.failed_packet_ids)}" if verdict.failed_packet_ids else ""
@@ -40,7 +47,7 @@ def after_verdict(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[s
             verdict, f"The work was still rejected after {'escalation' if escalated else 'three rounds'}."
         )
     if access_of(run.setup.job) == "write":
-        return _mend(run, verdict, in_order)
+        return _mend(run, verdict, in_order, refused_paths)
     if run.state.round == 1:
         return _rewrite(run) if synthesizes(run.setup.job) else _redo(run, _faulted(run, verdict))
     if not (twice := _named(verdict) & _named(run.verdict(1))):
@@ -51,7 +58,9 @@ def after_verdict(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[s
     return _redo(run, possible, escalate=possible) if possible else _dead_end(run, verdict, twice)
 
 
-def _mend(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]]) -> Move:
+def _mend(
+    run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]], refused_paths: Sequence[str] | None
+) -> Move:
     """Prose cannot mend a patch, so in a job that writes, a packet that is named is always redone."""
     named = _named(verdict)
     if verdict.decided_by == "verifiers":
@@ -66,7 +75,7 @@ def _mend(run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]]) ->
     # A gate may have named them only because it could not tell.
     if spent and (spent == faulted or verdict.decided_by == "verifiers"):
         return _dead_end(run, verdict, spent)
-    return _redo(run, faulted - spent, escalate=possible, in_order=in_order, keeps_patch=not named)
+    return _redo(run, faulted - spent, escalate=possible, in_order=in_order, refused_paths=refused_paths)
 
 
 def _reject(verdict: RoundVerdict, message: str, code: FailureCode = FailureCode.VERIFICATION_FAILED) -> Move:
@@ -120,11 +129,12 @@ def _redo(
     *,
     escalate: Collection[str] = (),
     in_order: Sequence[Sequence[str]] = (),
-    keeps_patch: bool = False,
+    refused_paths: Sequence[str] | None = (),
 ) -> Move:
     """Redo the named packets and, since that supersedes their results, all that is downstream."""
     by_gates = run.verdict(run.state.round).decided_by == "gates"
     run.update(round=run.state.round + 1)
+    paths = None if refused_paths is None else list(refused_paths)
     on_top = {
         packet_node(later): packet_node(first) for group in in_order for first, later in pairwise(group)
     }
@@ -134,27 +144,36 @@ def _redo(
         # A gate may be red because of what a later packet left undone, so that one is told too.
         if step.node not in named and not (by_gates and node.own_patches):
             return step
-        patch = node.outcome.patch if node.outcome else None
-        review = Review(
-            verdict=run.state.verdicts[-1], rejected=node.accepted_text, patch=patch, keeps_patch=keeps_patch
+        review = _review(
+            node, verdict=run.state.verdicts[-1], rejected=node.accepted_text, refused_paths=paths
         )
         needs = list(dict.fromkeys(filter(None, [*step.needs, on_top.get(step.node)])))
-        step = step.but(review=review, needs=needs)
+        step = step.but(review=review, needs=needs, drops_patch=step.drops_patch or paths is None)
         return step.escalation(run.setup) if step.node in escalate and isinstance(step, PacketStep) else step
 
     affected = {*named, *run.downstream(named)}
     return Move("rejected", [redone(node) for name, node in run.packets.items() if name in affected])
 
 
+def _review(node: Node, **why: Any) -> Review:
+    if not (node.outcome and node.outcome.patch):
+        return Review(**why)
+    upstream = [patch.digest for patch in node.outcome.patches[:-1]]
+    return Review(patch=node.outcome.patch, upstream=upstream, **why)
+
+
 def again(run: Run, node: Node) -> TeamPlan | PacketStep:
-    """A packet's step afresh, in the run's round, on the model that last did it."""
+    """A packet's step in the run's round, on the model that last did it, and going on from that work."""
     step = node.step.behind(run.setup)
     assert isinstance(step, TeamPlan | PacketStep)
     if is_team(run.setup, step.packet):  # a team starts from its plan
         upstream = [need for need in step.needs if need in run.packets]
         step = TeamPlan.of(run.setup, step.packet).but(needs=upstream)
+        step = step.after(node.outcome.patches if node.outcome else [])
+    else:
+        step = step.going_on(node.outcome)
     seen = node.outcome.seen if node.outcome else step.seen
-    return step.but(mode="corrective", round=run.state.round, refusal=None, review=None, seen=seen)
+    return step.but(mode="corrective", round=run.state.round, refusal=None, review=_review(node), seen=seen)
 
 
 def stuck_teams(run: Run) -> list[Step]:
@@ -187,12 +206,8 @@ def after_conflict(run: Run, collision: Collision) -> Move:
         return failed(FailureCode.WORKSPACE_UNAVAILABLE, message, final=True)
 
     verdict = later.step.review.verdict if later.step.review else None
-    review = Review(
-        verdict=verdict, conflicts_with=earlier, rejected=later.outcome.text, patch=later.outcome.patch
-    )
+    review = _review(later, verdict=verdict, conflicts_with=earlier, rejected=later.outcome.text)
     redone = again(run, later)
-    if isinstance(redone, TeamPlan):
-        redone = redone.but(dropped={patch.member: patch.digest for patch in later.own_patches})
     needs = list(dict.fromkeys([*redone.needs, *map(packet_node, earlier)]))
     # These made no call, so they are tried again as they stand.
     deferred = [name for name, node in run.nodes.items() if node.step.packet and node.collision]
@@ -201,9 +216,12 @@ def after_conflict(run: Run, collision: Collision) -> Move:
     steps += [again(run, node) for name, node in run.packets.items() if name in downstream and node.outcome]
     # A team that is held up halfway has members whose handoffs are built on what is now redone.
     steps += [
-        node.step.restarted(run.setup)
+        node.step.restarted(run.setup).going_on(node.outcome).but(review=_review(node))
         for node in run.of_this_round(Member)
-        if node.outcome and not node.collision and _is_halfway(run, node, downstream)
+        if isinstance(node.step, Member)
+        and node.outcome
+        and not node.collision
+        and _is_halfway(run, node, downstream)
     ]
     run.notices.append(
         f"Packet '{collision.later}' conflicted with {listed(earlier)} in {where}, and was redone on top."

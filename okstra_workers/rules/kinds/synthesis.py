@@ -44,6 +44,7 @@ class Synthesis(ModelStep):
     kind = stage = "synthesis"
     prompt = _PROMPT
     fails_as = FailureCode.SYNTHESIS_FAILED
+    on_instructions = "Follow them in your answer, and say where the handoffs do not."
     cites = True
 
     def reply_schema(self, setup: Setup) -> dict[str, Any] | None:
@@ -67,6 +68,7 @@ def synthesis_step(run: Run, review: Review | None) -> Synthesis:
         needs=run.checked_work,
         hold=judging_calls(run.setup),
         review=review,
+        inherits="conversation",
     )
     return step.given_to(run.setup, "synthesis", run.setup.synthesis)
 

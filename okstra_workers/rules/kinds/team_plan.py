@@ -1,7 +1,7 @@
 """A team's packet starts here: its manager gives each member a share, to be done in order."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from okstra_workers.model.codes import ACCESS_ORDER, FailureCode
 from okstra_workers.model.job import Job, Packet
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import ProposedPlan
-from okstra_workers.model.step import Outcome, ReadText, Review
+from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules.agents import access_for, is_team
 from okstra_workers.rules.kinds.member import Member, member_steps
 from okstra_workers.rules.kinds.packet import PacketStep, packet_terms
@@ -47,6 +47,9 @@ Reply with one JSON object of at most {{ reply_mib }} MiB, and nothing else:
 {% if team_writes %}
 - A member that may write must change files. Add "access": "read" for one that only investigates.
 {% endif %}
+{% if step.made %}
+- These keep their earlier changes, and go on from them: {{ step.made | join(", ") }}
+{% endif %}
 """
 
 _ASSIGNMENT = object_schema(
@@ -66,8 +69,8 @@ class TeamPlan(ModelStep):
     waits_out_conflicts = True
 
     packet: Packet
-    dropped: dict[str, str] = Field(default_factory=dict)
-    """After a conflict: the patch that each member had made, by its agent's name."""
+    made: dict[str, list[str]] = Field(default_factory=dict)
+    """When it is done again, by a member's agent: the patches that its own was made on, and then its own."""
 
     @classmethod
     def of(cls, setup: Setup, packet: Packet) -> "TeamPlan":
@@ -75,6 +78,12 @@ class TeamPlan(ModelStep):
         later_calls = len(setup.agents[packet.agent or ""].members) + 1
         step = cls(node=alone.node, packet=packet, needs=alone.needs, hold=alone.hold + later_calls)
         return step.given_to_reader(setup, "lead", setup.lead)
+
+    def after(self, patches: Sequence[PatchRef]) -> Self:
+        """`patches` are those of the team's earlier outcome."""
+        digests = [patch.digest for patch in patches]
+        own = ((at, patch) for at, patch in enumerate(patches) if patch.packet_id == self.packet_id)
+        return self.but(made={patch.member: digests[: at + 1] for at, patch in own if patch.member})
 
     def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
         return {"team_writes": access_for(setup, self.packet) == "write"}
@@ -94,17 +103,32 @@ class TeamPlan(ModelStep):
 
     def accept(self, finished: Finished, outcome: Outcome, reading: Reading) -> Change:
         plan = ProposedPlan.model_validate_json(reading.texts[-1])
-        members = [self._told(member) for member in member_steps(finished.setup, self, plan.packets)]
+        agents = finished.setup.agents[self.packet.agent or ""].member_ids
+        # To let a member only read would drop its earlier changes.
+        shares = [
+            share.model_copy(update={"access": None}) if agents[share.packet_id] in self.made else share
+            for share in plan.packets
+        ]
+        members = [self._told(member) for member in member_steps(finished.setup, self, shares)]
         last = members[-1]
         joining = {"needs": [*last.needs, last.node], "mode": last.mode, "hold": last.hold - 1}
-        join = TeamJoin.model_validate(dict(self) | joining | {"access": "none", "refusal": None})
+        afresh = {"access": "none", "refusal": None, "inherits": None, "drops_patch": False}
+        join = TeamJoin.model_validate(dict(self) | joining | afresh)
         return Change(outcome=outcome.model_copy(update={"status": "planned"}), steps=[*members, join])
 
     def _told(self, member: Member) -> Member:
-        """One whose patch was dropped for a conflict is shown it, as a packet is."""
-        if not (self.review and (patch := self.dropped.get(member.packet.agent or ""))):
+        """Why its team's work is done again."""
+        if not self.review:
             return member
-        return member.but(review=Review(conflicts_with=self.review.conflicts_with, patch=patch))
+        made = self.made.get(member.packet.agent or "", [])
+        own = {
+            "rejected": None,
+            "patch": made[-1] if made else None,
+            "upstream": made[:-1],
+            "must_change": False,
+        }
+        review = self.review.model_copy(update=own)
+        return member.but(review=review, drops_patch=review.refused_paths is None)
 
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return packet_terms(setup, self.packet)

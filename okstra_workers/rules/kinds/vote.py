@@ -79,7 +79,7 @@ class VoteStep(VerdictStep):
         return self.round == state.round and state.phase == "verify"
 
     def restarted(self, setup: Setup) -> Self:
-        return self.but(mode="first", refusal=None)
+        return self.but(mode="first", refusal=None, inherits=None)
 
 
 def begin(run: Run) -> Change | Move:
@@ -102,6 +102,10 @@ def _asks(run: Run) -> dict[str, str]:
     asks = {
         f"no_change:{name}": f"Packet {name} changed no file, and indeed none needed changing."
         for name in idle
+    }
+    asks |= {
+        f"instruction:{number}": f"The work follows instruction {number}, unless a later one replaces it."
+        for number in range(1, len(run.told) + 1)
     }
     return asks | ({consent.CHECK_ID: _ABOUT_TEST_CHANGES} if consent.is_needed(run) else {})
 
