@@ -147,8 +147,21 @@ class _Tree:
         _send_signal(strays, signal.SIGKILL)
 
 
-def _spawn(request: bytes, streams: list[int]) -> int:
-    executable, argv, env, cwd = marshal.loads(request)
+def remove_litter(patterns: list[bytes]) -> None:
+    """The folders that match, and each one's parent if that is then empty."""
+    for pattern in patterns:
+        import glob
+        import shutil
+        from contextlib import suppress
+
+        for folder in glob.glob(pattern):  # noqa: PTH207
+            shutil.rmtree(os.fsdecode(folder), ignore_errors=True)
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(folder))  # noqa: PTH106, PTH120
+
+
+def _spawn(start: tuple[bytes, list[bytes], dict[bytes, bytes], bytes], streams: list[int]) -> int:
+    executable, argv, env, cwd = start
     try:
         for stream in streams:
             os.set_inheritable(stream, False)
@@ -184,13 +197,17 @@ def _serve_as_keeper(channel: socket.socket) -> None:
             return
         if order != RUN:
             continue  # A stop that crossed the program's own exit.
-        request = receive(channel, LENGTH.unpack(receive(channel, LENGTH.size))[0])
+        start, litter = marshal.loads(receive(channel, LENGTH.unpack(receive(channel, LENGTH.size))[0]))
         try:
-            pid = _spawn(request, streams)
+            pid = _spawn(start, streams)
         except (OSError, ValueError) as error:
             channel.sendall(REPLY.pack(REFUSED, getattr(error, "errno", 0)))
-        else:
+            continue
+        try:
             _run_to_end(_Tree(pid, child_ended), channel)
+        except OSError:  # The worker has gone.
+            remove_litter(litter)
+            raise
 
 
 def _fork_keeper(channel: int, guards_pipe: int) -> int:

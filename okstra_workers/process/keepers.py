@@ -22,12 +22,13 @@ _INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 def encode_request(
-    executable: str, argv: Sequence[str], env: Mapping[str, str], cwd: os.PathLike[str]
+    executable: str, argv: Sequence[str], env: Mapping[str, str], cwd: os.PathLike[str], litter: Sequence[str]
 ) -> bytes:
     """As bytes, because the guard's locale is not the worker's."""
     encode = os.fsencode
     variables = {encode(name): encode(value) for name, value in env.items()}
-    request = marshal.dumps((encode(executable), [encode(word) for word in argv], variables, encode(cwd)))
+    start = encode(executable), [encode(word) for word in argv], variables, encode(cwd)
+    request = marshal.dumps((start, [encode(pattern) for pattern in litter]))
     return guard.RUN + guard.LENGTH.pack(len(request)) + request
 
 

@@ -45,6 +45,8 @@ class Program:
     """The whole environment. Its PATH finds `argv[0]`."""
     cwd: Path
     stdin: bytes = b""
+    litter: Sequence[str] = ()
+    """Globs of folders that the caller removes afterwards. If the caller dies first, the keeper does."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,7 @@ def _start(program: Program, output: _Output) -> tuple[socket.socket, int]:
     executable = name if os.sep in name else find_executable(name, program.env)
     if executable is None:
         raise FileNotFoundError(errno.ENOENT, "not found on PATH")
-    request = encode_request(executable, program.argv, program.env, program.cwd.absolute())
+    request = encode_request(executable, program.argv, program.env, program.cwd.absolute(), program.litter)
     # Stdin is a file too: a program that never reads it can block nobody.
     with _nameless_file() as stdin:
         stdin.write(program.stdin)
@@ -265,7 +267,7 @@ class _Supervision:
             self._finished = self._finished or now
             overdue = now - self._finished > _LINGER_SECONDS
             return Ending.LINGERED if overdue or self._stop.is_set() or self._output.overflowed else None
-        if self._stop.is_set():
+        if self._stop.is_set() or watch.halted:
             return Ending.STOPPED
         if self._output.overflowed:
             return Ending.OVERFLOWED

@@ -17,6 +17,8 @@ class Watch:
         """How much longer the silence must last. Any progress in this window clears the suspicion."""
         self.finished = False
         """All that matters has arrived: a program that lingers is stopped."""
+        self.halted = False
+        """The program is stopped now. What it prints until it has gone is still read."""
         self.overflowed = False
         """There is too much output: the program is killed."""
 

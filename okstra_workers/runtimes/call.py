@@ -66,6 +66,7 @@ class CallMonitor:
         self.files_read: tuple[str, ...] = ()
         """So far."""
         self.unseen_reads = False
+        self.refused_edits: tuple[str, ...] = ()
         self.stopping = threading.Event()
         self.spending = Spending(self.stopping)
 

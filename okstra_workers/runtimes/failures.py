@@ -1,5 +1,6 @@
 """Read an error class and a reset time out of a CLI's words."""
 
+import math
 import re
 import signal
 import time
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+from okstra_workers.model.calls import PlanUse
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.values import as_amount
 
@@ -24,6 +26,11 @@ _NOT_PAID_FOR = (
     r"|(?:out of|draws? from(?: your)?|requires) (?:extra usage|usage credits)"
     r"|(?:extra usage|usage credits) (?:is |are )?required|no credits remaining|credit_balance_exhausted"
     r"|with your chatgpt plan, upgrade|usage_not_included"
+)
+_ON_ONE_MODEL = (
+    r"\bmodel: ?\w"
+    r"|rate limit reached for (?:model )?\S*\d\S* (?:\(for limit \S+\) )?in (?:organization|project)"
+    r"|(?:hit|reached) your (?:weekly )?(?:opus|sonnet|haiku|fable)\b|\b(?:opus|sonnet) weekly limit"
 )
 # The first match wins: codex says "stream disconnected" before many a more exact cause.
 _PHRASES = (
@@ -79,6 +86,8 @@ class Failure:
     retry_at: float | None = None
     model_only: bool = False
     """Whether a limit is on the call's model alone."""
+    avoided_overage: bool = False
+    """Whether we stopped the call, and the vendor would have gone on for money."""
 
 
 def lasting_class_in(message: str, reset: object = None) -> ErrorClass | None:
@@ -102,7 +111,26 @@ def first_match(phrases: Sequence[tuple[ErrorClass, str]], message: str) -> Erro
 def failure_of(error_class: ErrorClass, message: str, reset: object = None) -> Failure:
     message = message.strip()[:MAX_MESSAGE_LENGTH]
     retry_at = (timestamp(reset) or reset_time_in(message, time.time())) if error_class in LIMITS else None
-    return Failure(error_class, message, retry_at)
+    model_only = error_class in LIMITS and bool(re.search(_ON_ONE_MODEL, message, re.IGNORECASE))
+    return Failure(error_class, message, retry_at, model_only)
+
+
+def overage_failure(name: str, plan_use: Sequence[PlanUse]) -> Failure | None:
+    """Why a call of that model must stop before its next turn, if it may not pay for overage."""
+    spent = [
+        use
+        for use in plan_use
+        if use.in_overage or ((use.used or 0) >= 1 and (use.resets_at or math.inf) > time.time())
+    ]
+    if not spent:
+        return None
+    # A pause of the whole account comes first. Once it is over, a model's own shows again.
+    use = max(spent, key=lambda use: (not use.model_only, use.resets_at or 0))
+    message = (
+        f"The subscription's allowance ({use.window}) is used up, and further use would be paid overage. "
+        f"To pay for that, set models.{name}.allow_overage."
+    )
+    return Failure(ErrorClass.USAGE_LIMIT, message, use.resets_at, use.model_only, avoided_overage=True)
 
 
 def exit_failure(exit_code: int, stderr: str) -> Failure:

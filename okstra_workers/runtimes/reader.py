@@ -44,6 +44,7 @@ class Reader(Watch):
         self.failure: Failure | None = None
         self.waiting_out: Failure | None = None
         """A limit that the CLI is sleeping through: the true cause, should a timer end the call."""
+        self.halted_for: Failure | None = None
         self.usage: Usage | None = None
         self.model_id: str | None = None
         self.files_read: dict[str, None] | None = {} if self.shows_reads else None
@@ -72,6 +73,10 @@ class Reader(Watch):
 
     def finish(self, failure: Failure | None = None) -> None:
         self.finished, self.failure = True, failure
+
+    def halt(self, failure: Failure) -> None:
+        """Stop the program now. The call ends as `failure`, unless its whole reply arrives all the same."""
+        self.halted, self.halted_for = True, failure
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
         """Why a program that exited by itself gave no result."""
@@ -138,6 +143,7 @@ class Reader(Watch):
     def note_refused_edit(self, path: str) -> None:
         names = self._names_of(path)[:1] if len(self.refused_edits) < _MAX_FILES_READ else []
         self.refused_edits |= dict.fromkeys(name for name in names if name.partition("/")[0] != ".git")
+        self.monitor.refused_edits = tuple(self.refused_edits)
 
     def _names_of(self, path: str) -> list[str]:
         """Paths outside the checkout are no evidence of anything in it, and have none."""

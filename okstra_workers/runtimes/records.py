@@ -1,8 +1,9 @@
 """The files in which a CLI records its conversation. They are read while it writes them."""
 
+import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -39,6 +40,12 @@ def whole_lines(content: bytes | None) -> bytes:
 def entries_in(lines: bytes) -> Iterator[Json]:
     """One for each whole line. It is empty where the line holds no JSON object."""
     return map(object_in, lines.split(b"\n")[:-1])
+
+
+def lines_of(entries: Iterable[Json]) -> bytes:
+    """Letters stay unescaped, so that masking finds a secret as it is written."""
+    lines = (json.dumps(entry, ensure_ascii=False, separators=(",", ":")) + "\n" for entry in entries)
+    return "".join(lines).encode(errors="replace")
 
 
 def _parts(name: str) -> list[str]:

@@ -66,6 +66,7 @@ def result_of(reader: Reader, outcome: Outcome) -> CallResult:
         message=reader.redacted(failure.message) if failure else "",
         retry_at=failure.retry_at if failure else None,
         model_only=bool(failure and failure.model_only),
+        avoided_overage=bool(failure and failure.avoided_overage),
         plan_use=reader.monitor.plan_use or [],
         exhausted=_budget_behind(failure, reader.monitor.spending, usage),
         usage=usage,
@@ -87,6 +88,11 @@ def _process_failure(reader: Reader, outcome: Outcome) -> Failure | None:
     limits = reader.call.limits
     if outcome.start_error:
         return _start_failure(reader.call, outcome.start_error)
+    if reader.halted_for:
+        if reader.finished and not reader.failure:
+            return None
+        is_refused = reader.failure and reader.failure.error_class == ErrorClass.USAGE_LIMIT
+        return reader.failure if is_refused else reader.halted_for  # The vendor's own refusal says more.
     match outcome.ending:
         case Ending.TIMED_OUT | Ending.STALLED if reader.waiting_out:
             return reader.waiting_out
