@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "AccountPause",
+    "AccountRecord",
     "AsyncClient",
     "AsyncRun",
     "AttemptLog",
@@ -30,12 +32,13 @@ __all__ = [
     "WorkerRecord",
 ]
 
-_HOMES = ("model.errors", "model.job", "model.receipt", "client", "async_client")
+_HOMES = ("model.errors", "model.accounts", "model.job", "model.receipt", "client", "async_client")
 """Searched in this order, lightest first, when a name is first used."""
 
 if TYPE_CHECKING:
     from okstra_workers.async_client import AsyncClient, AsyncRun
     from okstra_workers.client import Client, Run
+    from okstra_workers.model.accounts import AccountPause, AccountRecord
     from okstra_workers.model.errors import (
         Conflict,
         Forbidden,

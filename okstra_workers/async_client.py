@@ -9,6 +9,7 @@ from functools import partial
 from typing import Self, TypeVar
 
 from okstra_workers.client import Client, JobSource, Run
+from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.views.follower import BLOCK_SECONDS, Follower, Found, Look
 
@@ -112,6 +113,17 @@ class AsyncRun:
     async def resume(self, budget_usd: float | None = None) -> None:
         await self._threads.call(partial(self._run.resume, budget_usd))
 
+    async def revise(
+        self,
+        text: str,
+        *,
+        budget_usd: float | None = None,
+        job: Mapping[str, object] | None = None,
+        idempotency_key: str | None = None,
+    ) -> "AsyncRun":
+        revise = partial(self._run.revise, text, budget_usd=budget_usd, job=job, idempotency_key=idempotency_key)
+        return AsyncRun(await self._threads.call(revise), self._threads)
+
     async def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
         await self._threads.call(partial(self._run.answer, answers, assume=assume))
 
@@ -146,6 +158,12 @@ class AsyncClient:
 
     async def drain(self, name: str) -> list[WorkerRecord]:
         return await self._threads.call(partial(self._client.drain, name))
+
+    async def accounts(self) -> list[AccountRecord]:
+        return await self._threads.call(self._client.accounts)
+
+    async def resume_account(self, name: str) -> list[AccountPause]:
+        return await self._threads.call(partial(self._client.resume_account, name))
 
     async def close(self) -> None:
         await self._threads.call(self._client.close)

@@ -13,12 +13,13 @@ from pydantic import ValidationError
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.urls import is_api
 from okstra_workers.jobs.reading import load_job, parse_local_job
+from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.codes import TOKEN_VARIABLE
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
-from okstra_workers.service.protocol import TRACEPARENT, Operations, every_run
+from okstra_workers.service.protocol import TRACEPARENT, Operations, every_run, revision_of
 from okstra_workers.views.follower import Follower
 
 JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
@@ -71,6 +72,18 @@ class Run:
     def resume(self, budget_usd: float | None = None) -> None:
         self._operations.resume(self.run_id, budget_usd)
 
+    def revise(
+        self,
+        text: str,
+        *,
+        budget_usd: float | None = None,
+        job: Mapping[str, object] | None = None,
+        idempotency_key: str | None = None,
+    ) -> "Run":
+        """Start a run that continues this ended one. `job` has any other fields that a revision may set."""
+        fields = revision_of(self.run_id, text, budget_usd, job)
+        return _submit(self._operations, parse_local_job(fields), idempotency_key)
+
     def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
         """Answer the planner's questions by id, with an option's number or in words."""
         self._operations.answer(self.run_id, answers, assume=assume)
@@ -101,8 +114,7 @@ class Client:
     def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> Run:
         """Start a Job, a mapping of its fields, or the job file at a path."""
         checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else parse_local_job(job)
-        run_id = self._operations.submit(checked, idempotency_key=idempotency_key, traceparent=_traceparent())
-        return Run(self._operations, run_id)
+        return _submit(self._operations, checked, idempotency_key)
 
     def run(self, run_id: str) -> Run:
         """An earlier run, or NotFound."""
@@ -121,6 +133,13 @@ class Client:
     def drain(self, name: str) -> list[WorkerRecord]:
         """Have the workers with that name or id finish their running calls, take no new ones, and exit."""
         return self._operations.drain(name)
+
+    def accounts(self) -> list[AccountRecord]:
+        return self._operations.accounts()
+
+    def resume_account(self, name: str) -> list[AccountPause]:
+        """Lift the pauses of the account or the model with that name. Gives those that were in force."""
+        return self._operations.resume_account(name)
 
     def close(self) -> None:
         with self._opening:
@@ -153,6 +172,10 @@ class Client:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise InvalidInput(f"Redis's URL is not valid: {reason}.") from None
         return DirectOperations(self._url, settings)
+
+
+def _submit(operations: Operations, job: Job, idempotency_key: str | None) -> Run:
+    return Run(operations, operations.submit(job, idempotency_key=idempotency_key, traceparent=_traceparent()))
 
 
 def _query(**fields: object) -> RunQuery:

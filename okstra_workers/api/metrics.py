@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from okstra_workers.model.accounts import AccountRecord
 from okstra_workers.model.listings import FleetStatus, ModelCounters
 from okstra_workers.model.receipt import WorkerRecord
 from okstra_workers.service.direct import DirectOperations
@@ -16,7 +17,7 @@ _TOKEN_KINDS = ("input", "cached_input", "cache_write", "output")
 
 def render(operations: DirectOperations) -> bytes:
     fleet, workers, counters = operations.fleet(), operations.workers(), operations.counters()
-    metrics = [*_capacity(fleet), *_backlog(fleet, workers, counters), *_totals(counters)]
+    metrics = [*_capacity(fleet), *_accounts(operations.accounts()), *_backlog(fleet, workers, counters), *_totals(counters)]
     return generate_latest(SimpleNamespace(collect=lambda: metrics))
 
 
@@ -30,6 +31,21 @@ def _capacity(fleet: FleetStatus) -> Iterator[Metric]:
     for account in fleet.paused_accounts:
         paused.add_metric([account.name, account.error_class], 1)
     yield paused
+
+
+def _accounts(accounts: list[AccountRecord]) -> Iterator[Metric]:
+    meaning = "1 while a limit pauses one model of an account."
+    paused = GaugeMetricFamily("okstra_model_paused", meaning, labels=["account", "vendor_model", "cause"])
+    meaning = "How much of a plan's window is used. 1 is all of it."
+    used = GaugeMetricFamily("okstra_plan_used_ratio", meaning, labels=["account", "window", "vendor_model"])
+    for account in accounts:
+        for pause in account.pauses:
+            if pause.vendor_model:
+                paused.add_metric([account.name, pause.vendor_model, pause.cause], 1)
+        for window in account.windows:
+            if window.used is not None:
+                used.add_metric([account.name, window.window, window.vendor_model or ""], window.used)
+    yield from (paused, used)
 
 
 def _backlog(

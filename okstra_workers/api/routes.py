@@ -1,7 +1,7 @@
 """The API's routes, and the bodies that they take and give."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -9,7 +9,8 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from okstra_workers.api import events, metrics
-from okstra_workers.api.inputs import Admin, Controller, Downloader, Reader, Submitter, read_model, with_body
+from okstra_workers.api.inputs import Admin, Controller, Downloader, Reader, Submitter, parsed, read_model, with_body
+from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.base import Document
 from okstra_workers.model.fields import Amount, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
@@ -36,6 +37,8 @@ from okstra_workers.model.receipt import (
     WebhookDelivery,
     WorkerRecord,
 )
+from okstra_workers.service.job_reading import read_job
+from okstra_workers.service.protocol import revision_of
 
 router = APIRouter()
 
@@ -73,6 +76,11 @@ class Resumption(_Body):
     budget_usd: Amount | None = Field(default=None, description="A new budget for the whole run.")
 
 
+class Revision(_Body):
+    text: Filled = Field(description="What should change.")
+    budget_usd: Amount | None = Field(default=None, description="The new run's own budget.")
+
+
 class Answers(_Body):
     answers: dict[Filled, Text] = Field(default={}, description="By question: an option's number, or words.")
     assume: bool = Field(default=False, description="Let the planner assume what is left unanswered.")
@@ -90,6 +98,10 @@ class Drain(_Body):
     name: Filled = Field(description="A worker's name or id.")
 
 
+class AccountResumption(_Body):
+    name: Filled = Field(description="An account's name, or a model's.")
+
+
 class WebhookSecret(Document):
     secret: str
 
@@ -98,7 +110,7 @@ class Health(Document):
     status: str = "ok"
 
 
-MODELS: tuple[type[BaseModel], ...] = (Job, Resumption, Answers, Approval, Abandonment, Drain)
+MODELS: tuple[type[BaseModel], ...] = (Job, Resumption, Revision, Answers, Approval, Abandonment, Drain, AccountResumption)
 """Those that `takes` may name."""
 
 
@@ -222,6 +234,28 @@ async def resume(operations: Controller, run_id: RunId, request: Request) -> Sum
     return await run_in_threadpool(operations.summary, run_id)
 
 
+@router.post("/v1/runs/{runId}/revise", status_code=202, openapi_extra=takes(Revision))
+async def revise(
+    operations: Submitter,
+    run_id: RunId,
+    request: Request,
+    *,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+    traceparent: Traceparent = None,
+) -> RunReference:
+    """Start a run that continues an ended one. To set more of its job, submit one with `revises`."""
+
+    def start(content: IO[bytes]) -> str:
+        body = parsed(content, Revision)
+        job = read_job(revision_of(operations.summary(run_id).run_id, body.text, body.budget_usd))
+        return operations.submit(job, idempotency_key=idempotency_key, traceparent=traceparent)
+
+    started = await with_body(request, start)
+    response.headers["Location"] = f"/v1/runs/{started}"
+    return RunReference(run_id=started)
+
+
 @router.post("/v1/runs/{runId}/answer", openapi_extra=takes(Answers))
 async def answer(operations: Controller, run_id: RunId, request: Request) -> Summary:
     """Answer the planner's questions."""
@@ -291,6 +325,19 @@ def list_workers(operations: Reader) -> list[WorkerRecord]:
 async def drain(operations: Admin, request: Request) -> list[WorkerRecord]:
     """Have the workers of that name finish their calls and exit."""
     return await run_in_threadpool(operations.drain, (await read_model(request, Drain)).name)
+
+
+@router.get("/v1/accounts")
+def list_accounts(operations: Reader) -> list[AccountRecord]:
+    """Each with its plan's use and its pauses. Calls and cost are only for a token of every tenant."""
+    return operations.accounts()
+
+
+@router.post("/v1/accounts/resume", openapi_extra=takes(AccountResumption))
+async def resume_account(operations: Admin, request: Request) -> list[AccountPause]:
+    """Lift the pauses of an account, or of one model. Gives those that were in force."""
+    body = await read_model(request, AccountResumption)
+    return await run_in_threadpool(operations.resume_account, body.name)
 
 
 @router.get("/v1/fleet")

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from okstra_workers.cli import terminal
+from okstra_workers.cli.instructions import TakesText
 from okstra_workers.cli.options import Config, Url, option, with_option_groups
 from okstra_workers.config.masking import masked
 from okstra_workers.config.startup import start_lean
@@ -36,6 +37,7 @@ COMMANDS = {
     "errors": ("records", "Group failures across runs, and report defects."),
     "cancel": ("control", "Stop a run. Finished calls are kept."),
     "resume": ("control", "Continue a stopped run and follow it."),
+    "revise": ("steer", "Continue an ended run with a further instruction."),
     "answer": ("control", "Answer a run's questions, or approve its plan or its changes to tests."),
     "apply": ("control", "Apply a run's patch to your files, or to a new branch."),
     "audit": ("records", "Check the record of runs against its invariants."),
@@ -45,6 +47,7 @@ COMMANDS = {
     "mcp": ("fleet", "Serve an agent over the Model Context Protocol."),
     "worker": ("fleet", "Join the fleet and make calls."),
     "workers": ("fleet", "List the live workers and their calls."),
+    "accounts": ("fleet", "Show each account's use and pauses, or lift a pause."),
     "drain": ("fleet", "Have a worker finish its calls and exit."),
     "abandon": ("fleet", "Stop one attempt, and retry its step."),
     "flower": ("fleet", "Start Flower, Celery's monitor, for the fleet."),
@@ -54,6 +57,7 @@ COMMANDS = {
 }
 """By name: the module of `commands` that has its function, and its summary."""
 _WITHOUT_LEDGER = {"demo", "init", "templates"}
+_WITH_TEXT = {"tell", "revise"}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -114,7 +118,8 @@ def _app(asked_for: str | None) -> typer.Typer:
     app.callback()(_root)
     for name, (module, summary) in COMMANDS.items():
         function = _load(module, name) if name == asked_for else _listed_only
-        app.command(name, short_help=summary, help=function.__doc__ or summary)(function)
+        kind = TakesText if name in _WITH_TEXT else None
+        app.command(name, cls=kind, short_help=summary, help=function.__doc__ or summary)(function)
     return app
 
 

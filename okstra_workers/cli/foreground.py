@@ -1,4 +1,4 @@
-"""A run in the foreground of `run`, `demo`, `wait`, `resume` or `answer`: its progress, then its result."""
+"""A run in the foreground of a command such as `run`, `wait` or `revise`: its progress, then its result."""
 
 import os
 import sys
@@ -179,7 +179,7 @@ class Foreground:
             self._was_asked = True
             return
         self._interrupted = True
-        terminal.say("Interrupted. Cancelling the run; finished calls are kept.")
+        terminal.say("Interrupted. Cancelling the run; its work so far is kept.")
         if not run.ended:
             self.run.cancel()
 
@@ -221,10 +221,27 @@ class Foreground:
         if run.needs_person:
             return self._how_to_answer(run.record)
         if run.record.patch and run.succeeded:
-            return [f"Your files are unchanged. To apply the patch: {self._command('apply')}"]
+            apply = f"Your files are unchanged. To apply the patch: {self._command('apply')}"
+            return [apply, *self._how_to_revise("To have something changed")]
         if not run.ended:
             reason = "No command is serving it." if stop is Stop.UNSERVED else text.waiting_line(run)
-            return [*filter(None, [reason]), f"To continue: {self._command(continue_with)}"]
+            lines = [*filter(None, [reason]), f"To continue: {self._command(continue_with)}"]
+            if run.record.waiting_reason == "account":
+                accounts = self.connection.command_line("accounts")
+                lines.append(f"To see the pause: {accounts} (--resume NAME lifts it)")
+            return lines
+        if not run.unfinished:
+            return self._how_to_resume(run)
+        return [
+            f"Your files are unchanged. To see the unfinished patch: {self._command('diff')}",
+            *self._how_to_revise("To go on from it with an instruction"),
+            *self._how_to_resume(run),
+        ]
+
+    def _how_to_revise(self, purpose: str) -> list[str]:
+        return [f"{purpose}: {self._command('revise', 'TEXT')}"] if self.resumable else []
+
+    def _how_to_resume(self, run: RunView) -> list[str]:
         if not (self.resumable and run.can_resume):
             return []
         resume, failure = self._command("resume"), run.record.failure

@@ -109,6 +109,28 @@ Slots = Annotated[
     int | None,
     option("--slots N", "Calls at once. Default: one for each 512 MiB of free memory, up to 8.", min=1),
 ]
+Checks = Annotated[
+    list[str] | None, option("--check COMMAND", "A shell line that must exit 0, besides the job's. Repeatable.")
+]
+TestChanges = Annotated[
+    str | None,
+    option(
+        "--test-changes CHOICE",
+        "For a patch that needs its own changes to tests: ask, allow or refuse. Default: the job's, or ask.",
+    ),
+]
+KnownFailures = Annotated[
+    str | None,
+    option(
+        "--known-failures CHOICE",
+        "allow lets tests that failed before go on failing. Default: the job's, or refuse.",
+    ),
+]
+Attachments = Annotated[
+    list[Path] | None,
+    option("--attach FILE", "A file that every call is given. Repeatable.", exists=True, dir_okay=False),
+]
+Labels = Annotated[list[str] | None, option("--label KEY=VALUE", "A run's label. Repeatable.")]
 JOB_HELP = "A job file, YAML or JSON; - for stdin. Experimental: an agentlas work order or okstra jobs file."
 DelegationPlan = Annotated[
     Path | None, option("--plan FILE", "Experimental: an agentlas work order's delegation plan.")

@@ -29,6 +29,16 @@ def show_pieces(pieces: Iterable[str]) -> None:
         _write(sys.stdout, as_text(piece))
 
 
+def show_patch(patch: str) -> None:
+    """Into a pipe or a file, the exact bytes, whatever the locale: `git apply` needs them."""
+    if sys.stdout.isatty():
+        show_pieces([patch])
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    _write(sys.stdout, patch)
+
+
 def show_json(value: object) -> None:
     _write(sys.stdout, _as_json(value) + "\n")
 

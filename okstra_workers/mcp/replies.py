@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from okstra_workers.model.accounts import AccountRecord
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.receipt import Receipt, Summary, every_verdict
 from okstra_workers.views.ending import ending
@@ -24,6 +25,7 @@ Part = Literal[
 ]
 
 _LONGEST_MESSAGE = 2000
+_REVISE = "part=diff is any unfinished patch, and revise goes on from it with an instruction."
 
 
 class RunState(BaseModel):
@@ -40,6 +42,10 @@ class RunState(BaseModel):
 
 class RunList(BaseModel):
     runs: list[RunState]
+
+
+class AccountList(BaseModel):
+    accounts: list[AccountRecord]
 
 
 class TextPage(BaseModel):
@@ -66,11 +72,11 @@ def state_of(summary: Summary, unserved: str | None = None) -> RunState:
 
 def _next_step(run: SummaryView, unserved: str | None) -> str:
     if run.succeeded:
-        return "Call read for the output."
+        return "Call read for the output. To have something changed, call revise."
     if run.ended:
         if run.can_resume:
-            return "Call resume to continue it; finished calls are kept. Or call read for what is there."
-        return "It cannot be resumed. Call read for its verdicts, its packets or its last output."
+            return f"Call resume to continue it; its work is kept. Or call read for what is there. {_REVISE}"
+        return f"It cannot be resumed. Call read for its verdicts, its packets or its last output. {_REVISE}"
     if run.record.waiting_reason == "answers":
         return "The planner has questions. Call read with part=questions, then answer."
     if run.record.waiting_reason == "approval":

@@ -9,7 +9,7 @@ from pydantic import Field
 from okstra_workers.client import Client, Run
 from okstra_workers.jobs.reading import parse_local_job
 from okstra_workers.mcp.hosts import Host
-from okstra_workers.mcp.replies import Part, RunList, RunState, TextPage, page_of, state_of
+from okstra_workers.mcp.replies import AccountList, Part, RunList, RunState, TextPage, page_of, state_of
 from okstra_workers.model.codes import ENDED_STATUSES, Access
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import map_in
@@ -20,6 +20,7 @@ _LONGEST_POLL_SECONDS = 20
 
 RunId = Annotated[str, Field(description="As submit or list_runs gave it.")]
 Budget = Annotated[float | None, Field(gt=0, description="The most that the run may cost, in USD.")]
+IdempotencyKey = Annotated[str | None, Field(description="The same call with the same key gives the same run.")]
 MoreFields = Annotated[
     dict[str, Any] | None,
     Field(
@@ -51,9 +52,7 @@ class Tools:
         ] = None,
         budget_usd: Budget = None,
         job: MoreFields = None,
-        idempotency_key: Annotated[
-            str | None, Field(description="Submitting again with the same key gives the same run.")
-        ] = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> RunState:
         """Start a run: models split the task into packets, do them in parallel, and verify the result.
 
@@ -132,6 +131,28 @@ class Tools:
         After budget_exceeded, give a larger budget_usd. Without one, a default budget is granted again.
         """
         return self._go_on(run_id, lambda run: run.resume(budget_usd))
+
+    def revise(
+        self,
+        run_id: RunId,
+        text: Annotated[str, Field(description="What should change, in full.")],
+        budget_usd: Budget = None,
+        idempotency_key: IdempotencyKey = None,
+    ) -> RunState:
+        """Start a run that continues an ended one with a further instruction. Poll the new run_id next.
+
+        It costs less than a new submit: it redoes only what the instruction concerns, checks the work again,
+        and gives the whole patch.
+        """
+
+        def begin(client: Client) -> Run:
+            return client.run(run_id).revise(text, budget_usd=budget_usd, idempotency_key=idempotency_key)
+
+        return state_of(self._host.start(begin).summary())
+
+    def accounts(self) -> AccountList:
+        """Show each account's use, how much of its plan is left, and what a limit has paused until when."""
+        return AccountList(accounts=self._host.client().accounts())
 
     def answer(
         self,

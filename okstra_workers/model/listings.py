@@ -46,6 +46,8 @@ class SnapshotExcerpt(Document):
     """The files that the patch edits, as the run saw them: in base64, by git's id of each blob."""
     blob_ids: dict[str, str] = {}
     """By path, for up to 1,000 of its files."""
+    earlier_patches: list[str] = []
+    """For a revision: the patches of the runs that it continues, oldest first. The folder may have one."""
 
 
 class Backlog(Document):

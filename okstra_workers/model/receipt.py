@@ -7,7 +7,7 @@ from okstra_workers.model.base import Document, empty_list
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Evidence, Proof, Verdict
 from okstra_workers.model.job import Packet
-from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, FilledSlot
+from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, EarlierRun, FilledSlot
 
 
 class Failure(Document):
@@ -118,6 +118,8 @@ class AttemptRecord(Document):
     stage: str
     packet_id: str | None = None
     mode: str
+    continues: str | None = None
+    """The attempt whose work it went on from."""
     round: int
     role: str
     model: str
@@ -209,12 +211,21 @@ class Summary(_RunState):
     """Whether it came from an archive, and so says only what its author chose."""
 
 
+class ToldRecord(Document):
+    text: str
+    packet_id: str | None = None
+    """The one packet that it is for."""
+    at: datetime
+
+
 class Receipt(_RunState):
     schema_version: Literal["okstra.receipt.v1"] = "okstra.receipt.v1"
     workspace: WorkspaceRecord | None = None
     output: str | None = None
     data: Any = None
     patch: str | None = None
+    unfinished_patch: str | None = None
+    """Of a failed or cancelled run: all its work, also that of calls which were cut off. It did not pass."""
     packets: list[PacketRecord] = []
     verdicts: list[RoundVerdict] = []
     attempts: list[AttemptRecord] = []
@@ -243,6 +254,16 @@ class Receipt(_RunState):
     reused: list[str] = []
     """What was taken over from an earlier run: packets by id, and other stages by name."""
     webhooks: list[WebhookDelivery] = []
+    told: list[ToldRecord] = []
+    """The instructions that its calls got besides the task, oldest first. A revision's has the chain's too."""
+    revises: str | None = None
+    """The run that this one continues. `task` stays that of the first."""
+    instruction: str | None = None
+    """What this revision was asked to change."""
+    chain: list[EarlierRun] = []
+    """The runs that led to this revision, oldest first."""
+    chain_usage: Usage | None = None
+    """Of those runs and this one together."""
 
 
 class Event(Document):

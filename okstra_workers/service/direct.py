@@ -16,6 +16,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.stores import StoreChoice
 from okstra_workers.ledger.uploads import Upload
 from okstra_workers.ledger.webhooks import configured_secrets
+from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.codes import Awaited
 from okstra_workers.model.errors import Forbidden, InvalidInput, NotFound, OverLimit
 from okstra_workers.model.job import Job
@@ -46,6 +47,7 @@ from okstra_workers.rules.advance import answered, approved, settled_test_change
 from okstra_workers.rules.run import Run
 from okstra_workers.rules.step import Change
 from okstra_workers.service import policy, receipts
+from okstra_workers.service.accounts import accounts_of, resume_account
 from okstra_workers.service.protocol import TRACEPARENT
 from okstra_workers.service.runs import own_run, reply, resume
 from okstra_workers.service.summaries import summary_of, worker_record
@@ -281,6 +283,12 @@ class DirectOperations:
         for worker in named:
             self.ledger.controls.drain(worker.worker_id)
         return named
+
+    def accounts(self) -> list[AccountRecord]:
+        return accounts_of(self.ledger, self._settings, self._caller)
+
+    def resume_account(self, name: str) -> list[AccountPause]:
+        return resume_account(self.ledger, self._settings, self._caller, name)
 
     def fleet(self) -> FleetStatus:
         return self.ledger.totals.status(self.ledger.reads.workers(calls=True), self._tenant)

@@ -24,6 +24,7 @@ from okstra_workers.views.cells import csv_text
 OUTPUT = "output.md"
 RECEIPT = "receipt.json"
 PATCH = "changes.patch"
+UNFINISHED = "unfinished.patch"
 DATA = "data.json"
 ITEMS = "items.csv"
 HANDOFFS = "handoffs"
@@ -36,7 +37,7 @@ def check_writable(folder: Path, packet_ids: Collection[str] = ()) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         present = (f"{HANDOFFS}/{file.name}" for file in (folder / HANDOFFS).glob("*.md"))
         handoffs = map(_handoff_path, packet_ids) if packet_ids else present
-        names = [RECEIPT, OUTPUT, PATCH, DATA, ITEMS, *handoffs]
+        names = [RECEIPT, OUTPUT, PATCH, UNFINISHED, DATA, ITEMS, *handoffs]
         if taken := _in_the_way(folder, names, _saved_before(folder)):
             raise InvalidInput(
                 f"--out {folder} cannot be written: it holds {taken}, not written by a run or changed "
@@ -84,6 +85,7 @@ def _texts(receipt: Receipt) -> dict[str, str]:
     texts = {_handoff_path(each.packet_id): each.handoff for each in receipt.packets}
     data = None if receipt.data is None else json.dumps(receipt.data, indent=2, ensure_ascii=False) + "\n"
     texts |= {OUTPUT: receipt.output, PATCH: receipt.patch or None, DATA: data, ITEMS: _items(receipt)}
+    texts[UNFINISHED] = receipt.unfinished_patch
     return {name: text for name, text in texts.items() if text is not None}
 
 

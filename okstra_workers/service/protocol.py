@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
+from okstra_workers.model.accounts import AccountPause, AccountRecord
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.fields import map_in
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import (
     FileRecord,
@@ -83,11 +86,28 @@ class Operations(Protocol):
 
     def drain(self, name: str) -> list[WorkerRecord]: ...
 
+    def accounts(self) -> list[AccountRecord]: ...
+
+    def resume_account(self, name: str) -> list[AccountPause]:
+        """Lifts the pauses of an account or of a model, and gives them."""
+
     def fleet(self) -> FleetStatus: ...
 
     def spend(self, days: int = 30) -> list[SpendRow]: ...
 
     def close(self) -> None: ...
+
+
+def revision_of(
+    run_id: str, text: str, budget_usd: float | None = None, more: Mapping[str, object] | None = None
+) -> dict[str, object]:
+    """The fields of the job that revises a run. It is submitted like any other."""
+    if isinstance(text, str) and not text.strip():
+        raise InvalidInput("The instruction is blank. Say what should change.")
+    fields = {**(more or {}), "task": text, "revises": run_id}
+    if budget_usd is not None:
+        fields["budget"] = {**map_in(fields.get("budget")), "usd": budget_usd}
+    return fields
 
 
 def every_item(read: Callable[[str | None], Page[Item]]) -> Iterator[Item]:

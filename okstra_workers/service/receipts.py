@@ -1,19 +1,19 @@
 """The receipt: all that a run did, at one instant."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
-from okstra_workers.model.calls import total_usage
+from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.checks import Proof
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
 from okstra_workers.model.job import SYNTHESIS_ID, Packet
 from okstra_workers.model.listings import Page
-from okstra_workers.model.pins import Setup
+from okstra_workers.model.pins import EarlierRun, Setup
 from okstra_workers.model.receipt import (
     AttemptRecord,
     CitationRecord,
@@ -22,6 +22,7 @@ from okstra_workers.model.receipt import (
     ProposedPlan,
     Receipt,
     RoundVerdict,
+    ToldRecord,
     WorkspaceRecord,
 )
 from okstra_workers.model.step import Outcome, PatchRef
@@ -203,6 +204,7 @@ def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
         stage=step.stage,
         packet_id=step.packet_id,
         mode=step.mode,
+        continues=attempt.continues,
         round=step.round,
         role=step.role,
         model=pin.name,
@@ -292,7 +294,8 @@ def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecor
 
 def overview_of(ledger: Ledger, run_id: str) -> Receipt:
     part = ledger.reads.part(run_id, "others", "chores", range(_MOST_UNPAID_ATTEMPTS))
-    return _receipt(ledger, part, slice(0)).model_copy(update={"usage": running_total(part.run)})
+    overview = _receipt(ledger, part, slice(0))
+    return overview.model_copy(update=_usages(running_total(part.run), overview.chain))
 
 
 def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
@@ -317,6 +320,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         attempts = [attempt for part in parts for attempt in _attempts(part, setup)]
     pin, spec = terms.workspace, terms.job.workspace
     source = {"path": spec.path, "repo": spec.repo} if spec else {}
+    chain = terms.revision.chain if terms.revision else []
     return Receipt(
         **run_fields(whole.run) | _waiting(ledger, whole),
         task=terms.job.task,
@@ -336,10 +340,19 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         decisions=setup.decisions if setup else [],
         **_checks(whole, texts),
         attempts=attempts,
-        usage=total_usage(attempt.usage for attempt in attempts),
+        told=[ToldRecord(text=each.text, packet_id=each.packet_id, at=moment(each.at)) for each in whole.told],
+        revises=terms.job.revises,
+        instruction=terms.revision.instruction if terms.revision else None,
+        chain=chain,
+        **_usages(total_usage(attempt.usage for attempt in attempts), chain),
         notices=notices,
         webhooks=ledger.webhooks.of_run(whole.run.id) if terms.job.callback_url else [],
     )
+
+
+def _usages(own: Usage, chain: Sequence[EarlierRun]) -> dict[str, Any]:
+    together = total_usage([*(earlier.usage for earlier in chain), own]) if chain else None
+    return {"usage": own, "chain_usage": together}
 
 
 def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:

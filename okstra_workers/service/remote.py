@@ -9,6 +9,7 @@ from urllib.parse import quote
 from okstra_workers.config.masking import masked_data, masked_job
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.attachments import name_of, read_attachment
+from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.job import Attachment, Job, access_of, has_gates
@@ -33,7 +34,7 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.uploads import OpenUpload, SentJob, SentSnapshot
-from okstra_workers.service.applying import remember_folder
+from okstra_workers.service.applying import remember_folder, uploaded_folder
 from okstra_workers.service.remote_requests import Reply, Requests
 from okstra_workers.service.remote_uploads import RemoteUpload
 from okstra_workers.workspace.folder import snapshot_folder
@@ -96,7 +97,10 @@ class RemoteOperations:
             return self._post(RunReference, path, repeatable=True, content=body, headers=headers).run_id
 
         if not (spec and spec.path):
-            return finish("/runs", text)
+            run_id = finish("/runs", text)
+            if job.revises and (folder := uploaded_folder(self._settings.state_dir, job.revises)):
+                remember_folder(self._settings.state_dir, run_id, folder)
+            return run_id
         opened, state_dir = self._open_upload(text), self._settings.state_dir
         with RemoteUpload(self._requests, opened.upload_id) as upload:
             pin = snapshot_folder(
@@ -201,6 +205,12 @@ class RemoteOperations:
 
     def drain(self, name: str) -> list[WorkerRecord]:
         return self._post(list[WorkerRecord], "/workers/drain", json={"name": name})
+
+    def accounts(self) -> list[AccountRecord]:
+        return self._get(list[AccountRecord], "/accounts")
+
+    def resume_account(self, name: str) -> list[AccountPause]:
+        return self._post(list[AccountPause], "/accounts/resume", json={"name": name})
 
     def fleet(self) -> FleetStatus:
         return self._get(FleetStatus, "/fleet")

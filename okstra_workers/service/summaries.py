@@ -4,6 +4,7 @@ from typing import Any
 
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.records import StoredAttempt, StoredRun, StoredSummary, StoredWorker, Wait
+from okstra_workers.model.accounts import pause_subject
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
 from okstra_workers.model.step import ANY_WORKER
@@ -64,7 +65,7 @@ def _awaited(wait: Wait, run: StoredRun) -> str:
     if wait.limit:
         until = utc_time(moment(wait.limit.ends))
         cause = f"{wait.limit.error_class}: {wait.limit.message}"
-        return f"account '{wait.limit.name}', paused until {until} ({cause})"
+        return f"{pause_subject(wait.limit.name, wait.limit.model)}, paused until {until} ({cause})"
     return "a worker" if wait.cap == ANY_WORKER else f"a worker with {run.names[wait.cap]}"
 
 

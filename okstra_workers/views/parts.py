@@ -1,6 +1,6 @@
 """What is said about each part of a run: a call, a packet, a verdict, a gate, and what calls spent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +11,7 @@ from okstra_workers.model.receipt import AttemptRecord, GateRecord, PacketRecord
 from okstra_workers.views import format
 
 _STAGES = {"plan": "Plan", "synthesis": "Synthesis", "verify": "Verifier"}
+_TOLD = "told"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,28 @@ def was_refused(call: AttemptRecord) -> bool:
     return call.status == "completed" and bool(call.message)
 
 
-def call_result(call: AttemptRecord) -> str:
+def taken_up(calls: Sequence[AttemptRecord]) -> set[str]:
+    """The ids of those that were cut off, and whose work another then went on with on the same rung."""
+    followed = {(call.continues, call.mode, call.round) for call in calls}
+    return {
+        call.attempt_id
+        for call in calls
+        if call.error_class and (call.attempt_id, call.mode, call.round) in followed
+    }
+
+
+def call_status(call: AttemptRecord, continued: Collection[str]) -> str:
+    """For its colour. A call that was only interrupted is not shown as a failure."""
+    if call.attempt_id in continued or call.error_class == _TOLD:
+        return "cancelled"
+    return "failed" if was_refused(call) else call.status
+
+
+def call_result(call: AttemptRecord, continued: Collection[str]) -> str:
+    if call.error_class == _TOLD:
+        return "stopped for an instruction"
+    if call.attempt_id in continued:
+        return f"continued after {call.error_class}"
     return "reply refused" if was_refused(call) else call.error_class or call.status
 
 

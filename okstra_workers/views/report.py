@@ -12,7 +12,7 @@ from okstra_workers.model.checks import Verdict
 from okstra_workers.model.receipt import AttemptRecord, Receipt
 from okstra_workers.views import format
 from okstra_workers.views.graph import graph_html
-from okstra_workers.views.parts import PacketView, Spend, call_result, subject
+from okstra_workers.views.parts import PacketView, Spend, call_result, subject, taken_up
 from okstra_workers.views.run import RunView
 from okstra_workers.views.timeline import timeline_html
 
@@ -74,6 +74,8 @@ def report_of(run: RunView, now: datetime) -> Report:
     receipt = run.record
     made: dict[str, Iterable[Block]] = {
         "Unfinished": _unfinished(run),
+        "Revision": [],
+        "Instructions": [],
         "Output": _output(run),
         "Proof": [],
         "Items" if run.is_batch else "Handoffs": (b for packet in run.packets for b in _handoff(packet)),
@@ -171,10 +173,12 @@ def _graph(run: RunView) -> Iterator[Block]:
 
 
 def _timeline(run: Receipt, now: datetime) -> Iterator[Block]:
+    continued = taken_up(run.attempts)
+
     def row(call: AttemptRecord) -> Sequence[str]:
         start = format.elapsed(run.submitted_at, call.started_at)
         took = format.elapsed(call.started_at, call.finished_at or now)
-        return subject(call), call.mode, call.model, call.worker_name, call_result(call), start, took
+        return subject(call), call.mode, call.model, call.worker_name, call_result(call, continued), start, took
 
     if run.attempts:
         headings = ("Call", "Mode", "Model", "Worker", "Result", "Start", "Took")
@@ -227,6 +231,9 @@ def _evidence(run: Receipt) -> Iterator[Block]:
 def _patch(run: RunView) -> Iterator[Block]:
     if run.changed_tests:
         yield Text(run.changed_tests)
+    if run.record.unfinished_patch:
+        yield from (Heading("Unfinished", Status(run.status)), Text(run.record.unfinished_patch, "patch"))
+        return
     if run.record.patch:
         yield Text(run.record.patch, "patch")
         return

@@ -17,6 +17,7 @@ from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView,
 from okstra_workers.views.proof import BEFORE_ANY_PATCH, proof_heading, proof_lines
 
 _MOST_NAMED = 30
+_LONGEST_TOLD = 500
 _SUSPECT_INPUT_RATIO = 100
 
 
@@ -203,14 +204,46 @@ class RunView(SummaryView):
         """Those that count packets or calls are left out of an overview, where they would fall short."""
         whole = self._summary is None
         notes = [
+            *self._revision(),
+            Note("Instructions", "It was told:" if (told := self._told()) else "", told),
             Note("Cost", self.taken_over if whole else ""),
             Note("Patch", "Changed files:" if self.record.changed_files else "", self._changed_files()),
             Note("Patch", "Nothing needed changing, and the verifier agrees." * self.record.no_change),
+            Note("Patch", self.unfinished),
             *self._proof(),
             Note("Evidence", self._citations() if whole else ""),
             Note("Notices", items=self._notices()),
         ]
         return [note for note in notes if note.text or note.items]
+
+    @property
+    def unfinished(self) -> str:
+        if not (patch := self.record.unfinished_patch):
+            return ""
+        files = format.counted(f"\n{patch}".count("\ndiff --git "), "file")
+        return f"It leaves an unfinished patch of {files}, which has not passed the run's checks."
+
+    def _revision(self) -> list[Note]:
+        record = self.record
+        if not record.chain_usage:
+            return []
+        runs = [(each.run_id, each.status, each.usage, each.instruction) for each in record.chain]
+        runs.append((self.run_id, "this run", record.usage, record.instruction))
+        together = Spend.of(usage for _, _, usage, _ in runs).cost
+        lines = [
+            f"{run_id} ({status}, {Spend.of([usage]).cost}): {format.clipped(asked or record.task, _LONGEST_TOLD)}"
+            for run_id, status, usage, asked in runs
+        ]
+        return [Note("Revision", f"It revises {record.revises}. The {len(runs)} runs cost {together} in all:", lines)]
+
+    def _told(self) -> list[str]:
+        """Without those that the chain of a revision shows."""
+        shown = {self.record.instruction, *(each.instruction for each in self.record.chain)}
+        return [
+            format.clipped(each.text, _LONGEST_TOLD) + f" (for {each.packet_id})" * bool(each.packet_id)
+            for each in self.record.told
+            if each.text not in shown
+        ]
 
     @property
     def taken_over(self) -> str:

@@ -26,6 +26,10 @@ def models_text(roles: Sequence[RoleRecord], shared: str) -> str:
     return "\n".join(lines)
 
 
+def shared_by_revision(run_id: str) -> str:
+    return f"the instruction, with the task, files and work of run {run_id}"
+
+
 def _described(record: RoleRecord) -> str:
     runtime = None if record.runtime == "command" else record.runtime
     model = " ".join(filter(None, [runtime, record.model_id]))

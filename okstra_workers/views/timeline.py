@@ -1,6 +1,6 @@
 """Attempts by worker over time, as safe HTML and SVG. Positions are shares, so it fits any width."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from okstra_workers.model.receipt import AttemptRecord
 from okstra_workers.views.format import clipped, duration
-from okstra_workers.views.parts import Spend, call_result, subject, was_refused
+from okstra_workers.views.parts import Spend, call_result, call_status, subject, taken_up
 
 _TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _MOST_TICKS = 6
@@ -61,9 +61,10 @@ def timeline_html(
     workers: dict[str, list[AttemptRecord]] = {}
     for attempt in sorted(attempts, key=lambda attempt: (attempt.worker_name, attempt.started_at)):
         workers.setdefault(attempt.worker_name, []).append(attempt)
-    rows = Markup().join(_row(name, own, scale, link) for name, own in workers.items())
+    continued = taken_up(attempts)
+    rows = Markup().join(_row(name, own, scale, link, continued) for name, own in workers.items())
     axis = Markup().join(Markup('<text x="{:.2f}%" y="14">{}</text>').format(*t) for t in scale.ticks())
-    kinds = set(map(_kind, attempts))
+    kinds = {_kind(attempt, continued) for attempt in attempts}
     keys = (Markup('<li class="{}">{}</li>').format(*key) for key in _KINDS.items() if key[0] in kinds)
     return Markup(
         '<div class="timeline">{}<span></span><svg class="axis" height="20" aria-hidden="true">{}</svg></div>'
@@ -71,10 +72,10 @@ def timeline_html(
     ).format(rows, axis, Markup().join(keys))
 
 
-def _kind(attempt: AttemptRecord) -> str:
-    if attempt.status == "failed" or was_refused(attempt):
+def _kind(attempt: AttemptRecord, continued: Collection[str]) -> str:
+    if (status := call_status(attempt, continued)) == "failed":
         return "failed"
-    if attempt.status in ("cancelled", "superseded"):
+    if status in ("cancelled", "superseded"):
         return "stopped"
     if attempt.mode != "first":
         return "escalation" if attempt.mode == "escalation" else "redo"
@@ -94,13 +95,13 @@ def _lines(attempts: Sequence[AttemptRecord], scale: _Scale) -> list[int]:
 
 
 def _row(
-    worker: str, attempts: Sequence[AttemptRecord], scale: _Scale, link: Callable[[AttemptRecord], str] | None
+    worker: str, attempts: Sequence[AttemptRecord], scale: _Scale, link: Callable[[AttemptRecord], str] | None, continued: Collection[str]
 ) -> Markup:
     lines = _lines(attempts, scale)
     pitch = 26 if max(lines) < _ROOMY_LINES else 10
     parts = [Markup('<line x1="{0:.2f}%" x2="{0:.2f}%" y2="100%"/>').format(x) for x, _ in scale.ticks()]
     for attempt, line in zip(attempts, lines, strict=True):
-        bar = _bar(attempt, scale, 6 + line * pitch, pitch - 4)
+        bar = _bar(attempt, scale, 6 + line * pitch, pitch - 4, continued)
         parts.append(Markup('<a href="{}" tabindex="-1">{}</a>').format(link(attempt), bar) if link else bar)
     return Markup(
         '<span class="worker" title="{0}">{0}</span>'
@@ -108,14 +109,14 @@ def _row(
     ).format(worker, 8 + (max(lines) + 1) * pitch, Markup().join(parts))
 
 
-def _bar(attempt: AttemptRecord, scale: _Scale, y: int, height: int) -> Markup:
+def _bar(attempt: AttemptRecord, scale: _Scale, y: int, height: int, continued: Collection[str]) -> Markup:
     x = min(scale.percent(attempt.started_at), 100 - _THINNEST_PERCENT)
     width = max(scale.percent(attempt.finished_at) - x, _THINNEST_PERCENT)
     took = duration(((attempt.finished_at or scale.now) - attempt.started_at).total_seconds())
     cost = Spend.of([attempt.usage]).cost
-    result = f"{call_result(attempt)}, {took}, cost {cost}"
+    result = f"{call_result(attempt, continued)}, {took}, cost {cost}"
     title = f"{subject(attempt)} ({attempt.mode}) with {attempt.model}: {result}"
-    kind = _kind(attempt) + (" open" if attempt.status == "running" else "")
+    kind = _kind(attempt, continued) + (" open" if attempt.status == "running" else "")
     room = int(width * _LETTERS_ACROSS / 100) - 1
     label = clipped(subject(attempt), room) if height > 16 and room > 3 else ""
     return _BAR.format(kind=kind, x=x, y=y, width=width, height=height, title=title, label=label)

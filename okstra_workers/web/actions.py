@@ -6,9 +6,10 @@ from collections.abc import Callable
 from starlette.responses import Response
 
 from okstra_workers.model.base import digest_of
-from okstra_workers.model.errors import InvalidInput, OkstraError
+from okstra_workers.model.errors import InvalidInput, OkstraError, OverLimit
 from okstra_workers.model.job import Job
 from okstra_workers.service.job_reading import read_job
+from okstra_workers.service.protocol import revision_of
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import redirect, url
 from okstra_workers.web.runs import run_page
@@ -23,15 +24,18 @@ def submit_form(
 
 
 def submit(request: PageRequest) -> Response:
-    # A second click on the same form gives the same run.
-    key = digest_of(json.dumps(sorted(request.form.items()))) if request.form.get("once") else None
     try:
-        run_id = request.operations.submit(_job(request), idempotency_key=key)
+        run_id = request.operations.submit(_job(request), idempotency_key=_key_of(request))
     except OkstraError as error:
         return submit_form(request, error)
     if request.session.may("read"):
         return redirect(url("runs", run_id))
     return submit_form(request, submitted=run_id)
+
+
+def _key_of(request: PageRequest) -> str | None:
+    """A second click on the same form gives the same run."""
+    return digest_of(json.dumps(sorted(request.form.items()))) if request.form.get("once") else None
 
 
 def _job(request: PageRequest) -> Job:
@@ -51,14 +55,23 @@ def _job(request: PageRequest) -> Job:
     return read_job({"task": form.get("task", "")} | given)
 
 
-def _control(request: PageRequest, act: Callable[[], None]) -> Response:
+def _control(request: PageRequest, act: Callable[[], str | None]) -> Response:
+    """`act` may give the id of another run to show next."""
     try:
-        act()
-    except InvalidInput as error:
+        shown = act() or request.run_id
+    except (InvalidInput, OverLimit) as error:
         if not request.session.may("read"):
             raise
         return run_page(request, request.operations.summary(request.run_id), error)
-    return redirect(url("runs", request.run_id))
+    return redirect(url("runs", shown))
+
+
+def revise(request: PageRequest) -> Response:
+    def start() -> str:
+        fields = revision_of(request.run_id, request.form.get("text", ""), request.amount("revision budget"))
+        return request.operations.submit(read_job(fields), idempotency_key=_key_of(request))
+
+    return _control(request, start)
 
 
 def cancel(request: PageRequest) -> Response:
@@ -86,6 +99,11 @@ def answer(request: PageRequest) -> Response:
     }
     assume = "assume" in request.form
     return _control(request, lambda: request.operations.answer(request.run_id, answers, assume=assume))
+
+
+def resume_account(request: PageRequest) -> Response:
+    request.operations.resume_account(request.form.get("name", ""))
+    return redirect("/fleet")
 
 
 def drain(request: PageRequest) -> Response:

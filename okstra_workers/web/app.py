@@ -38,6 +38,8 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route(run + "/answer", guard(actions.answer, "control"), methods=post),
         Route(run + "/approve", guard(actions.approve, "control"), methods=post),
         Route(run + "/refuse", guard(actions.refuse, "control"), methods=post),
+        Route(run + "/revise", guard(actions.revise, "submit"), methods=post),
+        Route("/fleet/resume", guard(actions.resume_account, "admin"), methods=post),
         Route("/fleet/drain", guard(actions.drain, "admin"), methods=post),
     ]
     return Starlette(routes=routes, exception_handlers={OkstraError: _refuse, HTTPException: _refuse})

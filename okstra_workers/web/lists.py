@@ -8,6 +8,7 @@ from starlette.responses import Response
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import Page, RunQuery, RunStatus
 from okstra_workers.model.receipt import Summary
+from okstra_workers.views.accounts import HEADINGS
 from okstra_workers.views.run import SummaryView
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.spending import chart_of, total_of, totals_by
@@ -61,7 +62,8 @@ def _filled_page(request: PageRequest, query: RunQuery) -> Page[Summary]:
 
 def fleet(request: PageRequest) -> Response:
     workers = sorted(request.operations.workers(), key=lambda worker: worker.name)
-    return request.show("fleet.html", fleet=request.operations.fleet(), workers=workers)
+    status, accounts = request.operations.fleet(), request.operations.accounts()
+    return request.show("fleet.html", fleet=status, workers=workers, accounts=accounts, headings=HEADINGS)
 
 
 def spend(request: PageRequest) -> Response:

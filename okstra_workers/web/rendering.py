@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from okstra_workers.views import format, parts
+from okstra_workers.views import accounts, format, parts
 from okstra_workers.views.markup import markdown_html, patch_html
 
 HEADERS = {
@@ -82,8 +82,12 @@ _TEMPLATES.filters |= {
     "terms": parts.packet_terms,
     "subject": parts.subject,
     "result": parts.call_result,
+    "tone": parts.call_status,
+    "taken_up": parts.taken_up,
+    "use_rows": accounts.use_rows,
+    "window_line": partial(accounts.window_line, clock=format.utc_time),
+    "pause_line": partial(accounts.pause_line, clock=format.utc_time),
 }
-_TEMPLATES.tests["refused"] = parts.was_refused
 
 
 def render(template: str, status: int = 200, /, **context: Any) -> Response:

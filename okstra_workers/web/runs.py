@@ -16,6 +16,7 @@ from okstra_workers.views.run import RunView
 from okstra_workers.views.timeline import timeline_html
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import HEADERS, url
+from okstra_workers.web.sessions import new_key
 
 PACKETS_SHOWN = 250
 ATTEMPTS_SHOWN = 100
@@ -57,6 +58,7 @@ def run_page(request: PageRequest, summary: Summary, error: OkstraError | None =
         run=overview,
         view=RunView(overview.model_copy(update={"packets": packets.items}), summary),
         stamp=_stamp(summary),
+        once=new_key(),
         inline=inline,
         packets=packets,
         attempts=attempts,

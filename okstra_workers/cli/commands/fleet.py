@@ -9,6 +9,7 @@ from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, argument, opt
 from okstra_workers.client import Client
 from okstra_workers.config.logs import configure_logging
 from okstra_workers.config.urls import http_url
+from okstra_workers.model.accounts import pause_subject
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput, NotFound, Unreachable
 from okstra_workers.model.pins import LOCAL_TENANT, Caller
@@ -18,6 +19,7 @@ from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.staffing import check_models, with_detected_models
 from okstra_workers.service.tokens import make_token
 from okstra_workers.views import format
+from okstra_workers.views.accounts import accounts_text
 from okstra_workers.views.cells import columns
 from okstra_workers.views.text import calls_table
 
@@ -69,6 +71,52 @@ def _worker_row(record: WorkerRecord) -> tuple[str, ...]:
         format.elapsed(record.started_at),
         ", ".join(name + (" (suspended)" if name in record.benched else "") for name in record.models),
     )
+
+
+def accounts(
+    *,
+    name: Annotated[
+        str | None, option("--resume NAME", "Lift the pauses of this account, or of this model alone.")
+    ] = None,
+    as_json: Json = False,
+    target: Target,
+) -> None:
+    """Show each account's calls and cost, how much of its plan is used, and what is paused."""
+    if name is not None:
+        _lift_pauses(name, as_json, target)
+        return
+    records = []
+    if target.has_ledger:
+        with target.connect() as connection:
+            records = connection.client.accounts()
+            lift = connection.command_line("accounts", "--resume", "NAME")
+    if as_json:
+        terminal.show_json([record.model_dump(mode="json") for record in records])
+    elif records:
+        terminal.show(accounts_text(records))
+        terminal.say("\nDays are in UTC, and costs at list price.")
+        if any(record.pauses for record in records):
+            terminal.say(f"To lift the pauses of an account or a model: {lift}")
+    else:
+        terminal.say("No account has been used in the last 7 days, and no live worker offers one.")
+
+
+def _lift_pauses(name: str, as_json: bool, target: Target) -> None:
+    if not target.has_ledger:
+        raise NotFound(f"Nothing named '{name}' is paused: no run has been made yet.")
+    with target.connect() as connection:
+        lifted = connection.client.resume_account(name)
+        paused = [record for record in connection.client.accounts() if record.pauses]
+    if as_json:
+        terminal.show_json([pause.model_dump(mode="json") for pause in lifted])
+    for pause in lifted:
+        terminal.say(f"Lifted the pause of {pause_subject(pause.account, pause.vendor_model)}.")
+    if not lifted:
+        terminal.say(f"'{name}' has no pause of its own.")
+    for pause in (pause for record in paused for pause in record.pauses):
+        terminal.say(f"Still paused: {pause_subject(pause.account, pause.vendor_model)}.")
+    if lifted and connection.server:
+        terminal.say(f"To continue a run that has stopped to wait: {connection.command_line('resume', 'ID')}")
 
 
 def drain(name: Annotated[str, argument("NAME", "As `workers` shows it.")], target: Target) -> None:

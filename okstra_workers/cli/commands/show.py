@@ -20,7 +20,7 @@ from okstra_workers.views import format, text
 from okstra_workers.views.cells import columns, one_line
 from okstra_workers.views.ending import MAX_FAILED_ITEMS
 from okstra_workers.views.follower import Follower
-from okstra_workers.views.parts import call_name
+from okstra_workers.views.parts import call_name, call_result, call_status, taken_up
 from okstra_workers.views.run import RunView, SummaryView
 from okstra_workers.views.transcript import without_reply
 
@@ -161,20 +161,25 @@ def logs(
             return
         terminal.show("\n".join(map(text.event_line, events)))
         items = {packet.run_id: packet.packet_id for packet in receipt.packets if packet.run_id}
+        continued = taken_up(receipt.attempts)
         for attempt, log in found:
-            terminal.show(_attempt(attempt, log, items.get(attempt.run_id or ""), prompts=prompts, raw=raw))
+            item = items.get(attempt.run_id or "")
+            terminal.show(_attempt(attempt, log, item, continued, prompts=prompts, raw=raw))
             if raw and log.log:
                 terminal.show_pieces(stream(attempt))
 
 
-def _attempt(attempt: AttemptRecord, log: AttemptLog, item: str | None, *, prompts: bool, raw: bool) -> str:
+def _attempt(attempt: AttemptRecord, log: AttemptLog, item: str | None, continued: set[str], *, prompts: bool, raw: bool) -> str:
     outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
+    if call_status(attempt, continued) == "cancelled":
+        outcome = call_result(attempt, continued)
     owner = f"item {item} (run {attempt.run_id}): " if item else ""
     heading = f"=== {owner}{call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
     facts = (
         f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
         f"{format.elapsed(attempt.started_at, attempt.finished_at)}; "
         f"tokens {format.tokens_in_and_out(attempt.usage)}"
+    ) + (f"; goes on from {attempt.continues}" if attempt.continues else ""
     )
     sections = {
         "prompt": log.prompt if prompts else None,

@@ -14,6 +14,11 @@ from okstra_workers.cli.demo import SAMPLE, demo_job, demo_settings, introductio
 from okstra_workers.cli.foreground import Foreground, ready_to_serve
 from okstra_workers.cli.options import (
     JOB_HELP,
+    Attachments,
+    Checks,
+    KnownFailures,
+    Labels,
+    TestChanges,
     Config,
     DelegationPlan,
     EmbeddedSlots,
@@ -36,7 +41,7 @@ from okstra_workers.model.job import Job, access_of
 from okstra_workers.service import out_folder
 from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
 from okstra_workers.service.importing import Importer, check_result_paths, remember_result_paths
-from okstra_workers.views.text import models_text
+from okstra_workers.views.text import models_text, shared_by_revision
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,7 @@ class JobOptions:
     gates: Annotated[
         list[str] | None, option("--gate NAME", "A configured gate to pass, besides the job's. Repeatable.")
     ] = None
-    checks: Annotated[
-        list[str] | None,
-        option("--check COMMAND", "A shell line that must exit 0, besides the job's. Repeatable."),
-    ] = None
+    checks: Checks = None
     setup: Annotated[
         list[str] | None,
         option(
@@ -79,27 +81,13 @@ class JobOptions:
             "A shell line that prepares the environment, or false. Repeatable. Default: chosen.",
         ),
     ] = None
-    test_changes: Annotated[
-        str | None,
-        option(
-            "--test-changes CHOICE",
-            "For a patch that needs its own changes to tests: ask, allow or refuse. Default: ask.",
-        ),
-    ] = None
-    known_failures: Annotated[
-        str | None,
-        option(
-            "--known-failures CHOICE", "allow lets tests that failed before go on failing. Default: refuse."
-        ),
-    ] = None
+    test_changes: TestChanges = None
+    known_failures: KnownFailures = None
     base: Annotated[
         str | None, option("--base REF", "Give the models the diff from this branch, tag or commit.")
     ] = None
-    attachments: Annotated[
-        list[Path] | None,
-        option("--attach FILE", "A file that every call is given. Repeatable.", exists=True, dir_okay=False),
-    ] = None
-    labels: Annotated[list[str] | None, option("--label KEY=VALUE", "A run's label. Repeatable.")] = None
+    attachments: Attachments = None
+    labels: Labels = None
     budget_usd: Annotated[float | None, budget_option("The run's budget, at list price.")] = None
 
     def job(self, importer: Importer) -> Job:
@@ -163,9 +151,9 @@ def run(*, options: JobOptions, slots: EmbeddedSlots = None, result: ResultOptio
     importer = Importer(lambda: ready_to_serve(target, slots), options.plan)
     job = options.job(importer)
     importer.check(job, terminal.say)
-    if job.clarifications is None and job.for_each is None and has_person():
+    if job.clarifications is None and not (job.for_each or job.revises) and has_person():
         job = job.model_copy(update={"clarifications": "ask"})
-    if result.fail_if is not None:
+    if result.fail_if is not None and not job.revises:
         from okstra_workers.rules import fail_if
 
         terminal.warn(*fail_if.warnings(result.fail_if, job.output_schema))
@@ -214,6 +202,8 @@ def submit(
 
 
 def _what_is_shared(job: Job) -> str:
+    if job.revises:
+        return shared_by_revision(job.revises)
     task = "the task and its attachments" if job.attachments else "the task"
     task += " with the output of earlier runs" * bool(job.inputs_from)
     if job.workspace is None or access_of(job) == "none":
@@ -222,7 +212,7 @@ def _what_is_shared(job: Job) -> str:
 
 
 def _warn_of_missing_inputs(job: Job) -> None:
-    if job.workspace is None and not (job.attachments or job.inputs_from or job.for_each):
+    if job.workspace is None and not (job.attachments or job.inputs_from or job.for_each or job.revises):
         terminal.warn("With no workspace the models see no files. Add --workspace FOLDER.")
     if job.for_each and not any(names_in(job)):
         terminal.warn("The job uses no {{name}}, so every item of the batch is given the same work.")
