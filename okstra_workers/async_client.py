@@ -121,7 +121,9 @@ class AsyncRun:
         job: Mapping[str, object] | None = None,
         idempotency_key: str | None = None,
     ) -> "AsyncRun":
-        revise = partial(self._run.revise, text, budget_usd=budget_usd, job=job, idempotency_key=idempotency_key)
+        revise = partial(
+            self._run.revise, text, budget_usd=budget_usd, job=job, idempotency_key=idempotency_key
+        )
         return AsyncRun(await self._threads.call(revise), self._threads)
 
     async def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:

@@ -175,7 +175,9 @@ class Client:
 
 
 def _submit(operations: Operations, job: Job, idempotency_key: str | None) -> Run:
-    return Run(operations, operations.submit(job, idempotency_key=idempotency_key, traceparent=_traceparent()))
+    return Run(
+        operations, operations.submit(job, idempotency_key=idempotency_key, traceparent=_traceparent())
+    )
 
 
 def _query(**fields: object) -> RunQuery:

@@ -17,7 +17,12 @@ _TOKEN_KINDS = ("input", "cached_input", "cache_write", "output")
 
 def render(operations: DirectOperations) -> bytes:
     fleet, workers, counters = operations.fleet(), operations.workers(), operations.counters()
-    metrics = [*_capacity(fleet), *_accounts(operations.accounts()), *_backlog(fleet, workers, counters), *_totals(counters)]
+    metrics = [
+        *_capacity(fleet),
+        *_accounts(operations.accounts()),
+        *_backlog(fleet, workers, counters),
+        *_totals(counters),
+    ]
     return generate_latest(SimpleNamespace(collect=lambda: metrics))
 
 

@@ -9,7 +9,16 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from okstra_workers.api import events, metrics
-from okstra_workers.api.inputs import Admin, Controller, Downloader, Reader, Submitter, parsed, read_model, with_body
+from okstra_workers.api.inputs import (
+    Admin,
+    Controller,
+    Downloader,
+    Reader,
+    Submitter,
+    parsed,
+    read_model,
+    with_body,
+)
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.base import Document
 from okstra_workers.model.fields import Amount, Filled, Text
@@ -110,7 +119,16 @@ class Health(Document):
     status: str = "ok"
 
 
-MODELS: tuple[type[BaseModel], ...] = (Job, Resumption, Revision, Answers, Approval, Abandonment, Drain, AccountResumption)
+MODELS: tuple[type[BaseModel], ...] = (
+    Job,
+    Resumption,
+    Revision,
+    Answers,
+    Approval,
+    Abandonment,
+    Drain,
+    AccountResumption,
+)
 """Those that `takes` may name."""
 
 

@@ -110,7 +110,8 @@ Slots = Annotated[
     option("--slots N", "Calls at once. Default: one for each 512 MiB of free memory, up to 8.", min=1),
 ]
 Checks = Annotated[
-    list[str] | None, option("--check COMMAND", "A shell line that must exit 0, besides the job's. Repeatable.")
+    list[str] | None,
+    option("--check COMMAND", "A shell line that must exit 0, besides the job's. Repeatable."),
 ]
 TestChanges = Annotated[
     str | None,

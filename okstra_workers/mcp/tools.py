@@ -20,7 +20,9 @@ _LONGEST_POLL_SECONDS = 20
 
 RunId = Annotated[str, Field(description="As submit or list_runs gave it.")]
 Budget = Annotated[float | None, Field(gt=0, description="The most that the run may cost, in USD.")]
-IdempotencyKey = Annotated[str | None, Field(description="The same call with the same key gives the same run.")]
+IdempotencyKey = Annotated[
+    str | None, Field(description="The same call with the same key gives the same run.")
+]
 MoreFields = Annotated[
     dict[str, Any] | None,
     Field(

@@ -255,7 +255,7 @@ class Receipt(_RunState):
     """What was taken over from an earlier run: packets by id, and other stages by name."""
     webhooks: list[WebhookDelivery] = []
     told: list[ToldRecord] = []
-    """The instructions that its calls got besides the task, oldest first. A revision's has the chain's too."""
+    """Its instructions besides the task, oldest first. A revision has those of its chain too."""
     revises: str | None = None
     """The run that this one continues. `task` stays that of the first."""
     instruction: str | None = None

@@ -340,7 +340,9 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         decisions=setup.decisions if setup else [],
         **_checks(whole, texts),
         attempts=attempts,
-        told=[ToldRecord(text=each.text, packet_id=each.packet_id, at=moment(each.at)) for each in whole.told],
+        told=[
+            ToldRecord(text=each.text, packet_id=each.packet_id, at=moment(each.at)) for each in whole.told
+        ],
         revises=terms.job.revises,
         instruction=terms.revision.instruction if terms.revision else None,
         chain=chain,

@@ -19,6 +19,7 @@ def use_rows(account: AccountRecord) -> list[tuple[str, ...]]:
     most = "" if account.max_parallel is None else f" of {account.max_parallel}"
     is_paused = any(pause.vendor_model is None for pause in account.pauses)
     state = "paused" if is_paused else "in overage" if account.in_overage else "ready"
+    rows: list[tuple[str, ...]]
     rows = [(account.name, state, f"{account.running}{most}", _use(account.today), _use(account.week))]
     for model in account.models:
         is_held = any(

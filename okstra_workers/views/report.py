@@ -178,7 +178,15 @@ def _timeline(run: Receipt, now: datetime) -> Iterator[Block]:
     def row(call: AttemptRecord) -> Sequence[str]:
         start = format.elapsed(run.submitted_at, call.started_at)
         took = format.elapsed(call.started_at, call.finished_at or now)
-        return subject(call), call.mode, call.model, call.worker_name, call_result(call, continued), start, took
+        return (
+            subject(call),
+            call.mode,
+            call.model,
+            call.worker_name,
+            call_result(call, continued),
+            start,
+            took,
+        )
 
     if run.attempts:
         headings = ("Call", "Mode", "Model", "Worker", "Result", "Start", "Took")

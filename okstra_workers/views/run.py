@@ -231,10 +231,17 @@ class RunView(SummaryView):
         runs.append((self.run_id, "this run", record.usage, record.instruction))
         together = Spend.of(usage for _, _, usage, _ in runs).cost
         lines = [
-            f"{run_id} ({status}, {Spend.of([usage]).cost}): {format.clipped(asked or record.task, _LONGEST_TOLD)}"
+            f"{run_id} ({status}, {Spend.of([usage]).cost}): "
+            + format.clipped(asked or record.task, _LONGEST_TOLD)
             for run_id, status, usage, asked in runs
         ]
-        return [Note("Revision", f"It revises {record.revises}. The {len(runs)} runs cost {together} in all:", lines)]
+        return [
+            Note(
+                "Revision",
+                f"It revises {record.revises}. The {len(runs)} runs cost {together} in all:",
+                lines,
+            )
+        ]
 
     def _told(self) -> list[str]:
         """Without those that the chain of a revision shows."""

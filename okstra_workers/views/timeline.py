@@ -95,7 +95,11 @@ def _lines(attempts: Sequence[AttemptRecord], scale: _Scale) -> list[int]:
 
 
 def _row(
-    worker: str, attempts: Sequence[AttemptRecord], scale: _Scale, link: Callable[[AttemptRecord], str] | None, continued: Collection[str]
+    worker: str,
+    attempts: Sequence[AttemptRecord],
+    scale: _Scale,
+    link: Callable[[AttemptRecord], str] | None,
+    continued: Collection[str],
 ) -> Markup:
     lines = _lines(attempts, scale)
     pitch = 26 if max(lines) < _ROOMY_LINES else 10

@@ -169,7 +169,15 @@ def logs(
                 terminal.show_pieces(stream(attempt))
 
 
-def _attempt(attempt: AttemptRecord, log: AttemptLog, item: str | None, continued: set[str], *, prompts: bool, raw: bool) -> str:
+def _attempt(
+    attempt: AttemptRecord,
+    log: AttemptLog,
+    item: str | None,
+    continued: set[str],
+    *,
+    prompts: bool,
+    raw: bool,
+) -> str:
     outcome = ": ".join(filter(None, [attempt.status, attempt.error_class]))
     if call_status(attempt, continued) == "cancelled":
         outcome = call_result(attempt, continued)
@@ -179,8 +187,7 @@ def _attempt(attempt: AttemptRecord, log: AttemptLog, item: str | None, continue
         f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
         f"{format.elapsed(attempt.started_at, attempt.finished_at)}; "
         f"tokens {format.tokens_in_and_out(attempt.usage)}"
-    ) + (f"; goes on from {attempt.continues}" if attempt.continues else ""
-    )
+    ) + (f"; goes on from {attempt.continues}" if attempt.continues else "")
     sections = {
         "prompt": log.prompt if prompts else None,
         "transcript": None if raw else without_reply(log.transcript or "", log.output or ""),
