@@ -25,6 +25,9 @@ class Conversation(Document):
     """A CLI's own record of a call, and what its model knows."""
 
     runtime: str
+    model: str = ""
+    program: str | None = None
+    """The digest of a `command`'s own line."""
     files: dict[str, list[str]]
     """By name, the pieces of each."""
     folder: str
@@ -41,10 +44,15 @@ class Conversation(Document):
     """Whether masking has altered it."""
     files_read: list[str] = empty_list()
     unseen_reads: bool = False
+    refused_edits: list[str] = empty_list()
 
     @property
     def pieces(self) -> list[str]:
         return [digest for pieces in self.files.values() for digest in pieces]
+
+    def refused_in(self, step_id: str) -> list[str]:
+        """An earlier step's have been judged already."""
+        return self.refused_edits if self.step == step_id else []
 
 
 class Instruction(Document):

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from okstra_workers.ledger.records import Report
+from okstra_workers.ledger.records import Report, Saved
+from okstra_workers.model.checkpoints import Carried
 from okstra_workers.runtimes.call import CallMonitor
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,10 @@ class Custody:
         self.began = time.monotonic()
         self.monitor = CallMonitor()
         self.has_called = False
+        self.carried: Carried | None = None
+        self.progressed = False
+        self.saved: Saved | None = None
+        """The call's last checkpoint."""
         self.draft: Report | None = None
         """What the ledger is to be told if the attempt gets no further."""
         self.waits_for: str | None = None
@@ -30,7 +35,11 @@ class Custody:
 
     def keep(self, draft: Report) -> None:
         self.draft = draft
-        self._spool_draft(draft)
+        self._spool_draft(self.completed(draft))
+
+    def completed(self, report: Report) -> Report:
+        known = {"carried": self.carried, "progressed": self.progressed, "saved": self.saved}
+        return report.model_copy(update=known)
 
     def give_back(self) -> None:
         _close(self.lent)

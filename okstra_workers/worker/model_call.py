@@ -3,21 +3,19 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from okstra_workers.config.masking import masked_work
 from okstra_workers.config.settings import ModelSettings, Settings
-from okstra_workers.ledger.moves import Moves
-from okstra_workers.ledger.records import Report, Ticket, Work
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
-from okstra_workers.model.errors import MachineFault, Unreachable
-from okstra_workers.model.pins import BASE_DIFF, ModelPin, Setup, WorkspacePin
-from okstra_workers.model.step import PatchRef, ReadText, Result, baseline_of
+from okstra_workers.model.errors import Unreachable
+from okstra_workers.model.pins import BASE_DIFF, ModelPin
+from okstra_workers.model.step import Result, baseline_of
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.rules import prompts
 from okstra_workers.rules.citation_forms import as_citations
@@ -26,69 +24,20 @@ from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.staffing import call_limits
 from okstra_workers.rules.step import Done
 from okstra_workers.rules.surroundings import Surroundings
-from okstra_workers.runtimes.call import Call, CallMonitor, mark_of_use
+from okstra_workers.runtimes.call import Call, mark_of_use
 from okstra_workers.runtimes.catalog import pin_of, runtime_of, tools_sentence
 from okstra_workers.runtimes.mcp_servers import servers_for
 from okstra_workers.runtimes.runner import run_call
+from okstra_workers.worker.assignment import Assignment
+from okstra_workers.worker.checkpoints import Checkpoints
 from okstra_workers.worker.citations import Sources, look_up
-from okstra_workers.worker.custody import Custody
-from okstra_workers.worker.disk_watch import DiskWatch
-from okstra_workers.worker.outages import Outages
-from okstra_workers.worker.reports import masked_report
-from okstra_workers.worker.rescue import changes_in
-from okstra_workers.worker.scratch import EMPTY, Scratch
-from okstra_workers.worker.workbench import Place, Workbench
+from okstra_workers.worker.earlier_work import Earlier, earlier_work
+from okstra_workers.worker.rescue import changes_at_once, changes_in
+from okstra_workers.worker.scratch import EMPTY
+from okstra_workers.worker.workbench import Place
 from okstra_workers.workspace.capture import WritableCheckout
-from okstra_workers.workspace.checkouts import Checkout, Workspaces
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A claimed step, with what a worker needs to call a model for it."""
-
-    ticket: Ticket
-    work: Work
-    setup: Setup
-    custody: Custody
-    settings: Settings
-    workspaces: Workspaces
-    scratch: Scratch
-    moves: Moves
-    read: ReadText
-    outages: Outages
-    disks: DiskWatch
-
-    @property
-    def monitor(self) -> CallMonitor:
-        return self.custody.monitor
-
-    def keep(self, result: CallResult, findings: Findings, unchecked_in: str | None = None) -> None:
-        draft = Report(ticket=self.ticket, result=result, findings=findings, unchecked_in=unchecked_in)
-        self.custody.keep(masked_report(draft))
-
-    def require_sound_disks(self, output: str) -> None:
-        """For a command that has failed with that output. Raises MachineFault if a disk may be why."""
-        if not self.monitor.stopping.is_set() and (cause := self.disks.blame(self.custody.began, output)):
-            raise MachineFault(cause)
-
-    @property
-    def patches(self) -> list[PatchRef]:
-        return self.work.step.patches(self.work.inputs)
-
-    def patch_texts(self) -> list[str]:
-        return [self.read(patch.digest) for patch in self.patches]
-
-    @property
-    def workspace(self) -> WorkspacePin:
-        assert self.setup.workspace, "the run has no workspace"
-        return self.setup.workspace
-
-    @cached_property
-    def workbench(self) -> Workbench:
-        patched = {path for patch in self.patches for path in patch.paths}
-        step, stop = self.work.step, self.monitor.stopping
-        handed = prompts.files_for(step, self.work.inputs, self.read) if isinstance(step, ModelStep) else {}
-        return Workbench(self.setup, self.settings, self.workspaces, self.patch_texts, patched, stop, handed)
+from okstra_workers.workspace.checkouts import Checkout
+from okstra_workers.workspace.restoring import restore
 
 
 def failed(error_class: ErrorClass, message: object) -> CallResult:
@@ -112,20 +61,43 @@ def call_model(task: Assignment) -> Done:
     if task.work.tries.kept:
         return _check_kept(task, step, model, task.work.tries.kept)
     private = task.custody.litter.enter_context(task.scratch.call_folder())
-    place = _place(task, step, model, step.kept_patch and task.read(step.kept_patch))
-    around = task.workbench.surroundings(place) if setup.workspace else Surroundings()
-    result = _run(task, step, pin.name, model, place, around, private)
-    notices = [*result.notices, *(place.notices if place else [])]
+    place = _place(task, step, model)
+    written, cwd = _written(step, place), place.checkout.path if place else private / EMPTY
+    earlier = earlier_work(task, step, pin.name, model, written)
+    task.custody.carried = earlier.carried
+    around = replace(
+        task.workbench.surroundings(place) if setup.workspace else Surroundings(),
+        folder=str(cwd),
+        step_id=task.work.step_id,
+        going_on=earlier.for_the_prompt(str(cwd) if place else None),
+        told=task.work.told,
+    )
+    call = _call(task, step, pin.name, model, place, around, private, earlier)
+    checkpoints = Checkpoints(task, call, written, earlier)
+    task.custody.litter.callback(checkpoints.await_idle)
+    with checkpoints.periodically():
+        result = _run(task, call)
+    notices = [*earlier.notices, *result.notices, *(place.notices if place else [])]
     notices += [f"Model '{pin.name}': {unproven}."] if unproven else []
     result = result.model_copy(update={"notices": notices})
-    findings = _reads(setup, step, result, around) if setup.workspace else None
-    if not findings or (result.error_class and result.error_class not in ANSWERS):
-        return result, findings
-    findings = findings.model_copy(update={"used_shell": os.path.lexists(mark_of_use(private))})
-    return result, _inspect(task, step, result, findings, place)
+    findings = _reads(task, step, result, around) if setup.workspace else None
+    has_replied = result.error_class in (None, *ANSWERS)
+    if findings and has_replied:
+        findings = findings.model_copy(update={"used_shell": os.path.lexists(mark_of_use(private))})
+        return result, _inspect(task, step, result, findings, place, checkpoints)
+    if written or checkpoints.is_busy:
+        task.keep(result, findings)
+    checkpoints.await_idle()
+    checkpoints.at_the_end(changes_at_once(written, task.disks) if written else None, has_replied=has_replied)
+    return result, findings
 
 
-def _place(task: Assignment, step: ModelStep, model: ModelSettings, patch: str | None) -> Place | None:
+def _written(step: ModelStep, place: Place | None) -> WritableCheckout | None:
+    own = place.checkout if place and step.access == "write" else None
+    return own if isinstance(own, WritableCheckout) else None
+
+
+def _place(task: Assignment, step: ModelStep, model: ModelSettings) -> Place | None:
     if step.access == "none":
         return None
     runtime = runtime_of(model)
@@ -139,8 +111,6 @@ def _place(task: Assignment, step: ModelStep, model: ModelSettings, patch: str |
         own = place.checkout if isinstance(place.checkout, WritableCheckout) else None
         task.custody.has_own_checkout = own is not None
         (task.custody.litter if own else task.custody.lent).enter_context(cleanup.pop_all())
-    if patch and own:
-        own.make(patch)
     return place
 
 
@@ -148,7 +118,9 @@ def _check_kept(task: Assignment, step: ModelStep, model: ModelSettings, kept: R
     """Goes on with a reply whose worker got no further."""
     assert kept.findings
     reply, findings = task.read(kept.text or ""), Findings.model_validate_json(task.read(kept.findings))
-    place = _place(task, step, model, findings.changes.patch if findings.changes else None)
+    place = _place(task, step, model)
+    if (written := _written(step, place)) and findings.changes:
+        restore(written, findings.changes.patch)
     own = place.checkout if place else None
     cited = _citations(task, step, reply, findings.changes, own, kept.unchecked_in or "")
     result = CallResult(text=reply, error_class=kept.error_class, message=kept.message)
@@ -167,7 +139,7 @@ def _model_for(step: ModelStep, pin: ModelPin, settings: Settings) -> ModelSetti
     return None if servers is None else own.model_copy(update=pinned | {"price": pin.price or own.price})
 
 
-def _run(
+def _call(
     task: Assignment,
     step: ModelStep,
     name: str,
@@ -175,31 +147,37 @@ def _run(
     place: Place | None,
     around: Surroundings,
     private: Path,
-) -> CallResult:
+    earlier: Earlier,
+) -> Call:
     setup, work, shell = task.setup, task.work, place.shell if place else None
     tools = tools_sentence(model, step.access, has_shell=shell is not None)
     prompt = masked_work(prompts.render(setup, step, work.inputs, tools, task.read, around))
-    if not task.outages.retry(lambda: task.moves.record_prompt(task.ticket, prompt)):
+    if not task.outages.retry(lambda: task.moves.record_prompt(task.ticket, prompt, earlier.attempt)):
         task.monitor.stop()
     schema = step.reply_schema(setup)
-    call = Call(
+    return Call(
         model_name=name,
         model=model,
         limits=call_limits(setup, name),
         stall_factor=2**work.tries.stalled,
         prompt=prompt,
         access=step.access,
-        cwd=place.checkout.path if place else private / EMPTY,
+        cwd=Path(around.folder),
         shell=shell,
         scratch=private,
         schema=schema if schema and schema.get("type") == "object" else None,  # runtimes take only objects
         budget_usd=task.monitor.spending.usd_left,
+        conversation=earlier.record,
+        continues=earlier.attempt or "",
         run_id=work.run_id,
         packet_id=step.packet_id or "",
         stage=step.stage,
         mode=step.mode,
         round=step.round,
     )
+
+
+def _run(task: Assignment, call: Call) -> CallResult:
     task.custody.has_called = True
     result = run_call(call, task.monitor)
     # A reply that ignored the schema option may still hold the object. The rules will look.
@@ -208,21 +186,30 @@ def _run(
     return result
 
 
-def _reads(setup: Setup, step: ModelStep, result: CallResult, around: Surroundings) -> Findings:
-    shown = [pin.path for pin in setup.attachments if pin.text]  # What the prompt held has been read.
+def _reads(task: Assignment, step: ModelStep, result: CallResult, around: Surroundings) -> Findings:
+    shown = [pin.path for pin in task.setup.attachments if pin.text]  # What the prompt held has been read.
     shown += (
         [BASE_DIFF, *around.changed] if around.shows_diff or BASE_DIFF in (result.files_read or []) else []
     )
     shown += around.conventions.texts
+    unseen, refused = result.unseen_reads, result.refused_edits
+    if before := around.going_on.conversation:
+        shown, unseen = shown + before.files_read, unseen or before.unseen_reads
+        refused = list(dict.fromkeys([*before.refused_in(around.step_id), *refused]))
     return Findings(
         files_read=[*(result.files_read or []), *shown],
-        unseen_reads=result.unseen_reads or (result.files_read is None and step.access != "none"),
-        refused_edits=result.refused_edits,
+        unseen_reads=unseen or (result.files_read is None and step.access != "none"),
+        refused_edits=refused,
     )
 
 
 def _inspect(
-    task: Assignment, step: ModelStep, result: CallResult, findings: Findings, place: Place | None
+    task: Assignment,
+    step: ModelStep,
+    result: CallResult,
+    findings: Findings,
+    place: Place | None,
+    checkpoints: Checkpoints,
 ) -> Findings:
     """It takes a while, so all that is known is spooled before each part."""
     own, cites = place.checkout if place else None, step.checks_citations(task.setup)
@@ -230,12 +217,15 @@ def _inspect(
     if step.access == "write":
         lost = {"error_class": ErrorClass.WORKER_LOST.value, "message": "It ended before it made the patch."}
         task.keep(result.model_copy(update=lost), findings)
-    elif own or cites:
+    elif own or cites or checkpoints.is_busy:
         task.keep(result, findings, folder if cites else None)
+    checkpoints.await_idle()
     try:
-        if isinstance(own, WritableCheckout) and step.access == "write":
-            changes: Changes | None = changes_in(own, task.custody, task.disks)
+        if written := _written(step, place):
+            changes: Changes | None = changes_in(written, task.custody, task.disks)
+            checkpoints.at_the_end(changes, has_replied=True)
         else:
+            checkpoints.at_the_end(None, has_replied=True)
             changes = own.changes() if own else None
         if changes and step.access == "read" and (changes.paths or changes.problems):
             # What its commands left behind is no fault, and no evidence either.

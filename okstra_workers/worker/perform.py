@@ -30,10 +30,11 @@ from okstra_workers.rules.step import Done
 from okstra_workers.service.runs import resume_item, setup_of
 from okstra_workers.service.staffing import gate_pin
 from okstra_workers.service.submission import submit_item
+from okstra_workers.worker.assignment import Assignment
 from okstra_workers.worker.custody import Custody
 from okstra_workers.worker.disk_watch import DiskWatch
 from okstra_workers.worker.gating import Gating
-from okstra_workers.worker.model_call import Assignment, call_model, failed
+from okstra_workers.worker.model_call import call_model, failed
 from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.reports import after_error, masked_report, with_faults
 from okstra_workers.worker.scratch import Scratch
@@ -50,10 +51,9 @@ class StepRunner:
         self._disks = disks
         self._read = lambda digest: outages.retry(lambda: ledger.texts.read(digest))
         self._scratch = Scratch(settings.state_dir / "scratch")
+        self._chunk = lambda digest: outages.retry(lambda: ledger.texts.chunk(digest))
         self._workspaces = Workspaces(
-            settings.state_dir / "workspaces",
-            lambda digest: outages.retry(lambda: ledger.texts.chunk(digest)),
-            settings.limits.max_workspace_mb,
+            settings.state_dir / "workspaces", self._chunk, settings.limits.max_workspace_mb
         )
         self._tools_for = partial(
             _Tools,
@@ -62,6 +62,7 @@ class StepRunner:
             scratch=self._scratch,
             moves=ledger.moves(scope),
             read=self._read,
+            chunk=self._chunk,
             outages=outages,
             disks=disks,
             items=_ItemStarter(ledger, scope),
@@ -85,7 +86,7 @@ class StepRunner:
             report = after_error(error, claim.ticket, custody, self._disks)
         if not custody.has_called and (claim.work.tries.kept or report.result.error_class in _BEFORE_A_CALL):
             report = report.model_copy(update={"uncalled": True})
-        return masked_report(report)
+        return masked_report(custody.completed(report))
 
     def make_room(self) -> None:
         self._workspaces.make_room()

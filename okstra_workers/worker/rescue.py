@@ -1,5 +1,6 @@
 """Capturing a paid patch, also when the worker's disk is full."""
 
+import logging
 import os
 import time
 from pathlib import Path
@@ -16,6 +17,8 @@ from okstra_workers.workspace.capture import WritableCheckout
 _PATIENCE_SECONDS = 600
 _PAUSE_SECONDS = 2
 
+log = logging.getLogger(__name__)
+
 
 def changes_in(checkout: WritableCheckout, custody: Custody, disks: DiskWatch) -> Changes:
     """Works on another disk or in memory if it must, and else waits for room. Raises MachineFault."""
@@ -24,10 +27,7 @@ def changes_in(checkout: WritableCheckout, custody: Custody, disks: DiskWatch) -
         while True:
             for spare in _places(is_full=bool(disks.glance())):
                 try:
-                    if spare is None:
-                        return checkout.changes()
-                    with temporary_folder(spare) as scratch:
-                        return checkout.changes(scratch)
+                    return _changes_by_way_of(spare, checkout)
                 except StoreUnavailable as error:
                     cause = str(error)
                     break
@@ -40,6 +40,25 @@ def changes_in(checkout: WritableCheckout, custody: Custody, disks: DiskWatch) -
                 raise MachineFault(f"The call's patch could not be made. {cause}")
     finally:
         custody.waits_for = None
+
+
+def changes_at_once(checkout: WritableCheckout, disks: DiskWatch) -> Changes | None:
+    """For a call that was cut off. Its step should move on, and has an earlier checkpoint for that."""
+    for spare in _places(is_full=bool(disks.glance())):
+        try:
+            return _changes_by_way_of(spare, checkout)
+        except Exception as error:
+            log.warning("Could not capture the files of a call that was cut off: %r", error)
+            if not is_machine_fault(error):
+                break
+    return None
+
+
+def _changes_by_way_of(spare: Path | None, checkout: WritableCheckout) -> Changes:
+    if spare is None:
+        return checkout.changes()
+    with temporary_folder(spare) as scratch:
+        return checkout.changes(scratch)
 
 
 def _places(*, is_full: bool) -> list[Path | None]:

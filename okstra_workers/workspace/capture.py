@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,10 +15,9 @@ from okstra_workers.process.removal import temporary_folder
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.endings import Endings, Scratch
 from okstra_workers.workspace.git import GitError
-from okstra_workers.workspace.merging import merge_patches
 from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.selection import printable, stays_inside
-from okstra_workers.workspace.survey import Survey, first_survey, survey, visible_files
+from okstra_workers.workspace.survey import Stamp, Survey, first_survey, stamp_of, survey, visible_files
 from okstra_workers.workspace.trees import (
     Edits,
     File,
@@ -33,6 +32,8 @@ MAX_PATCH_BYTES = 16 * MB
 MAX_CHANGED_BYTES = 256 * MB
 """Bounds the memory of a capture. Far more than a patch holds, since moving a file costs it little."""
 _MAX_PROBLEMS = 20
+_LOOKS = 3
+_HEADER_BYTES = 512
 _TOO_LARGE = (
     f"The changes are too large for a patch of {MAX_PATCH_BYTES // MB} MB. "
     "Remove generated files, or list them in .gitignore."
@@ -57,21 +58,28 @@ class WritableCheckout:
     ) -> None:
         """Where it `converts`, the files on disk may have other line endings than the tree has."""
         self.path = path
-        self._tree, self._given, self._converts = tree, given, converts
+        self.tree, self._given, self._converts = tree, given, converts
         self._scratch, self._explained = scratch, explained
+        self._so_far: tuple[object, Changes] | None = None
 
     def settle(self) -> None:
         """What the folder holds now is what was handed out. So a set-up's files are in no patch."""
         attached = (f"{ATTACHMENTS_FOLDER}/{path}" for path in survey(self.path / ATTACHMENTS_FOLDER).files)
-        own = [*self._tree.paths(), *attached]
+        own = [*self.tree.paths(), *attached]
         self._given = first_survey(
             self.path, {level for path in own for level in (path, *folders_above(path))}
         )
 
-    def make(self, patch: str) -> None:
-        """Makes these changes as an agent would have, so that they are part of its own."""
+    @contextmanager
+    def plumbing(self) -> Iterator[Plumbing]:
         with self._explained(), self._scratch() as scratch:
-            write_edits(self.path, merge_patches(self._tree.read, [patch], Plumbing(scratch)))
+            yield Plumbing(scratch)
+
+    def make(self, edits: Edits) -> None:
+        """Makes these changes as an agent would have, so that they are part of its own."""
+        after = self.tree.but({**self.tree.edits, **edits})
+        converted = Endings(after, self._scratch).checked_out() if self._converts else {}
+        write_edits(self.path, {path: converted.get(path, file) for path, file in edits.items()})
 
     def files(self) -> Collection[str]:
         return visible_files(self.path, self._given)
@@ -79,18 +87,39 @@ class WritableCheckout:
     def changes(self, scratch: Path | None = None) -> Changes:
         """Given a `scratch` folder, it writes nowhere else."""
         with self._explained():
-            return self._changes(partial(temporary_folder, scratch) if scratch else self._scratch)
+            new_scratch = partial(temporary_folder, scratch) if scratch else self._scratch
+            return self._changes(self._survey(), new_scratch)
 
-    def _changes(self, new_scratch: Scratch) -> Changes:
+    def changes_so_far(self) -> Changes:
+        """While an agent is at work. If a file is written meanwhile it looks again, a few times."""
+        with self._explained():
+            for _ in range(_LOOKS):
+                now = self._survey()
+                touched = dict(now.files.items() - self._given.files.items())
+                seen = touched, self._given.files.keys() - now.files.keys()
+                if self._so_far is None or self._so_far[0] != seen:
+                    self._so_far = seen, self._changes(now, self._scratch)
+                if all(_stamp_at(self.path / path) == stamp for path, stamp in touched.items()):
+                    break
+        assert self._so_far
+        return self._so_far[1]
+
+    def _survey(self) -> Survey:
         now = survey(self.path, [*self._given.files, *self._given.folders])
         for path in list(filter(is_attachment_path, now.files)):
             del now.files[path]
+        return now
+
+    def _changes(self, now: Survey, new_scratch: Scratch) -> Changes:
         edits, failures = self._edits(now, new_scratch)
         with new_scratch() as scratch:  # Made only now, so that an agent has had no chance to prepare it.
-            changes = describe(self._tree, edits, Plumbing(scratch))
+            changes = describe(self.tree, edits, store := Plumbing(scratch))
+            if edits and not changes.patch:  # It is refused, but the next attempt should find the rest.
+                smaller = describe(self.tree, _smaller(self.tree, edits), store)
+                changes = changes.model_copy(update={"patch": smaller.patch})
         problems = [*changes.problems, *now.problems(), *failures.values()]
         # A chain may also leave by way of an ignored link, which the patch does not hold.
-        leaving = [link for link in self._tree.links(edits) if not self._resolves_inside(link)]
+        leaving = [link for link in self.tree.links(edits) if not self._resolves_inside(link)]
         return changes.model_copy(
             update={
                 "paths": shown([*edits, *failures]),
@@ -113,11 +142,11 @@ class WritableCheckout:
                 continue
             if holds_configured_secret(os.fsencode(path) + b"\0" + file.content):
                 failures[path] = f"{printable(path)} {_HOLDS_SECRET}"
-            elif file != self._tree.read(path):
+            elif file != self.tree.read(path):
                 written[path] = file
                 room -= len(file.content)
         try:
-            stored = Endings(self._tree, new_scratch).as_stored(written) if self._converts else written
+            stored = Endings(self.tree, new_scratch).as_stored(written) if self._converts else written
         except GitError as error:
             if is_machine_fault(error):
                 raise
@@ -125,7 +154,7 @@ class WritableCheckout:
                 {},
                 failures | dict.fromkeys(written, f"Git cannot store it: {printable(str(error))}."),
             )
-        changed = {path: file for path, file in stored.items() if file != self._tree.read(path)}
+        changed = {path: file for path, file in stored.items() if file != self.tree.read(path)}
         return {**dict.fromkeys(self._deleted(now)), **changed}, failures
 
     def _deleted(self, now: Survey) -> list[str]:
@@ -134,7 +163,7 @@ class WritableCheckout:
             path
             for path in self._given.files
             if path not in now.files
-            and self._tree.has(path)
+            and self.tree.has(path)
             and not is_git_path(path)
             and unseen.isdisjoint([".", *folders_above(path)])
         ]
@@ -144,22 +173,50 @@ class WritableCheckout:
 
 
 def read_file(root: Path, path: str) -> File:
-    place = root / path
+    """It follows no link, also where a running command puts one in a folder's place."""
+    *folders, name = path.split("/")
     try:
-        found = place.lstat()
-        if stat.S_ISLNK(found.st_mode) and git_accepts(path, Kind.LINK):
-            return File(Kind.LINK, os.readlink(os.fsencode(place)))  # noqa: PTH115 (a Path would tidy it)
-        if not stat.S_ISREG(found.st_mode):
-            raise CannotCapture("is a pipe, socket, device or link that a patch cannot hold. Remove it")
-        if found.st_size > MAX_FILE_BYTES:
-            raise CannotCapture(f"is over {MAX_FILE_BYTES // MB} MB. Remove it, or list it in .gitignore")
-        with os.fdopen(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
-            content = stream.read(found.st_size)
+        with ExitStack() as opened:
+            opened.callback(os.close, at := os.open(root, os.O_RDONLY | os.O_DIRECTORY))
+            for folder in folders:
+                inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+                opened.close()
+                opened.callback(os.close, at := inner)
+            found = os.lstat(name, dir_fd=at)
+            if stat.S_ISLNK(found.st_mode) and git_accepts(path, Kind.LINK):
+                return File(Kind.LINK, os.readlink(os.fsencode(name), dir_fd=at))
+            if not stat.S_ISREG(found.st_mode):
+                raise CannotCapture("is a pipe, socket, device or link that a patch cannot hold. Remove it")
+            if found.st_size > MAX_FILE_BYTES:
+                raise CannotCapture(f"is over {MAX_FILE_BYTES // MB} MB. Remove it, or list it in .gitignore")
+            with os.fdopen(
+                os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at), "rb"
+            ) as file:
+                content = file.read(found.st_size)
     except OSError as error:
         if is_machine_fault(error):
             raise
         raise CannotCapture(f"cannot be read ({error.strerror})") from error
     return File(Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE, content)
+
+
+def _stamp_at(place: Path) -> Stamp | None:
+    with suppress(OSError):
+        return stamp_of(place.lstat())
+    return None
+
+
+def _smaller(tree: Tree, edits: Edits) -> Edits:
+    """As many as surely fit in a patch: those of files that were there first, and then the smallest."""
+    sizes = {
+        path: _HEADER_BYTES + sum(len(file.content) for file in (tree.read(path), new) if file)
+        for path, new in edits.items()
+    }
+    room, kept = MAX_PATCH_BYTES // 2, {}
+    for path in sorted(edits, key=lambda path: (not tree.has(path), sizes[path])):
+        if sizes[path] <= room:
+            room, kept[path] = room - sizes[path], edits[path]
+    return kept
 
 
 def describe(tree: Tree, edits: Edits, store: Plumbing) -> Changes:

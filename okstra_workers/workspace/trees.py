@@ -74,6 +74,12 @@ class Tree:
         self.edits: Edits = {}
         self.places, self._read, self._last = places, read, ("", b"")
 
+    def but(self, edits: Edits) -> "Tree":
+        """With these edits in place of its own."""
+        other = Tree(self.places, self._read)
+        other.edits = edits
+        return other
+
     def content(self, place: Place) -> bytes:
         (chunks, ends), at, end, parts = place.segment, place.offset, place.offset + place.size, []
         while at < end:
