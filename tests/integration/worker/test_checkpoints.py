@@ -62,8 +62,9 @@ def handed_back(fleet, project, turns, **job):
     return run
 
 
-def prompt_of(ledger, run, number):
-    return ledger.texts.read(ledger.reads.whole(run.run_id).attempts[number].prompt)
+def last_prompt(ledger, run):
+    prompts = [attempt.prompt for attempt in ledger.reads.whole(run.run_id).attempts if attempt.paid]
+    return ledger.texts.read(prompts[-1])
 
 
 def test_a_killed_workers_call_goes_on_on_another_machine(fleet, ledger, project):
@@ -103,7 +104,7 @@ def test_a_hand_back_loses_nothing_and_keeps_no_secret_or_forbidden_change(fleet
     receipt = run.wait(PATIENCE)
     assert (receipt.status, paid(fleet)) == ("unverified", [(1, 1), (1, 2), (2, 3)])
     assert receipt.packets[0].changed == ["a.txt", "b.txt", "c.txt"]
-    assert "locked.txt" in prompt_of(ledger, run, -1)
+    assert "locked.txt" in last_prompt(ledger, run)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_a_damaged_checkpoint_gives_way(fleet, ledger, project, part, notice, ha
     assert bool(receipt.attempts[1].continues) == has_files
     assert not fleet.model.calls()[1]["resumed"]
     assert any(notice in each for each in receipt.notices)
-    assert "Test the fleet." in prompt_of(ledger, run, -1)
+    assert "Test the fleet." in last_prompt(ledger, run)
 
 
 def test_a_reading_call_goes_on_after_a_crash(fleet, project):
