@@ -31,6 +31,7 @@ _ON_ONE_MODEL = (
     r"\bmodel: ?\w"
     r"|rate limit reached for (?:model )?\S*\d\S* (?:\(for limit \S+\) )?in (?:organization|project)"
     r"|(?:hit|reached) your (?:weekly )?(?:opus|sonnet|haiku|fable)\b|\b(?:opus|sonnet) weekly limit"
+    r"|switch to another model|(?:on|for) this model|per[ _]?model"
 )
 # The first match wins: codex says "stream disconnected" before many a more exact cause.
 _PHRASES = (
@@ -115,12 +116,12 @@ def failure_of(error_class: ErrorClass, message: str, reset: object = None) -> F
     return Failure(error_class, message, retry_at, model_only)
 
 
-def overage_failure(name: str, plan_use: Sequence[PlanUse]) -> Failure | None:
+def overage_failure(name: str, plan_use: Sequence[PlanUse], share: float = 1) -> Failure | None:
     """Why a call of that model must stop before its next turn, if it may not pay for overage."""
     spent = [
         use
         for use in plan_use
-        if use.in_overage or ((use.used or 0) >= 1 and (use.resets_at or math.inf) > time.time())
+        if use.in_overage or ((use.used or 0) >= share and (use.resets_at or math.inf) > time.time())
     ]
     if not spent:
         return None

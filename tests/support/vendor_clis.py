@@ -202,6 +202,14 @@ def shell_step(cli, line):
     return Step(tool="exec_command", args={"cmd": line})
 
 
+def plan_headers(status="allowed", window="five_hour", resets_at=4_000_000_000, overage="allowed", **used):
+    """What Anthropic tells a subscription with each answer. `used` is the share of `5h`, `7d` or `7d_oi`."""
+    fields = {"status": status, "representative-claim": window, "reset": resets_at, "overage-status": overage}
+    for name, share in used.items():
+        fields |= {f"{name}-utilization": share, f"{name}-reset": resets_at}
+    return {f"anthropic-ratelimit-unified-{name}": str(value) for name, value in fields.items()}
+
+
 def http_config(runtime, mock, **settings):
     """A `[models.NAME]` table for `anthropic` or `openai`."""
     model_id = {"anthropic": "claude-sonnet-4-5", "openai": "gpt-4o"}[runtime]

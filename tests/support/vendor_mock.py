@@ -50,6 +50,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
+from uuid import uuid4
 
 Json = dict[str, Any]
 Event = tuple[str | None, Json | str]  # (SSE event name, data)
@@ -65,6 +66,7 @@ class Step:
     text: str = ""
     tool: str | None = None  # call this tool, after any text
     args: Json | str = field(default_factory=dict)  # a str is an OpenAI free-form tool input
+    more_tools: Sequence[tuple[str, Json]] = ()  # called in the same turn (Anthropic only)
     namespace: str | None = None  # the tool's namespace (Responses only)
     stop: Literal["end", "max_tokens", "refusal"] = "end"
     error: str | None = None  # a key of ERRORS: answer with that HTTP error
@@ -149,8 +151,9 @@ def _named(kind: str, **fields: Any) -> Event:
 
 def _anthropic_message(step: Step, model: str, n: int) -> Json:
     content: list[Json] = [{"type": "text", "text": step.text}] if step.text else []
-    if step.tool:
-        content.append({"type": "tool_use", "id": f"toolu_{n}", "name": step.tool, "input": step.args})
+    # Ids are unique beyond this server, since a conversation may have begun at another.
+    for name, args in [(step.tool, step.args), *step.more_tools] if step.tool else []:
+        content.append({"type": "tool_use", "id": f"toolu_{n}_{uuid4().hex}", "name": name, "input": args})
     stop = step.stop if step.stop != "end" else "tool_use" if step.tool else "end_turn"
     usage = {
         "input_tokens": step.fresh,
@@ -159,7 +162,7 @@ def _anthropic_message(step: Step, model: str, n: int) -> Json:
         "output_tokens": VISIBLE + REASONING,
         "output_tokens_details": {"thinking_tokens": REASONING},
     }
-    head = {"id": f"msg_{n}", "type": "message", "role": "assistant", "model": model}
+    head = {"id": f"msg_{n}_{uuid4().hex}", "type": "message", "role": "assistant", "model": model}
     return {**head, "content": content, "stop_reason": stop, "stop_sequence": None, "usage": usage}
 
 
@@ -182,7 +185,7 @@ def _anthropic(step: Step, model: str, n: int) -> Iterator[Event]:
             deltas = [{"type": "text_delta", "text": part} for part in _chunks(step.text)]
         else:
             start = {**block, "input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(step.args)}]
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
         yield _named("content_block_start", index=index, content_block=start)
         for delta in deltas:
             yield _named("content_block_delta", index=index, delta=delta)

@@ -13,6 +13,7 @@ from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.claude.reader import ClaudeReader
 from okstra_workers.runtimes.claude.route import Route, helpers_headers, route_of
+from okstra_workers.runtimes.claude.session import Session
 from okstra_workers.runtimes.claude.tools import (
     mcp_argument,
     permissions_of,
@@ -30,14 +31,17 @@ from okstra_workers.text import valid_text
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages")
 _ISOLATED = (
     *("--restricted", "--strict-mcp-config", "--disable-slash-commands"),
-    *("--no-session-persistence", "--permission-prompts", "none", "--permission-mode", "dontAsk"),
+    *("--permission-prompts", "none", "--permission-mode", "dontAsk"),
 )
 _DEFAULT_ENV = {
     "CLAUDE_CODE_MAX_RETRIES": "2",  # Its own ten take three minutes, even for a wrong key.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
 }
-_FIXED_ENV = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}  # Else `@path` in a prompt uploads that file.
+_FIXED_ENV = {
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # Else `@path` in a prompt uploads that file.
+    "CLAUDE_CODE_DISABLE_DEFERRED_TOOL_RESUME": "1",  # Nothing that a record names is run.
+}
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")  # With any other, it warns and uses its default.
 _EFFORT_ALIASES: dict[str | None, str] = {"med": "medium", "ultracode": "xhigh"}
 
@@ -55,7 +59,8 @@ class Claude(VendorCli):
 
     def program(self, call: Call, stop: threading.Event) -> Program:
         model, route = call.model, route_of(call.model)
-        argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED]
+        session = Session(call)
+        argv = [self.require_executable(model), *_HEADLESS, *_ISOLATED, *session.begin()]
         argv += ["--system-prompt" if call.access == "none" else "--append-system-prompt", SYSTEM_PROMPT]
         argv += ["--tools", ",".join(tools_of(call.access, call.shell is not None)), mcp_argument(call)]
         argv.append(_settings_argument(call.scratch, route.settings | permissions_of(call)))
@@ -71,7 +76,13 @@ class Claude(VendorCli):
         if route.headers_helper:
             carried |= helpers_headers(route.headers_helper, self._environment(model, carried), stop)
         env = self._environment(model, carried) | tool_variables(call)
-        return Program(argv, env, call.cwd, valid_text(FIRST_LINE + call.prompt).encode())
+        prompt = FIRST_LINE + call.prompt
+        if folder := session.earlier_outputs:
+            prompt += f"\n\nThe long outputs that were saved to files earlier are now in {folder}.\n"
+        return Program(argv, env, call.cwd, valid_text(prompt).encode(), [session.litter])
+
+    def conversation(self, call: Call) -> dict[str, bytes]:
+        return Session(call).snapshot()
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return self._environment(model, _route_if_readable(model).variables)

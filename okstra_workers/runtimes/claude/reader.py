@@ -2,12 +2,22 @@
 
 import json
 import re
+from dataclasses import replace
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.claude.plan import is_for_one_model, may_bill_overage, plan_use_in
+from okstra_workers.runtimes.claude.session import SYNTHETIC, Session
 from okstra_workers.runtimes.claude.tools import files_shown_by, reply_schema, text_of, tools_of
-from okstra_workers.runtimes.failures import Failure, class_in, failure_of, lasting_class_in
+from okstra_workers.runtimes.failures import (
+    LIMITS,
+    Failure,
+    class_in,
+    failure_of,
+    lasting_class_in,
+    overage_failure,
+)
 from okstra_workers.runtimes.http_api.anthropic import highest_usage, is_thinking
 from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.spending import has_list_price
@@ -34,6 +44,9 @@ _CLASSES = {
 }
 _VAGUE_CLASSES = {"server_error": ErrorClass.SERVER_ERROR, "invalid_request": ErrorClass.BAD_INVOCATION}
 
+_PAUSING = (*LIMITS, ErrorClass.NO_CREDIT)
+_UNFINISHED = ("tool_use", "max_tokens", "pause_turn")
+
 
 class ClaudeReader(VendorReader):
     def __init__(self, call: Call, monitor: CallMonitor) -> None:
@@ -44,7 +57,9 @@ class ClaudeReader(VendorReader):
         self._pending_uses: dict[str, Json] = {}
         self._structured_use: Json = {}  # The last structured reply, unless claude has refused it.
         self._api_error: Json = {}
-        self._reset: object = None
+        self._has_compacted = self._is_in_turn = False
+        self._limit: Json = {}  # The last that claude told of the subscription.
+        self._asks_again = False  # A turn has ended, and claude is about to pay for another.
 
     def on_event(self, event: Json) -> None:
         match event["type"]:
@@ -60,16 +75,42 @@ class ClaudeReader(VendorReader):
                 self._on_init(event)
             case "system" if event.get("subtype") == "thinking_tokens":
                 self.progress()
+            case "system" if event.get("subtype") == "compact_boundary":
+                self._has_compacted = True
+                self.progress()
+            case "system" if event.get("subtype") == "permission_denied":
+                use = self._pending_uses.get(as_text(event.get("tool_use_id")), {})
+                self._note_denial(use.get("name"), use.get("input"))
             case "tool_progress":
                 self.progress()
             case "rate_limit_event":
-                limit = as_object(event.get("rate_limit_info"))
-                self._reset = limit.get("resetsAt") if limit.get("status") == "rejected" else None
+                self._limit = as_object(event.get("rate_limit_info"))
+                plan_use = plan_use_in(self._limit, self.model_id or "")
+                self.monitor.plan_use = plan_use or self.monitor.plan_use
 
     def on_tick(self) -> None:
         super().on_tick()
         if any(use.get("name") == "Bash" for use in self._pending_uses.values()):
             self.progress()  # A command may be silent for as long as claude's own timeout lets it.
+        if self._asks_again and not (self._structured_use or self.finished or self.halted):
+            self._avoid_overage()
+
+    def _avoid_overage(self) -> None:
+        if self.call.model.allow_overage or not may_bill_overage(self._limit):
+            return
+        if failure := overage_failure(self.call.model_name, self.monitor.plan_use or []):
+            self.halt(failure)
+
+    def on_end(self) -> None:
+        super().on_end()
+        session = Session(self.call)
+        # No event tells what a compaction used.
+        if self._has_compacted and not self.finished:
+            totals = session.totals()
+            if usage := _final_usage(totals | {"total_cost_usd": totals.get("totalCostUSD")}):
+                cut_off = [self._usage_by_message.get(self._message_id)] * self._is_in_turn
+                self.note_usage_so_far(total_usage([usage, *cut_off]))
+        session.end()
 
     def weight(self, event: Json, size: int) -> int:
         if event.get("subtype") == "thinking_tokens":
@@ -103,8 +144,11 @@ class ClaudeReader(VendorReader):
                 self._message_id = as_text(message.get("id"))
                 self.model_id = as_text(message.get("model")) or self.model_id
                 self._count(self._message_id, as_object(message.get("usage")))
+                self._is_in_turn, self._asks_again = True, False
                 self.allow_silence()
             case "message_delta":
+                self._is_in_turn = False
+                self._asks_again = as_object(event.get("delta")).get("stop_reason") in _UNFINISHED
                 self._count(self._message_id, as_object(event.get("usage")))
             case "content_block_start" if is_thinking(as_object(event.get("content_block"))):
                 self.stall_seconds = None
@@ -123,7 +167,7 @@ class ClaudeReader(VendorReader):
 
     def _on_assistant(self, event: Json) -> None:
         message = as_object(event.get("message"))
-        if message.get("model") == "<synthetic>":  # The CLI's own words.
+        if message.get("model") == SYNTHETIC:
             self._api_error = event
             return
         self.progress()
@@ -156,8 +200,7 @@ class ClaudeReader(VendorReader):
         self.finished = True
         self.usage = _final_usage(event) or self.usage
         for denial in as_objects(event.get("permission_denials")):
-            if denial.get("tool_name") in ("Edit", "Write"):
-                self.note_refused_edit(as_text(as_object(denial.get("tool_input")).get("file_path")))
+            self._note_denial(denial.get("tool_name"), denial.get("tool_input"))
         if event.get("subtype") == "error_max_budget_usd" and (answer := self._whole_answer(event)):
             self.text = answer
         elif event.get("is_error") or event.get("subtype") != "success":
@@ -173,6 +216,10 @@ class ClaudeReader(VendorReader):
             if reply_schema(self.call) and self.text.strip():
                 self.failure = Failure(ErrorClass.BAD_STRUCTURED_OUTPUT, "The model ignored the schema.")
 
+    def _note_denial(self, tool: object, arguments: object) -> None:
+        if tool in ("Edit", "Write"):
+            self.note_refused_edit(as_text(as_object(arguments).get("file_path")))
+
     def _whole_answer(self, result: Json) -> str | None:
         """claude reports its budget's end even when the turn that crossed it was the last."""
         if not reply_schema(self.call):
@@ -187,10 +234,16 @@ class ClaudeReader(VendorReader):
         fields = ("subtype", "api_error", "terminal_reason", "stop_reason")
         codes = [as_text(event.get(key)) for key in fields]
         codes += [as_text(self._api_error.get(key)) for key in ("api_error_type", "error")]
-        error_class = lasting_class_in(message, self._reset)
+        refusal = self._limit if self._limit.get("status") == "rejected" else {}
+        refusal = {} if refusal.get("isUsingOverage") else refusal  # That one was answered.
+        error_class = lasting_class_in(message, refusal.get("resetsAt"))
         error_class = error_class or next((_CLASSES[code] for code in codes if code in _CLASSES), None)
         error_class = error_class or class_in(message) or _VAGUE_CLASSES.get(codes[-1], ErrorClass.CRASHED)
-        return failure_of(error_class, message, self._reset)
+        failure = failure_of(error_class, message, refusal.get("resetsAt"))
+        names_model = as_object(self._api_error.get("api_error_params")).get("limit_model")
+        if error_class in _PAUSING and (names_model or is_for_one_model(refusal)):
+            return replace(failure, model_only=True)
+        return failure
 
 
 def _latest_listed(model_id: str) -> str | None:
