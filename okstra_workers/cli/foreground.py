@@ -226,7 +226,7 @@ class Foreground:
         if not run.ended:
             reason = "No command is serving it." if stop is Stop.UNSERVED else text.waiting_line(run)
             lines = [*filter(None, [reason]), f"To continue: {self._command(continue_with)}"]
-            if run.record.waiting_reason == "account":
+            if stop is Stop.PAUSED or run.record.waiting_reason == "account":
                 accounts = self.connection.command_line("accounts")
                 lines.append(f"To see the pause: {accounts} (--resume NAME lifts it)")
             return lines

@@ -78,7 +78,9 @@ def status_fields(stored: StoredSummary) -> dict[str, Any]:
     if not reasons:
         return {"status": run.status}
     stuck = run.blocked or (run.status == "running" and not stored.moving)
-    resets = [wait.limit.ends for wait in waits if wait.limit]
+    # With no worker, a pause is only named: the next worker may have another account, or allow overage.
+    unserved = {wait.cap for wait in waits if not (wait.limit or wait.lack or wait.fault)}
+    resets = [wait.limit.ends for wait in waits if wait.limit and wait.cap not in unserved]
     return {
         "status": "waiting" if stuck else run.status,
         "waiting_for": "; ".join(reasons),
