@@ -22,6 +22,15 @@ local function unserved(cap)
   return {cap = cap, fault = out and 'a worker, since ' .. out.name .. ' is out. ' .. out.out}
 end
 
+-- An embedded run's worker leaves at a long pause, and the run must still say why it stopped.
+local function pause_behind(queue)
+  local cap, fallback = capabilities_of(queue)
+  local limit = accounts.pause_of_last_offer(cap)
+  if not limit or fallback == '' then return limit end
+  local spare = accounts.pause_of_last_offer(fallback)
+  return spare and (spare.ends < limit.ends and spare or limit)
+end
+
 local nobody = not run.finishedAt and unserved('any') or nil
 -- Above its limit, Redis refuses every claim.
 local overfull = not run.finishedAt and lack_of_room(run.tenant, {fullAt = 1})
@@ -52,6 +61,8 @@ local function look_at(one)
     local _, limit = slot_for_queue(one.scope, queue)
     local lack = note_room(overfull or lack_of_room_for(one, head_step(one, queue)))
     local wait = note(limit and {cap = cap, limit = limit} or unserved(cap))
+    local behind = wait and not (limit or wait.fault) and pause_behind(queue)
+    if behind then note({cap = cap, limit = behind}) end
     moving = moving or not (lack or wait) and (count.delegated or 0) == 0
   end
 end

@@ -159,6 +159,16 @@ def test_a_fallback_on_the_same_account_serves_unless_all_of_that_is_paused(plan
     assert plan.begun() == ["fast"]
 
 
+def test_a_run_with_no_worker_names_its_pause_too_but_promises_no_time(plan):
+    plan.limit(plan.call("strong"), model_only=True)
+    has_fallback = plan.submit("careful")
+    plan.moves.leave("w")
+    summary = plan.run.summary()
+    assert summary.waiting_for.startswith("a worker with") and "'opus' on account" in summary.waiting_for
+    assert (summary.waiting_reason, summary.waiting_until) == ("worker", None)
+    assert "paused" not in has_fallback.summary().waiting_for
+
+
 def test_a_pause_stored_in_format_1_holds_every_model(plan):
     now = round(time.time() * 1000)
     stored = {"name": "plan", "since": now, "at": now, "ends": now + HOUR * 1000, "strikes": 1}

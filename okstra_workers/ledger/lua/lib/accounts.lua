@@ -50,7 +50,10 @@ do
   end
 
   function accounts.join(worker)
-    for cap, model in pairs(worker.vendorModels) do call('HSET', PREFIX .. 'vendor-models', cap, model) end
+    for cap, model in pairs(worker.vendorModels) do
+      call('HSET', PREFIX .. 'vendor-models', cap, model)
+      create(PREFIX .. 'last-offers', cap, {account = worker.offers[cap], allowOverage = worker.allowOverage[cap]})
+    end
     for cap in pairs(worker.allowOverage) do
       call('SADD', accounts.spenders_key(worker.scope, cap, worker.offers[cap]), worker.id)
     end
@@ -70,6 +73,15 @@ do
       end
     end
     return last, vendors
+  end
+
+  -- The pause that the last worker to offer the capability would meet, if it came back.
+  function accounts.pause_of_last_offer(cap)
+    local offer = load(PREFIX .. 'last-offers', cap)
+    if not offer then return nil end
+    local last, vendors = accounts.pauses_of(offer.account, cap)
+    if offer.allowOverage then return vendors end
+    return last
   end
 
   function accounts.pauses()
