@@ -50,6 +50,5 @@ def test_sonnet_stands_in_for_opus_and_overage_is_paid_only_once_it_is_allowed(t
 
         config.write_text(CONFIG + "allow_overage = true\n")
         run_id = re.search(r"resume ([0-9]\S+)", waiting)[1]
-        resumed = user.call("okstra-workers", "resume", run_id)
-        assert "Hello." in resumed.stdout
-        print(shown, waiting, resumed.stderr, user.call("okstra-workers", "doctor").stdout, user.call("okstra-workers", "accounts", "--resume", "strong").stdout,user.call("okstra-workers", "accounts", "--resume", "x", exit_code=2).stderr, sep="\n-----\n")
+        assert "Hello." in user.call("okstra-workers", "resume", run_id).stdout
+        assert "accounts --resume opus" in user.call("okstra-workers", "doctor").stdout
