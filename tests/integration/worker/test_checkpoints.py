@@ -1,5 +1,6 @@
 """A call that is cut off goes on from its checkpoint, on real workers."""
 
+import re
 import signal
 from contextlib import closing
 
@@ -85,11 +86,11 @@ def test_a_killed_workers_call_goes_on_on_another_machine(fleet, ledger, project
     fleet.start_worker("w2", limits=OFTEN)
     receipt = run.wait(PATIENCE)
     lost, second = receipt.attempts
-    assert (receipt.status, lost.error_class, second.continues) == ("unverified", "worker_lost", lost.id)
+    assert (receipt.status, lost.error_class, second.continues) == ("unverified", "worker_lost", lost.attempt_id)
     assert paid(fleet) == [(1, 1), (1, 2), (2, 3)]
     assert receipt.usage.input_tokens == 300
     assert all(f"+{letter}" in receipt.patch for letter in "ABC")
-    assert fleet.model.calls()[1]["continues"] == lost.id
+    assert fleet.model.calls()[1]["continues"] == lost.attempt_id
     assert breaches(fleet.url) == []
 
 
@@ -103,7 +104,7 @@ def test_a_hand_back_loses_nothing_and_keeps_no_secret_or_forbidden_change(fleet
     fleet.start_worker("w2")
     receipt = run.wait(PATIENCE)
     assert (receipt.status, paid(fleet)) == ("unverified", [(1, 1), (1, 2), (2, 3)])
-    assert receipt.packets[0].changed == ["a.txt", "b.txt", "c.txt"]
+    assert re.findall(r"(?m)^diff --git a/(\S+)", receipt.patch) == ["a.txt", "b.txt", "c.txt"]
     assert "locked.txt" in last_prompt(ledger, run)
 
 
