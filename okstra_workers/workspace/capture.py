@@ -94,9 +94,9 @@ class WritableCheckout:
         """While an agent is at work. If a file is written meanwhile it looks again, a few times."""
         with self._explained():
             for _ in range(_LOOKS):
-                now = self._survey()
-                touched = dict(now.files.items() - self._given.files.items())
-                seen = touched, self._given.files.keys() - now.files.keys()
+                now, given = self._survey(), self._given.files
+                touched = {path: stamp for path, stamp in now.files.items() if stamp != given.get(path)}
+                seen = touched, [path for path in given if path not in now.files]
                 if self._so_far is None or self._so_far[0] != seen:
                     self._so_far = seen, self._changes(now, self._scratch)
                 if all(_stamp_at(self.path / path) == stamp for path, stamp in touched.items()):
