@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.chaos import turns
 from tests.chaos.disks import enter_own_namespace
 from tests.chaos.faults import STORAGE_WEIGHTS, WEIGHTS
 from tests.chaos.storm import Plan, run_storm
@@ -16,8 +17,8 @@ from tests.chaos.timings import measure
 
 def show(title, rows):
     print(title)
-    for name, value in rows:
-        print(f"  {name:<58}{value:>8}", flush=True)
+    for name, *values in rows:
+        print(f"  {name:<58}" + "".join(f"{value:>12}" for value in values), flush=True)
 
 
 def main():
@@ -46,6 +47,10 @@ def main():
         findings, faults = run_storm(folder / "storm", plan)
         show("Faults", [*sorted(faults.items()), ("all", faults.total())])
         show("Work", [*sorted(findings.counts.items()), ("seconds", round(time.monotonic() - began))])
+        show(
+            "Calls of many turns, beside twins in the same storm that keep no state and start over",
+            [("", "checkpoints", "twins"), *turns.rows(findings.kept, findings.forgotten)],
+        )
         problems += findings.problems
     if options.only != "storm":
         rows, more = measure(folder / "timings")
@@ -57,6 +62,7 @@ def main():
     if options.only != "timings":
         print("The audit of the storm's ledger and store found no breach.")
         print("Every reply, stream and patch was read back whole.")
+        print("No turn was lost that was due to be stored, and none is on a receipt twice.")
     print("Every run ended as scripted, every call is on a receipt, and only cut-off calls were repeated.")
 
 

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 import psutil
 
 from tests.chaos import jobs
+from tests.chaos.calls import CallLog
 from tests.chaos.proxy import CALLBACK_MESSAGE, SCRIPTS, STEP_MESSAGE
+from tests.chaos.twins import CHECKPOINT_SECONDS
+from tests.support.fleet import PATIENCE, until
 
 WEIGHTS = {
     "kill_worker": 3,
+    "drain_worker": 2,
     "stop_worker": 2,
     "pause_worker": 1,
     "kill_redis": 2,
@@ -24,8 +28,9 @@ WEIGHTS = {
     "lose_reply": 5,
 }
 STORAGE_WEIGHTS = {"kill_store": 1, "freeze_store": 2, "fill_state_dir": 3, "fill_tmpdir": 2}
-_SLOTS = 6
+_SLOTS = 8
 HANDOVER_SECONDS = 1.0
+_RECOVERY_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Faults:
     """Each method that has a weight takes a number in [0, 1), and returns whether it found a target."""
 
     def __init__(self, fleet, proxy, lease, prefix, store=None, disks=None):
-        self.cuts, self.fillings, self._standstills = [], [], []
+        self.cuts, self.fillings, self.standstills, self.drained = [], [], [], set()
+        self._log = CallLog(fleet.model)
         self._store, self._disks, self._full = store, disks, {}
         self._fleet, self._proxy, self._lease, self._prefix = fleet, proxy, lease, prefix
         self._places, self._stopped = {}, {}
@@ -79,7 +85,11 @@ class Faults:
             store_url=self._store and self._store.url,
             state_dir=str(state_dir),
             models=dict.fromkeys(jobs.MODELS, model),
-            limits={"lease_seconds": self._lease, "max_attempts": 10},
+            limits={
+                "lease_seconds": self._lease,
+                "max_attempts": 10,
+                "checkpoint_seconds": CHECKPOINT_SECONDS,
+            },
         )
         return self._places[place]
 
@@ -114,8 +124,7 @@ class Faults:
         return not (self._stopped or self._full)
 
     def _open_calls(self):
-        ended = {call["pid"] for call in self._fleet.model.calls("end")}
-        return [c for c in self._fleet.model.calls() if c["pid"] not in ended and self._process_of(c)]
+        return [call for call in self._log.unended() if self._process_of(call)]
 
     def _process_of(self, call):
         with suppress(psutil.Error):
@@ -129,7 +138,7 @@ class Faults:
 
     def _note_cut(self, place):
         earliest = time.time() - HANDOVER_SECONDS
-        for began, ended in reversed(self._standstills):
+        for began, ended in reversed(self.standstills):
             if ended >= earliest:
                 earliest -= ended - began
         self.cuts.append(Cut(time.time(), worker=self._places[place].name, ended_after=earliest))
@@ -139,7 +148,7 @@ class Faults:
         """A time in which results cannot be handed over."""
         began = time.time()
         yield
-        self._standstills.append((began, time.time()))
+        self.standstills.append((began, time.time()))
 
     def kill_worker(self, draw):
         if place := self._busy_place(draw):
@@ -147,6 +156,21 @@ class Faults:
             self._note_cut(place)
             self.start_worker(place)
         return bool(place)
+
+    def drain_worker(self, draw):
+        """With a second signal, which hands its calls back. In an outage that is no better than a kill."""
+        place = self._busy_place(draw)
+        ends = [ended for _, ended in self.standstills] + [f.ends for f in self.fillings if f.place == place]
+        if not place or time.time() < max(ends, default=0) + _RECOVERY_SECONDS:
+            return False
+        worker = self._places[place]
+        worker.signal(signal.SIGTERM)
+        until(lambda: "Draining" in worker.log, f"worker {worker.name} to drain")
+        worker.signal(signal.SIGTERM)
+        worker.process.wait(PATIENCE)
+        self.drained.add(worker.name)
+        self.start_worker(place)
+        return True
 
     def _stop(self, draw, seconds):
         if place := self._busy_place(draw):

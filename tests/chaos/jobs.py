@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tests.support.fleet import packets
 
 FAILED = "I could not.\nSTATUS: FAILED"
-MODELS = ("fast", "strong", "doubter", "strict", "never", "mumbler")
+MODELS = ("fast", "strong", "doubter", "strict", "never", "mumbler", "rationed")
 _KINDS = {"quick": 8, "slow": 5, "long": 0.4, "repaired": 2, "escalated": 1}
 _MOST_PACKETS = 14
 BULK_BYTES = 6000

@@ -2,12 +2,13 @@
 
 A step may be called once, and once more for each of its calls that a fault cut off. A call is cut off when
   - its own process was killed, or
-  - it could not write its file, and so never ended, while a disk of its worker was full, or
+  - it met the limit that its script names, or its worker was drained and handed it back, or
+  - a disk of its worker was full, and it could not write and so never ended, or wrote and was refused, or
   - its worker was killed, or stopped for longer than the lease, after it claimed the call, before the ledger
     had the call's result, and at most a second after the model had logged the call's end. That second does
     not run while Redis or the store is down, or a worker is paused.
 Nothing else excuses a repeat: no fault of Redis, of the store, of a message or of a reply, no short stop, and
-no full disk under a call that ended.
+no full disk under a call whose reply was accepted. turns.py says how much of a call may be repeated.
 """
 
 from collections import Counter, defaultdict
@@ -18,8 +19,11 @@ from math import inf
 import psutil
 
 from okstra_workers.ledger.database import PREFIX
-from tests.chaos import contents
+from tests.chaos import contents, turns
+from tests.chaos.calls import CallLog
 from tests.chaos.jobs import Step
+from tests.chaos.turns import Break, Tally
+from tests.chaos.twins import TWINS
 from tests.support.fleet import is_running
 
 _HELD = ("leases", "held", "*:held", "*:paying", "*:undecided", "*:delayed", "*:lane:*")
@@ -29,15 +33,8 @@ _HELD = ("leases", "held", "*:held", "*:paying", "*:undecided", "*:delayed", "*:
 class Findings:
     problems: list[str] = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)
-
-
-def calls_by_run(model):
-    """Each call's start line, with the time at which it `ended`, if it did."""
-    ends = {(call["pid"], call["run"], call["nth"]): call["at"] for call in model.calls("end")}
-    runs = defaultdict(list)
-    for call in model.calls():
-        runs[call["run"]].append(call | {"ended": ends.get((call["pid"], call["run"], call["nth"]), inf)})
-    return runs
+    kept: Tally = field(default_factory=Tally)
+    forgotten: Tally = field(default_factory=Tally)
 
 
 def judge_run(script, run, calls, faults, findings, *, bulky):
@@ -60,10 +57,11 @@ def judge_run(script, run, calls, faults, findings, *, bulky):
             report(f"{step} is still running on {attempt.worker_name}")
     if receipt.finished_at and set(by_step) != set(script.steps):
         report(f"these steps were not called as scripted: {set(by_step) ^ set(script.steps)}")
-    for step, made in by_step.items():
-        for problem in _judge_step(made, attempts[step], faults, findings.counts, run if bulky else None):
+    histories = {step: _history(made, attempts[step], faults) for step, made in by_step.items()}
+    for step, history in histories.items():
+        for problem in _judge_step(history, attempts[step], findings.counts, run if bulky else None):
             report(f"{step} {problem}")
-    for problem in contents.losses_of_run(receipt, calls):
+    for problem in (*contents.losses_of_run(receipt, calls), *_judge_turns(histories, receipt, findings)):
         report(problem)
     billed = sum(attempt.usage.cost_usd or 0 for attempt in receipt.attempts if attempt.usage)
     if abs(billed - (receipt.usage.cost_usd or 0)) > 1e-6:
@@ -71,28 +69,42 @@ def judge_run(script, run, calls, faults, findings, *, bulky):
     findings.counts.update(runs=1, steps=len(by_step), calls=len(calls), attempts=len(receipt.attempts))
 
 
-def _judge_step(calls, attempts, faults, counts, run):
+def _history(calls, attempts, faults):
+    """Each call of a step, with its attempt and what cut it off."""
+    unmatched = list(attempts)
+    pairs = [(call, _take_attempt(call, unmatched)) for call in reversed(calls)]
+    return [(call, attempt, attempt and _break_of(call, attempt, faults)) for call, attempt in pairs[::-1]]
+
+
+def _judge_step(history, attempts, counts, run):
     """With `run`, what each call printed is read back."""
-    unmatched, cut_off = list(attempts), 0
-    for call in reversed(calls):
-        attempt = _take_attempt(call, unmatched)
+    calls, matched, breaks = zip(*history, strict=True)
+    cut_off = sum(map(bool, breaks))
+    for call, attempt, broken in history:
         if run and attempt and attempt.output_digest and call["ended"] < inf and not attempt.error_class:
             counts["replies and streams read back"] += 1
             yield from contents.losses_of_call(run, call, attempt)
         if attempt is None:
             yield f"has a call on {call['worker']} that is not on the receipt"
-        elif any(_cuts_off(cut, call, attempt) for cut in faults.cuts) or _had_no_room(call, faults):
-            cut_off += 1
-        elif call["ended"] < inf and not attempt.usage and len(calls) == 1:
+        elif not broken and call["ended"] < inf and not attempt.usage and len(calls) == 1:
             yield "has a finished call whose usage is not on the receipt"
-    if any(attempt.output_digest for attempt in unmatched):
+    if any(attempt.output_digest for attempt in attempts if attempt not in matched):
         yield "has a result that no call gave"
     if sum(attempt.status == "completed" for attempt in attempts) > 1:
         yield "has two results that count"
     if len(calls) > 1 + cut_off:
-        history = [(attempt.worker_name, attempt.status, attempt.error_class) for attempt in attempts]
-        yield f"was called {len(calls)} times, with {cut_off} cut off: {history}"
+        ends = [(attempt.worker_name, attempt.status, attempt.error_class) for attempt in attempts]
+        yield f"was called {len(calls)} times, with {cut_off} cut off: {ends}"
     counts.update({"calls cut off": cut_off, "calls repeated": len(calls) - 1})
+
+
+def _judge_turns(histories, receipt, findings):
+    whole = [entry for history in histories.values() for entry in history]
+    if twin := whole and TWINS.get(whole[0][0]["packet"]):
+        # By claim: a worker that was frozen may start its program after its successor did.
+        whole.sort(key=lambda entry: entry[1].started_at.timestamp() if entry[1] else entry[0]["at"])
+        tally = findings.forgotten if twin.forgets else findings.kept
+        yield from (f"{twin.packet}: {text}" for text in turns.judge_turns(twin, whole, receipt, tally))
 
 
 def _take_attempt(call, attempts):
@@ -104,6 +116,23 @@ def _take_attempt(call, attempts):
     return None
 
 
+def _break_of(call, attempt, faults):
+    """Of several, the one that excuses most."""
+    cuts = [cut for cut in faults.cuts if _cuts_off(cut, call, attempt)]
+    place = call["worker"].partition(".")[0]
+    fillings = [full for full in faults.fillings if full.place == place]
+    outages = (*faults.standstills, *((full.began, full.ends) for full in fillings))
+    if lost := [cut.at for cut in cuts if cut.worker]:
+        return Break(turns.LOST, min(lost), outages)
+    if call["worker"] in faults.drained and attempt.error_class == "handed_back":
+        return Break(turns.DRAIN)
+    if call["model"] == "rationed" and call["nth"] == 1 and attempt.error_class == "rate_limit":
+        return Break(turns.LIMIT)
+    if full := [full.began for full in fillings if _had_no_room(call, attempt, full)]:
+        return Break(turns.FULL, max(full), outages)
+    return Break(turns.KILLED) if cuts else None
+
+
 def _cuts_off(cut, call, attempt):
     if cut.pid:
         return cut.pid == call["pid"] and call["at"] <= cut.at
@@ -112,12 +141,14 @@ def _cuts_off(cut, call, attempt):
     return cut.worker == call["worker"] and in_flight and call["ended"] >= cut.ended_after
 
 
-def _had_no_room(call, faults):
+def _had_no_room(call, attempt, full):
+    if twin := TWINS.get(call["packet"]):
+        is_refused = (twin.access, twin.course, call["mode"]) == ("write", "refused", "first")
+        stored = attempt.finished_at.timestamp() if attempt.finished_at else inf
+        return (call["ended"] == inf or is_refused) and full.began <= stored and call["at"] <= full.ends
     if call["ended"] < inf or not call["packet"].startswith("writer"):
         return False
-    place = call["worker"].partition(".")[0]
-    # It writes as soon as it has started.
-    return any(full.place == place and full.began - 1 <= call["at"] <= full.ends for full in faults.fillings)
+    return full.began - 1 <= call["at"] <= full.ends  # It writes as soon as it has started.
 
 
 def _still_runs(call):
@@ -132,7 +163,7 @@ def leftovers(fleet):
     server = fleet.server.redis
     keys = [key for pattern in _HELD for key in server.keys(PREFIX + pattern)]
     keys += server.keys("okstra.worker.*")
-    unended = [call for calls in calls_by_run(fleet.model).values() for call in calls if call["ended"] == inf]
+    unended = CallLog(fleet.model).unended()
     spooled = [
         path for part in ("pending", "drafts") for path in fleet.folder.glob(f"state-*/spool/*/{part}/*")
     ]

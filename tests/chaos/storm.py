@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from random import Random
 
 from okstra_workers.jobs.reading import parse_job
-from tests.chaos import jobs, judge
+from tests.chaos import jobs, judge, twins
+from tests.chaos.calls import CallLog
 from tests.chaos.disks import Disks
 from tests.chaos.faults import WEIGHTS, Faults
 from tests.chaos.proxy import Proxy
@@ -25,6 +26,8 @@ class Plan:
     faults: int
     workers: int = 4
     runs_at_once: int = 12
+    pairs_at_once: int = 4
+    """Of twins, beside those runs."""
     lease: float = 4
     mean_gap: float = 0.6
     """Seconds between faults."""
@@ -63,31 +66,32 @@ class _Storm:
         self._store_url = store and store.url
         self._client = fleet.submitter(store_url=store.url) if store else fleet.client
         self.findings = judge.Findings()
-        self.runs, self.open = [], []
+        self.runs, self.open, self._open_twins = [], [], []
+        self._pairs = twins.pairs(Random(f"twins {plan.seed}"), fleet.folder / "small-project")
         self._random = Random(f"jobs {plan.seed}")
         self._log_size, self._grew_at = 0, time.monotonic()
 
     def rage(self):
-        self.fleet.model.rules(*jobs.rules(long_seconds=self.plan.lease * 1.2, bulky=self.plan.with_store))
+        others = jobs.rules(long_seconds=self.plan.lease * 1.2, bulky=self.plan.with_store)
+        self.fleet.model.rules(*twins.rules(), *others)
         for worker in [self.faults.start_worker(f"w{number}") for number in range(self.plan.workers)]:
             self.fleet.await_worker(worker)
         self._grew_at = time.monotonic()
         schedule = _schedule(self.plan)
         (kind, draw, _), due = next(schedule), 0
         while self._wants_more() and self._tick():
-            while len(self.open) < self.plan.runs_at_once:
-                self._submit()
+            self._top_up()
             if time.monotonic() >= due and self.faults.inject(kind, draw):
                 kind, draw, gap = next(schedule)
                 due = time.monotonic() + gap
-        while (self.open or not self.faults.all_over) and self._tick():
+        while (self.open or self._open_twins or not self.faults.all_over) and self._tick():
             pass
         self.proxy.disarm()
         while judge.leftovers(self.fleet) and self._tick():
             pass
 
     def verdict(self):
-        calls = judge.calls_by_run(self.fleet.model)
+        calls = CallLog(self.fleet.model).by_run()
         for script, run in self.runs:
             judge.judge_run(
                 script, run, calls[run.run_id], self.faults, self.findings, bulky=self.plan.with_store
@@ -105,11 +109,17 @@ class _Storm:
         steps = sum(len(script.steps) for script, _ in self.runs)
         return steps < self.plan.steps or self.faults.landed.total() < self.plan.faults
 
-    def _submit(self):
-        script = jobs.random_script(self._random, self.plan.with_store and self.fleet.folder / "project")
+    def _top_up(self):
+        workspace = self.plan.with_store and self.fleet.folder / "project"
+        while len(self.open) < self.plan.runs_at_once:
+            self.open.append(self._submit(jobs.random_script(self._random, workspace)))
+        while len(self._open_twins) + 2 <= 2 * self.plan.pairs_at_once:
+            self._open_twins += map(self._submit, next(self._pairs))
+
+    def _submit(self, script):
         run = self._client.submit(parse_job(script.job))
         self.runs.append((script, run))
-        self.open.append(run)
+        return run
 
     def _tick(self):
         """False once the fleet is stuck."""
@@ -118,9 +128,10 @@ class _Storm:
         log = self.fleet.model.folder / "calls.jsonl"
         if log.exists() and (size := log.stat().st_size) != self._log_size:
             self._log_size, self._grew_at = size, time.monotonic()
-        # One a tick, in turn, so that watching costs the server little.
-        if self.open and not (run := self.open.pop(0)).summary().finished_at:
-            self.open.append(run)
+        # One of each a tick, in turn, so that watching costs the server little.
+        for runs in (self.open, self._open_twins):
+            if runs and not (run := runs.pop(0)).summary().finished_at:
+                runs.append(run)
         return time.monotonic() < self._grew_at + self.plan.patience
 
 

@@ -5,11 +5,20 @@ from dataclasses import replace
 from tests.chaos.faults import WEIGHTS
 from tests.chaos.storm import Plan, run_storm
 
-TINY = Plan(seed=5, steps=1, faults=1, workers=1, runs_at_once=1, mean_gap=0.05)
+TINY = Plan(seed=5, steps=1, faults=1, workers=1, runs_at_once=1, pairs_at_once=0, mean_gap=0.05)
 
 
 def test_a_short_storm_loses_nothing_and_repeats_only_what_it_cut_off(tmp_path):
-    plan = Plan(seed=1, steps=60, faults=len(WEIGHTS), workers=3, runs_at_once=5, lease=3, mean_gap=0.1)
+    plan = Plan(
+        seed=1,
+        steps=60,
+        faults=len(WEIGHTS),
+        workers=3,
+        runs_at_once=5,
+        pairs_at_once=1,
+        lease=3,
+        mean_gap=0.1,
+    )
     findings, faults = run_storm(tmp_path, plan)
     assert findings.problems == []
     assert findings.counts["steps"] >= plan.steps
