@@ -20,7 +20,18 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import chart, growth, large, memory, proof, starting, systems, workbench, workloads
+from benchmarks import (
+    chart,
+    checkpoints,
+    growth,
+    large,
+    memory,
+    proof,
+    starting,
+    systems,
+    workbench,
+    workloads,
+)
 from benchmarks.measuring import Plan
 from benchmarks.targets import judge, spread
 
@@ -42,6 +53,7 @@ OTHER_PARTS = {
     "command": workbench.command_start,
     "benches": workbench.busy_benches,
     "proof": proof.gate_runs,
+    "checkpoints": checkpoints.cost_of_checkpoints,
 }
 PARTS = (*WORKLOADS, *OTHER_PARTS)
 
@@ -135,7 +147,7 @@ def measure(arguments, parts, folder):
             save(parts, arguments.out)
             print(f"{name} (took {time.monotonic() - start:.0f} s)")
             for series, values in parts[name]["samples"].items():
-                print(f"  {series:14}{spread(values, '.4g')}", flush=True)
+                print(f"  {series:16}{spread(values, '.4g')}", flush=True)
     finally:
         pending.close()
     return failed

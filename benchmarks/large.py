@@ -30,7 +30,7 @@ class Project:
 
     def __init__(self, plan, files, file_bytes):
         self.folder, self.commits, self._draw = plan.folder / "project", plan.size(200, 2), random.Random(1)
-        self._paths = [f"src/part{n // 1000}/package{n // 50}/module{n}.py" for n in range(files)]
+        self.paths = [f"src/part{n // 1000}/package{n // 50}/module{n}.py" for n in range(files)]
         git(plan.folder, "init", "--quiet", "--initial-branch=main", self.folder)
         git(self.folder, "config", "gc.auto", "0")
         command = ["git", "-C", self.folder, "fast-import", "--quiet", "--depth=0"]
@@ -47,12 +47,12 @@ class Project:
         for number in range(self.commits):
             yield b"commit refs/heads/main\ncommitter A <a@example.invalid> %d +0000\n" % (10**9 + number)
             yield b"data 7\nChange\n"
-            for path in draw.sample(self._paths, 3) if number else self._paths:
+            for path in draw.sample(self.paths, 3) if number else self.paths:
                 text = b"".join(draw.choices(draw.choices(lines, k=count // 2), k=count))
                 yield b"M 100644 inline %s\ndata %d\n%s\n" % (path.encode(), len(text), text)
 
     def commit_a_line(self):
-        with (self.folder / (path := self._draw.choice(self._paths))).open("a") as file:
+        with (self.folder / (path := self._draw.choice(self.paths))).open("a") as file:
             file.write("# One more line.\n")
         git(self.folder, "commit", "--quiet", "--message=Add a line", path)
 
