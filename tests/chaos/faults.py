@@ -10,7 +10,7 @@ import psutil
 
 from tests.chaos import jobs
 from tests.chaos.calls import CallLog
-from tests.chaos.proxy import CALLBACK_MESSAGE, SCRIPTS, STEP_MESSAGE
+from tests.chaos.proxy import CALLBACK_MESSAGE, CHECKPOINT, SCRIPTS, STEP_MESSAGE
 from tests.chaos.twins import CHECKPOINT_SECONDS
 from tests.support.fleet import PATIENCE, until
 
@@ -26,6 +26,7 @@ WEIGHTS = {
     "duplicate_message": 4,
     "drop_callback": 2,
     "lose_reply": 5,
+    "lose_checkpoint_reply": 1,
 }
 STORAGE_WEIGHTS = {"kill_store": 1, "freeze_store": 2, "fill_state_dir": 3, "fill_tmpdir": 2}
 _SLOTS = 8
@@ -257,3 +258,7 @@ class Faults:
     def lose_reply(self, draw):
         choices = [(action, pattern) for action in ("cut", "mute") for pattern in SCRIPTS.values()]
         return self._proxy.trap(*choices[int(draw * len(choices))])
+
+    def lose_checkpoint_reply(self, _draw):
+        """The worker cannot tell then which pieces the ledger holds."""
+        return self._proxy.trap("cut", CHECKPOINT)

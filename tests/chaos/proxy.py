@@ -22,6 +22,7 @@ SCRIPTS = {
     "sweep": rb'"seed":"[\w.]+","leaseMs":',
     "heartbeat": rb'"reports":',
 }
+CHECKPOINT = rb'"checkpoint":\{[^{}]*\},"usage":'
 
 
 @dataclass(eq=False)
