@@ -41,9 +41,10 @@ class _Site:
         return self._ledger.checkpoints.of_run(run.run_id)
 
     def await_hold(self, run, turn):
-        return until(lambda: self.fleet.model.calls("held", run=run.run_id, turn=turn), "a turn", _PATIENCE)[
-            0
-        ]
+        def held():
+            return [call for call in self.fleet.model.calls("held", run=run.run_id) if call["turn"] == turn]
+
+        return until(held, f"turn {turn}", _PATIENCE)[0]
 
     def await_checkpoint(self, run, before):
         deadline = time.monotonic() + _PATIENCE
@@ -60,11 +61,12 @@ class _Site:
         return total
 
     def contents(self):
-        """The size of each object in the store, and of each text that is small enough to stay in Redis."""
+        """The sizes of the store's objects, but for those that await deletion, and of the texts in Redis."""
         redis = self.fleet.server.redis
         sizes = {key: redis.strlen(key) for key in redis.scan_iter(f"{PREFIX}blob:*", count=1000)}
+        discarded = {name.decode() for name in redis.zrange(f"{PREFIX}discarded", 0, -1)}
         for path in self._store.glob("*/*/*"):
-            with suppress(FileNotFoundError):
+            if f"{path.parent.name}/{path.name}" not in discarded:
                 sizes[path] = path.stat().st_size
         return sizes
 
@@ -105,7 +107,6 @@ def _turn_by_turn(site, turns, access):
         site.await_checkpoint(run, checkpoint)
         costs["share"].append((site.processor_seconds(program) - seconds) / _INTERVAL)
         costs["MB"].append(site.bytes_beyond(contents) / MB)
-    until(lambda: not site.fleet.server.redis.exists(f"{PREFIX}discarded"), "old objects to go", _PATIENCE)
     kept_mb = site.bytes_beyond(at_first) / MB
     site.fleet.model.release(gates[-1])
     finish(run)

@@ -52,10 +52,10 @@ TARGETS = (
     Target("proof", "Tests left alone: runs of the gate", "warm", None, 1),
     Target("proof", "One culprit among 16: most runs of the gate", "worst search", None, 8),
     Target("checkpoints", "A call with checkpoints: time over without", "with s", "without s", 1.02),
-    Target("checkpoints", "A checkpoint of edits: CPU over the interval", "edits, share", None, 0.02),
+    Target("checkpoints", "A checkpoint of edits: CPU over interval", "edits, share", None, 0.02),
     Target("checkpoints", "Checkpoints: bytes stored over bytes changed", "stored MB", "changed MB", 1.25),
     Target("checkpoints", "10 MB conversation: MB written a checkpoint", "talk, MB", None, 1),
-    Target("checkpoints", "10 MB conversation: CPU over the interval", "talk, share", None, 0.02),
+    Target("checkpoints", "10 MB conversation: CPU over interval", "talk, share", None, 0.02),
 )
 
 
