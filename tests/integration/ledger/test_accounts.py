@@ -193,7 +193,7 @@ def test_resume_lifts_an_account_with_its_models_and_wakes_a_worker(plan):
     calls = [plan.call("strong"), plan.call("fast")]
     plan.limit(calls[0], model_only=True)
     plan.limit(calls[1])
-    with pytest.raises(NotFound, match="Accounts: plan. Models: careful, deep, fast, opus, strong."):
+    with pytest.raises(NotFound, match=r"Accounts: plan\. Models: careful, deep, fast, opus, strong"):
         plan.resume("plam")
     plan.fleet.server.redis.delete(f"{PREFIX}scope::wake")
     assert plan.resume("plan") == [(None, "usage_limit"), ("opus", "usage_limit")]
