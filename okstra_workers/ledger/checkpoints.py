@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from okstra_workers.ledger.database import Blob, Database, as_text, run_key
-from okstra_workers.ledger.records import Saved
+from okstra_workers.ledger.records import Saved, StoredRun
 from okstra_workers.model.checkpoints import Checkpoint
 
 
@@ -23,6 +23,10 @@ def encoded_checkpoint(saved: Saved) -> tuple[dict[str, Any], list[Blob]]:
     return record, blobs
 
 
+def patches_in(checkpoint: Checkpoint) -> set[str]:
+    return set(filter(None, [checkpoint.patch, *checkpoint.upstream]))
+
+
 def _readable(stored: Mapping[str, str]) -> Iterator[tuple[str, Checkpoint]]:
     for node, record in stored.items():
         with suppress(ValueError):
@@ -37,6 +41,13 @@ def parse_checkpoints(stored: Mapping[str, str]) -> dict[str, Checkpoint]:
 class Checkpoints:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def have_expired(self, run_id: str) -> bool:
+        """Whether the run's conversations are gone, if it had any."""
+        with self._database.redis() as connection:
+            stored = connection.hget(run_key(run_id, "head"), "run")
+        run = StoredRun.model_validate_json(stored) if stored else None
+        return not run or run.expired or run.imported or bool(run.batch and self.have_expired(run.batch))
 
     def of_run(self, run_id: str) -> dict[str, Checkpoint]:
         """By node. One whose conversation has expired names none."""

@@ -1,5 +1,6 @@
 """What submitters and operators change. Each is one script, and is safe to repeat after a lost reply."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from okstra_workers.model.codes import Priority
 from okstra_workers.model.errors import Conflict, NotFound, Unreachable
 from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import RoleRecord
+from okstra_workers.model.steering import MAX_INSTRUCTIONS
 from okstra_workers.model.step import RunState
 from okstra_workers.rules.step import Change
 
@@ -182,6 +184,31 @@ class Controls:
         """False if the run has changed since it was read."""
         fields = {"run": run.id, "version": run.version, "change": encoded(change)}
         return bool(self._database.call("answer", blobs_of(change), **fields)["taken"])
+
+    def tell(
+        self, whole: WholeRun, instruction: Instruction, steps: Sequence[str], notices: Sequence[str]
+    ) -> tuple[int, int] | None:
+        """How many calls stop for it, and how many votes are asked for again.
+
+        None if the run has left its phase since it was read, or one of `steps` has finished.
+        """
+        answer = self._database.call(
+            "tell",
+            run=whole.run.id,
+            id=secrets.token_hex(8),
+            text=instruction.text,
+            packet=instruction.packet_id,
+            phase=whole.state.phase,
+            steps=steps,
+            notices=notices,
+            most=MAX_INSTRUCTIONS,
+        )
+        if answer.get("full"):
+            raise Conflict(
+                f"Run {whole.run.id} has been told {MAX_INSTRUCTIONS} instructions, which is the most. "
+                f"Once it has ended, use `okstra-workers revise {whole.run.id} TEXT`."
+            )
+        return None if answer.get("changed") else (answer["calls"], answer["votes"])
 
     def drain(self, worker_id: str) -> None:
         self._database.call("drain", worker=worker_id)

@@ -38,7 +38,6 @@ _LIBRARY = (
     "accounts",
     "totals",
     "steps",
-    "told",
     "batches",
     "slots",
     "attempts",
@@ -47,6 +46,7 @@ _LIBRARY = (
     "webhooks",
     "admission",
     "changes",
+    "told",
 )
 _WITHOUT_LIBRARY = ("inspect", "rate")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
@@ -54,7 +54,7 @@ _FLAGS = dict.fromkeys(("accounts", "backlog", "inspect", "summary", "part", "wo
     "claim": ""
 }
 # These begin work in this format. The others also serve an older fleet, which must be drained and pruned.
-_TAKE_FORMAT = ("announce", "answer", "heartbeat", "restore", "resume", "submit")
+_TAKE_FORMAT = ("announce", "answer", "heartbeat", "restore", "resume", "submit", "tell")
 # The longest texts that are a key of the ledger. In Redis, an object would save nothing.
 _SMALL_BYTES, _SMALL_IN_REDIS_BYTES = 1024, 256 * 1024
 

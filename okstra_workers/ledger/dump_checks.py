@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+from okstra_workers.ledger.checkpoints import parse_checkpoints, patches_in
 from okstra_workers.ledger.database import is_run_id
-from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, inert_run
+from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, archived, inert_run
 from okstra_workers.ledger.reads import parse_event, parse_run
 from okstra_workers.ledger.records import StoredSummary, WholeRun
 from okstra_workers.ledger.webhooks import parse_deliveries
+from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.receipt import WebhookDelivery
 from okstra_workers.model.step import Result
@@ -89,6 +91,16 @@ def _check_records(dump: RunDump, items: Mapping[str, RunDump]) -> None:
         _require(attempt in owner.hashes["attempts"], "an attempt is missing")
 
 
+def _check_steering(dump: RunDump, kept: set[str]) -> None:
+    told_to = json.loads(dump.hashes["head"]["run"]).get("toldTo", [])
+    numbers = {str(number) for number, _ in enumerate(told_to, 1)}
+    _require(isinstance(told_to, list) and set(dump.hashes["told"]) == numbers, "an instruction is missing")
+    for stored in dump.hashes["checkpoints"].values():
+        checkpoint = Checkpoint.model_validate(_record(stored))
+        _require(stored == archived(checkpoint), "a checkpoint has more than its patches")
+        _require(patches_in(checkpoint) <= kept, "a text is missing")
+
+
 def _check_events(dump: RunDump) -> None:
     last = (0, 0)
     for event_id, fields in dump.events:
@@ -108,11 +120,20 @@ def _named_texts(whole: WholeRun) -> Iterator[str | None]:
         yield from (attempt.prompt, attempt.output)
 
 
+class _Checkpoints:
+    def __init__(self, dumps: Sequence[RunDump]) -> None:
+        self._stored = {dump.id: dump.hashes["checkpoints"] for dump in dumps}
+
+    def of_run(self, run_id: str) -> dict[str, Checkpoint]:
+        return parse_checkpoints(self._stored[run_id])
+
+
 class DumpView:
-    """Stands in for a ledger's `reads`, `texts` and `webhooks`, over records that are in none yet."""
+    """Stands in for a ledger's `reads`, `texts`, `checkpoints` and `webhooks`, over records in none yet."""
 
     def __init__(self, dumps: Sequence[RunDump], read: Callable[[str], str]) -> None:
         self.reads = self.texts = self.webhooks = self
+        self.checkpoints = _Checkpoints(dumps)
         self.read = read
         self._dumps = {dump.id: dump for dump in dumps}
         self._given = dumps
@@ -129,6 +150,7 @@ class DumpView:
             _require(dump.lists["items"] == list(own), "its items are not those of its batch")
             _check_head(dump, root)
             _check_records(dump, own)
+            _check_steering(dump, kept)
             _check_events(dump)
             whole = self.whole(dump.id)
             _require(set(filter(None, _named_texts(whole))) <= kept, "a text is missing")

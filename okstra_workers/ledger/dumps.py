@@ -5,27 +5,50 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, Literal, get_args
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
+from okstra_workers.ledger.checkpoints import parse_checkpoints, patches_in
 from okstra_workers.ledger.controls import being_pruned, unknown_run
 from okstra_workers.ledger.database import Database, as_text, is_run_id, run_key
 from okstra_workers.ledger.records import About, StoredRun
 from okstra_workers.ledger.room import raise_lack_of_room, room_of
-from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.texts import MissingText, Texts
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import Document
+from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.errors import Conflict
 from okstra_workers.model.pins import Caller
 
 HashName = Literal[
-    "head", "nodes", "steps", "specs", "inputs", "results", "outcomes", "attempts", "item-calls", "webhooks"
+    "head",
+    "nodes",
+    "steps",
+    "specs",
+    "inputs",
+    "results",
+    "outcomes",
+    "attempts",
+    "item-calls",
+    "webhooks",
+    "checkpoints",
+    "told",
 ]
 ListName = Literal["packets", "others", "calls", "chores", "items"]
 Record = dict[str, Any]
 
 # What ties a run to one ledger's workers, tokens and queues.
-_LEDGER_FIELDS = {"token", "dailyUsd", "callback", "idempotencyKey", "deadline", "chord", "person", "blocked"}
-_STORAGE_FLAGS = {"imported", "pruning", "expiredItems", "weight"}
+_LEDGER_FIELDS = {
+    "token",
+    "dailyUsd",
+    "callback",
+    "idempotencyKey",
+    "deadline",
+    "chord",
+    "person",
+    "blocked",
+    "lastTold",
+}
+_STORAGE_FLAGS = {"imported", "pruning", "expired", "expiredItems", "weight"}
 
 
 class RunDump(Document):
@@ -38,7 +61,13 @@ class RunDump(Document):
     events: list[tuple[str, dict[str, str]]]
     texts: list[str]
     bulk: list[str]
-    """Raw logs only. Snapshots serve to resume, so they stay behind."""
+    """Raw logs only. Snapshots serve to resume, so they stay behind, as conversations do."""
+
+    @field_validator("hashes")
+    @classmethod
+    def _with_later_parts(cls, hashes: dict[HashName, dict[str, str]]) -> dict[HashName, dict[str, str]]:
+        """Format 1 has neither."""
+        return {**hashes, "checkpoints": hashes.get("checkpoints", {}), "told": hashes.get("told", {})}
 
     @property
     def run(self) -> StoredRun:
@@ -69,6 +98,11 @@ def _texts(fields: dict[bytes, bytes]) -> dict[str, str]:
 
 def _rewritten(stored: str, change: Callable[[Record], Record]) -> str:
     return json.dumps(change(json.loads(stored)), ensure_ascii=False, sort_keys=True)
+
+
+def archived(checkpoint: Checkpoint) -> str:
+    record = checkpoint.model_dump(exclude_defaults=True, exclude={"conversation"})
+    return json.dumps(record | {"generation": 0, "rank": 0}, sort_keys=True)
 
 
 def _for_the_script(dump: RunDump) -> Record:
@@ -102,6 +136,9 @@ class Dumps:
         hashes["head"]["run"] = _rewritten(hashes["head"]["run"], inert_run)
         for name, inert in INERT.items():
             hashes[name] = {field: _rewritten(stored, inert) for field, stored in hashes[name].items()}
+        checkpoints = self._with_sound_patches(parse_checkpoints(hashes["checkpoints"]))
+        hashes["checkpoints"] = {node: archived(checkpoint) for node, checkpoint in checkpoints.items()}
+        patches = {digest for checkpoint in checkpoints.values() for digest in patches_in(checkpoint)}
         logs = {json.loads(stored).get("log") for stored in hashes["attempts"].values()}
         return RunDump(
             id=run_id,
@@ -109,9 +146,15 @@ class Dumps:
             lists={name: list(map(as_text, parts.pop(0))) for name in get_args(ListName)},
             notices=list(map(as_text, notices)),
             events=[(as_text(event_id), _texts(fields)) for event_id, fields in events],
-            texts=sorted(map(as_text, texts)),
+            texts=sorted({*map(as_text, texts), *patches}),
             bulk=sorted(logs.intersection(map(as_text, bulk))),
         )
+
+    def _with_sound_patches(self, checkpoints: dict[str, Checkpoint]) -> dict[str, Checkpoint]:
+        """The rest of a run is worth exporting without the others."""
+        named = {digest for checkpoint in checkpoints.values() for digest in patches_in(checkpoint)}
+        sound = {digest for digest, data in Texts(self._database).each(named) if isinstance(data, bytes)}
+        return {node: each for node, each in checkpoints.items() if each.patch and patches_in(each) <= sound}
 
     def head(self, run_id: str) -> tuple[StoredRun, str] | None:
         """A run's record and its rules' state."""

@@ -49,6 +49,8 @@ class Ticket(Document):
     model: str | None = None
     account: str
     started_at: int
+    heard: int = 0
+    """How many instructions the run had at the claim."""
 
 
 class Saved(Document):
@@ -178,6 +180,8 @@ class StoredRun(Document):
     """What it waits for from a person."""
     imported: bool = False
     pruning: bool = False
+    expired: bool = False
+    """Whether its bulk is gone, with that of its items."""
     unmade: Unmade | None = None
     names: dict[str, str]
     packets: dict[str, int]

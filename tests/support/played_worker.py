@@ -6,9 +6,11 @@ from okstra_workers.ledger.records import Progress, Report, Saved
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checkpoints import Checkpoint, Conversation
+from okstra_workers.service.runs import setup_of
 from okstra_workers.service.staffing import staff_of
 from okstra_workers.worker.coordinator import Coordinator
 from okstra_workers.worker.heartbeats import Heartbeats
+from okstra_workers.worker.perform import _ItemStarter
 from tests.support.adverts import advert_of
 
 LEASE_MS = 600_000
@@ -42,6 +44,7 @@ class PlayedWorker:
         staff = staff_of(load_settings(fleet.config()))
         self.advert = advert_of(staff, "w", "w", slots=8, lease_ms=LEASE_MS)
         self.coordinator = Coordinator(self.ledger, "", staff, self.grants.extend)
+        self.items = _ItemStarter(self.ledger, "")
         self.heart = Heartbeats(self.moves, LEASE_MS)
         self.beat()
 
@@ -64,10 +67,21 @@ class PlayedWorker:
         (claim,) = self.claims()
         return claim
 
-    def finish(self, claim, text=HANDOFF, *, error=None, usage=None, **report):
-        result = CallResult(text="" if error else text, error_class=error, usage=usage)
-        moved = self.coordinator.commit(Report(ticket=claim.ticket, result=result, **report), claim.work)
-        self.coordinator.follow_up(moved)
+    def calls(self):
+        """The claims of model calls. A batch's items are started on the way."""
+        claims = self.claims()
+        items = [claim for claim in claims if claim.work.step.stage == "item"]
+        for claim in items:
+            setup = setup_of(claim.work.state, self.ledger.texts.read)
+            self.finish(claim, self.items.start(claim.work, setup, claim.work.step.item).text)
+        return [claim for claim in claims if claim not in items] + (self.calls() if items else [])
+
+    def report(self, claim, text=HANDOFF, *, error=None, **fields):
+        result = CallResult(text="" if error else text, error_class=error)
+        return Report(ticket=claim.ticket, result=result, **fields)
+
+    def finish(self, claim, *text, **fields):
+        self.coordinator.follow_up(self.coordinator.commit(self.report(claim, *text, **fields), claim.work))
 
     def come_back(self):
         """After a silence in which its attempts were reaped."""

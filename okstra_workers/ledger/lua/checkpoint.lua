@@ -3,9 +3,10 @@
 
 local ticket, record = args.ticket, args.checkpoint
 local run = get_live_run(ticket.run)
-local step = find_or_await_step(run, ticket)
+-- After a failover has lost the claim, the next heartbeat puts it back.
+local attempt = run and get_attempt(run, ticket.attempt)
+local step = attempt and attempt.rank and get_step(run, attempt.step)
 if not step or step.seal ~= ticket.seal then return reply({stored = false}) end
-local attempt = restore_attempt(run, step, ticket)
 local has_patch, has_conversation = checkpoints.check(run, step.node, record)
 if attempt.reported or not (has_patch and has_conversation) or checkpoints.is_stale(run, step, attempt) then
   return reply({stored = false})

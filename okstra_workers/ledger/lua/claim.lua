@@ -30,12 +30,13 @@ elseif attempt.claimant ~= args.claimant or attempt.status ~= 'running' then
   return reply({})
 end
 
+told.hear(run, step, attempt)
 return reply({
   work = describe(run, step),
   allowances = step.paid and allowances_of(run, step, attempt.usage) or {},
   ticket = {
     run = run.id, step = step.id, seal = step.seal, attempt = attempt.id, worker = attempt.worker,
     workerName = attempt.workerName, cap = attempt.cap, model = attempt.model,
-    account = attempt.account, startedAt = attempt.startedAt,
+    account = attempt.account, startedAt = attempt.startedAt, heard = attempt.heard,
   },
 })

@@ -7,6 +7,7 @@ local id = call('ZRANGE', queue, '-inf', NOW - args.ageMs, 'BYSCORE', 'LIMIT', 0
 if not id then return reply({more = false}) end
 local run, room = get_run(id), MOST
 while run and room > 0 do
+  save(run).expired = true
   local done = run.expiredItems or 0
   local item = call('LINDEX', run_key(run, 'items'), done)
   local dropped = 0

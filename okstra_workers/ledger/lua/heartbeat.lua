@@ -49,7 +49,7 @@ local function renew(worker, report)
   if report.progressAgoMs then
     save(attempt).progressAt, attempt.activity = NOW - report.progressAgoMs, report.activity
   end
-  return attempt.status == 'running'
+  return attempt.status == 'running' and not told.is_behind(run, step, attempt)
 end
 
 local function renew_leases(worker, ids)

@@ -13,7 +13,7 @@ end
 
 copy('head', 'run', run)
 copy('head', 'state', run)
-for number = 1, #(run.toldTo or {}) do copy('told', tostring(number), run) end
+for number = 1, told.count(run) do copy('told', tostring(number), run) end
 for _, part in ipairs({'nodes', 'attempts'}) do
   for _, id in ipairs(args[part] ~= '' and call('LRANGE', run_key(run, args[part]), args.first, args.last) or {}) do
     local item = part == 'attempts' and call('HGET', run_key(run, 'item-calls'), id)

@@ -6,5 +6,6 @@ if not attempt then return reply({wanted = false}) end
 store_blobs(run)
 save(attempt).prompt, attempt.continues = args.prompt, args.continues
 -- One that was reaped and came back must not begin its call beside the retry's.
-local holds = attempt.status == 'running' and get_step(run, attempt.step).holder == attempt.id
-return reply({wanted = holds and not is_awaited(run, attempt.step)})
+local step = get_step(run, attempt.step)
+local holds = attempt.status == 'running' and step.holder == attempt.id
+return reply({wanted = holds and not is_awaited(run, step.id) and not told.is_behind(run, step, attempt)})

@@ -38,6 +38,7 @@ for _, digest in ipairs(args.chunks) do reference(run_key(run, 'bulk'), run.tena
 for _, digest in ipairs(args.keeps) do reference(run_key(run, 'texts'), run.tenant, digest) end
 checkpoints.seed(run, args.seededFrom, args.seeds)
 for _, instruction in ipairs(args.told) do told.add(run, instruction) end
+emit(run, 'submitted', 'Submitted.')
 if batch then
   item_opened(run, batch)
   call('RPUSH', run_key(batch, 'items'), run.id)
@@ -47,7 +48,6 @@ else
 end
 list_under(run, 'open')
 if run.deadline then call('ZADD', PREFIX .. 'deadlines', run.deadline, run.id) end
-emit(run, 'submitted', 'Submitted.')
 if args.change then
   apply(run, nil, args.change)
 else

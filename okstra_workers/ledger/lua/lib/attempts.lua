@@ -96,6 +96,9 @@ local function open_attempt(run, step, attempt, at)
 end
 
 local function close_attempt(run, step, attempt, status, class, message)
+  if class == 'cancelled' and attempt.reported and told.is_behind(run, step, attempt) then
+    message = 'It was stopped to hear an instruction.'
+  end
   save(attempt).status, attempt.errorClass, attempt.message, attempt.finishedAt = status, class, message, NOW
   save(step).open[attempt.id] = nil
   local worker = attempt.held and not attempt.reported and get_worker(attempt.worker)
@@ -185,7 +188,10 @@ local function restore_attempt(run, step, ticket)
       cap = ticket.cap, model = ticket.model, account = ticket.account, paid = step.paid, status = 'reserved',
     })
   end
-  if attempt.status == 'reserved' then open_attempt(run, step, attempt, ticket.startedAt) end
+  if attempt.status == 'reserved' then
+    open_attempt(run, step, attempt, ticket.startedAt)
+    attempt.heard = run.toldTo and math.min(ticket.heard, told.count(run))
+  end
   return attempt
 end
 

@@ -66,4 +66,5 @@ local function item_opened(item, batch)
   save(item).batchEpoch = batch.epoch
   save(get_step(batch, item.batchStep)).child = item.id
   call('SADD', run_key(batch, 'open-items'), item.id)
+  told.pass_on(batch, item)
 end

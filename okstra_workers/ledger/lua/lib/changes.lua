@@ -81,6 +81,7 @@ end
 -- `step` is the step that was decided, or nil when the whole run was.
 local function apply(run, step, change)
   save(run).version = run.version + 1
+  if step and told.goes_on(run, step) then return unpark(run) end
   if change.terms then
     run.budget = change.terms.budget
     run.budget.usd = run.resumedUsd or run.budget.usd

@@ -7,6 +7,8 @@ local PRIORITY_BAND = 1e13
 local CHORD_GRACE_MS = 2000
 local PAGE_STEPS = 100 -- as in rules/pages.py. A run with more packets or items is large
 
+local told = {} -- filled in by told.lua, which builds on all the rest
+
 local function is_open(run) return not run.finishedAt and not run.halt end
 
 local function is_quiet(run)

@@ -1,0 +1,143 @@
+"""`diff`: the work so far of a run in any state, as one patch. It needs nothing but the ledger."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.records import StoredRun, WholeRun
+from okstra_workers.model.checkpoints import Checkpoint
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import Conflict
+from okstra_workers.model.steering import LeftOut, WorkSoFar
+from okstra_workers.model.step import Outcome
+from okstra_workers.rules.kinds.member import Member
+from okstra_workers.rules.kinds.packet_gate import PacketGate
+from okstra_workers.rules.kinds.team_join import TeamJoin
+from okstra_workers.rules.step import Node
+from okstra_workers.service.runs import request_of
+
+_SUCCESSES = ("passed", "unverified")
+_BEFORE_COMBINED = ("packets", "combine")
+"""In these phases, a combined patch is an earlier round's."""
+
+
+class _Part(NamedTuple):
+    packet_id: str
+    patch: str
+    upstream: Sequence[str]
+    is_accepted: bool = False
+
+
+def has_unfinished_patch(ledger: Ledger, run: StoredRun) -> bool:
+    """Whether a failed or cancelled run has work that `work_so_far` shows. It reads no patch."""
+    if not (run.finished_at and run.has_patch) or run.status in _SUCCESSES:
+        return False
+    return any(_parts(ledger.reads.whole(run.id, attempts=False), ledger.checkpoints.of_run(run.id)))
+
+
+def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
+    """What conflicts or is lost is left out, and named. Raises Conflict for a batch."""
+    whole = ledger.reads.whole(run_id, attempts=False)
+    state, is_finished = whole.state, whole.run.status in _SUCCESSES
+    if request_of(state, ledger.texts.read).job.for_each:
+        raise Conflict(
+            f"Run {run_id} is a batch, and each item has its own patch. Name an item's run, "
+            f"as in `{PROGRAM} diff {run_id}.1`. The receipt has each item's runId."
+        )
+    if state.combined and state.phase not in _BEFORE_COMBINED:
+        for stored in ledger.texts.read_all([state.combined]).values():
+            combined = Outcome.model_validate_json(stored)
+            for patch in ledger.texts.read_all([combined.patch]).values():
+                return WorkSoFar(
+                    run_id=run_id, patch=patch, finished=is_finished, changed_files=combined.changed
+                )
+    parts = [
+        part
+        for part in _parts(whole, ledger.checkpoints.of_run(run_id))
+        if part.is_accepted or not is_finished
+    ]
+    texts = ledger.texts.read_all(digest for part in parts for digest in [part.patch, *part.upstream])
+    work = _merged(run_id, parts, texts)
+    return work.model_copy(update={"finished": is_finished and not work.left_out})
+
+
+def _parts(whole: WholeRun, checkpoints: Mapping[str, Checkpoint]) -> Iterator[_Part]:
+    members: dict[str, list[Node]] = {}
+    for node in whole.nodes.values():
+        if isinstance(node.step, Member):
+            members.setdefault(node.step.team, []).append(node)
+    for node in whole.nodes.values():
+        if not (node.step.is_listed and (packet_id := node.step.packet_id)):
+            continue
+        workers = [node]
+        if packet_id in members and not node.accepted_text:
+            is_planned = isinstance(node.step, TeamJoin)
+            workers = [
+                each for each in members[packet_id] if not is_planned or each.step.node in node.step.needs
+            ]
+        for each in workers:
+            yield from _of_node(packet_id, each, whole, checkpoints.get(each.step.node))
+    # A revision starts with checkpoints for nodes that it has not made yet.
+    for name, checkpoint in checkpoints.items() if not whole.run.packets["total"] or whole.run.unmade else ():
+        if checkpoint.patch and name not in whole.nodes:
+            yield _Part(name.rpartition(":")[2], checkpoint.patch, checkpoint.upstream)
+
+
+def _of_node(packet_id: str, node: Node, whole: WholeRun, checkpoint: Checkpoint | None) -> Iterator[_Part]:
+    outcome = node.outcome if node.accepted_text else None
+    if not outcome and isinstance(node.step, PacketGate):
+        outcome = node.step.candidate
+    if not outcome and checkpoint:
+        if checkpoint.patch:
+            yield _Part(packet_id, checkpoint.patch, checkpoint.upstream)
+        return
+    outcome = outcome or _last_accepted(node, whole)
+    patches = outcome.patches if outcome else []
+    for place, patch in enumerate(patches):
+        if patch.packet_id == packet_id:
+            upstream = [earlier.digest for earlier in patches[:place]]
+            yield _Part(packet_id, patch.digest, upstream, bool(node.accepted_text))
+
+
+def _last_accepted(node: Node, whole: WholeRun) -> Outcome | None:
+    """For work that was sent back, and has no checkpoint: it was taken over from another run, say."""
+    name, _, generation = node.step_id.rpartition("#")
+    earlier = (whole.outcomes.get(f"{name}#{number}") for number in range(int(generation), 0, -1))
+    return next((outcome for outcome in earlier if outcome and outcome.status == "accepted"), None)
+
+
+def _merged(run_id: str, parts: Sequence[_Part], texts: Mapping[str, str]) -> WorkSoFar:
+    # `status` need not load that package.
+    from okstra_workers.workspace.capture import shown
+    from okstra_workers.workspace.patches import BadPatch, split_patch
+    from okstra_workers.workspace.weaving import Clash, Weaver
+
+    def paths_in(digest: str) -> set[str]:
+        return {path for part in split_patch(texts[digest].encode()) for path in part.paths}
+
+    weaver, taken, left_out = Weaver(), set[str](), dict[str, str]()
+    # A patch has more upstream than any that it was made on. Of two that conflict, the accepted one stays.
+    for part in sorted(parts, key=lambda part: (not part.is_accepted, len(part.upstream))):
+        try:
+            absent = (digest for digest in part.upstream if digest not in taken)
+            if any(paths_in(digest) & paths_in(part.patch) for digest in absent):
+                left_out[part.packet_id] = "It builds on changes that are left out, or have been redone."
+            elif part.patch not in taken:
+                weaver.add(part.patch, texts[part.patch], part.upstream)
+                taken.add(part.patch)
+        except Clash as clash:
+            left_out[part.packet_id] = (
+                f"It conflicts with another packet's changes in {shown([clash.path])[0]}."
+            )
+        except BadPatch as fault:
+            left_out[part.packet_id] = f"Its patch cannot be merged: {fault}."
+        except KeyError:
+            left_out[part.packet_id] = (
+                "Its patch, or one that it builds on, is missing from the store or damaged."
+            )
+    return WorkSoFar(
+        run_id=run_id,
+        patch=weaver.patch(),
+        changed_files=shown(weaver.paths()),
+        left_out=[LeftOut(packet_id=name, reason=reason) for name, reason in left_out.items()],
+    )
