@@ -8,6 +8,7 @@ from okstra_workers.diagnostics.audit_records import Records
 from okstra_workers.model.calls import total_usage
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.rules.kinds.member import Member
+from okstra_workers.rules.model_step import ModelStep
 
 MOST_ROUNDS = 3
 SUCCESSES = ("passed", "unverified")
@@ -41,7 +42,13 @@ def _open_attempts(records: Records) -> Iterator[str]:
 
 def _second_escalations(records: Records) -> Iterator[str]:
     # A gate's step keeps the mode of the handoff that it checks.
-    steps = (step for step in records.specs.values() if step.mode == "escalation" and step.calls_a_model)
+    steps = (
+        step
+        for step in records.specs.values()
+        if step.mode == "escalation"
+        and step.calls_a_model
+        and not (isinstance(step, ModelStep) and step.started_over)
+    )
     for node, count in Counter(step.node for step in steps).items():
         if count > 1:
             yield f"{node} was escalated {count} times."

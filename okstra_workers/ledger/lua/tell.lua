@@ -1,14 +1,12 @@
 -- Give an open run an instruction, if those whom the caller counts on can still hear it.
 
-local OPEN = {blocked = true, ready = true, delayed = true, running = true, undecided = true}
-
 local run = get_run(args.run)
 if run and run.lastTold and run.lastTold.id == args.id then return reply(run.lastTold) end
 if not (run and is_open(run)) or cjson.decode(call('HGET', run_key(run, 'head'), 'state')).phase ~= args.phase then
   return reply({changed = true})
 end
 for _, id in ipairs(args.steps) do
-  if not OPEN[get_step(run, id).state] then return reply({changed = true}) end
+  if get_step(run, id).state == 'superseded' or call('HEXISTS', run_key(run, 'outcomes'), id) == 1 then return reply({changed = true}) end
 end
 if (run.tells or 0) >= args.most then return reply({full = true}) end
 

@@ -45,6 +45,7 @@
 --   accounts            records of limits that were hit: see accounts.lua
 --   plan-windows, account-uses    records: what calls last said of a plan; a model's last days on an account
 --   vendor-models       capability -> the vendor's model
+--   last-offers         records by capability: the account of the last worker that offered it
 --   account:NAME:held, account:NAME:caps    its attempts; worker -> the max_parallel it states
 --   blob:DIGEST, objects    a small text; digest -> "NAME SIZE" of a large one in the store
 --   blobs               digest -> how many runs and uploads refer to it

@@ -64,12 +64,18 @@ function told.pass_on(batch, item)
   return calls, votes
 end
 
+-- The field is renamed, and so ignored: cjson would not give the rest back as it was.
+function told.drop_from_tries(step, field)
+  save(step).tries = step.tries and string.gsub(step.tries, '"' .. field .. '":', '"dropped":', 1)
+end
+
 -- Makes an undecided step ready again, with no try used, if its call was stopped for an instruction or replied without it.
 function told.goes_on(run, step)
   local attempt = step.resultFrom and get_attempt(run, step.resultFrom)
   local is_cut_short = attempt and (step.answered or attempt.errorClass == 'cancelled')
   if not (is_cut_short and told.is_behind(run, step, attempt)) then return false end
   step.answered = nil
+  told.drop_from_tries(step, 'withheld') -- The checkpoint is now the stopped call's own.
   move(run, step, 'ready')
   emit(run, 'retry', label(step) .. ' goes on with the new instruction.', step)
   return true
@@ -78,9 +84,6 @@ end
 -- For an attempt that is claimed. A reply that waits to be checked is dropped if it lacks an instruction.
 function told.hear(run, step, attempt)
   local last = step.tries and step.resultFrom and get_attempt(run, step.resultFrom)
-  if last and told.is_behind(run, step, last) then
-    -- Renamed, and so ignored: cjson would not give the rest back as it was.
-    save(step).tries = string.gsub(step.tries, '"kept":', '"unheard":', 1)
-  end
+  if last and told.is_behind(run, step, last) then told.drop_from_tries(step, 'kept') end
   if run.toldTo then save(attempt).heard = told.count(run) end
 end
