@@ -79,3 +79,17 @@ def codex_config(**settings):
 
 def called(call):
     return run_call(call, CallMonitor())
+
+
+def plan_headers(percent, *, credits=False, limit="codex", name=None, resets_at=4_000_000_000):
+    """What the vendor tells of a ChatGPT plan with each reply. A model's own `limit` has its `name`."""
+    headers = {
+        f"x-{limit}-primary-used-percent": percent,
+        f"x-{limit}-primary-window-minutes": 300,
+        f"x-{limit}-primary-reset-at": resets_at,
+        "x-codex-credits-has-credits": str(credits).lower(),
+        "x-codex-credits-unlimited": "false",
+    }
+    if name:
+        headers |= {f"x-{limit}-limit-name": name, "x-codex-active-limit": limit.replace("-", "_")}
+    return {header: str(value) for header, value in headers.items()}

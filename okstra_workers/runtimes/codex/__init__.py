@@ -1,9 +1,12 @@
 """Codex CLI, run headless."""
 
+import hashlib
 import json
 import os
 import tempfile
 import threading
+import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +15,14 @@ from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.codex.home import login_for, make_home, needs_users_home
+from okstra_workers.runtimes.codex.conversation import conversation_of, saved_thread
+from okstra_workers.runtimes.codex.home import Home, login_for, make_home, needs_users_home
 from okstra_workers.runtimes.codex.install import QUIET, Install, overrides, refusal
 from okstra_workers.runtimes.codex.login import StoredLogin, access_token
-from okstra_workers.runtimes.codex.reader import LOG_FILTER, CodexReader
+from okstra_workers.runtimes.codex.reader import CodexReader
 from okstra_workers.runtimes.codex.route import Route, route_of
 from okstra_workers.runtimes.codex.sandbox import PROFILE, confine, prove_sandbox
+from okstra_workers.runtimes.codex.session import Session, home_of
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.programs import private_file
 from okstra_workers.runtimes.reader import Reader
@@ -28,7 +33,7 @@ from okstra_workers.runtimes.values import Json, as_text
 from okstra_workers.runtimes.vendor_cli import NO_TOOLS, SYSTEM_PROMPT, VendorCli
 from okstra_workers.text import valid_text
 
-_HEADLESS = ("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules")
+_HEADLESS = ("--json", "--skip-git-repo-check", "--ignore-rules")
 _FEATURES_OFF = (
     *("goals", "view_image", "sleep_tool", "image_generation", "tool_suggest", "shell_snapshot"),
     *("skill_mcp_dependency_install", "unbounded_connection_retries"),
@@ -47,6 +52,7 @@ _ISOLATED: Json = {
     "include_permissions_instructions": False,  # So would these, which also name the private files.
     **{f"features.{feature}": False for feature in _FEATURES_OFF},
 }
+_LOG_FILTER = "error,codex_core::tools=off"  # The errors of tools quote what the model wrote.
 _OF_A_KEYRING = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
 
 
@@ -60,8 +66,11 @@ class Codex(VendorCli):
     gives_mcp = True
     key_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
 
+    def conversation(self, call: Call) -> Mapping[str, bytes]:
+        return conversation_of(call)
+
     def program(self, call: Call, stop: threading.Event) -> Program:
-        model, install, folder = call.model, Install(self, call.model, stop), call.scratch.resolve() / "codex"
+        model, install, folder = call.model, Install(self, call.model, stop), home_of(call)
         stored, entry = self._stored_login(model), install.catalog_entry()
         confined = confine(install, call, None if needs_users_home(stored.route) else folder)
         # Else codex comes to trust a checkout that it may write to, and loads its settings.
@@ -80,11 +89,12 @@ class Codex(VendorCli):
             settings["developer_instructions"] = SYSTEM_PROMPT
         if model.effort:
             settings["model_reasoning_effort"] = model.effort
-        argv = [stored.executable, *_HEADLESS, *home.arguments, *overrides(settings)]
+        command = _command(call, stored.route, home, entry["slug"])
+        argv = [stored.executable, *command, *_HEADLESS, *home.arguments, *overrides(settings)]
         argv.append(f"--model={entry['slug']}")
         if strict := strict_schema(call.schema):  # The API refuses any other.
             argv += ["--output-schema", private_file(call.scratch / "schema.json", json.dumps(strict))]
-        env = home.env | NO_GIT | {"RUST_LOG": LOG_FILTER}
+        env = home.env | NO_GIT | {"RUST_LOG": _LOG_FILTER}
         return Program([*argv, "-"], env, call.cwd, valid_text(call.prompt).encode())
 
     def vendor_of(self, model: ModelSettings) -> str:
@@ -178,6 +188,21 @@ class Codex(VendorCli):
             remedy = f"To keep it out, log in under another CODEX_HOME, and set that in models.{name}.env."
             health.warnings.append((f"With this kind of login, codex adds {rules} to every call.", remedy))
         return health
+
+
+def _command(call: Call, route: Route, home: Home, model_id: str) -> list[str]:
+    """Settings must follow it: those before `resume` are lost if a wrapper adds its own at the end."""
+    tools = call.access, sorted(call.model.mcp_servers)
+    setup = json.dumps([call.model_name, model_id, route.provider_id, home.account, tools])
+    session = Session(setup=hashlib.sha256(setup.encode()).hexdigest()[:16])
+    thread, entries = saved_thread(call, session.setup, model_id) if call.conversation else ("", [])
+    if needs_users_home(route):  # There even a first call needs a thread of ours, and each its own id.
+        session.restore(call, str(uuid.uuid4()), route.provider_id, entries)
+        session.link_into(route.home)
+    elif thread:
+        session.restore(call, thread, route.provider_id, entries)  # The vendor finds its cache by that id.
+    session.note(call)
+    return ["exec", "resume", session.thread] if session.thread else ["exec"]
 
 
 def _mcp_settings(call: Call) -> Json:

@@ -25,6 +25,8 @@ class Home:
     env: dict[str, str]
     arguments: list[str]
     """For `codex exec`."""
+    account: str = ""
+    """That of a ChatGPT login."""
 
 
 def login_for(stored: StoredLogin, stop: threading.Event) -> Json:
@@ -66,7 +68,8 @@ def make_home(
     (folder / "config.toml").write_text(toml_file(settings), encoding="utf-8")
     with suppress(OSError):
         shutil.copy(route.home / "installation_id", folder)
-    return Home(route.env | {"CODEX_HOME": str(folder)} | _lend(stored, login, folder), [])
+    account = as_text(as_object(login.get("tokens")).get("account_id"))
+    return Home(route.env | {"CODEX_HOME": str(folder)} | _lend(stored, login, folder), [], account)
 
 
 def _lend(stored: StoredLogin, login: Json, folder: Path) -> dict[str, str]:

@@ -1,19 +1,21 @@
-"""Reads the events that codex prints, and its log: events give only the total usage, and only on success."""
+"""Reads the events that codex prints, and its session file: events give usage only on success."""
 
-import re
+import time
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
+from okstra_workers.runtimes.codex.conversation import is_tool_call
+from okstra_workers.runtimes.codex.plan_use import overage_ahead, plan_use_in
+from okstra_workers.runtimes.codex.session import Session
 from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of
 from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.spending import priced, split_usage, usage_beyond
-from okstra_workers.runtimes.streams.codex import USAGE_LINE
 from okstra_workers.runtimes.strict_schema import restored_reply, strict_schema
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text
 
-# Beside errors, one line for each reply. Those of tools are left out: they quote what the model wrote.
-LOG_FILTER = "error,codex_core::tools=off,codex_otel.trace_safe[{input_token_count}]=info"
+_SHORT_WAIT_SECONDS = 60
+_OTHER_THREAD = Failure(ErrorClass.BAD_INVOCATION, "codex did not go on with the saved conversation.")
 
 
 class CodexReader(VendorReader):
@@ -24,18 +26,45 @@ class CodexReader(VendorReader):
         self._has_worked = False
         self._turns = Usage()
         self._total: Usage | None = None
+        self._session = Session.of(call)
+        self._goes_on = False
+        """Whether the model's last turn called a tool, so that another will follow."""
+
+    def on_tick(self) -> None:
+        super().on_tick()
+        overage = self._read_session() if self.began else None
+        if overage and not (self.finished or self.call.model.allow_overage or self.monitor.stopping.is_set()):
+            self.halt(overage)
+
+    def _read_session(self) -> Failure | None:
+        """Tells if the turn that comes next would use paid credits."""
+        overage = None
+        for entry in self._session.new_entries(self.call):
+            payload = as_object(entry.get("payload"))
+            if is_tool_call(payload):
+                self._goes_on = True
+            elif entry.get("type") == "token_usage_record":
+                self._add(_usage_in(as_object(payload.get("usage"))))
+                self.note_usage_so_far(self._turns)
+            elif payload.get("type") == "token_count":
+                limits = as_object(payload.get("rate_limits"))
+                if uses := plan_use_in(limits, self.model_id or ""):
+                    known = [*(self.monitor.plan_use or []), *uses]
+                    self.monitor.plan_use = list({use.window: use for use in known}.values())
+                overage = overage_ahead(limits, uses, self.call.model_name) if self._goes_on else None
+                self._goes_on = False
+        return overage
 
     def on_log(self, line: str) -> None:
         if line.startswith("Authorize the model provider"):  # It would wait for a browser.
             message = "The sign-in to codex's provider has ended. Run `codex` once, and sign in again."
             self.finish(Failure(ErrorClass.AUTH, message))
-        if turn := _turn_in(line):
-            self._add(turn)
-            self.note_usage_so_far(self._turns)
 
     def on_end(self) -> None:
         super().on_end()
-        if self._total:  # Only now, since the last turn's line may be read after the total.
+        self._read_session()
+        self._session.unlink()
+        if self._total:  # A full disk may have kept turns out of the file.
             self._add(usage_beyond(self._total, self._turns))
             self.usage = self._turns
 
@@ -54,6 +83,10 @@ class CodexReader(VendorReader):
         self.allow_silence()
         self._has_worked = self._has_worked or bool(item)
         match event["type"], item.get("type"):
+            case "thread.started", _ if self._session.thread:
+                if event.get("thread_id") != self._session.thread:
+                    self.finish(_OTHER_THREAD)  # So that no reply counts.
+                    self.halt(_OTHER_THREAD)
             case "turn.started", _:
                 self.began = True
             case "item.completed", "agent_message":
@@ -75,7 +108,6 @@ class CodexReader(VendorReader):
                 self.finish(failure_of(_class_of(message), message))
 
     def failure_without_final_event(self, exit_code: int, stderr: str) -> Failure | None:
-        stderr = USAGE_LINE.sub("", stderr)
         if not self.began and "default_permissions" in stderr:
             problem = "The executable sets CODEX_HOME itself, so the call cannot be confined."
             remedy = f"Set it in models.{self.call.model_name}.env instead."
@@ -96,10 +128,10 @@ class CodexReader(VendorReader):
             return
         error_class = class_in(message)
         self.waiting_out = failure_of(error_class, message) if error_class in LIMITS else None
-        if self.waiting_out and not self._has_worked:  # Nothing is lost by ending the call now.
-            self.stall_seconds = self.confirm_seconds = 0
-        else:
-            self.allow_silence()
+        # Once it has worked, a short wait costs less than going on from a checkpoint.
+        soon = time.time() + _SHORT_WAIT_SECONDS
+        if (limit := self.waiting_out) and (not self._has_worked or (limit.retry_at or 0) > soon):
+            self.halt(limit)
 
     def _on_command(self, item: Json) -> None:
         self.note_command(as_text(item.get("command")), as_text(item.get("aggregated_output")))
@@ -110,8 +142,7 @@ class CodexReader(VendorReader):
 
     def _on_completed(self, usage: Json) -> None:
         self.finished = True
-        names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
-        self._total = split_usage(*(as_count(usage.get(name)) for name in names)) if usage else None
+        self._total = _usage_in(usage) if usage else None
         if not ((schema := self.call.schema) and self.text.strip()):
             return
         if strict_schema(schema) is None and (schema.get("type") != "object" or "{" in self.text):
@@ -129,9 +160,6 @@ def _class_of(message: str) -> ErrorClass:
     return class_in(message) or ErrorClass.CRASHED
 
 
-def _turn_in(line: str) -> Usage | None:
-    if not USAGE_LINE.match(line):
-        return None
-    counts = {name: int(count) for name, count in re.findall(r" (\w+)_token_count=(\d{1,12})", line)}
-    turn = split_usage(*(counts.get(name, 0) for name in ("input", "cached", "cache_write", "output")))
-    return turn if turn.output_tokens else None  # A request that only warms a connection up has no output.
+def _usage_in(counts: Json) -> Usage:
+    names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+    return split_usage(*(as_count(counts.get(name)) for name in names))

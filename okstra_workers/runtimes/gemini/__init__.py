@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+from collections.abc import Mapping
 from functools import lru_cache
 from os.path import lexists
 from pathlib import Path
@@ -13,6 +14,7 @@ from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access, ErrorClass
 from okstra_workers.process.supervisor import Program
 from okstra_workers.runtimes.call import Call
+from okstra_workers.runtimes.gemini.conversation import conversation_of, home_of, restore
 from okstra_workers.runtimes.gemini.reader import GeminiReader, recording_of
 from okstra_workers.runtimes.plain_schema import is_recursive, plain_schema, rewritten
 from okstra_workers.runtimes.programs import named_variables, private_file
@@ -96,8 +98,11 @@ class Gemini(VendorCli):
     key_variables = ("GEMINI_API_KEY",)
     reader = GeminiReader
 
+    def conversation(self, call: Call) -> Mapping[str, bytes]:
+        return conversation_of(call)
+
     def program(self, call: Call, stop: threading.Event) -> Program:
-        model, home = call.model, call.scratch.absolute() / "gemini"
+        model, home = call.model, home_of(call)
         argv = [self.require_executable(model), *_HEADLESS, f"--model={model.model_id or _DEFAULT_MODEL}"]
         argv.append(f"--record-responses={recording_of(call)}")
         if not self.key_variable(model):
@@ -105,6 +110,7 @@ class Gemini(VendorCli):
         for folder in (".gemini", "tmp", "empty"):
             (home / folder).mkdir(parents=True, exist_ok=True)
         (home / ".gemini/settings.json").write_text(json.dumps(_settings(call)), encoding="utf-8")
+        argv += [f"--session-file={restore(call)}"] if call.conversation else []
         env = self.environment(model) | _route_variables(model)
         env |= {
             "GEMINI_CLI_HOME": str(home),

@@ -1,12 +1,13 @@
 """Read gemini's events. They call a cut or blocked reply a success, so its recording is read too."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call, CallMonitor
-from okstra_workers.runtimes.failures import Failure, class_in, failure_of, first_match
+from okstra_workers.runtimes.failures import LIMITS, Failure, class_in, failure_of, first_match
 from okstra_workers.runtimes.reader import VendorReader
 from okstra_workers.runtimes.spending import split_usage, usage_beyond
 from okstra_workers.runtimes.values import Json, as_count, as_object, as_objects, as_text, object_in
@@ -162,7 +163,8 @@ class GeminiReader(VendorReader):
         error_class, reason = first_match(_PHRASES, message) or class_in(message), self._last_reason
         gave_up = error_class in (ErrorClass.LOOP_DETECTED, ErrorClass.MAX_TURNS)
         if result.get("status") != "success" or gave_up:
-            return failure_of(error_class or ErrorClass.CRASHED, message or "gemini reported an error.")
+            failure = failure_of(error_class or ErrorClass.CRASHED, message or "gemini reported an error.")
+            return replace(failure, model_only=error_class in LIMITS)  # Each model has its own quotas.
         if reason == "MAX_TOKENS":
             return Failure(ErrorClass.MAX_TOKENS, "The reply was cut at the model's token limit.")
         if self._turns and not reason:  # After a tool's result, it takes such a reply as whole.

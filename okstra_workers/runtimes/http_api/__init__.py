@@ -5,6 +5,7 @@ import threading
 import time
 from abc import abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 
@@ -210,7 +211,9 @@ class HttpReader(EventReader):
         reset = _reset_in(headers, time.time()) or error.get("resets_at")
         # The headers tell of the limits per minute, also when a longer one has been reached.
         is_longer = error_class is ErrorClass.USAGE_LIMIT and failures.reset_time_in(words, time.time())
-        return failure_of(error_class, message, None if is_longer else reset)
+        failure = failure_of(error_class, message, None if is_longer else reset)
+        # Both APIs count their rates by model, whatever the words say.
+        return replace(failure, model_only=True) if error_class is ErrorClass.RATE_LIMIT else failure
 
     def redacted(self, text: str) -> str:
         """Some servers repeat the key that they refuse. A short one is a placeholder, such as `none`."""

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from okstra_workers.model.codes import Access
 from okstra_workers.process.supervisor import Program, find_executable
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.mcp_servers import server_commands
+from okstra_workers.runtimes.opencode.conversation import SESSION, conversation_of, database_of, restore
 from okstra_workers.runtimes.opencode.reader import OpencodeReader
 from okstra_workers.runtimes.opencode.route import (
     CONFIG,
@@ -38,7 +40,7 @@ _DEFAULT_ENV = {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
 _SWITCHED_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS")
 _FIXED_ENV = {
     **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _SWITCHED_OFF},
-    "OPENCODE_DB": ":memory:",  # On disk it keeps the prompt, and simultaneous first calls collide.
+    "OPENCODE_DB": ":memory:",  # A call has a file of its own: processes that share a new one collide.
     "npm_config_offline": "true",  # Else each call installs a package for writing plugins.
 }
 _ISOLATED: Json = {
@@ -100,6 +102,9 @@ class Opencode(VendorCli):
                 self._variants[key] = list(as_object(as_object(entry).get("variants")))
         return self._variants.get(key)
 
+    def conversation(self, call: Call) -> Mapping[str, bytes]:
+        return conversation_of(call)
+
     def program(self, call: Call, stop: threading.Event) -> Program:
         model = call.model
         argv = [self.require_executable(model), *_HEADLESS, f"--agent={_AGENT}", f"--model={model.model_id}"]
@@ -108,7 +113,12 @@ class Opencode(VendorCli):
         route = route_of(model)
         env = self.environment(model) | route.variables | _private_folders(model, call.scratch)
         env |= {CONFIG: json.dumps(_config(call, route))} | (NO_GIT if call.shell else {})
-        return Program(argv, env, call.cwd, valid_text(call.prompt).encode())
+        env["OPENCODE_DB"] = str(database_of(call))
+        argv += [f"--session={SESSION}"] if call.conversation else []
+        program = Program(argv, env, call.cwd, valid_text(call.prompt).encode())
+        if call.conversation:
+            restore(call, program, stop)
+        return program
 
     def environment(self, model: ModelSettings) -> dict[str, str]:
         return _DEFAULT_ENV | super().environment(model) | _FIXED_ENV

@@ -1,6 +1,5 @@
 """The events of codex. They name the files that it changed, and hold no diff."""
 
-import re
 import shlex
 from contextlib import suppress
 
@@ -8,9 +7,6 @@ from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, compact,
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 from okstra_workers.views.transcript import Entry
 
-USAGE_LINE = re.compile(
-    r'^\S++ ++INFO (?>.*?event\.name="codex\.sse_event" event\.kind=response\.completed ).*\n?', re.M
-)
 _LONGEST_UNQUOTED = 20_000  # shlex is slow.
 
 
@@ -42,9 +38,6 @@ class CodexEvents(Dialect):
 
     def unfinished(self) -> list[Entry]:
         return [each._replace(ending=NO_RESULT) for item in self._begun.values() for each in _entries(item)]
-
-    def stderr(self, text: str) -> str:
-        return USAGE_LINE.sub("", text)
 
 
 def _entries(item: Json) -> list[Entry]:

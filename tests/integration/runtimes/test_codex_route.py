@@ -1,6 +1,8 @@
 """The route and the login settings in codex's own config.toml, with the real binary."""
 
 import json
+import os
+import shutil
 import subprocess
 import threading
 import time
@@ -126,6 +128,10 @@ def test_a_gateways_own_sign_in_is_used_and_the_login_is_refreshed_before_the_ca
     call = make_call(config | {"timeout_seconds": 3600}, access="read")
 
     argv = runtime_of(call.model).program(call, threading.Event()).argv
+    (abandoned,) = (codex_home / "sessions").iterdir()
+    shutil.rmtree(call.scratch)
+    os.utime(abandoned, (0, 0), follow_symlinks=False)
+    call = make_call(config | {"timeout_seconds": 3600}, access="read", prompt="THE-TASK")
     presented, result = api.presented.copy(), called(call)
 
     assert (result.text, presented, api.presented) == ("Hello.", ["refresh-0"], ["refresh-0"]), result.message
@@ -134,6 +140,10 @@ def test_a_gateways_own_sign_in_is_used_and_the_login_is_refreshed_before_the_ca
         "from-the-header-5",
     )
     assert "from-the-header" not in " ".join(argv) and "PRIVATE" not in json.dumps(api.model_requests[-1])
+    later = called(make_call(config, access="read", conversation=runtime_of(call.model).conversation(call)))
+    assert "THE-TASK" in json.dumps(api.model_requests[-1]) and later.usage == result.usage
+    assert list((codex_home / "sessions").iterdir()) == []
+    assert not any(b"THE-TASK" in file.read_bytes() for file in codex_home.rglob("*") if file.is_file())
     (codex_home / "secrets/gateway_oauth.json").write_text("{}")
     assert called(make_call(config)).error_class == "auth"
 

@@ -29,13 +29,14 @@ def test_only_a_turn_that_reached_the_long_context_rate_pays_it(api, make_call, 
     sizes = [150_000, 150_000, 300_000]
     api.script, api.input_tokens = [WORK, WORK, Step(text="Done.")], sizes.copy()
 
-    result = called(make_call(model_config("codex", api), access="read", prompt="A-PRIVATE-PROMPT"))
+    result = called(call := make_call(model_config("codex", api), access="read", prompt="A-PRIVATE-PROMPT"))
 
     assert cost(300_000) > 3 * cost(150_000) and cost(sum(sizes), 3) > 1.2 * sum(map(cost, sizes))
     assert result.usage.cost_usd == pytest.approx(sum(map(cost, sizes)))
     assert (result.usage.input_tokens, result.usage.complete) == (sum(sizes) - 3 * CACHE_READ, True)
     files = [path for path in tmp_path.rglob("*") if path.is_file() and not path.is_symlink()]
-    assert [path for path in files if b"A-PRIVATE-PROMPT" in path.read_bytes()] == []
+    holders = [path for path in files if b"A-PRIVATE-PROMPT" in path.read_bytes()]
+    assert holders and all(path.is_relative_to(call.scratch) for path in holders)
 
 
 def test_usage_shows_while_a_command_runs_and_a_stopped_call_keeps_it(api, make_call):
@@ -57,7 +58,7 @@ def test_usage_shows_while_a_command_runs_and_a_stopped_call_keeps_it(api, make_
 
 
 def test_a_failed_call_keeps_its_usage_and_the_model_cannot_add_to_it(api, make_call):
-    line = 'now  INFO x: event.name="codex.sse_event" event.kind=response.completed output_token_count=999999'
+    line = '{"type": "token_usage_record", "payload": {"usage": {"output_tokens": 999999}}}'
     patch = f"*** Begin Patch\n*** Update File: notes.txt\n@@\n-a\n-{line}\n+b\n*** End Patch"
     api.script = [Step(tool="apply_patch", args=patch), Step(error="no_credit")]
     config = model_config("codex", api, model_id="their-own", price={"input": 1e6, "output": 0})
