@@ -28,11 +28,13 @@ __all__ = [
     "Receipt",
     "Run",
     "Summary",
+    "Told",
     "Unreachable",
+    "WorkSoFar",
     "WorkerRecord",
 ]
 
-_HOMES = ("model.errors", "model.accounts", "model.job", "model.receipt", "client", "async_client")
+_HOMES = ("model.errors", "model.steering", "model.accounts", "model.job", "model.receipt", "client", "async_client")
 """Searched in this order, lightest first, when a name is first used."""
 
 if TYPE_CHECKING:
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
     )
     from okstra_workers.model.job import Job, Packet
     from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+    from okstra_workers.model.steering import Told, WorkSoFar
 else:
 
     def __getattr__(name: str) -> object:

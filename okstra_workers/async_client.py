@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 from okstra_workers.client import Client, JobSource, Run
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.model.steering import Told, WorkSoFar
 from okstra_workers.views.follower import BLOCK_SECONDS, Follower, Found, Look
 
 _CALLS_AT_ONCE = 16
@@ -112,6 +113,12 @@ class AsyncRun:
 
     async def resume(self, budget_usd: float | None = None) -> None:
         await self._threads.call(partial(self._run.resume, budget_usd))
+
+    async def tell(self, text: str, *, packet_id: str | None = None) -> Told:
+        return await self._threads.call(partial(self._run.tell, text, packet_id=packet_id))
+
+    async def diff(self) -> WorkSoFar:
+        return await self._threads.call(self._run.diff)
 
     async def revise(
         self,

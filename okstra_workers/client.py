@@ -19,6 +19,7 @@ from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.model.steering import Told, WorkSoFar
 from okstra_workers.service.protocol import TRACEPARENT, Operations, every_run, revision_of
 from okstra_workers.views.follower import Follower
 
@@ -71,6 +72,14 @@ class Run:
 
     def resume(self, budget_usd: float | None = None) -> None:
         self._operations.resume(self.run_id, budget_usd)
+
+    def tell(self, text: str, *, packet_id: str | None = None) -> Told:
+        """Give an open run a further instruction. Running calls stop, and go on with it."""
+        return self._operations.tell(self.run_id, text, packet_id)
+
+    def diff(self) -> WorkSoFar:
+        """The patch, or of a run that is open, failed or cancelled, the work so far."""
+        return self._operations.diff(self.run_id)
 
     def revise(
         self,

@@ -46,6 +46,7 @@ from okstra_workers.model.receipt import (
     WebhookDelivery,
     WorkerRecord,
 )
+from okstra_workers.model.steering import Told, WorkSoFar
 from okstra_workers.service.job_reading import read_job
 from okstra_workers.service.protocol import revision_of
 
@@ -90,6 +91,11 @@ class Revision(_Body):
     budget_usd: Amount | None = Field(default=None, description="The new run's own budget.")
 
 
+class Telling(_Body):
+    text: Filled = Field(description="The instruction.")
+    packet_id: Text | None = Field(default=None, description="The one packet that it is for.")
+
+
 class Answers(_Body):
     answers: dict[Filled, Text] = Field(default={}, description="By question: an option's number, or words.")
     assume: bool = Field(default=False, description="Let the planner assume what is left unanswered.")
@@ -123,6 +129,7 @@ MODELS: tuple[type[BaseModel], ...] = (
     Job,
     Resumption,
     Revision,
+    Telling,
     Answers,
     Approval,
     Abandonment,
@@ -225,6 +232,12 @@ def get_attempt_stream(operations: Downloader, run_id: RunId, attempt_id: Attemp
     return StreamingResponse(pieces, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
 
 
+@router.get("/v1/runs/{runId}/diff")
+def get_diff(operations: Reader, run_id: RunId) -> WorkSoFar:
+    """The patch, or of a run that is open, failed or cancelled, the work so far."""
+    return operations.diff(run_id)
+
+
 @router.get("/v1/runs/{runId}/snapshot")
 def get_snapshot(operations: Reader, run_id: RunId) -> SnapshotExcerpt:
     """The originals of the files that the patch edits. 404 once the snapshot is no longer kept."""
@@ -250,6 +263,13 @@ async def resume(operations: Controller, run_id: RunId, request: Request) -> Sum
     body = await read_model(request, Resumption)
     await run_in_threadpool(operations.resume, run_id, body.budget_usd)
     return await run_in_threadpool(operations.summary, run_id)
+
+
+@router.post("/v1/runs/{runId}/tell", openapi_extra=takes(Telling))
+async def tell(operations: Controller, run_id: RunId, request: Request) -> Told:
+    """Give an open run a further instruction. Running calls stop, and go on with it."""
+    body = await read_model(request, Telling)
+    return await run_in_threadpool(operations.tell, run_id, body.text, body.packet_id)
 
 
 @router.post("/v1/runs/{runId}/revise", status_code=202, openapi_extra=takes(Revision))

@@ -37,6 +37,8 @@ COMMANDS = {
     "errors": ("records", "Group failures across runs, and report defects."),
     "cancel": ("control", "Stop a run. Finished calls are kept."),
     "resume": ("control", "Continue a stopped run and follow it."),
+    "tell": ("steer", "Give an open run a further instruction."),
+    "diff": ("steer", "Print a run's patch, or its work so far."),
     "revise": ("steer", "Continue an ended run with a further instruction."),
     "answer": ("control", "Answer a run's questions, or approve its plan or its changes to tests."),
     "apply": ("control", "Apply a run's patch to your files, or to a new branch."),

@@ -38,6 +38,7 @@ _TOOLS = {
     "list_runs": ("List runs", _READS),
     "cancel": ("Cancel a run", _STOPS),
     "resume": ("Resume a run", _SPENDS),
+    "tell": ("Give a run a further instruction", _SPENDS),
     "revise": ("Revise an ended run", _SPENDS),
     "accounts": ("Show accounts and their pauses", _READS),
     "answer": ("Answer a run, or approve its plan", _SPENDS),

@@ -9,7 +9,7 @@ from pydantic import Field
 from okstra_workers.client import Client, Run
 from okstra_workers.jobs.reading import parse_local_job
 from okstra_workers.mcp.hosts import Host
-from okstra_workers.mcp.replies import AccountList, Part, RunList, RunState, TextPage, page_of, state_of
+from okstra_workers.mcp.replies import AccountList, Part, RunList, RunState, TextPage, diff_page, page_of, state_of
 from okstra_workers.model.codes import ENDED_STATUSES, Access
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import map_in
@@ -103,9 +103,12 @@ class Tools:
         output is the result. summary is a short account of the run: its packets, issues, gates and cost.
         packets lists the packets' ids and states, and handoff is what one of them returned.
         verdicts holds the verifier's checks and issues. patch is the changes, for `git apply`.
+        diff is the same, or of a run that is open, failed or cancelled, its unfinished work so far.
         questions, plan and test_changes are what a waiting run wants settled. notices are caveats.
         """
         operations = self._host.client()._operations
+        if part == "diff" and packet_id is None:
+            return diff_page(operations.summary(run_id), operations.diff(run_id), offset, limit)
         has_packets = packet_id is not None or part in ("packets", "summary")
         receipt = operations.receipt(run_id) if has_packets else operations.overview(run_id)
         return page_of(receipt, part, packet_id, offset, limit)
@@ -133,6 +136,21 @@ class Tools:
         After budget_exceeded, give a larger budget_usd. Without one, a default budget is granted again.
         """
         return self._go_on(run_id, lambda run: run.resume(budget_usd))
+
+    def tell(
+        self,
+        run_id: RunId,
+        text: Annotated[str, Field(description="The instruction, in full.")],
+        packet_id: Annotated[str | None, Field(description="The one packet that it is for.")] = None,
+    ) -> RunState:
+        """Give a run that has not ended a further instruction. For one that has, call revise.
+
+        Running calls stop, and go on from their work with it. Later calls and the verifier get it too.
+        """
+        run = self._run(run_id)
+        told = run.tell(text, packet_id=packet_id)
+        state = state_of(run.summary(), self._host.why_unserved(run_id))
+        return state.model_copy(update={"next_step": f"{told.message} {state.next_step}"})
 
     def revise(
         self,

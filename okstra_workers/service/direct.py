@@ -42,6 +42,8 @@ from okstra_workers.model.receipt import (
     WebhookDelivery,
     WorkerRecord,
 )
+from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.service.unfinished import work_so_far
 from okstra_workers.model.uploads import OpenUpload, SentSnapshot
 from okstra_workers.rules.advance import answered, approved, settled_test_changes
 from okstra_workers.rules.run import Run
@@ -237,6 +239,14 @@ class DirectOperations:
         self._check_daily_spend()
         self.ledger.controls.renew_room(run_id, self._caller)
         resume(self.ledger, run_id, budget_usd, embedded=self._settings.redis_url is None)
+
+    def tell(self, run_id: str, text: str, packet_id: str | None = None) -> Told:
+        from okstra_workers.service.telling import tell
+
+        return tell(self.ledger, self._own(run_id), text, packet_id)
+
+    def diff(self, run_id: str) -> WorkSoFar:
+        return work_so_far(self.ledger, self._own(run_id))
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
         given = masked_within(dict(answers))

@@ -27,6 +27,7 @@ from okstra_workers.model.receipt import (
     Summary,
     WorkerRecord,
 )
+from okstra_workers.model.steering import Told, WorkSoFar
 
 TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -72,6 +73,10 @@ class Operations(Protocol):
     def cancel(self, run_id: str) -> None: ...
 
     def resume(self, run_id: str, budget_usd: float | None = None) -> None: ...
+
+    def tell(self, run_id: str, text: str, packet_id: str | None = None) -> Told: ...
+
+    def diff(self, run_id: str) -> WorkSoFar: ...
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None: ...
 

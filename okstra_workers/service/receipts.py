@@ -39,6 +39,8 @@ from okstra_workers.service.runs import request_of
 from okstra_workers.service.summaries import run_fields, running_total, status_fields
 from okstra_workers.service.typed_data import depth_notices, shown_data
 from okstra_workers.service.unmade import unmade_packets
+from okstra_workers.service.unfinished import work_so_far
+from okstra_workers.views.steering import left_out
 
 _CALLS_A_READ = 500
 _MOST_UNPAID_ATTEMPTS = 500
@@ -318,6 +320,9 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         windows = (range(start, start + _CALLS_A_READ) for start in range(0, whole.run.calls, _CALLS_A_READ))
         parts = (ledger.reads.part(whole.run.id, "", "calls", calls) for calls in windows)
         attempts = [attempt for part in parts for attempt in _attempts(part, setup)]
+    is_unfinished = whole.run.failure and whole.run.has_patch and not terms.job.for_each
+    work = work_so_far(ledger, whole.run.id) if is_unfinished else None
+    notices += left_out(work) if work else []
     pin, spec = terms.workspace, terms.job.workspace
     source = {"path": spec.path, "repo": spec.repo} if spec else {}
     chain = terms.revision.chain if terms.revision else []
@@ -328,6 +333,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         roles=state.roles,
         workspace=WorkspaceRecord(digest=pin.digest, commit=pin.commit, **source) if pin else None,
         output=texts.get(state.output) if state.output else None,
+        unfinished_patch=(work.patch or None) if work else None,
         packets=packets,
         data=_parsed(state.data, texts),
         agents={name: agent.digest for name, agent in setup.agents.items()} if setup else {},

@@ -33,6 +33,7 @@ from okstra_workers.model.receipt import (
     Summary,
     WorkerRecord,
 )
+from okstra_workers.model.steering import Told, WorkSoFar
 from okstra_workers.model.uploads import OpenUpload, SentJob, SentSnapshot
 from okstra_workers.service.applying import remember_folder, uploaded_folder
 from okstra_workers.service.remote_requests import Reply, Requests
@@ -184,6 +185,12 @@ class RemoteOperations:
 
     def resume(self, run_id: str, budget_usd: float | None = None) -> None:
         self._post(Summary, _path("run", run_id) + "/resume", json=_given(budgetUsd=budget_usd))
+
+    def tell(self, run_id: str, text: str, packet_id: str | None = None) -> Told:
+        return self._post(Told, _path("run", run_id) + "/tell", json=_given(text=text, packetId=packet_id))
+
+    def diff(self, run_id: str) -> WorkSoFar:
+        return self._get(WorkSoFar, _path("run", run_id) + "/diff")
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
         body = {"answers": dict(answers), "assume": assume}

@@ -66,6 +66,11 @@ def _control(request: PageRequest, act: Callable[[], str | None]) -> Response:
     return redirect(url("runs", shown))
 
 
+def tell(request: PageRequest) -> Response:
+    text, packet_id = request.form.get("text", ""), request.form.get("packet", "").strip() or None
+    return _control(request, lambda: request.operations.tell(request.run_id, text, packet_id).run_id)
+
+
 def revise(request: PageRequest) -> Response:
     def start() -> str:
         fields = revision_of(request.run_id, request.form.get("text", ""), request.amount("revision budget"))

@@ -13,6 +13,8 @@ from okstra_workers.model.receipt import AttemptRecord, Summary
 from okstra_workers.service.protocol import Operations
 from okstra_workers.views.graph import MOST_BOXES, graph_html
 from okstra_workers.views.run import RunView
+from okstra_workers.service.out_folder import PATCH, UNFINISHED
+from okstra_workers.views.steering import caveats
 from okstra_workers.views.timeline import timeline_html
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import HEADERS, url
@@ -113,7 +115,17 @@ def output(request: PageRequest) -> Response:
 
 
 def patch(request: PageRequest) -> Response:
-    return _download(request.operations.overview(request.run_id).patch, "patch", "changes.patch")
+    return _download(request.operations.overview(request.run_id).patch, "patch", PATCH)
+
+
+def diff(request: PageRequest) -> Response:
+    work = request.operations.diff(request.run_id)
+    return request.show("diff.html", work=work, caveats=caveats(work))
+
+
+def diff_file(request: PageRequest) -> Response:
+    work = request.operations.diff(request.run_id)
+    return _download(work.patch, "patch", PATCH if work.finished else UNFINISHED)
 
 
 def _download(text: str | None, what: str, filename: str) -> Response:
