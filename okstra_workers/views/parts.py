@@ -11,7 +11,6 @@ from okstra_workers.model.receipt import AttemptRecord, GateRecord, PacketRecord
 from okstra_workers.views import format
 
 _STAGES = {"plan": "Plan", "synthesis": "Synthesis", "verify": "Verifier"}
-_TOLD = "told"
 
 
 @dataclass(frozen=True)
@@ -64,16 +63,14 @@ def taken_up(calls: Sequence[AttemptRecord]) -> set[str]:
 
 def call_status(call: AttemptRecord, continued: Collection[str]) -> str:
     """For its colour. A call that was only interrupted is not shown as a failure."""
-    if call.attempt_id in continued or call.error_class == _TOLD:
+    if call.attempt_id in continued:
         return "cancelled"
     return "failed" if was_refused(call) else call.status
 
 
 def call_result(call: AttemptRecord, continued: Collection[str]) -> str:
-    if call.error_class == _TOLD:
-        return "stopped for an instruction"
     if call.attempt_id in continued:
-        return f"continued after {call.error_class}"
+        return "stopped, and continued" if call.error_class == "cancelled" else f"continued after {call.error_class}"
     return "reply refused" if was_refused(call) else call.error_class or call.status
 
 

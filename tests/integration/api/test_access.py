@@ -30,6 +30,11 @@ SCOPES = {
     },
     **{f"GET {RUN}/{part}": "read" for part in ("receipt", "overview", "packets", "attempts", "events")},
     f"GET {RUN}/webhooks": "read",
+    f"GET {RUN}/diff": "read",
+    "GET /v1/accounts": "read",
+    "POST /v1/accounts/resume": "admin",
+    f"POST {RUN}/revise": "submit",
+    f"POST {RUN}/tell": "control",
     f"GET {RUN}/snapshot": "read",
     f"GET {RUN}/attempts/{{attemptId}}/log": "read",
     f"GET {RUN}/attempts/{{attemptId}}/stream": "read",
@@ -42,6 +47,7 @@ SCOPES = {
 def call(client, route, run="none", attempt="none", **headers):
     method, path = route.split()
     body = {"reason": "Stuck."} if path.endswith("abandon") else None
+    body = {"text": "Change it."} if path.endswith(("tell", "revise")) else body
     path = path.format(runId=run, attemptId=attempt, uploadId="0" * 32, digest="none")
     return client.request(method, path, json=body, headers=headers)
 

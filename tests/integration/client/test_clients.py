@@ -123,3 +123,18 @@ def test_more_waits_than_connections_leave_room_for_calls_and_can_be_cancelled(u
             return await asyncio.gather(*(wait for wait in waits if not wait.cancelled()))
 
     assert [receipt.status for receipt in asyncio.run(main())] == ["cancelled"] * 152
+
+
+def test_a_run_is_told_and_revised(client, standing_fleet):
+    standing_fleet.model.rules({"holds": "Be brief"}, {"wait": "never"})
+    run = client.submit({"task": "Work.", "packets": packets("a"), **BARE})
+    standing_fleet.model.await_calls()
+    assert run.tell("Be brief.", packet_id="a").running_calls == 1
+    assert [(told.text, told.packet_id) for told in run.wait(PATIENCE).told] == [("Be brief.", "a")]
+    assert run.diff().finished
+    with pytest.raises(InvalidInput, match="instruction is blank"):
+        run.revise(" ")
+    revised = run.revise("Be briefer.", budget_usd=3, job={"labels": {"by": "me"}}).wait(PATIENCE)
+    assert (revised.status, revised.revises, revised.labels) == ("unverified", run.run_id, {"by": "me"})
+    assert "fast" in [account.name for account in client.accounts()]
+    assert client.resume_account("fast") == []

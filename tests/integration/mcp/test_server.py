@@ -52,7 +52,7 @@ def test_without_a_fleet_it_serves_its_runs_and_leaves_nothing_running(tmp_path)
         async with agent_of(user) as agent:
             tools = {tool.name: tool for tool in (await agent.client.list_tools()).tools}
             reading = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
-            assert (len(tools), reading) == (7, {"poll", "read", "list_runs"})
+            assert (len(tools), reading) == (10, {"poll", "read", "list_runs", "accounts"})
             assert not user.state.exists()
 
             run_id = (await agent.call("submit", task="ASK", job={"clarifications": "ask", **BARE}))["run_id"]
@@ -128,3 +128,23 @@ def test_changes_to_tests_are_read_and_refused(tmp_path):
             return await agent.settled(run_id)
 
     assert "must pass as they were" in asyncio.run(session())["failure"]
+
+
+def test_a_run_is_told_and_revised_without_a_fleet(tmp_path):
+    user = User(tmp_path)
+
+    async def session():
+        async with agent_of(user) as agent:
+            run_id = (await agent.call("submit", task="T", job={"packets": packets("held"), **BARE}))["run_id"]
+            await asyncio.to_thread(until, lambda: "held" in user.calls())
+            assert "tell" in await agent.refusal("revise", run_id=run_id, text="Early.")
+            assert "1 running call" in (await agent.call("tell", run_id=run_id, text="Hurry."))["next_step"]
+            assert "no change" in (await agent.call("read", run_id=run_id, part="diff"))["caveats"][0]
+            user.release()
+            await agent.settled(run_id)
+            revision = (await agent.call("revise", run_id=run_id, text="Shorter."))["run_id"]
+            assert (await agent.settled(revision))["status"] == "unverified"
+            assert f"It revises {run_id}" in (await agent.call("read", run_id=revision, part="summary"))["text"]
+            assert [account["name"] for account in (await agent.call("accounts"))["accounts"]] == ["mine"]
+
+    asyncio.run(session())

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Verdict
-from okstra_workers.model.listings import Backlog, FleetStatus, Page, PausedAccount, SpendRow
+from okstra_workers.model.listings import Backlog, FleetStatus, Page, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
 from okstra_workers.views.run import RunView
 from okstra_workers.web.rendering import render
@@ -108,11 +109,13 @@ def test_dissent_and_gates_are_shown():
 
 def test_paused_accounts_and_the_backlog_are_shown():
     until = datetime(2030, 1, 1, tzinfo=UTC)
-    paused = PausedAccount(name="api", until=until, error_class="usage_limit", message="Used up.")
+    paused = AccountPause(account="api", since=until, until=until, cause="usage_limit", message="Used up.")
+    account = AccountRecord(name="api", models=[], running=0, windows=[], pauses=[paused])
+    admin = SimpleNamespace(may=lambda _: True, form_key="", identity=SimpleNamespace(name="root"))
     backlog = Backlog(model="fast", steps=1200, oldest_wait_seconds=75)
-    fleet = FleetStatus(workers=0, slots=0, busy=0, open_runs=1, backlog=[backlog], paused_accounts=[paused])
-    text = rendered("fleet.html", fleet=fleet, workers=[])
-    assert "Account api is paused until 2030-01-01 00:00:00 UTC usage_limit Used up." in text
+    fleet = FleetStatus(workers=0, slots=0, busy=0, open_runs=1, backlog=[backlog], paused_accounts=[])
+    text = rendered("fleet.html", fleet=fleet, workers=[], accounts=[account], headings=[], session=admin)
+    assert "'api' is paused (a usage limit), until 2030-01-01 00:00:00 UTC. Used up. Lift this pause" in text
     assert "fast 1,200 1m 15s No worker is live" in text
 
 
@@ -169,3 +172,30 @@ def test_an_attempt_shows_its_transcript_and_gives_its_stream(visitor, api):
     stream = reader.get(f"{address}/stream")
     assert stream.text.endswith("--- stderr ---\n<b>loud</b>\n")
     assert stream.headers["content-type"].startswith("text/plain")
+
+
+def test_a_run_is_told_and_revised_and_its_unfinished_patch_is_marked(visitor, api, tmp_path):
+    (tmp_path / "app.py").write_text("old\n")
+    turns = [{"write": {"app.py": "<b>new</b>\n"}}, {"wait": "never", "talk": True}]
+    api.fleet.model.rules({"packet": "edit", "turns": turns})
+    run = api.fleet.submit("edit", workspace={"path": str(tmp_path)}, access="write", reviewPlan=False, **BARE)
+    root, address, typed = visitor("root"), f"/runs/{run.run_id}", "Use </textarea><i>tabs"
+    api.fleet.model.await_calls(event="held")
+
+    refused = root.send_form(f"{address}/tell", text=typed, packet="none")
+    assert refused.status_code == 422 and typed in words(refused) and "<i>" not in refused.text
+    assert root.send_form(f"{address}/tell", text=typed).status_code == 303
+    api.fleet.model.await_calls(2, event="held")
+    so_far = root.get(f"{address}/diff")
+    assert "UNFINISHED" in so_far.text and "+&lt;b&gt;new" in so_far.text
+    run.cancel()
+    page = root.get(address)
+    assert f"It was told: {typed}" in words(page) and "<i>" not in page.text
+    assert "+&lt;b&gt;new" in page.text.partition('id="unfinished"')[2]
+    download = root.get(f"{address}/diff/download")
+    assert download.text == run.diff().patch and "unfinished.patch" in download.headers["content-disposition"]
+
+    assert "blank" in words(root.send_form(f"{address}/revise", text=" "))
+    first, second = (root.send_form(f"{address}/revise", text="Go on.", once="1") for _ in range(2))
+    assert first.headers["location"] == second.headers["location"] != address
+    assert f"It revises {run.run_id}" in words(root.get(first.headers["location"]))
