@@ -34,7 +34,15 @@ __all__ = [
     "WorkerRecord",
 ]
 
-_HOMES = ("model.errors", "model.steering", "model.accounts", "model.job", "model.receipt", "client", "async_client")
+_HOMES = (
+    "model.errors",
+    "model.steering",
+    "model.accounts",
+    "model.job",
+    "model.receipt",
+    "client",
+    "async_client",
+)
 """Searched in this order, lightest first, when a name is first used."""
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from okstra_workers.model.accounts import AccountRecord
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.receipt import Receipt, Summary, every_verdict
 from okstra_workers.model.steering import WorkSoFar
-from okstra_workers.views.steering import caveats
 from okstra_workers.views.ending import ending
 from okstra_workers.views.run import RunView, SummaryView
+from okstra_workers.views.steering import caveats
 
 Part = Literal[
     "output",

@@ -9,7 +9,16 @@ from pydantic import Field
 from okstra_workers.client import Client, Run
 from okstra_workers.jobs.reading import parse_local_job
 from okstra_workers.mcp.hosts import Host
-from okstra_workers.mcp.replies import AccountList, Part, RunList, RunState, TextPage, diff_page, page_of, state_of
+from okstra_workers.mcp.replies import (
+    AccountList,
+    Part,
+    RunList,
+    RunState,
+    TextPage,
+    diff_page,
+    page_of,
+    state_of,
+)
 from okstra_workers.model.codes import ENDED_STATUSES, Access
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import map_in

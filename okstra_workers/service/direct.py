@@ -43,7 +43,6 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.steering import Told, WorkSoFar
-from okstra_workers.service.unfinished import work_so_far
 from okstra_workers.model.uploads import OpenUpload, SentSnapshot
 from okstra_workers.rules.advance import answered, approved, settled_test_changes
 from okstra_workers.rules.run import Run
@@ -53,6 +52,7 @@ from okstra_workers.service.accounts import accounts_of, resume_account
 from okstra_workers.service.protocol import TRACEPARENT
 from okstra_workers.service.runs import own_run, reply, resume
 from okstra_workers.service.summaries import summary_of, worker_record
+from okstra_workers.service.unfinished import work_so_far
 
 _MOST_RUNS_SCANNED = 1000
 _MOST_DAYS = 3660

@@ -38,8 +38,8 @@ from okstra_workers.rules.step import Node, Step
 from okstra_workers.service.runs import request_of
 from okstra_workers.service.summaries import run_fields, running_total, status_fields
 from okstra_workers.service.typed_data import depth_notices, shown_data
-from okstra_workers.service.unmade import unmade_packets
 from okstra_workers.service.unfinished import work_so_far
+from okstra_workers.service.unmade import unmade_packets
 from okstra_workers.views.steering import left_out
 
 _CALLS_A_READ = 500

@@ -70,7 +70,11 @@ def call_status(call: AttemptRecord, continued: Collection[str]) -> str:
 
 def call_result(call: AttemptRecord, continued: Collection[str]) -> str:
     if call.attempt_id in continued:
-        return "stopped, and continued" if call.error_class == "cancelled" else f"continued after {call.error_class}"
+        return (
+            "stopped, and continued"
+            if call.error_class == "cancelled"
+            else f"continued after {call.error_class}"
+        )
     return "reply refused" if was_refused(call) else call.error_class or call.status
 
 

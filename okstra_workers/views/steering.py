@@ -16,5 +16,7 @@ def caveats(work: WorkSoFar) -> list[str]:
     """Empty for a patch that can be relied on."""
     if not (work.patch or work.left_out):
         return [f"Run {work.run_id} " + ("changed no file." if work.finished else "has stored no change.")]
-    unfinished = f"UNFINISHED: this is the work so far of run {work.run_id}. It has not passed the run's checks."
+    unfinished = (
+        f"UNFINISHED: this is the work so far of run {work.run_id}. It has not passed the run's checks."
+    )
     return [] if work.finished else [unfinished, *left_out(work)]

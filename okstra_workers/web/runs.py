@@ -10,10 +10,10 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import NotFound, OkstraError
 from okstra_workers.model.listings import Page
 from okstra_workers.model.receipt import AttemptRecord, Summary
+from okstra_workers.service.out_folder import PATCH, UNFINISHED
 from okstra_workers.service.protocol import Operations
 from okstra_workers.views.graph import MOST_BOXES, graph_html
 from okstra_workers.views.run import RunView
-from okstra_workers.service.out_folder import PATCH, UNFINISHED
 from okstra_workers.views.steering import caveats
 from okstra_workers.views.timeline import timeline_html
 from okstra_workers.web.pages import PageRequest

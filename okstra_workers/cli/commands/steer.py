@@ -10,6 +10,7 @@ from okstra_workers.cli.options import (
     Attachments,
     Checks,
     EmbeddedSlots,
+    Json,
     KnownFailures,
     Labels,
     ResultOptions,
@@ -18,13 +19,12 @@ from okstra_workers.cli.options import (
     budget_option,
     labels_in,
     option,
-    Json,
 )
 from okstra_workers.embedded.worker import is_served
+from okstra_workers.service import out_folder
 from okstra_workers.views.cells import one_line
 from okstra_workers.views.run import SummaryView
 from okstra_workers.views.steering import caveats
-from okstra_workers.service import out_folder
 from okstra_workers.views.text import shared_by_revision
 
 _QUOTED_CHARACTERS = 200
@@ -71,7 +71,9 @@ def tell(
     run_id: RunId,
     words: Words,
     *,
-    packet_id: Annotated[str | None, option("--packet ID", "Tell only this packet, and the verifier.")] = None,
+    packet_id: Annotated[
+        str | None, option("--packet ID", "Tell only this packet, and the verifier.")
+    ] = None,
     as_json: Json = False,
     target: Target,
 ) -> None:
@@ -84,7 +86,9 @@ def tell(
         told = run.tell(text, packet_id=packet_id)
         if as_json:
             terminal.show_json(told.model_dump(mode="json"))
-        terminal.say(f'Told run {run.run_id}: "{one_line(text, _QUOTED_CHARACTERS)}"\n{one_line(told.message)}')
+        terminal.say(
+            f'Told run {run.run_id}: "{one_line(text, _QUOTED_CHARACTERS)}"\n{one_line(told.message)}'
+        )
         served_id = run.run_id.partition(".")[0]  # an item is served with its batch
         is_unserved = connection.server and not is_served(target.settings, served_id)
         if is_unserved and not ((now := SummaryView(run.summary())).needs_person or now.ended):

@@ -76,7 +76,11 @@ def test_a_run_is_looked_at_told_and_revised(setting, tmp_path):
     again = user.command("revise", run_id, "Add", "one", "more", "--label", "by=me", "--out", "out")
     assert again.returncode == 0, again.stderr
     second = json.loads((tmp_path / "out/receipt.json").read_text())
-    assert (second["revises"], second["instruction"], second["labels"]) == (run_id, "Add one more", {"by": "me"})
+    assert (second["revises"], second["instruction"], second["labels"]) == (
+        run_id,
+        "Add one more",
+        {"by": "me"},
+    )
     assert [each["runId"] for each in second["chain"]] == [run_id]
     total = first["usage"]["costUsd"] + second["usage"]["costUsd"]
     assert second["chainUsage"]["costUsd"] == pytest.approx(total)
@@ -96,7 +100,9 @@ def test_ctrl_c_keeps_the_running_calls_work_as_an_unfinished_patch(tmp_path):
         done = run.finish()
     run_id = run_id_in(done.stderr)
     assert (done.returncode, "an unfinished patch of 2 files" in done.stderr) == (130, True), done.stderr
-    assert all(f"okstra-workers {command} {run_id}" in done.stderr for command in ("diff", "revise", "resume"))
+    assert all(
+        f"okstra-workers {command} {run_id}" in done.stderr for command in ("diff", "revise", "resume")
+    )
     [saved] = (tmp_path / "out").glob("*.patch")
     assert saved.name == "unfinished.patch"
     assert files_after(saved.read_bytes().decode(), tmp_path / "copy") == {"a.txt": ODD, "b.txt": "B\n"}

@@ -135,7 +135,9 @@ def test_a_run_is_told_and_revised_without_a_fleet(tmp_path):
 
     async def session():
         async with agent_of(user) as agent:
-            run_id = (await agent.call("submit", task="T", job={"packets": packets("held"), **BARE}))["run_id"]
+            run_id = (await agent.call("submit", task="T", job={"packets": packets("held"), **BARE}))[
+                "run_id"
+            ]
             await asyncio.to_thread(until, lambda: "held" in user.calls())
             assert "tell" in await agent.refusal("revise", run_id=run_id, text="Early.")
             assert "1 running call" in (await agent.call("tell", run_id=run_id, text="Hurry."))["next_step"]
@@ -144,7 +146,9 @@ def test_a_run_is_told_and_revised_without_a_fleet(tmp_path):
             await agent.settled(run_id)
             revision = (await agent.call("revise", run_id=run_id, text="Shorter."))["run_id"]
             assert (await agent.settled(revision))["status"] == "unverified"
-            assert f"It revises {run_id}" in (await agent.call("read", run_id=revision, part="summary"))["text"]
+            assert (
+                f"It revises {run_id}" in (await agent.call("read", run_id=revision, part="summary"))["text"]
+            )
             assert [account["name"] for account in (await agent.call("accounts"))["accounts"]] == ["mine"]
 
     asyncio.run(session())

@@ -178,7 +178,9 @@ def test_a_run_is_told_and_revised_and_its_unfinished_patch_is_marked(visitor, a
     (tmp_path / "app.py").write_text("old\n")
     turns = [{"write": {"app.py": "<b>new</b>\n"}}, {"wait": "never", "talk": True}]
     api.fleet.model.rules({"packet": "edit", "turns": turns})
-    run = api.fleet.submit("edit", workspace={"path": str(tmp_path)}, access="write", reviewPlan=False, **BARE)
+    run = api.fleet.submit(
+        "edit", workspace={"path": str(tmp_path)}, access="write", reviewPlan=False, **BARE
+    )
     root, address, typed = visitor("root"), f"/runs/{run.run_id}", "Use </textarea><i>tabs"
     api.fleet.model.await_calls(event="held")
 
