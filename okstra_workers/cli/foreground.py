@@ -223,6 +223,8 @@ class Foreground:
         if run.record.patch and run.succeeded:
             apply = f"Your files are unchanged. To apply the patch: {self._command('apply')}"
             return [apply, *self._how_to_revise("To have something changed")]
+        if run.record.revises and run.record.no_change:
+            return [f"If you have applied an earlier patch, to take it back: {self._command('apply')}"]
         if not run.ended:
             reason = "No command is serving it." if stop is Stop.UNSERVED else text.waiting_line(run)
             lines = [*filter(None, [reason]), f"To continue: {self._command(continue_with)}"]

@@ -212,7 +212,7 @@ def _agent_note(name: str, roster: Mapping[str, AgentPin]) -> str:
 def _description(
     job: Job, depths: dict[str, int], roster: Mapping[str, AgentPin], expected: estimates.JobEstimate
 ) -> Iterator[str]:
-    workspace = "none"
+    workspace = "the earlier run's" if job.revises else "none"
     if job.workspace:
         ref = f" at {job.workspace.ref}" if job.workspace.ref else ""
         source = job.workspace.path or job.workspace.repo or job.workspace.digest
@@ -226,9 +226,12 @@ def _description(
     if job.approve:
         stages.insert(len(stages) - 1, "approval")
     stages += ["synthesis"] * synthesizes(job, given) + ["verification"] * job.verify
+    if job.revises:
+        stages = ["the packets that it concerns", "gates", *["verification"] * job.verify]
     yield "The job is valid."
     rows = [
         ("Task", one_line(job.task, 100)),
+        ("Revises", job.revises or ""),
         ("Workspace", workspace),
         ("May change", ", ".join(job.write_paths)),
         ("Protected", ", ".join(job.protected_paths)),
