@@ -1,9 +1,9 @@
 """What is said of continued calls, unfinished patches and accounts."""
 
 import pytest
-from okstra_workers.model.steering import LeftOut, WorkSoFar
 
 from okstra_workers.model.accounts import AccountModel, AccountPause, AccountRecord, PlanWindow
+from okstra_workers.model.steering import LeftOut, WorkSoFar
 from okstra_workers.views.accounts import accounts_text, use_rows
 from okstra_workers.views.parts import call_result, taken_up
 from okstra_workers.views.report import report_of
