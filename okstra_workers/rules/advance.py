@@ -7,7 +7,7 @@ from okstra_workers.model.job import configured_gates
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import ProposedPlan, RoleRecord
 from okstra_workers.model.step import SANDBOX, ReadText, RunState, gate_capability
-from okstra_workers.rules import approval, budgets, lifecycle, pages, questions, reuse
+from okstra_workers.rules import approval, budgets, lifecycle, pages, questions, reuse, revising
 from okstra_workers.rules.kinds import consent, gate_setup
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.kinds.vote import VoteStep
@@ -20,6 +20,8 @@ def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecor
     run = Run(state, setup, {}, read)
     run.request = request
     run.update(roles=roles, setup=run.keep(setup.model_dump_json()))
+    if request.revision:
+        revising.open_with_earlier_work(run)
     staff = ", ".join(f"{role.role} '{role.model}'" for role in roles)
     run.events.append(("started", f"Started with {staff}."))
     run.notices += setup.job.imported.notices if setup.job.imported else []
@@ -59,6 +61,7 @@ def settled_test_changes(run: Run, *, accept: bool) -> Change:
 def _follow(run: Run, said: Change | Move) -> Change:
     while isinstance(said, Move):
         said = _take(run, said)
+    said = revising.with_earlier_synthesis(run, said) if run.setup.revision else said
     change = pages.put_off(run, reuse.take_over(run, said) if run.setup.job.reuse else said)
     texts = list(run.texts.values())
     change = replace(change, state=run.state, texts=texts, notices=run.notices, events=run.events)
@@ -71,6 +74,7 @@ def _take(run: Run, move: Move) -> Change | Move:
         case "failed":
             return Change(end=move.failure)
         case "passed" | "unverified" as status:
+            run.notices += revising.closing_notices(run)
             return Change(end=status)
         case phase:
             run.update(phase=phase)

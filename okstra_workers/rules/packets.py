@@ -2,6 +2,7 @@
 
 from okstra_workers.model.job import synthesizes
 from okstra_workers.model.pins import Setup
+from okstra_workers.rules.kinds import revision
 from okstra_workers.rules.kinds.redo import after_conflict, stuck_teams
 from okstra_workers.rules.kinds.team_plan import first_step
 from okstra_workers.rules.model_step import ModelStep
@@ -28,7 +29,8 @@ def begin(run: Run) -> Change:
     notices = {_unusable_fallback(setup, first_step(setup, packet)) for packet in unlike}
     run.notices += sorted(filter(None, notices))
     run.notices += empty_slot_notices(setup.staffing)
-    return Change(steps=Steps(len(packets), lambda index: first_step(setup, packets[index])))
+    steps = Steps(len(packets), lambda index: first_step(setup, packets[index]))
+    return revision.going_on(run, steps) if revision.has_earlier_packets(run) else Change(steps=steps)
 
 
 def _unusable_fallback(setup: Setup, step: ModelStep) -> str | None:

@@ -5,13 +5,13 @@ edited changes the key of all that is downstream, and of nothing else.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from okstra_workers.model.base import Document, digest_of
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.chunks import digest_of_list
-from okstra_workers.model.job import Job
 from okstra_workers.model.job_fields import counted_for
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome
@@ -44,10 +44,27 @@ def item_key(values: Mapping[str, str]) -> str:
     return digest_of(json.dumps(values, sort_keys=True))
 
 
-def _keys(setup: Setup, submitted: Job, all_steps: Iterable[Step]) -> dict[str, str]:
+def _instructions(step: Step, told: Sequence[Instruction]) -> list[list[str | None]]:
+    """Those that it may have followed. One for a single packet reaches what judges that packet too."""
+
+    def reaches(packet_id: str | None) -> bool:
+        if packet_id is None:
+            return True
+        if step.packet_id is None:
+            return step.node not in (PLAN_NODE, REVIEW_NODE)
+        return f"{packet_id}/".startswith(f"{step.packet_id}/")  # or one of its team's members
+
+    return [[each.packet_id, each.text] for each in told if reaches(each.packet_id)]
+
+
+def _keys(setup: Setup, run: Run, all_steps: Iterable[Step]) -> dict[str, str]:
     """By node, each after those that it needs. Gates and the combining of patches are always done again."""
     by_node = {step.node: step for step in all_steps}
-    asked = {name: terms for name, step in by_node.items() if (terms := step.reuse_key(setup, submitted))}
+    asked = {
+        name: [*terms, *_instructions(step, run.told)]
+        for name, step in by_node.items()
+        if (terms := step.reuse_key(setup, run.request.job))
+    }
     needs = {name: [need for need in by_node[name].needs if need in asked] for name in asked}
     attachments = [(pin.name, pin.digest) for pin in setup.attachments]
     files = [setup.workspace and setup.workspace.digest, attachments]
@@ -86,7 +103,7 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
     pin = run.setup.workspace
     # Format 1 named a snapshot by its whole archive.
     setup = _with_digest(run.setup, digest_of_list(pin.chunks)) if pin and pin.chunks else run.setup
-    keys, rejected = _keys(setup, run.request.job, (node.step for node in nodes.values())), _rejected(run)
+    keys, rejected = _keys(setup, run, (node.step for node in nodes.values())), _rejected(run)
     taken_over: dict[str, object] = {"reused": True, "gate": None, "earlier_gates": {}}
     outcomes = {
         key: outcome.model_copy(update={"run_id": outcome.run_id or run_id, **taken_over})
@@ -118,9 +135,9 @@ def take_over(run: Run, change: Change) -> Change:
         for name, pin in run.setup.models.items()
     }
     setup = run.setup.model_copy(update={"models": models})
-    keys, presets = _keys(setup, run.request.job, current.values()), {}
+    keys, presets = _keys(setup, run, current.values()), {}
     if (pin := setup.workspace) and pin.archive_digest and earlier.outcomes.keys().isdisjoint(keys.values()):
-        keys = _keys(_with_digest(setup, pin.archive_digest), run.request.job, current.values())
+        keys = _keys(_with_digest(setup, pin.archive_digest), run, current.values())
     for name, key in keys.items():
         built_on_reused = all(need in reused or need not in keys for need in current[name].needs)
         if name in fresh and built_on_reused and key in earlier.outcomes:

@@ -8,6 +8,7 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Outcome, ReadText, Review
 from okstra_workers.rules import plans, work_orders
+from okstra_workers.rules.kinds.revision import has_earlier_packets
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import DONE, PLAN_NODE, Move, Run, failed
@@ -145,6 +146,8 @@ def plan_step(setup: Setup, review: Review | None = None) -> PlanStep:
 
 
 def begin(run: Run) -> Change | Move:
+    if has_earlier_packets(run):
+        return Move("revises")
     job, roster, packets = run.setup.job, run.setup.agents, plans.given_packets(run.request.job)
     if job.role_slots:
         if not (roster and work_orders.open_slots(job, roster)):
