@@ -23,8 +23,11 @@ _MAX_NAME_BYTES = 255
 
 
 def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
-    yield from _workspace_faults(as_workspace(job.get("workspace")))
+    is_revision = job.get("revises") is not None
+    yield from () if is_revision else _workspace_faults(as_workspace(job.get("workspace")))
     yield from _attachment_faults(list_in(job.get("attachments")))
+    if is_revision:
+        return  # All else is the earlier run's.
     yield from _access_faults(job)
     yield from _change_faults(job)
     yield from _shell_faults(job)

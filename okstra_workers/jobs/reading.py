@@ -12,6 +12,7 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.batches import batch_faults, names_in
 from okstra_workers.jobs.checks import gate_faults, job_faults, model_faults, plan_faults
 from okstra_workers.jobs.lists import attachments_in, read_lists
+from okstra_workers.jobs.revisions import revision_faults
 from okstra_workers.jobs.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.faults import Fault, Location, validated
@@ -156,7 +157,7 @@ def _fields_of(data: object, summary: str) -> dict[str, Any]:
 def _checked(source: Source, fields: dict[str, Any], found: list[Fault]) -> Job:
     job, shape_faults = validated(Job, fields)
     faults = [*source.tree.faults, *found, *shape_faults, *job_faults(fields)]
-    faults += batch_faults(job) if job else ()
+    faults += (revision_faults if job.revises else batch_faults)(job) if job else ()
     if job is None or faults:
         raise source.refusal(faults)
     return job

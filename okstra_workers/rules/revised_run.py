@@ -6,6 +6,7 @@ from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Outcome, PatchRef, Review
 from okstra_workers.rules.agents import is_team
+from okstra_workers.rules.kinds.packet_gate import PacketGate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.pages import unmade_nodes
 from okstra_workers.rules.plans import Plan, current_plan, given_packets
@@ -111,8 +112,8 @@ def _last_patch(node: Node) -> str | None:
     step = node.step
     if not isinstance(step, ModelStep):
         return None
-    candidate: Outcome | None = getattr(step, "candidate", None)  # It was at its gates.
-    return next(filter(None, (each and each.patch for each in (candidate, step.refusal, step.review))), None)
+    candidate = step.candidate if isinstance(step, PacketGate) else None
+    return next((each.patch for each in (candidate, step.refusal, step.review) if each and each.patch), None)
 
 
 def _member_node(run: Run, team: Node, patch: PatchRef) -> str:

@@ -39,6 +39,8 @@ class EarlierWork(Document):
     patch: str | None = None
     instructions: list[str] = []
     """Those for which no packets have been chosen yet."""
+    told: int = 0
+    """How many instructions the revision started with."""
     notices: list[str] = []
 
     @property

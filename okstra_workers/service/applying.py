@@ -14,6 +14,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import Conflict, NotFound
 from okstra_workers.model.listings import SnapshotExcerpt
+from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.model.receipt import Receipt, WorkspaceRecord
 from okstra_workers.service.protocol import Operations
 from okstra_workers.service.receipts import overview_of
@@ -46,7 +47,6 @@ def apply_run(
         raise Conflict("This run came from an archive, which may name any folder. Choose one with --to.")
     if RunView(receipt).is_batch:
         raise Conflict(_how_to_apply_a_batch(receipt))
-    patch = applying.patch_of(receipt, force=force)
     workspace = receipt.workspace or WorkspaceRecord(digest="")
     if sent := uploaded_folder(state_dir, run_id):
         workspace = workspace.model_copy(update={"path": sent})
@@ -61,13 +61,15 @@ def apply_run(
     def originals() -> dict[str, bytes]:
         return {blob: base64.b64decode(text) for blob, text in snapshot().originals.items()}
 
+    earlier = snapshot().earlier_patches if receipt.revises else []
+    patch = applying.patch_of(receipt, force=force, revises_a_patch=bool(earlier))
     folder, reason = choose_folder(workspace, to, lambda: snapshot().blob_ids)
     say(f"Folder: {folder} ({reason})")
     source = Source(workspace.commit, bool(workspace.repo), originals)
     if branch is None:
-        return applying.apply_to_folder(patch, folder, source)
+        return applying.apply_to_folder(patch, folder, source, earlier)
     message = applying.commit_message(receipt)
-    return applying.apply_to_branch(patch, folder, source, name=branch, message=message)
+    return applying.apply_to_branch(patch, folder, source, earlier, name=branch, message=message)
 
 
 def _how_to_apply_a_batch(receipt: Receipt) -> str:
@@ -80,11 +82,23 @@ def _how_to_apply_a_batch(receipt: Receipt) -> str:
 
 
 def excerpt_of(ledger: Ledger, run_id: str) -> SnapshotExcerpt:
-    state = ledger.reads.whole(run_id, attempts=False).state
-    pin = request_of(state, ledger.texts.read).workspace
+    request = request_of(ledger.reads.stored_summary(run_id).state, ledger.texts.read)
+    earlier = list(map(ledger.texts.read, request.revision.patches)) if request.revision else []
+    try:
+        return _excerpt(ledger, run_id, request.workspace, earlier).model_copy(
+            update={"earlier_patches": earlier}
+        )
+    except NotFound:
+        if not request.revision:
+            raise
+        return SnapshotExcerpt(earlier_patches=earlier)
+
+
+def _excerpt(ledger: Ledger, run_id: str, pin: WorkspacePin | None, earlier: list[str]) -> SnapshotExcerpt:
     if not (pin and pin.chunks):
         raise NotFound(f"Run {run_id} has no snapshot. Only a folder or an upload gets one.")
-    parts = split_patch((overview_of(ledger, run_id).patch or "").encode())
+    patches = [*earlier, overview_of(ledger, run_id).patch or ""]
+    parts = [part for patch in patches for part in split_patch(patch.encode())]
     archive = Excerpts(pin.chunks, ledger.texts.chunk)
     try:
         edited = archive.find(part.old_path for part in parts if part.old_id and not part.deletes)

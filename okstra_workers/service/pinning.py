@@ -81,7 +81,7 @@ def pin_files(
 
     `sent` is a snapshot that a remote caller has made. A repository is pinned later, by a worker.
     """
-    max_mb, put = largest_workspace_mb(ledger, settings), upload.put
+    max_mb = largest_workspace_mb(ledger, settings)
     fetch = partial(ledger.files.get, caller.owner)
     earlier = _earlier_runs(ledger, job.inputs_from, caller)
     names = [*(f"run-{run_id}.md" for run_id in earlier), *map(name_of, job.attachments)]
@@ -95,17 +95,34 @@ def pin_files(
 
         hold_chunks(sent, upload, max_mb)
     workspace = sent or _workspace(job, fetch, max_mb, upload, settings.state_dir / "workspaces")
-    attachments = [
+    return workspace, _pins(names, contents, texts, upload)
+
+
+def _pins(
+    names: list[str], contents: list[bytes], texts: list[str | None], upload: Upload
+) -> list[AttachmentPin]:
+    return [
         AttachmentPin(
             name=name,
             digest=digest_of(data),
             size=len(data),
-            chunks=[put(chunk) for chunk in chunks_of(data)],
-            text=None if text is None else put(text.encode()),
+            chunks=[upload.put(chunk) for chunk in chunks_of(data)],
+            text=None if text is None else upload.put(text.encode()),
         )
         for name, data, text in zip(names, contents, texts, strict=True)
     ]
-    return workspace, attachments
+
+
+def pin_further(
+    ledger: Ledger, job: Job, held: list[AttachmentPin], owner: str, max_mb: float, upload: Upload
+) -> list[AttachmentPin]:
+    """The job's attachments, beside those that a run already holds. One of the same name takes its place."""
+    names = list(map(name_of, job.attachments))
+    held = [pin for pin in held if pin.name.casefold() not in map(str.casefold, names)]
+    contents = list(map(masked_data, _attached(job, partial(ledger.files.get, owner), max_mb)))
+    texts = prompt_texts(contents, sum(pin.size for pin in held if pin.text))
+    _check_reach(job, texts)
+    return [*held, *_pins(names, contents, texts, upload)]
 
 
 def _attached(job: Job, fetch: Fetch, max_mb: float) -> list[bytes]:

@@ -24,6 +24,7 @@ from okstra_workers.rules.reuse import reusable_of
 from okstra_workers.rules.staffing import pin_run
 from okstra_workers.rules.step import Change
 from okstra_workers.service.pinning import pin_files
+from okstra_workers.service.revising import Revising
 from okstra_workers.service.runs import for_the_rules, own_run
 from okstra_workers.service.staffing import check_models, fleet_models, staff_of
 
@@ -65,14 +66,20 @@ def submit(
     run_id = _checked_id(run_id or _new_run_id())
     embedded = settings.redis_url is None
     request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
+    revising = Revising(ledger, settings, request) if job.revises else None
+    request = revising.request if revising else request
     roles = _try_staffing(ledger, request, embedded=embedded)
     check_models(settings, (role.model for role in roles))
     reused = own_run(ledger, caller, job.reuse) if job.reuse else None
-    with Upload(ledger.database, caller) as upload:
-        if job.workspace or job.attachments or job.inputs_from:
-            workspace, attachments = pin_files(ledger, job, caller, settings, upload, sent)
-            request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
-        request, kept = _with_reusable(ledger, request, reused)
+    with Upload(ledger.database, request.caller) as upload:
+        kept: Kept | None
+        if revising:
+            request, kept = revising.pinned(upload)
+        else:
+            if job.workspace or job.attachments or job.inputs_from:
+                workspace, attachments = pin_files(ledger, job, caller, settings, upload, sent)
+                request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
+            request, kept = _with_reusable(ledger, request, reused)
         scope = run_id if embedded else FLEET_SCOPE
         return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
 

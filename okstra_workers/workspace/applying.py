@@ -1,7 +1,7 @@
 """Applies a run's patch to a user's folder, or commits it to a new branch: whole or not at all."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -12,6 +12,12 @@ from okstra_workers.model.receipt import Receipt
 from okstra_workers.workspace import branches, reconciling
 from okstra_workers.workspace.capture import CannotCapture, escaping, read_file, shown
 from okstra_workers.workspace.conversions import Conversions, attributes_on_disk
+from okstra_workers.workspace.earlier_patches import (
+    UnknownOriginals,
+    Versions,
+    first_originals,
+    revised_from_earlier,
+)
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import sides_of
 from okstra_workers.workspace.originals import Read, Source, find_originals
@@ -23,6 +29,9 @@ from okstra_workers.workspace.trees import Edits, File, blocked_by, links_among
 
 _UNCHANGED = "Nothing was changed."
 
+_After = Callable[[Edits], Conversions]
+"""Gives the conversions that hold once the edits are made."""
+
 
 @dataclass(frozen=True)
 class Applied:
@@ -32,10 +41,11 @@ class Applied:
     notices: list[str] = field(default_factory=list)
 
 
-def patch_of(receipt: Receipt, *, force: bool) -> str:
+def patch_of(receipt: Receipt, *, force: bool, revises_a_patch: bool = False) -> str:
+    """Empty for a revision that has taken all of the earlier patch back."""
     if receipt.changed_files and not receipt.patch and receipt.notices and "audit" in receipt.notices[0]:
         raise Conflict(f"The patch of run {receipt.run_id} cannot be read. {receipt.notices[0]}")
-    if not receipt.patch:
+    if not receipt.patch and not (revises_a_patch and receipt.status in ("passed", "unverified")):
         reason = "it changed no file" if receipt.finished_at else f"it is still {receipt.status}"
         if receipt.status in ("failed", "cancelled"):
             reason = f"it ended as {receipt.status} without one"
@@ -47,56 +57,133 @@ def patch_of(receipt: Receipt, *, force: bool) -> str:
             f"Run {receipt.run_id} did not pass: its status is {receipt.status}. "
             "Add --force to apply its patch anyway."
         )
-    return receipt.patch
+    return receipt.patch or ""
 
 
-def apply_to_folder(patch: str, folder: Path, source: Source) -> Applied:
+def apply_to_folder(patch: str, folder: Path, source: Source, earlier: Sequence[str] = ()) -> Applied:
+    """`earlier` are the patches of the runs that this one revises."""
     with _explained(), _store() as store:
         parts, read = split_patch(patch.encode()), cache(partial(_on_disk, folder))
-        changed, conversions = _changed(parts, folder, read, source, store), Conversions(folder)
-        if source.is_repo:
-            changed = reconciling.in_working_form(parts, changed, read, conversions)
+        conversions, after = Conversions(folder), partial(_conversions_after, folder=folder)
         try:
-            edits = _checked(reconciling.merged(parts, changed, read, conversions, store), str(folder))
+            found = None
+            if earlier:
+                patches = [*(split_patch(each.encode()) for each in earlier), parts]
+                originals = _first_seen(patches, folder, [read], source, store)
+                versions = _versions(patches, originals, source, read, conversions, after, store)
+                found = revised_from_earlier(versions, read, conversions, store)
+            if found is None:
+                changed = _changed(parts, folder, read, source, store)
+                if source.is_repo:
+                    changed = reconciling.in_working_form(parts, changed, read, conversions)
+                found = _whole(parts, changed, source, read, conversions, after, store), []
         except PatchConflict as conflict:
             raise Conflict(
                 f"The patch conflicts with {some(conflict.paths)} in {folder}. {_UNCHANGED} If the files "
                 "have changed since the run, use --branch NAME and merge it. For another folder, use --to."
             ) from None
-        if source.is_repo:
-            edits = reconciling.new_files_in_working_form(edits, parts, _conversions_after(edits, folder))
-        swap_in(folder, edits)
-    return Applied(shown(edits))
+        edits, notices = found
+        swap_in(folder, _checked(edits, parts, str(folder)))
+    return Applied(shown(edits), notices=notices)
 
 
-def apply_to_branch(patch: str, folder: Path, source: Source, *, name: str, message: str) -> Applied:
+def apply_to_branch(
+    patch: str, folder: Path, source: Source, earlier: Sequence[str] = (), *, name: str, message: str
+) -> Applied:
     """Adds objects and one ref. The work tree, the index and HEAD are not touched."""
     with _explained(), _store() as store:
         parts = split_patch(patch.encode())
-        base = branches.Base(folder, source.commit, parts)
+        patches = [*(split_patch(each.encode()) for each in earlier), parts]
+        base = branches.Base(folder, source.commit, [part for each in patches for part in each])
         base.check_new_branch(name)
-        place = f"commit {base.commit[:12]}"
-        changed = _changed(parts, folder, cache(partial(_on_disk, folder)), source, store)
-        if source.is_repo:
-            changed = reconciling.in_working_form(parts, changed, lambda _: None, base.conversions)
-        seen = {part.old_path: old for part in parts if part.old_id and (old := changed[part.old_path][0])}
-        ours = base.working_files(seen)
+        place, on_disk = f"commit {base.commit[:12]}", cache(partial(_on_disk, folder))
+        conversions, after = base.conversions, base.conversions_after
         try:
-            edits = _checked(reconciling.merged(parts, changed, ours.get, base.conversions, store), place)
+            found = None
+            if earlier:
+                originals = _first_seen(patches, folder, [base.working_files({}).get, on_disk], source, store)
+                versions = _versions(patches, originals, source, lambda _: None, conversions, after, store)
+                ours = base.working_files({path: old for path, old in versions.original.items() if old})
+                found = revised_from_earlier(versions, ours.get, conversions, store)
+            found = found or _whole_on_branch(parts, folder, base, source, store)
         except PatchConflict as conflict:
             raise Conflict(_why_no_branch(base, place, conflict.paths)) from None
-        if source.is_repo:
-            edits = reconciling.new_files_in_working_form(edits, parts, base.conversions_after(edits))
-        base.add_branch(name, edits, message)
-    notices = []
+        edits, notices = found
+        base.add_branch(name, _checked(edits, parts, place), message)
     if source.commit and not base.is_pinned:
-        notices.append(f"The run's commit {source.commit[:12]} is not in this repository, so HEAD was used.")
-    if differing := [p for p, old in seen.items() if p not in ours or ours[p].content != old.content]:
-        notices.append(
-            f"The run saw other versions of {some(differing)} than {place} holds, as with uncommitted "
-            "changes. The branch has the run's own changes only."
+        notices.insert(
+            0, f"The run's commit {source.commit[:12]} is not in this repository, so HEAD was used."
         )
     return Applied(shown(edits), base.commit, notices)
+
+
+def _whole(
+    parts: Sequence[FilePatch],
+    changed: reconciling.Changed,
+    source: Source,
+    read: Read,
+    conversions: Conversions,
+    after: _After,
+    store: Plumbing,
+) -> Edits:
+    edits = reconciling.merged(parts, changed, read, conversions, store)
+    return reconciling.new_files_in_working_form(edits, parts, after(edits)) if source.is_repo else edits
+
+
+def _whole_on_branch(
+    parts: Sequence[FilePatch], folder: Path, base: branches.Base, source: Source, store: Plumbing
+) -> tuple[Edits, list[str]]:
+    changed = _changed(parts, folder, cache(partial(_on_disk, folder)), source, store)
+    if source.is_repo:
+        changed = reconciling.in_working_form(parts, changed, lambda _: None, base.conversions)
+    seen = {part.old_path: old for part in parts if part.old_id and (old := changed[part.old_path][0])}
+    ours = base.working_files(seen)
+    edits = _whole(parts, changed, source, ours.get, base.conversions, base.conversions_after, store)
+    if not (differing := [p for p, old in seen.items() if p not in ours or ours[p].content != old.content]):
+        return edits, []
+    return edits, [
+        f"The run saw other versions of {some(differing)} than commit {base.commit[:12]} holds, as with "
+        "uncommitted changes. The branch has the run's own changes only."
+    ]
+
+
+def _versions(
+    patches: Sequence[Sequence[FilePatch]],
+    originals: Edits,
+    source: Source,
+    read: Read,
+    conversions: Conversions,
+    after: _After,
+    store: Plumbing,
+) -> Versions:
+    def sides(parts: Sequence[FilePatch]) -> reconciling.Changed:
+        changed = sides_of(parts, {path: old for path, old in originals.items() if old}, store)
+        return reconciling.in_working_form(parts, changed, read, conversions) if source.is_repo else changed
+
+    def as_written(edits: Edits, parts: Sequence[FilePatch]) -> Edits:
+        return reconciling.new_files_in_working_form(edits, parts, after(edits)) if source.is_repo else edits
+
+    return Versions.of([(parts, sides(parts)) for parts in patches], as_written)
+
+
+def as_first_seen(patches: Sequence[str], folder: Path, commit: str | None) -> Edits:
+    """Each path that the patches touch, as it was before the first of them. Raises UnknownOriginals."""
+    with _explained(), _store() as store:
+        parts = [split_patch(patch.encode()) for patch in patches]
+        return first_originals(parts, folder, [cache(partial(_on_disk, folder))], Source(commit), store)
+
+
+def _first_seen(
+    patches: Sequence[Sequence[FilePatch]],
+    folder: Path,
+    reads: Sequence[Read],
+    source: Source,
+    store: Plumbing,
+) -> Edits:
+    try:
+        return first_originals(patches, folder, reads, source, store)
+    except UnknownOriginals as unknown:
+        raise _without_originals(unknown.paths, folder, source) from None
 
 
 def commit_message(receipt: Receipt) -> str:
@@ -109,19 +196,27 @@ def _changed(
 ) -> reconciling.Changed:
     changed = sides_of(parts, find_originals(parts, folder, on_disk, source, store), store)
     if unknown := [part.old_path for part in parts if part.old_path not in changed]:
-        cause = (
-            f"no repository here has its commit {source.commit:.12}. Fetch that, and apply again"
-            if source.is_repo and source.commit
-            else "its snapshot is no longer kept. Restore what it saw, or run the job again"
-        )
-        raise Conflict(
-            f"The run saw other versions of {some(unknown)} than {folder} holds. A merge needs those, "
-            f"and {cause}. {_UNCHANGED}"
-        )
+        raise _without_originals(unknown, folder, source)
     return changed
 
 
-def _checked(edits: Edits, place: str) -> Edits:
+def _without_originals(paths: list[str], folder: Path, source: Source) -> Conflict:
+    cause = (
+        f"no repository here has its commit {source.commit:.12}. Fetch that, and apply again"
+        if source.is_repo and source.commit
+        else "its snapshot is no longer kept. Restore what it saw, or run the job again"
+    )
+    return Conflict(
+        f"The run saw other versions of {some(paths)} than {folder} holds. A merge needs those, "
+        f"and {cause}. {_UNCHANGED}"
+    )
+
+
+def _checked(edits: Edits, parts: Sequence[FilePatch], place: str) -> Edits:
+    if not (edits or parts):
+        raise Conflict(
+            f"This revision takes the earlier patch back, and {place} does not have it. {_UNCHANGED}"
+        )
     if not edits:
         raise Conflict(f"The patch is already applied to {place}. {_UNCHANGED}")
     if leaving := escaping(links_among(edits)):

@@ -21,6 +21,7 @@ from okstra_workers.workspace.local_history import source_of
 from okstra_workers.workspace.packing import store_extras, store_files
 from okstra_workers.workspace.selection import Candidate, Reason, Selection, printable
 from okstra_workers.workspace.survey import COARSEST_CLOCK_SECONDS
+from okstra_workers.workspace.trees import Edits
 from okstra_workers.workspace.worktree import Scope, is_repository, scope_of, staged_content
 
 VERSION_CONTROL = {".git", ".hg", ".jj", ".svn"}
@@ -34,8 +35,9 @@ def snapshot_folder(
     *,
     for_gates: bool = False,
     cache_dir: Path | None = None,
+    instead: Edits | None = None,
 ) -> WorkspacePin:
-    selection, source = select_folder(spec, max_mb, protected)
+    selection, source = select_folder(spec, max_mb, protected, instead)
     notes = Notes.under(cache_dir)
     extras = partial(extras_of, selection, source, max_mb * MB, for_gates=for_gates, notes=notes)
     commit, base = (source.commit, source.base) if source else (None, None)
@@ -47,14 +49,14 @@ def empty_snapshot(sink: ChunkSink) -> WorkspacePin:
 
 
 def select_folder(
-    spec: Workspace, max_mb: float, protected: Sequence[str] = ()
+    spec: Workspace, max_mb: float, protected: Sequence[str] = (), instead: Edits | None = None
 ) -> tuple[Selection, Source | None]:
-    """The folder's files, and its history if it has a commit."""
+    """The folder's files, and its history if it has a commit. `instead` overrules what some paths hold."""
     root = _readable_folder(spec.path)
     selection = Selection.of(spec, protected)
     scope = _scope_or_remark(root, Scope(), selection)
     source = source_of(root, scope, spec.base, selection)
-    _Walk(root, selection).run(scope)
+    _Walk(root, selection, instead or {}).run(scope)
     selection.check_size(max_mb)
     return selection, source
 
@@ -110,8 +112,9 @@ def _scope_or_remark(folder: Path, fallback: Scope, selection: Selection) -> Sco
 
 
 class _Walk:
-    def __init__(self, root: Path, selection: Selection) -> None:
+    def __init__(self, root: Path, selection: Selection, instead: Edits) -> None:
         self._root = root
+        self._instead = instead
         self._selection = selection
         self._private = {os.path.relpath(path, root) for path in private_paths()}
         self._pending: list[tuple[str, Scope]] = []
@@ -121,6 +124,12 @@ class _Walk:
         self._pending.append(("", scope))
         while self._pending:
             self._visit(*self._pending.pop())
+        for path, file in self._instead.items():
+            if file:
+                read = partial(_opening, file.content)
+                self._selection.offer(
+                    Candidate(path, file.kind, len(file.content), read, partial(read, None))
+                )
 
     def _visit(self, prefix: str, scope: Scope) -> None:
         try:
@@ -141,7 +150,7 @@ class _Walk:
                     self._selection.leave_out(Reason.SECRET, path)
                 elif is_folder:
                     self._enter(path, child.name, scope)
-                else:
+                elif path not in self._instead:
                     self._offer(path, child, scope)
             except OSError:
                 self._selection.leave_out(Reason.UNREADABLE, path)
@@ -189,6 +198,10 @@ class _Walk:
             if real.is_relative_to(self._root):
                 target = os.path.relpath(real, link.parent)
         return os.fsencode(target)
+
+
+def _opening(content: bytes, limit: int | None) -> bytes:
+    return content[:limit]
 
 
 class _OnDisk:

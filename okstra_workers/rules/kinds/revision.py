@@ -206,10 +206,16 @@ def going_on(run: Run, steps: Sequence[Step]) -> Change:
             needs = step.needs if is_edited else list(dict.fromkeys([*step.needs, *each.needs]))
             by_node[name] = step.but(needs=needs, review=_review(each, is_chosen and name in concerned))
     plan = {packet_node(packet.packet_id): packet for packet in plans.current_plan(run).packets}
+    told_since = {instruction.packet_id for instruction in run.told[earlier.told :]}
+    concerned |= {
+        name for name, packet in plan.items() if not told_since.isdisjoint([None, packet.packet_id])
+    }
     presets: dict[str, Outcome] = {}
     for name in TopologicalSorter({name: step.needs for name, step in by_node.items()}).static_order():
         each, needs = before.get(name), by_node[name].needs
-        is_same = each and name not in concerned and (each.packet, set(each.needs)) == (plan[name], set(needs))
+        is_same = (
+            each and name not in concerned and (each.packet, set(each.needs)) == (plan[name], set(needs))
+        )
         if each and each.outcome and is_same and all(need in presets for need in needs):
             presets[name] = each.outcome
     return Change(steps=list(by_node.values()), presets=presets)

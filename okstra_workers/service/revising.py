@@ -1,0 +1,183 @@
+"""Submitting a revision: all that it takes from the earlier run, so that it needs that run no more."""
+
+import time
+from contextlib import suppress
+
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.revisions import revised_job
+from okstra_workers.ledger.controls import Kept, being_pruned
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.records import Saved, WholeRun
+from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.uploads import Upload
+from okstra_workers.model.base import digest_of
+from okstra_workers.model.checkpoints import Checkpoint, Conversation, Instruction
+from okstra_workers.model.codes import PROGRAM, FailureCode
+from okstra_workers.model.errors import Conflict
+from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.pins import Caller, EarlierRun, Request, Revision
+from okstra_workers.rules.revised_run import seeds_of, work_of
+from okstra_workers.rules.revising import EarlierWork
+from okstra_workers.service import policy
+from okstra_workers.service.revised_files import RevisedFiles
+from okstra_workers.service.runs import for_the_rules, own_run, request_of
+from okstra_workers.service.summaries import running_total
+from okstra_workers.views.format import listed
+
+MAX_CHAIN = 100
+_ITEMS_NAMED = 5
+
+
+class Revising:
+    """Made from the revision's own request. It raises if the caller may not revise that run so."""
+
+    def __init__(self, ledger: Ledger, settings: Settings, own: Request) -> None:
+        assert own.job.revises
+        self._ledger, self._settings, self._own = ledger, settings, own
+        self._whole = whole = ledger.reads.whole(own_run(ledger, own.caller, own.job.revises))
+        self._earlier = earlier = request_of(whole.state, ledger.texts.read)
+        _check_revisable(whole, earlier)
+        self._run = for_the_rules(whole, ledger.texts.read) if whole.state.setup else None
+        job = _within_means(revised_job(earlier.job, own.job), own, settings)
+        policy.check_job(_without_paths(job), own.caller)
+        # The packets name these, and a revision may be started from a folder with another roster.
+        agents = own.staff.agents | (self._run.setup.agents if self._run else earlier.staff.agents)
+        self.request = own.model_copy(
+            update={
+                "job": job,
+                "caller": _for_the_same_tenant(own.caller, whole.run.tenant, earlier.caller),
+                "staff": own.staff.model_copy(update={"agents": agents}),
+            }
+        )
+        """Without its files."""
+
+    def pinned(self, upload: Upload) -> tuple[Request, Kept]:
+        whole, inherited, instruction = self._whole, self._earlier.revision, self._own.job.task
+        work, seeds = self._work(), self._seeds()
+        patches = list(
+            dict.fromkeys([*(inherited.patches if inherited else ()), *filter(None, [work.patch])])
+        )
+        texts = [patch for patch in [self._unfinished_patch()] if patch]
+        patches += [digest for digest in map(digest_of, texts) if digest not in patches]
+        files = RevisedFiles(self._ledger, self._settings, upload, self._own, self.request.job)
+        read = self._ledger.texts.read
+        made = [digest for seed in seeds.values() for digest in (*seed.upstream, seed.patch) if digest]
+        made += [patch.digest for each in work.packets if each.outcome for patch in each.outcome.patches]
+        whole_patches = [digest for digest in patches if digest not in map(digest_of, texts)]
+        pins = (self._run and self._run.setup.workspace) or self._earlier.workspace
+        workspace, attachments = files.pin(
+            self._earlier, pins, lambda: [*map(read, whole_patches), *texts, *map(read, dict.fromkeys(made))]
+        )
+        notices = [*self._losses(seeds), *files.notices]
+        news = {
+            "instructions": [*work.instructions, instruction],
+            "told": len(whole.told) + 1,
+            "notices": notices,
+        }
+        work = work.model_copy(update=news)
+        stored = work.model_dump_json(exclude_defaults=True)
+        link = EarlierRun(
+            run_id=whole.run.id,
+            instruction=inherited.instruction if inherited else None,
+            status=whole.run.status,
+            usage=running_total(whole.run),
+        )
+        chain = [*(inherited.chain if inherited else ()), link]
+        revision = Revision(instruction=instruction, chain=chain, work=digest_of(stored), patches=patches)
+        pinned = {"workspace": workspace, "attachments": attachments, "revision": revision}
+        return self.request.model_copy(update=pinned), Kept(
+            texts=[stored, *texts],
+            digests=sorted(work.texts.union(whole_patches)),
+            told=[*whole.told, Instruction(text=instruction, at=time.time_ns() // 10**6)],
+            seeds={node: self._saved(seed) for node, seed in seeds.items()},
+            seeded_from=whole.run.id,
+        )
+
+    def _work(self) -> EarlierWork:
+        if self._run:
+            return work_of(self._run, self._whole.run.id)
+        inherited = self._earlier.revision
+        return EarlierWork.model_validate_json(self._ledger.texts.read(inherited.work) if inherited else "{}")
+
+    def _seeds(self) -> dict[str, Checkpoint]:
+        whole = self._whole
+        kept = self._ledger.checkpoints.of_run(whole.run.id)
+        attempts = {whole.steps[each.step].node: each.id for each in whole.attempts if each.paid}
+        return seeds_of(self._run, kept, attempts) if self._run else kept
+
+    def _saved(self, seed: Checkpoint) -> Saved:
+        """The new run's steps have the same ids, and its conversations have had the prompt of none."""
+        conversation = None
+        with suppress(MissingText, ValueError):
+            if seed.conversation:
+                found = Conversation.model_validate_json(self._ledger.texts.read(seed.conversation))
+                conversation = found.model_copy(update={"step": ""})
+        return Saved(checkpoint=seed.model_copy(update={"conversation": None}), conversation=conversation)
+
+    def _unfinished_patch(self) -> str | None:
+        """A person may have applied that too."""
+        return None
+
+    def _losses(self, seeds: dict[str, Checkpoint]) -> list[str]:
+        run = self._whole.run
+        if run.calls and self._ledger.checkpoints.have_expired(run.id):
+            cause = f"The checkpoints of run {run.id} have expired"
+        elif seeds and not self._ledger.checkpoints.of_run(run.id):
+            cause = f"Run {run.id} has no checkpoints"
+        else:
+            return []
+        left = "patch" if any(seed.patch for seed in seeds.values()) else "results"
+        return [f"{cause}, so this revision goes on from its {left}, in new conversations."]
+
+
+def _check_revisable(whole: WholeRun, request: Request) -> None:
+    run = whole.run
+    if request.job.for_each:
+        items = listed(list(whole.children.values()), _ITEMS_NAMED)
+        raise Conflict(
+            f"Run {run.id} is a batch, and each item is revised on its own. "
+            + (f"Revise one of its items' runs: {items}." if items else "It has started no item.")
+        )
+    if run.finished_at is None:
+        raise Conflict(
+            f"Run {run.id} has not ended: it is {run.status}. Give it the instruction with "
+            f"`{PROGRAM} tell {run.id} TEXT`, or revise it once it has ended."
+        )
+    if run.imported:
+        raise Conflict(f"Run {run.id} was imported, so it cannot be revised. Run its job with --reuse.")
+    if run.pruning:
+        raise being_pruned(run.id)
+    if (
+        run.failure
+        and run.failure.code == FailureCode.JOB_INVALID
+        and not whole.state.setup
+        and not request.revision
+    ):
+        raise Conflict(f"Run {run.id} never started, since its job was not valid. Mend the job, and run it.")
+    if request.revision and len(request.revision.chain) >= MAX_CHAIN:
+        raise Conflict(
+            f"Run {run.id} is revision {MAX_CHAIN} of its job, which is the limit. "
+            "Apply it, and start a new job."
+        )
+
+
+def _within_means(job: Job, own: Request, settings: Settings) -> Job:
+    """An inherited budget above what the reviser may spend gives way to that."""
+    ceiling = min(filter(None, [own.caller.max_budget_usd, settings.limits.max_budget_usd]), default=None)
+    if own.job.budget.usd or not (job.budget.usd and ceiling and job.budget.usd > ceiling):
+        return job
+    return job.model_copy(update={"budget": job.budget.model_copy(update={"usd": ceiling})})
+
+
+def _without_paths(job: Job) -> Job:
+    """The earlier run's were read when it was submitted, and the revision's own are checked as it came."""
+    workspace = job.workspace if job.workspace and job.workspace.repo else None
+    return job.model_copy(update={"access": access_of(job), "workspace": workspace, "attachments": []})
+
+
+def _for_the_same_tenant(caller: Caller, tenant: str, first: Caller) -> Caller:
+    """Its conversations stay with their tenant, also when an operator revises them."""
+    if caller.owner == tenant:
+        return caller
+    confined = caller.needs_gate_sandbox or first.needs_gate_sandbox
+    return caller.model_copy(update={"tenant": tenant, "needs_gate_sandbox": confined})
