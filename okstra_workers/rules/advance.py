@@ -91,9 +91,9 @@ def reopen(run: Run) -> Change:
     # A step that the model never answered is tried again as it stands.
     revive = [name for name, node in failed.items() if node.outcome and node.outcome.text is None]
     fresh = [
-        node.step.behind(run.setup).restarted(run.setup)
+        node.step.behind(run.setup).resumed(run.setup, node.outcome)
         for name, node in failed.items()
-        if name not in revive
+        if name not in revive and node.outcome
     ]
     # These were told that an optional packet had failed, and must now wait for it again.
     waiting = [

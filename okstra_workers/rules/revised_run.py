@@ -1,18 +1,19 @@
 """What an ended run hands to its revision: its packets' results, and their checkpoints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.receipt import RoundVerdict
-from okstra_workers.model.step import Outcome, PatchRef, Review
+from okstra_workers.model.step import Outcome, Review
 from okstra_workers.rules.agents import is_team
+from okstra_workers.rules.going_on import SEEDED
 from okstra_workers.rules.kinds.packet_gate import PacketGate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.pages import unmade_nodes
 from okstra_workers.rules.plans import Plan, current_plan, given_packets
 from okstra_workers.rules.revising import EarlierPacket, EarlierWork, earlier_work
 from okstra_workers.rules.run import SYNTHESIS_NODE, Run, packet_node
-from okstra_workers.rules.step import Node, patches_of
+from okstra_workers.rules.step import Node
 
 
 def work_of(run: Run, run_id: str) -> EarlierWork:
@@ -28,22 +29,24 @@ def work_of(run: Run, run_id: str) -> EarlierWork:
         by_person = {packet.packet_id for packet in plan.packets}
     verdict = _last_rejection(run)
     at_fault = set(verdict.failed_packet_ids if verdict else ())
+    had = {each.packet.packet_id: each.patches for each in inherited.packets}
     packets = []
     for packet in plan.packets:
-        node = nodes[packet_node(packet.packet_id)]
-        is_rejected, review = packet.packet_id in at_fault, _review_of(node)
-        accepted = node.outcome if node.accepted_text else None
-        packets.append(
-            EarlierPacket(
-                packet=packet,
-                needs=[need for need in node.step.needs if need in nodes],
-                is_planned=packet.packet_id not in by_person,
-                outcome=None if is_rejected else _to_carry_over(run, node, run_id),
-                handoff=node.accepted_text or review.rejected,
-                patch=accepted.patch if accepted else None,
-                verdict=run.state.verdicts[-1] if is_rejected else None if accepted else review.verdict,
-            )
+        name, node = packet.packet_id, nodes[packet_node(packet.packet_id)]
+        outcome, review = node.outcome, _review_of(node)
+        patches = outcome.patches if outcome and node.accepted_text else had.get(name, [])
+        earlier = EarlierPacket(
+            packet=packet,
+            needs=[need for need in node.step.needs if need in nodes],
+            is_planned=name not in by_person,
+            outcome=None if name in at_fault else _to_carry_over(run, node, run_id),
+            review=review.model_copy(update={"verdict": run.state.verdicts[-1]})
+            if name in at_fault
+            else review,
+            patches=patches if is_team(run.setup, packet) else [],
+            seen=outcome.seen if outcome else node.step.seen if isinstance(node.step, ModelStep) else None,
         )
+        packets.append(earlier)
     synthesis = run.nodes.get(SYNTHESIS_NODE)
     combined = Outcome.model_validate_json(run.read(run.state.combined)) if run.state.combined else None
     return EarlierWork(
@@ -65,7 +68,17 @@ def _last_rejection(run: Run) -> RoundVerdict | None:
 
 
 def _review_of(node: Node) -> Review:
-    return (node.step.review if isinstance(node.step, ModelStep) else None) or Review()
+    """Its last patch stands in where it has no checkpoint."""
+    step = node.step
+    done = node.outcome if node.accepted_text else step.candidate if isinstance(step, PacketGate) else None
+    if done:
+        upstream = [patch.digest for patch in done.patches if patch.packet_id != step.packet_id]
+        return Review(rejected=done.text, patch=done.patch, upstream=upstream)
+    assert isinstance(step, ModelStep)
+    last = step.review or Review()
+    review = Review(verdict=last.verdict, rejected=last.rejected, patch=last.patch, upstream=last.upstream)
+    refused = (node.outcome and node.outcome.patch) or (step.refusal and step.refusal.patch)
+    return review.model_copy(update={"patch": refused, "upstream": None}) if refused else review
 
 
 def _to_carry_over(run: Run, node: Node, run_id: str) -> Outcome | None:
@@ -78,45 +91,19 @@ def _to_carry_over(run: Run, node: Node, run_id: str) -> Outcome | None:
     return outcome.model_copy(update=taken_over)
 
 
-def seeds_of(run: Run, kept: Mapping[str, Checkpoint], attempts: Mapping[str, str]) -> dict[str, Checkpoint]:
-    """What the revision's nodes go on from. `attempts` has each node's last.
+def seeds_of(run: Run, kept: Mapping[str, Checkpoint]) -> dict[str, Checkpoint]:
+    """The checkpoints that the revision's nodes go on from. Planners, managers and verifiers start afresh."""
 
-    A finished packet's patch is taken from its result, since its run may have kept no checkpoint.
-    """
-    packets = ((name, node.step.packet) for name, node in run.packets.items())
-    teams = {name for name, packet in packets if packet and is_team(run.setup, packet)}
-    seeds = {
-        name: checkpoint
+    def is_of_use(name: str, checkpoint: Checkpoint) -> bool:
+        node = run.nodes.get(name)
+        if node and node.step.is_listed and node.step.packet and is_team(run.setup, node.step.packet):
+            return False
+        if node and node.accepted_text and node.outcome and node.outcome.patch != checkpoint.patch:
+            return False  # Its call's last one was not stored, and its result is newer.
+        return name.startswith(("packet:", "member:", SYNTHESIS_NODE))
+
+    return {
+        name: checkpoint.model_copy(update={"step": SEEDED})
         for name, checkpoint in kept.items()
-        if name.startswith(("packet:", "member:", SYNTHESIS_NODE)) and name not in teams
+        if is_of_use(name, checkpoint)
     }
-    for name, patch, upstream in _patches(run, teams, unless=set(seeds)):
-        if name not in seeds or seeds[name].patch != patch:
-            digests = [each.digest for each in upstream]
-            seeds[name] = Checkpoint(attempt=attempts.get(name, ""), step="", patch=patch, upstream=digests)
-    return {name: seed.model_copy(update={"step": ""}) for name, seed in seeds.items()}
-
-
-def _patches(run: Run, teams: set[str], unless: set[str]) -> Iterator[tuple[str, str, list[PatchRef]]]:
-    """Each with its node, and those that it was made on. An unfinished node's is only a stand-in."""
-    for name, node in run.packets.items():
-        if node.outcome and node.accepted_text:
-            for own in node.own_patches:
-                maker = _member_node(run, node, own) if name in teams else name
-                yield maker, own.digest, node.outcome.patches[: node.outcome.patches.index(own)]
-        elif name not in unless and name not in teams and (patch := _last_patch(node)):
-            yield name, patch, patches_of(run.nodes[need] for need in node.step.needs if need in run.nodes)
-
-
-def _last_patch(node: Node) -> str | None:
-    step = node.step
-    if not isinstance(step, ModelStep):
-        return None
-    candidate = step.candidate if isinstance(step, PacketGate) else None
-    return next((each.patch for each in (candidate, step.refusal, step.review) if each and each.patch), None)
-
-
-def _member_node(run: Run, team: Node, patch: PatchRef) -> str:
-    assert team.step.packet
-    members = run.setup.agents[team.step.packet.agent or ""].members
-    return f"member:{members.index(patch.member or '')}:{team.step.packet_id}"

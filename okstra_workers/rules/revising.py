@@ -5,7 +5,7 @@ from dataclasses import replace
 from okstra_workers.model.base import Document
 from okstra_workers.model.job import Packet, access_of
 from okstra_workers.model.pins import Decision, FilledSlot, Setup
-from okstra_workers.model.step import Outcome, ReadText, Review
+from okstra_workers.model.step import Outcome, PatchRef, ReadText, Review
 from okstra_workers.rules.run import SYNTHESIS_NODE, Run
 from okstra_workers.rules.step import Change
 
@@ -18,10 +18,18 @@ class EarlierPacket(Document):
     """Whether a model chose its `writePaths`, and not a person."""
     outcome: Outcome | None = None
     """What can carry over. None if it had not finished, or was rejected."""
-    handoff: str | None = None
-    patch: str | None = None
-    verdict: str | None = None
-    """The one that had found fault with it."""
+    review: Review = Review()
+    """Its handoff and its patch, and the verdict that had found fault with them."""
+    patches: list[PatchRef] = []
+    """Of the last result that was accepted, if it is a team's."""
+    seen: str | None = None
+
+    @property
+    def patch_digests(self) -> list[str]:
+        """Each after those that it was made on."""
+        refs = [*(self.outcome.patches if self.outcome else ()), *self.patches]
+        own = [*(self.review.upstream or ()), self.review.patch]
+        return [*(ref.digest for ref in refs), *filter(None, own)]
 
 
 class EarlierWork(Document):
@@ -45,11 +53,18 @@ class EarlierWork(Document):
 
     @property
     def texts(self) -> set[str]:
-        outcomes = [each.outcome for each in self.packets if each.outcome]
         named = [self.synthesis, self.patch]
-        named += (d for each in self.packets for d in (each.handoff, each.patch, each.verdict))
-        named += (d for o in outcomes for d in (o.text, o.data, o.patch, o.seen, o.evidence))
-        named += (patch.digest for outcome in outcomes for patch in outcome.patches)
+        for each in self.packets:
+            review, outcome = each.review, each.outcome or Outcome(status="failed")
+            named += [
+                each.seen,
+                review.rejected,
+                review.verdict,
+                outcome.text,
+                outcome.data,
+                outcome.evidence,
+            ]
+            named += each.patch_digests
         return set(filter(None, named))
 
 

@@ -16,12 +16,15 @@ from okstra_workers.model.codes import PROGRAM, FailureCode
 from okstra_workers.model.errors import Conflict
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.pins import Caller, EarlierRun, Request, Revision
+from okstra_workers.model.step import Outcome
+from okstra_workers.rules.going_on import SEEDED
 from okstra_workers.rules.revised_run import seeds_of, work_of
 from okstra_workers.rules.revising import EarlierWork
 from okstra_workers.service import policy
 from okstra_workers.service.revised_files import RevisedFiles
 from okstra_workers.service.runs import for_the_rules, own_run, request_of
 from okstra_workers.service.summaries import running_total
+from okstra_workers.service.unfinished import work_so_far
 from okstra_workers.views.format import listed
 
 MAX_CHAIN = 100
@@ -52,45 +55,49 @@ class Revising:
         """Without its files."""
 
     def pinned(self, upload: Upload) -> tuple[Request, Kept]:
-        whole, inherited, instruction = self._whole, self._earlier.revision, self._own.job.task
-        work, seeds = self._work(), self._seeds()
-        patches = list(
-            dict.fromkeys([*(inherited.patches if inherited else ()), *filter(None, [work.patch])])
-        )
-        texts = [patch for patch in [self._unfinished_patch()] if patch]
-        patches += [digest for digest in map(digest_of, texts) if digest not in patches]
+        whole, instruction, read = self._whole, self._own.job.task, self._ledger.texts.read
+        kept = self._ledger.checkpoints.of_run(whole.run.id)
+        work, seeds = self._work(), seeds_of(self._run, kept) if self._run else kept
+        patches = self._whole_patches()
+
+        def every_patch() -> list[str]:
+            own = [digest for each in work.packets for digest in each.patch_digests]
+            own += [digest for seed in seeds.values() for digest in (*seed.upstream, seed.patch) if digest]
+            return [*patches, *map(read, dict.fromkeys(own))]
+
         files = RevisedFiles(self._ledger, self._settings, upload, self._own, self.request.job)
-        read = self._ledger.texts.read
-        made = [digest for seed in seeds.values() for digest in (*seed.upstream, seed.patch) if digest]
-        made += [patch.digest for each in work.packets if each.outcome for patch in each.outcome.patches]
-        whole_patches = [digest for digest in patches if digest not in map(digest_of, texts)]
-        pins = (self._run and self._run.setup.workspace) or self._earlier.workspace
-        workspace, attachments = files.pin(
-            self._earlier, pins, lambda: [*map(read, whole_patches), *texts, *map(read, dict.fromkeys(made))]
+        pin = (self._run and self._run.setup.workspace) or self._earlier.workspace
+        workspace, attachments = files.pin(self._earlier, pin, every_patch)
+        told = [*whole.told, Instruction(text=instruction, at=time.time_ns() // 10**6)]
+        notices = [*self._losses(bool(kept), bool(patches)), *files.notices]
+        news = {"instructions": [*work.instructions, instruction], "told": len(told), "notices": notices}
+        stored = work.model_copy(update=news).model_dump_json(exclude_defaults=True)
+        digests = list(map(digest_of, patches))
+        revision = Revision(
+            instruction=instruction, chain=self._chain(), work=digest_of(stored), patches=digests
         )
-        notices = [*self._losses(seeds), *files.notices]
-        news = {
-            "instructions": [*work.instructions, instruction],
-            "told": len(whole.told) + 1,
-            "notices": notices,
-        }
-        work = work.model_copy(update=news)
-        stored = work.model_dump_json(exclude_defaults=True)
-        link = EarlierRun(
-            run_id=whole.run.id,
-            instruction=inherited.instruction if inherited else None,
-            status=whole.run.status,
-            usage=running_total(whole.run),
-        )
-        chain = [*(inherited.chain if inherited else ()), link]
-        revision = Revision(instruction=instruction, chain=chain, work=digest_of(stored), patches=patches)
         pinned = {"workspace": workspace, "attachments": attachments, "revision": revision}
         return self.request.model_copy(update=pinned), Kept(
-            texts=[stored, *texts],
-            digests=sorted(work.texts.union(whole_patches)),
-            told=[*whole.told, Instruction(text=instruction, at=time.time_ns() // 10**6)],
+            texts=[stored, *patches],
+            digests=sorted(work.texts),
+            told=told,
             seeds={node: self._saved(seed) for node, seed in seeds.items()},
             seeded_from=whole.run.id,
+        )
+
+    def _chain(self) -> list[EarlierRun]:
+        run, inherited = self._whole.run, self._earlier.revision
+        instruction = inherited.instruction if inherited else None
+        link = EarlierRun(run_id=run.id, instruction=instruction, status=run.status, usage=running_total(run))
+        return [*(inherited.chain if inherited else ()), link]
+
+    def _whole_patches(self) -> list[str]:
+        """All that a person may have applied: what `apply` gave of each run, and what `diff` did."""
+        state, inherited, read = self._whole.state, self._earlier.revision, self._ledger.texts.read
+        combined = Outcome.model_validate_json(read(state.combined)).patch if state.combined else None
+        texts = [read(digest) for digest in (*(inherited.patches if inherited else ()), combined) if digest]
+        return list(
+            filter(None, dict.fromkeys([*texts, work_so_far(self._ledger, self._whole.run.id).patch]))
         )
 
     def _work(self) -> EarlierWork:
@@ -99,34 +106,24 @@ class Revising:
         inherited = self._earlier.revision
         return EarlierWork.model_validate_json(self._ledger.texts.read(inherited.work) if inherited else "{}")
 
-    def _seeds(self) -> dict[str, Checkpoint]:
-        whole = self._whole
-        kept = self._ledger.checkpoints.of_run(whole.run.id)
-        attempts = {whole.steps[each.step].node: each.id for each in whole.attempts if each.paid}
-        return seeds_of(self._run, kept, attempts) if self._run else kept
-
     def _saved(self, seed: Checkpoint) -> Saved:
         """The new run's steps have the same ids, and its conversations have had the prompt of none."""
         conversation = None
         with suppress(MissingText, ValueError):
             if seed.conversation:
                 found = Conversation.model_validate_json(self._ledger.texts.read(seed.conversation))
-                conversation = found.model_copy(update={"step": ""})
+                conversation = found.model_copy(update={"step": SEEDED})
         return Saved(checkpoint=seed.model_copy(update={"conversation": None}), conversation=conversation)
 
-    def _unfinished_patch(self) -> str | None:
-        """A person may have applied that too."""
-        return None
-
-    def _losses(self, seeds: dict[str, Checkpoint]) -> list[str]:
+    def _losses(self, has_checkpoints: bool, has_patch: bool) -> list[str]:
         run = self._whole.run
         if run.calls and self._ledger.checkpoints.have_expired(run.id):
             cause = f"The checkpoints of run {run.id} have expired"
-        elif seeds and not self._ledger.checkpoints.of_run(run.id):
+        elif has_patch and not has_checkpoints:
             cause = f"Run {run.id} has no checkpoints"
         else:
             return []
-        left = "patch" if any(seed.patch for seed in seeds.values()) else "results"
+        left = "patch" if has_patch else "results"
         return [f"{cause}, so this revision goes on from its {left}, in new conversations."]
 
 

@@ -107,6 +107,10 @@ Reply with one JSON object of at most {{ reply_mib }} MiB, and nothing else:
 class PlanStep(ModelStep):
     kind = stage = "plan"
     fails_as = FailureCode.PLAN_FAILED
+    restated = (
+        '{% include "decisions.j2" %}{{ "Plan by these answers, and ask nothing more." if decisions }}\n'
+    )
+    on_instructions = "Plan for them too."
 
     def template(self, setup: Setup) -> str:
         return _PROMPT_FOR_SLOTS if setup.job.role_slots else _PROMPT
@@ -141,7 +145,9 @@ class PlanStep(ModelStep):
 
 
 def plan_step(setup: Setup, review: Review | None = None) -> PlanStep:
-    step = PlanStep(node=PLAN_NODE, mode="corrective" if review else "first", review=review)
+    step = PlanStep(
+        node=PLAN_NODE, mode="corrective" if review else "first", review=review, inherits="conversation"
+    )
     return step.given_to_reader(setup, "planner", setup.planner)
 
 

@@ -9,8 +9,9 @@ from okstra_workers.model.base import Document
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.job import MAX_PLANNED_PACKETS, Job, Packet, access_of, synthesizes
 from okstra_workers.model.pins import Setup
-from okstra_workers.model.step import Outcome, ReadText, Review, RunState
+from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules import plans
+from okstra_workers.rules.kinds.team_plan import TeamPlan
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.revising import EarlierPacket, EarlierWork, earlier_work
@@ -43,8 +44,8 @@ It is optional, and failed.
 {% set own = each.outcome.patches | selectattr("packet_id", "eq", packet.packet_id) | list %}
 It changed: {{ listed(own | sum("paths", []), 50) or "nothing" }}
 {% endif %}
-{% if each.handoff and shows_handoffs %}
-{{ clipped(read(each.handoff), room) | data("handoff", packet=packet.packet_id) }}
+{% if each.review.rejected and shows_handoffs %}
+{{ clipped(read(each.review.rejected), room) | data("handoff", packet=packet.packet_id) }}
 {% endif %}
 {% endfor %}
 
@@ -90,6 +91,7 @@ class ScopeStep(ModelStep):
     stage = "plan"
     titled = "The scope of the revision"
     prompt = _PROMPT
+    on_instructions = "The work above has followed the earlier ones. Choose the packets for the others."
     fails_as = FailureCode.PLAN_FAILED
 
     def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
@@ -204,7 +206,9 @@ def going_on(run: Run, steps: Sequence[Step]) -> Change:
     for name, step in by_node.items():
         if each := before.get(name):
             needs = step.needs if is_edited else list(dict.fromkeys([*step.needs, *each.needs]))
-            by_node[name] = step.but(needs=needs, review=_review(each, is_chosen and name in concerned))
+            by_node[name] = _revised(
+                step.but(needs=needs), each, is_concerned=is_chosen and name in concerned
+            )
     plan = {packet_node(packet.packet_id): packet for packet in plans.current_plan(run).packets}
     told_since = {instruction.packet_id for instruction in run.told[earlier.told :]}
     concerned |= {
@@ -221,12 +225,8 @@ def going_on(run: Run, steps: Sequence[Step]) -> Change:
     return Change(steps=list(by_node.values()), presets=presets)
 
 
-def _review(each: EarlierPacket, is_concerned: bool) -> Review:
-    return Review(
-        is_revision=True,
-        must_change=is_concerned and bool(each.outcome and each.patch),
-        rejected=each.handoff,
-        verdict=each.verdict,
-        patch=each.patch,
-        keeps_patch=True,
-    )
+def _revised(step: Step, each: EarlierPacket, *, is_concerned: bool) -> Step:
+    must_change = is_concerned and bool(each.outcome and each.review.patch)
+    review = each.review.model_copy(update={"is_revision": True, "must_change": must_change})
+    step = step.after(each.patches) if isinstance(step, TeamPlan) else step
+    return step.but(review=review, seen=each.seen)
