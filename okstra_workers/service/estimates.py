@@ -23,14 +23,20 @@ class JobEstimate:
     """None for a glob over files that are elsewhere. The estimate is then of one item."""
     totals: Estimate
     ledger_answered: bool
+    is_revision: bool = False
+    """What it redoes then depends on the earlier run, and nothing is estimated."""
 
     def as_json(self) -> dict[str, object]:
         found = self.totals
         calls = {"least": found.least_calls, "most": found.most_calls}
         usd = {"least": found.least_usd, "most": found.most_usd}
+        if self.is_revision:
+            return {"items": 1, "calls": dict.fromkeys(calls), "usd": dict.fromkeys(usd)}
         return {"items": self.items, "calls": calls, "usd": usd}
 
     def rows(self) -> list[tuple[str, str]]:
+        if self.is_revision:
+            return [("Calls", "unknown: they depend on which of the earlier run's packets are redone")]
         found, each = self.totals, " for each item" if self.items is None else ""
         calls = f"{found.least_calls:,} to {found.most_calls:,}{each}"
         if found.least_usd is not None:
@@ -59,7 +65,7 @@ def estimate_job(
     if pooled:
         calls = [Calls(None, sum(each.least for each in calls), sum(each.most for each in calls))]
         rows = [row.model_copy(update={"model": None}) for row in rows]
-    return JobEstimate(items, estimate(calls, rows), history is not None)
+    return JobEstimate(items, estimate(calls, rows), history is not None, bool(job.revises))
 
 
 def count_items(job: Job, settings: Settings) -> int | None:
