@@ -97,7 +97,8 @@ def excerpt_of(ledger: Ledger, run_id: str) -> SnapshotExcerpt:
 def _excerpt(ledger: Ledger, run_id: str, pin: WorkspacePin | None, earlier: list[str]) -> SnapshotExcerpt:
     if not (pin and pin.chunks):
         raise NotFound(f"Run {run_id} has no snapshot. Only a folder or an upload gets one.")
-    patches = [*earlier, overview_of(ledger, run_id).patch or ""]
+    overview = overview_of(ledger, run_id)
+    patches = [*earlier, overview.unfinished_patch or overview.patch or ""]
     parts = [part for patch in patches for part in split_patch(patch.encode())]
     archive = Excerpts(pin.chunks, ledger.texts.chunk)
     try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
+from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import Conflict, InvalidInput, OkstraError, PatchConflict
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.workspace import branches, reconciling
@@ -43,6 +44,14 @@ class Applied:
 
 def patch_of(receipt: Receipt, *, force: bool, revises_a_patch: bool = False) -> str:
     """Empty for a revision that has taken all of the earlier patch back."""
+    if receipt.unfinished_patch:
+        if force:
+            return receipt.unfinished_patch
+        raise Conflict(
+            f"Run {receipt.run_id} did not pass: its status is {receipt.status}, and its patch is unfinished. "
+            f"`{PROGRAM} diff {receipt.run_id}` shows it, and `revise` goes on from it. "
+            "Add --force to apply it anyway."
+        )
     if receipt.changed_files and not receipt.patch and receipt.notices and "audit" in receipt.notices[0]:
         raise Conflict(f"The patch of run {receipt.run_id} cannot be read. {receipt.notices[0]}")
     if not receipt.patch and not (revises_a_patch and receipt.status in ("passed", "unverified")):
