@@ -24,8 +24,10 @@ from okstra_workers.service import policy
 from okstra_workers.service.revised_files import RevisedFiles
 from okstra_workers.service.runs import for_the_rules, own_run, request_of
 from okstra_workers.service.summaries import running_total
+from okstra_workers.service.telling import checked_instruction
 from okstra_workers.service.unfinished import work_so_far
 from okstra_workers.views.format import listed
+from okstra_workers.workspace.patches import BadPatch, split_patch
 
 MAX_CHAIN = 100
 _ITEMS_NAMED = 5
@@ -37,6 +39,7 @@ class Revising:
     def __init__(self, ledger: Ledger, settings: Settings, own: Request) -> None:
         assert own.job.revises
         self._ledger, self._settings, self._own = ledger, settings, own
+        self._instruction = checked_instruction(own.job.task)
         self._whole = whole = ledger.reads.whole(own_run(ledger, own.caller, own.job.revises))
         self._earlier = earlier = request_of(whole.state, ledger.texts.read)
         _check_revisable(whole, earlier)
@@ -55,7 +58,7 @@ class Revising:
         """Without its files."""
 
     def pinned(self, upload: Upload) -> tuple[Request, Kept]:
-        whole, instruction, read = self._whole, self._own.job.task, self._ledger.texts.read
+        whole, instruction, read = self._whole, self._instruction, self._ledger.texts.read
         kept = self._ledger.checkpoints.of_run(whole.run.id)
         work, seeds = self._work(), seeds_of(self._run, kept) if self._run else kept
         patches = self._whole_patches()
@@ -96,9 +99,10 @@ class Revising:
         state, inherited, read = self._whole.state, self._earlier.revision, self._ledger.texts.read
         combined = Outcome.model_validate_json(read(state.combined)).patch if state.combined else None
         texts = [read(digest) for digest in (*(inherited.patches if inherited else ()), combined) if digest]
-        return list(
-            filter(None, dict.fromkeys([*texts, work_so_far(self._ledger, self._whole.run.id).patch]))
-        )
+        unfinished = work_so_far(self._ledger, self._whole.run.id).patch
+        with suppress(BadPatch):  # One that `apply` cannot read would keep it from applying the revision.
+            texts += [unfinished] if split_patch(unfinished.encode()) else []
+        return list(dict.fromkeys(texts))
 
     def _work(self) -> EarlierWork:
         if self._run:

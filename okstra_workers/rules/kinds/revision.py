@@ -26,7 +26,7 @@ _SHOWN_CHARACTERS = 100_000
 
 _PROMPT = """\
 # The work so far
-{% for each in earlier.packets %}
+{% for each in work.packets %}
 {% set packet = each.packet %}
 
 ## Packet {{ packet.packet_id }}{{ " (unfinished, so it is redone in any case)" if not each.outcome }}
@@ -52,7 +52,7 @@ It changed: {{ listed(own | sum("paths", []), 50) or "nothing" }}
 # Your part: the scope of a revision
 
 A person has seen that work, and now asks:
-{% for instruction in earlier.instructions %}
+{% for instruction in work.instructions %}
 
 {{ instruction }}
 {% endfor %}
@@ -97,7 +97,7 @@ class ScopeStep(ModelStep):
     def prompt_values(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> dict[str, Any]:
         earlier = earlier_work(setup, read)
         return {
-            "earlier": earlier,
+            "work": earlier,
             "room": min(max(_SHOWN_CHARACTERS // len(earlier.packets), 80), 4000),
             "shows_handoffs": len(earlier.packets) <= MAX_PLANNED_PACKETS,
             "writes": access_of(setup.job) == "write",
