@@ -48,8 +48,8 @@ def patch_of(receipt: Receipt, *, force: bool, revises_a_patch: bool = False) ->
         if force:
             return receipt.unfinished_patch
         raise Conflict(
-            f"Run {receipt.run_id} did not pass: its status is {receipt.status}, and its patch is unfinished. "
-            f"`{PROGRAM} diff {receipt.run_id}` shows it, and `revise` goes on from it. "
+            f"Run {receipt.run_id} did not pass: its status is {receipt.status}, and its patch is "
+            f"unfinished. `{PROGRAM} diff {receipt.run_id}` shows it, and `revise` goes on from it. "
             "Add --force to apply it anyway."
         )
     if receipt.changed_files and not receipt.patch and receipt.notices and "audit" in receipt.notices[0]:

@@ -228,7 +228,8 @@ def test_it_outlives_the_earlier_runs_bulk_and_then_the_run(fleet, project, tmp_
     fleet.start_worker()
     second = run.wait(PATIENCE)
     assert (second.status, second.reused, second.chain[0].usage) == ("passed", ["a"], first.usage)
-    assert [notice.count("expired") for notice in second.notices] == [1, 1]
+    assert "have expired, so this revision goes on from its patch" in second.notices[0]
+    assert "was read again" in second.notices[1]
     assert "Be brief." in prompt(fleet, second, "b")
     assert apply(fleet, second).paths == ["b.txt"]
     assert (contents(folder)["b.txt"], breaches(fleet.url)) == ("b\nb\n", [])
