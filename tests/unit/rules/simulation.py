@@ -51,16 +51,15 @@ class Simulation:
     def inputs(self, node):
         return [self.nodes[name] for name in node.step.needs]
 
-    def prompt(self, node):
-        return prompts.render(
-            self.run.setup, node.step, self.inputs(node), "No tools.", self.texts.__getitem__
-        )
+    def prompt(self, node, around=None):
+        read = self.texts.__getitem__
+        return prompts.render(self.run.setup, node.step, self.inputs(node), "No tools.", read, around)
 
-    def finish(self, node, reply="", error_class=None, findings=None, item=None):
+    def finish(self, node, reply="", error_class=None, findings=None, **facts):
         name, inputs = node.step.node, self.inputs(node)
         self.built_on[node.step_id] = {given.step.node: given for given in inputs}
         self.nodes[name] = replace(node, started=True)
-        result = Result(text=None if error_class else self.store(reply), error_class=error_class, item=item)
+        result = Result(text=None if error_class else self.store(reply), error_class=error_class, **facts)
         tries = self.tries.get(node.step_id, Tries())
         change = judge(
             Finished(
