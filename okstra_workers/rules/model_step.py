@@ -120,10 +120,6 @@ class ModelStep(Step):
         last = self.refusal or self.review
         return last.patch if last else None
 
-    @property
-    def kept_patch(self) -> str | None:
-        return None if self.drops_patch or self.access != "write" else self.earlier_patch
-
     def heeds(self, instruction: Instruction) -> bool:
         """One for a single packet also concerns those who plan, sum up or judge the work."""
         return self.packet is None or instruction.packet_id in (None, self.packet_id)
