@@ -170,7 +170,10 @@ def test_agents_and_guards_hold_as_people_type_them(gated_fleet, staffed, projec
         staffed(TEAM | {"agent": "sloppy"}, **job)
 
 
-APPEND = {"stage": "packet", "shell": "echo $OKSTRA_CALL_PACKET_ID >> src/calc.txt"}
+APPEND = {
+    "stage": "packet",
+    "shell": "me=$OKSTRA_CALL_PACKET_ID; grep -qx $me src/calc.txt || echo $me >> src/calc.txt",
+}
 OTHER_TEAM = TEAM | {"packetId": "u"}
 
 
@@ -194,5 +197,5 @@ def test_a_teams_conflict_is_settled_as_a_packets_is(gated_fleet, staffed, proje
     added = [line[1:] for line in receipt.patch.splitlines() if line[0] == "+" and line[:3] != "+++"]
     assert added == lines.split()
     if specs[1:] == [TEAM | {"agent": "writers"}]:
-        told = prompts(run, receipt)["packet", "t/tester"]
-        assert "conflicted with the work of: a." in told and "\n+t/tester" in told
+        told = prompts(run, receipt)["packet", "t/coder"]
+        assert "conflicted with the work of: a." in told and "\n+t/coder" in told

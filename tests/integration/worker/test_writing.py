@@ -79,12 +79,12 @@ def test_of_patches_that_conflict_the_later_is_redone_on_top(gated_fleet, fleet_
 
 def test_a_packets_gate_sends_its_output_to_the_repair(gated_fleet, fleet_run):
     gated_fleet.model.rules(
-        {"mode": "first", "packet": "a", "shell": "touch stray"}, {"packet": "a", "shell": FIX}
+        {"mode": "first", "packet": "a", "shell": "touch begun"}, {"packet": "a", "shell": FIX}
     )
     receipt = fleet_run({"packetId": "a", "objective": "Fix.", "gates": ["check"]})
     assert "calc is not right" in prompt(gated_fleet, receipt, "a")
     assert [(gate.packet_id, gate.status) for gate in receipt.gates] == [("a", "failed"), ("a", "passed")]
-    assert (receipt.status, receipt.changed_files) == ("passed", ["src/calc.txt"])
+    assert (receipt.status, receipt.changed_files) == ("passed", ["begun", "src/calc.txt"])
     assert all(gate.sandboxed for gate in receipt.gates)
 
 
