@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 from okstra_workers.model.base import Document, digest_of, empty_list
 from okstra_workers.model.bounded import Bounded, unbounded
 from okstra_workers.model.calls import CallResult, DefaultBudget
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.checks import Changes, Collision, Findings
 from okstra_workers.model.codes import Awaited, ErrorClass, FailureCode, Mode
 from okstra_workers.model.job import Budget, Job, Packet
@@ -235,6 +236,7 @@ class Finished:
     read: ReadText
     bounded: Bounded = unbounded
     """Runs a check whose cost a user's schema decides."""
+    told: Sequence[Instruction] = ()
 
     def seen_upstream(self, own: evidence.Seen, *earlier: str | None) -> evidence.Seen:
         upstream = [node.outcome.seen for node in self.inputs if node.outcome]

@@ -11,6 +11,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules.kinds import consent, redo
+from okstra_workers.rules.revising import revision_asks
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node, Step
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
@@ -107,6 +108,7 @@ def _asks(run: Run) -> dict[str, str]:
         f"instruction:{number}": f"The work follows instruction {number}, unless a later one replaces it."
         for number in range(1, len(run.told) + 1)
     }
+    asks |= revision_asks(run)
     return asks | ({consent.CHECK_ID: _ABOUT_TEST_CHANGES} if consent.is_needed(run) else {})
 
 

@@ -161,7 +161,7 @@ CASES = {
     "patches that undo each other": (
         WRITE | {"packets": packets("a", "b<a")},
         "packet",
-        {"shell": "rm made || touch made"},
+        {"shell": 'if [ "$OKSTRA_CALL_PACKET_ID" = a ]; then touch made; else rm -f made; fi'},
         {"shell": "echo more >> made"},
         "undo each other",
     ),

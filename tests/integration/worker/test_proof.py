@@ -153,6 +153,7 @@ def test_a_test_that_changes_its_mind_is_named_and_costs_no_call(gated_fleet, ch
 def test_only_the_packets_that_cause_a_red_gate_are_redone(gated_fleet, change, gate, faulty, named):
     gated_fleet.model.rules(
         *({"packet": name, "round": 1, "shell": work} for name, work in faulty.items()),
+        {"packet": "b", "round": 2, "shell": "rm x; echo good > b.txt"},
         {"stage": "packet", "shell": "echo good > $OKSTRA_CALL_PACKET_ID.txt"},
     )
     files = suite(**{name: f"test -e {name}.txt" for name in "abcdef"}) | {"0.txt": ""}
@@ -201,7 +202,7 @@ def test_blocked_goes_to_the_lead_once(gated_fleet, change, lead_can):
     receipt = at_rest(change({"f": ""}))
     assert calls(receipt, "a") == [("first", "fast", 1), ("escalation", "strong", 1)]
     if lead_can:
-        assert (receipt.status, receipt.changed_files) == ("passed", ["a"])
+        assert (receipt.status, receipt.changed_files) == ("passed", ["a", "half"])
     else:
         assert (receipt.failure.code, receipt.patch) == ("blocked", None)
         assert "The test contradicts the task." in receipt.failure.message
@@ -316,7 +317,7 @@ GHOST = "See src/ghost.py:3.\nSTATUS: COMPLETED"
 @pytest.mark.parametrize(
     "rules",
     [
-        [{"packet": "a", "round": 3, "shell": "touch a", "text": GHOST}, {"packet": "a", "shell": "touch x"}],
+        [{"packet": "a", "round": 3, "shell": "mv x a", "text": GHOST}, {"packet": "a", "shell": "touch x"}],
         [{"packet": "a", "shell": "touch a"}, {"packet": "b", "text": GHOST}],
         [
             {"packet": "a", "mode": "first", "shell": "touch a", "text": GHOST},
