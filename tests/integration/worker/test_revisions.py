@@ -13,7 +13,7 @@ from okstra_workers.service.applying import apply_run
 from okstra_workers.service.usage import prune_runs
 from tests.integration.worker.test_teams import staffed, team_plan  # noqa: F401
 from tests.support.auditing import breaches
-from tests.support.fleet import BARE, PATIENCE, packets
+from tests.support.fleet import BARE, PATIENCE, await_status, packets
 from tests.support.repositories import commit, contents
 
 WRITES = {"stage": "packet", "shell": "echo $OKSTRA_CALL_PACKET_ID >> $OKSTRA_CALL_PACKET_ID.txt"}
@@ -233,3 +233,84 @@ def test_it_outlives_the_earlier_runs_bulk_and_then_the_run(fleet, project, tmp_
     assert "Be brief." in prompt(fleet, second, "b")
     assert apply(fleet, second).paths == ["b.txt"]
     assert (contents(folder)["b.txt"], breaches(fleet.url)) == ("b\nb\n", [])
+
+
+def test_a_revision_that_takes_everything_back_removes_the_applied_patch(gated_fleet, writing, project):
+    undo = {"stage": "packet", "holds": "Undo it.", "shell": "rm a.txt", "text": "Undone.\nSTATUS: NO_CHANGE"}
+    gated_fleet.model.rules(undo, WRITES)
+    first = writing("a")
+    apply(gated_fleet, first)
+    second = revise(gated_fleet, first, "Undo it.")
+    assert (second.status, second.patch, apply(gated_fleet, second).paths) == ("passed", None, ["a.txt"])
+    assert not Path(project, "a.txt").exists()
+
+
+def test_a_rejected_packet_is_redone_and_a_failed_optional_one_is_not(gated_fleet):
+    gated_fleet.model.rules(
+        {"packet": "o", "text": "No.\nSTATUS: FAILED"}, {"stage": "verify", "fail": ["b"]}
+    )
+    failed = gated_fleet.run("a", "b", {"packetId": "o", "objective": "Try.", "required": False})
+    gated_fleet.model.rules(scope())
+    second = revise(gated_fleet, failed)
+    assert (second.status, called(second)) == ("passed", ["b", "plan", "synthesis", "verify"])
+    assert "b is wrong." in prompt(gated_fleet, second, "b")
+
+
+def test_a_packets_own_instruction_spares_the_others_for_reuse(gated_fleet):
+    gated_fleet.model.rules({"packet": "b", "nth": 1, "wait": "never"})
+    run = gated_fleet.submit("a", "b")
+    gated_fleet.model.await_calls(run=run.run_id, packet="b")
+    run.tell("Be brief.", packet_id="b")
+    assert run.wait(PATIENCE).status == "passed"
+    gated_fleet.model.rules()
+    assert gated_fleet.run("a", "b", reuse=run.run_id).reused == ["a"]
+
+
+@pytest.mark.soak
+def test_an_order_that_a_conflict_made_is_kept_and_an_added_packet_waits_for_approval(gated_fleet, project):
+    added = {"packetId": "new", "objective": "Add it.", "doneWhen": ["Added"]}
+    both = {"stage": "packet", "shell": "echo $OKSTRA_CALL_PACKET_ID >> src/calc.txt"}
+    gated_fleet.model.rules(scope(add=[added]), both)
+    job = {"workspace": project, "access": "write", "reviewPlan": False, "approve": "plan"}
+    run = gated_fleet.submit("a", "b", **job)
+    await_status(run, "waiting")
+    run.approve()
+    first = run.wait(PATIENCE)
+    run = gated_fleet.client.submit({"task": "More.", "revises": run.run_id})
+    await_status(run, "waiting")
+    run.approve()
+    second = run.wait(PATIENCE)
+    assert (second.status, second.reused) == ("passed", ["a", "b"])
+    assert second.patch.endswith(first.patch[-6:] + "+new\n")
+
+
+@pytest.mark.soak
+def test_a_large_run_is_revised_from_where_it_was_cancelled(gated_fleet):
+    names = [f"p{number}" for number in range(250)]
+    gated_fleet.model.rules({"packet": "p3", "wait": "never"})
+    run = gated_fleet.submit(*names, maxParallel=1, **BARE)
+    gated_fleet.model.await_calls(run=run.run_id, packet="p3")
+    run.cancel()
+    gated_fleet.model.rules(scope("p0"))
+    second = revise(gated_fleet, run.wait(PATIENCE), maxParallel=8)
+    assert (second.status, second.reused, len(second.attempts)) == ("unverified", ["p1", "p2"], 249)
+    gated_fleet.model.rules(scope("p200"))
+    assert called(revise(gated_fleet, second)) == ["p200", "plan"]
+
+
+@pytest.mark.soak
+def test_a_revision_that_never_started_hands_on_its_work_and_instruction(fleet, project):
+    commit(Path(project), {})
+    worker = fleet.start_worker()
+    fleet.model.rules(scope("b"), WRITES)
+    first = fleet.run("a", "b", workspace={"repo": project}, access="write", reviewPlan=False)
+    worker.stop()
+    idle = fleet.client.submit({"task": "First this.", "revises": first.run_id})
+    idle.cancel()
+    restricted = fleet.client._operations.as_caller(Caller(token="t", allowed_repos=[]))
+    with pytest.raises(InvalidInput, match="allow-list"):
+        restricted.submit(Job(task="Then that.", revises=idle.run_id))
+    fleet.start_worker()
+    third = revise(fleet, idle, "Then that.")
+    assert (third.status, third.reused, third.patch.count("+b\n")) == ("passed", ["a"], 2)
+    assert "now asks:\n\nFirst this.\n\nThen that.\n" in prompt(fleet, third, "plan")
