@@ -28,6 +28,8 @@ class TakesText(TyperCommand):
 
 
 def instruction_in(words: list[str]) -> str:
+    if words == ["TEXT"]:  # a suggested command, pasted as it was
+        raise InvalidInput('Put your instruction in place of TEXT, as in "Keep the old name as an alias".')
     if words != ["-"]:
         return " ".join(word.strip() for word in words)
     from okstra_workers.jobs.tree import MAX_JOB_BYTES  # every command loads this module

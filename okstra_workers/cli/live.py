@@ -22,7 +22,7 @@ from okstra_workers.views.cells import as_text, one_line
 from okstra_workers.views.run import SummaryView
 from okstra_workers.views.text import event_line, is_bookkeeping, waiting_line
 
-LASTING_EVENTS = {"verdict": "bold", "refused": "yellow", "retry": "yellow"}
+LASTING_EVENTS = {"verdict": "bold", "told": "bold", "refused": "yellow", "retry": "yellow"}
 """Their styles. These stay on the screen, up to MAX_LASTING; the others scroll through the view."""
 MAX_LASTING = 50
 RECENT_EVENTS = 5

@@ -30,7 +30,8 @@ def use_rows(account: AccountRecord) -> list[tuple[str, ...]]:
         state = ("paused" if is_held else "ready") + ", may use overage" * model.allow_overage
         name = model.name + f" ({model.vendor_model})" * (model.vendor_model != model.name)
         rows.append((name, state, "", _use(model.today), _use(model.week)))
-    return rows
+    repeats_itself = [row[:2] for row in rows[1:]] == [rows[0][:2]]
+    return rows[:1] if repeats_itself else rows
 
 
 def _use(use: AccountUse | None) -> str:

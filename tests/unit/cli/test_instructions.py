@@ -37,6 +37,11 @@ def test_an_options_value_is_left_alone_and_a_misspelt_option_is_not_text():
         parsed("tell", "r1", "Do it", "--pakcet", "a")
 
 
+def test_the_placeholder_starts_no_paid_work():
+    with pytest.raises(InvalidInput, match="in place of TEXT"):
+        instruction_in(["TEXT"])
+
+
 def test_a_dash_reads_stdin(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("é\r\ntwo\n".encode("utf-16"))))
     assert instruction_in(["-"]) == "é\ntwo"
