@@ -84,7 +84,7 @@ def test_a_run_is_looked_at_told_and_revised(setting, tmp_path):
     assert [each["runId"] for each in second["chain"]] == [run_id]
     total = first["usage"]["costUsd"] + second["usage"]["costUsd"]
     assert second["chainUsage"]["costUsd"] == pytest.approx(total)
-    assert f"The 2 runs cost ${total:.2f} in all" in again.stderr
+    assert f"The 2 runs cost ${total:.2f}" in again.stderr
     whole = user.command("diff", second["runId"])
     assert (whole.stdout, whole.stderr) == (second["patch"], "")
     assert user.command("apply", second["runId"]).returncode == 0

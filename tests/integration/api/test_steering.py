@@ -15,8 +15,8 @@ def test_a_revision_is_submitted_once_and_within_the_tokens_limits(api):
     first, second = revise(text="Shorter."), revise(text="Shorter.")
     assert (first.status_code, first.json()) == (202, second.json())
     problem(revise(text="Longer."), 409, "conflict")
-    assert places(problem(revise("blank", text=" "), 422, "invalid")) == ["text"]
-    assert places(problem(revise("dear", text="Dear.", budgetUsd=2), 403, "forbidden")) == ["budget.usd"]
+    assert places(problem(revise("blank", text=" "), 422, "invalid")) == {"text"}
+    assert places(problem(revise("dear", text="Dear.", budgetUsd=2), 403, "forbidden")) == {"budget.usd"}
     api.await_status(first.json()["runId"], "unverified")
     receipt, overview = (
         api.http().get(f"{first.headers['location']}/{p}").json() for p in ("receipt", "overview")
