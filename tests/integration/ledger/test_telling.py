@@ -82,7 +82,7 @@ def test_verifiers_who_have_voted_are_asked_again(played, job):
         assert run.summary().status == "running"
         vote(played, claim)
     played.sweep()
-    assert run.summary().status == "passed"
+    assert run.summary().status == "passed", [e.message for e in run.read_events()]
 
 
 def test_a_verdict_that_was_reached_without_it_is_not_applied(played, monkeypatch):

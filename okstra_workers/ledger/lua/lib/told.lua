@@ -15,11 +15,11 @@ function told.add(run, instruction)
   call('HSET', run_key(run, 'told'), #run.toldTo, instruction)
 end
 
--- Whether an instruction for the attempt's step came after its claim. Those for a team are for its members too.
+-- Whether an instruction for the attempt's step came after its claim. Which are for it is as in `ModelStep.heeds`.
 function told.is_behind(run, step, attempt)
   for number = (attempt.heard or 0) + 1, step.paid and told.count(run) or 0 do
     local packet, team = run.toldTo[number], string.match(step.node, '^member:%d+:(.*)$')
-    if packet == '' or packet == step.packet or packet == team or step.stage == 'verify' then return true end
+    if packet == '' or not step.packet or packet == step.packet or packet == team then return true end
   end
   return false
 end
