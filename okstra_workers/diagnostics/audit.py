@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
-from okstra_workers.diagnostics import audit_texts, invariants
+from okstra_workers.diagnostics import audit_checkpoints, audit_texts, invariants
 from okstra_workers.diagnostics.audit_records import Damaged, Records, records_of
 from okstra_workers.ledger.controls import unknown_run
 from okstra_workers.ledger.database import is_run_id
@@ -120,7 +120,7 @@ def _shared_breaches(shared: SharedKeys, run_ids: set[str]) -> Iterator[_Breach]
 
 class _Auditor:
     def __init__(self, ledger: Ledger) -> None:
-        self._database, self._texts = ledger.database, ledger.texts
+        self._ledger, self._database, self._texts = ledger, ledger.database, ledger.texts
         self._sound: set[str] = set()
         """Runs share texts and snapshots, which need be read only once."""
 
@@ -141,6 +141,7 @@ class _Auditor:
             for rule, check in invariants.CHECKS.items():
                 yield from ((rule, message) for message in check(records))
             yield from self._text_breaches(records)
+            yield from audit_checkpoints.breaches(self._ledger, raw)
         except Damaged as damage:
             yield "damaged_record", str(damage)
             return

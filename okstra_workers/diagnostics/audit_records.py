@@ -9,6 +9,7 @@ from okstra_workers.ledger.inspection import RawRun
 from okstra_workers.ledger.records import About, StoredAttempt, StoredRun
 from okstra_workers.model.base import Document
 from okstra_workers.model.calls import Usage
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.step import Outcome, Result, RunState
 from okstra_workers.rules import lifecycle
 from okstra_workers.rules.kinds.vote import VoteStep
@@ -27,6 +28,7 @@ class Head(StoredRun):
     nodes: int
     attempts: int
     parked: bool = False
+    told_to: list[str] = []
 
 
 class NodeRecord(Document):
@@ -39,11 +41,13 @@ class NodeRecord(Document):
 class StepRecord(Document):
     state: str
     holder: str | None = None
+    result_from: str | None = None
     child: str | None = None
 
 
 class Attempt(StoredAttempt):
     held: bool = False
+    heard: int = 0
 
 
 class Input(Document):
@@ -122,6 +126,8 @@ def records_of(raw: RawRun) -> Records:
         },
     )
     parsed("The record of its task", About.model_validate_json, head.get("about"))
+    for number, _ in enumerate(records.run.told_to, 1):
+        parsed(f"Instruction {number}", Instruction.model_validate_json, raw.hashes["told"].get(str(number)))
     if records.state.phase not in lifecycle.transitions():
         raise Damaged("The run's state cannot be read.")
     _check_links(records)

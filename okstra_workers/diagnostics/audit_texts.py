@@ -93,6 +93,11 @@ def _verdict(records: Records, job: Job, texts: Mapping[str, bytes]) -> Iterator
     if last.status != "passed" or last.round != state.round:
         yield f"It passed in round {state.round}, but its last verdict is: round {last.round} {last.status}."
         return
+    accepted = (step for step, one in records.votes() if one and one.status == "accepted")
+    for record in (records.steps[records.nodes[step.node].step] for step in accepted):
+        attempt = records.attempts.get(record.result_from or "")
+        if attempt and attempt.heard < len(records.run.told_to):
+            yield f"The verifier of attempt {attempt.id} had not heard instruction {attempt.heard + 1}."
     given = [one.text if one and one.status == "accepted" else None for _, one in records.votes()]
     votes = [
         Vote(model="", verdict=parsed("A vote", Verdict.model_validate_json, texts[text]) if text else None)

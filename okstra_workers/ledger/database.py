@@ -4,12 +4,11 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ import redis
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
 from okstra_workers.ledger.objects import new_name, packed
+from okstra_workers.ledger.paging import pages as pages
 from okstra_workers.ledger.stores import StoreChoice, Stores
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
@@ -79,12 +79,6 @@ def moment(milliseconds: int) -> datetime:
 
 def as_text(stored: bytes) -> str:
     return stored.decode(errors="replace")
-
-
-def pages(names: Iterable[str], size: int) -> Iterator[list[str]]:
-    rest = iter(names)
-    while page := list(islice(rest, size)):
-        yield page
 
 
 def is_run_id(text: str) -> bool:

@@ -58,6 +58,11 @@ def _own_indexes(connection: Any, run_id: str) -> list[str]:
     return names
 
 
+def still_keeps(database: Database, run_id: str, name: str, member: str) -> bool:
+    with database.redis() as connection:
+        return bool(connection.sismember(run_key(run_id, name), member))
+
+
 def raw_run(database: Database, run_id: str) -> RawRun:
     with database.redis() as connection:
         own = _own_indexes(connection, run_id)

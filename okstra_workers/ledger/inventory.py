@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from okstra_workers.ledger.objects import digest_named, is_in_redis, is_object_name, new_name
+from okstra_workers.ledger.paging import pages
 from okstra_workers.store import Store
 
 # The name stays, since a store may be restored. Whoever next has the content stores it again.
@@ -49,8 +50,7 @@ def mark_missing(connection: Any, prefix: str, store: Store) -> None:
 
 def strays(connection: Any, prefix: str, store: Store) -> Iterator[str]:
     """Objects that the ledger has forgotten, as a failover can cause. One being written is not among them."""
-    names = filter(is_object_name, store.names())
-    while page := [name for _, name in zip(range(500), names, strict=False)]:
+    for page in pages(filter(is_object_name, store.names()), 500):
         reads = connection.pipeline().hmget(f"{prefix}objects", list(map(digest_named, page)))
         entries, due = reads.zmscore(f"{prefix}discarded", page).execute()
         for name, entry, when in zip(page, entries, due, strict=True):

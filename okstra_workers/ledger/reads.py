@@ -7,8 +7,9 @@ from typing import Any
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
 from okstra_workers.ledger.controls import unknown_run
-from okstra_workers.ledger.database import PREFIX, Database, is_run_id, moment, pages, run_key
+from okstra_workers.ledger.database import PREFIX, Database, is_run_id, moment, run_key
 from okstra_workers.ledger.lazy import Unparsed, UnparsedNode
+from okstra_workers.ledger.paging import pages
 from okstra_workers.ledger.records import (
     About,
     Advert,

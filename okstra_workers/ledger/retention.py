@@ -12,12 +12,14 @@ from okstra_workers.ledger.records import About
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.errors import StoreUnavailable
 
 PruneState = Literal["kept", "busy", "closed", "hidden"]
 
 _PAGE = 200
 _DISCARDED = f"{PREFIX}discarded"
 _DAYS = f"{PREFIX}folded-days"
+_PUT_LAST = "#!lua flags=allow-oom\nreturn redis.call('ZADD', KEYS[1], 'XX', ARGV[1], ARGV[2])"
 # A full Redis must still be able to prune. The first rows of an epoch stay: they saw the run whole.
 _KEEP = """#!lua flags=allow-oom
 local kept = redis.call('HGET', KEYS[1], ARGV[1])
@@ -41,16 +43,24 @@ class Retention:
         return bool(self._database.call("upload", stage="expire", before=unused_since_ms)["more"])
 
     def delete_some_objects(self) -> bool:
-        """Of those that nothing refers to. False once none is due."""
+        """Of those that nothing refers to. False once none is due. Raises if none of them can be deleted."""
         stores, now = self._database.stores, self.now_ms()
         with self._database.redis() as connection:
             due = list(map(as_text, connection.zrangebyscore(_DISCARDED, "-inf", now, 0, _PAGE)))
         # Redis's own come first: a store that is away must not keep it full.
+        failures = []
         for name in sorted(due, key=lambda name: not is_in_redis(name)):
-            with stores.in_use():
-                stores.home_of(name).delete(name)
+            store = stores.home_of(name)  # After a failure, this raises if the whole store is away.
             with self._database.redis() as connection:
-                connection.zrem(_DISCARDED, name)
+                try:
+                    with stores.in_use():
+                        store.delete(name)
+                    connection.zrem(_DISCARDED, name)
+                except StoreUnavailable as failure:
+                    failures.append(failure)
+                    connection.eval(_PUT_LAST, 1, _DISCARDED, now, name)
+        if failures and len(failures) == len(due):
+            raise failures[0]
         return bool(due)
 
     def delete_strays(self) -> None:

@@ -78,13 +78,18 @@ class Stores:
         return self._found
 
     def all(self) -> list[Store]:
+        own = self._checked_afresh()
+        return [self.in_redis] if own is self.in_redis else [self.in_redis, own]
+
+    def _checked_afresh(self) -> Store:
         self.forget()
-        return [self.in_redis, *(self.outside() or ())[1:]]
+        _, store = self.outside() or (None, self.in_redis)
+        return store
 
     def for_trial(self) -> Store:
         """The one that `url` names, without making it the fleet's."""
         if "url" in self._record():
-            return self.all()[-1]
+            return self._checked_afresh()
         store = _opened(self._choice.url or "", "trial")
         store.prepare()
         return store

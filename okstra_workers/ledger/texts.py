@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from okstra_workers.ledger import inventory
-from okstra_workers.ledger.database import PREFIX, Database, pages
+from okstra_workers.ledger.database import PREFIX, Database
 from okstra_workers.ledger.objects import is_in_redis, unpacked
+from okstra_workers.ledger.paging import pages
 from okstra_workers.model.errors import OkstraError
 
 _CACHE_CHARACTERS = 2 * 1024 * 1024

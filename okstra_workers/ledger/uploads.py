@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Self
 
-from okstra_workers.ledger.database import PREFIX, Blob, Database, pages
+from okstra_workers.ledger.database import PREFIX, Blob, Database
+from okstra_workers.ledger.paging import pages
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText, Texts

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import StoredRun, WholeRun
+from okstra_workers.ledger.records import WholeRun
 from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import Conflict
@@ -26,13 +26,6 @@ class _Part(NamedTuple):
     patch: str
     upstream: Sequence[str]
     is_accepted: bool = False
-
-
-def has_unfinished_patch(ledger: Ledger, run: StoredRun) -> bool:
-    """Whether a failed or cancelled run has work that `work_so_far` shows. It reads no patch."""
-    if not (run.finished_at and run.has_patch) or run.status in _SUCCESSES:
-        return False
-    return any(_parts(ledger.reads.whole(run.id, attempts=False), ledger.checkpoints.of_run(run.id)))
 
 
 def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:

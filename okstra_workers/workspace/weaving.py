@@ -225,6 +225,16 @@ def _name(prefix: str, path: str) -> bytes:
     return (prefix + path).encode() if re.fullmatch(r"[!#-\[\]-~]+", path) else quoted(prefix + path)
 
 
+def _ids(file: _File) -> bytes:
+    """Of the blobs before and after. Zeros stand for a merge whose whole content nobody has seen."""
+    edits = [each for each in file.parts if each.part.old_id]
+    if not edits:
+        return b""
+    old, last = edits[0].part.old_id or "", edits[-1]
+    has_seen_all = all(each.name in last.upstream for each in edits[:-1])
+    return f"{old}..{last.part.new_id if has_seen_all else '0' * len(old)}".encode()
+
+
 def _written(file: _File) -> bytes:
     parts = [each.part for each in file.parts]
     if file.lines is None:
@@ -242,6 +252,8 @@ def _written(file: _File) -> bytes:
         head = [b"old mode " + old_mode, b"new mode " + mode]
     if source != target:
         head += [b"rename from " + _name("", source), b"rename to " + _name("", target)]
+    if ids := (body or is_new or not file.exists) and _ids(file):
+        head.append(b"index " + ids + (b" " + mode if mode == old_mode and file.exists and not is_new else b""))
     if body:
         head.append(b"--- " + (b"/dev/null" if is_new else _name("a/", source)))
         head.append(b"+++ " + (_name("b/", target) if file.exists else b"/dev/null"))

@@ -23,12 +23,12 @@ end
 
 local function has(key, member) return type(redis.pcall('ZSCORE', key, member)) == 'string' end
 
-for _, name in ipairs({'head', 'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'attempts'}) do
+for _, name in ipairs({'head', 'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'attempts', 'checkpoints', 'told'}) do
   local flat, hash = read('HGETALL', name), {}
   for index = 1, #flat, 2 do hash[flat[index]] = flat[index + 1] end
   found.hashes[name] = hash
 end
-for _, name in ipairs({'held', 'paying', 'texts', 'bulk'}) do found.lists[name] = read('SMEMBERS', name) end
+for _, name in ipairs({'held', 'paying', 'texts', 'bulk', 'saved-texts', 'saved-bulk'}) do found.lists[name] = read('SMEMBERS', name) end
 for _, name in ipairs({'packets', 'calls', 'items'}) do found.lists[name] = read('LRANGE', name, 0, -1) end
 
 for index = 3, #ARGV do

@@ -12,6 +12,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.pins import Caller
 from okstra_workers.service.runs import request_of
+from tests.support.auditing import breaches
 from tests.support.fleet import BARE, until
 from tests.support.played_worker import HANDOFF, saved
 
@@ -146,9 +147,11 @@ def test_a_full_redis_takes_only_a_calls_last_checkpoint(played, call):
 
 def test_the_conversation_expires_with_the_bulk_and_the_patch_goes_with_the_run(played, call):
     played.finish(call, HANDOFF, saved=saved(call, "one", b"turn"))
+    assert not played.ledger.checkpoints.have_expired(call.ticket.run)
     while Retention(played.ledger.database).drop_some_bulk(0):
         pass
     assert stored(played, "one", b"turn") == ["one"]
+    assert played.ledger.checkpoints.have_expired(call.ticket.run)
     assert checkpoint_of(played, call).conversation is None
     prune(played, call.ticket.run)
     server = played.fleet.server.redis
@@ -160,6 +163,7 @@ def test_the_conversation_expires_with_the_bulk_and_the_patch_goes_with_the_run(
 def test_a_damaged_record_is_as_good_as_none(played, call):
     played.fleet.server.redis.hset(f"{PREFIX}run:{call.ticket.run}:checkpoints", NODE, "{")
     assert checkpoint_of(played, call) is None
+    assert ["checkpoint of packet:a cannot be read" in each for each in breaches(played.fleet.url)] == [True]
     played.come_back()
     retry = next_claim(played)
     assert retry.work.checkpoint is None

@@ -20,8 +20,7 @@ def heard(claim):
 def vote(played, claim):
     work, read = claim.work, played.ledger.texts.read
     required = work.step.checklist(setup_of(work.state, read), work.inputs, read).required
-    ids = [*required, *(f"told:{number}" for number, _ in enumerate(work.told, 1))]
-    checks = [{"checkId": name, "status": "passed", "evidence": "It is so."} for name in dict.fromkeys(ids)]
+    checks = [{"checkId": name, "status": "passed", "evidence": "It is so."} for name in required]
     played.finish(
         claim, json.dumps({"status": "passed", "failedPacketIds": [], "checks": checks, "issues": []})
     )
@@ -82,7 +81,7 @@ def test_verifiers_who_have_voted_are_asked_again(played, job):
         assert run.summary().status == "running"
         vote(played, claim)
     played.sweep()
-    assert run.summary().status == "passed", [e.message for e in run.read_events()]
+    assert run.summary().status == "passed"
 
 
 def test_a_verdict_that_was_reached_without_it_is_not_applied(played, monkeypatch):

@@ -242,3 +242,16 @@ def test_a_spooled_result_of_a_pruned_run_is_not_stored_again(fleet, ledger, fol
     fleet.start_worker("w", store_url=folder.as_uri())
     assert fleet.run("b", **BARE).status == "unverified"
     assert fleet.server.redis.zcard("okstra:1:discarded") == 0
+
+
+def test_an_object_that_cannot_be_deleted_holds_up_no_other(fleet, ledger, folder):
+    with Upload(ledger.database, Caller()) as upload:
+        for _ in range(3):
+            upload.put(os.urandom(2000))
+        stuck = min(objects(folder))
+        stuck.unlink()
+        stuck.mkdir()
+    assert objects(folder) == [stuck]
+    with pytest.raises(StoreUnavailable):
+        list(prune_runs(ledger, 0))
+    assert fleet.server.redis.zcard("okstra:1:discarded") == 1

@@ -96,9 +96,8 @@ local function open_attempt(run, step, attempt, at)
 end
 
 local function close_attempt(run, step, attempt, status, class, message)
-  if class == 'cancelled' and attempt.reported and told.is_behind(run, step, attempt) then
-    message = 'It was stopped to hear an instruction.'
-  end
+  local is_for_news = class == 'cancelled' and attempt.reported and told.is_behind(run, step, attempt)
+  if is_for_news then message = 'It was stopped to hear an instruction.' end
   save(attempt).status, attempt.errorClass, attempt.message, attempt.finishedAt = status, class, message, NOW
   save(step).open[attempt.id] = nil
   local worker = attempt.held and not attempt.reported and get_worker(attempt.worker)
@@ -111,6 +110,7 @@ local function close_attempt(run, step, attempt, status, class, message)
   local cause = class and class ~= status and ': ' .. class or ''
   local words = message and ' ' .. string.gsub(message, '%s+', ' ') or ''
   local verb = status == 'completed' and (called and 'replied' or 'ran') or status == 'failed' and 'failed' or 'was ' .. status
+  if is_for_news then verb, words = 'was stopped to hear an instruction', '' end
   emit(run, 'attempt_finished', label(step) .. ' ' .. verb .. cause .. '.' .. words, step, attempt)
 end
 
