@@ -28,7 +28,7 @@ class Writing:
         self.played, self.project, self.git = played, folder / "project", Plumbing(folder)
         self.project.mkdir()
         (self.project / "f").write_text(BASE)
-        job = {"workspace": {"path": str(self.project)}, "access": "write", "setup": False}
+        job = {"workspace": {"path": str(self.project)}, "access": "write", "setup": False, "reviewPlan": False}
         self.run = played.fleet.submit(*packets, **job, **BARE)
 
     def patch(self, after, before=BASE):
@@ -58,8 +58,7 @@ def with_lines(**lines):
 def test_accepted_and_open_work_is_merged_and_a_conflict_is_left_out(played, tmp_path):
     work = Writing(played, tmp_path, "rival", "a", "beside", "b<a")
     assert (work.so_far().patch, work.so_far().finished) == ("", False)
-    x = played.claims(); print([c.ticket.step for c in x], [e.message for e in work.run.read_events()])
-    rival, a, beside = x
+    rival, a, beside = played.claims()
     work.save(rival, work.patch(with_lines(l2="rival")))
     work.finish(a, of_a := work.patch(with_lines(l2="a")))
     work.save(beside, work.patch(with_lines(l5="beside")))
