@@ -253,7 +253,9 @@ def _written(file: _File) -> bytes:
     if source != target:
         head += [b"rename from " + _name("", source), b"rename to " + _name("", target)]
     if ids := (body or is_new or not file.exists) and _ids(file):
-        head.append(b"index " + ids + (b" " + mode if mode == old_mode and file.exists and not is_new else b""))
+        head.append(
+            b"index " + ids + (b" " + mode if mode == old_mode and file.exists and not is_new else b"")
+        )
     if body:
         head.append(b"--- " + (b"/dev/null" if is_new else _name("a/", source)))
         head.append(b"+++ " + (_name("b/", target) if file.exists else b"/dev/null"))

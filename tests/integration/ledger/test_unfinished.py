@@ -28,7 +28,12 @@ class Writing:
         self.played, self.project, self.git = played, folder / "project", Plumbing(folder)
         self.project.mkdir()
         (self.project / "f").write_text(BASE)
-        job = {"workspace": {"path": str(self.project)}, "access": "write", "setup": False, "reviewPlan": False}
+        job = {
+            "workspace": {"path": str(self.project)},
+            "access": "write",
+            "setup": False,
+            "reviewPlan": False,
+        }
         self.run = played.fleet.submit(*packets, **job, **BARE)
 
     def patch(self, after, before=BASE):

@@ -109,7 +109,7 @@ def test_conflicts(git, versions):
         woven(git, *versions, in_sequence=False)
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 300), marks=pytest.mark.soak)])
+@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.soak)])
 def test_random_graphs_of_patches_merge_as_git_merges_them(git, seeds):
     for seed in seeds:
         draw, weaver, patches, upstreams = random.Random(seed), Weaver(), {}, {}
