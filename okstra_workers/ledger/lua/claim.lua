@@ -5,6 +5,12 @@ local attempt = run and get_attempt(run, args.attempt)
 if not attempt or attempt.worker ~= args.worker then return reply({}) end
 local step, worker = get_step(run, attempt.step), get_worker(args.worker)
 
+-- A run that is resumed at once waits a little for the last checkpoint of the call that was cancelled.
+local function is_stopping()
+  local last = step.stopping and get_attempt(run, step.stopping)
+  return last and last.held and math.abs(NOW - last.finishedAt) < 15000
+end
+
 if attempt.status == 'reserved' then
   if not is_open(run) or worker.draining or worker.out then
     cancel_reservation(run, attempt)
@@ -12,7 +18,7 @@ if attempt.status == 'reserved' then
     return reply({})
   end
   -- The awaited attempt may take long to come, so the slot is left to other steps meanwhile.
-  if is_awaited(run, step.id) then
+  if is_awaited(run, step.id) or is_stopping() then
     cancel_reservation(run, attempt)
     move(run, step, 'delayed', NOW + 1000)
     wake_a_worker(run)

@@ -6,7 +6,7 @@ import pytest
 
 from okstra_workers.ledger.controls import Kept
 from okstra_workers.ledger.database import PREFIX
-from okstra_workers.ledger.records import Progress
+from okstra_workers.ledger.records import Progress, Report
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Usage
@@ -100,14 +100,20 @@ def test_a_repair_gets_the_refused_replys_checkpoint(played, call):
     assert (repair.work.step.mode, repair.work.checkpoint) == ("repair", last.checkpoint)
 
 
-def test_a_call_that_ends_after_a_cancel_leaves_its_checkpoint_for_resume(played, call):
+@pytest.mark.parametrize("is_resumed_first", [False, True])
+def test_a_call_that_ends_after_a_cancel_leaves_its_checkpoint_for_resume(played, call, is_resumed_first):
     run = played.fleet.client.run(call.ticket.run)
     run.cancel()
     last = saved(call, "one", b"turn", usage=Usage(output_tokens=5))
-    played.finish(call, error="cancelled", saved=last)
+    spooled = played.report(call, error="cancelled", saved=last).model_dump_json()
+    if is_resumed_first:
+        run.resume()
+        assert played.claims() == []
+    played.coordinator.commit(Report.model_validate_json(spooled))
     assert run.summary().usage.output_tokens == 5
     run.resume()
-    assert played.claim().work.checkpoint == last.checkpoint
+    assert next_claim(played).work.checkpoint == last.checkpoint
+    assert stored(played, "one", b"turn") == ["one", b"turn"]
 
 
 def test_a_stale_attempt_disturbs_neither_what_its_successor_reads_nor_what_it_saved(played, call):

@@ -102,6 +102,7 @@ local function close_attempt(run, step, attempt, status, class, message)
   save(step).open[attempt.id] = nil
   local worker = attempt.held and not attempt.reported and get_worker(attempt.worker)
   if worker then save(worker).hasNews = true end
+  if worker and attempt.paid and class == 'cancelled' then step.stopping = attempt.id end
   local called = attempt.paid and not attempt.uncalled
   if called then
     count_attempt(attempt)
