@@ -13,7 +13,7 @@ from okstra_workers.service.applying import apply_run
 from okstra_workers.service.usage import prune_runs
 from tests.integration.worker.test_teams import staffed, team_plan  # noqa: F401
 from tests.support.auditing import breaches
-from tests.support.fleet import BARE, PATIENCE, await_status, packets
+from tests.support.fleet import BARE, PATIENCE, await_status, packets, until
 from tests.support.repositories import commit, contents
 
 WRITES = {"stage": "packet", "shell": "echo $OKSTRA_CALL_PACKET_ID >> $OKSTRA_CALL_PACKET_ID.txt"}
@@ -36,8 +36,8 @@ def prompt(fleet, receipt, name):
     return fleet.client.run(receipt.run_id).attempt_log(attempt.attempt_id).prompt
 
 
-def apply(fleet, receipt):
-    options = {"to": None, "branch": None, "force": False, "say": print}
+def apply(fleet, receipt, force=False):
+    options = {"to": None, "branch": None, "force": force, "say": print}
     return apply_run(fleet.client._operations, receipt.run_id, fleet.folder, **options)
 
 
@@ -314,3 +314,17 @@ def test_a_revision_that_never_started_hands_on_its_work_and_instruction(fleet, 
     third = revise(fleet, idle, "Then that.")
     assert (third.status, third.reused, third.patch.count("+b\n")) == ("passed", ["a"], 2)
     assert "now asks:\n\nFirst this.\n\nThen that.\n" in prompt(fleet, third, "plan")
+
+
+@pytest.mark.soak
+def test_an_unfinished_patch_that_was_forced_in_is_revised(gated_fleet, project):
+    turns = [{"shell": "echo b >> claim.txt; touch junk"}, {"wait": "never"}]
+    gated_fleet.model.rules({"packet": "a", "shell": "echo a >> claim.txt"}, {"packet": "b", "turns": turns})
+    run = gated_fleet.submit("a", "b<a", workspace=project, access="write", reviewPlan=False)
+    gated_fleet.model.await_calls(event="held", run=run.run_id)
+    run.cancel()
+    until(lambda: "junk" in (run.receipt().unfinished_patch or ""), "its last checkpoint")
+    assert apply(gated_fleet, run, force=True).paths == ["claim.txt", "junk"]
+    gated_fleet.model.rules(scope("b"), {"packet": "b", "shell": "rm junk; sed -i 's/^b$/B/' claim.txt"})
+    assert sorted(apply(gated_fleet, revise(gated_fleet, run)).paths) == ["claim.txt", "junk"]
+    assert Path(project, "claim.txt").read_text() == "See src/notes.txt:3.\na\nB\n"

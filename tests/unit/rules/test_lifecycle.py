@@ -8,12 +8,13 @@ import pytest
 from okstra_workers.config.settings import Settings
 from okstra_workers.model.checks import Changes, Collision, Findings, GateRun, Proof
 from okstra_workers.model.job import Job
-from okstra_workers.model.pins import AgentPin, ModelPin
+from okstra_workers.model.pins import AgentPin, ModelPin, Revision
 from okstra_workers.model.receipt import ProposedPlan
-from okstra_workers.model.step import ItemEnding
+from okstra_workers.model.step import ItemEnding, RunState
 from okstra_workers.rules import advance, lifecycle
 from okstra_workers.rules.estimate import calls_of
 from okstra_workers.rules.kinds.team_plan import TeamPlan
+from okstra_workers.rules.revising import EarlierPacket, EarlierWork
 from okstra_workers.rules.step import patches_of
 from okstra_workers.rules.stored_steps import KINDS, parse_step
 from tests.support.fleet import packets
@@ -24,9 +25,10 @@ EXPECTED = {
     "prepare": {"done": "environment", "batch": "listing"},
     "environment": {"done": "preflight"},
     "preflight": {"done": "plan"},
-    "plan": {"done": "questions"},
+    "plan": {"done": "questions", "revises": "scope"},
     "questions": {"done": "review", "answers_differ": "plan"},
     "review": {"done": "approval", "rejected": "plan"},
+    "scope": {"done": "approval"},
     "approval": {"done": "packets", "edited": "review"},
     "packets": {"done": "combine", "conflict": "packets"},
     "combine": {"done": "gates", "conflict": "packets", "rejected": "packets"},
@@ -104,6 +106,7 @@ def answer(simulation, node, fails):
         "setup": "{}",
         "listing": '["x", "y"]',
         "plan": json.dumps(PLAN | {"clarifications": [{"id": "q", "question": "Q", "options": OPTIONS}]}),
+        "scope": '{"redo": ["a"]}',
         "team_plan": json.dumps(PLAN),
     }.get(step.kind, "Done.\nSTATUS: COMPLETED")
     writes = step.kind == "combine" or (step.calls_a_model and step.access == "write")
@@ -120,8 +123,12 @@ def answer(simulation, node, fails):
 
 
 def play(job, *failing, staff=TEAM):
+    return play_on(Simulation(job, staff), *failing)
+
+
+def play_on(simulation, *failing):
     """Each of `failing` is a node that fails once. A person gives the answers that cause the most work."""
-    simulation, failing = Simulation(job, staff), list(failing)
+    failing = list(failing)
     while not simulation.end:
         if simulation.wait == "answers":
             simulation.apply(advance.answered(simulation.run, {"q": "y"}, assume=False))
@@ -138,6 +145,18 @@ def play(job, *failing, staff=TEAM):
             simulation.advance()
     assert not failing
     return simulation
+
+
+def revision():
+    job = Job(task="T", packets=packets("a", "b<a"), revises="earlier")
+    simulation = Simulation(job)
+    work = EarlierWork(packets=[EarlierPacket(packet=packet) for packet in job.packets])
+    pin = Revision(instruction="Again.", chain=[], work=simulation.store(work.model_dump_json()))
+    request, setup = simulation.run.request.model_copy(update={"revision": pin}), simulation.run.setup
+    state = RunState(request=simulation.store(request.model_dump_json()))
+    simulation.nodes.clear()
+    simulation.apply(advance.start(state, request, setup, [], simulation.texts.get))
+    return play_on(simulation)
 
 
 def batch(**more):
@@ -164,6 +183,7 @@ def tour():
         play(Job(**WRITING, packets=packets("a"), gates=["renamed"])),
         play(Job(**WRITING, packets=packets("a"), gates=["renamed"], test_changes="allow")),
         play(Job(**WRITING, packets=packets("a"), gates=["renamed"], test_changes="allow", verify=False)),
+        revision(),
     ]
 
 
@@ -177,6 +197,7 @@ def test_the_rules_make_every_move_of_the_table(monkeypatch):
         "unverified",
         *["passed"] * 3,
         "unverified",
+        "passed",
     ]
     assert taken == LEGAL
 
@@ -187,7 +208,7 @@ def test_every_kind_is_read_back_by_its_tag_and_without_one_as_format_1_stored_i
     for step in steps:
         untagged = {name: value for name, value in json.loads(step.stored()).items() if name != "kind"}
         assert parse_step(step.stored()) == step
-        assert step.kind == "environment" or parse_step(json.dumps(untagged)) == step
+        assert step.kind in ("environment", "scope") or parse_step(json.dumps(untagged)) == step
 
 
 @pytest.mark.parametrize("stored", ["", "[]", "{}", '{"kind": "other"}', '{"kind": "gate", "node": "n"}'])
