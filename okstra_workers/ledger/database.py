@@ -16,7 +16,6 @@ import redis
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, connect, translated_errors
 from okstra_workers.ledger.objects import new_name, packed
-from okstra_workers.ledger.paging import pages as pages
 from okstra_workers.ledger.stores import StoreChoice, Stores
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput

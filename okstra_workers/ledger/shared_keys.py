@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from okstra_workers.ledger.database import PREFIX, REFERENCE_SETS, Database, as_text, pages, run_key
+from okstra_workers.ledger.database import PREFIX, REFERENCE_SETS, Database, as_text, run_key
 from okstra_workers.ledger.inventory import strays
+from okstra_workers.ledger.paging import pages
 
 _PAGE = 500
 _BUCKETS = 2**16

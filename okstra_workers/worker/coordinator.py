@@ -91,7 +91,16 @@ class Coordinator:
                 findings = Findings.model_validate_json(stored)
             setup = setup_of(work.state, texts.read)
             finished = Finished(
-                setup, work.step, work.inputs, work.tries, result, reply, findings, texts.read, bounded
+                setup,
+                work.step,
+                work.inputs,
+                work.tries,
+                result,
+                reply,
+                findings,
+                texts.read,
+                bounded,
+                work.told,
             )
             return judge(finished, random.random())
         except Unreachable:

@@ -129,7 +129,14 @@ def failing_verdict(c):
     c.edit("passed", "head", "state", verdicts=c.state("passed")["verdicts"][:2])
 
 
+def unheard_instruction(c):
+    c.edit("passed", "head", "run", toldTo=[""])
+    c.redis.hset(c.key("passed", "told"), 1, '{"text": "Use tabs."}')
+
+
 DAMAGE = [
+    ("unearned_pass", "passed", unheard_instruction),
+    ("damaged_record", "passed", lambda c: c.edit("passed", "head", "run", toldTo=[""])),
     ("damaged_record", "passed", lambda c: c.redis.hset(c.key("passed", "head"), "run", b"{\xff")),
     ("damaged_record", "passed", lambda c: c.redis.hset(c.key("passed", "steps"), "packet:a#1", "[1]")),
     ("damaged_record", "passed", lambda c: c.redis.set(c.key("passed", "attempts"), "text")),

@@ -86,7 +86,11 @@ def test_a_killed_workers_call_goes_on_on_another_machine(fleet, ledger, project
     fleet.start_worker("w2", limits=OFTEN)
     receipt = run.wait(PATIENCE)
     lost, second = receipt.attempts
-    assert (receipt.status, lost.error_class, second.continues) == ("unverified", "worker_lost", lost.attempt_id)
+    assert (receipt.status, lost.error_class, second.continues) == (
+        "unverified",
+        "worker_lost",
+        lost.attempt_id,
+    )
     assert paid(fleet) == [(1, 1), (1, 2), (2, 3)]
     assert receipt.usage.input_tokens == 300
     assert all(f"+{letter}" in receipt.patch for letter in "ABC")
