@@ -15,9 +15,10 @@ from okstra_workers.views.format import listed
 
 def judge(finished: Finished, jitter: float) -> Change:
     step, result, collision = finished.step, finished.result, finished.findings.collision
+    step = step.hearing(finished.told) if isinstance(step, ModelStep) else step
     tries = failures.after_progress(result, finished.tries)
     # It is withheld from one attempt only. If that fails too, the checkpoint may not have been the cause.
-    finished = replace(finished, tries=tries.model_copy(update={"withheld": None}))
+    finished = replace(finished, step=step, tries=tries.model_copy(update={"withheld": None}))
     if collision and step.waits_out_conflicts:
         message = f"Patches conflict in {listed(collision.paths)}."
         return Change(outcome=Outcome(status="deferred", collision=collision, message=message))

@@ -124,6 +124,10 @@ class ModelStep(Step):
         """One for a single packet also concerns those who plan, sum up or judge the work."""
         return self.packet is None or instruction.packet_id in (None, self.packet_id)
 
+    def hearing(self, told: Sequence[Instruction]) -> Self:
+        """As it is asked and judged, given the run's instructions. They may be newer than the step."""
+        return self
+
     def template(self, setup: Setup) -> str:
         return self.prompt
 

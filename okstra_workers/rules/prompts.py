@@ -115,7 +115,7 @@ def render(
 ) -> str:
     """`base.j2`, around the template of the step's kind. A conversation gets only its next message."""
     around = around or Surroundings()
-    conversation = around.going_on.conversation
+    step, conversation = step.hearing(around.told), around.going_on.conversation
     unheard = list(enumerate(around.told, 1))[conversation.heard if conversation else 0 :]
     packets = [node for node in inputs if node.step.packet]
     outcomes = {node.step.node: node.outcome for node in inputs}

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.checks import Check, Verdict
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Setup
@@ -69,6 +70,13 @@ class VoteStep(VerdictStep):
         required = [*criteria_of(setup.job), *done, *self.asks, *self.defects]
         return Checklist(required, [packet.packet_id for packet, _ in packets])
 
+    def hearing(self, told: Sequence[Instruction]) -> Self:
+        asks = {
+            f"instruction:{number}": f"The work follows instruction {number}, unless a later one replaces it."
+            for number in range(1, len(told) + 1)
+        }
+        return self.but(asks=self.asks | asks)
+
     def reuse_key(self, setup: Setup, submitted: Job) -> list[Any]:
         return [*(super().reuse_key(setup, submitted) or []), *self.asks]
 
@@ -90,7 +98,7 @@ def begin(run: Run) -> Change | Move:
     advisers = [node.step.node for node in run.of_this_round(Step) if node.step.for_verifiers]
     vote = VoteStep(
         node="", round=round_, needs=[*run.judged_work, *advisers], asks=_asks(run), defects=_defects(run)
-    )
+    ).hearing(run.told)
     votes = [
         vote.but(node=f"vote:{round_}:{index}").given_to_reader(setup, "verifier", model)
         for index, model in enumerate(setup.verifiers)
@@ -103,10 +111,6 @@ def _asks(run: Run) -> dict[str, str]:
     asks = {
         f"no_change:{name}": f"Packet {name} changed no file, and indeed none needed changing."
         for name in idle
-    }
-    asks |= {
-        f"instruction:{number}": f"The work follows instruction {number}, unless a later one replaces it."
-        for number in range(1, len(run.told) + 1)
     }
     asks |= revision_asks(run)
     return asks | ({consent.CHECK_ID: _ABOUT_TEST_CHANGES} if consent.is_needed(run) else {})

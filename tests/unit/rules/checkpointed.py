@@ -20,18 +20,12 @@ AGENTS["team"] = AgentPin(name="team", digest="d", members=["coder", "tester"])
 
 class Checkpointed(Simulation):
     def __init__(self, *specs, **job):
-        self.checkpoints, self.told, self.calls = {}, [], 0
+        self.checkpoints, self.calls = {}, 0
         writing = {"workspace": "/", "access": "write", "review_plan": False, "citations": "off"}
         job = Job(task="The task.", packets=packets(*specs) if specs else [], **writing | job)
         super().__init__(job, STAFF.model_copy(update={"agents": AGENTS}))
         self.gate = GateRun(passed=True, sandboxed=True)
         self.collisions = []
-
-    @property
-    def run(self):
-        run = super().run
-        run.told = self.told
-        return run
 
     def tell(self, text, packet_id=None):
         self.told.append(Instruction(text=text, packet_id=packet_id))

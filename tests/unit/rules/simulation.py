@@ -22,6 +22,7 @@ STAFF = Staff(
 class Simulation:
     def __init__(self, job, staff=STAFF):
         self.texts, self.nodes, self.tries = {}, {}, {}
+        self.told = []
         self.built_on = {}
         """By step id: the ids of the steps whose outcomes it was given."""
         self.steps, self.notices, self.blocking = [], [], set()
@@ -35,7 +36,7 @@ class Simulation:
     @property
     def run(self):
         read = self.texts.__getitem__
-        return Run(self.state, setup_of(self.state, read), dict(self.nodes), read, self.halt)
+        return Run(self.state, setup_of(self.state, read), dict(self.nodes), read, self.halt, told=self.told)
 
     def store(self, text):
         self.texts[digest_of(text)] = text
@@ -71,6 +72,7 @@ class Simulation:
                 reply,
                 findings or Findings(),
                 self.texts.get,
+                told=self.told,
             ),
             0.5,
         )

@@ -118,3 +118,15 @@ def test_an_instruction_for_a_packet_reaches_it_and_those_who_judge():
     others = ("team_plan", "member", "team_join", "synthesis", "critic", "vote")
     assert heard == {"packet": False} | dict.fromkeys(others, True)
     holds(run.asked(), "instruction:1, instruction:2", "fail what does not follow them")
+
+
+def test_a_verifier_that_is_told_something_in_mid_vote_must_check_it():
+    run = Checkpointed("a")
+    run.call(patch="one")
+    run.call(error="cancelled")
+    run.tell("Use tabs.")
+    holds(run.asked(), "Use tabs.", "no other id: c1, instruction:1", but_not=["The task."])
+    run.vote()  # with the checks that it was first asked for
+    holds(run.asked(), "A pass needs a passing check 'instruction:1'")
+    run.vote()
+    assert (run.next, run.end) == (None, "passed")
