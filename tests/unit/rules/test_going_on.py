@@ -261,6 +261,6 @@ def test_a_revision_that_changes_nothing_must_say_so(reply, mode):
     run = Checkpointed("a")
     review = Review(is_revision=True, must_change=True, patch=run.store("earlier"))
     run.apply(advance.Change(steps=[run.next.step.but(review=review)]))
-    assert "asks for a revision" in run.asked()
+    assert "asks for a revision" in run.asked() and "not NO_CHANGE" not in run.asked()
     run.call(reply)
     assert run.nodes["packet:a"].step.mode == mode
