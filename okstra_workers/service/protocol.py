@@ -6,7 +6,7 @@ from typing import Protocol
 
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.model.fields import map_in
+from okstra_workers.model.fields import is_sound_text, map_in
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import (
     FileRecord,
@@ -109,6 +109,8 @@ def revision_of(
     """The fields of the job that revises a run. It is submitted like any other."""
     if isinstance(text, str) and not text.strip():
         raise InvalidInput("The instruction is blank. Say what should change.")
+    if isinstance(text, str) and not is_sound_text(text):
+        raise InvalidInput("The instruction is not text: it has a NUL, or is not UTF-8. Type it again.")
     fields = {**(more or {}), "task": text, "revises": run_id}
     if budget_usd is not None:
         fields["budget"] = {**map_in(fields.get("budget")), "usd": budget_usd}

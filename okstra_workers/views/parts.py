@@ -117,6 +117,7 @@ class PacketView:
         """What its status leaves out, the weightiest first."""
         marks = {
             "escalated": self.escalated,
+            "cut off": self.record.status == "not_run" and any(c.status == "cancelled" for c in self.calls),
             "partial": self.record.claimed_status == "partial",
             "no change": self.record.claimed_status == "no_change",
             "reused": self.record.reused_from,

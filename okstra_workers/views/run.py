@@ -34,7 +34,8 @@ class SummaryView:
 
     @property
     def headline(self) -> str:
-        return format.clipped(self.record.task.strip().partition("\n")[0], 120)
+        instruction = self.record.instruction if isinstance(self.record, Receipt) else None
+        return format.clipped((instruction or self.record.task).strip().partition("\n")[0], 120)
 
     @property
     def took(self) -> str:
