@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
@@ -130,7 +130,7 @@ class Foreground:
         run_id, embedded = self.run.run_id, self.connection.server is not None
         try:
             stop = self._follow(lambda: not embedded or is_served(self.connection.settings, run_id), timeout)
-            receipt = self.run.receipt()
+            receipt = self._last_receipt()
         except KeyboardInterrupt:
             terminal.say(f"Stopped following. Run {run_id} goes on.\n  To follow it: {self._command('wait')}")
             terminal.say(f"  To stop it:   {self._command('cancel')}")
@@ -139,6 +139,15 @@ class Foreground:
             error.add_note(f"When it is back: {self._command('wait')}")
             raise
         self._close(receipt, stop, "resume" if embedded and stop is not Stop.TIMED_OUT else "wait")
+
+    def _last_receipt(self) -> Receipt:
+        receipt = self.run.receipt()
+        is_cut_off = receipt.failure and any(call.status == "cancelled" for call in receipt.attempts)
+        if not (is_cut_off and receipt.workspace) or RunView(receipt).is_batch:
+            return receipt
+        with suppress(InvalidInput):  # The result is still worth showing.
+            self.run.diff()  # It waits for the last checkpoints of those calls.
+        return self.run.receipt()
 
     def _follow(
         self,

@@ -51,6 +51,7 @@ from okstra_workers.service import policy, receipts
 from okstra_workers.service.accounts import accounts_of, resume_account
 from okstra_workers.service.protocol import TRACEPARENT
 from okstra_workers.service.runs import own_run, reply, resume
+from okstra_workers.service.stopping import await_last_work
 from okstra_workers.service.summaries import summary_of, worker_record
 from okstra_workers.service.unfinished import work_so_far
 
@@ -138,6 +139,8 @@ class DirectOperations:
         if idempotency and (earlier := self.ledger.controls.earlier_run(idempotency)):
             return earlier
         self._check_daily_spend()
+        if job.revises:
+            await_last_work(self.ledger, self._own(job.revises))
         traceparent = traceparent if traceparent and TRACEPARENT.fullmatch(traceparent) else None
         return submit(self.ledger, self._settings, job, self._caller, run_id, idempotency, traceparent, pin)
 
@@ -246,7 +249,8 @@ class DirectOperations:
         return tell(self.ledger, self._own(run_id), text, packet_id)
 
     def diff(self, run_id: str) -> WorkSoFar:
-        return work_so_far(self.ledger, self._own(run_id))
+        await_last_work(self.ledger, self._own(run_id))
+        return work_so_far(self.ledger, run_id)
 
     def answer(self, run_id: str, answers: Mapping[str, str], *, assume: bool = False) -> None:
         given = masked_within(dict(answers))

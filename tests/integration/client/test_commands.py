@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.commands import User, run_id_in
-from tests.support.fleet import BARE
+from tests.support.fleet import BARE, PATIENCE
 
 
 @pytest.fixture
@@ -65,3 +65,19 @@ def test_a_batch_and_what_follows_it_work_the_same_without_redis_at_hand(
     [spent] = [row for row in user.json("usage", "--by", "label:trip")["rows"] if "north" in row["name"]]
     assert spent["calls"] == 4
     assert {group["code"]: group["runs"] for group in user.json("errors")}["refusal"] == 1
+
+
+def test_what_follows_a_cancel_at_once_has_the_last_work_of_its_call(user, api, standing_fleet, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/app.py").write_text("old\n")
+    turns = [{"write": {"app.py": "new\n"}}]
+    standing_fleet.model.rules({"resumed": True, "turns": turns}, {"turns": [*turns, {"wait": "never"}]})
+    job = user.job("a", workspace="code", access="write", reviewPlan=False, **BARE)
+    with user.started("run", job, "--out", "out", OKSTRA_WORKERS_URL=api.url) as following:
+        [call] = standing_fleet.model.await_calls(event="held")
+        run = standing_fleet.client.run(call["run"])
+        run.cancel()
+        revision = run.revise("Finish it.").wait(PATIENCE)
+        assert following.finish().returncode == 5
+    assert "+new" in (tmp_path / "out/unfinished.patch").read_text()
+    assert "+new" in revision.patch and len(standing_fleet.model.calls("paid")) == 1

@@ -2,6 +2,7 @@
 
 import pytest
 
+from okstra_workers.api import metrics
 from okstra_workers.model.accounts import AccountModel, AccountPause, AccountRecord, PlanWindow
 from okstra_workers.model.steering import LeftOut, WorkSoFar
 from okstra_workers.views.accounts import accounts_text, use_rows
@@ -64,3 +65,10 @@ def test_only_those_that_a_pause_holds_are_shown_as_paused(pause, states):
     assert [row[1].partition(",")[0] for row in use_rows(account(**pause))] == states
     text = accounts_text([account(**pause)])
     assert "window of model 'opus' on account 'claude': 82% used" in text and "\x1b" not in text
+
+
+def test_a_models_pause_and_a_plans_use_are_metrics():
+    paused, used = metrics._accounts([account(cause="usage_limit", vendor_model="opus")])
+    whose = {"account": "claude", "vendor_model": "opus"}
+    assert [(each.labels, each.value) for each in paused.samples] == [(whose | {"cause": "usage_limit"}, 1)]
+    assert [(each.labels, each.value) for each in used.samples] == [(whose | {"window": "seven_day"}, 0.82)]
