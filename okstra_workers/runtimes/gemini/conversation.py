@@ -29,6 +29,8 @@ def conversation_of(call: Call) -> Mapping[str, bytes]:
     if call.conversation:  # It copies what it was given, and then names the new session.
         entries = dropwhile(lambda entry: "sessionId" not in as_object(entry.get("$set")), entries)
     added = _kept(entries)
+    while added and "id" not in added[-1]:  # When it is stopped, it takes back every turn since the prompt.
+        added.pop()
     content = call.conversation.get(NAME, b"") + lines_of(added)
     return {NAME: content} if any(map(_is_an_answer, added)) and len(content) <= MAX_RECORD_BYTES else {}
 

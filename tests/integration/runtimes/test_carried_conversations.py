@@ -76,7 +76,7 @@ def stopped_in_a_command(new_call, cli):
     return meanwhile, conversation(call)
 
 
-@pytest.mark.parametrize("cli", ["codex", "gemini", SLOW[1]])
+@pytest.mark.parametrize("cli", ["codex", SLOW[0], "opencode"])
 def test_a_call_cut_off_in_a_command_goes_on_elsewhere_on_another_model(new_call, mock, cli):
     meanwhile, at_the_stop = stopped_in_a_command(new_call, cli)
     assert b"BEGUN" in whole(at_the_stop) and DUMMY_KEY.encode() not in whole(at_the_stop)
@@ -185,8 +185,17 @@ def test_codex_repeats_its_last_request_exactly_and_goes_on_after_compacting(new
         assert (body["input"][: len(before["input"])] == before["input"]) == (not model)
 
 
-@pytest.mark.parametrize("cli", ["codex", *SLOW])
-@pytest.mark.parametrize("during", ["a command", "a reply"])
+@pytest.mark.parametrize(
+    ("cli", "during"),
+    [
+        ("codex", "a command"),
+        ("codex", "a reply"),
+        ("gemini", "a reply"),
+        pytest.param("gemini", "a command", marks=pytest.mark.soak),
+        pytest.param("opencode", "a command", marks=pytest.mark.soak),
+        pytest.param("opencode", "a reply", marks=pytest.mark.soak),
+    ],
+)
 def test_what_is_there_after_a_stop_holds_every_paid_turn(new_call, mock, cli, during):
     if during == "a command":
         saved = stopped_in_a_command(new_call, cli)[1]
@@ -246,3 +255,18 @@ def test_a_codex_behind_a_wrapper_goes_on_or_is_stopped(new_call, mock, tmp_path
 
     assert (result.error_class, bool(conversation(call))) == (error_class, not error_class), result.message
     assert all(tools_offered(request["body"]) == [] for request in mock.model_requests)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("cli", CLIS)
+def test_a_long_conversation_keeps_every_turn_in_order(new_call, mock, cli):
+    """gemini holds only its last 50 messages in memory."""
+    saved, said = {}, []
+    for part in range(3):
+        lines = [f"EDIT-{part}-{turn}-END" for turn in range(27 if part < 2 else 0)]
+        steps = [write_step(cli, f"{line.lower()}.txt", line) for line in lines]
+        call = new_call(cli, *steps, Step(text="Done."), prompt=f"PROMPT-{part}", conversation=saved)
+        assert run_call(call, CallMonitor()).text == "Done."
+        saved, said = conversation(call), [*said, f"PROMPT-{part}", *lines]
+
+    assert sorted(said, key=json.dumps(mock.model_requests[-1]["body"]).index) == said
