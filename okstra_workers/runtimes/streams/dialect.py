@@ -68,10 +68,6 @@ class Dialect:
         """What had begun when the stream ended."""
         return []
 
-    def stderr(self, text: str) -> str:
-        """Whole lines, less those that only the fleet asked for."""
-        return text
-
 
 NO_RESULT = "no result: the call ended first"
 

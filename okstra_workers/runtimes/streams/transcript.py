@@ -20,12 +20,7 @@ def _entries(stream: Stream) -> Iterator[Entry]:
         yield from _events(stream.stdout(), dialect)
     else:
         yield from (Entry("said", text, is_piece=True) for text in stream.stdout())
-    begun = ""
-    for text in stream.stderr():
-        whole, newline, rest = text.rpartition("\n")
-        yield Entry("stderr", body=dialect.stderr(begun + whole + newline), is_piece=True)
-        begun = rest
-    yield Entry("stderr", body=dialect.stderr(begun), is_piece=True)
+    yield from (Entry("stderr", body=text, is_piece=True) for text in stream.stderr())
 
 
 def _events(stdout: Iterator[str], dialect: Dialect) -> Iterator[Entry]:
