@@ -90,7 +90,9 @@ def _judge_step(history, attempts, counts, run):
             yield "has a finished call whose usage is not on the receipt"
     if any(attempt.output_digest for attempt in attempts if attempt not in matched):
         yield "has a result that no call gave"
-    if sum(attempt.status == "completed" for attempt in attempts) > 1:
+    # A refused reply is "completed" too, and one that a full disk may have spoilt is asked for once more.
+    most = 2 if cut_off and _has_refused_edits(calls[0]) else 1
+    if sum(attempt.status == "completed" for attempt in attempts) > most:
         yield "has two results that count"
     if len(calls) > 1 + cut_off:
         ends = [(attempt.worker_name, attempt.status, attempt.error_class) for attempt in attempts]
@@ -141,11 +143,16 @@ def _cuts_off(cut, call, attempt):
     return cut.worker == call["worker"] and in_flight and call["ended"] >= cut.ended_after
 
 
+def _has_refused_edits(call):
+    twin = TWINS.get(call["packet"])
+    return bool(twin) and (twin.access, twin.course, call["mode"]) == ("write", "refused", "first")
+
+
 def _had_no_room(call, attempt, full):
-    if twin := TWINS.get(call["packet"]):
-        is_refused = (twin.access, twin.course, call["mode"]) == ("write", "refused", "first")
+    if call["packet"] in TWINS:
         stored = attempt.finished_at.timestamp() if attempt.finished_at else inf
-        return (call["ended"] == inf or is_refused) and full.began <= stored and call["at"] <= full.ends
+        is_spoilt = call["ended"] == inf or _has_refused_edits(call)
+        return is_spoilt and full.began <= stored and call["at"] <= full.ends
     if call["ended"] < inf or not call["packet"].startswith("writer"):
         return False
     return full.began - 1 <= call["at"] <= full.ends  # It writes as soon as it has started.

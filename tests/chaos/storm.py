@@ -26,7 +26,7 @@ class Plan:
     faults: int
     workers: int = 4
     runs_at_once: int = 12
-    pairs_at_once: int = 4
+    pairs_at_once: int = 6
     """Of twins, beside those runs."""
     lease: float = 4
     mean_gap: float = 0.6
