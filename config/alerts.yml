@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: A limit has paused account {{ $labels.account }} for half an hour.
 
+      - alert: OkstraModelPaused
+        expr: max by (account, vendor_model) (okstra_model_paused) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A limit has paused {{ $labels.vendor_model }} on account {{ $labels.account }} for half an hour.
+
       - alert: OkstraAttemptsFail
         expr: |
           sum by (model) (max by (model, error_class) (
