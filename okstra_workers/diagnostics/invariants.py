@@ -57,8 +57,8 @@ def _second_escalations(records: Records) -> Iterator[str]:
 def _extra_rounds(records: Records) -> Iterator[str]:
     state = records.state
     rounds = max(state.round, len(state.verdicts), *(step.round for step in records.specs.values()))
-    if rounds > MOST_ROUNDS:
-        yield f"The run has {rounds} rounds, and {MOST_ROUNDS} is the most."
+    if rounds > (most := MOST_ROUNDS + len(records.run.told_to)):
+        yield f"The run has {rounds} rounds, and {most} is the most."
 
 
 def _wrong_totals(records: Records) -> Iterator[str]:

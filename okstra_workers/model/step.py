@@ -183,6 +183,10 @@ class RunState(Document):
     """Whether its writing packets all found that nothing needs changing."""
     rejected_patches: dict[int, list[str]] = Field(default_factory=dict)
     """By round, the digests of the patches that verifiers found fault with."""
+    heard: int = 0
+    """How many instructions the run had when the work that is next to be judged was begun."""
+    free_rounds: list[int] = empty_list()
+    """Those that failed after a newer instruction, and so are no rung of the ladder."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Taking a quiet run through the lifecycle's table, until it has steps to do, waits for a person, or ends."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.job import configured_gates
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import ProposedPlan, RoleRecord
@@ -15,9 +16,16 @@ from okstra_workers.rules.run import DONE, Move, Run
 from okstra_workers.rules.step import Change, Node, Terms
 
 
-def start(state: RunState, request: Request, setup: Setup, roles: list[RoleRecord], read: ReadText) -> Change:
+def start(
+    state: RunState,
+    request: Request,
+    setup: Setup,
+    roles: list[RoleRecord],
+    read: ReadText,
+    told: Sequence[Instruction] = (),
+) -> Change:
     setup = setup.model_copy(update={"revision": request.revision})
-    run = Run(state, setup, {}, read)
+    run = Run(state, setup, {}, read, told=told)
     run.request = request
     run.update(roles=roles, setup=run.keep(setup.model_dump_json()))
     if request.revision:

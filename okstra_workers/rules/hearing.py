@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from okstra_workers.model.job import Job, access_of, synthesizes
 from okstra_workers.rules import lifecycle
+from okstra_workers.rules.kinds.member import Member
+from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.step import Node
 
 
@@ -26,6 +28,14 @@ class Hearers:
         return bool(self.open) or self.are_unmade or self.synthesis or self.verifiers
 
 
+def _is_done(node: Node) -> bool:
+    return node.step.follows_a_call or bool(node.outcome and node.outcome.status != "deferred")
+
+
+def _awaited(nodes: Iterable[Node]) -> list[str]:
+    return [node.step_id for node in nodes if node.step_id and not (node.outcome or _is_done(node))]
+
+
 def hearers_of(job: Job, phase: str, nodes: Iterable[Node], packet_id: str | None) -> Hearers:
     if job.for_each:
         has_synthesis, its_phase = job.for_each.summarize, "summaries"
@@ -39,14 +49,26 @@ def hearers_of(job: Job, phase: str, nodes: Iterable[Node], packet_id: str | Non
         synthesis=has_synthesis and order.index(phase) < order.index(its_phase),
         verifiers=job.verify and not job.for_each,
     )
+    members: dict[str, Node] = {}
+    teams: list[TeamJoin] = []
     for node in nodes:
         step, name = node.step, node.step.packet_id or ""
-        if step.is_listed and packet_id in (None, name):
-            is_done = step.follows_a_call or (node.outcome and node.outcome.status != "deferred")
-            (hearers.finished if is_done else hearers.open).append(name)
-            hearers.steps += [node.step_id] if node.step_id and not (is_done or node.outcome) else []
+        if isinstance(step, Member):
+            members[step.node] = node
+        elif isinstance(step, TeamJoin) and packet_id in (None, name) and not node.outcome:
+            teams.append(step)
+        elif step.is_listed and packet_id in (None, name):
+            (hearers.finished if _is_done(node) else hearers.open).append(name)
+            hearers.steps += _awaited([node])
         elif has_synthesis and step.stage == "synthesis" and not (step.packet or node.outcome):
             hearers.synthesis = True
             hearers.steps.append(node.step_id)
+    # A team's manager only joins what its members have done.
+    for team in teams:
+        own, name = [members[need] for need in team.needs if need in members], team.packet.packet_id
+        done = [node.step.packet_id or "" for node in own if _is_done(node)]
+        hearers.finished += done if len(done) < len(own) else [name]
+        hearers.open += [name] if len(done) < len(own) else []
+        hearers.steps += _awaited(own)
     hearers.are_unmade = not (hearers.open or hearers.finished)
     return hearers

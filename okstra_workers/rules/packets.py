@@ -13,6 +13,7 @@ from okstra_workers.rules.work_orders import empty_slot_notices
 
 
 def begin(run: Run) -> Change:
+    run.take_up_instructions()
     packets = given_packets(run.request.job)
     if run.state.plan:
         plan = current_plan(run)

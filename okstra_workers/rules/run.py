@@ -115,6 +115,12 @@ class Run:
     def update(self, **state: Any) -> None:
         self.state = self.state.model_copy(update=state)
 
+    def take_up_instructions(self) -> bool:
+        """For work that begins now. Says whether any has come since work last began."""
+        has_news = len(self.told) > self.state.heard
+        self.update(heard=len(self.told))
+        return has_news
+
     def update_setup(self, **fields: Any) -> None:
         self.setup = self.setup.model_copy(update=fields)
         self.update(setup=self.keep(self.setup.model_dump_json()))

@@ -101,4 +101,4 @@ def reply(ledger: Ledger, run_id: str, decisions: Mapping[Awaited, Callable[[Run
         actual = f"it waits for {whole.run.person}" if whole.run.person else f"it is {whole.run.status}"
         raise Conflict(f"Run {run_id} is not waiting for {next(iter(decisions))}: {actual}.")
     if not ledger.controls.answer(whole.run, decide(for_the_rules(whole, ledger.texts.read))):
-        raise Conflict(f"Run {run_id} was answered or stopped by somebody else just now.")
+        raise Conflict(f"Run {run_id} was answered, told or stopped just now. See its status, and try again.")

@@ -30,7 +30,7 @@ def tell(ledger: Ledger, run_id: str, text: str, packet_id: str | None = None) -
     instruction, read = Instruction(text=checked_instruction(text), packet_id=packet_id), ledger.texts.read
     while True:
         whole = ledger.reads.whole(run_id, attempts=False)
-        _check_open(whole.run)
+        _check_open(whole.run, whole.state.phase)
         job = (setup_of if whole.state.setup else request_of)(whole.state, read).job
         hearers = _hearers(whole, job, read, packet_id)
         unheard = _unheard(run_id, job, hearers)
@@ -68,7 +68,7 @@ def _revise(run_id: str) -> str:
     return f"`{PROGRAM} revise {run_id} TEXT`"
 
 
-def _check_open(run: StoredRun) -> None:
+def _check_open(run: StoredRun, phase: str) -> None:
     if run.finished_at:
         again = " Or `resume` it, and tell it then." if run.failure and run.failure.resumable else ""
         raise Conflict(
@@ -80,7 +80,7 @@ def _check_open(run: StoredRun) -> None:
             f"Run {run.id} is stopping as {run.halt.code}, and starts no more calls. "
             f"Once it has ended, use {_revise(run.id)}."
         )
-    if run.person == "test_changes":
+    if phase == "consent":  # Also where it was resumed, and no worker has yet made it wait again.
         raise Conflict(
             f"Run {run.id} has finished its work, and waits for you to judge its changes to tests. "
             f"`{PROGRAM} answer {run.id} --refuse` sends it back, and it can be told then. "

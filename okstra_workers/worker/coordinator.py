@@ -161,4 +161,4 @@ class Coordinator:
         except MissingModels:
             setup, roles = pin_run(request, self._staff, fleet_models(self._ledger, self._scope))
         roles = with_real_hosts(roles, setup, self._ledger, self._scope)
-        return advance.start(whole.state, request, setup, roles, read)
+        return advance.start(whole.state, request, setup, roles, read, whole.told)

@@ -33,7 +33,7 @@ for _, limit in ipairs(accounts.pauses()) do
   local other = longest[limit.name]
   if not (limit.model or other and other.ends >= limit.ends or holds_nothing_back(limit)) then longest[limit.name] = limit end
 end
-for _, limit in pairs(longest) do paused[#paused + 1] = limit end
+for _, limit in pairs(longest) do paused[#paused + 1] = accounts.seen_by(args.tenant, limit) end
 local open = args.tenant and call('ZINTERCARD', 2, index_key('status:open'), index_key('tenant:' .. args.tenant))
 return reply({
   backlog = backlog, paused = paused, open = open or call('ZCARD', index_key('status:open')),

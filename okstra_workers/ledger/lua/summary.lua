@@ -60,9 +60,9 @@ local function look_at(one)
     local cap = capabilities_of(queue)
     local _, limit = slot_for_queue(one.scope, queue)
     local lack = note_room(overfull or lack_of_room_for(one, head_step(one, queue)))
-    local wait = note(limit and {cap = cap, limit = limit} or unserved(cap))
+    local wait = note(limit and {cap = cap, limit = accounts.seen_by(run.tenant, limit)} or unserved(cap))
     local behind = wait and not (limit or wait.fault) and pause_behind(queue)
-    if behind then note({cap = cap, limit = behind}) end
+    if behind then note({cap = cap, limit = accounts.seen_by(run.tenant, behind)}) end
     moving = moving or not (lack or wait) and (count.delegated or 0) == 0
   end
 end

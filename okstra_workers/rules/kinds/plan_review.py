@@ -1,4 +1,4 @@
-"""A verifier reads the plan before any packet is paid for. A planner may revise its plan once."""
+"""A verifier reads the plan before any packet is paid for. A planner may revise it once, or when told."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,6 +38,10 @@ class PlanReview(VerdictStep):
     kind = "plan_review"
     titled = "The plan's verifier"
     prompt = _PROMPT
+    on_instructions = (
+        "The packets are told them too, so the plan need not repeat them. Fail it for one only if its "
+        "packets could not follow that, and do not fail a criterion that they have replaced."
+    )
 
     plan: str
 
@@ -73,7 +77,8 @@ def begin(run: Run) -> Change | Move:
 def conclude(run: Run) -> Move:
     verdict = Verdict.model_validate_json(run.text(REVIEW_NODE))
     stored = run.keep(RoundVerdict(round=0, **dict(verdict)).model_dump_json())
-    is_final = run.state.plan_by_user or bool(run.state.plan_verdicts)
+    has_news = run.take_up_instructions()
+    is_final = run.state.plan_by_user or (bool(run.state.plan_verdicts) and not has_news)
     run.update(plan_verdicts=[*run.state.plan_verdicts, stored], plan_passed=verdict.status == "passed")
     run.events.append(("verdict", f"The plan {verdict.status} its review."))
     if verdict.status == "passed":

@@ -20,7 +20,7 @@ from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, failed, pa
 from okstra_workers.rules.step import Node, Step, final_packets
 from okstra_workers.views.format import listed
 
-_LAST_ROUND = 3
+_RUNGS = 3
 
 
 def after_verdict(
@@ -31,6 +31,7 @@ def after_verdict(
 ) -> Move:
     """The ladder of rounds: a corrective, then an escalation, then the end.
 
+    Work that was begun before an instruction came is sent back for nothing, so that it can follow that.
     The packets of each list in `in_order` are at fault together, so each is redone on top of those before it.
     Each named packet loses its changes to `refused_paths`, or with None all its changes.
     """
@@ -41,16 +42,21 @@ def after_verdict(
         return DONE
     if not verdict.failed_packet_ids:
         return _reject(verdict, "No packet may change a file, so there is nothing to redo.")
-    if run.state.round == _LAST_ROUND:
+    is_free = run.take_up_instructions()
+    run.update(free_rounds=run.state.free_rounds + [run.state.round] * is_free)
+    rungs = [] if is_free else [n for n in range(1, run.state.round + 1) if n not in run.state.free_rounds]
+    if len(rungs) == _RUNGS:
         escalated = any(node.step.mode == "escalation" for node in run.packets.values())
         return _reject(
             verdict, f"The work was still rejected after {'escalation' if escalated else 'three rounds'}."
         )
+    first = run.verdict(rungs[0]) if len(rungs) > 1 else None
     if access_of(run.setup.job) == "write":
-        return _mend(run, verdict, in_order, refused_paths)
-    if run.state.round == 1:
-        return _rewrite(run) if synthesizes(run.setup.job) else _redo(run, _faulted(run, verdict))
-    if not (twice := _named(verdict) & _named(run.verdict(1))):
+        return _mend(run, verdict, first, in_order, refused_paths)
+    if first is None:
+        rewrites = synthesizes(run.setup.job) and not (is_free and _named(verdict))
+        return _rewrite(run) if rewrites else _redo(run, _faulted(run, verdict))
+    if not (twice := _named(verdict) & _named(first)):
         return _reject(verdict, "The work was rejected twice, and no packet was named in both verdicts.")
     if any(isinstance(again(run, run.nodes[name]), TeamPlan) for name in twice):
         return _dead_end(run, verdict, twice)
@@ -59,7 +65,11 @@ def after_verdict(
 
 
 def _mend(
-    run: Run, verdict: RoundVerdict, in_order: Sequence[Sequence[str]], refused_paths: Sequence[str] | None
+    run: Run,
+    verdict: RoundVerdict,
+    first: RoundVerdict | None,
+    in_order: Sequence[Sequence[str]],
+    refused_paths: Sequence[str] | None,
 ) -> Move:
     """Prose cannot mend a patch, so in a job that writes, a packet that is named is always redone."""
     named = _named(verdict)
@@ -69,7 +79,7 @@ def _mend(
     if not named and synthesizes(run.setup.job):
         return _rewrite(run)
     faulted = _faulted(run, verdict)
-    twice = faulted & _faulted(run, run.verdict(1)) if run.state.round > 1 else set()
+    twice = faulted & _faulted(run, first) if first else set()
     possible = _escalable(run, twice)
     spent = twice.difference(possible)
     # A gate may have named them only because it could not tell.

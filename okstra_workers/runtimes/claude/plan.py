@@ -27,11 +27,10 @@ def plan_use_in(limit: Json, model_id: str) -> list[PlanUse]:
     if is_rejected:
         used[closest] = max(used[closest] or 0, 1)
     spent = {closest} if is_rejected else set()
-    names = [
-        name
-        for name in windows
-        if _WINDOW_NAME.fullmatch(name) and (name in spent or _FAMILIES.get(name, "") in model_id)
-    ]
+    # What may be spent beyond the plan can run out while the plan has room, and then limits nothing.
+    apart = {"overage"} if not in_overage else set()
+    concerning = {name for name in windows if _FAMILIES.get(name, "") in model_id} - apart | spent
+    names = [name for name in windows if _WINDOW_NAME.fullmatch(name) and name in concerning]
     if in_overage and not spent:
         spent = {name for name in names if (used[name] or 0) >= 1} or {closest}
     return [

@@ -17,6 +17,7 @@ from okstra_workers.model.calls import CallResult, PlanUse, Usage
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.pins import Caller
 from okstra_workers.service.accounts import accounts_of, resume_account
+from okstra_workers.service.runs import request_of
 from okstra_workers.service.staffing import staff_of
 from okstra_workers.worker.coordinator import Coordinator
 from tests.support.adverts import advert_of
@@ -324,3 +325,15 @@ def test_a_real_worker_states_its_vendors_models_and_which_may_run_into_overage(
         [account] = accounts_of(ledger, Settings(), Caller())
     stated = [(model.name, model.vendor_model, model.allow_overage) for model in account.models]
     assert stated == [("fast", "opus", False), ("strong", "opus", True)]
+
+
+def test_the_vendors_words_to_one_tenant_reach_no_other(plan):
+    plan.limit(plan.call("fast"))
+    ledger, own = plan.ledger, plan.run
+    request = request_of(ledger.reads.whole(own.run_id).state, ledger.texts.read)
+    ledger.controls.submit("other", "", request.model_copy(update={"caller": Caller(tenant="other")}))
+    assert plan.begun() == []
+    other = plan.fleet.client.run("other")
+    assert ["Used up." in run.summary().waiting_for for run in (own, other)] == [True, False]
+    shown = [ledger.totals.status([], tenant).paused_accounts[0].message for tenant in (None, "other")]
+    assert shown == ["Used up.", "Another tenant's call met the limit."]

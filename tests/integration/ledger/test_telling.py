@@ -1,14 +1,17 @@
 """`tell` against the real scripts."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from okstra_workers.config import masking
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.steering import MAX_INSTRUCTION_CHARACTERS, MAX_INSTRUCTIONS
+from okstra_workers.rules.kinds import consent
 from okstra_workers.service.runs import setup_of
 from okstra_workers.service.telling import tell
+from tests.integration.worker.test_teams import AGENTS, TEAM, team_plan
 from tests.support.fleet import BARE
 from tests.support.played_worker import saved
 
@@ -19,7 +22,7 @@ def heard(claim):
 
 def vote(played, claim):
     work, read = claim.work, played.ledger.texts.read
-    required = work.step.checklist(setup_of(work.state, read), work.inputs, read).required
+    required = work.step.hearing(work.told).checklist(setup_of(work.state, read), work.inputs, read).required
     checks = [{"checkId": name, "status": "passed", "evidence": "It is so."} for name in required]
     played.finish(
         claim, json.dumps({"status": "passed", "failedPacketIds": [], "checks": checks, "issues": []})
@@ -185,3 +188,90 @@ def test_it_is_masked_and_counted(played, monkeypatch):
     with pytest.raises(Conflict, match="which is the most"):
         tell(played.ledger, run.run_id, "One more.")
     assert heard(played.claim()) == [f"{number}/é: {masking.MASK}" for number in range(MAX_INSTRUCTIONS)]
+
+
+def reject(played, claim, *names):
+    verdict = {"status": "failed", "failedPacketIds": names, "checks": [], "issues": ["Not so."]}
+    played.finish(claim, json.dumps(verdict))
+    played.coordinator.adjudicate(claim.ticket.run)
+
+
+def work_until_the_vote(played):
+    """The verifier's claim, and the stages and modes of the calls before it."""
+    made = []
+    while (claim := played.claim()).work.step.stage != "verify":
+        made.append((claim.work.step.stage, claim.work.step.mode))
+        played.finish(claim)
+    return claim, made
+
+
+@pytest.mark.parametrize("synthesize", [False, True])
+@pytest.mark.parametrize("late_in", [1, 2, 3])
+def test_a_rejection_after_an_instruction_uses_up_no_round(played, late_in, synthesize):
+    run = played.fleet.submit("a", synthesize=synthesize)
+    tell(played.ledger, run.run_id, "Before any work, so it earns nothing.")
+    rounds = []
+    for number in range(1, 5):
+        verifier, made = work_until_the_vote(played)
+        rounds.append(made[0])
+        if number == late_in:
+            tell(played.ledger, run.run_id, "Use tabs.")
+            played.finish(verifier, error="cancelled")
+            verifier = played.claim()
+        reject(played, verifier, "a")
+    ladder = [("packet", "first"), ("synthesis" if synthesize else "packet", "corrective")]
+    ladder.append(("packet", "escalation"))
+    ladder.insert(late_in, ("packet", "corrective"))
+    assert (rounds, run.receipt().failure.code) == (ladder, "verification_failed")
+
+
+def test_a_plan_is_not_rejected_for_good_for_an_instruction_that_its_planner_never_had(played):
+    run = played.fleet.submit(reviewPlan=True)
+    plan = json.dumps({"packets": [{"packetId": "a", "objective": "Do it.", "doneWhen": ["Done"]}]})
+    played.finish(played.claim(), plan)
+    reject(played, played.claim())
+    played.finish(played.claim(), plan)
+    played.sweep()
+    tell(played.ledger, run.run_id, "Also the docs.")
+    reject(played, played.claim())
+    planner = played.claim()
+    assert (planner.work.step.stage, heard(planner)) == ("plan", ["Also the docs."])
+    played.finish(planner, plan)
+    reject(played, played.claim())
+    assert run.receipt().failure.code == "plan_invalid"
+
+
+def test_members_that_have_finished_are_not_said_to_hear_it(played, tmp_path):
+    for name in ("coder", "checker", "crew"):
+        (tmp_path / f"{name}.md").write_text(f"---\nname: {name}\n{AGENTS[name]}\n---\nAct.\n")
+    with closing(played.fleet.submitter(agent_dirs=[str(tmp_path)])) as client:
+        run = played.fleet.submit(TEAM, client=client, reviewPlan=False, **BARE)
+        played.finish(played.claim(), team_plan("coder", "checker"))
+        played.finish(played.claim())
+        assert tell(played.ledger, run.run_id, "Use tabs.", "t").finished == ["t/coder"]
+        played.finish(played.claim())
+        with pytest.raises(Conflict, match=r"Nobody is left.*packet t is already done"):
+            tell(played.ledger, run.run_id, "Use spaces.", "t")
+
+
+@pytest.mark.parametrize("job", [{}, {"forEach": {"items": [{"n": "1"}]}, "task": "{{n}}"}])
+def test_a_run_that_is_told_before_it_starts_reuses_nothing_that_was_made_without(played, job):
+    first = played.fleet.submit("a", **job, **BARE)
+    played.finish(*played.calls())
+    played.sweep()
+    again = played.fleet.submit("a", reuse=first.run_id, **job, **BARE)
+    tell(played.ledger, again.run_id, "Use tabs.")
+    assert [heard(claim) for claim in played.calls()] == [["Use tabs."]]
+
+
+def test_a_run_that_is_resumed_with_its_verdict_in_is_refused_before_it_waits_again(played, monkeypatch):
+    run = played.fleet.submit("a", synthesize=False)
+    monkeypatch.setattr(consent, "is_needed", lambda run: True)
+    played.finish(played.claim())
+    vote(played, played.claim())
+    played.coordinator.adjudicate(run.run_id)
+    assert run.summary().waiting_reason == "test_changes"
+    run.cancel()
+    run.resume()
+    with pytest.raises(Conflict, match="judge its changes to tests"):
+        tell(played.ledger, run.run_id, "Use tabs.")

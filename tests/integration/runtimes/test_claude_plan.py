@@ -41,6 +41,16 @@ def test_a_limit_on_one_model_is_told_from_one_on_the_account(called, window, mo
     assert not result.avoided_overage and not conversation
 
 
+def test_a_spent_allowance_for_overage_is_no_window_of_the_plan(called):
+    headers = plan_headers("allowed_warning", "overage", RESET, "rejected", **{"5h": 0.2})
+    spent = {"utilization": "1.0", "surpassed-threshold": "1.0", "reset": str(RESET)}
+    headers |= {f"anthropic-ratelimit-unified-overage-{name}": value for name, value in spent.items()}
+
+    result, _ = called([Step(text="Done.", headers=headers)])
+
+    assert result.plan_use == [PlanUse(window="five_hour", used=0.2, resets_at=RESET)]
+
+
 @pytest.mark.parametrize(("headers", "model_only"), [(USED_UP, False), (IN_OVERAGE, True)])
 def test_a_call_stops_before_it_pays_for_overage_and_keeps_its_turn(mock, called, headers, model_only):
     turn = replace(shell_step("claude", "sleep 600"), text="PAID-TURN", headers=headers)

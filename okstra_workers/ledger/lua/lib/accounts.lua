@@ -30,7 +30,10 @@ do
     return vendor_models[cap] or nil
   end
 
+  local has_limits -- Most scripts find none at all.
   local function limits_on(account, cap)
+    if has_limits == nil then has_limits = call('EXISTS', LIMITS) == 1 end
+    if not has_limits then return ipairs({}) end
     local limits, model = {}, vendor_model(cap)
     for _, overage in ipairs({false, true}) do
       limits[#limits + 1] = load(LIMITS, field_of(account, nil, overage))
@@ -61,6 +64,15 @@ do
 
   function accounts.subject(limit)
     return (limit.model and "Model '" .. limit.model .. "' on account '" or "Account '") .. limit.name .. "'"
+  end
+
+  -- A vendor's words may quote the call that met the limit. With no `tenant`, the reader sees all.
+  function accounts.seen_by(tenant, limit)
+    if not (tenant and limit.tenant) or tenant == limit.tenant then return limit end
+    local shown = {}
+    for name, value in pairs(limit) do shown[name] = value end
+    shown.message, shown.tenant = "Another tenant's call met the limit.", nil
+    return shown
   end
 
   -- Of the limits that hold the capability back, the one that ends last; and the same among the vendor's alone.
@@ -127,12 +139,15 @@ do
     local limit = load(LIMITS, field) or create(LIMITS, field, {
       name = attempt.account, model = model, overage = hit.overage, since = NOW, at = 0, ends = 0, strikes = 0,
     })
+    has_limits = true
     -- Calls that were in flight together hit one limit, not one each.
     if attempt.startedAt >= limit.at then limit.at, limit.strikes = NOW, limit.strikes + 1 end
     local backoff = math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ^ math.min(limit.strikes - 1, 20))
     local ends = hit.resetsAt and hit.resetsAt > NOW and hit.resetsAt or NOW + backoff
     local is_news = not hit.overage or NOW >= limit.ends or ends > limit.ends + SAME_RESET_MS
-    if not hit.overage or ends >= limit.ends then limit.errorClass, limit.message = hit.class, hit.message end
+    if not hit.overage or ends >= limit.ends then
+      limit.errorClass, limit.message, limit.tenant = hit.class, hit.message, not hit.overage and run.tenant or nil
+    end
     save(limit).ends, limit.probe, limit.probedAt = math.max(limit.ends, ends), nil, nil
     if not is_news or hit.overage and accounts.may_spend(run.scope, attempt.cap, attempt.account, attempt.worker) then return end
     local words = string.format('%s is paused for %d s.', accounts.subject(limit), math.ceil((limit.ends - NOW) / 1000))

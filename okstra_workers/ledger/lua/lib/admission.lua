@@ -56,7 +56,8 @@ local function head_step(run, queue) return get_step(run, call('ZRANGE', run_key
 local function give_up(run, queue, limit)
   local cause = suspension_on_all(run.scope, (capabilities_of(queue)))
   if not cause and limit and NOW - math.max(limit.since, head_step(run, queue).readyAt) > GIVE_UP_MS then
-    cause = {class = limit.errorClass, message = accounts.subject(limit) .. ' was limited for 24 hours. ' .. limit.message}
+    local words = accounts.seen_by(run.tenant, limit).message
+    cause = {class = limit.errorClass, message = accounts.subject(limit) .. ' was limited for 24 hours. ' .. words}
   end
   if cause then refuse(run, head_step(run, queue), cause.class, cause.message) end
   return cause
