@@ -22,7 +22,7 @@ from okstra_workers.workspace.earlier_patches import (
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.merging import sides_of
 from okstra_workers.workspace.originals import Read, Source, find_originals
-from okstra_workers.workspace.patches import BadPatch, FilePatch, split_patch
+from okstra_workers.workspace.patches import BadPatch, FilePatch, reuses_names, split_patch
 from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.selection import printable, some
 from okstra_workers.workspace.swap import swap_in
@@ -72,12 +72,12 @@ def patch_of(receipt: Receipt, *, force: bool, revises_a_patch: bool = False) ->
 def apply_to_folder(patch: str, folder: Path, source: Source, earlier: Sequence[str] = ()) -> Applied:
     """`earlier` are the patches of the runs that this one revises."""
     with _explained(), _store() as store:
-        parts, read = split_patch(patch.encode()), cache(partial(_on_disk, folder))
+        patches = _parts_of([*earlier, patch], folder, source, store)
+        parts, read = patches[-1], cache(partial(_on_disk, folder))
         conversions, after = Conversions(folder), partial(_conversions_after, folder=folder)
         try:
             found = None
             if earlier:
-                patches = [*(split_patch(each.encode()) for each in earlier), parts]
                 originals = _first_seen(patches, folder, [read], source, store)
                 versions = _versions(patches, originals, source, read, conversions, after, store)
                 found = revised_from_earlier(versions, read, conversions, store)
@@ -101,8 +101,8 @@ def apply_to_branch(
 ) -> Applied:
     """Adds objects and one ref. The work tree, the index and HEAD are not touched."""
     with _explained(), _store() as store:
-        parts = split_patch(patch.encode())
-        patches = [*(split_patch(each.encode()) for each in earlier), parts]
+        patches = _parts_of([*earlier, patch], folder, source, store)
+        parts = patches[-1]
         base = branches.Base(folder, source.commit, [part for each in patches for part in each])
         base.check_new_branch(name)
         place, on_disk = f"commit {base.commit[:12]}", cache(partial(_on_disk, folder))
@@ -124,6 +124,24 @@ def apply_to_branch(
             0, f"The run's commit {source.commit[:12]} is not in this repository, so HEAD was used."
         )
     return Applied(shown(edits), base.commit, notices)
+
+
+def _parts_of(patches: Sequence[str], folder: Path, source: Source, store: Plumbing) -> list[list[FilePatch]]:
+    """Each names a path once. One that did not is made again, from the files that it changes."""
+    split = [split_patch(patch.encode(), may_reuse_names=True) for patch in patches]
+    if not any(map(reuses_names, split)):
+        return split
+    originals = _first_seen(split, folder, [cache(partial(_on_disk, folder))], source, store)
+
+    def again(patch: str) -> list[FilePatch]:
+        before = {path: file for path, file in originals.items() if file}
+        if (after := store.apply(before, patch.encode())) is None:
+            raise BadPatch("it is damaged")
+        return split_patch(store.diff(before, after).encode())
+
+    return [
+        again(patch) if reuses_names(parts) else parts for patch, parts in zip(patches, split, strict=True)
+    ]
 
 
 def _whole(
@@ -178,7 +196,7 @@ def _versions(
 def as_first_seen(patches: Sequence[str], folder: Path, commit: str | None) -> Edits:
     """Each path that the patches touch, as it was before the first of them. Raises UnknownOriginals."""
     with _explained(), _store() as store:
-        parts = [split_patch(patch.encode()) for patch in patches]
+        parts = [split_patch(patch.encode(), may_reuse_names=True) for patch in patches]
         return first_originals(parts, folder, [cache(partial(_on_disk, folder))], Source(commit), store)
 
 

@@ -31,17 +31,20 @@ def first_originals(
 ) -> Edits:
     """Each path that the patches touch, as it was before the first of them."""
     firsts: dict[str, FilePatch | None] = {}
-    for part in (part for parts in patches for part in parts):
-        first = firsts.setdefault(part.old_path, None if part.creates else part)
-        if first and first.old_id is None and not part.creates:  # A mere move does not name its content.
-            firsts[part.old_path] = part
-        firsts.setdefault(part.new_path, None)
+    for parts in patches:
+        for part in (part for part in parts if not part.creates):
+            first = firsts.setdefault(part.old_path, part)
+            if first and first.old_id is None:  # A mere move does not name its content.
+                firsts[part.old_path] = part
+        for part in parts:
+            firsts.setdefault(part.new_path, None)
     found: dict[str, File] = {}
     for read, parts in product(reads, patches):  # Only the one that the files have can be taken off them.
         wanted = [
             part
             for part in parts
             if (first := firsts[part.old_path]) and first.old_id == part.old_id and part.old_path not in found
+            if not part.creates
             if part.old_id or read(part.old_path) or read(part.new_path)
         ]
         found |= find_originals(wanted, folder, read, source, store)

@@ -1,13 +1,17 @@
-"""Splits a patch in git's format into its files. The hunks are left to git."""
+"""Splits a patch in git's format into its files, and those into their hunks."""
 
 import os
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from okstra_workers.workspace.selection import printable
 from okstra_workers.workspace.trees import File, git_accepts
 
 _START = b"diff --git "
+_MOST_LINES = 5_000_000
+_HUNK = re.compile(rb"(?m)^@@ -(\d{1,9})(,\d+)? \+\S+ @@.*\n")
+_HUNK_LINE = re.compile(rb"([ +-])([^\n]*)\n(\\[^\n]*\n)?")
 _ESCAPES = {b"a": 7, b"b": 8, b"t": 9, b"n": 10, b"v": 11, b"f": 12, b"r": 13}
 
 
@@ -35,7 +39,8 @@ class FilePatch:
         return self.old_id is None or file.blob_id().startswith(self.old_id)
 
 
-def split_patch(patch: bytes) -> list[FilePatch]:
+def split_patch(patch: bytes, *, may_reuse_names: bool = False) -> list[FilePatch]:
+    """In unfinished work, a file may have taken the name of one that has moved or gone."""
     before, *sections = re.split(rb"(?m)^(?=diff --git )", patch)
     if before.strip():
         raise BadPatch("it is not in git's format")
@@ -46,10 +51,26 @@ def split_patch(patch: bytes) -> list[FilePatch]:
             parts[-1] = replace(parts[-1], text=parts[-1].text + part.text, deletes=False, new_id=part.new_id)
         else:
             parts.append(part)
-    paths = [path for part in parts for path in part.paths]
-    if len(paths) != len(set(paths)):
+    old = [part.old_path for part in parts if not part.creates]
+    new = [part.new_path for part in parts if not part.deletes]
+    if len(set(old)) < len(old) or len(set(new)) < len(new) or (reuses_names(parts) and not may_reuse_names):
         raise BadPatch("it names a file twice")
     return parts
+
+
+def reuses_names(parts: Sequence[FilePatch]) -> bool:
+    paths = [path for part in parts for path in part.paths]
+    return len(set(paths)) < len(paths)
+
+
+def hunks_of(part: bytes) -> Iterator[tuple[int, list[tuple[bytes, bytes]]]]:
+    """Each with how many lines come before it, and its own with their signs."""
+    _, *fields = _HUNK.split(part)
+    for start, count, body in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        lines = [(sign, text + (b"" if last else b"\n")) for sign, text, last in _HUNK_LINE.findall(body)]
+        if int(start) > _MOST_LINES:
+            raise BadPatch("it changes too long a file")
+        yield int(start) - (count != b",0"), lines
 
 
 def quoted(path: str) -> bytes:

@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from okstra_workers.workspace.patches import BadPatch, FilePatch, quoted, split_patch
+from okstra_workers.workspace.binary_patches import NOTHING, joined
+from okstra_workers.workspace.patches import BadPatch, FilePatch, hunks_of, quoted, split_patch
 from okstra_workers.workspace.trees import folders_above
 
 _CONTEXT = 3
-_MOST_LINES = 5_000_000
-_HUNK = re.compile(rb"(?m)^@@ -(\d{1,9})(,\d+)? \+\S+ @@.*\n")
-_HUNK_LINE = re.compile(rb"([ +-])([^\n]*)\n(\\[^\n]*\n)?")
+_LINK = b"120000"
 _NEW_MODE = re.compile(rb"(?m)^(?:new mode|new file mode) (\d+)$")
 
 Names = frozenset[str]
@@ -51,7 +50,9 @@ class _Placed(NamedTuple):
 class _File:
     parts: tuple[_Placed, ...]
     lines: list[_Line] | None = None
-    """None while its parts can only follow each other as they are."""
+    """None for a single part, and where one is binary."""
+    binary: bytes = b""
+    """The hunks of several parts, in the second case."""
 
     @property
     def path(self) -> str:
@@ -129,7 +130,7 @@ def _extended(file: _File, placed: _Placed) -> _File:
     if not all(_is_plain(each.part) for each in parts):
         if beside:
             raise Clash
-        return _File(parts)  # `git apply` takes one part after another.
+        return _File(parts, binary=joined([each.part for each in parts]))
     moves = {each.new_path for each in [*beside, part] if each.old_path != each.new_path}
     fates = {(each.creates, each.deletes) for each in [*beside, part]}
     if len(moves) > 1 or len(fates) > 1 or (part.deletes and moves):
@@ -137,18 +138,8 @@ def _extended(file: _File, placed: _Placed) -> _File:
     return _File(parts, _woven(_woven([], file.parts[0]) if file.lines is None else file.lines, placed))
 
 
-def _hunks(part: FilePatch) -> Iterator[tuple[int, list[tuple[bytes, bytes]]]]:
-    """Each with how many lines come before it, and its own with their signs."""
-    _, *fields = _HUNK.split(part.text)
-    for start, count, body in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-        lines = [(sign, text + (b"" if last else b"\n")) for sign, text, last in _HUNK_LINE.findall(body)]
-        if int(start) > _MOST_LINES:
-            raise BadPatch("it changes too long a file")
-        yield int(start) - (count != b",0"), lines
-
-
 def _woven(earlier: list[_Line], placed: _Placed) -> list[_Line]:
-    lines, hunks = list(earlier), list(_hunks(placed.part))
+    lines, hunks = list(earlier), list(hunks_of(placed.part.text))
     seen = [at for at, line in enumerate(lines) if line.is_in(placed.upstream)]
     blocks: list[tuple[int, int, list[bytes]]] = []
     for position, signed in hunks:
@@ -235,16 +226,33 @@ def _ids(file: _File) -> bytes:
     return f"{old}..{last.part.new_id if has_seen_all else '0' * len(old)}".encode()
 
 
+def _replaced(file: _File, old: tuple[str, bytes, bytes], new: tuple[str, bytes, bytes]) -> bytes:
+    """A file that becomes a link, or the reverse. Each side is a path, a mode and a blob's id."""
+    forward, *backward = file.binary.removeprefix(b"GIT binary patch\n").split(b"\n\n")[:-1]
+    blocks = [[NOTHING, *backward], [forward, NOTHING]]
+    zeros, written = b"0" * len(old[2]), []
+    for (path, mode, blob), fate, own in zip((old, new), (b"deleted", b"new"), blocks, strict=True):
+        ids = (zeros, blob) if fate == b"new" else (blob, zeros)
+        written.append(b"diff --git %s %s\n" % (_name("a/", path), _name("b/", path)))
+        written.append(b"%s file mode %s\nindex %s..%s\nGIT binary patch\n" % (fate, mode, *ids))
+        written += [block + b"\n\n" for block in own]
+    return b"".join(written)
+
+
 def _written(file: _File) -> bytes:
     parts = [each.part for each in file.parts]
-    if file.lines is None:
-        return b"".join(part.text for part in parts)
-    source, target, is_new, body = parts[0].old_path, file.path, parts[0].creates, _body(file.lines)
+    if len(parts) == 1:
+        return parts[0].text
+    source, target, is_new = parts[0].old_path, file.path, parts[0].creates
+    old_id, _, new_id = _ids(file).partition(b"..")
+    body = _body(file.lines) if file.lines is not None else file.binary * (old_id != new_id)
     old_mode = next((part.old_mode for part in parts if part.old_mode), None) or b"100644"
     mode = [old_mode, *(mode for part in parts for mode in _NEW_MODE.findall(part.text))][-1]
     source, target = (target, target) if is_new else (source, target if file.exists else source)
     if is_new and not file.exists:
         return b""
+    if _LINK in (old_mode, mode) and old_mode != mode and file.exists and not is_new:
+        return _replaced(file, (source, old_mode, old_id), (target, mode, new_id))
     head = []
     if is_new or not file.exists:
         head = [b"new file mode " + mode if is_new else b"deleted file mode " + old_mode]
@@ -256,7 +264,7 @@ def _written(file: _File) -> bytes:
         head.append(
             b"index " + ids + (b" " + mode if mode == old_mode and file.exists and not is_new else b"")
         )
-    if body:
+    if body and not file.binary:
         head.append(b"--- " + (b"/dev/null" if is_new else _name("a/", source)))
         head.append(b"+++ " + (_name("b/", target) if file.exists else b"/dev/null"))
     first = b"diff --git %s %s" % (_name("a/", source), _name("b/", target))

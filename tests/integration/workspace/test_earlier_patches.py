@@ -5,6 +5,7 @@ import pytest
 from okstra_workers.model.errors import Conflict
 from okstra_workers.workspace.applying import apply_to_branch, apply_to_folder, as_first_seen
 from okstra_workers.workspace.originals import Source
+from okstra_workers.workspace.weaving import Weaver
 from tests.support.repositories import act, commit, contents, exactly, git, lines, write
 
 FILES = {"a": lines(), "b": lines(), "old": "old\n" * 9, "run.sh": "true\n"}
@@ -47,6 +48,29 @@ def test_the_files_become_the_revised_ones(chain, project, works, had):
     assert exactly(project) == revised
     with pytest.raises(Conflict, match=r"already applied|does not have it"):
         apply_to_folder(patch, project, source, earlier)
+
+
+@pytest.mark.parametrize(
+    "works",
+    [
+        ["mv old moved", "echo alias > old"],
+        ["rm run.sh", "mv old run.sh"],
+        ["echo more >> a; mv old moved", "mv a old"],
+        ["printf '\\0a' > a", "printf '\\0b' > a"],
+        ["printf '\\0a' > a", "rm a; ln -sf b old", "echo back > a"],
+    ],
+)
+def test_unfinished_work_of_successive_packets_is_applied_and_revised(fleet, project, works):
+    source, pin, weaver, patches = Source(commit(project, FILES)), fleet.snapshot(project), Weaver(), []
+    for work in works:
+        patch = fleet.patch(pin, work, patches)
+        weaver.add(patch, patch, patches)
+        patches.append(patch)
+    apply_to_folder(weaver.patch(), project, source)
+    assert exactly(project) == fleet.merged(pin, patches)
+    revised = fleet.patch(pin, "; ".join([*works, "echo last >> old"]).replace("ln -sf b old", "true"))
+    apply_to_folder(revised, project, source, [weaver.patch()])
+    assert exactly(project) == fleet.merged(pin, [revised])
 
 
 def test_further_edits_are_kept_or_conflict(chain, project):

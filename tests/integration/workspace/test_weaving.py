@@ -7,11 +7,13 @@ import pytest
 from okstra_workers.model.errors import PatchConflict
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.merging import merge_patches
+from okstra_workers.workspace.patches import BadPatch, split_patch
 from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.trees import File
 from okstra_workers.workspace.weaving import Clash, Weaver
 
 LINES = [f"line {number}\n" for number in range(40)]
+NOISE = random.Random(0).randbytes(200_000)
 
 
 def file(text, kind=Kind.FILE):
@@ -26,7 +28,15 @@ def edited(*changes, lines=LINES):
     return file(lines)
 
 
-BASE = {"f": file(LINES), "b": file(b"\0one"), "open end": file("1\n2")}
+def spliced(*places):
+    """Git gives such a change as a delta."""
+    content = NOISE
+    for place in places:
+        content = content[:place] + b"new" * 99 + content[place + 5 :]
+    return file(content)
+
+
+BASE = {"f": file(LINES), "b": file(b"\0one"), "open end": file("1\n2"), "large": file(NOISE)}
 TOP, MIDDLE, END = (0, 0, ["top\n"]), (20, 21, ["middle\r\n"]), (40, 40, ["end"])
 
 
@@ -45,7 +55,13 @@ def woven(git, *versions, in_sequence):
         upstream = map(str, range(number * in_sequence))
         weaver.add(str(number), git.diff(before, after(before, edits)), list(upstream))
         before = after(before, edits) if in_sequence else BASE
-    return git.apply(BASE, weaver.patch().encode()) if weaver.patch() else BASE
+    if not (patch := weaver.patch().encode()):
+        return BASE
+    assert split_patch(patch, may_reuse_names=True)  # as `apply` reads it
+    made = git.apply(BASE, patch)
+    if b"GIT binary patch" in patch:
+        assert git.apply(made, patch, "--reverse") == BASE
+    return made
 
 
 @pytest.mark.parametrize(
@@ -64,7 +80,18 @@ def woven(git, *versions, in_sequence):
         ],
         [{"open end": file("1\n2\n3")}, {"open end": file("0\n1\n2\n3\n")}],
         [{"b": file(b"\0two")}, {"b": file(b"\0three")}],
+        [{"b": file(b"\0two")}, {"b": BASE["b"]}],
+        [{"b": file(b"\0two")}, {"b": None}],
+        [{"b": None}, {"b": file("text\n")}, {"b": file("more\ntext")}],
+        [{"n": file(b"\0new")}, {"n": None}],
+        [{"n": file("text\n")}, {"n": file(b"\0new", Kind.EXECUTABLE)}],
+        [{"large": spliced(9)}, {"large": spliced(9, 70_000)}, {"large": spliced(70_000, 140_000)}],
+        [{"large": None, "moved": BASE["large"]}, {"moved": spliced(9)}, {"moved": spliced(99)}],
+        [{"large": spliced(9)}, {"large": None, "moved": spliced(9)}],
+        [{"f": edited(TOP, MIDDLE)}, {"f": file(b"\0two")}],
         [{"f": edited(TOP)}, {"f": file("b", Kind.LINK)}],
+        [{"f": file("b", Kind.LINK)}, {"f": file("large", Kind.LINK)}],
+        [{"f": file("b", Kind.LINK)}, {"f": edited(TOP)}],
         [{"f": None}, {"f/inner": file("1\n")}],
     ],
 )
@@ -107,6 +134,16 @@ def test_patches_side_by_side_are_merged(git, versions, merged):
 def test_conflicts(git, versions):
     with pytest.raises(Clash):
         woven(git, *versions, in_sequence=False)
+
+
+def test_lines_and_a_delta_in_one_file_are_refused(git):
+    text = [f"{number * 7919}\n" for number in range(999)]
+    first, second = edited(TOP, lines=text), edited(TOP, (500, 500, ["\0"]), lines=text)
+    weaver = Weaver()
+    weaver.add("a", git.diff({"f": file(text)}, {"f": first}), [])
+    with pytest.raises(BadPatch, match="by lines"):
+        weaver.add("b", git.diff({"f": first}, {"f": second}), ["a"])
+    assert git.apply({"f": file(text)}, weaver.patch().encode()) == {"f": first}
 
 
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.soak)])
