@@ -485,8 +485,11 @@ def synthesizes(job: Job, packets: Sequence[Packet] = ()) -> bool:
 
 
 def may_gain_packets(job: Job, given: Sequence[Packet]) -> bool:
-    """Whether it is a revision whose planner is asked: one packet with no narrower paths can do it all."""
-    return bool(job.revises) and not (len(given) == 1 and not given[0].write_paths)
+    """Whether it is a revision whose planner may be asked: one packet with no narrower paths can do it all.
+
+    A plan that was approved may have been edited, and have other packets than the job.
+    """
+    return bool(job.revises) and not (len(given) == 1 and not (given[0].write_paths or job.approve))
 
 
 def depths_of(needs: Mapping[str, Iterable[str]]) -> dict[str, int]:

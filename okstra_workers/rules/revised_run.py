@@ -11,7 +11,13 @@ from okstra_workers.rules.kinds.packet_gate import PacketGate
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.pages import unmade_nodes
 from okstra_workers.rules.plans import Plan, current_plan, given_packets
-from okstra_workers.rules.revising import EarlierPacket, EarlierWork, earlier_work
+from okstra_workers.rules.revising import (
+    BEFORE_COMBINED,
+    EarlierPacket,
+    EarlierWork,
+    combined_patch,
+    earlier_work,
+)
 from okstra_workers.rules.run import SYNTHESIS_NODE, Run, packet_node
 from okstra_workers.rules.step import Node
 
@@ -48,7 +54,7 @@ def work_of(run: Run, run_id: str) -> EarlierWork:
         )
         packets.append(earlier)
     synthesis = run.nodes.get(SYNTHESIS_NODE)
-    combined = Outcome.model_validate_json(run.read(run.state.combined)) if run.state.combined else None
+    patch = combined_patch(run)
     return EarlierWork(
         packets=packets,
         criteria=plan.criteria,
@@ -57,7 +63,8 @@ def work_of(run: Run, run_id: str) -> EarlierWork:
         staffing=run.setup.staffing,
         synthesis=(synthesis.accepted_text if synthesis else None) or inherited.synthesis,
         output=run.state.output,
-        patch=combined.patch if combined else None,
+        patch=patch,
+        last_patch=patch or (inherited.last_patch if run.state.phase in BEFORE_COMBINED else None),
     )
 
 

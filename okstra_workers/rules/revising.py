@@ -1,5 +1,7 @@
 """What a revision goes on from, and whether it has changed that."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 
 from okstra_workers.model.base import Document
@@ -8,6 +10,11 @@ from okstra_workers.model.pins import Decision, FilledSlot, Setup
 from okstra_workers.model.step import Outcome, PatchRef, ReadText, Review
 from okstra_workers.rules.run import SYNTHESIS_NODE, Run
 from okstra_workers.rules.step import Change
+from okstra_workers.views.format import clipped
+
+BEFORE_COMBINED = ("packets", "combine")
+"""In these phases, a combined patch is an earlier round's."""
+_UNDONE_CHARACTERS = 16_000
 
 
 class EarlierPacket(Document):
@@ -45,6 +52,8 @@ class EarlierWork(Document):
     synthesis: str | None = None
     output: str | None = None
     patch: str | None = None
+    last_patch: str | None = None
+    """That of the latest run in the chain that got as far as combining its packets' patches."""
     instructions: list[str] = []
     """Those for which no packets have been chosen yet."""
     told: int = 0
@@ -53,7 +62,7 @@ class EarlierWork(Document):
 
     @property
     def texts(self) -> set[str]:
-        named = [self.synthesis, self.patch]
+        named = [self.synthesis, self.patch, self.last_patch]
         for each in self.packets:
             review, outcome = each.review, each.outcome or Outcome(status="failed")
             named += [
@@ -96,12 +105,45 @@ def _unchanged(run: Run) -> str | None:
     earlier = earlier_work(run.setup, run.read)
     if access_of(run.setup.job) != "write":
         return "output" if earlier.output == run.state.output else None
-    patch = Outcome.model_validate_json(run.read(run.state.combined)).patch if run.state.combined else None
-    return "patch" if patch and patch == earlier.patch else None
+    return "patch" if earlier.patch and earlier.patch == combined_patch(run) else None
+
+
+def combined_patch(run: Run) -> str | None:
+    return Outcome.model_validate_json(run.read(run.state.combined)).patch if run.state.combined else None
+
+
+def _changes(patch: str) -> dict[str, Counter[str]]:
+    """The lines that it adds and removes, by each file's heading."""
+    parts = re.split(r"(?m)^(?=diff --git )", patch)[1:]
+    return {
+        part.partition("\n")[0]: Counter(re.findall(r"(?m)^[+-].*", part.partition("\n@@ -")[2]))
+        for part in parts
+    }
+
+
+def undone(run: Run) -> str:
+    """What the earlier patch had and this one lacks. Only a verifier can tell whether that was asked for."""
+    earlier = run.setup.revision and earlier_work(run.setup, run.read).last_patch
+    if not earlier:
+        return ""
+    now = _changes(run.read(patch)) if (patch := combined_patch(run)) else {}
+    lost = [
+        [heading, *(lines - now.get(heading, Counter())).elements()]
+        for heading, lines in _changes(run.read(earlier)).items()
+        if heading not in now or lines - now[heading]
+    ]
+    room = _UNDONE_CHARACTERS // max(len(lost), 1)
+    shown = (clipped("\n".join(lines), max(room, len(lines[0]) + 2)) for lines in lost)
+    return clipped("\n".join(shown), 2 * _UNDONE_CHARACTERS)
 
 
 def revision_asks(run: Run) -> dict[str, str]:
     """For the verifiers."""
+    if undone(run):
+        return {
+            "kept": "The task or an instruction calls for each earlier change that this revision has dropped "
+            "or rewritten. None was lost by accident."
+        }
     if not (what := _unchanged(run)):
         return {}
     return {

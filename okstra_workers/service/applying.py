@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from okstra_workers.service.protocol import Operations
 from okstra_workers.service.receipts import overview_of
 from okstra_workers.service.runs import request_of
 from okstra_workers.views.run import RunView
+from okstra_workers.views.steering import left_out
 from okstra_workers.workspace import applying
 from okstra_workers.workspace.archive import BadArchive, Entry
 from okstra_workers.workspace.capture import shown
@@ -63,13 +65,21 @@ def apply_run(
 
     earlier = snapshot().earlier_patches if receipt.revises else []
     patch = applying.patch_of(receipt, force=force, revises_a_patch=bool(earlier))
+    lacks = left_out(operations.diff(run_id)) if receipt.unfinished_patch else []
+    if lacks and earlier and branch is None:
+        raise Conflict(
+            f"{' '.join(lacks)} To apply it could take that work out of your files, so nothing was changed. "
+            f"Finish it with `{PROGRAM} resume {run_id}` or `revise`, or use --branch NAME."
+        )
     folder, reason = choose_folder(workspace, to, lambda: snapshot().blob_ids)
     say(f"Folder: {folder} ({reason})")
     source = Source(workspace.commit, bool(workspace.repo), originals)
     if branch is None:
-        return applying.apply_to_folder(patch, folder, source, earlier)
-    message = applying.commit_message(receipt)
-    return applying.apply_to_branch(patch, folder, source, earlier, name=branch, message=message)
+        applied = applying.apply_to_folder(patch, folder, source, earlier)
+    else:
+        message = applying.commit_message(receipt)
+        applied = applying.apply_to_branch(patch, folder, source, earlier, name=branch, message=message)
+    return replace(applied, notices=[*applied.notices, *lacks])
 
 
 def _how_to_apply_a_batch(receipt: Receipt) -> str:
@@ -99,7 +109,7 @@ def _excerpt(ledger: Ledger, run_id: str, pin: WorkspacePin | None, earlier: lis
         raise NotFound(f"Run {run_id} has no snapshot. Only a folder or an upload gets one.")
     overview = overview_of(ledger, run_id)
     patches = [*earlier, overview.unfinished_patch or overview.patch or ""]
-    parts = [part for patch in patches for part in split_patch(patch.encode())]
+    parts = [part for patch in patches for part in split_patch(patch.encode(), may_reuse_names=True)]
     archive = Excerpts(pin.chunks, ledger.texts.chunk)
     try:
         edited = archive.find(part.old_path for part in parts if part.old_id and not part.deletes)

@@ -320,7 +320,9 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         windows = (range(start, start + _CALLS_A_READ) for start in range(0, whole.run.calls, _CALLS_A_READ))
         parts = (ledger.reads.part(whole.run.id, "", "calls", calls) for calls in windows)
         attempts = [attempt for part in parts for attempt in _attempts(part, setup)]
-    is_unfinished = whole.run.failure and whole.run.has_patch and not terms.job.for_each
+    is_unfinished = (
+        whole.run.failure and (whole.run.has_patch or terms.job.revises) and not terms.job.for_each
+    )
     work = work_so_far(ledger, whole.run.id) if is_unfinished else None
     notices += left_out(work) if work else []
     pin, spec = terms.workspace, terms.job.workspace

@@ -27,7 +27,6 @@ from okstra_workers.service.summaries import running_total
 from okstra_workers.service.telling import checked_instruction
 from okstra_workers.service.unfinished import work_so_far
 from okstra_workers.views.format import listed
-from okstra_workers.workspace.patches import BadPatch, split_patch
 
 MAX_CHAIN = 100
 _ITEMS_NAMED = 5
@@ -100,9 +99,7 @@ class Revising:
         combined = Outcome.model_validate_json(read(state.combined)).patch if state.combined else None
         texts = [read(digest) for digest in (*(inherited.patches if inherited else ()), combined) if digest]
         unfinished = work_so_far(self._ledger, self._whole.run.id).patch
-        with suppress(BadPatch):  # One that `apply` cannot read would keep it from applying the revision.
-            texts += [unfinished] if split_patch(unfinished.encode()) else []
-        return list(dict.fromkeys(texts))
+        return list(dict.fromkeys(filter(None, [*texts, unfinished])))
 
     def _work(self) -> EarlierWork:
         if self._run:
@@ -138,6 +135,11 @@ def _check_revisable(whole: WholeRun, request: Request) -> None:
         raise Conflict(
             f"Run {run.id} is a batch, and each item is revised on its own. "
             + (f"Revise one of its items' runs: {items}." if items else "It has started no item.")
+        )
+    if run.finished_at is None and run.person == "test_changes":
+        raise Conflict(
+            f"Run {run.id} has not ended: it waits for you to judge its changes to tests. Accept them with "
+            f"`{PROGRAM} answer {run.id} --approve` and revise it then, or use --refuse and then `tell`."
         )
     if run.finished_at is None:
         raise Conflict(
@@ -177,8 +179,7 @@ def _without_paths(job: Job) -> Job:
 
 
 def _for_the_same_tenant(caller: Caller, tenant: str, first: Caller) -> Caller:
-    """Its conversations stay with their tenant, also when an operator revises them."""
-    if caller.owner == tenant:
-        return caller
+    """Also when an operator revises it, a token's work stays with its tenant, and in the sandbox."""
     confined = caller.needs_gate_sandbox or first.needs_gate_sandbox
-    return caller.model_copy(update={"tenant": tenant, "needs_gate_sandbox": confined})
+    own = caller.tenant if caller.owner == tenant else tenant
+    return caller.model_copy(update={"tenant": own, "needs_gate_sandbox": confined})

@@ -9,16 +9,16 @@ from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import Conflict
 from okstra_workers.model.steering import LeftOut, WorkSoFar
-from okstra_workers.model.step import Outcome
+from okstra_workers.model.step import Outcome, PatchRef
 from okstra_workers.rules.kinds.member import Member
 from okstra_workers.rules.kinds.packet_gate import PacketGate
 from okstra_workers.rules.kinds.team_join import TeamJoin
+from okstra_workers.rules.revising import BEFORE_COMBINED, EarlierPacket, EarlierWork
+from okstra_workers.rules.run import packet_node
 from okstra_workers.rules.step import Node
 from okstra_workers.service.runs import request_of
 
 _SUCCESSES = ("passed", "unverified")
-_BEFORE_COMBINED = ("packets", "combine")
-"""In these phases, a combined patch is an earlier round's."""
 
 
 class _Part(NamedTuple):
@@ -32,23 +32,28 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
     """What conflicts or is lost is left out, and named. Raises Conflict for a batch."""
     whole = ledger.reads.whole(run_id, attempts=False)
     state, is_finished = whole.state, whole.run.status in _SUCCESSES
-    if request_of(state, ledger.texts.read).job.for_each:
+    request = request_of(state, ledger.texts.read)
+    if request.job.for_each:
         raise Conflict(
             f"Run {run_id} is a batch, and each item has its own patch. Name an item's run, "
             f"as in `{PROGRAM} diff {run_id}.1`. The receipt has each item's runId."
         )
-    if state.combined and state.phase not in _BEFORE_COMBINED:
+    if state.combined and state.phase not in BEFORE_COMBINED:
         for stored in ledger.texts.read_all([state.combined]).values():
             combined = Outcome.model_validate_json(stored)
             for patch in ledger.texts.read_all([combined.patch]).values():
                 return WorkSoFar(
                     run_id=run_id, patch=patch, finished=is_finished, changed_files=combined.changed
                 )
-    parts = [
-        part
-        for part in _parts(whole, ledger.checkpoints.of_run(run_id))
-        if part.is_accepted or not is_finished
-    ]
+    checkpoints = ledger.checkpoints.of_run(run_id)
+    parts = [part for part in _parts(whole, checkpoints) if part.is_accepted or not is_finished]
+    if request.revision and not is_finished:
+        done = {packet_node(part.packet_id) for part in parts} | checkpoints.keys()
+        done |= {name for name, node in whole.nodes.items() if node.accepted_text}
+        for stored in ledger.texts.read_all([request.revision.work]).values():
+            earlier = EarlierWork.model_validate_json(stored).packets
+            waiting = (each for each in earlier if packet_node(each.packet.packet_id) not in done)
+            parts += [part for each in waiting for part in _inherited(each)]
     texts = ledger.texts.read_all(digest for part in parts for digest in [part.patch, *part.upstream])
     work = _merged(run_id, parts, texts)
     return work.model_copy(update={"finished": is_finished and not work.left_out})
@@ -85,11 +90,21 @@ def _of_node(packet_id: str, node: Node, whole: WholeRun, checkpoint: Checkpoint
             yield _Part(packet_id, checkpoint.patch, checkpoint.upstream)
         return
     outcome = outcome or _last_accepted(node, whole)
-    patches = outcome.patches if outcome else []
+    yield from _own(packet_id, outcome.patches if outcome else [], is_accepted=bool(node.accepted_text))
+
+
+def _inherited(each: EarlierPacket) -> list[_Part]:
+    """The earlier run's work on a packet that has no checkpoint to show it."""
+    packet_id, review = each.packet.packet_id, each.review
+    own = list(_own(packet_id, each.patches, is_accepted=False))
+    return own or ([_Part(packet_id, review.patch, review.upstream or ())] if review.patch else [])
+
+
+def _own(packet_id: str, patches: Sequence[PatchRef], *, is_accepted: bool) -> Iterator[_Part]:
     for place, patch in enumerate(patches):
         if patch.packet_id == packet_id:
             upstream = [earlier.digest for earlier in patches[:place]]
-            yield _Part(packet_id, patch.digest, upstream, bool(node.accepted_text))
+            yield _Part(packet_id, patch.digest, upstream, is_accepted)
 
 
 def _last_accepted(node: Node, whole: WholeRun) -> Outcome | None:

@@ -149,14 +149,20 @@ def _problems(scope: Scope, setup: Setup, earlier: EarlierWork) -> Iterator[str]
         yield "redo: name at least one packet, or add one"
 
 
+def _taken_over(setup: Setup, each: EarlierPacket) -> Packet:
+    """A revision cannot go on without changes that were accepted. An edited plan may name a former model."""
+    packet, patches = each.packet, each.outcome.patches if each.outcome else []
+    required = packet.required or any(patch.packet_id == packet.packet_id for patch in patches)
+    model = packet.model if packet.model in setup.models else None
+    return packet.model_copy(update={"required": required, "model": model})
+
+
 def _plan(setup: Setup, earlier: EarlierWork, scope: Scope) -> plans.Plan:
     """The paths that a planner gave a packet were for the task as it was, so the job's own now bind it."""
-    redo = set(scope.redo)
+    freed = {each.packet.packet_id for each in earlier.packets if each.is_planned}.intersection(scope.redo)
     packets = [
-        each.packet.model_copy(update={"write_paths": []})
-        if each.is_planned and each.packet.packet_id in redo
-        else each.packet
-        for each in earlier.packets
+        packet.model_copy(update={"write_paths": []}) if packet.packet_id in freed else packet
+        for packet in (_taken_over(setup, each) for each in earlier.packets)
     ]
     last = [packet.packet_id for packet in plans.last_packets(packets)]
     # The person means the files as the whole patch leaves them.
@@ -217,10 +223,10 @@ def going_on(run: Run, steps: Sequence[Step]) -> Change:
     presets: dict[str, Outcome] = {}
     for name in TopologicalSorter({name: step.needs for name, step in by_node.items()}).static_order():
         each, needs = before.get(name), by_node[name].needs
-        is_same = (
-            each and name not in concerned and (each.packet, set(each.needs)) == (plan[name], set(needs))
-        )
-        if each and each.outcome and is_same and all(need in presets for need in needs):
+        if not (each and each.outcome) or name in concerned:
+            continue
+        is_same = (_taken_over(run.setup, each), set(each.needs)) == (plan[name], set(needs))
+        if is_same and all(need in presets for need in needs):
             presets[name] = each.outcome
     return Change(steps=list(by_node.values()), presets=presets)
 

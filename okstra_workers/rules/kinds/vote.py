@@ -12,7 +12,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules.kinds import consent, redo
-from okstra_workers.rules.revising import revision_asks
+from okstra_workers.rules.revising import revision_asks, undone
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node, Step
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
@@ -33,6 +33,11 @@ These checks need your answer too:
 {% for id, question in step.asks.items() %}
 - {{ id }}: {{ question }}
 {% endfor %}
+{% endif %}
+{% if step.undone %}
+
+The patch had these changes before the revision, and has them no longer:
+{{ step.undone | data("earlier-changes", check="kept") }}
 {% endif %}
 {% if step.defects %}
 
@@ -63,6 +68,7 @@ class VoteStep(VerdictStep):
     asks: dict[str, str] = Field(default_factory=dict)
     """What code could not decide, by the id of its check."""
     defects: dict[str, str] = Field(default_factory=dict)
+    undone: str = ""
 
     def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
         packets = [(node.step.packet, node.accepted_text) for node in inputs if node.step.packet]
@@ -97,7 +103,12 @@ def begin(run: Run) -> Change | Move:
         return Move("changes_tests" if consent.is_needed(run) else "unchecked")
     advisers = [node.step.node for node in run.of_this_round(Step) if node.step.for_verifiers]
     vote = VoteStep(
-        node="", round=round_, needs=[*run.judged_work, *advisers], asks=_asks(run), defects=_defects(run)
+        node="",
+        round=round_,
+        needs=[*run.judged_work, *advisers],
+        asks=_asks(run),
+        defects=_defects(run),
+        undone=undone(run),
     ).hearing(run.told)
     votes = [
         vote.but(node=f"vote:{round_}:{index}").given_to_reader(setup, "verifier", model)

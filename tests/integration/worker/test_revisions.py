@@ -9,6 +9,7 @@ from okstra_workers.ledger.retention import Retention
 from okstra_workers.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Caller
+from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.service.applying import apply_run
 from okstra_workers.service.usage import prune_runs
 from tests.integration.worker.test_teams import staffed, team_plan  # noqa: F401
@@ -254,6 +255,42 @@ def test_a_rejected_packet_is_redone_and_a_failed_optional_one_is_not(gated_flee
     second = revise(gated_fleet, failed)
     assert (second.status, called(second)) == ("passed", ["b", "plan", "synthesis", "verify"])
     assert "b is wrong." in prompt(gated_fleet, second, "b")
+
+
+def test_a_revision_loses_no_earlier_change_unnoticed(gated_fleet, writing):
+    gated_fleet.model.rules({"stage": "packet", "shell": "echo by $OKSTRA_CALL_PACKET_ID >> claim.txt"})
+    first = writing("a", {"packetId": "o", "objective": "Try.", "required": False, "needs": ["a"]})
+    apply(gated_fleet, first)
+    redone = {"packet": "a", "shell": "sed -i 's/^by a/By A/' claim.txt"}
+    gated_fleet.model.rules(scope("a"), redone, {"packet": "o", "error": "refusal"})
+    second = revise(gated_fleet, first)
+    assert (second.status, second.failure.message[:17]) == ("failed", "Packet 'o' failed")
+    with pytest.raises(Conflict, match=r"lacks packet o.*nothing was changed"):
+        apply(gated_fleet, second, force=True)
+    gated_fleet.model.rules(scope(), {"packet": "o", "text": "All is well.\nSTATUS: NO_CHANGE"})
+    third = revise(gated_fleet, second)
+    assert "kept" in [check.check_id for check in third.verdicts[0].checks]
+    assert "b/claim.txt\n+by a\n+by o\n" in prompt(gated_fleet, third, "verify")
+
+
+def test_the_unfinished_patch_has_the_earlier_work_that_has_no_checkpoint(gated_fleet, writing):
+    gated_fleet.model.rules(WRITES)
+    first = writing("a", "b<a", reuse=writing("a", "b<a").run_id)
+    for failing in (
+        [scope("a"), {"packet": "a", "error": "refusal"}],
+        [{"stage": "plan", "error": "refusal"}],
+    ):
+        gated_fleet.model.rules(*failing)
+        assert revise(gated_fleet, first).unfinished_patch == first.patch
+
+
+def test_an_edited_plan_is_revised_with_other_models(gated_fleet):
+    run = gated_fleet.submit("a", approve="plan", roles={"planner": "third"}, **BARE)
+    await_status(run, "waiting")
+    run.approve(ProposedPlan(packets=[packet | {"model": "fast"} for packet in packets("a", "b")]))
+    gated_fleet.model.rules(scope("a"))
+    second = revise(gated_fleet, run.wait(PATIENCE), roles={"worker": "strong"})
+    assert (second.reused, [each.model for each in second.attempts]) == (["b"], ["third", "strong"])
 
 
 def test_a_packets_own_instruction_spares_the_others_for_reuse(gated_fleet):
