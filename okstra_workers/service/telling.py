@@ -12,7 +12,7 @@ from okstra_workers.model.errors import Conflict, InvalidInput, TooLarge
 from okstra_workers.model.job import Job
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.model.steering import MAX_INSTRUCTION_CHARACTERS, Told
-from okstra_workers.model.step import ReadText
+from okstra_workers.model.step import ReadText, RunState
 from okstra_workers.rules.hearing import Hearers, hearers_of
 from okstra_workers.rules.pages import unmade_nodes
 from okstra_workers.rules.plans import given_packets
@@ -103,7 +103,7 @@ def _hearers(whole: WholeRun, job: Job, read: ReadText, packet_id: str | None) -
     hearers = hearers_of(job, whole.state.phase, _nodes(whole, read), packet_id)
     if packet_id is not None and hearers.are_unmade:
         made = [node.step.packet_id or "" for node in _nodes(whole, read) if node.step.is_listed]
-        names = made or _planned(whole, job, read)
+        names = made or _planned(whole.state, read)
         if packet_id not in names:
             known = f"It has {listed(names)}." if names else "Its packets are not planned yet."
             raise InvalidInput(
@@ -119,10 +119,12 @@ def _hearers(whole: WholeRun, job: Job, read: ReadText, packet_id: str | None) -
     return hearers
 
 
-def _planned(whole: WholeRun, job: Job, read: ReadText) -> list[str]:
+def _planned(state: RunState, read: ReadText) -> list[str]:
     """The ids of the packets that it is going to make."""
-    plan = whole.state.plan if whole.run.person == "approval" else None
-    packets = ProposedPlan.model_validate_json(read(plan)).packets if plan else given_packets(job)
+    if state.plan and (state.plan_by_user or state.phase == "approval"):
+        packets = ProposedPlan.model_validate_json(read(state.plan)).packets
+    else:
+        packets = given_packets(request_of(state, read).job)  # The setup's job lists none.
     return [packet.packet_id for packet in packets]
 
 

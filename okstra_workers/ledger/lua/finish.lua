@@ -10,7 +10,8 @@ if not step then return reply({unknown = true}) end -- Its worker tries again la
 
 local function take(attempt)
   local wanted = wants_result(step, ticket.seal)
-  local counts = wanted and (not args.errorClass or step.holder == attempt.id)
+  -- A reply that lacks an instruction settles nothing, so it must not stop another attempt.
+  local counts = wanted and (step.holder == attempt.id or not (args.errorClass or told.is_behind(run, step, attempt)))
   checkpoints.keep_last(run, step, attempt, counts and args.answered)
   if not args.errorClass then
     close_attempt(run, step, attempt, counts and 'completed' or 'superseded')
@@ -62,7 +63,8 @@ if not attempt.reported then
     attempt.paid = false
     list_call(run, attempt, -1)
   end
-  add_notices(run, args.notices)
+  -- One that was superseded may have missed the checkpoint that the winner replaced.
+  if attempt.status ~= 'superseded' then add_notices(run, args.notices) end
   if taken and args.change and args.epoch == run.epoch and args.tries == step.tries then
     apply(run, step, args.change)
   end

@@ -275,3 +275,27 @@ def test_a_run_that_is_resumed_with_its_verdict_in_is_refused_before_it_waits_ag
     run.resume()
     with pytest.raises(Conflict, match="judge its changes to tests"):
         tell(played.ledger, run.run_id, "Use tabs.")
+
+
+@pytest.mark.parametrize("stage", ["workspace", "verify"])
+def test_a_packet_that_the_job_lists_can_be_told_before_it_is_made(played, stage, tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    before = {"workspace": str(tmp_path), "check": "true"} if stage == "workspace" else {"reviewPlan": True}
+    run = played.fleet.submit("a", "b", access="write" if stage == "workspace" else None, **before)
+    played.sweep()
+    assert played.ledger.reads.whole(run.run_id).state.phase not in ("new", "packets")
+    assert tell(played.ledger, run.run_id, "Use tabs.", "b").packet_id == "b"
+
+
+def test_a_late_reply_that_has_not_heard_it_does_not_stop_the_call_that_has(played):
+    run = played.fleet.submit("a", **BARE)
+    lost = played.claim()
+    played.come_back()
+    tell(played.ledger, run.run_id, "Use tabs.")
+    retry = played.claim()
+    played.moves.checkpoint(retry.ticket, own := saved(retry, "tabs", b"heard"))
+    played.finish(lost, saved=saved(lost, "spaces", b"deaf"))
+    assert played.beat(retry) == []
+    assert list(played.ledger.checkpoints.of_run(run.run_id).values()) == [own.checkpoint]
+    played.finish(retry)
+    assert [attempt.status for attempt in run.receipt().attempts] == ["superseded", "completed"]
