@@ -68,7 +68,7 @@ _SHAPES = {
     _token("whsec_", r"[\w+/=]{20,}"): MASK,
     _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"): MASK,
     _PRIVATE_KEY: MASK,
-    r"(://[^\s/:@\"']*+:)[^\s/\"]+@": rf"\1{MASK}@",
+    r"(://[^\s/:@\"']*+:)(?:(?!\\n)[^\s/\"])+@": rf"\1{MASK}@",
     r"Bearer [\w.~+/=-]{16,}": f"Bearer {MASK}",
     r"uthorization: Basic [\w.~+/=-]{16,}": f"uthorization: Basic {MASK}",
 }
@@ -109,9 +109,12 @@ class Masker:
         for value in self._values:
             text = text.replace(value, MASK)
         text = self._without_wrapped(self._without_cut_ends(text) if has_gaps else text)
-        for shape, replacement in _SHAPES.items():
-            text = re.sub(shape, replacement, text)
-        return self._without_fragments(text)
+        return self._without_fragments(_without_shapes(text), _FRAGMENT)
+
+    def conversation(self, text: str) -> str:
+        """Like `log`, but a CLI and its model read it again, so what may be a word or a number stays."""
+        text = _without_shapes(self._without_wrapped(self.work(text)))
+        return self._without_fragments(text, 2 * _FRAGMENT)
 
     def _without_wrapped(self, text: str) -> str:
         """A value that runs over several lines, or is in UTF-16."""
@@ -124,7 +127,7 @@ class Masker:
                 text = re.sub(between.join(map(re.escape, value)), MASK, text)
         return text
 
-    def _without_fragments(self, text: str) -> str:
+    def _without_fragments(self, text: str, shortest: int) -> str:
         """What is left of a value where a message was shortened. Its spellings may overlap there."""
         spans: list[tuple[int, int]] = []
         for value in self._unmistakable:
@@ -134,7 +137,7 @@ class Masker:
                     backwards = _openings(text[::-1], value[::-1])
                     spans += [(len(text) - end, len(text) - start) for start, end in backwards]
         pieces, done = [], 0
-        for start, end in sorted(spans):
+        for start, end in sorted(span for span in spans if span[1] - span[0] >= shortest):
             if start >= done:
                 pieces += [text[done:start], MASK]
             done = max(done, end)
@@ -179,6 +182,22 @@ class MaskedInPieces:
         rest = self._mask(self._held.getvalue())[self._skip :]
         self._held, self._skip = io.StringIO(), 0
         return rest
+
+
+def _without_shapes(text: str) -> str:
+    for shape, replacement in _SHAPES.items():
+        text = re.sub(shape, replacement, text)
+    return text
+
+
+def lines_with_shapes(text: str) -> list[str]:
+    """Those that hold what looks like a token. A key that takes several is one."""
+    spans = {
+        (text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.end()) + 1 or len(text))
+        for shape in _SHAPES
+        for found in re.finditer(shape, text)
+    }
+    return list(dict.fromkeys(text[start:end].rstrip("\n") for start, end in sorted(spans)))
 
 
 def _may_be_prose(value: str) -> bool:
@@ -301,6 +320,10 @@ def masked(text: str) -> str:
 
 def masked_stream(text: str) -> str:
     return _of_process.log(text, has_gaps=False)
+
+
+def masked_conversation(text: str) -> str:
+    return _of_process.conversation(text)
 
 
 def masked_work(text: str) -> str:

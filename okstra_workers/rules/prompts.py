@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from okstra_workers.config.masking import lines_with_shapes
 from okstra_workers.model import job as job_limits
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import MAX_REPLY_BYTES
@@ -159,8 +161,11 @@ def render(
     if not conversation:
         patch = _earlier_patch(step, around.going_on, read)
         return _TEMPLATES.get_template("base.j2").render(values, earlier_patch=patch)
+    first = partial(render, setup, step, inputs, tools, read, replace(around, going_on=GoingOn()))
     return _TEMPLATES.get_template("next_message.j2").render(
         values,
+        # A file can be read again, but not the task.
+        masked_lines=lines_with_shapes(first()) if conversation.is_masked else [],
         is_same_step=conversation.step == around.step_id,
         restated=_compiled(step.restated),
         changed=[node for node in inputs if conversation.inputs.get(node.step.node) != node.mark],

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Mapping
 
-from okstra_workers.config.masking import masked_stream
+from okstra_workers.config.masking import masked_conversation
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.checkpoints import Conversation
@@ -36,7 +36,7 @@ class Pieces:
         return listed, [piece for digest, piece in new.items() if digest not in stored]
 
     def _masked_pieces(self, block: bytes) -> list[bytes]:
-        masked = masked_stream(block.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        masked = masked_conversation(block.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         self.has_masked = self.has_masked or masked != block
         return [masked[at : at + _PIECE_BYTES] for at in range(0, len(masked), _PIECE_BYTES)]
 

@@ -31,7 +31,10 @@ def test_a_conversation_that_was_cut_off_gets_only_a_short_message():
 def test_masking_is_pointed_out():
     run = Checkpointed("a")
     masked = Conversation(runtime="claude", files={}, folder="/old", step=run.next.step_id, is_masked=True)
-    holds(run.asked(conversation=masked), "***")
+    holds(run.asked(conversation=masked), "***", but_not=["really read"])
+    run.tell("First this.\nDefault to postgres://app:app@db/x.")
+    asked = run.asked(conversation=masked.model_copy(update={"heard": 1}))
+    holds(asked, "\nDefault to postgres://app:app@db/x.\n", but_not=["First this.", "The task."])
 
 
 def test_a_conversation_that_has_not_heard_the_findings_gets_them_after_an_interruption_too():

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from okstra_workers.config import masking
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.checkpoints import Conversation
@@ -52,6 +53,15 @@ def test_a_secret_is_masked_and_the_lines_stay_json():
     pieces = Pieces()
     _, [piece] = pieces.cut({"log": json.dumps({"said": f"key:\n{KEY}\n"}).encode()}, ())
     assert (json.loads(piece), pieces.has_masked) == ({"said": "key:\n***\n"}, True)
+
+
+def test_words_numbers_and_code_stay_as_they_are(monkeypatch):
+    long = "assistant-0a1b2c3d4e5f-password"
+    monkeypatch.setattr(masking, "_of_process", masking.Masker(["postgres", "000000", long]))
+    code = "URL = 'http://localhost:8000'\n\n@app.route  # postgres password"
+    files = {"log": json.dumps({"type": "assistant", "tokens": 1000000, "text": code}).encode()}
+    assert read_back(files) == files
+    assert read_back({"log": f"{long}, {long[:20]}...".encode()}) == {"log": b"***, ***..."}
 
 
 def test_a_private_key_is_masked_wherever_a_block_ends():
