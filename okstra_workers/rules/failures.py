@@ -62,8 +62,8 @@ def side_effect(error_class: str | None) -> Literal["pause", "suspend"] | None:
 
 
 def after_progress(result: Result, tries: Tries) -> Tries:
-    """Attempts are counted afresh from one that got further. To redo what was withheld is no such thing."""
-    if not (result.progressed and tries.failed) or tries.withheld or tries.renewed >= MAX_RENEWALS:
+    """Attempts are counted afresh from one that got further. To redo its files is no such thing."""
+    if not (result.progressed and tries.failed) or tries.withheld == "files" or tries.renewed >= MAX_RENEWALS:
         return tries
     return tries.model_copy(update={"failed": 0, "renewed": tries.renewed + 1})
 

@@ -15,18 +15,18 @@ SEEDED = ""
 """The `step` of a checkpoint that comes from the run which this one revises."""
 
 _CAUSE_CHARACTERS = 300
-_CHECKPOINT_MAY_CAUSE = frozenset(
-    {
-        ErrorClass.BAD_INVOCATION,
-        ErrorClass.CONTEXT_TOO_LONG,
-        ErrorClass.CRASHED,
-        ErrorClass.DID_NOT_LAUNCH,
-        ErrorClass.KILLED,
-        ErrorClass.REFUSAL,
-        ErrorClass.STALLED,
-        ErrorClass.TRUNCATED_OUTPUT,
-    }
-)
+_FILES_MAY_CAUSE = {
+    ErrorClass.BAD_INVOCATION,
+    ErrorClass.CONTEXT_TOO_LONG,
+    ErrorClass.CRASHED,
+    ErrorClass.KILLED,
+    ErrorClass.REFUSAL,
+    ErrorClass.TRUNCATED_OUTPUT,
+}
+_MAY_CAUSE = {
+    "files": _FILES_MAY_CAUSE,
+    "conversation": {*_FILES_MAY_CAUSE, ErrorClass.DID_NOT_LAUNCH, ErrorClass.STALLED},
+}
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ def _inherited(step: ModelStep, checkpoint: Checkpoint | None) -> Start:
 
 
 def without_checkpoint(step: ModelStep, result: Result, tries: Tries) -> Change | None:
-    """An attempt that got nowhere from its checkpoint is given less of it. That uses up no attempt."""
-    if result.progressed or result.error_class not in _CHECKPOINT_MAY_CAUSE:
+    """The last resort of a step that gets nowhere: progress without its checkpoint would replace that."""
+    if result.progressed or result.carried is None or tries.withheld in (result.carried, "files"):
         return None
-    if result.carried is None or tries.withheld in (result.carried, "files"):
+    if result.error_class not in _MAY_CAUSE[result.carried]:
         return None
     has_files = result.carried == "conversation" and step.access == "write"
     how = "went on from its files alone" if has_files else "started afresh"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from okstra_workers.model.calls import Allowance
 from okstra_workers.model.codes import ANSWERS, ErrorClass, FailureCode
-from okstra_workers.model.step import Outcome, Retry
+from okstra_workers.model.step import Outcome, Retry, Tries
 from okstra_workers.rules import budgets, failures, going_on
 from okstra_workers.rules.kinds import packet_gate
 from okstra_workers.rules.model_step import ModelStep
@@ -29,12 +29,7 @@ def judge(finished: Finished, jitter: float) -> Change:
             # The step stays as it is, even an optional one, for `resume` once the data is restored.
             halt = failures.failure(FailureCode.DATA_LOST, f"{step.title} lacks an input. {result.message}")
             return Change(retry=Retry(finished.tries), halt=halt)
-        if isinstance(step, ModelStep) and (
-            free := going_on.continued(step, result, tries)
-            or going_on.without_checkpoint(step, result, tries)
-        ):
-            return step.retry(finished, free)
-        return _after_error(finished, jitter)
+        return _after_error(finished, tries, jitter)
     if result.unchecked_in is not None:
         return _again(finished, "has a reply that is yet to be checked.", kept=result)
     change = step.judge(finished)
@@ -62,12 +57,15 @@ def _after_budget(finished: Finished, allowance: Allowance) -> Change:
     return Change(retry=Retry(finished.tries), halt=halt)
 
 
-def _after_error(finished: Finished, jitter: float) -> Change:
+def _after_error(finished: Finished, tries: Tries, jitter: float) -> Change:
+    """`tries` still says what was withheld."""
     step, result = finished.step, finished.result
     limits = call_limits(finished.setup, step.model if isinstance(step, ModelStep) else None)
     retry = failures.retry_after(result, finished.tries, limits.max_attempts, jitter)
-    if retry is None:
+    again = Change(retry=retry) if retry else None
+    if isinstance(step, ModelStep) and not again:
+        again = going_on.continued(step, result, tries) or going_on.without_checkpoint(step, result, tries)
+    if again is None:
         failed = Outcome(status="failed", error_class=result.error_class, message=failures.explain(result))
         return step.fail(finished, failed)
-    again = Change(retry=retry)
     return step.retry(finished, again) if isinstance(step, ModelStep) else again

@@ -67,6 +67,8 @@ class CallMonitor:
         """So far."""
         self.unseen_reads = False
         self.refused_edits: tuple[str, ...] = ()
+        self.was_tried = False
+        """Whether the call got as far as what it goes on from."""
         self.stopping = threading.Event()
         self.spending = Spending(self.stopping)
 

@@ -9,7 +9,7 @@ from okstra_workers.runtimes.call import Call, CallMonitor
 from okstra_workers.runtimes.catalog import runtime_of
 from okstra_workers.runtimes.failures import Failure
 from okstra_workers.runtimes.reader import MIB, Reader
-from okstra_workers.runtimes.runtime import CannotCall, grant_problems, refuse
+from okstra_workers.runtimes.runtime import BadConversation, CannotCall, grant_problems, refuse
 from okstra_workers.runtimes.spending import Spending
 from okstra_workers.runtimes.streams.recording import Recording
 
@@ -38,6 +38,7 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
         refuse(runtime.setting_problems(call.model_name, call.model))
         program = runtime.program(call, monitor.stopping)
     except CannotCall as refusal:
+        monitor.was_tried = isinstance(refusal, BadConversation)
         return _refused(_CANCELLED if monitor.stopping.is_set() else refusal.failure)
     except OSError as error:
         return _refused(_start_failure(call, error))
@@ -49,6 +50,7 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
     )
     recording = Recording(call, reader.redacted)
     outcome = supervise(program, bounds, reader, monitor.stopping, copy=recording)
+    monitor.was_tried = not outcome.start_error
     return result_of(reader, outcome).model_copy(update={"stream": recording.finish()})
 
 

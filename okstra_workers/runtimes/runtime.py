@@ -39,6 +39,13 @@ class CannotCall(Exception):
         self.failure = Failure(error_class, message)
 
 
+class BadConversation(CannotCall):
+    """It is the call's conversation that is at fault, and not the worker."""
+
+    def __init__(self, message: str, error_class: ErrorClass = ErrorClass.BAD_INVOCATION) -> None:
+        super().__init__(error_class, message)
+
+
 class Runtime(ABC):
     vendor: str
     accesses: tuple[Access, ...] = ACCESS_ORDER

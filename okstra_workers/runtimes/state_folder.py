@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.reader import MIB
 from okstra_workers.runtimes.records import MAX_RECORD_BYTES, read_record, write_record
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.runtime import BadConversation
 
 _MAX_ENTRIES = 1000
 _MAX_DEPTH = 20
@@ -34,7 +33,7 @@ def restore(folder: Path, files: Mapping[str, bytes]) -> None:
             write_record(filling, name, content)
         except (FileExistsError, NotADirectoryError, ValueError):
             message = f"The saved state is damaged: it cannot have a file {name[:200]!r}."
-            raise CannotCall(ErrorClass.BAD_INVOCATION, message) from None
+            raise BadConversation(message) from None
     filling.replace(folder)
 
 

@@ -71,9 +71,7 @@ class Checkpoints:
         """It is left in custody, and travels with the result."""
         try:
             self._read_record()
-            # A reply is the node's work from now on, even one that added nothing.
-            saved = self._saved(changes, always=has_replied and self._task.work.checkpoint is not None)
-            self._task.custody.saved = saved
+            self._task.custody.saved = self._saved(changes, has_replied=has_replied)
         except Exception as error:
             log.warning("Could not take the call's last checkpoint: %r", error)
 
@@ -106,13 +104,16 @@ class Checkpoints:
         except Exception as error:  # The files are still worth keeping.
             log.warning("Could not read the call's conversation: %r", error)
 
-    def _saved(self, changes: Changes | None, *, always: bool = False) -> Saved | None:
+    def _saved(self, changes: Changes | None, *, has_replied: bool = False) -> Saved | None:
         task, custody = self._task, self._task.custody
         if self._checkout and not (changes and self._checkout.path.is_dir()):
             return None  # The last one is better than one without its files.
         patch, left_out = self._audited(changes) if changes else ("", [])
         custody.progressed = custody.progressed or bool(self._record) or patch != self._earlier.files.patch
-        if not (custody.progressed or always):
+        # A reply is the node's work from now on, even one that added nothing.
+        if not (custody.progressed or (has_replied and task.work.checkpoint)):
+            return None
+        if self._checkout and changes and not has_replied and self._checkout.is_stashed(changes):
             return None
         conversation, pieces = self._conversation(left_out)
         checkpoint = Checkpoint(

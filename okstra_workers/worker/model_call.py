@@ -180,6 +180,8 @@ def _call(
 def _run(task: Assignment, call: Call) -> CallResult:
     task.custody.has_called = True
     result = run_call(call, task.monitor)
+    if not task.monitor.was_tried:  # Its checkpoint cannot be why it failed.
+        task.custody.carried = None
     # A reply that ignored the schema option may still hold the object. The rules will look.
     if result.error_class == ErrorClass.BAD_STRUCTURED_OUTPUT and result.text.strip():
         return result.model_copy(update={"error_class": None, "message": ""})

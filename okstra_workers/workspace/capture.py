@@ -104,6 +104,11 @@ class WritableCheckout:
         assert self._so_far
         return self._so_far[1]
 
+    def is_stashed(self, changes: Changes) -> bool:
+        """Whether `git stash` holds the work for now, as while tests run without it: no edit is newer."""
+        stashed = _written_at(self.path / ".git/refs/stash")
+        return bool(stashed) and all(_written_at(self.path / path) <= stashed for path in changes.paths)
+
     def _survey(self) -> Survey:
         now = survey(self.path, [*self._given.files, *self._given.folders])
         for path in list(filter(is_attachment_path, now.files)):
@@ -204,6 +209,12 @@ def _stamp_at(place: Path) -> Stamp | None:
     with suppress(OSError):
         return stamp_of(place.lstat())
     return None
+
+
+def _written_at(place: Path) -> int:
+    with suppress(OSError):
+        return place.lstat().st_ctime_ns
+    return 0
 
 
 def _smaller(tree: Tree, edits: Edits) -> Edits:

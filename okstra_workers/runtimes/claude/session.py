@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID, uuid4
 
-from okstra_workers.model.codes import ErrorClass
 from okstra_workers.process.guard import remove_litter
 from okstra_workers.runtimes.call import STATE, Call
 from okstra_workers.runtimes.programs import environment_of
@@ -21,7 +20,7 @@ from okstra_workers.runtimes.records import (
     whole_lines,
     write_record,
 )
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.runtime import BadConversation
 from okstra_workers.runtimes.values import Json, as_object, as_text, object_in
 
 SYNTHETIC = "<synthetic>"
@@ -59,10 +58,10 @@ class Session:
         return self._folder / _OUTPUTS if len(self._call.conversation) > 1 else None
 
     def begin(self) -> list[str]:
-        """Writes its files, and gives claude's arguments. Raises `CannotCall`."""
+        """Writes its files, and gives claude's arguments. Raises `BadConversation`."""
         earlier = self._call.conversation
         if earlier and (fault := self._fault()):
-            raise CannotCall(ErrorClass.BAD_INVOCATION, f"The earlier conversation cannot go on: {fault}.")
+            raise BadConversation(f"The earlier conversation cannot go on: {fault}.")
         for name in earlier.keys() - {_LOG}:
             write_record(self._folder, name, earlier[name])
         log = write_record(

@@ -7,11 +7,10 @@ made anew for each call. What is kept only grows: each call adds a line of ours,
 import re
 from collections.abc import Iterator, Mapping
 
-from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.codex.session import Session
 from okstra_workers.runtimes.records import MAX_RECORD_BYTES, entries_in, lines_of
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.runtime import BadConversation
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 
 NAME = "thread.jsonl"
@@ -26,7 +25,7 @@ _NO_TOKENS = dict.fromkeys(
 def conversation_of(call: Call) -> Mapping[str, bytes]:
     session = Session.of(call)
     added = [kept for entry in session.new_entries(call) if (kept := _kept(entry))]
-    if not any(entry["type"] == "response_item" and _is_the_models(entry["payload"]) for entry in added):
+    if not any(entry["type"] == "compacted" or _is_the_models(entry["payload"]) for entry in added):
         return {}
     opening = {"type": "call", "payload": {"thread": session.thread, "setup": session.setup}}
     content = call.conversation.get(NAME, b"") + lines_of([opening, *added])
@@ -38,7 +37,7 @@ def saved_thread(call: Call, setup: str, model_id: str) -> tuple[str, list[Json]
     content = call.conversation.get(NAME, b"")
     saved = list(entries_in(content))
     if not (content.endswith(b"\n") and _is_sound(saved)):
-        raise CannotCall(ErrorClass.BAD_INVOCATION, "The saved conversation of codex is damaged.")
+        raise BadConversation("The saved conversation of codex is damaged.")
     return saved[0]["payload"]["thread"], list(_entries_for(saved, setup, call, model_id))
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import dropwhile
 from pathlib import Path
 
-from okstra_workers.model.codes import ErrorClass
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.records import MAX_RECORD_BYTES, entries_in, lines_of, read_record, write_record
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.runtime import BadConversation
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 
 NAME = "chat.jsonl"
@@ -43,7 +42,7 @@ def restore(call: Call) -> Path:
     if not (
         content.endswith(b"\n") and _kept(saved) == saved and has_prompt and any(map(_is_an_answer, saved))
     ):
-        raise CannotCall(ErrorClass.BAD_INVOCATION, "The saved conversation of gemini is damaged.")
+        raise BadConversation("The saved conversation of gemini is damaged.")
     return write_record(home_of(call), NAME, f"{json.dumps(_OPENING)}\n".encode() + content)
 
 

@@ -14,7 +14,7 @@ from okstra_workers.process.supervisor import Bounds, Ending, Program, supervise
 from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.programs import private_file, trouble_in
 from okstra_workers.runtimes.records import MAX_RECORD_BYTES, entries_in, lines_of
-from okstra_workers.runtimes.runtime import CannotCall
+from okstra_workers.runtimes.runtime import BadConversation
 from okstra_workers.runtimes.values import Json, as_object, as_objects, object_in
 
 NAME = "messages.jsonl"
@@ -57,7 +57,7 @@ def restore(call: Call, program: Program, stop: threading.Event) -> None:
     saved = [_kept(entry) for entry in entries_in(content)]
     is_whole = content.endswith(b"\n") and all(_is_a_prompt(each) or _is_an_answer(each) for each in saved)
     if not (is_whole and _is_a_prompt(saved[0]) and any(map(_is_an_answer, saved))):
-        raise CannotCall(ErrorClass.BAD_INVOCATION, "The saved conversation of opencode is damaged.")
+        raise BadConversation("The saved conversation of opencode is damaged.")
     session = {"id": SESSION, "slug": "saved", "title": "job", "version": "0", "projectID": "global"}
     info = session | {"directory": str(call.cwd.resolve()), "time": {"created": 0, "updated": 0}}
     file = private_file(call.scratch / "saved.json", json.dumps({"info": info, "messages": _numbered(saved)}))
@@ -68,7 +68,7 @@ def restore(call: Call, program: Program, stop: threading.Event) -> None:
             ErrorClass.BAD_INVOCATION if outcome.ending is Ending.EXITED else ErrorClass.DID_NOT_LAUNCH
         )
         message = f"opencode did not take the saved conversation: {trouble_in(outcome)}"
-        raise CannotCall(error_class, masked(message))
+        raise BadConversation(masked(message), error_class)
 
 
 def _is_a_prompt(message: Json) -> bool:

@@ -130,6 +130,30 @@ def test_a_damaged_checkpoint_gives_way(fleet, ledger, project, part, notice, ha
     assert "Test the fleet." in last_prompt(ledger, run)
 
 
+def test_a_worker_that_cannot_start_the_program_gives_up_no_work(fleet, ledger, project):
+    run = handed_back(fleet, project, editing(**HELD))
+    fleet.start_worker("w2", models={"fast": {"command": ["/no/such/program"]}})
+    receipt = run.wait(PATIENCE)
+    assert [attempt.error_class for attempt in receipt.attempts] == ["handed_back", "bad_invocation"]
+    assert receipt.failure.resumable and "checkpoint" not in " ".join(receipt.notices)
+
+
+def test_work_that_is_stashed_when_its_call_is_cut_off_is_not_lost(fleet, project):
+    stash = "env -u GIT_DIR git stash push -q"
+    fleet.start_worker("w1")
+    fleet.model.rules(
+        {"nth": 1, "shell": "echo A > a.txt", "error": "timeout"},
+        {"nth": 2, "shell": stash, "error": "timeout"},
+        {
+            "nth": 3,
+            "shell": f"echo > locked.txt; {stash} locked.txt; echo > b.txt",
+            "error": "timeout",
+        },
+    )
+    receipt = fleet.run("a", workspace=project, **JOB)
+    assert (len(receipt.attempts), receipt.changed_files) == (4, ["a.txt", "b.txt"])
+
+
 def test_a_reading_call_goes_on_after_a_crash(fleet, project):
     fleet.start_worker("w1")
     fleet.model.rules({"turns": [{}, {}, {"nth": 1, "exit": 1}]})

@@ -55,12 +55,12 @@ def test_a_call_that_keeps_running_out_of_time_fails_and_is_resumed(gated_fleet,
 def test_a_program_that_crashes_on_its_checkpoint_is_given_less_of_it(gated_fleet, change):
     gated_fleet.model.rules(
         {"packet": "a", "nth": 1, "turns": [{"write": {"b.txt": "B\n"}}], "error": "timeout"},
-        {"packet": "a", "nth": [2, 3], "exit": 1},
+        {"packet": "a", "nth": [2, 3, 4, 5], "exit": 1},
         {"packet": "a", "shell": "touch c.txt"},
     )
     receipt = at_rest(change(FILES))
     started = gated_fleet.model.calls("start", run=receipt.run_id, packet="a")
     given = [(call["resumed"], bool(call["continues"])) for call in started]
-    assert given == [(False, False), (True, True), (False, True), (False, False)]
+    assert given == [(False, False), *[(True, True)] * 3, (False, True), (False, False)]
     assert (receipt.status, receipt.changed_files) == ("passed", ["c.txt"])
     assert all(part in " ".join(receipt.notices) for part in ("from its files alone", "started afresh"))

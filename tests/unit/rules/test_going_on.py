@@ -56,7 +56,7 @@ def test_a_conversation_that_outgrows_its_context_leaves_the_files():
     assert reader.next is None
 
 
-@pytest.mark.parametrize("error", ["crashed", "refusal", "context_too_long", "did_not_launch", "stalled"])
+@pytest.mark.parametrize("error", ["bad_invocation", "refusal", "context_too_long"])
 def test_a_checkpoint_gives_way_to_its_files_and_then_to_nothing(error):
     run = Checkpointed("a")
     run.call(patch="half", error="handed_back")
@@ -69,13 +69,26 @@ def test_a_checkpoint_gives_way_to_its_files_and_then_to_nothing(error):
     assert run.given == ("anew", True)
 
 
-def test_a_checkpoint_is_offered_again_if_a_fresh_start_does_no_better():
+@pytest.mark.parametrize("error", ["crashed", "killed", "truncated_output", "stalled", "did_not_launch"])
+def test_a_fault_that_may_pass_is_retried_before_any_work_is_given_up(error):
     run, given = Checkpointed("a"), []
     run.call(patch="half", error="handed_back")
     while run.next:
         given.append(run.given)
+        run.call(error=error, progressed=False)
+    afresh = [] if error in ("stalled", "did_not_launch") else [(None, False)]
+    assert given == [*[("half", True)] * 3, ("half", False), *afresh]
+    run.resume()
+    assert run.given == ("half", True)
+
+
+def test_progress_from_the_files_alone_has_all_its_attempts():
+    run = Checkpointed("a")
+    run.call(patch="half", error="handed_back")
+    while run.given == ("half", True):
         run.call(error="crashed", progressed=False)
-    assert given == [("half", True), ("half", False), (None, False)] * 3
+    run.call(patch="more", error="overloaded")
+    assert run.given == ("more", True)
 
 
 @pytest.mark.parametrize("error", NOT_THE_CHECKPOINTS)
