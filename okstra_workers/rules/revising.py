@@ -10,7 +10,7 @@ from okstra_workers.model.pins import Decision, FilledSlot, Setup
 from okstra_workers.model.step import Outcome, PatchRef, ReadText, Review
 from okstra_workers.rules.run import SYNTHESIS_NODE, Run
 from okstra_workers.rules.step import Change
-from okstra_workers.views.format import clipped
+from okstra_workers.views.format import clipped, listed
 
 BEFORE_COMBINED = ("packets", "combine")
 """In these phases, a combined patch is an earlier round's."""
@@ -153,5 +153,8 @@ def revision_asks(run: Run) -> dict[str, str]:
 
 
 def closing_notices(run: Run) -> list[str]:
+    if not run.setup.job.verify and (lost := undone(run)):
+        paths = listed(re.findall(r'(?m)^diff --git "?a/(.*?)"? "?b/', lost))
+        return [f"This revision dropped or rewrote earlier changes to {paths}. No verifier has checked that."]
     what = _unchanged(run)
     return [f"This revision left the {what} as run {run.setup.job.revises} had it."] if what else []

@@ -38,7 +38,15 @@ def first_originals(
                 firsts[part.old_path] = part
         for part in parts:
             firsts.setdefault(part.new_path, None)
+    filled = {
+        part.new_path for parts in patches for part in parts if part.old_path != part.new_path or part.creates
+    }
     found: dict[str, File] = {}
+    for read, part in product(reads, filter(None, firsts.values())):
+        # A file that was merely moved is at its new place, where another has taken its old one.
+        is_displaced = part.old_id is None and part.old_path in filled and not firsts[part.new_path]
+        if is_displaced and (moved := read(part.new_path)):
+            found.setdefault(part.old_path, moved)
     for read, parts in product(reads, patches):  # Only the one that the files have can be taken off them.
         wanted = [
             part

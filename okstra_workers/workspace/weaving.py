@@ -50,7 +50,7 @@ class _Placed(NamedTuple):
 class _File:
     parts: tuple[_Placed, ...]
     lines: list[_Line] | None = None
-    """None for a single part, and where one is binary."""
+    """None for a single part, and where one is binary or the file is a link only at times."""
     binary: bytes = b""
     """The hunks of several parts, in the second case."""
 
@@ -127,7 +127,10 @@ def _extended(file: _File, placed: _Placed) -> _File:
     if any(other.text == part.text for other in beside) and file.lines is None and not _is_plain(part):
         return file
     parts = (*file.parts, placed)
-    if not all(_is_plain(each.part) for each in parts):
+    modes = {
+        mode for each in parts for mode in [each.part.old_mode, *_NEW_MODE.findall(each.part.text)] if mode
+    }
+    if not all(_is_plain(each.part) for each in parts) or modes > {_LINK}:
         if beside:
             raise Clash
         return _File(parts, binary=joined([each.part for each in parts]))

@@ -11,6 +11,7 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Caller
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.service.applying import apply_run
+from okstra_workers.service.runs import request_of
 from okstra_workers.service.usage import prune_runs
 from tests.integration.worker.test_teams import staffed, team_plan  # noqa: F401
 from tests.support.auditing import breaches
@@ -198,6 +199,14 @@ def test_the_revisers_own_limits_apply(gated_fleet, project):
     assert (by_operator.tenant, by_operator.patch.count("+a\n")) == ("acme", 2)
 
 
+def test_a_tokens_work_stays_in_the_sandbox_when_an_operator_revises_it(gated_fleet):
+    operations = gated_fleet.client._operations
+    by_token = operations.as_caller(Caller(token="t", needs_gate_sandbox=True))
+    first = gated_fleet.client.run(by_token.submit(Job(task="Look.", packets=packets("a"), **BARE)))
+    stored = operations.ledger.reads.stored_summary(revise(gated_fleet, first.wait(PATIENCE)).run_id)
+    assert request_of(stored.state, operations.ledger.texts.read).caller.needs_gate_sandbox
+
+
 def test_it_outlives_the_earlier_runs_bulk_and_then_the_run(fleet, project, tmp_path):
     fleet.start_worker()
     ledger, folder = fleet.client._operations.ledger, Path(project)
@@ -271,6 +280,9 @@ def test_a_revision_loses_no_earlier_change_unnoticed(gated_fleet, writing):
     third = revise(gated_fleet, second)
     assert "kept" in [check.check_id for check in third.verdicts[0].checks]
     assert "b/claim.txt\n+by a\n+by o\n" in prompt(gated_fleet, third, "verify")
+    assert (
+        "earlier changes to claim.txt. No verifier" in revise(gated_fleet, second, verify=False).notices[-1]
+    )
 
 
 def test_the_unfinished_patch_has_the_earlier_work_that_has_no_checkpoint(gated_fleet, writing):

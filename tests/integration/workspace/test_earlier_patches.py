@@ -68,7 +68,7 @@ def test_unfinished_work_of_successive_packets_is_applied_and_revised(fleet, pro
         patches.append(patch)
     apply_to_folder(weaver.patch(), project, source)
     assert exactly(project) == fleet.merged(pin, patches)
-    revised = fleet.patch(pin, "; ".join([*works, "echo last >> old"]).replace("ln -sf b old", "true"))
+    revised = fleet.patch(pin, works[0])
     apply_to_folder(revised, project, source, [weaver.patch()])
     assert exactly(project) == fleet.merged(pin, [revised])
 

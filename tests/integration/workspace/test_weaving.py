@@ -92,6 +92,7 @@ def woven(git, *versions, in_sequence):
         [{"f": edited(TOP)}, {"f": file("b", Kind.LINK)}],
         [{"f": file("b", Kind.LINK)}, {"f": file("large", Kind.LINK)}],
         [{"f": file("b", Kind.LINK)}, {"f": edited(TOP)}],
+        [{"f": edited(TOP)}, {"f": None}, {"f": file("b", Kind.LINK)}],
         [{"f": None}, {"f/inner": file("1\n")}],
     ],
 )
