@@ -60,6 +60,8 @@ class WritableCheckout:
         self.path = path
         self.tree, self._given, self._converts = tree, given, converts
         self._scratch, self._explained = scratch, explained
+        self._known = tree
+        """The same, with the changed files' originals at hand. To read one anew takes a whole chunk."""
         self._so_far: tuple[object, Changes] | None = None
 
     def settle(self) -> None:
@@ -118,9 +120,9 @@ class WritableCheckout:
     def _changes(self, now: Survey, new_scratch: Scratch) -> Changes:
         edits, failures = self._edits(now, new_scratch)
         with new_scratch() as scratch:  # Made only now, so that an agent has had no chance to prepare it.
-            changes = describe(self.tree, edits, store := Plumbing(scratch))
+            changes = describe(self._known, edits, store := Plumbing(scratch))
             if edits and not changes.patch:  # It is refused, but the next attempt should find the rest.
-                smaller = describe(self.tree, _smaller(self.tree, edits), store)
+                smaller = describe(self._known, _smaller(self._known, edits), store)
                 changes = changes.model_copy(update={"patch": smaller.patch})
         problems = [*changes.problems, *now.problems(), *failures.values()]
         # A chain may also leave by way of an ignored link, which the patch does not hold.
@@ -135,7 +137,7 @@ class WritableCheckout:
         )
 
     def _edits(self, now: Survey, new_scratch: Scratch) -> tuple[Edits, dict[str, str]]:
-        written, failures, room = {}, {}, MAX_CHANGED_BYTES
+        written, originals, failures, room = {}, {}, {}, MAX_CHANGED_BYTES
         for path in sorted(path for path, stamp in now.files.items() if stamp != self._given.files.get(path)):
             if room < 0:
                 failures[path] = _TOO_LARGE
@@ -147,9 +149,10 @@ class WritableCheckout:
                 continue
             if holds_configured_secret(os.fsencode(path) + b"\0" + file.content):
                 failures[path] = f"{printable(path)} {_HOLDS_SECRET}"
-            elif file != self.tree.read(path):
-                written[path] = file
+            elif file != (original := self._known.read(path)):
+                written[path], originals[path] = file, original
                 room -= len(file.content)
+        self._known = self.tree.but({**self.tree.edits, **originals})
         try:
             stored = Endings(self.tree, new_scratch).as_stored(written) if self._converts else written
         except GitError as error:
@@ -159,7 +162,7 @@ class WritableCheckout:
                 {},
                 failures | dict.fromkeys(written, f"Git cannot store it: {printable(str(error))}."),
             )
-        changed = {path: file for path, file in stored.items() if file != self.tree.read(path)}
+        changed = {path: file for path, file in stored.items() if file != originals[path]}
         return {**dict.fromkeys(self._deleted(now)), **changed}, failures
 
     def _deleted(self, now: Survey) -> list[str]:
