@@ -82,6 +82,11 @@ class Outcome(Document):
     """The run that made it, if another did: an item's own, or one that is reused."""
     reused: bool = False
 
+    def taken_from(self, run_id: str) -> "Outcome":
+        """As a later run takes it over. Gates are run again."""
+        fields = {"run_id": self.run_id or run_id, "reused": True, "gate": None, "earlier_gates": {}}
+        return self.model_copy(update=fields)
+
 
 class Item(Document):
     number: int

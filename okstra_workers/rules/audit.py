@@ -1,7 +1,7 @@
 """The mutation audit: whether an attempt changed only what it was allowed to."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from okstra_workers.jobs.globs import plain_globs
 from okstra_workers.model.checks import Changes
@@ -38,23 +38,16 @@ def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:
 
 def forbidden_paths(job: Job, packet: Packet | None, paths: Sequence[str]) -> set[str]:
     """Those that `writePaths` or `protectedPaths` bar the packet from changing."""
-    forbidden = matching(job.protected_paths, paths)
-    for globs in filter(None, (job.write_paths, packet.write_paths if packet else [])):
-        forbidden |= set(paths) - matching(globs, paths)
-    return forbidden
+    return {path for barred, _ in _breaches(job, packet, paths) for path in barred}
 
 
-def _forbidden(job: Job, packet: Packet | None, paths: Sequence[str]) -> list[str]:
-    problems = []
+def _breaches(job: Job, packet: Packet | None, paths: Sequence[str]) -> Iterator[tuple[list[str], str]]:
+    """The paths that each rule bars, with where they lie."""
     for globs in (job.write_paths, packet.write_paths if packet else []):
         if globs and (outside := sorted(set(paths) - matching(globs, paths))):
-            problems.append(
-                f"It changed {listed(outside)}, outside writePaths ({listed(globs, _NAMED_GLOBS)})."
-            )
+            yield outside, f"outside writePaths ({listed(globs, _NAMED_GLOBS)})"
     if protected := sorted(matching(job.protected_paths, paths)):
-        named = listed(job.protected_paths, _NAMED_GLOBS)
-        problems.append(f"It changed {listed(protected)}, inside protectedPaths ({named}).")
-    return problems
+        yield protected, f"inside protectedPaths ({listed(job.protected_paths, _NAMED_GLOBS)})"
 
 
 def unsafe(changes: Changes) -> list[str]:
@@ -69,7 +62,8 @@ def audit(
     if access != "write":
         changed = [f"It changed {listed(changes.paths)}, but it may only read."] if changes.paths else []
         return changed + changes.problems
-    problems = _forbidden(job, packet, changes.paths) + unsafe(changes)
+    breaches = _breaches(job, packet, changes.paths)
+    problems = [f"It changed {listed(barred)}, {where}." for barred, where in breaches] + unsafe(changes)
     if claimed == "no_change" and changes.paths:
         problems.append(f"It reports NO_CHANGE, but changed {listed(changes.paths)}.")
     if not (changes.paths or problems or claimed in ("no_change", "blocked", "failed")):

@@ -104,9 +104,8 @@ def reusable_of(run: Run, run_id: str) -> Reusable:
     # Format 1 named a snapshot by its whole archive.
     setup = _with_digest(run.setup, digest_of_list(pin.chunks)) if pin and pin.chunks else run.setup
     keys, rejected = _keys(setup, run, (node.step for node in nodes.values())), _rejected(run)
-    taken_over: dict[str, object] = {"reused": True, "gate": None, "earlier_gates": {}}
     outcomes = {
-        key: outcome.model_copy(update={"run_id": outcome.run_id or run_id, **taken_over})
+        key: outcome.taken_from(run_id)
         for name, key in keys.items()
         if (outcome := nodes[name].outcome) and nodes[name].accepted_text and name not in rejected
     }

@@ -94,8 +94,7 @@ def _to_carry_over(run: Run, node: Node, run_id: str) -> Outcome | None:
     was_left_out = node.step.is_optional and run.state.phase != "packets"
     if not (outcome and (node.accepted_text or (outcome.status == "failed" and was_left_out))):
         return None
-    taken_over = {"run_id": outcome.run_id or run_id, "reused": True, "gate": None, "earlier_gates": {}}
-    return outcome.model_copy(update=taken_over)
+    return outcome.taken_from(run_id)
 
 
 def seeds_of(run: Run, kept: Mapping[str, Checkpoint]) -> dict[str, Checkpoint]:

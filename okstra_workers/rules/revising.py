@@ -137,9 +137,9 @@ def undone(run: Run) -> str:
     return clipped("\n".join(shown), 2 * _UNDONE_CHARACTERS)
 
 
-def revision_asks(run: Run) -> dict[str, str]:
-    """For the verifiers."""
-    if undone(run):
+def revision_asks(run: Run, lost: str) -> dict[str, str]:
+    """For the verifiers. `lost` is what the run has `undone`."""
+    if lost:
         return {
             "kept": "The task or an instruction calls for each earlier change that this revision has dropped "
             "or rewritten. None was lost by accident."

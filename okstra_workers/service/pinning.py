@@ -116,9 +116,8 @@ def _pins(
 def pin_further(
     ledger: Ledger, job: Job, held: list[AttachmentPin], owner: str, max_mb: float, upload: Upload
 ) -> list[AttachmentPin]:
-    """The job's attachments, beside those that a run already holds. One of the same name takes its place."""
+    """The job's attachments, beside those of other names that a run already holds."""
     names = list(map(name_of, job.attachments))
-    held = [pin for pin in held if pin.name.casefold() not in map(str.casefold, names)]
     contents = list(map(masked_data, _attached(job, partial(ledger.files.get, owner), max_mb)))
     texts = prompt_texts(contents, sum(pin.size for pin in held if pin.text))
     _check_reach(job, texts)

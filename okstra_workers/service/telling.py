@@ -9,6 +9,7 @@ from okstra_workers.ledger.records import StoredRun, WholeRun
 from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import Conflict, InvalidInput, TooLarge
+from okstra_workers.model.fields import is_sound_text
 from okstra_workers.model.job import Job
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.model.steering import MAX_INSTRUCTION_CHARACTERS, Told
@@ -59,7 +60,7 @@ def checked_instruction(text: str) -> str:
             f"The instruction has {len(text):,} characters, and may have {MAX_INSTRUCTION_CHARACTERS:,}. "
             "Shorten it, or give it in several parts."
         )
-    if "\0" in text or text.encode(errors="replace").decode() != text:
+    if not is_sound_text(text):
         raise InvalidInput("The instruction is not text: it has a NUL, or is not UTF-8. Type it again.")
     return masked_work(text.strip())
 

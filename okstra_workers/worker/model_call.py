@@ -14,7 +14,7 @@ from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Findings
 from okstra_workers.model.codes import ANSWERS, ErrorClass
 from okstra_workers.model.errors import Unreachable
-from okstra_workers.model.pins import BASE_DIFF, ModelPin
+from okstra_workers.model.pins import BASE_DIFF, ModelPin, Setup
 from okstra_workers.model.step import Result, baseline_of
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.rules import prompts
@@ -80,7 +80,7 @@ def call_model(task: Assignment) -> Done:
     notices = [*earlier.notices, *result.notices, *(place.notices if place else [])]
     notices += [f"Model '{pin.name}': {unproven}."] if unproven else []
     result = result.model_copy(update={"notices": notices})
-    findings = _reads(task, step, result, around) if setup.workspace else None
+    findings = _reads(setup, step, result, around) if setup.workspace else None
     has_replied = result.error_class in (None, *ANSWERS)
     if findings and has_replied:
         findings = findings.model_copy(update={"used_shell": os.path.lexists(mark_of_use(private))})
@@ -188,8 +188,8 @@ def _run(task: Assignment, call: Call) -> CallResult:
     return result
 
 
-def _reads(task: Assignment, step: ModelStep, result: CallResult, around: Surroundings) -> Findings:
-    shown = [pin.path for pin in task.setup.attachments if pin.text]  # What the prompt held has been read.
+def _reads(setup: Setup, step: ModelStep, result: CallResult, around: Surroundings) -> Findings:
+    shown = [pin.path for pin in setup.attachments if pin.text]  # What the prompt held has been read.
     shown += (
         [BASE_DIFF, *around.changed] if around.shows_diff or BASE_DIFF in (result.files_read or []) else []
     )

@@ -102,13 +102,14 @@ def begin(run: Run) -> Change | Move:
     if not setup.job.verify:
         return Move("changes_tests" if consent.is_needed(run) else "unchecked")
     advisers = [node.step.node for node in run.of_this_round(Step) if node.step.for_verifiers]
+    lost = undone(run)
     vote = VoteStep(
         node="",
         round=round_,
         needs=[*run.judged_work, *advisers],
-        asks=_asks(run),
+        asks=_asks(run, lost),
         defects=_defects(run),
-        undone=undone(run),
+        undone=lost,
     ).hearing(run.told)
     votes = [
         vote.but(node=f"vote:{round_}:{index}").given_to_reader(setup, "verifier", model)
@@ -117,13 +118,13 @@ def begin(run: Run) -> Change | Move:
     return Change(steps=votes, chord=[vote.node for vote in votes])
 
 
-def _asks(run: Run) -> dict[str, str]:
+def _asks(run: Run, lost: str) -> dict[str, str]:
     idle = [node.step.packet_id for node in run.writers if node.accepted_text and not node.own_patches]
     asks = {
         f"no_change:{name}": f"Packet {name} changed no file, and indeed none needed changing."
         for name in idle
     }
-    asks |= revision_asks(run)
+    asks |= revision_asks(run, lost)
     return asks | ({consent.CHECK_ID: _ABOUT_TEST_CHANGES} if consent.is_needed(run) else {})
 
 
