@@ -12,7 +12,9 @@ CONDA_rabbitmq := "rabbitmq-server 4.2.*"
 CONDA_seaweedfs := "seaweedfs ==4.18"
 CONDA_go := "go-nocgo >=1.24"
 CONDA_temporal := "temporalio-cli ==1.7.0"
-CONDA_TOOLS := compose rabbitmq seaweedfs
+CONDA_gitea := "gitea ==1.25.5"
+CONDA_actionlint := "actionlint ==1.7.12" "shellcheck >=0.10"
+CONDA_TOOLS := compose rabbitmq seaweedfs gitea actionlint
 ifeq ($(shell uname -s),Linux)
 CONDA_TOOLS += bubblewrap
 endif

@@ -360,6 +360,19 @@ class Token(Written):
     max_access: Access = Field(default="write", description="The most access that its jobs may have.")
 
 
+class ForgeSettings(Written):
+    """A forge to which runs may be delivered."""
+
+    kind: Literal["github", "gitea"] = Field(description="`gitea` also serves Forgejo.")
+    url: Filled = Field(description="The address of its web pages, such as `https://github.com`.")
+    token_env: Filled = Field(description="The variable that holds its token.")
+    repos: Many[Filled] = Field(default=[], description="Where it may push, such as `acme/*`.")
+    tenants: Many[Filled] = Field(default=[], description="For whom it may. Default: `local` alone.")
+    poll_seconds: Amount = Field(
+        default=15, description="The shortest wait between looks at a pull request. An idle one gets fewer."
+    )
+
+
 class Api(Written):
     """What remote callers may do."""
 
@@ -424,6 +437,10 @@ class Settings(Written):
     accounts: dict[Key, Account] = Field(default={}, description="Limits by account name.")
     agent_dirs: Many[Filled] = Field(default=[], description="Folders of agents' Markdown files.")
     gates: dict[Key, Gate] = Field(default={}, description="Commands that jobs can name as checks.")
+    forges: dict[Key, ForgeSettings] = Field(
+        default={},
+        description="Forges, by name. Default: github.com, with the submitter's own token, on that machine.",
+    )
     sandbox: SandboxSettings = Field(
         default_factory=SandboxSettings, description="Limits on shells, set-ups and gates."
     )

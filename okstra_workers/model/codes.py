@@ -82,6 +82,7 @@ class FailureCode(StrEnum):
     WORKSPACE_UNAVAILABLE = "workspace_unavailable"
     GATE_UNAVAILABLE = "gate_unavailable"
     DATA_LOST = "data_lost"
+    DELIVERY_REFUSED = "delivery_refused"
     ITEMS_FAILED = "items_failed"
     SLOT_UNFILLED = "slot_unfilled"
     RESULT_UNWRITTEN = "result_unwritten"

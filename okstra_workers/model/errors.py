@@ -68,6 +68,21 @@ class StoreUnavailable(Unreachable):
     """The store is slow, full or away."""
 
 
+class ForgeAway(OkstraError):
+    """A forge or a remote is down, or is limiting us. It is waited for."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """In seconds, where a limit holds back every request with this token."""
+
+
+class DeliveryRefused(InvalidInput):
+    """It cannot be delivered until a person changes something."""
+
+
 class LedgerFull(OkstraError):
     """Redis is too near its memory limit to take a new job."""
 

@@ -233,6 +233,31 @@ class ForEach(_JobPart):
     summarize: bool = Field(default=False, description="Whether a model also sums the results up.")
 
 
+class Deliver(_JobPart):
+    """Where the result goes. Give `pullRequest` or `review`."""
+
+    pull_request: Annotated[bool, COPIED] = Field(
+        default=False, description="Pushes the patch to a branch, and opens a pull request."
+    )
+    base: Annotated[GitRef | None, TEMPLATED] = Field(
+        default=None,
+        description="The branch to merge into. Default: the workspace's own, else the repository's default.",
+    )
+    branch: Annotated[GitRef | None, TEMPLATED] = Field(
+        default=None, description="The branch to make. Default: one named after the task and the run."
+    )
+    draft: Annotated[bool, COPIED] = Field(default=False, description="Opens it as a draft.")
+    follow: Annotated[bool, COPIED] = Field(
+        default=False, description="Revises it for red checks, review comments and conflicts."
+    )
+    together: Annotated[bool, COPIED] = Field(
+        default=False, description="In a batch, the items that change one repository share a pull request."
+    )
+    review: Annotated[Count | None, COPIED] = Field(
+        default=None, description="The number of a pull request, on which the findings are posted."
+    )
+
+
 class RoleSlot(_JobPart):
     """A place in a work order, to be filled from the roster."""
 
@@ -390,6 +415,9 @@ class Job(_JobPart):
     ] = Field(default=[], description="Files that every call is given.")
     callback_url: Annotated[CallbackUrl | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="Gets a signed webhook when the run ends."
+    )
+    deliver: Annotated[Deliver | None, NOT_COUNTED] = Field(
+        default=None, description="Brings the result to a forge, as a pull request or a review."
     )
     for_each: Annotated[ForEach | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="Makes the job a batch."

@@ -8,6 +8,7 @@ from pydantic import Field
 from okstra_workers.model.base import Document, digest_of
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access
+from okstra_workers.model.delivery import Target
 from okstra_workers.model.fields import AmountOrZero, Filled, Panel, Written
 from okstra_workers.model.job import Job, is_packet_id
 
@@ -259,6 +260,15 @@ class EarlierRun(Document):
     usage: Usage
 
 
+class Onto(Document):
+    """A revision's files are a pull request's branch, which holds the earlier work already."""
+
+    commit: str
+    """The branch's tip."""
+    merges: str | None = None
+    """A commit of the base that was merged into those files. They have markers where it conflicts."""
+
+
 class Revision(Document):
     """What a run that revises another keeps of it. It needs nothing else of that run."""
 
@@ -269,6 +279,7 @@ class Revision(Document):
     """The digest of what it goes on from: an `EarlierWork`."""
     patches: list[str] = []
     """The whole patch of each run in the chain, which a person may have applied."""
+    onto: Onto | None = None
 
 
 class Request(Document):
@@ -286,6 +297,8 @@ class Request(Document):
     """What can be taken over from the run that the job reuses."""
     revision: Revision | None = None
     """With it, `job` is the first run's, with what the revisions have set."""
+    target: Target | None = None
+    """Of a folder that is in a repository with a remote."""
 
     @property
     def chunks(self) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from okstra_workers.model.base import Document, empty_list
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Evidence, Proof, Verdict
+from okstra_workers.model.delivery import DeliveryCounts, DeliveryRecord
 from okstra_workers.model.job import Packet
 from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, EarlierRun, FilledSlot
 
@@ -59,6 +60,8 @@ class PacketRecord(Document):
     """In a batch, each packet is an item, and its handoff the output of that item's run."""
     run_id: str | None = None
     """That item's run."""
+    delivery: DeliveryRecord | None = None
+    """That item's."""
 
 
 class Vote(Document):
@@ -197,6 +200,9 @@ class _RunState(Document):
     roles: list[RoleRecord] = []
     """Empty until the run's models are pinned."""
     usage: Usage
+    delivery: DeliveryRecord | None = None
+    deliveries: DeliveryCounts | None = None
+    """Of a batch."""
 
 
 class Summary(_RunState):

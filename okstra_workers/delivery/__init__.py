@@ -1,0 +1,1 @@
+"""Carrying deliveries: pushing, opening and following pull requests, and posting reviews."""

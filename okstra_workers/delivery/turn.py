@@ -1,0 +1,35 @@
+"""One turn of a delivery: all that is done under one lease. Any part of it may be repeated after a crash."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from okstra_workers.config.settings import Settings
+from okstra_workers.forges.access import Reach
+from okstra_workers.forges.forge import Forge
+from okstra_workers.model.delivery import Order, Progress
+from okstra_workers.service.direct import DirectOperations
+
+
+@dataclass
+class Turn:
+    order: Order
+    progress: Progress
+    reach: Reach
+    operations: DirectOperations
+    settings: Settings
+    scratch: Path
+    """An empty private folder, removed after the turn."""
+    store: Callable[[Progress, str | None], None]
+    """Raises if the lease is lost, so that two turns never go on side by side."""
+
+    @property
+    def forge(self) -> Forge:
+        assert self.reach.forge
+        return self.reach.forge
+
+    def save(self, event: str | None = None, **changes: Any) -> None:
+        """`event` is a sentence for the run's events."""
+        self.progress = self.progress.model_copy(update=changes)
+        self.store(self.progress, event)
