@@ -27,6 +27,9 @@ def job_faults(job: dict[str, Any]) -> Iterator[Fault]:
     yield from () if is_revision else _workspace_faults(as_workspace(job.get("workspace")))
     yield from _attachment_faults(list_in(job.get("attachments")))
     if is_revision:
+        if str(job.get("deliver")).strip().lower() in _FALSE:
+            message = "cannot be turned off in a revision, which goes where the earlier run went; remove it"
+            yield Fault(("deliver",), message)
         return  # All else is the earlier run's.
     yield from _access_faults(job)
     yield from _change_faults(job)

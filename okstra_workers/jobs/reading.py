@@ -11,6 +11,7 @@ from typing import Any
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.batches import batch_faults, names_in
 from okstra_workers.jobs.checks import gate_faults, job_faults, model_faults, plan_faults
+from okstra_workers.jobs.deliveries import delivery_faults
 from okstra_workers.jobs.lists import attachments_in, read_lists
 from okstra_workers.jobs.revisions import revision_faults
 from okstra_workers.jobs.tree import MAX_JOB_BYTES, TOO_LARGE, Tree, Unreadable, plain
@@ -50,11 +51,11 @@ class Source:
         return InvalidInput(self.summary, [f.problem(line_of(f)) for f in sorted(faults, key=line_of)])
 
 
-def parse_job(data: object) -> Job:
+def parse_job(data: object, *, is_item: bool = False) -> Job:
     """Check a mapping, or a Job. A workspace path stays as it is given, and no file is looked at."""
     source = Source(Tree(data))
     fields = source.fields()
-    return _checked(source, fields, read_lists(fields))
+    return _checked(source, fields, read_lists(fields), is_item=is_item)
 
 
 def parse_local_job(data: object) -> Job:
@@ -154,10 +155,11 @@ def _fields_of(data: object, summary: str) -> dict[str, Any]:
     return fields
 
 
-def _checked(source: Source, fields: dict[str, Any], found: list[Fault]) -> Job:
+def _checked(source: Source, fields: dict[str, Any], found: list[Fault], *, is_item: bool = False) -> Job:
     job, shape_faults = validated(Job, fields)
     faults = [*source.tree.faults, *found, *shape_faults, *job_faults(fields)]
     faults += (revision_faults if job.revises else batch_faults)(job) if job else ()
+    faults += delivery_faults(job, is_item=is_item) if job else ()
     if job is None or faults:
         raise source.refusal(faults)
     return job

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from okstra_workers.model.base import Document, empty_list
 from okstra_workers.model.codes import Access, Priority
@@ -28,6 +28,7 @@ from okstra_workers.model.fields import (
     Text,
     Written,
 )
+from okstra_workers.model.forge_fields import BranchName, ForgeNumber, as_delivery
 from okstra_workers.model.job_fields import (
     BATCH_ONLY,
     COPIED,
@@ -234,16 +235,18 @@ class ForEach(_JobPart):
 
 
 class Deliver(_JobPart):
-    """Where the result goes. Give `pullRequest` or `review`."""
+    """Where the result goes: to a new pull request, or as a review to one that exists."""
 
     pull_request: Annotated[bool, COPIED] = Field(
-        default=False, description="Pushes the patch to a branch, and opens a pull request."
+        default=False,
+        description="Pushes the patch to a branch, and opens a pull request. Default: true, unless `review` "
+        "is given.",
     )
-    base: Annotated[GitRef | None, TEMPLATED] = Field(
+    base: Annotated[BranchName | None, TEMPLATED] = Field(
         default=None,
         description="The branch to merge into. Default: the workspace's own, else the repository's default.",
     )
-    branch: Annotated[GitRef | None, TEMPLATED] = Field(
+    branch: Annotated[BranchName | None, TEMPLATED] = Field(
         default=None, description="The branch to make. Default: one named after the task and the run."
     )
     draft: Annotated[bool, COPIED] = Field(default=False, description="Opens it as a draft.")
@@ -253,9 +256,21 @@ class Deliver(_JobPart):
     together: Annotated[bool, COPIED] = Field(
         default=False, description="In a batch, the items that change one repository share a pull request."
     )
-    review: Annotated[Count | None, COPIED] = Field(
+    closes: Annotated[ForgeNumber | None, COPIED] = Field(
+        default=None, description="The number of an issue that merging the pull request closes."
+    )
+    review: Annotated[ForgeNumber | None, COPIED] = Field(
         default=None, description="The number of a pull request, on which the findings are posted."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_pull_request_unless_said(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return data
+        given = {key: value for key, value in data.items() if value is not None}
+        is_said = given.keys() & {"pullRequest", "pull_request", "review"}
+        return {**given, "pullRequest": True} if given and not is_said else data
 
 
 class RoleSlot(_JobPart):
@@ -303,6 +318,7 @@ class Imported(_JobPart):
 
 
 _GivenWorkspace = Annotated[Workspace, BeforeValidator(as_workspace)]
+_GivenDeliver = Annotated[Deliver | None, BeforeValidator(as_delivery, Deliver | bool | None)]
 _Packets = Annotated[list[Packet], Field(max_length=MAX_PACKETS), AS_LIST]
 _ShellLines = Annotated[
     list[Annotated[Filled, Field(max_length=16_000)]], Field(max_length=MAX_SHELL_LINES), AS_LIST
@@ -416,7 +432,7 @@ class Job(_JobPart):
     callback_url: Annotated[CallbackUrl | None, BATCH_ONLY, NOT_COUNTED] = Field(
         default=None, description="Gets a signed webhook when the run ends."
     )
-    deliver: Annotated[Deliver | None, NOT_COUNTED] = Field(
+    deliver: Annotated[_GivenDeliver, NOT_COUNTED] = Field(
         default=None, description="Brings the result to a forge, as a pull request or a review."
     )
     for_each: Annotated[ForEach | None, BATCH_ONLY, NOT_COUNTED] = Field(
