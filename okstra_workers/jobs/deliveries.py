@@ -72,7 +72,10 @@ def _item_faults(job: Job, terms: Deliver) -> Iterator[Fault]:
         own, faults = validated(Deliver, data["deliver"])
         workspace = Workspace.model_construct(**data["workspace"])
         if own:
-            faults = [*terms_faults(own), *_workspace_faults(job.model_copy(update={"workspace": workspace}), own)]
+            faults = [
+                *terms_faults(own),
+                *_workspace_faults(job.model_copy(update={"workspace": workspace}), own),
+            ]
         yield from (Fault(fault.location, f"in item {number}, {fault.message}") for fault in faults)
         if own is None:
             continue

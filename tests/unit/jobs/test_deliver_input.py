@@ -47,7 +47,10 @@ def test_forms_that_people_type(typed, meant):
         (WRITING + "deliver: {}", "asks for nothing"),
         (WRITING + "deliver: {pullRequest: false, follow: true}", "asks for nothing"),
         (WRITING + "deliver: {pullRequest: true, review: 3}", "has both pullRequest and review"),
-        (WRITING + "deliver: {review: 3, follow: true}", "deliver.follow (line 4): is for a new pull request"),
+        (
+            WRITING + "deliver: {review: 3, follow: true}",
+            "deliver.follow (line 4): is for a new pull request",
+        ),
         (WRITING + "deliver: {review: 3, branch: b}", "deliver.branch (line 4): is for a new pull request"),
         (WRITING + "deliver: {review: true}", "must be its number alone"),
         (WRITING + "deliver: {review: 'https://forge.example/a/b/pull/3'}", "must be its number alone"),
@@ -60,13 +63,19 @@ def test_forms_that_people_type(typed, meant):
         (WRITING + f"deliver: {{branch: {'é' * 123}}}", "is longer than 244 bytes"),
         ("task: t\nworkspace: .\ndeliver: true", "set access: write"),
         ("task: t\ndeliver: {review: 3}", "needs a workspace"),
-        ("task: t\naccess: write\nworkspace: {repo: /r, ref: v}\ndeliver: {branch: v}", "branch to merge into"),
+        (
+            "task: t\naccess: write\nworkspace: {repo: /r, ref: v}\ndeliver: {branch: v}",
+            "branch to merge into",
+        ),
         ("task: t\nrevises: abc\ndeliver: false", "cannot be turned off in a revision"),
         (WRITING + "forEach: {glob: '*'}\ndeliver: {branch: b}", "is the same for the items"),
         (REPOS + "forEach: {items: [{r: a}, {r: b}, {r: a.git}]}\ndeliver: {branch: b}", "for items 1 and 3"),
         (REPOS + "forEach: {items: [{r: a}, {r: b}]}\ndeliver: {review: 3}", "the items have several"),
         (REPOS + "forEach: {items: [{r: a}, {r: b}]}\ndeliver: {closes: 3}", "the items have several"),
-        (REPOS + "forEach: {items: [{r: a}, {r: b~}]}\ndeliver: {branch: '{{ r }}'}", "in item 2, 'b~' is no"),
+        (
+            REPOS + "forEach: {items: [{r: a}, {r: b~}]}\ndeliver: {branch: '{{ r }}'}",
+            "in item 2, 'b~' is no",
+        ),
         (REPOS + "forEach: {items: [{r: a}]}\ndeliver: {branch: '{{r}}', base: a}", "in item 1, 'a' is the"),
         (REPOS + "forEach: {items: [{r: a}]}\ndeliver: {branch: '{{x}}'}", "unknown name '{{x}}'"),
         (
