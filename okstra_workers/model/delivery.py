@@ -3,6 +3,7 @@
 from typing import Literal
 
 from okstra_workers.model.base import Document
+from okstra_workers.model.following import Following
 from okstra_workers.model.job import Deliver
 
 State = Literal["open", "green", "merged", "closed", "failed"]
@@ -39,15 +40,8 @@ class Order(Document):
     """Runs that a person asked for, though they did not pass."""
     approved: list[str] = []
     """Runs whose changes to CI workflows a person has approved."""
-
-
-class Following(Document):
-    marks: dict[str, str] = {}
-    """What lets the forge answer that nothing has changed."""
-    revisions: list[str] = []
-    """The runs that following has started."""
-    stopped: str | None = None
-    """Why it starts no more."""
+    follows: int = 0
+    """How often `deliver --follow` has been given. A further time makes following go on after a stop."""
 
 
 class Progress(Document):
