@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from okstra_workers.jobs.deliveries import delivery_faults
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.faults import Fault
 from okstra_workers.model.job import (
@@ -16,7 +17,7 @@ from okstra_workers.model.job import (
 
 _REPLACED = (
     *("verify", "quorum", "citations", "test_changes", "known_failures", "clarifications"),
-    *("callback_url", "priority", "max_parallel", "deadline_seconds"),
+    *("callback_url", "priority", "max_parallel", "deadline_seconds", "deliver"),
 )
 _ADDED = {"criteria": MAX_CRITERIA, "check": MAX_SHELL_LINES, "attachments": MAX_ATTACHMENTS}
 _OWN = {"task", "revises", "roles", "budget", "labels", *_REPLACED, *_ADDED}
@@ -51,6 +52,10 @@ def revised_job(earlier: Job, revision: Job) -> Job:
         raise _refusal("check", "needs a workspace, and the earlier run has none; remove it")
     if taken := set(configured_gates(job)).intersection(check_names(len(job.check))):
         raise _refusal("check", f"would be named '{min(taken)}', as a gate of the earlier run is; remove it")
+    if revision.deliver and not job.workspace:
+        raise _refusal("deliver", "needs a workspace, and the earlier run has none; remove it")
+    if revision.deliver and (faults := delivery_faults(job, is_item=False)):
+        raise InvalidInput("The revision is not valid:", map(Fault.problem, faults))
     return job
 
 

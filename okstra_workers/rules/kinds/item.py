@@ -77,7 +77,9 @@ def item_request(batch: Request, setup: Setup, item: Item) -> Request:
         require_proven_isolation=setup.require_proven_isolation,
     )
     pinned = {"staff": staff, "workspace": None if varies_workspace(batch.job) else setup.workspace}
-    return batch.model_copy(update={"job": parse_job(data), "reusable": None, "is_item": True, **pinned})
+    return batch.model_copy(
+        update={"job": parse_job(data, is_item=True), "reusable": None, "is_item": True, **pinned}
+    )
 
 
 def begin(run: Run) -> Change:
