@@ -9,6 +9,7 @@ from tests.support import launching
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 from tests.support.fork_server import ForkServer
+from tests.support.gitea import Gitea, GiteaServer
 
 # A background job ignores SIGINT, one under nohup SIGHUP, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -59,3 +60,17 @@ def standing_fleet(_standing_fleet):
     (_standing_fleet.model.folder / "calls.jsonl").unlink(missing_ok=True)
     yield _standing_fleet
     _standing_fleet.settle()
+
+
+@pytest.fixture(scope="session")
+def _gitea_server(tmp_path_factory):
+    with closing(GiteaServer(tmp_path_factory.mktemp("gitea"))) as server:
+        server.set_up()
+        yield server
+
+
+@pytest.fixture
+def gitea(_gitea_server, tmp_path_factory):
+    """A real Gitea that tests share, with people and repositories of this test's own."""
+    _gitea_server.start()  # An earlier test may have killed it.
+    return Gitea(_gitea_server, tmp_path_factory.mktemp("people"))

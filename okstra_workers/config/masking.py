@@ -3,6 +3,7 @@
 Every pattern starts with a literal and cannot backtrack far, so masking is linear in the text.
 """
 
+import base64
 import io
 import json
 import os
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 MASK = "***"
+GITHUB_TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
 _SHORTEST = 6
 _FRAGMENT = 8
 _ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
@@ -274,6 +276,17 @@ def _flags_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield from _named_as_secret(before if re.fullmatch(r"-[\w-]+", before) else "", word)
 
 
+def basic_credentials(token: str) -> str:
+    """A forge's token, as git sends it."""
+    return base64.b64encode(os.fsencode(f"x-access-token:{token}")).decode()
+
+
+def _forge_secrets(token: str) -> set[str]:
+    # The header's opening is the same for every token, and a fragment of it would be masked anywhere.
+    encoded = basic_credentials(token).removeprefix(basic_credentials("")).rstrip("=")
+    return {token, encoded, *(word for word in token.split() if not _may_be_prose(word))}
+
+
 def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]:
     models = list(settings.models.values())
     servers = [server for model in models for server in model.mcp_servers.values()]
@@ -285,7 +298,9 @@ def secrets_of(settings: "Settings", environment: Mapping[str, str]) -> set[str]
     variables += [pair for model in models for pair in _options_in(model.options)]
     variables += [pair for command in commands for pair in _flags_in(command)]
     declared = [*settings.webhook_secret_env.values(), *(t.token_env for t in settings.api.tokens.values())]
+    forges = [*GITHUB_TOKEN_VARIABLES, *(forge.token_env for forge in settings.forges.values())]
     return {
+        *(secret for name in forges for secret in _forge_secrets(environment.get(name, "").strip())),
         *(secret for name, value in variables for secret in _secrets_of_variable(name, value)),
         *(environment.get(name or "", "").strip() for name in declared),
         *_passwords_in(f"{settings.redis_url} {settings.broker_url} {settings.store_url}".replace(";", " ")),
@@ -305,6 +320,10 @@ def learn_secrets(settings: "Settings") -> None:
 def learn_variables(variables: Mapping[str, str]) -> None:
     """Likewise for the secrets among variables that come from elsewhere, such as a CLI's own settings."""
     _learn({secret for name, value in variables.items() for secret in _secrets_of_variable(name, value)})
+
+
+def learn_forge_token(token: str) -> None:
+    _learn({secret for secret in _forge_secrets(token) if len(secret) >= _SHORTEST})
 
 
 def _learn(secrets: set[str]) -> None:

@@ -71,6 +71,31 @@ def _checked_base_url(url: str) -> str:
     return re.sub(r"(/chat/completions|/messages)?/*$", "", url, count=1)
 
 
+def _checked_forge_url(url: str) -> str:
+    if not is_http_url(url := url.strip()) or not re.fullmatch(r"[!-~]+", url) or "\\" in url:
+        raise ValueError("must be an http:// or https:// URL, such as https://git.example.com")
+    if set(url) & set("@?#"):
+        raise ValueError("must have no user, token or query; name the token's variable in token_env")
+    parts = urlsplit(url)
+    host, path = parts.netloc.lower(), re.sub(r"(/api/v[13])?/*$", "", parts.path, count=1)
+    is_github = parts.hostname in ("github.com", "www.github.com", "api.github.com")
+    if is_github and (parts.scheme, host, path) != ("https", "github.com", ""):
+        raise ValueError("must be https://github.com; name owners and repositories in repos")
+    return f"{parts.scheme}://{host}{path}"
+
+
+def _checked_repos(glob: str) -> str:
+    if not re.fullmatch(r"\*|[\w.*?-]+/[\w.*?-]+", glob.strip(), re.ASCII):
+        raise ValueError('must be one owner/name, such as "acme/shop", "acme/*" or "*"')
+    return glob.strip()
+
+
+def _checked_host_name(host: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", host.strip(), re.ASCII):
+        raise ValueError('must be one host\'s name, with no user or port, such as "ssh.example.com"')
+    return host.strip().lower()
+
+
 def _checked_host(host: str) -> str:
     if not re.fullmatch(r"(\w([\w.-]*\w)?|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?", host.strip(), re.ASCII):
         raise ValueError('must be one host, such as "mirror.internal", "10.0.0.5:8081" or "[fd00::5]"')
@@ -364,10 +389,21 @@ class ForgeSettings(Written):
     """A forge to which runs may be delivered."""
 
     kind: Literal["github", "gitea"] = Field(description="`gitea` also serves Forgejo.")
-    url: Filled = Field(description="The address of its web pages, such as `https://github.com`.")
+    url: Annotated[Filled, AfterValidator(_checked_forge_url)] = Field(
+        description="The address of its web pages, such as `https://github.com`."
+    )
     token_env: Filled = Field(description="The variable that holds its token.")
-    repos: Many[Filled] = Field(default=[], description="Where it may push, such as `acme/*`.")
-    tenants: Many[Filled] = Field(default=[], description="For whom it may. Default: `local` alone.")
+    repos: Many[Annotated[Filled, AfterValidator(_checked_repos)]] = Field(
+        default=[],
+        description="Where it may deliver, such as `acme/*`. Default: anywhere for your own commands, and "
+        "nowhere for a fleet.",
+    )
+    tenants: Many[Filled] = Field(
+        default=[], description="For whom it may. `*` is all. Default: `local` alone."
+    )
+    ssh_hosts: Many[Annotated[Filled, AfterValidator(_checked_host_name)]] = Field(
+        default=[], description="Other names that it has in ssh remotes, such as an alias in `~/.ssh/config`."
+    )
     poll_seconds: Amount = Field(
         default=15, description="The shortest wait between looks at a pull request. An idle one gets fewer."
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from tests.support import launching
-from tests.support.fleet import link_tools
+from tests.support.fleet import link_tools, toml
 
 HOSTILE = "[bold red]markup[/] \x1b]0;title\x07\x1b[2J \x9b31m over\rwritten \u202eé한"
 SHOWN = r"[bold red]markup[/] \x1b]0;title\x07\x1b[2J \x9b31m over\rwritten \u202eé한"
@@ -79,6 +79,11 @@ class User:
             "OKSTRA_WORKERS_CONFIG": str(self.config),
             "OKSTRA_WORKERS_STATE_DIR": str(self.state),
         }
+
+    def configure(self, **settings):
+        """Adds top-level settings that the file does not have yet."""
+        lines = "".join(f"{key} = {toml(value)}\n" for key, value in settings.items())
+        self.config.write_text(lines + self.config.read_text())
 
     def job(self, *packet_ids, **fields):
         path = self.folder / "job.json"

@@ -160,6 +160,8 @@ class Fleet:
         self.model = Model(folder / "model")
         self.workers = []
         self.client = Client(self.url)
+        self.variables = {}
+        """For the workers and commands that start from now on."""
         self._configs = 0
 
     def config(self, worker=None, **overrides):
@@ -182,13 +184,14 @@ class Fleet:
             tools.mkdir()
             (self.folder / "home").mkdir()
             link_tools(tools)
-        return {"PATH": str(tools), "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", **more}
+        plain = {"PATH": str(tools), "HOME": str(self.folder / "home"), "LANG": "C.UTF-8"}
+        return plain | self.variables | more
 
-    def start_worker(self, name=None, slots=4, *, command=None, prefix=(), wait=True, **overrides):
+    def start_worker(self, name=None, slots=4, *, command=None, prefix=(), wait=True, env=None, **overrides):
         name = name or f"w{len(self.workers) + 1}"
         log = self.folder / f"worker-{len(self.workers)}-{name}.log"
         command = command or [*COMMAND, "worker", "--name", name, "--slots", str(slots)]
-        environment = self.environment(OKSTRA_WORKERS_CONFIG=str(self.config(name, **overrides)))
+        environment = self.environment(OKSTRA_WORKERS_CONFIG=str(self.config(name, **overrides)), **env or {})
         with log.open("w") as output:
             process = launching.start(
                 [*prefix, *command], env=environment, cwd=self.folder, stdout=output, stderr=output
@@ -217,10 +220,10 @@ class Fleet:
     def run(self, *specs, **job):
         return self.submit(*specs, **job).wait(PATIENCE)
 
-    def cli(self, *arguments, config=None, prefix=(), input=""):
-        environment = self.environment(OKSTRA_WORKERS_CONFIG=str(config or self.config()))
+    def cli(self, *arguments, config=None, prefix=(), input="", env=None, cwd=None):
+        environment = self.environment(OKSTRA_WORKERS_CONFIG=str(config or self.config()), **env or {})
         command = [*prefix, *COMMAND, *map(str, arguments)]
-        return launching.run(command, env=environment, cwd=self.folder, input=input, timeout=PATIENCE)
+        return launching.run(command, env=environment, cwd=cwd or self.folder, input=input, timeout=PATIENCE)
 
     def settle(self):
         """Cancel what is open and wait for every slot, so that no work reaches into the next test."""
