@@ -22,6 +22,12 @@ class Target(Document):
     author: str | None = None
     """The submitter's git identity, as `Name <address>`."""
     has_uncommitted: bool = False
+    upstream: str | None = None
+    """Where the branch pulls from, if it pushes to another remote, as with a fork. Reviews belong there."""
+    autocrlf: bool = False
+    """Whether the submitter's git stores CRLF as LF."""
+    filters: dict[str, str] = {}
+    """Git attributes that name a filter and are in no commit, by the folder that they rule."""
 
 
 class Order(Document):
