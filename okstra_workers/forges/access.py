@@ -14,7 +14,7 @@ from okstra_workers.model.errors import DeliveryRefused
 from okstra_workers.model.offers import Offer
 from okstra_workers.model.pins import EVERY_TENANT, LOCAL_TENANT
 
-__all__ = ["Offer", "Reach", "forge_of", "offers", "permits", "reach", "repo_of"]
+__all__ = ["Offer", "Reach", "forge_of", "offers", "permits", "reach", "repo_of", "unoffered"]
 
 _GITHUB = "https://github.com"
 
@@ -38,6 +38,15 @@ def offers(settings: Settings, *, need_token: bool = True) -> list[Offer]:
         Offer(url=forge.url, repos=forge.repos, tenants=forge.tenants, ssh_hosts=forge.ssh_hosts)
         for forge in settings.forges.values()
         if forge.repos and not (need_token and token_fault(forge.token_env))
+    ]
+
+
+def unoffered(settings: Settings) -> list[str]:
+    """For a worker's log: why it does not offer a forge that is meant for a fleet."""
+    return [
+        f"This worker does not deliver to the forge {name}: {fault}"
+        for name, forge in settings.forges.items()
+        if forge.repos and (fault := token_fault(forge.token_env))
     ]
 
 
