@@ -150,7 +150,7 @@ def _will_move(records: Records, step_id: str) -> bool:
 
 def _stuck(records: Records) -> Iterator[str]:
     run, raw = records.run, records.raw
-    if run.status in ENDED_STATUSES or run.person:
+    if run.status in ENDED_STATUSES or run.person or run.unchecked:
         return
     for step_id, step in records.steps.items():
         if not _will_move(records, step_id):

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.checkpoints import encoded_checkpoint
 from okstra_workers.ledger.database import PREFIX, Blob, Database
+from okstra_workers.ledger.delivery_records import Asking
 from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
 from okstra_workers.ledger.records import (
     About,
@@ -96,6 +97,9 @@ class Controls:
         change: Change | None = None,
         item_of: Work | None = None,
         kept: Kept | None = None,
+        asking: Asking | None = None,
+        notices: Sequence[str] = (),
+        delivers_by: str | None = None,
     ) -> str:
         job, caller, stored = request.job, request.caller, Blob(_stored(request))
         task = request.revision.instruction if request.revision else job.task
@@ -129,6 +133,10 @@ class Controls:
             idempotencyKey=idempotency and idempotency.key,
             jobDigest=idempotency and idempotency.job_digest,
             change=change and encoded(change),
+            chain=request.chain if asking or request.revision else None,
+            asking=asking and asking.encoded(),
+            notices=notices or None,
+            deliversBy=delivers_by,
         )
         if answer.get("run") != run_id:  # Its texts were stored first, also in a full Redis.
             with suppress(Unreachable):

@@ -43,17 +43,17 @@ _LIBRARY = (
     "checkpoints",
     "budget",
     "webhooks",
+    "deliveries",
     "admission",
     "changes",
     "told",
 )
 _WITHOUT_LIBRARY = ("inspect", "rate")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.
-_FLAGS = dict.fromkeys(("accounts", "backlog", "inspect", "summary", "part", "workers"), "no-writes") | {
-    "claim": ""
-}
+_READERS = ("accounts", "backlog", "delivery_read", "inspect", "summary", "part", "workers")
+_FLAGS = dict.fromkeys(_READERS, "no-writes") | {"claim": ""}
 # These begin work in this format. The others also serve an older fleet, which must be drained and pruned.
-_TAKE_FORMAT = ("announce", "answer", "heartbeat", "restore", "resume", "submit", "tell")
+_TAKE_FORMAT = ("announce", "answer", "delivery_put", "heartbeat", "restore", "resume", "submit", "tell")
 # The longest texts that are a key of the ledger. In Redis, an object would save nothing.
 _SMALL_BYTES, _SMALL_IN_REDIS_BYTES = 1024, 256 * 1024
 

@@ -3,6 +3,7 @@
 from okstra_workers.ledger.checkpoints import Checkpoints
 from okstra_workers.ledger.controls import Controls
 from okstra_workers.ledger.database import Database
+from okstra_workers.ledger.deliveries import Deliveries
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.reads import Reads
 from okstra_workers.ledger.stores import StoreChoice
@@ -20,6 +21,7 @@ class Ledger:
         self.files = Files(self.database, self.texts)
         self.totals = Totals(self.database)
         self.webhooks = Webhooks(self.database)
+        self.deliveries = Deliveries(self.database)
         self.checkpoints = Checkpoints(self.database)
         self.controls = Controls(self.database)
 

@@ -8,6 +8,7 @@ from typing import Any
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
 from okstra_workers.ledger.controls import unknown_run
 from okstra_workers.ledger.database import PREFIX, Database, is_run_id, moment, run_key
+from okstra_workers.ledger.delivery_records import StoredDelivery, frozen_delivery
 from okstra_workers.ledger.lazy import Unparsed, UnparsedNode
 from okstra_workers.ledger.paging import pages
 from okstra_workers.ledger.records import (
@@ -106,13 +107,15 @@ class Reads:
         answer = self._database.call("summary", run=run_id)
         if not answer:
             raise unknown_run(run_id)
+        run, delivery = StoredRun.model_validate(answer["run"]), answer.get("delivery")
         return StoredSummary(
-            run=StoredRun.model_validate(answer["run"]),
+            run=run,
             about=About.model_validate_json(answer["about"]),
             state=RunState.model_validate_json(answer["state"]),
             running=[_call(*pair) for pair in answer["running"]],
             waits=[Wait.model_validate(wait) for wait in answer["waits"]],
             moving=answer["moving"],
+            delivery=StoredDelivery(delivery).shown_for(run.id) if delivery else frozen_delivery(run),
         )
 
     def whole(self, run_id: str, *, attempts: bool = True) -> WholeRun:

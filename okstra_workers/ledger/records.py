@@ -1,15 +1,18 @@
 """What the ledger hands out and takes in."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from okstra_workers.model.base import Document
 from okstra_workers.model.calls import Allowance, CallResult, PlanUse, Usage
 from okstra_workers.model.checkpoints import Carried, Checkpoint, Conversation, Instruction
 from okstra_workers.model.checks import Findings
+from okstra_workers.model.delivery import DeliveryRecord
+from okstra_workers.model.offers import Offer
 from okstra_workers.model.pins import ModelPin
 from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Outcome, RunState, Tries
@@ -96,6 +99,14 @@ class Progress(Document):
     """What its result cannot be delivered without."""
 
 
+def _as_offers(stored: object) -> object:
+    return json.loads(stored) if isinstance(stored, str) else stored
+
+
+def _offers_as_json(offers: list[Offer]) -> str:
+    return json.dumps([offer.model_dump() for offer in offers])
+
+
 class Advert(Document):
     """What a worker offers."""
 
@@ -123,6 +134,8 @@ class Advert(Document):
     """Account to the max_parallel that this worker states."""
     pins: dict[str, str]
     """Model name to its pin, as JSON that Lua leaves alone."""
+    forges: Annotated[list[Offer], BeforeValidator(_as_offers), PlainSerializer(_offers_as_json)] = []
+    """Where it may deliver, and for whom. Stored as JSON that Lua leaves alone."""
     out: str | None = None
     """Why it takes no steps for now. Each heartbeat sets this."""
 
@@ -162,6 +175,14 @@ class StoredAttempt(Document):
     continues: str | None = None
 
 
+class StoredBudget(Document):
+    """A run's present limits, which `resume` may have raised."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    per_packet_usd: float | None = None
+
+
 class StoredRun(Document):
     id: str
     scope: str
@@ -190,6 +211,20 @@ class StoredRun(Document):
     measured: int
     has_patch: bool = False
     """Whether any of its checkpoints or results has had a patch. A run of format 1 does not say."""
+    delivery: str | None = None
+    """The run that holds its delivery."""
+    unchecked: bool = False
+    """Whether it may not start until its delivery's target has been checked."""
+    deliveries: dict[str, int] | None = None
+    """Of a batch: how many stand so, by the names of `DeliveryCounts`, and `bySubmitter`."""
+    delivers_by: Literal["fleet", "submitter"] | None = None
+    """Of a batch whose job has `deliver`: who will carry what it has yet to start."""
+    count: dict[str, int] = {}
+    """Its steps, by state."""
+    budget: StoredBudget = Field(default_factory=StoredBudget)
+    default_budget: dict[str, Any] | None = None
+    frozen_delivery: str | None = None
+    """Of an imported run: its `DeliveryRecord`, as it was when the run was exported."""
 
 
 class Pause(Document):
@@ -210,6 +245,8 @@ class Wait(Document):
     """Of room in Redis, as `lack_of_room` gives it."""
     fault: str | None = None
     """What is awaited, where a fault of the workers' machines or of the store is in the way."""
+    delivery: dict[str, Any] | None = None
+    """A `StoredDelivery`'s fields, where a run is held for it."""
 
 
 def _readable(checkpoint: object) -> Checkpoint | None:
@@ -287,6 +324,7 @@ class StoredSummary:
     running: Sequence[tuple[StoredAttempt, Step]] = ()
     waits: Sequence[Wait] = ()
     moving: bool = False
+    delivery: DeliveryRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -317,4 +355,5 @@ class WholeRun:
     @property
     def is_quiet(self) -> bool:
         busy = {"running", "undecided", "delegated"} | (set() if self.run.halt else {"ready", "delayed"})
-        return not (self.run.finished_at or self.run.person) and busy.isdisjoint(self.step_states.values())
+        waits = self.run.finished_at or self.run.person or self.run.unchecked
+        return not waits and busy.isdisjoint(self.step_states.values())

@@ -84,9 +84,13 @@ class DeliveryRecord(Document):
     note: str | None = None
     """Why it failed, waits, was not made, or is no longer followed."""
     pending: bool = False
-    """Whether something is still to be pushed or posted, with no need for a person."""
+    """Whether this run is still to be pushed or posted, with no need for a person."""
+    passed_over: bool = False
+    """Whether this run had nothing to deliver, or did not pass."""
     needs_approval: list[str] = []
     """CI workflows that the patch changes. It is pushed once a person approves."""
+    approval_for: list[str] = []
+    """The runs whose patches wait for that."""
     following: bool = False
     revisions: list[str] = []
     """The runs that following has started."""
@@ -103,6 +107,9 @@ class DeliveryCounts(Document):
     closed: int = 0
     failed: int = 0
     pending: int = 0
+    """With the items that have yet to begin."""
     needs_approval: int = 0
     following: int = 0
     """Those of the others that are being followed."""
+    by_fleet: bool = False
+    """Whether workers carry them all."""

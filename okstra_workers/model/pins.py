@@ -301,6 +301,11 @@ class Request(Document):
     """Of a folder that is in a repository with a remote."""
 
     @property
+    def chain(self) -> list[str]:
+        """The runs that it revises, oldest first."""
+        return [earlier.run_id for earlier in self.revision.chain] if self.revision else []
+
+    @property
     def chunks(self) -> list[str]:
         """All that was stored ahead of the run, and that it must keep."""
         attached = [digest for pin in self.attachments for digest in (*pin.chunks, pin.text) if digest]

@@ -8,7 +8,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Evidence, Proof, Verdict
 from okstra_workers.model.delivery import DeliveryCounts, DeliveryRecord
 from okstra_workers.model.job import Packet
-from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, EarlierRun, FilledSlot
+from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, EarlierRun, FilledSlot, Onto
 
 
 class Failure(Document):
@@ -192,7 +192,7 @@ class _RunState(Document):
     labels: dict[str, str] = {}
     waiting_for: str | None = None
     waiting_reason: str | None = None
-    """worker (no live one can serve it), account (paused by a limit), answers, approval or test_changes."""
+    """worker (none can serve it), account (paused by a limit), forge, answers, approval or test_changes."""
     waiting_until: datetime | None = None
     failure: Failure | None = None
     submitted_at: datetime
@@ -270,6 +270,8 @@ class Receipt(_RunState):
     """The runs that led to this revision, oldest first."""
     chain_usage: Usage | None = None
     """Of those runs and this one together."""
+    onto: Onto | None = None
+    """Of a revision of a pull request's branch. Its patch is only what it adds to that commit."""
 
 
 class Event(Document):

@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from okstra_workers.ledger.database import moment
+from okstra_workers.ledger.delivery_records import frozen_delivery
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredAttempt, WholeRun
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.checks import Proof
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
+from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.job import SYNTHESIS_ID, Packet
 from okstra_workers.model.listings import Page
 from okstra_workers.model.pins import EarlierRun, Setup
@@ -270,6 +272,9 @@ def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: 
         for node in whole.nodes.values()
         if node.step.packet and node.step.is_listed
     ]
+    if whole.run.deliveries:
+        shown = ledger.deliveries.shown(row.run_id for row in made if row.run_id)
+        made = [row.model_copy(update={"delivery": shown.get(row.run_id or "")}) for row in made]
     later = unmade_packets(whole.run, ledger.texts.read, window)
     return made + [_unstarted(packet, whole).model_copy(update={"item": item}) for packet, item in later]
 
@@ -354,10 +359,17 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         revises=terms.job.revises,
         instruction=terms.revision.instruction if terms.revision else None,
         chain=chain,
+        onto=terms.revision.onto if terms.revision else None,
         **_usages(total_usage(attempt.usage for attempt in attempts), chain),
         notices=notices,
+        delivery=_delivery(ledger, whole),
         webhooks=ledger.webhooks.of_run(whole.run.id) if terms.job.callback_url else [],
     )
+
+
+def _delivery(ledger: Ledger, whole: WholeRun) -> DeliveryRecord | None:
+    run = whole.run
+    return ledger.deliveries.shown([run.id]).get(run.id) if run.delivery else frozen_delivery(run)
 
 
 def _usages(own: Usage, chain: Sequence[EarlierRun]) -> dict[str, Any]:

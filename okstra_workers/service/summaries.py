@@ -3,9 +3,11 @@
 from typing import Any
 
 from okstra_workers.ledger.database import moment
+from okstra_workers.ledger.delivery_records import StoredDelivery
 from okstra_workers.ledger.records import StoredAttempt, StoredRun, StoredSummary, StoredWorker, Wait
 from okstra_workers.model.accounts import pause_subject
 from okstra_workers.model.calls import Usage
+from okstra_workers.model.delivery import DeliveryCounts
 from okstra_workers.model.receipt import RunningCall, Summary, WorkerRecord
 from okstra_workers.model.step import ANY_WORKER
 from okstra_workers.rules.step import Step
@@ -57,9 +59,20 @@ def _room(lack: dict[str, Any], run: StoredRun) -> str:
     )
 
 
+def _forge(delivery: StoredDelivery, run: StoredRun) -> str:
+    order, note = delivery.order, delivery.progress.note
+    command = f"its submitter's command, or `okstra-workers deliver {run.id}`,"
+    carrier = "a worker with that forge" if order.by_fleet else command
+    return f"{carrier} to check that it can be delivered to {order.target.url}" + (
+        f" ({note})" if note else ""
+    )
+
+
 def _awaited(wait: Wait, run: StoredRun) -> str:
     if wait.fault:
         return wait.fault
+    if wait.delivery:
+        return _forge(StoredDelivery(wait.delivery), run)
     if wait.lack:
         return _room(wait.lack, run)
     if wait.limit:
@@ -77,16 +90,33 @@ def status_fields(stored: StoredSummary) -> dict[str, Any]:
     reasons = sorted({_awaited(wait, run) for wait in waits}) or ([run.blocked] if run.blocked else [])
     if not reasons:
         return {"status": run.status}
-    stuck = run.blocked or (run.status == "running" and not stored.moving)
+    stuck = run.blocked or run.unchecked or (run.status == "running" and not stored.moving)
     # With no worker, a pause is only named: the next worker may have another account, or allow overage.
-    unserved = {wait.cap for wait in waits if not (wait.limit or wait.lack or wait.fault)}
+    unserved = {wait.cap for wait in waits if not (wait.limit or wait.lack or wait.fault or wait.delivery)}
     resets = [wait.limit.ends for wait in waits if wait.limit and wait.cap not in unserved]
+    causes = {
+        "room": any(wait.lack for wait in waits),
+        "account": bool(resets),
+        "forge": any(wait.delivery for wait in waits) and not unserved,
+    }
     return {
         "status": "waiting" if stuck else run.status,
         "waiting_for": "; ".join(reasons),
-        "waiting_reason": "room" if any(wait.lack for wait in waits) else "account" if resets else "worker",
+        "waiting_reason": next((cause for cause, holds in causes.items() if holds), "worker"),
         "waiting_until": moment(min(resets)) if resets and stuck else None,
     }
+
+
+def delivery_counts(run: StoredRun) -> DeliveryCounts | None:
+    if run.deliveries is None:
+        return None
+    pending, by_submitter = run.deliveries.get("pending", 0), bool(run.deliveries.get("bySubmitter"))
+    if run.delivers_by and not run.finished_at:
+        total = run.packets["total"] + (run.unmade.steps if run.unmade else 0)
+        begun = run.packets["accepted"] + run.packets["failed"] + run.count.get("delegated", 0)
+        pending += max(0, total - begun) if total else 1
+        by_submitter = by_submitter or run.delivers_by == "submitter"
+    return DeliveryCounts.model_validate(run.deliveries | {"pending": pending, "byFleet": not by_submitter})
 
 
 def run_fields(run: StoredRun) -> dict[str, Any]:
@@ -98,6 +128,7 @@ def run_fields(run: StoredRun) -> dict[str, Any]:
         "failure": run.failure,
         "submitted_at": moment(run.submitted_at),
         "finished_at": moment(run.finished_at) if run.finished_at else None,
+        "deliveries": delivery_counts(run),
     }
 
 
@@ -119,6 +150,7 @@ def summary_of(stored: StoredSummary) -> Summary:
         packets_failed=run.packets["failed"],
         round=stored.state.round,
         imported=run.imported,
+        delivery=stored.delivery,
         running=_by_start([_running_call(run.id, attempt, step) for attempt, step in stored.running]),
     )
 

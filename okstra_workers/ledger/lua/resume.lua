@@ -47,6 +47,7 @@ end
 list_under(run, 'open')
 if batch then item_opened(run, batch) end
 emit(run, 'resumed', 'Resumed.')
+deliveries.run_resumed(run)
 store_blobs(run)
 apply(run, nil, args.change)
 if run.nodes == 0 then run.status = 'queued' end

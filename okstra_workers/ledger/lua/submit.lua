@@ -48,6 +48,9 @@ else
 end
 list_under(run, 'open')
 if run.deadline then call('ZADD', PREFIX .. 'deadlines', run.deadline, run.id) end
+if args.deliversBy then run.deliversBy, run.deliveries = args.deliversBy, {} end
+if args.chain then deliveries.put(run, args.chain, args.asking or {}) end
+add_notices(run, args.notices)
 if args.change then
   apply(run, nil, args.change)
 else

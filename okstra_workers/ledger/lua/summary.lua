@@ -3,7 +3,7 @@
 local run = get_run(args.run)
 if not run then return reply({}) end
 
-local running, waits, moving = {}, {}, false
+local running, waits, moving, unchecked = {}, {}, false, nil
 
 local function note(wait)
   waits[#waits + 1] = wait
@@ -40,6 +40,8 @@ local function note_room(lack) return lack and note({cap = 'any', lack = lack}) 
 
 local function look_at(one)
   local count, claimed = one.count, 0
+  local delivery = one.unchecked and not one.finishedAt and deliveries.of(one)
+  if delivery and not unchecked then unchecked = note({cap = 'any', delivery = deliveries.described(delivery)}) end
   for _, id in ipairs(call('SMEMBERS', run_key(one, 'held'))) do
     local attempt = get_attempt(one, id)
     if attempt.status == 'running' then
@@ -71,4 +73,7 @@ look_at(run)
 for _, id in ipairs(call('SMEMBERS', run_key(run, 'open-items'))) do look_at(get_run(id)) end
 
 local texts = call('HMGET', run_key(run, 'head'), 'about', 'state')
-return reply({run = run, about = texts[1], state = texts[2], running = running, waits = waits, moving = moving})
+return reply({
+  run = run, about = texts[1], state = texts[2], running = running, waits = waits, moving = moving,
+  delivery = deliveries.described(deliveries.of(run)),
+})

@@ -103,6 +103,7 @@ local function end_run(run, status, failure, message)
   call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
   emit(run, 'ended', message)
   queue_webhook(run)
+  deliveries.run_ended(run)
   call('XADD', run_key(run, 'signal'), 'MAXLEN', 1, '*', 'status', status)
   if run.batch then item_ended(run) end
   for _, id in ipairs(call('SMEMBERS', run_key(run, 'open-items'))) do

@@ -18,6 +18,9 @@
 --   events, signal      streams: every change; only the last change of status
 --   notices             sorted set, in order of arrival
 --   webhooks            records by webhook id, each with its tries
+--   delivery            hash: record, on the run that holds it: see deliveries.lua
+--   to-deliver, to-watch    sorted sets of the deliveries that its submitter carries, by due time or a lease's end
+--   together, open-deliveries, called-off    of a batch: group -> holder; holders with more to do; those that `cancel` stopped
 --   texts, bulk         digests that the run keeps alive; bulk is snapshots and raw logs
 --   checkpoints         records by node
 --   saved-texts, saved-bulk    "DIGEST NODE": the patches and the conversations that those keep alive
@@ -60,6 +63,8 @@
 --   awaited:RUN:STEP    a worker has a call or a result for a step that a failover lost; it expires
 --   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
 --   clock, turn         the last stamp and any grace period; the admission counter
+--   forge:KEY:to-deliver, forge:KEY:to-watch    as a run's, for the deliveries that the fleet carries
+--   forge:KEY:pause, forge:KEY:writes    a limit; sorted set of recent writes. Submitters' have "own-". They expire
 --   webhook-secrets     by tenant
 --   idempotency:KEY     "RUN DIGEST"
 --

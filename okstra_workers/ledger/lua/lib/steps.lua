@@ -14,7 +14,7 @@ local function is_open(run) return not run.finishedAt and not run.halt end
 local function is_quiet(run)
   local count = run.count
   local queued = run.halt and 0 or (count.ready or 0) + (count.delayed or 0) + (run.unmade and 1 or 0)
-  return not run.finishedAt and not run.person and queued + (count.running or 0) + (count.undecided or 0) + (count.delegated or 0) == 0
+  return not (run.finishedAt or run.person or run.unchecked) and queued + (count.running or 0) + (count.undecided or 0) + (count.delegated or 0) == 0
 end
 
 local function wants_a_page(run) return run.unmade and is_open(run) and (run.count.ready or 0) < PAGE_STEPS / 2 end
