@@ -17,6 +17,7 @@ from okstra_workers.workspace.earlier_patches import (
     UnknownOriginals,
     Versions,
     first_originals,
+    revised_from,
     revised_from_earlier,
 )
 from okstra_workers.workspace.git import GitError
@@ -40,6 +41,16 @@ class Applied:
     base: str | None = None
     """The commit that a new branch starts from."""
     notices: list[str] = field(default_factory=list)
+
+
+class NoOriginals(Conflict):
+    def __init__(self, message: str, paths: list[str]) -> None:
+        super().__init__(message)
+        self.paths = paths
+
+
+class AlreadyApplied(Conflict):
+    """The files are as the patch would leave them."""
 
 
 def patch_of(receipt: Receipt, *, force: bool, revises_a_patch: bool = False) -> str:
@@ -72,7 +83,7 @@ def patch_of(receipt: Receipt, *, force: bool, revises_a_patch: bool = False) ->
 def apply_to_folder(patch: str, folder: Path, source: Source, earlier: Sequence[str] = ()) -> Applied:
     """`earlier` are the patches of the runs that this one revises."""
     with _explained(), _store() as store:
-        patches = _parts_of([*earlier, patch], folder, source, store)
+        patches = parts_of([*earlier, patch], folder, source, store)
         parts, read = patches[-1], cache(partial(_on_disk, folder))
         conversions, after = Conversions(folder), partial(_conversions_after, folder=folder)
         try:
@@ -101,23 +112,15 @@ def apply_to_branch(
 ) -> Applied:
     """Adds objects and one ref. The work tree, the index and HEAD are not touched."""
     with _explained(), _store() as store:
-        patches = _parts_of([*earlier, patch], folder, source, store)
+        patches = parts_of([*earlier, patch], folder, source, store)
         parts = patches[-1]
         base = branches.Base(folder, source.commit, [part for each in patches for part in each])
         base.check_new_branch(name)
-        place, on_disk = f"commit {base.commit[:12]}", cache(partial(_on_disk, folder))
-        conversions, after = base.conversions, base.conversions_after
+        place = f"commit {base.commit[:12]}"
         try:
-            found = None
-            if earlier:
-                originals = _first_seen(patches, folder, [base.working_files({}).get, on_disk], source, store)
-                versions = _versions(patches, originals, source, lambda _: None, conversions, after, store)
-                ours = base.working_files({path: old for path, old in versions.original.items() if old})
-                found = revised_from_earlier(versions, ours.get, conversions, store)
-            found = found or _whole_on_branch(parts, folder, base, source, store)
+            edits, notices = edits_on(base, patches, folder, cache(partial(_on_disk, folder)), source, store)
         except PatchConflict as conflict:
             raise Conflict(_why_no_branch(base, place, conflict.paths)) from None
-        edits, notices = found
         base.add_branch(name, _checked(edits, parts, place), message)
     if source.commit and not base.is_pinned:
         notices.insert(
@@ -126,7 +129,33 @@ def apply_to_branch(
     return Applied(shown(edits), base.commit, notices)
 
 
-def _parts_of(patches: Sequence[str], folder: Path, source: Source, store: Plumbing) -> list[list[FilePatch]]:
+def edits_on(
+    base: branches.Base,
+    patches: Sequence[Sequence[FilePatch]],
+    folder: Path,
+    on_disk: Read,
+    source: Source,
+    store: Plumbing,
+    *,
+    has_earlier: bool = False,
+) -> tuple[Edits, list[str]]:
+    """What the last patch does to a commit's working files, and notices. Raises PatchConflict.
+
+    With `has_earlier`, the commit is known to have been given the patch before the last.
+    """
+    found = None
+    if len(patches) > 1:
+        conversions, after = base.conversions, base.conversions_after
+        originals = _first_seen(patches, folder, [base.working_files({}).get, on_disk], source, store)
+        versions = _versions(patches, originals, source, lambda _: None, conversions, after, store)
+        ours = base.working_files({path: old for path, old in versions.original.items() if old})
+        if has_earlier:
+            return revised_from(versions.earlier[-1], versions, ours.get, conversions, store), []
+        found = revised_from_earlier(versions, ours.get, conversions, store)
+    return found or _whole_on_branch(patches[-1], folder, on_disk, base, source, store)
+
+
+def parts_of(patches: Sequence[str], folder: Path, source: Source, store: Plumbing) -> list[list[FilePatch]]:
     """Each names a path once. One that did not is made again, from the files that it changes."""
     split = [split_patch(patch.encode(), may_reuse_names=True) for patch in patches]
     if not any(map(reuses_names, split)):
@@ -158,9 +187,14 @@ def _whole(
 
 
 def _whole_on_branch(
-    parts: Sequence[FilePatch], folder: Path, base: branches.Base, source: Source, store: Plumbing
+    parts: Sequence[FilePatch],
+    folder: Path,
+    on_disk: Read,
+    base: branches.Base,
+    source: Source,
+    store: Plumbing,
 ) -> tuple[Edits, list[str]]:
-    changed = _changed(parts, folder, cache(partial(_on_disk, folder)), source, store)
+    changed = _changed(parts, folder, on_disk, source, store)
     if source.is_repo:
         changed = reconciling.in_working_form(parts, changed, lambda _: None, base.conversions)
     seen = {part.old_path: old for part in parts if part.old_id and (old := changed[part.old_path][0])}
@@ -233,22 +267,27 @@ def _without_originals(paths: list[str], folder: Path, source: Source) -> Confli
         if source.is_repo and source.commit
         else "its snapshot is no longer kept. Restore what it saw, or run the job again"
     )
-    return Conflict(
+    return NoOriginals(
         f"The run saw other versions of {some(paths)} than {folder} holds. A merge needs those, "
-        f"and {cause}. {_UNCHANGED}"
+        f"and {cause}. {_UNCHANGED}",
+        paths,
     )
 
 
 def _checked(edits: Edits, parts: Sequence[FilePatch], place: str) -> Edits:
     if not (edits or parts):
-        raise Conflict(
+        raise AlreadyApplied(
             f"This revision takes the earlier patch back, and {place} does not have it. {_UNCHANGED}"
         )
     if not edits:
-        raise Conflict(f"The patch is already applied to {place}. {_UNCHANGED}")
+        raise AlreadyApplied(f"The patch is already applied to {place}. {_UNCHANGED}")
+    check_links(edits)
+    return edits
+
+
+def check_links(edits: Edits) -> None:
     if leaving := escaping(links_among(edits)):
         raise BadPatch(f"it makes links that lead outside the folder or into .git: {some(leaving)}")
-    return edits
 
 
 def _conversions_after(edits: Edits, folder: Path) -> Conversions:

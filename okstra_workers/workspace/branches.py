@@ -20,6 +20,11 @@ _UNWRITTEN_REF = b"refs/okstra-workers/apply"
 class Base:
     """The commit that a branch starts from. Paths start at `folder`, which may lie below the top."""
 
+    instead = "Apply it without --branch."
+    """What to do about a patch that no commit can hold."""
+    sealed = False
+    """Whether the settings of this machine's user are left out of conversions."""
+
     def __init__(self, folder: Path, pinned: str | None, parts: Sequence[FilePatch]) -> None:
         self._folder = folder
         self._prefix = _prefix_of(folder)
@@ -31,7 +36,7 @@ class Base:
         listing = git("-C", folder, "ls-tree", "-r", "-z", "--full-tree", commit).split("\0")[:-1]
         self._entries = {line.partition("\t")[2]: line.partition("\t")[0].split() for line in listing}
         self._files = self._fetch([path for part in parts for path in part.paths])
-        self.conversions = Conversions(folder, self._attributes)
+        self.conversions = Conversions(folder, self._attributes, sealed=self.sealed)
 
     def read(self, path: str) -> File | None:
         """As git stores it."""
@@ -59,7 +64,7 @@ class Base:
             gained = [] if own == before else [line for line in own if line in after or line not in before]
             return b"\n".join([*after, *gained])
 
-        return Conversions(self._folder, attributes)
+        return Conversions(self._folder, attributes, sealed=self.sealed)
 
     def check_new_branch(self, name: str) -> None:
         ref = f"refs/heads/{name}"
@@ -72,16 +77,18 @@ class Base:
                 raise Conflict(f"The branch {existing} already exists. Give --branch another name.")
 
     def add_branch(self, name: str, edits: Edits, message: str) -> None:
-        """The edits are to the working files."""
+        commit = self.add_commit(edits, message, self._identity("AUTHOR"), self._identity("COMMITTER"))
+        git("-C", self._folder, "branch", "--no-track", name, commit)
+
+    def add_commit(self, edits: Edits, message: str, author: str, committer: str) -> str:
+        """The edits are to the working files. No ref leads to the commit."""
         self._check_room(edits)
         written = {path: file for path, file in edits.items() if file}
         stored = self.conversions_after(edits).as_stored(written, self._files)
         text = message.encode(errors="replace")
         stream = [
             b"commit %s\nmark :1\n" % _UNWRITTEN_REF,
-            f"author {self._identity('AUTHOR')}\ncommitter {self._identity('COMMITTER')}\n".encode(
-                errors="surrogateescape"
-            ),
+            f"author {author}\ncommitter {committer}\n".encode(errors="surrogateescape"),
             b"data %d\n%s\nfrom %s\n" % (len(text), text, self.commit.encode()),
             *(b"D %s\n" % quoted(self._prefix + path) for path, file in edits.items() if not file),
             *(file_command(self._prefix + path, file) for path, file in stored.items()),
@@ -89,7 +96,7 @@ class Base:
             b"\nget-mark :1\nreset %s\n" % _UNWRITTEN_REF,
         ]
         commit = output_of(start_git("-C", self._folder, "fast-import", "--quiet"), b"".join(stream))
-        git("-C", self._folder, "branch", "--no-track", name, commit.decode().strip())
+        return commit.decode().strip()
 
     def _fetch(self, paths: Sequence[str]) -> dict[str, File]:
         for path in paths:
@@ -97,7 +104,7 @@ class Base:
                 if "commit" in self._entries.get(above, ()) or is_repository(self._top / above):
                     raise Conflict(
                         f"The patch changes files of the submodule {printable(above)}, which a branch of "
-                        "this repository cannot hold. Apply it without --branch."
+                        f"this repository cannot hold. {self.instead}"
                     )
         entries = {
             path: e for path in paths if (e := self._entries.get(self._prefix + path)) and e[1] == "blob"
@@ -121,7 +128,7 @@ class Base:
             if path in folders or not kept.isdisjoint([path, *folders_above(path)]):
                 raise Conflict(
                     f"The patch needs uncommitted changes: commit {self.commit[:12]} has something else in "
-                    f"the place of {printable(path)}. Nothing was changed. Apply it without --branch."
+                    f"the place of {printable(path)}. Nothing was changed. {self.instead}"
                 )
 
     def _identity(self, role: str) -> str:

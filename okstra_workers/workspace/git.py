@@ -79,8 +79,8 @@ def start_git(
         raise GitError("git is not installed") from None
 
 
-def git(*args: str | Path, protocols: str = "") -> str:
-    return output_of(start_git(*args, protocols=protocols)).decode(errors="surrogateescape")
+def git(*args: str | Path, protocols: str = "", env: Mapping[str, str] | None = None) -> str:
+    return output_of(start_git(*args, protocols=protocols, env=env)).decode(errors="surrogateescape")
 
 
 def output_of(process: subprocess.Popen[bytes], given: bytes | None = None) -> bytes:

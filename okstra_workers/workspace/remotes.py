@@ -1,7 +1,7 @@
 """Fetching a commit and its recent history into a bare repository of our own, which is kept."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from okstra_workers.workspace.history import MOST_COMMITS
 from okstra_workers.workspace.shelf import Shelf, key_of
 
 MOST_MIRRORS = 64
-_ALL_COMMITS = 2**31 - 1
+NAMED = "okstra-workers"
+ALL_COMMITS = 2**31 - 1
+EVERY_REF = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _COMMIT_ID = re.compile(r"[0-9a-fA-F]{4,64}")
 _REF = re.compile(r"(?![-+])[^\x00-\x20\x7f~^:?*\[\\]+")
 _NOT_SERVED_BY_NAME = re.compile(r"couldn't find remote ref|unadvertised object|not our ref")
@@ -45,11 +47,22 @@ def mirror_of(shelf: Shelf, url: str, protocols: str, allowed: list[str] | None)
 class Remote:
     """Its methods raise GitError."""
 
-    def __init__(self, store: Path, url: str, protocols: str, *, follows_redirects: bool) -> None:
+    def __init__(
+        self,
+        store: Path,
+        url: str,
+        protocols: str,
+        *,
+        follows_redirects: bool,
+        env: Mapping[str, str] | None = None,
+        only_commits: bool = False,
+    ) -> None:
+        """With `only_commits`, a server that can leave out the files is asked to."""
         if not url or url.startswith("-") or "\0" in url:
             raise GitError("that is not a git URL")
         self.store, self.url, self.protocols, self.commit = str(store), url, protocols, ""
         self._settings = () if follows_redirects else ("-c", "http.followRedirects=false")
+        self._env, self._only_commits = env, only_commits
         self.is_sound = store.exists()
 
     def fetch(self, ref: str, commits: int) -> None:
@@ -57,8 +70,8 @@ class Remote:
         if self.is_sound:
             try:
                 remove_tree(Path(mirror, "refs/tags"))  # Those that the remote still has come back.
-                self.commit = self._fetch(ref, commits)
-                self._query(*_TIDYING, "gc", "--auto", "--quiet")
+                self.commit = self.fetch_more(ref, commits)
+                self.query(*_TIDYING, "gc", "--auto", "--quiet")
             except GitError as error:
                 if "did not finish" in str(error):
                     raise
@@ -78,7 +91,7 @@ class Remote:
         def into_new_store(object_format: str) -> str:
             remove_tree(Path(self.store))
             new_store(self.store, object_format)
-            return self._fetch(ref, commits)
+            return self.fetch_more(ref, commits)
 
         try:
             return into_new_store("sha256" if len(ref) == 64 and _COMMIT_ID.fullmatch(ref) else "sha1")
@@ -94,33 +107,28 @@ class Remote:
     def deepen(self, base: str | None) -> str | None:
         """Fetches on until the history reaches a tag and the base. Returns the merge base."""
         if Path(self.store, "shallow").exists():
-            has_tag = self._query("describe", "--tags", self.commit)
+            has_tag = self.query("describe", "--tags", self.commit)
             is_deep = self._depth() >= MOST_COMMITS
-            if not is_deep and (base or (not has_tag and self._git("ls-remote", "--tags", "--", self.url))):
-                self._fetch(self._ref, MOST_COMMITS)
+            if not is_deep and (base or (not has_tag and self.git("ls-remote", "--tags", "--", self.url))):
+                self.fetch_more(self._ref, MOST_COMMITS)
         if not base:
             return None
         try:
-            is_own = len(base) == len(self.commit) and self._query("merge-base", base, self.commit) == base
-            other = base if is_own else self._fetch(base, MOST_COMMITS)
+            is_own = len(base) == len(self.commit) and self.query("merge-base", base, self.commit) == base
+            other = base if is_own else self.fetch_more(base, MOST_COMMITS)
         except GitError as error:
             raise GitError(f"workspace.base, {base}: {error}") from None
-        if not (shared := self._query("merge-base", other, self.commit)):
+        if not (shared := self.query("merge-base", other, self.commit)):
             raise GitError(f"it shares no commit with workspace.base, {base}")
         return shared
 
-    def _fetch(self, ref: str, commits: int) -> str:
+    def fetch_more(self, ref: str, commits: int) -> str:
+        """Into the store as it is. Returns the commit that `ref` names."""
         if not _REF.fullmatch(ref):
             raise GitError("the ref is not the name of a branch, tag or commit")
 
         def fetch(*refspecs: str, depth: int | None = None) -> None:
-            tags = ("--no-tags",) if commits == 1 else ()
-            options = ("--quiet", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
-            # Git would also prune the copy of a ref that is asked for by its short name.
-            prune = "--prune" if "*" in refspecs[0] else "--no-prune"
-            deep = [f"--depth={depth}"] if depth else []
-            self._git("fetch", *options, *tags, prune, *deep, "--", self.url, *refspecs)
-            Path(self.store, "depth").write_text(str(depth or _ALL_COMMITS))
+            self.fetch_refs(*refspecs, depth=depth, tags=commits > 1)
 
         # Only into a ref does git also fetch the tags that point into the history.
         wanted = f"refs/fetched/{key_of(ref)[:2]}"
@@ -133,18 +141,30 @@ class Remote:
             if "does not support shallow" not in str(error) and not needs_history:
                 raise
             if _COMMIT_ID.fullmatch(ref):
-                depth = _ALL_COMMITS if Path(self.store, "shallow").exists() else None
-                fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", depth=depth)
+                depth = ALL_COMMITS if Path(self.store, "shallow").exists() else None
+                fetch(*EVERY_REF, depth=depth)
                 # The mirror may still hold a commit that the remote has dropped.
-                is_there = self._query(
+                is_there = self.query(
                     "for-each-ref", "--count=1", "--contains", ref, "refs/heads", "refs/tags"
                 )
                 wanted = ref if is_there else "refs/none"
             else:
                 fetch(f"+{ref}:{wanted}")
-        if commit := self._query("rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}"):
+        if commit := self.query("rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}"):
             return commit
         raise GitError("no branch, tag or single commit has that name")
+
+    def fetch_refs(self, *refspecs: str, depth: int | None, tags: bool = False) -> None:
+        options = ["--quiet", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow"]
+        # Git would also prune the copy of a ref that is asked for by its short name.
+        options += ["--prune" if "*" in refspecs[0] else "--no-prune"]
+        options += ["--no-tags"] * (not tags) + [f"--depth={depth}"] * bool(depth)
+        if self._only_commits:  # A filter needs a remote with a name.
+            named = ("-c", f"remote.{NAMED}.url={self.url}")
+            self.git(*named, "fetch", *options, "--filter=tree:0", NAMED, *refspecs)
+        else:
+            self.git("fetch", *options, "--", self.url, *refspecs)
+        Path(self.store, "depth").write_text(str(depth or ALL_COMMITS))
 
     def _depth(self) -> int:
         try:
@@ -152,8 +172,8 @@ class Remote:
         except (FileNotFoundError, ValueError):
             return 0
 
-    def _git(self, *args: str) -> str:
-        return git(*self._settings, f"--git-dir={self.store}", *args, protocols=self.protocols)
+    def git(self, *args: str) -> str:
+        return git(*self._settings, f"--git-dir={self.store}", *args, protocols=self.protocols, env=self._env)
 
-    def _query(self, *args: str) -> str | None:
+    def query(self, *args: str) -> str | None:
         return git_line(f"--git-dir={self.store}", *args)

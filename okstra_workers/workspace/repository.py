@@ -42,7 +42,7 @@ class RepositoryReader(ExitStack):
         if self._forbids(url):
             raise GitError("its URL is not in api.allowed_repos")
         # A repository on another machine may not name this machine's folders as submodules.
-        protocols = f"{_NETWORK_PROTOCOLS}:file" if _is_local(url) else _NETWORK_PROTOCOLS
+        protocols = f"{_NETWORK_PROTOCOLS}:file" if is_local(url) else _NETWORK_PROTOCOLS
         # Else each run that starts meanwhile would make a mirror of its own.
         self.enter_context(self._mirrors.turn(key_of(url), threading.Event()))
         remote = self._remote(url, ref, protocols, RECENT_COMMITS)
@@ -90,7 +90,7 @@ class RepositoryReader(ExitStack):
                 raise GitError(".gitmodules gives no URL")
             if depth > _MAX_SUBMODULE_DEPTH:
                 raise GitError("nested too deeply")
-            remote = self._remote(url, commit, protocols if _is_local(url) else _NETWORK_PROTOCOLS, 1)
+            remote = self._remote(url, commit, protocols if is_local(url) else _NETWORK_PROTOCOLS, 1)
             self._read(remote, f"{path}/", depth)
         except GitError as error:
             if is_machine_fault(error):
@@ -134,5 +134,5 @@ def _absolute_url(url: str, parent_url: str) -> str:
     return origin[0] + "/".join(parts)
 
 
-def _is_local(url: str) -> bool:
+def is_local(url: str) -> bool:
     return url.startswith("file://") or ":" not in url.partition("/")[0]

@@ -1,0 +1,38 @@
+"""Finds new files that an agent copied from work which the user has not committed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from okstra_workers.workspace.archive import Entry, Kind
+from okstra_workers.workspace.trees import File
+
+_LEAST_LINE = 8
+"""Shorter lines, such as braces, are in every file."""
+
+
+def copied_from(
+    new: Mapping[str, File], differing: Iterable[Entry], committed: Callable[[str], Sequence[bytes]]
+) -> dict[str, str]:
+    """Each copy, with its source. `differing` are the files that the run saw and its commit lacks.
+
+    As for git, a copy shares half of its lines. It counts if one of those is in none of the versions that
+    `committed` gives.
+    """
+    lines = {path: _lines(file.content) for path, file in new.items() if file.kind is not Kind.LINK}
+    holders = defaultdict(list)
+    for path, own in lines.items():
+        for line in own:
+            holders[line].append(path)
+    found = {}
+    for entry in differing:
+        seen = _lines(entry.content)
+        for path, shared in Counter(path for line in seen for path in holders.get(line, ())).items():
+            is_copy = 2 * shared >= max(len(seen), len(lines[path])) or shared == len(seen) > 2
+            if is_copy and (seen & lines[path]).difference(*map(_lines, committed(entry.path))):
+                found[path] = entry.path
+    return found
+
+
+def _lines(content: bytes) -> set[bytes]:
+    lines = set(filter(None, map(bytes.strip, content.splitlines())))
+    return {line for line in lines if len(line) >= _LEAST_LINE} or lines
