@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
@@ -16,17 +17,17 @@ from okstra_workers.model.forge import Comment, ForgeCheck, LineComment, PullReq
 _PAGE = 50
 _LOG_BYTES = 256 * 1024
 _WRITES = ("write", "admin", "owner")
-_JOB_PAGE = re.compile(r"/actions/runs/\d+/jobs/\d+$")
 
 _log = logging.getLogger(__name__)
 
 
 class Gitea:
     longest_text = 65_535
+    write_limits: Sequence[tuple[int, float]] = ((5, 1),)
 
     def __init__(self, url: str, name: str, token: str) -> None:
         self._api = Api(f"{url}/api/v1", token, name)
-        self._name, self._repo = name, f"/repos/{name}"
+        self._url, self._name, self._repo = url, name, f"/repos/{name}"
 
     def close(self) -> None:
         self._api.close()
@@ -92,20 +93,21 @@ class Gitea:
 
     def checks(self, commit: str) -> list[ForgeCheck]:
         statuses = self._listed(f"/commits/{quote(commit)}/status", "statuses")
-        return [replies.check(commit, status) for status in statuses]
+        return [replies.check(commit, status, self._url) for status in statuses]
 
     def log(self, check: ForgeCheck) -> str:
-        """Only Gitea's own Actions have logs here. Older versions lack these paths."""
-        if not (page := _JOB_PAGE.search(check.url or "")):
+        """Only the forge's own Actions have logs here."""
+        pattern = rf"/{re.escape(self._name)}/actions/runs/\d+/jobs/\d+$"
+        if not (page := re.search(pattern, check.url or "", re.I | re.ASCII)):
             return ""
-        try:
+        # Gitea 1.25 lists runs to a repository's owner alone. A public one's logs are on its pages too.
+        with suppress(DeliveryRefused):
             for run in self._listed("/actions/runs", "workflow_runs", head_sha=replies.commit_of(check)):
                 for job in self._listed(f"/actions/runs/{run['id']}/jobs", "jobs"):
                     if job["html_url"].endswith(page[0]):
                         return self._api.tail(f"{self._repo}/actions/jobs/{job['id']}/logs", _LOG_BYTES)
-        except DeliveryRefused:
-            return ""
-        return ""
+        text = self._api.tail(f"{self._url}{page[0]}/logs", _LOG_BYTES)
+        return text if re.match(r"\d{4}-\d\d-\d\dT", text) else ""  # Not a page that asks to sign in.
 
     def comments(self, number: int) -> list[Comment]:
         found = [replies.comment(each) for each in self._listed(f"/issues/{number}/comments")]

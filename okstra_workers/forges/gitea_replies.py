@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
+from urllib.parse import urljoin
 
 from okstra_workers.model.forge import Comment, ForgeCheck, PullRequest
 
@@ -56,13 +57,14 @@ def first_from(branch: str, pulls: Iterable[Any]) -> PullRequest | None:
     return None
 
 
-def check(commit: str, status: Any) -> ForgeCheck:
+def check(commit: str, status: Any, forge_url: str) -> ForgeCheck:
+    url = status["target_url"] or ""
     return ForgeCheck(
         id=f"{commit}:{status['id']}",  # Statuses are numbered anew for each commit.
         name=status["context"],
         state=_STATES.get(status["status"], "pending"),
         summary=status["description"] or "",
-        url=status["target_url"] or None,
+        url=urljoin(forge_url, url) if re.match(r"/\w", url) else url or None,
     )
 
 
