@@ -17,10 +17,10 @@ from okstra_workers.model.job import (
 
 _REPLACED = (
     *("verify", "quorum", "citations", "test_changes", "known_failures", "clarifications"),
-    *("callback_url", "priority", "max_parallel", "deadline_seconds", "deliver"),
+    *("callback_url", "priority", "max_parallel", "deadline_seconds"),
 )
 _ADDED = {"criteria": MAX_CRITERIA, "check": MAX_SHELL_LINES, "attachments": MAX_ATTACHMENTS}
-_OWN = {"task", "revises", "roles", "budget", "labels", *_REPLACED, *_ADDED}
+_OWN = {"task", "revises", "roles", "budget", "labels", "deliver", *_REPLACED, *_ADDED}
 
 
 def revision_faults(job: Job) -> Iterator[Fault]:
@@ -40,6 +40,16 @@ def revised_job(earlier: Job, revision: Job) -> Job:
         own = getattr(revision, name).model_dump(exclude_defaults=True, by_alias=False)
         fields[name] = getattr(earlier, name).model_copy(update=own)
     fields["labels"] = earlier.labels | revision.labels
+    if (
+        (had_terms := earlier.deliver)
+        and revision.deliver
+        and not (had_terms.review or revision.deliver.review)
+    ):
+        fields["deliver"] = had_terms.model_copy(
+            update=revision.deliver.model_dump(exclude_defaults=True, by_alias=False)
+        )
+    elif revision.deliver:
+        fields["deliver"] = revision.deliver
     for name, most in _ADDED.items():
         had = getattr(earlier, name)
         fields[name] = [*had, *(each for each in getattr(revision, name) if each not in had)]
@@ -54,7 +64,7 @@ def revised_job(earlier: Job, revision: Job) -> Job:
         raise _refusal("check", f"would be named '{min(taken)}', as a gate of the earlier run is; remove it")
     if revision.deliver and not job.workspace:
         raise _refusal("deliver", "needs a workspace, and the earlier run has none; remove it")
-    if revision.deliver and (faults := delivery_faults(job, is_item=False)):
+    if revision.deliver and (faults := delivery_faults(job, is_item=bool(had_terms and had_terms.together))):
         raise InvalidInput("The revision is not valid:", map(Fault.problem, faults))
     return job
 

@@ -1,6 +1,7 @@
 """What following a pull request remembers between its looks. Times are in seconds since the epoch."""
 
 from okstra_workers.model.base import Document
+from okstra_workers.model.job import Budget
 
 
 class Causes(Document):
@@ -22,7 +23,9 @@ class Begun(Document):
 
     run_id: str
     causes: Causes
-    said_it_waits: bool = False
+    allowance: Budget = Budget()
+    waits_for: str | None = None
+    """What the request has been told that it needs from a person."""
 
 
 class Spent(Document):
@@ -49,11 +52,17 @@ class Following(Document):
     """When the last of those came."""
     handled: list[str] = []
     """Comments by their ids, and checks and conflicts by their commits."""
+    merges_cleanly: list[str] = []
+    """The last head and base that git has merged, though the forge did not say that it could."""
     begun: Begun | None = None
     revisions: list[str] = []
     """The runs that following has started."""
+    answered: list[str] = []
+    """Those of them that passed, and have left nothing unpushed."""
     spent: dict[str, Spent] = {}
-    """By run, so that pruning gives no money back. One that is still going counts with all that it may spend."""
+    """By revision, once it has ended, so that pruning it gives no money back."""
+    waits: str | None = None
+    """What it has put in the delivery's note."""
     stopped: str | None = None
     """Why it starts no more."""
     stop_to_post: str | None = None
@@ -62,7 +71,7 @@ class Following(Document):
     """The order's `follows`, when it was last seen."""
     uncounted: int = 0
     """The revisions from before a person had it go on."""
-    forgiven: Spent = Spent()
-    """What had been spent when a person had it go on beyond its budget."""
-    to_forgive: Spent | None = None
+    forgiven: dict[str, Spent] = {}
+    """By the run or batch that has the budget: what was spent when a person had it go on beyond that."""
+    to_forgive: dict[str, Spent] = {}
     """Set by a stop at the budget."""

@@ -13,7 +13,7 @@ from okstra_workers.rules.kinds import consent, gate_setup
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.kinds.vote import VoteStep
 from okstra_workers.rules.run import DONE, Move, Run
-from okstra_workers.rules.step import Change, Node, Terms
+from okstra_workers.rules.step import Change, Node
 
 
 def start(
@@ -38,7 +38,8 @@ def start(
     names |= gate_setup.capability_names(setup.gate_pins)
     names[SANDBOX] = "a sandbox"
     run.capability_names = names
-    terms = Terms(setup.job.budget, budgets.default_budget(request.job, setup))
+    allowance = revising.earlier_work(setup, read).allowance if request.revision else None
+    terms = budgets.terms_of(request.job, setup, allowance)
     return replace(_follow(run, DONE), terms=terms)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from okstra_workers.config.settings import DEFAULT_BUDGET_USD
 from okstra_workers.model.calls import Allowance, BudgetLimit, DefaultBudget
-from okstra_workers.model.job import Job
+from okstra_workers.model.job import Budget, Job
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.step import Result
+from okstra_workers.rules.step import Terms
 from okstra_workers.views import format
 
 OF_A_WHOLE_RUN = frozenset({"default", "usd", "maxBudgetUsd", "tokens", "dailyUsd"})
@@ -27,6 +28,18 @@ def default_budget(submitted: Job, setup: Setup) -> DefaultBudget | None:
     # A forecast holds calls back. That is for a figure that somebody chose, on models that have a cost.
     chosen = "default_budget_usd" in setup.limits
     return DefaultBudget(usd=usd, forecast=chosen and all(pin.reports_cost for pin in setup.models.values()))
+
+
+def terms_of(submitted: Job, setup: Setup, allowance: Budget | None) -> Terms:
+    """An `allowance` is what is left of a budget that earlier runs have drawn on."""
+    budget, default = setup.job.budget, default_budget(submitted, setup)
+    if allowance and allowance.tokens:
+        budget = budget.model_copy(update={"tokens": allowance.tokens})
+    if not (allowance and allowance.usd):
+        return Terms(budget, default)
+    if budget.usd:
+        return Terms(budget.model_copy(update={"usd": min(budget.usd, allowance.usd)}), None)
+    return Terms(budget, DefaultBudget(usd=allowance.usd, forecast=False))  # Its models may have no price.
 
 
 def limit_of(allowance: Allowance, setup: Setup) -> BudgetLimit:

@@ -47,7 +47,7 @@ def conclude(run: Run) -> Move:
             return after_conflict(run, node.collision)
     if stuck := stuck_teams(run):
         return Move("conflict", stuck)
-    unfinished = [node.step for node in run.writers if not node.accepted_text]
+    unfinished = [node.step for node in run.own_writers if not node.accepted_text]
     if not final_packets(run.packets.values()):
         lack, first = "No packet completed", next(iter(run.packets.values())).step
     elif unfinished and not patches_of(run.packets.values()):

@@ -17,8 +17,10 @@ from okstra_workers.model.pins import BASE_DIFF, WHOLE_PATCH, Setup
 from okstra_workers.model.step import ReadText, baseline_of
 from okstra_workers.rules.audit import test_files
 from okstra_workers.rules.evidence import EvidenceList, quotations
+from okstra_workers.rules.going_on import SEEDED
 from okstra_workers.rules.kinds.gate import JobGate
 from okstra_workers.rules.model_step import ModelStep
+from okstra_workers.rules.revising import committed_of, earlier_work
 from okstra_workers.rules.run import COMBINE_NODE, SYNTHESIS_NODE
 from okstra_workers.rules.step import Node, final_packets
 from okstra_workers.rules.surroundings import GoingOn, Surroundings
@@ -137,6 +139,8 @@ def render(
         "conversation": conversation,
         "told": [(number, instruction) for number, instruction in unheard if step.heeds(instruction)],
         "base": setup.workspace and setup.workspace.base,
+        "onto": setup.revision and setup.revision.onto,
+        "committed": committed_of(setup, read),
         "tools": f"{tools} {around.environment}".rstrip(),
         "schema": step.reply_schema(setup),
         "cites": step.checks_citations(setup) and setup.job.citations == "enforce",
@@ -162,8 +166,12 @@ def render(
         patch = _earlier_patch(step, around.going_on, read)
         return _TEMPLATES.get_template("base.j2").render(values, earlier_patch=patch)
     first = partial(render, setup, step, inputs, tools, read, replace(around, going_on=GoingOn()))
+    is_seeded = conversation.step == SEEDED
+    unseen = earlier_work(setup, read).attached if is_seeded and setup.revision else []
     return _TEMPLATES.get_template("next_message.j2").render(
         values,
+        attachments=[pin for pin in setup.attachments if pin.name in unseen],
+        is_seeded=is_seeded,
         # A file can be read again, but not the task.
         masked_lines=lines_with_shapes(first()) if conversation.is_masked else [],
         is_same_step=conversation.step == around.step_id,

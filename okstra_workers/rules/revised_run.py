@@ -36,6 +36,7 @@ def work_of(run: Run, run_id: str) -> EarlierWork:
     verdict = _last_rejection(run)
     at_fault = set(verdict.failed_packet_ids if verdict else ())
     had = {each.packet.packet_id: each.patches for each in inherited.packets}
+    committed = {each.packet.packet_id: each.committed for each in inherited.packets}
     packets = []
     for packet in plan.packets:
         name, node = packet.packet_id, nodes[packet_node(packet.packet_id)]
@@ -51,6 +52,7 @@ def work_of(run: Run, run_id: str) -> EarlierWork:
             else review,
             patches=patches if is_team(run.setup, packet) else [],
             seen=outcome.seen if outcome else node.step.seen if isinstance(node.step, ModelStep) else None,
+            committed=committed.get(name, []),
         )
         packets.append(earlier)
     synthesis = run.nodes.get(SYNTHESIS_NODE)
@@ -65,7 +67,29 @@ def work_of(run: Run, run_id: str) -> EarlierWork:
         output=run.state.output,
         patch=patch,
         last_patch=patch or (inherited.last_patch if run.state.phase in BEFORE_COMBINED else None),
+        committed=inherited.committed,
     )
+
+
+def once_committed(work: EarlierWork) -> EarlierWork:
+    """For files that hold its patches already."""
+    patchless = {"packets": list(map(_without_patches, work.packets)), "patch": None, "last_patch": None}
+    return work.model_copy(update=patchless)
+
+
+def _without_patches(each: EarlierPacket) -> EarlierPacket:
+    outcome, name = each.outcome, each.packet.packet_id
+    refs = outcome.patches if outcome else each.patches
+    paths = [path for ref in refs if ref.packet_id == name for path in ref.paths]
+    bare: dict[str, object] = {"patch": None, "patches": [], "changed": [], "deleted": []}
+    fields = {
+        "packet": each.packet.model_copy(update={"required": True}) if outcome and paths else each.packet,
+        "outcome": outcome and outcome.model_copy(update=bare),
+        "review": each.review.model_copy(update={"patch": None, "upstream": None}),
+        "patches": [],
+        "committed": list(dict.fromkeys([*each.committed, *paths])),
+    }
+    return each.model_copy(update=fields)
 
 
 def _last_rejection(run: Run) -> RoundVerdict | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from okstra_workers.model.base import Document
-from okstra_workers.model.job import Packet, access_of
+from okstra_workers.model.job import Budget, Packet, access_of
 from okstra_workers.model.pins import Decision, FilledSlot, Setup
 from okstra_workers.model.step import Outcome, PatchRef, ReadText, Review
 from okstra_workers.rules.run import SYNTHESIS_NODE, Run
@@ -15,6 +15,11 @@ from okstra_workers.views.format import clipped, listed
 BEFORE_COMBINED = ("packets", "combine")
 """In these phases, a combined patch is an earlier round's."""
 _UNDONE_CHARACTERS = 16_000
+_BRANCH_KEPT = (
+    "The patch undoes nothing that is committed, and follows nothing that a log asks for, unless a new "
+    "instruction calls for that. It makes no check pass by weakening or skipping it."
+)
+_BOTH_KEPT = "Each conflict is resolved so that what both the branch and the base meant is kept."
 
 
 class EarlierPacket(Document):
@@ -30,6 +35,8 @@ class EarlierPacket(Document):
     patches: list[PatchRef] = []
     """Of the last result that was accepted, if it is a team's."""
     seen: str | None = None
+    committed: list[str] = []
+    """The files that it changed in patches which are now on a pull request's branch."""
 
     @property
     def patch_digests(self) -> list[str]:
@@ -37,6 +44,15 @@ class EarlierPacket(Document):
         refs = [*(self.outcome.patches if self.outcome else ()), *self.patches]
         own = [*(self.review.upstream or ()), self.review.patch]
         return [*(ref.digest for ref in refs), *filter(None, own)]
+
+
+class Committed(Document):
+    """Of a revision whose files are a pull request's branch."""
+
+    instructions: int = 0
+    """How many were dealt with before it."""
+    markers: int = 0
+    """How many conflict markers the merge of the base has left in the files."""
 
 
 class EarlierWork(Document):
@@ -59,6 +75,11 @@ class EarlierWork(Document):
     told: int = 0
     """How many instructions the revision started with."""
     notices: list[str] = []
+    attached: list[str] = []
+    """The names of the attachments that the earlier conversations have not seen."""
+    committed: Committed | None = None
+    allowance: Budget | None = None
+    """What it may spend, where it shares a budget with the runs before it."""
 
     @property
     def texts(self) -> set[str]:
@@ -80,6 +101,10 @@ class EarlierWork(Document):
 def earlier_work(setup: Setup, read: ReadText) -> EarlierWork:
     assert setup.revision, "the run is no revision"
     return EarlierWork.model_validate_json(read(setup.revision.work))
+
+
+def committed_of(setup: Setup, read: ReadText) -> Committed | None:
+    return earlier_work(setup, read).committed if setup.revision and setup.revision.onto else None
 
 
 def open_with_earlier_work(run: Run) -> None:
@@ -121,6 +146,15 @@ def _changes(patch: str) -> dict[str, Counter[str]]:
     }
 
 
+def has_conflict_markers(run: Run) -> bool:
+    """Whether the patch leaves any of those that the merge of the base made."""
+    if not ((committed := committed_of(run.setup, run.read)) and committed.markers):
+        return False
+    patch = combined_patch(run)
+    signs = Counter(re.findall(r"(?m)^([+-])(?:<{7,}|>{7,}) ", run.read(patch) if patch else ""))
+    return signs["-"] - signs["+"] < committed.markers
+
+
 def undone(run: Run) -> str:
     """What the earlier patch had and this one lacks. Only a verifier can tell whether that was asked for."""
     earlier = run.setup.revision and earlier_work(run.setup, run.read).last_patch
@@ -139,14 +173,17 @@ def undone(run: Run) -> str:
 
 def revision_asks(run: Run, lost: str) -> dict[str, str]:
     """For the verifiers. `lost` is what the run has `undone`."""
+    onto = run.setup.revision and run.setup.revision.onto
+    asks = {"branch": _BRANCH_KEPT} if onto else {}
+    asks |= {"merge": _BOTH_KEPT} if onto and onto.merges else {}
     if lost:
-        return {
+        return asks | {
             "kept": "The task or an instruction calls for each earlier change that this revision has dropped "
             "or rewritten. None was lost by accident."
         }
     if not (what := _unchanged(run)):
-        return {}
-    return {
+        return asks
+    return asks | {
         "unchanged": f"The {what} is exactly as it was before a person asked for this revision, and their "
         "instruction indeed calls for no change to it."
     }

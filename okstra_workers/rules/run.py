@@ -145,6 +145,12 @@ class Run:
         return [node for node, packet in packets if packet and access_for(self.setup, packet) == "write"]
 
     @property
+    def own_writers(self) -> list[Node]:
+        """Without those that carry over onto a pull request's branch, which has their patches already."""
+        onto = self.setup.revision and self.setup.revision.onto
+        return [node for node in self.writers if not (onto and node.outcome and node.outcome.reused)]
+
+    @property
     def gate_names(self) -> list[str]:
         """All that the patches together must pass. A later packet could undo what a packet's own gate saw."""
         done = (node.step.packet for node in self.packets.values() if node.accepted_text)

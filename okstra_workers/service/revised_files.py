@@ -10,6 +10,7 @@ from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.job import Job, access_of, has_gates
 from okstra_workers.model.pins import AttachmentPin, Caller, Request, WorkspacePin
+from okstra_workers.rules.feedback import ATTACHED
 from okstra_workers.service.pinning import largest_workspace_mb, pin_files, pin_further
 
 Patches = Callable[[], Sequence[str]]
@@ -40,6 +41,7 @@ class RevisedFiles:
             pin if lost.isdisjoint([*pin.chunks, pin.text]) else self._attachment_again(earlier, pin)
             for pin in earlier.attachments
             if pin.name.casefold() not in given
+            if lost.isdisjoint([*pin.chunks, pin.text]) or not pin.name.startswith(ATTACHED)
         ]
         added = self._job.model_copy(
             update={"attachments": self._own.job.attachments, "access": access_of(self._job)}
@@ -76,6 +78,12 @@ class RevisedFiles:
         job, spec = self._job, self._job.workspace
         if spec is None:
             return self._empty()
+        if earlier.revision and earlier.revision.onto:
+            raise Conflict(
+                f"The snapshot of run {job.revises} has expired (see retention_days), and its files were "
+                "a pull request's branch. Comment on that request and use `deliver --follow`, or start a new "
+                "job on its branch."
+            )
         if not (spec.path and self._may_read(earlier)):
             raise self._expired("The snapshot", "only a local submitter's folder can be read again")
         folder = Path(spec.path).expanduser()

@@ -1,29 +1,25 @@
 """Submitting a revision: all that it takes from the earlier run, so that it needs that run no more."""
 
 import time
-from contextlib import suppress
 
 from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.attachments import name_of
 from okstra_workers.jobs.revisions import revised_job
 from okstra_workers.ledger.controls import Kept, being_pruned
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import Saved, WholeRun
-from okstra_workers.ledger.texts import MissingText
+from okstra_workers.ledger.records import WholeRun
 from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.base import digest_of
-from okstra_workers.model.checkpoints import Checkpoint, Conversation, Instruction
+from okstra_workers.model.checkpoints import Instruction
 from okstra_workers.model.codes import PROGRAM, FailureCode
 from okstra_workers.model.errors import Conflict
 from okstra_workers.model.job import Job, access_of
-from okstra_workers.model.pins import Caller, EarlierRun, Request, Revision
+from okstra_workers.model.pins import Caller, Request, Revision
 from okstra_workers.model.step import Outcome
-from okstra_workers.rules.going_on import SEEDED
-from okstra_workers.rules.revised_run import seeds_of, work_of
-from okstra_workers.rules.revising import EarlierWork
 from okstra_workers.service import policy
+from okstra_workers.service.ended_run import EndedRun
 from okstra_workers.service.revised_files import RevisedFiles
-from okstra_workers.service.runs import for_the_rules, own_run, request_of
-from okstra_workers.service.summaries import running_total
+from okstra_workers.service.runs import own_run
 from okstra_workers.service.telling import checked_instruction
 from okstra_workers.service.unfinished import work_so_far
 from okstra_workers.views.format import listed
@@ -39,10 +35,11 @@ class Revising:
         assert own.job.revises
         self._ledger, self._settings, self._own = ledger, settings, own
         self._instruction = checked_instruction(own.job.task)
-        self._whole = whole = ledger.reads.whole(own_run(ledger, own.caller, own.job.revises))
-        self._earlier = earlier = request_of(whole.state, ledger.texts.read)
+        self._ended = EndedRun(ledger, own_run(ledger, own.caller, own.job.revises))
+        self._whole = whole = self._ended.whole
+        self._earlier = earlier = self._ended.request
         _check_revisable(whole, earlier)
-        self._run = for_the_rules(whole, ledger.texts.read) if whole.state.setup else None
+        self._run = self._ended.run
         job = _within_means(revised_job(earlier.job, own.job), own, settings)
         policy.check_job(_without_paths(job), own.caller)
         # The packets name these, and a revision may be started from a folder with another roster.
@@ -51,6 +48,7 @@ class Revising:
             update={
                 "job": job,
                 "caller": _for_the_same_tenant(own.caller, whole.run.tenant, earlier.caller),
+                "target": earlier.target,
                 "staff": own.staff.model_copy(update={"agents": agents}),
             }
         )
@@ -58,8 +56,7 @@ class Revising:
 
     def pinned(self, upload: Upload) -> tuple[Request, Kept]:
         whole, instruction, read = self._whole, self._instruction, self._ledger.texts.read
-        kept = self._ledger.checkpoints.of_run(whole.run.id)
-        work, seeds = self._work(), seeds_of(self._run, kept) if self._run else kept
+        work, seeds = self._ended.work(), self._ended.seeds()
         patches = self._whole_patches()
 
         def every_patch() -> list[str]:
@@ -71,27 +68,26 @@ class Revising:
         pin = (self._run and self._run.setup.workspace) or self._earlier.workspace
         workspace, attachments = files.pin(self._earlier, pin, every_patch)
         told = [*whole.told, Instruction(text=instruction, at=time.time_ns() // 10**6)]
-        notices = [*self._losses(bool(kept), bool(patches)), *files.notices]
+        notices = [*self._ended.losses(has_patch=bool(patches)), *files.notices]
         news = {"instructions": [*work.instructions, instruction], "told": len(told), "notices": notices}
+        news |= {"attached": list(map(name_of, self._own.job.attachments)), "allowance": None}
         stored = work.model_copy(update=news).model_dump_json(exclude_defaults=True)
         digests = list(map(digest_of, patches))
         revision = Revision(
-            instruction=instruction, chain=self._chain(), work=digest_of(stored), patches=digests
+            instruction=instruction,
+            chain=self._ended.chain(),
+            work=digest_of(stored),
+            patches=digests,
+            onto=self._earlier.revision.onto if self._earlier.revision else None,
         )
         pinned = {"workspace": workspace, "attachments": attachments, "revision": revision}
         return self.request.model_copy(update=pinned), Kept(
             texts=[stored, *patches],
             digests=sorted(work.texts),
             told=told,
-            seeds={node: self._saved(seed) for node, seed in seeds.items()},
+            seeds={node: self._ended.saved(seed) for node, seed in seeds.items()},
             seeded_from=whole.run.id,
         )
-
-    def _chain(self) -> list[EarlierRun]:
-        run, inherited = self._whole.run, self._earlier.revision
-        instruction = inherited.instruction if inherited else None
-        link = EarlierRun(run_id=run.id, instruction=instruction, status=run.status, usage=running_total(run))
-        return [*(inherited.chain if inherited else ()), link]
 
     def _whole_patches(self) -> list[str]:
         """All that a person may have applied: what `apply` gave of each run, and what `diff` did."""
@@ -100,32 +96,6 @@ class Revising:
         texts = [read(digest) for digest in (*(inherited.patches if inherited else ()), combined) if digest]
         unfinished = work_so_far(self._ledger, self._whole.run.id).patch
         return list(dict.fromkeys(filter(None, [*texts, unfinished])))
-
-    def _work(self) -> EarlierWork:
-        if self._run:
-            return work_of(self._run, self._whole.run.id)
-        inherited = self._earlier.revision
-        return EarlierWork.model_validate_json(self._ledger.texts.read(inherited.work) if inherited else "{}")
-
-    def _saved(self, seed: Checkpoint) -> Saved:
-        """The new run's steps have the same ids, and its conversations have had the prompt of none."""
-        conversation = None
-        with suppress(MissingText, ValueError):
-            if seed.conversation:
-                found = Conversation.model_validate_json(self._ledger.texts.read(seed.conversation))
-                conversation = found.model_copy(update={"step": SEEDED})
-        return Saved(checkpoint=seed.model_copy(update={"conversation": None}), conversation=conversation)
-
-    def _losses(self, has_checkpoints: bool, has_patch: bool) -> list[str]:
-        run = self._whole.run
-        if run.calls and self._ledger.checkpoints.have_expired(run.id):
-            cause = f"The checkpoints of run {run.id} have expired"
-        elif has_patch and not has_checkpoints:
-            cause = f"Run {run.id} has no checkpoints"
-        else:
-            return []
-        left = "patch" if has_patch else "results"
-        return [f"{cause}, so this revision goes on from its {left}, in new conversations."]
 
 
 def _check_revisable(whole: WholeRun, request: Request) -> None:

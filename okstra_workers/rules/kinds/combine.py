@@ -8,6 +8,7 @@ from okstra_workers.model.receipt import RoundVerdict
 from okstra_workers.model.step import Outcome
 from okstra_workers.rules.audit import unsafe
 from okstra_workers.rules.kinds import redo
+from okstra_workers.rules.revising import has_conflict_markers
 from okstra_workers.rules.run import COMBINE_NODE, DONE, Move, Run
 from okstra_workers.rules.step import Change, Done, Finished, Step, Tools, patches_of
 
@@ -37,7 +38,20 @@ def begin(run: Run) -> Change | Move:
     if has_patches:
         return Change(steps=[Combine(node=COMBINE_NODE, round=run.state.round, needs=list(run.packets))])
     run.update(combined=None)
-    return DONE
+    return _unless_conflicted(run)
+
+
+def _unless_conflicted(run: Run) -> Move:
+    if not has_conflict_markers(run):
+        return DONE
+    verdict = RoundVerdict(
+        round=run.state.round,
+        decided_by="gates",
+        status="failed",
+        failed_packet_ids=[node.step.packet_id or "" for node in run.own_writers or run.writers],
+        issues=["Conflict markers from the merge of the base are still in the files."],
+    )
+    return redo.after_verdict(run, verdict)
 
 
 def conclude(run: Run) -> Move:
@@ -48,7 +62,7 @@ def conclude(run: Run) -> Move:
         return redo.after_conflict(run, outcome.collision)
     run.update(combined=run.keep(outcome.model_dump_json()))
     if outcome.patch:
-        return DONE
+        return _unless_conflicted(run)
     verdict = RoundVerdict(
         round=run.state.round,
         decided_by="gates",

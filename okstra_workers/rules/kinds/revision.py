@@ -44,6 +44,9 @@ It is optional, and failed.
 {% set own = each.outcome.patches | selectattr("packet_id", "eq", packet.packet_id) | list %}
 It changed: {{ listed(own | sum("paths", []), 50) or "nothing" }}
 {% endif %}
+{% if each.committed %}
+Its committed work changed: {{ listed(each.committed, 50) }}
+{% endif %}
 {% if each.review.rejected and shows_handoffs %}
 {{ clipped(read(each.review.rejected), room) | data("handoff", packet=packet.packet_id) }}
 {% endif %}

@@ -12,7 +12,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import RoundVerdict, Vote
 from okstra_workers.model.step import Outcome, ReadText, RunState
 from okstra_workers.rules.kinds import consent, redo
-from okstra_workers.rules.revising import revision_asks, undone
+from okstra_workers.rules.revising import committed_of, revision_asks, undone
 from okstra_workers.rules.run import DONE, Move, Run, failed
 from okstra_workers.rules.step import Change, Finished, Node, Step
 from okstra_workers.rules.verdicts import Checklist, VerdictStep, criteria_of
@@ -69,6 +69,8 @@ class VoteStep(VerdictStep):
     """What code could not decide, by the id of its check."""
     defects: dict[str, str] = Field(default_factory=dict)
     undone: str = ""
+    settled: int = 0
+    """How many of the instructions are behind it, since their work is committed."""
 
     def checklist(self, setup: Setup, inputs: Sequence[Node], read: ReadText) -> Checklist:
         packets = [(node.step.packet, node.accepted_text) for node in inputs if node.step.packet]
@@ -79,7 +81,7 @@ class VoteStep(VerdictStep):
     def hearing(self, told: Sequence[Instruction]) -> Self:
         asks = {
             f"instruction:{number}": f"The work follows instruction {number}, unless a later one replaces it."
-            for number in range(1, len(told) + 1)
+            for number in range(self.settled + 1, len(told) + 1)
         }
         return self.but(asks=self.asks | asks)
 
@@ -102,7 +104,7 @@ def begin(run: Run) -> Change | Move:
     if not setup.job.verify:
         return Move("changes_tests" if consent.is_needed(run) else "unchecked")
     advisers = [node.step.node for node in run.of_this_round(Step) if node.step.for_verifiers]
-    lost = undone(run)
+    lost, committed = undone(run), committed_of(setup, run.read)
     vote = VoteStep(
         node="",
         round=round_,
@@ -110,6 +112,7 @@ def begin(run: Run) -> Change | Move:
         asks=_asks(run, lost),
         defects=_defects(run),
         undone=lost,
+        settled=committed.instructions if committed else 0,
     ).hearing(run.told)
     votes = [
         vote.but(node=f"vote:{round_}:{index}").given_to_reader(setup, "verifier", model)
@@ -119,7 +122,7 @@ def begin(run: Run) -> Change | Move:
 
 
 def _asks(run: Run, lost: str) -> dict[str, str]:
-    idle = [node.step.packet_id for node in run.writers if node.accepted_text and not node.own_patches]
+    idle = [node.step.packet_id for node in run.own_writers if node.accepted_text and not node.own_patches]
     asks = {
         f"no_change:{name}": f"Packet {name} changed no file, and indeed none needed changing."
         for name in idle
