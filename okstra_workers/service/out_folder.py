@@ -1,4 +1,4 @@
-"""`--out DIR`: a run's output, data, patch, handoffs and receipt as files that hold the exact text.
+"""`--out DIR`: a run's output, data, findings, patch, handoffs and receipt as files.
 
 The receipt in a folder says what its run wrote there. Nothing else is ever replaced or removed.
 """
@@ -20,12 +20,14 @@ from okstra_workers.model.receipt import Receipt
 from okstra_workers.service.out_files import replace_file
 from okstra_workers.views import format
 from okstra_workers.views.cells import csv_text
+from okstra_workers.views.sarif import sarif_of
 
 OUTPUT = "output.md"
 RECEIPT = "receipt.json"
 PATCH = "changes.patch"
 UNFINISHED = "unfinished.patch"
 DATA = "data.json"
+FINDINGS = "findings.sarif"
 ITEMS = "items.csv"
 HANDOFFS = "handoffs"
 _NAMED_IN_A_MESSAGE = 5
@@ -37,7 +39,7 @@ def check_writable(folder: Path, packet_ids: Collection[str] = ()) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         present = (f"{HANDOFFS}/{file.name}" for file in (folder / HANDOFFS).glob("*.md"))
         handoffs = map(_handoff_path, packet_ids) if packet_ids else present
-        names = [RECEIPT, OUTPUT, PATCH, UNFINISHED, DATA, ITEMS, *handoffs]
+        names = [RECEIPT, OUTPUT, PATCH, UNFINISHED, DATA, FINDINGS, ITEMS, *handoffs]
         if taken := _in_the_way(folder, names, _saved_before(folder)):
             raise InvalidInput(
                 f"--out {folder} cannot be written: it holds {taken}, not written by a run or changed "
@@ -85,7 +87,7 @@ def _texts(receipt: Receipt) -> dict[str, str]:
     texts = {_handoff_path(each.packet_id): each.handoff for each in receipt.packets}
     data = None if receipt.data is None else json.dumps(receipt.data, indent=2, ensure_ascii=False) + "\n"
     texts |= {OUTPUT: receipt.output, PATCH: receipt.patch or None, DATA: data, ITEMS: _items(receipt)}
-    texts[UNFINISHED] = receipt.unfinished_patch
+    texts |= {UNFINISHED: receipt.unfinished_patch, FINDINGS: sarif_of(receipt)}
     return {name: text for name, text in texts.items() if text is not None}
 
 

@@ -1,0 +1,157 @@
+"""The findings in a run's data, whichever way its schema and its model spell them."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from okstra_workers.views.private import without_checkout
+
+Level = Literal["error", "warning", "note"]
+
+_FIELDS = {
+    "summary": (
+        "summary",
+        "title",
+        "message",
+        "problem",
+        "issue",
+        "finding",
+        "description",
+        "text",
+        "comment",
+    ),
+    "severity": ("severity", "level", "priority"),
+    "rule": ("ruleid", "rule", "category"),
+    "location": ("location", "locations", "where", "place"),
+    "path": ("path", "file", "filepath", "filename"),
+    "line": ("line", "linenumber", "lineno", "startline", "linestart", "lines", "linerange"),
+    "end": ("endline", "lineend"),
+}
+_LEVELS: dict[Level, str] = {
+    "error": r"critical|blocker|high|error|major|severe|p[01]",
+    "note": r"low|minor|info\w*|note|nit\w*|trivial|suggestion|p[34]",
+}
+_NUMBER = r"\d{1,9}+"
+_SPAN = rf"L?({_NUMBER})(?::\d++|C\d++)?(?: ?(?:[-\u2013\u2014]|\.\.|to) ?L?({_NUMBER})(?::\d++|C\d++)?)?"
+_PATH = r"(?:[\w@+$./\\\[\]-]|\([\w.-]{1,50}\)(?=/)){1,500}+"
+_PLACE = re.compile(
+    rf"(?P<path>{_PATH})(?:(?:: ?|#|\((?=\d)|,? \(?(?:at |around )?(?:[Ll]ines? |(?=L\d)))"
+    rf"(?P<spans>{_SPAN}(?:(?:, ?|,? and ):?{_SPAN}(?![\w./]*[A-Za-z/]))*+))?"
+)
+_LINE_FIRST = re.compile(rf"(?i)\blines? (?P<spans>{_SPAN}) (?:of|in) (?P<path>{_PATH})")
+_WITH_SPACES = re.compile(rf"(?P<path>[\w./-]*/[\w ./-]+\.\w+):(?P<spans>{_SPAN})")
+_FILE_NAME = re.compile(r"\w/[\w.\[(]|\.[A-Za-z]\w*$|(?:file|README|LICENSE)$")
+_MOST_PLACES = 20
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    """As the model gave it: relative to the workspace, as a rule."""
+    line: int | None = None
+    end: int | None = None
+
+    def __str__(self) -> str:
+        return self.path + f":{self.line}" * bool(self.line) + f"-{self.end}" * bool(self.end)
+
+
+@dataclass(frozen=True)
+class Finding:
+    summary: str
+    places: tuple[Place, ...] = ()
+    severity: str = ""
+    rule: str = ""
+    details: tuple[tuple[str, str], ...] = ()
+    """Its other fields, each with a label."""
+
+    @property
+    def level(self) -> Level:
+        fitting = (level for level, words in _LEVELS.items() if re.fullmatch(words, self.severity.lower()))
+        return next(fitting, "warning")
+
+
+def findings_in(data: Any) -> list[Finding] | None:
+    """None where the data has no list named `findings`. A batch's data has a row for each item."""
+    rows = data if isinstance(data, list) else [{"data": data}]
+    lists = [
+        (row["data"]["findings"], row.get("item"))
+        for row in rows
+        if isinstance(row, dict)
+        and isinstance(row.get("data"), dict)
+        and isinstance(row["data"].get("findings"), list)
+    ]
+    found = (_finding(each, item) for findings, item in lists for each in findings if each)
+    return list(dict.fromkeys(found)) if lists else None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(each, str | int) for each in value):
+        return ", ".join(map(str, value))
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return without_checkout(text).strip()
+
+
+def _known(fields: Mapping[str, Any]) -> dict[str, str]:
+    """For each meaning, the name of the field that has it."""
+    names = {re.sub(r"[_-]", "", name.lower()): name for name, value in fields.items() if value}
+    chosen = {meaning: [names[each] for each in known if each in names] for meaning, known in _FIELDS.items()}
+    return {meaning: each[0] for meaning, each in chosen.items() if each}
+
+
+def _finding(value: Any, item: Any) -> Finding:
+    if not isinstance(value, dict):
+        return Finding(_text(value), tuple(place for place in _places_in(_text(value)) if place.line))
+    known = _known(value)
+    places = tuple(dict.fromkeys(_places(value, item.get("path") if isinstance(item, dict) else None)))
+    said = {meaning: _text(value[known[meaning]]) if meaning in known else "" for meaning in _FIELDS}
+    used = [known[each] for each in known if places or each in ("summary", "severity", "rule")]
+    details = [
+        (re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize(), _text(each))
+        for name, each in value.items()
+        if name not in used and each not in (None, "", [], {})
+    ]
+    summary = said["summary"] or (details.pop(0)[1] if details else "A finding")
+    return Finding(summary, places[:_MOST_PLACES], said["severity"], said["rule"], tuple(details))
+
+
+def _places(value: Any, of_item: str | None) -> Iterator[Place]:
+    if isinstance(value, str):
+        yield from _places_in(value)
+    elif isinstance(value, list):
+        yield from (place for each in value for place in _places(each, of_item))
+    elif isinstance(value, dict):
+        fields = {meaning: value[name] for meaning, name in _known(value).items()}
+        located = list(_places(fields.get("location"), of_item))
+        path = fields.get("path") or (located[0].path if located else of_item)
+        lines = _text(fields.get("line", "")) + (f"-{fields['end']}" if "end" in fields else "")
+        if isinstance(path, str) and re.search(r"\d", lines):
+            yield from _spanned(path.strip("` "), lines)
+        elif isinstance(path, str) and not located:
+            yield from [each for each in _places_in(path) if each.line] or _spanned(path.strip("` "), "")
+        yield from located
+
+
+def _places_in(text: str) -> list[Place]:
+    """Those with lines. Failing that, the files that it names."""
+    text = re.sub(r"[`'\"*]|\]\([^\s()]*\)", "", without_checkout(text[:2000])).strip()
+    text = re.sub(r"(?<!\S)\[(?![^\s\]]*\])", "", text)
+    whole = _WITH_SPACES.fullmatch(text)
+    matches = (
+        [whole]
+        if whole and whole["path"].count(".") < 2
+        else [*_LINE_FIRST.finditer(text), *_PLACE.finditer(text)]
+    )
+    files = [each for each in matches if _FILE_NAME.search(each["path"].rstrip("."))]
+    chosen = [each for each in files if each["spans"]] or files
+    return [place for each in chosen for place in _spanned(each["path"].rstrip("."), each["spans"] or "")]
+
+
+def _spanned(path: str, spans: str) -> list[Place]:
+    path = posixpath.normpath(without_checkout(path).replace("\\", "/"))
+    lines = [(int(first), int(last or 0)) for first, last in re.findall(_SPAN, spans)]
+    return [Place(path, first, last if last > first else None) for first, last in lines if first] or [
+        Place(path)
+    ]
