@@ -86,7 +86,8 @@ def _sighted(
             return numbers_now(files[path], diff[path])
         return {number: number for number in diff[path]} if is_of_head else {}
 
-    sightings, lines = [], {}
+    sightings = []
+    lines: dict[Finding, Place] = {}
     for finding in findings:
         for place in finding.places:
             if (path := paths[place.path]) in diff and (line := line_for(place, numbers(path), diff[path])):

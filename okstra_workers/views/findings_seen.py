@@ -17,9 +17,10 @@ from okstra_workers.views.findings import Finding
 
 _KEY = re.compile(r"finding:(\w{8}):(\d{1,9}):([01]):(\w{18}|):(\w{8}):((?:\w{4})*)")
 _FILLERS = """
-    the and are but can could does for from has have into its may not that then there this was when where which
-    will with would than them they any all also being because been before after instead should use used uses
-    using call calls called caller function code line value passed passes given gives cause causes leads add
+    the and are but can could does for from has have into its may not that then there this was when where
+    which will with would than them they any all also being because been before after instead should use used
+    uses using call calls called caller function code line value passed passes given gives cause causes
+    leads add
 """
 _MOST_WORDS = 40
 _NEAR = 5
@@ -129,7 +130,7 @@ class Sighting:
         if line == own.line:
             # Whatever is said about a line uses its names.
             alike = self._alike(earlier, here, _ALIKE_ON_ONE_LINE)
-            return alike and 1 + alike
+            return 1 + alike if alike else 0
         # A line much like the other has the same mistake a second time.
         is_twin = SequenceMatcher(None, there.strip()[:500], here.strip()[:500]).ratio() > 0.6
         return 0 if is_twin else self._alike(earlier, "", _ALIKE_NEARBY)

@@ -51,7 +51,8 @@ _SIGNALS = [
         r"\[(?= ?(?:skip|no)[ _-][\w -]{1,30}\]|[\w -]{1,30}[ _-]skip ?\])",
         r"(?<![\w\])])\[(?=(?:auto-?merge|merge|release|deploy|publish|major|minor|patch)\])",
         r"\*NO(?=_CI\*)",
-        r"(?:[a-z]-by|okstra-run|skip-checks|change-id|release-as|depends-on|on-behalf-of|\+semver)(?=[ \t]*+:)",
+        r"(?:[a-z]-by|okstra-run|skip-checks|change-id|release-as|depends-on|on-behalf-of)(?=[ \t]*+:)",
+        r"\+semver(?=:)",
         r"(?-i:BREAKING)(?=[ -]CHANGE)",
         r"<(?=!--\s*+okstra)",
     )

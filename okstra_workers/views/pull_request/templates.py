@@ -1,7 +1,8 @@
-"""Putting our parts into a repository's template for pull requests, each under the heading that asks for it."""
+"""Putting our parts into a repository's template, each under the heading that asks for it."""
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
@@ -9,18 +10,20 @@ from okstra_workers.views.signals import BREAK
 
 _FRONT_MATTER = re.compile(r"(?s)\A\s*---[ \t]*\n(?:\w[\w-]*:.*?\n)?---[ \t]*(?:\n|\Z)")
 _ASKS_FOR = {
-    None: r"checklist|type of|kind of|what (?:type|kind)|breaking|change ?log|release note|screenshot|user.facing",
+    None: r"checklist|type of|kind of|what (?:type|kind)|breaking|change ?log|release note|"
+    r"screenshot|user.facing",
     "proof": r"\btest(?:s|ed|ing)?\b|verif|validat|\bqa\b|proof|evidence|prueba|テスト|测试|테스트",
-    "why": r"^\W*why\b|motiv|context|rationale|background|reason|purpose|problem|warum|pourquoi|背景|目的|배경",
-    "changes": r"descri|summary|\bwhat\b|change|overview|solution|beschreibung|änderung|cambios|概要|変更|描述|변경|개요",
+    "why": r"^\W*why\b|motiv|context|rationale|background|reason|purpose|problem|warum|pourquoi|"
+    r"背景|目的|배경",
+    "changes": r"descri|summary|\bwhat\b|change|overview|solution|beschreibung|änderung|cambios|"
+    r"概要|変更|描述|변경|개요",
     "cost": r"^\W*costs?\W*$",
 }
 _HEADINGS = {"changes": "What changed", "why": "Why", "proof": "Proof", "cost": "Cost"}
-_CLOSING = re.compile(
-    r"(?i)(\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b[:*\s]{0,9}(?:[\w.-]+/[\w.-]+)?(?:[#!]|GH-|https?://\S+/issues/))"
-)
+_CLOSES = r"(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"
+_CLOSING = re.compile(rf"(?i)(\b{_CLOSES}\b[:*\s]{{0,9}}\S{{0,200}}?(?:[#!]|GH-|/issues/))(?=[0-9])")
 _EMPTY_CLOSING = re.compile(
-    r"(?im)^[ \t*-]*(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)[: ]*#[ \t]*(?:\(issue\w*\)|<[\w -]+>|\[[\w -]+\]|\w*)\.?[ \t]*\n"
+    rf"(?im)^[ \t*-]*+{_CLOSES}[: ]*+#[ \t]*+(?:\(issue[\w ]*\)|<[\w -]+>|\[[\w -]+\]|\w*)\.?[ \t]*\n"
 )
 _END = "The end of the template."
 _PARSER = MarkdownIt("commonmark")
@@ -57,7 +60,7 @@ def _prepared(template: str) -> str:
 def _headings(text: str) -> list[tuple[int, int, str]]:
     """Each one's first line, the line after it, and its words. A line in bold counts."""
     tokens, found = _PARSER.parse(text), []
-    for opening, inline in zip(tokens, tokens[1:], strict=False):
+    for opening, inline in pairwise(tokens):
         if opening.level or not opening.map or inline.type != "inline":
             continue
         start, end = opening.map

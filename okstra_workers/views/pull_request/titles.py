@@ -169,7 +169,7 @@ def _known_area(areas: Sequence[str], paths: Sequence[str]) -> str | None:
 def _own_area(paths: Sequence[str]) -> str | None:
     tops = Counter(
         next(
-            part for part in PurePosixPath(path).with_suffix("").parts + ("all",) if part not in _MERE_FOLDERS
+            part for part in (*PurePosixPath(path).with_suffix("").parts, "all") if part not in _MERE_FOLDERS
         )
         for path in paths
     )
@@ -200,6 +200,7 @@ def _wrapped(account: str) -> str:
     """Its opening paragraphs, as plain text."""
     kept: list[str] = []
     prose = re.sub(r"(?s)(```|~~~).*?(?:\1|\Z)", "", account[: 10 * _LONGEST_MESSAGE])
+    prose = re.sub(r"(?<![\w\]])\[([^\[\]]+)\]\((?!https?:)[^\s()]*\)", r"\1", prose)
     for paragraph in re.split(
         r"\n\s*\n", re.sub(r"(?m)^#+ .*|^[-=]{3,}.*|^diff -.*|\*\*", "", prose).strip()
     ):
