@@ -11,6 +11,8 @@ class Forge(Protocol):
 
     longest_text: int
     """In characters, for a pull request's text or a comment."""
+    write_limits: Sequence[tuple[int, float]]
+    """So many writes in so many seconds, for the whole token."""
 
     def facts(self, *, to_push: bool) -> RepoFacts:
         """Refuses a repository that is missing, archived, or closed to the token."""
@@ -26,7 +28,10 @@ class Forge(Protocol):
     def pull_request(self, number: int) -> PullRequest: ...
 
     def news(self, number: int, marks: Mapping[str, str]) -> dict[str, str] | None:
-        """None if the request, its checks and its comments are as `marks` say. Else the next marks."""
+        """None if the request, its checks and its comments are as `marks` say. Else the next marks.
+
+        Keep those even where `is_news` denies them: they make the next look free.
+        """
 
     def checks(self, commit: str) -> list[ForgeCheck]: ...
 

@@ -77,7 +77,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
-def limit_seconds(headers: httpx.Headers) -> float:
+def _limit_seconds(headers: httpx.Headers) -> float:
     """How long a limit holds. Measured on the forge's clock, since ours may differ."""
     now, wait = time.time(), float(_LIMIT_SECONDS)
     with suppress(ValueError, KeyError):
@@ -191,6 +191,11 @@ class Api:
             usual_fix = "Authorize the token for the organization's single sign-on."
         return DeliveryRefused(self._masked(f"{self.host} {cause} ({self._said(reply)}). {fix or usual_fix}"))
 
+    def limit(self, reply: Reply) -> ForgeAway:
+        return ForgeAway(
+            f"{self.host} is limiting requests ({self._said(reply)}).", _limit_seconds(reply.headers)
+        )
+
     def _said(self, reply: Reply) -> str:
         words = "".join(c if c.isprintable() else " " for c in self._masked(reply.reason[:10_000])[:400])
         return f"{reply.status}: {words}" if words else str(reply.status)
@@ -200,11 +205,9 @@ class Api:
 
     def _raise_if_away(self, reply: Reply) -> None:
         if _is_limit(reply):
-            raise ForgeAway(
-                f"{self.host} is limiting requests ({self._said(reply)}).", limit_seconds(reply.headers)
-            )
+            raise self.limit(reply)
         if reply.status >= 500 or reply.status == 408:
-            wait = limit_seconds(reply.headers) if "retry-after" in reply.headers else None
+            wait = _limit_seconds(reply.headers) if "retry-after" in reply.headers else None
             raise ForgeAway(f"{self.host} is failing ({self._said(reply)}).", wait)
 
     def _address(self, path: str, query: Query | None) -> httpx.URL:

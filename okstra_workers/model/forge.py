@@ -1,9 +1,23 @@
 """What a forge says, in the same form for each. Every text in it was written by someone else."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal
 
 from okstra_workers.model.base import Document
+
+ASIDE = "~"
+"""Begins the name of a mark that only saves requests. A change in it is no news."""
+LOOK_AGAIN = "~again"
+"""A mark: the forge has just begun to work out whether there is a conflict, so the next look is due soon."""
+UNREADABLE = "unreadable"
+"""The id of a pending check that stands for those that the token may not read. Its summary has the fix."""
+
+
+def is_news(before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+    return any(
+        before.get(name) != after.get(name) for name in {*before, *after} if not name.startswith(ASIDE)
+    )
 
 
 class RepoFacts(Document):
