@@ -14,6 +14,9 @@ __all__ = [
     "AttemptLog",
     "Client",
     "Conflict",
+    "DeliveryCounts",
+    "DeliveryRecord",
+    "DeliveryRefused",
     "Event",
     "Forbidden",
     "InvalidInput",
@@ -39,6 +42,7 @@ _HOMES = (
     "model.steering",
     "model.accounts",
     "model.job",
+    "model.delivery",
     "model.receipt",
     "client",
     "async_client",
@@ -49,8 +53,10 @@ if TYPE_CHECKING:
     from okstra_workers.async_client import AsyncClient, AsyncRun
     from okstra_workers.client import Client, Run
     from okstra_workers.model.accounts import AccountPause, AccountRecord
+    from okstra_workers.model.delivery import DeliveryCounts, DeliveryRecord
     from okstra_workers.model.errors import (
         Conflict,
+        DeliveryRefused,
         Forbidden,
         InvalidInput,
         LedgerFull,

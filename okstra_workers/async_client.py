@@ -5,10 +5,12 @@ import contextvars
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Self, TypeVar
 
 from okstra_workers.client import Client, JobSource, Run
+from okstra_workers.delivery.own_courier import OwnCourier
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.model.steering import Told, WorkSoFar
@@ -100,13 +102,22 @@ class AsyncRun:
         return await self._threads.call(partial(self._run.attempt_stream, attempt_id))
 
     async def wait(self, timeout: float | None = None) -> Receipt:
-        follower = Follower(self._run._operations, self.run_id, timeout)
-        [receipt] = [found async for found in self._threads.follow(follower, follower.end)]
+        async with self._follower(timeout, None) as follower:
+            [receipt] = [found async for found in self._threads.follow(follower, follower.end)]
         return receipt
 
-    def events(self, after: str | None = None) -> AsyncIterator[Event]:
-        follower = Follower(self._run._operations, self.run_id, after=after)
-        return self._threads.follow(follower, follower.events)
+    async def events(self, after: str | None = None) -> AsyncIterator[Event]:
+        async with self._follower(None, after) as follower:
+            async for event in self._threads.follow(follower, follower.events):
+                yield event
+
+    @asynccontextmanager
+    async def _follower(self, timeout: float | None, after: str | None) -> AsyncIterator[Follower]:
+        courier = OwnCourier(self._run._operations, self.run_id)
+        try:
+            yield Follower(self._run._operations, self.run_id, timeout, after, carries=courier.take_up)
+        finally:
+            await _in_thread(courier.close)
 
     async def cancel(self) -> None:
         await self._threads.call(self._run.cancel)
@@ -141,6 +152,21 @@ class AsyncRun:
 
     async def refuse(self) -> None:
         await self._threads.call(self._run.refuse)
+
+    async def deliver(
+        self,
+        *,
+        follow: bool = False,
+        draft: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
+        review: int | None = None,
+        together: bool = False,
+        force: bool = False,
+        approve: bool = False,
+    ) -> Summary:
+        deliver = partial(self._run.deliver, follow=follow, draft=draft, base=base, branch=branch, review=review, together=together, force=force, approve=approve)
+        return await self._threads.call(deliver)
 
 
 class AsyncClient:

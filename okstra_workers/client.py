@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.urls import is_api
+from okstra_workers.delivery.own_courier import OwnCourier
 from okstra_workers.jobs.reading import load_job, parse_local_job
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.codes import TOKEN_VARIABLE
@@ -53,15 +54,18 @@ class Run:
     def wait(self, timeout: float | None = None) -> Receipt:
         """The receipt, once the run has ended, in any status. Raises TimeoutError after `timeout` seconds.
 
+        It also waits for a pending delivery, and on Redis it carries one that no worker may.
         It waits through an outage of up to two minutes, and then raises Unreachable.
         """
-        follower = Follower(self._operations, self.run_id, timeout)
-        return next(follower.follow(follower.end))
+        with OwnCourier(self._operations, self.run_id) as courier:
+            follower = Follower(self._operations, self.run_id, timeout, carries=courier.take_up)
+            return next(follower.follow(follower.end))
 
     def events(self, after: str | None = None) -> Iterator[Event]:
-        """Each event after the one with that id, up to the run's end. It outlasts an outage like `wait`."""
-        follower = Follower(self._operations, self.run_id, after=after)
-        return follower.follow(follower.events)
+        """Each event after the one with that id, for as long as `wait` would wait."""
+        with OwnCourier(self._operations, self.run_id) as courier:
+            follower = Follower(self._operations, self.run_id, after=after, carries=courier.take_up)
+            yield from follower.follow(follower.events)
 
     def read_events(self, after: str | None = None, wait: float = 0) -> list[Event]:
         """One page of the events after that id. If there is none, waits a little, up to `wait`, for one."""
@@ -104,6 +108,24 @@ class Run:
     def refuse(self) -> None:
         """Refuse a patch's changes to tests. The work is done again, with the tests as they were."""
         self._operations.refuse(self.run_id)
+
+    def deliver(
+        self,
+        *,
+        follow: bool = False,
+        draft: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
+        review: int | None = None,
+        together: bool = False,
+        force: bool = False,
+        approve: bool = False,
+    ) -> Summary:
+        """Ask for a pull request, or for a review on one. It returns at once: call `wait` next.
+
+        `force` delivers a run that did not pass, as a draft. `approve` lets it change CI workflows.
+        """
+        return self._operations.deliver(self.run_id, follow=follow, draft=draft, base=base, branch=branch, review=review, together=together, force=force, approve=approve)
 
 
 class Client:

@@ -21,7 +21,7 @@ from okstra_workers.api.inputs import (
 )
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.base import Document
-from okstra_workers.model.fields import Amount, Filled, Text
+from okstra_workers.model.fields import Amount, Count, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
 from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
@@ -105,6 +105,18 @@ class Approval(_Body):
     plan: EditedPlan | None = Field(default=None, description="Absent: the plan as it was proposed.")
 
 
+class Delivery(_Body):
+    """A term that is left out stays as the job, or an earlier request, set it."""
+
+    follow: bool = Field(default=False, description="Revise it for red checks, comments and conflicts.")
+    draft: bool = Field(default=False, description="Open it as a draft.")
+    base: Filled | None = Field(default=None, description="The branch to merge into.")
+    branch: Filled | None = Field(default=None, description="The branch to make.")
+    review: Count | None = Field(default=None, description="Post the findings on this pull request instead.")
+    together: bool = Field(default=False, description="A batch's items of one repository share a request.")
+    force: bool = Field(default=False, description="Deliver a run that did not pass, as a draft.")
+
+
 class Abandonment(_Body):
     reason: Filled = Field(description="It goes on the receipt.")
 
@@ -132,6 +144,7 @@ MODELS: tuple[type[BaseModel], ...] = (
     Telling,
     Answers,
     Approval,
+    Delivery,
     Abandonment,
     Drain,
     AccountResumption,
@@ -252,7 +265,7 @@ def list_webhooks(operations: Reader, run_id: RunId) -> Page[WebhookDelivery]:
 
 @router.post("/v1/runs/{runId}/cancel")
 def cancel(operations: Controller, run_id: RunId) -> Summary:
-    """Stop a run. Finished calls are kept."""
+    """Stop a run. Finished calls are kept. Of a run that has ended, stop its delivery and the following."""
     operations.cancel(run_id)
     return operations.summary(run_id)
 
@@ -315,6 +328,19 @@ async def refuse(operations: Controller, run_id: RunId) -> Summary:
     """Refuse a patch's changes to tests. The work is done again, with the tests as they were."""
     await run_in_threadpool(operations.refuse, run_id)
     return await run_in_threadpool(operations.summary, run_id)
+
+
+@router.post("/v1/runs/{runId}/deliver", status_code=202, openapi_extra=takes(Delivery))
+async def deliver(operations: Submitter, run_id: RunId, request: Request) -> Summary:
+    """Have the fleet open or update a pull request for a run, or for each item of a batch."""
+    body = await read_model(request, Delivery)
+    return await run_in_threadpool(operations.deliver, run_id, **dict(body))
+
+
+@router.post("/v1/runs/{runId}/deliver/approve", status_code=202)
+def approve_workflows(operations: Controller, run_id: RunId) -> Summary:
+    """Let the run's patch be pushed, though it changes CI workflows."""
+    return operations.deliver(run_id, approve=True)
 
 
 @router.post("/v1/attempts/{attemptId}/abandon", openapi_extra=takes(Abandonment))

@@ -42,6 +42,7 @@ COMMANDS = {
     "revise": ("steer", "Continue an ended run with a further instruction."),
     "answer": ("control", "Answer a run's questions, or approve its plan or its changes to tests."),
     "apply": ("control", "Apply a run's patch to your files, or to a new branch."),
+    "deliver": ("deliver", "Open a pull request for a run, or for each item of a batch."),
     "audit": ("records", "Check the record of runs against its invariants."),
     "export": ("records", "Write an ended run to an archive."),
     "import": ("records", "Restore a run from an archive."),

@@ -1,4 +1,4 @@
-"""Putting a run's questions, plan and changes to tests to the person at the terminal."""
+"""Putting a run's questions, plan, and changes to tests or workflows to the person at the terminal."""
 
 import os
 import re
@@ -17,9 +17,11 @@ from okstra_workers.jobs.reading import load_plan
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import ProposedPlan
-from okstra_workers.views.cells import as_text
+from okstra_workers.views.cells import as_text, bullet
 from okstra_workers.views.run import RunView
 from okstra_workers.views.text import plan_text, question_text, recommended
+
+_LEAVE = ("l", "leave", "n", "no", "q")
 
 
 def has_person() -> bool:
@@ -91,7 +93,7 @@ def _ask_approval(run: Run, proposed: ProposedPlan) -> bool:
         while True:
             choice = _read("[a]pprove, [e]dit, or [l]eave it waiting? ").lower()
             try:
-                if choice in ("l", "leave", "n", "no", "q"):
+                if choice in _LEAVE:
                     return False
                 if choice in ("e", "edit"):
                     edited.edit()
@@ -123,6 +125,18 @@ def _ask_about_tests(run: Run, view: RunView) -> bool:
         if choice in ("r", "refuse"):
             run.refuse()
             return True
+
+
+def approves_workflows(run_id: str, paths: list[str], changes: str) -> bool:
+    terminal.say(f"\n{changes.rstrip()}\n\nRun {run_id} changes CI workflows, which can use secrets:")
+    terminal.say("\n".join(map(bullet, paths)))
+    try:
+        while (choice := _read("[a]pprove and push, or [l]eave it waiting? ").lower()) not in _LEAVE:
+            if choice in ("a", "approve", "y", "yes"):
+                return True
+    except (KeyboardInterrupt, EOFError):
+        terminal.say()
+    return False
 
 
 class _EditedPlan:

@@ -138,6 +138,30 @@ DelegationPlan = Annotated[
 ]
 
 
+Follow = Annotated[
+    bool, option("--follow", "Revise the pull request for red checks, review comments and conflicts.")
+]
+Draft = Annotated[bool, option("--draft", "Open the pull request as a draft.")]
+Review = Annotated[
+    int | None, option("--review N", "Post the findings as a review on this pull request.", min=1)
+]
+
+
+@dataclass(frozen=True)
+class DeliveryOptions:
+    """They add to a job's own `deliver`."""
+
+    pr: Annotated[bool, option("--pr", "Push the patch to a branch, and open a pull request.")] = False
+    follow: Follow = False
+    draft: Draft = False
+    review: Review = None
+
+    def as_fields(self) -> dict[str, object]:
+        terms = {"pullRequest": self.pr, "follow": self.follow, "draft": self.draft, "review": self.review}
+        given = {name: value for name, value in terms.items() if value}
+        return {"deliver": given} if given else {}
+
+
 @dataclass(frozen=True)
 class ResultOptions:
     """How the user asks for a run's result."""

@@ -84,6 +84,21 @@ class Operations(Protocol):
 
     def refuse(self, run_id: str) -> None: ...
 
+    def deliver(
+        self,
+        run_id: str,
+        *,
+        follow: bool = False,
+        draft: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
+        review: int | None = None,
+        together: bool = False,
+        force: bool = False,
+        approve: bool = False,
+    ) -> Summary:
+        """Ask for the delivery of a run or a batch. It returns at once. A term that is not given is kept."""
+
     def abandon(self, attempt_id: str, reason: str) -> str:
         """The id of the attempt's run."""
 

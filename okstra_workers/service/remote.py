@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -39,6 +40,7 @@ from okstra_workers.service.applying import remember_folder, uploaded_folder
 from okstra_workers.service.remote_requests import Reply, Requests
 from okstra_workers.service.remote_uploads import RemoteUpload
 from okstra_workers.workspace.folder import snapshot_folder
+from okstra_workers.workspace.targets import target_of
 
 _LONGEST_WAIT_SECONDS = 20
 _BATCH_SECONDS = 0.2
@@ -112,7 +114,8 @@ class RemoteOperations:
                 for_gates=has_gates(job),
                 cache_dir=state_dir / "workspaces",
             )
-            snapshot = SentSnapshot(**{name: getattr(pin, name) for name in SentSnapshot.model_fields})
+            pinned = {name: getattr(pin, name) for name in SentSnapshot.model_fields if name != "target"}
+            snapshot = SentSnapshot(**pinned, target=target_of(Path(spec.path)))
             run_id = finish(f"{upload.path}/runs", SentJob(job=text, snapshot=snapshot).model_dump_json())
         if access_of(job) == "write":
             remember_folder(state_dir, run_id, spec.path)
@@ -202,6 +205,26 @@ class RemoteOperations:
 
     def refuse(self, run_id: str) -> None:
         self._post(Summary, _path("run", run_id) + "/refuse")
+
+    def deliver(
+        self,
+        run_id: str,
+        *,
+        follow: bool = False,
+        draft: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
+        review: int | None = None,
+        together: bool = False,
+        force: bool = False,
+        approve: bool = False,
+    ) -> Summary:
+        path = _path("run", run_id) + "/deliver"
+        flags = {"follow": follow, "draft": draft, "together": together, "force": force}
+        body = _given(base=base, branch=branch, review=review) | {name: True for name in flags if flags[name]}
+        if body or not approve:
+            summary = self._post(Summary, path, json=body)
+        return self._post(Summary, f"{path}/approve") if approve else summary
 
     def abandon(self, attempt_id: str, reason: str) -> str:
         path = _path("attempt", attempt_id) + "/abandon"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.views import format
 from okstra_workers.views.cells import bullet, columns, indented, one_line
+from okstra_workers.views.delivery import state_of
 from okstra_workers.views.parts import PacketView, Spend
 from okstra_workers.views.run import RunView
 
@@ -29,8 +30,22 @@ def ending(run: RunView) -> str:
         _spend(run),
         _warnings(run.heavy_inputs),
         _outcome(run),
+        delivery_text(run) if run.ended else "",
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def delivery_text(run: RunView) -> str:
+    """Without a single run's address, which each command puts where it is easy to take."""
+    delivery = run.delivery
+    facts = indented(columns((f"{name}:", one_line(fact, 1000)) for name, fact in delivery.facts))
+    troubled = [
+        f"{_item_name(item)}: {state_of(record)}: {record.note or format.listed(record.needs_approval)}"
+        for item in run.packets
+        if (record := item.record.delivery) and state_of(record) in ("failed", "needs approval")
+    ]
+    parts = [one_line(delivery.headline), facts, _listed("Not delivered:", troubled, MAX_FAILED_ITEMS)]
+    return "\n".join(filter(None, parts))
 
 
 def _listed(heading: str, items: Sequence[str], most: int = _MAX_LISTED, total: int = 0) -> str:
@@ -71,14 +86,17 @@ def _items(run: RunView) -> str:
     if len(shown) > _MAX_ROWS:
         shown = [*failed, *(i for i in shown if i.escalated and i.record.status != "failed")][:_MAX_ROWS]
     rows = [_item_row(item) for item in shown]
-    table = columns([("Item", "Status", "Run", "Calls", "List cost"), *rows], right=[3, 4]) if rows else ""
+    heading = ("Item", "Status", "Run", "Calls", "List cost", "Delivery" if run.delivery else "")
+    table = columns([heading, *rows], right=[3, 4]) if rows else ""
     return "\n\n".join(filter(None, [f"{run.item_counts}\n{table}".strip(), failed_items(failed)]))
 
 
 def _item_row(item: PacketView) -> tuple[str, ...]:
     status = _status(item, ["escalated"] * item.escalated)
     cost = item.spend.cost if item.calls else "-"
-    return _item_name(item), status, item.record.run_id or "-", f"{len(item.calls):,}", cost
+    delivery = item.record.delivery
+    delivered = f"{state_of(delivery)} {delivery.url or ''}" if delivery else ""
+    return _item_name(item), status, item.record.run_id or "-", f"{len(item.calls):,}", cost, delivered
 
 
 def _item_name(item: PacketView) -> str:

@@ -1,7 +1,7 @@
 """Following a run. The clients, the command line and MCP all do it here.
 
 A follower takes one look at a time, so that blocking and async callers share it. Each kind of look reads only
-what its caller needs: `end`, `events`, `status` or `progress`.
+what its caller needs: `end`, `events`, `status`, `progress` or `delivery`.
 """
 
 import math
@@ -15,12 +15,14 @@ from typing import Protocol, TypeVar
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import InvalidInput, OverLimit, Unreachable
 from okstra_workers.model.receipt import Event, Receipt, Summary
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.views.run import SummaryView
 
 OUTAGE_SECONDS = 120
 BLOCK_SECONDS = 20
 _PAUSE_SECONDS = 0.25
 _GATHER_SECONDS = 0.2
+_LONGEST_DELIVERY_PAUSE_SECONDS = 5
 _LONG_PAUSE = timedelta(minutes=15)
 
 Found = TypeVar("Found")
@@ -59,6 +61,8 @@ class Follower:
     over_limit_seconds: float = math.inf
     """The same for a token that is over its rate."""
     is_served: Callable[[], bool] = lambda: True
+    carries: Callable[[], bool] = lambda: False
+    """Is called on finding a delivery that is not the fleet's. Whether this process now carries it."""
     say: Callable[[str], None] = lambda _: None
     """Is told when an outage begins and ends."""
     stop: Stop | None = None
@@ -74,6 +78,7 @@ class Follower:
         self._may_have_ended = True
         self._has_reported = False
         self._gathered: list[Event] = []
+        self._delivery_pause = 0.05
 
     @property
     def seconds_left(self) -> float:
@@ -108,7 +113,7 @@ class Follower:
         self._lost_at, self.pause = lost_at, min(pause, self.seconds_left)
 
     def end(self, block: float) -> list[Receipt]:
-        """The receipt, once the run has ended. Raises TimeoutError."""
+        """The receipt, once the run has ended and its delivery is no longer pending. Raises TimeoutError."""
         try:
             return self._end(block)
         except OverLimit as error:
@@ -117,7 +122,12 @@ class Follower:
             raise TimeoutError(f"Run {self.run_id} could not be read in time. {error}") from error
 
     def _end(self, block: float) -> list[Receipt]:
-        status = self.source.summary(self.run_id).status
+        summary = self._read()
+        status = summary.status
+        if self._awaits_delivery(summary):
+            if not self.seconds_left:
+                raise TimeoutError(f"Run {self.run_id} is still being delivered after {self.timeout:g} s.")
+            return []
         if status in ENDED_STATUSES:
             receipt = self.source.receipt(self.run_id)
             # A run may be resumed between the two reads.
@@ -133,20 +143,24 @@ class Follower:
         """Each event once. An `ended` event alone proves nothing, since the run may have been resumed."""
         page = self._next_page(0 if self._may_have_ended else block)
         if not page:
-            self._may_have_ended = self.source.summary(self.run_id).status in ENDED_STATUSES
-            if self._may_have_ended and not (page := self._next_page(0)):
+            summary = self._read()
+            self._may_have_ended = summary.status in ENDED_STATUSES
+            is_over = self._may_have_ended and not self._awaits_delivery(summary)
+            if is_over and not (page := self._next_page(0)):
                 self.stop = Stop.ENDED
         self._may_have_ended |= any(event.type == "ended" for event in page)
         return page
 
     def status(self, _block: float) -> list[Summary]:
-        """The summary, until the run ends or cannot go on by itself."""
+        """The summary, until the run has ended and is delivered, or cannot go on by itself."""
         summary, self.stop = self._summary()
+        if self._awaits_delivery(summary):
+            self.stop = None if self.seconds_left else Stop.TIMED_OUT
         self.pause = min(_PAUSE_SECONDS, self.seconds_left)
         return [summary]
 
     def progress(self, block: float) -> list[tuple[Summary, list[Event]]]:
-        """Like `status`, with the events since the last look. It also stops at a long pause."""
+        """The summary, with the events since the last look, until the run ends or is held up for long."""
         block = block if self._has_reported else 0
         # Events come in batches, so that a busy run costs a few summaries a second and not one an event.
         until = time.monotonic() + _GATHER_SECONDS
@@ -160,6 +174,25 @@ class Follower:
         events, self._gathered, self._has_reported = self._gathered, [], True
         return [(summary, events)]
 
+    def delivery(self, goes_on: Callable[[DeliveryView], bool]) -> Look[tuple[Summary, list[Event]]]:
+        """Like `progress`, for as long as that holds of the run's delivery."""
+
+        def look(block: float) -> list[tuple[Summary, list[Event]]]:
+            self._gather(block if self._has_reported else 0)
+            delivery = DeliveryView(summary := self._read())
+            reasons = {
+                Stop.ENDED: not goes_on(delivery),
+                Stop.UNSERVED: delivery.needs_a_command and not self.carries(),
+                Stop.TIMED_OUT: not self.seconds_left,
+            }
+            while self._gather(0):
+                pass
+            self.stop = next((stop for stop, holds in reasons.items() if holds), None)
+            events, self._gathered, self._has_reported = self._gathered, [], True
+            return [(summary, events)]
+
+        return look
+
     def so_far(self) -> list[Event]:
         """The events that there are now. The next look begins after them."""
         events = []
@@ -167,10 +200,25 @@ class Follower:
             events += page
         return events
 
+    def _read(self) -> Summary:
+        summary = self.source.summary(self.run_id)
+        if DeliveryView(summary).needs_a_command:
+            self.carries()  # from the start, since a run may be held until its target is checked
+        return summary
+
+    def _awaits_delivery(self, summary: Summary) -> bool:
+        """Whether only that is left. Then it sets the pause, since no signal comes once a run has ended."""
+        run = SummaryView(summary)
+        if not (run.ended and run.delivery.pending and (run.delivery.by_fleet or self.carries())):
+            return False
+        self._delivery_pause = min(self._delivery_pause * 1.2, _LONGEST_DELIVERY_PAUSE_SECONDS)
+        self.pause = min(self._delivery_pause, self.seconds_left)
+        return True
+
     def _summary(self) -> tuple[Summary, Stop | None]:
         # Asked before the summary: a worker that leaves because the run ended has not deserted it.
         served = self.is_served()
-        summary = self.source.summary(self.run_id)
+        summary = self._read()
         run = SummaryView(summary)
         reasons = {
             Stop.ENDED: run.ended,

@@ -13,6 +13,7 @@ from okstra_workers.model.codes import ENDED_STATUSES, Awaited
 from okstra_workers.model.receipt import AttemptRecord, Receipt, Summary, every_verdict
 from okstra_workers.views import format
 from okstra_workers.views.cells import bullet
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
 from okstra_workers.views.proof import BEFORE_ANY_PATCH, proof_heading, proof_lines
 
@@ -31,6 +32,8 @@ class SummaryView:
         self.succeeded = run.status in ("passed", "unverified")
         self.needs_person = run.status == "waiting" and run.waiting_reason in get_args(Awaited)
         self.can_resume = run.failure.resumable if run.failure else self.ended and not self.succeeded
+        self.delivery = DeliveryView(run)
+        self.can_cancel = not self.ended or self.delivery.pending or self.delivery.following
 
     @property
     def headline(self) -> str:
@@ -142,6 +145,16 @@ class RunView(SummaryView):
         escalated = sum(packet.escalated for packet in self.packets)
         counts += f"; {escalated:,} escalated" if escalated else ""
         return f"{format.counted(len(self.packets), 'item')}: {counts}."
+
+    @property
+    def has_patch(self) -> bool:
+        return bool(self.record.patch or self.record.unfinished_patch)
+
+    @property
+    def delivered_to(self) -> list[str]:
+        """The address of its delivery, or those of its items', each once."""
+        records = filter(None, [self.record.delivery, *(item.delivery for item in self.record.packets)])
+        return list(dict.fromkeys(record.url for record in records if record.url))
 
     @property
     def latest_gates(self) -> list[GateView]:

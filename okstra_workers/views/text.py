@@ -81,6 +81,9 @@ def status_text(summary: Summary, failed: Sequence[PacketRecord] | None) -> str:
         ("Models", ", ".join(f"{role.model} ({role.role})" for role in summary.roles)),
         ("Tokens", format.tokens_in_and_out(summary.usage)),
         ("List cost", run.spend.cost),
+        ("Delivery", run.delivery.headline),
+        ("Address", run.delivery.url or ""),
+        *run.delivery.facts,
     ]
     sections = [
         columns(row for row in rows if row[1]),
@@ -119,11 +122,14 @@ def runs_table(summaries: Sequence[Summary]) -> str:
             format.local_time(run.submitted_at),
             f"{run.packets_completed:,}/{run.packets_total:,}" if run.packets_total else "-",
             SummaryView(run).spend.cost,
+            SummaryView(run).delivery.brief,
             one_line(run.task, 60),
         )
         for run in summaries
     ]
-    return columns([("Run", "Status", "Submitted", "Packets", "Cost", "Task"), *rows], right=[3, 4])
+    table = [("Run", "Status", "Submitted", "Packets", "Cost", "Delivery", "Task"), *rows]
+    has_deliveries = any(row[5] for row in rows)
+    return columns((row if has_deliveries else (*row[:5], row[6]) for row in table), right=[3, 4])
 
 
 def history_text(runs: Sequence[RunView], *, cut: bool) -> str:

@@ -37,11 +37,17 @@ def wait(
 
 
 def cancel(run_id: RunId, target: Target) -> None:
+    """Stop a run. Finished calls are kept. Of a run that has ended, stop its delivery and the following."""
     with target.open_run(run_id) as (connection, run):
-        if not SummaryView(run.summary()).ended:
+        before = SummaryView(run.summary())
+        if before.can_cancel:
             run.cancel()
         status = run.summary().status
-    if status == "cancelled":
+    if before.ended and before.can_cancel:
+        what, flags = ("followed", ["--follow"]) if before.delivery.following else ("being delivered", [])
+        terminal.say(f"Run {run.run_id} is no longer {what}. What was pushed or opened stays.")
+        terminal.say(f"To go on: {connection.command_line('deliver', run.run_id, *flags)}")
+    elif status == "cancelled":
         terminal.say(f"Run {run.run_id} is cancelled. Finished calls are kept.")
         terminal.say(f"To continue: {connection.command_line('resume', run.run_id)}")
     else:

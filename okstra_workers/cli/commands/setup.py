@@ -13,7 +13,7 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import RedisTarget, Target
-from okstra_workers.cli.options import JOB_HELP, Config, DelegationPlan, Json, argument, option
+from okstra_workers.cli.options import JOB_HELP, Config, DelegationPlan, DeliveryOptions, Json, argument, option
 from okstra_workers.config.loading import config_path
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.starter import configuration_text, write_configuration
@@ -22,6 +22,7 @@ from okstra_workers.jobs.reading import load_job
 from okstra_workers.jobs.templates import NAMES, purpose_of, template_path
 from okstra_workers.jobs.work_orders import cycle_fault
 from okstra_workers.model.codes import PROGRAM
+from okstra_workers.views.delivery import terms_text
 from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
 from okstra_workers.model.job import Job, access_of, checks_of, depths_of, synthesizes
 from okstra_workers.model.listings import SpendRow
@@ -113,11 +114,12 @@ def validate(
     job_file: Annotated[Path, argument("JOB", JOB_HELP)],
     *,
     plan: DelegationPlan = None,
+    delivery: DeliveryOptions,
     as_json: Json = False,
     target: Target,
 ) -> None:
     """Check a job, and print its graph and an estimate. Needs no server, and calls no model."""
-    job, roster, items = _checked(job_file, plan, target, as_json)
+    job, roster, items = _checked(job_file, plan, delivery, target, as_json)
     settings, history = target.settings, _spend_history(target)
     if history and not target.fleet_url:
         with suppress(InvalidInput):
@@ -142,7 +144,7 @@ def validate(
 
 
 def _checked(
-    job_file: Path, plan: Path | None, target: Target, as_json: bool
+    job_file: Path, plan: Path | None, delivery: DeliveryOptions, target: Target, as_json: bool
 ) -> tuple[Job, Mapping[str, AgentPin], int | None]:
     """A wrong configuration does not hide the job's own problems."""
     settings, errors = Settings(), []
@@ -152,7 +154,7 @@ def _checked(
         errors.append(error)
     importer = Importer(lambda: settings, plan)
     try:
-        job = load_job(job_file, settings=settings, convert=importer.convert)
+        job = load_job(job_file, delivery.as_fields(), settings=settings, convert=importer.convert)
         importer.check(job, terminal.say)
         items = estimates.count_items(job, settings)
         # A fleet's workers may have the roster, and a wrong configuration gives none.
@@ -249,6 +251,7 @@ def _description(
         ("First item", _first_item(job)),
         ("Agents", "" if job.packets else one_line(", ".join(usable(roster)), 300)),
         ("Stages", "for each item: " * bool(job.for_each) + " -> ".join(stages)),
+        ("Delivers", terms_text(job.deliver) if job.deliver else ""),
         *expected.rows(),
     ]
     yield columns(row for row in rows if row[1])

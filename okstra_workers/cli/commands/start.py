@@ -18,6 +18,7 @@ from okstra_workers.cli.options import (
     Checks,
     Config,
     DelegationPlan,
+    DeliveryOptions,
     EmbeddedSlots,
     Json,
     KnownFailures,
@@ -38,6 +39,8 @@ from okstra_workers.jobs.reading import check_gates, load_job, parse_job
 from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, template_path
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.receipt import Summary
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.service import out_folder
 from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
 from okstra_workers.service.importing import Importer, check_result_paths, remember_result_paths
@@ -90,7 +93,7 @@ class JobOptions:
     labels: Labels = None
     budget_usd: Annotated[float | None, budget_option("The run's budget, at list price.")] = None
 
-    def job(self, importer: Importer) -> Job:
+    def job(self, importer: Importer, delivery: DeliveryOptions) -> Job:
         self._check_template()
         flags: dict[str, object] = {
             "task": self.task,
@@ -102,6 +105,7 @@ class JobOptions:
             "setup": self.setup or None,
             "testChanges": self.test_changes,
             "knownFailures": self.known_failures,
+            **delivery.as_fields(),
         }
         given = {name: value for name, value in flags.items() if value is not None}
         if self.template is not None:
@@ -146,10 +150,10 @@ class JobOptions:
         return parse_job(job.model_dump(exclude_unset=True) | additions) if additions else job
 
 
-def run(*, options: JobOptions, slots: EmbeddedSlots = None, result: ResultOptions, target: Target) -> None:
+def run(*, options: JobOptions, delivery: DeliveryOptions, slots: EmbeddedSlots = None, result: ResultOptions, target: Target) -> None:
     """Run a job and print its output. Without redis_url, this brings its own server and worker."""
     importer = Importer(lambda: ready_to_serve(target, slots), options.plan)
-    job = options.job(importer)
+    job = options.job(importer, delivery)
     importer.check(job, terminal.say)
     if job.clarifications is None and not (job.for_each or job.revises) and has_person():
         job = job.model_copy(update={"clarifications": "ask"})
@@ -174,6 +178,7 @@ def run(*, options: JobOptions, slots: EmbeddedSlots = None, result: ResultOptio
 def submit(
     *,
     options: JobOptions,
+    delivery: DeliveryOptions,
     idempotency_key: Annotated[
         str | None, option("--idempotency-key KEY", "Submitting again with this key gives the same run.")
     ] = None,
@@ -181,7 +186,7 @@ def submit(
     target: Target,
 ) -> None:
     importer = Importer(target.require_fleet, options.plan)
-    job = options.job(importer)
+    job = options.job(importer, delivery)
     if importer.results:
         raise InvalidInput(
             "`submit` returns at once, so it cannot write the results of an okstra jobs file. Use `run`."
@@ -197,8 +202,18 @@ def submit(
         else:
             terminal.show(started.run_id)
         with suppress(OkstraError):  # The job is in: a failing exit would invite a second one.
-            if roles := started.summary().roles:
-                terminal.say(models_text(roles, _what_is_shared(job)))
+            summary = started.summary()
+            if summary.roles:
+                terminal.say(models_text(summary.roles, _what_is_shared(job)))
+            if DeliveryView(summary).needs_a_command:
+                terminal.say(_who_carries(job, summary, connection))
+
+
+def _who_carries(job: Job, summary: Summary, connection: Connection) -> str:
+    words = ["deliver", "--follow"] if job.deliver and job.deliver.follow else ["wait"]
+    command = connection.command_line(words[0], summary.run_id, *words[1:])
+    held = " No call is made until then." * bool(summary.deliveries or summary.waiting_reason == "forge")
+    return f"No worker may deliver it, so it takes your own credentials.{held} To carry it: {command}"
 
 
 def _what_is_shared(job: Job) -> str:

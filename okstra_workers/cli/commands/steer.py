@@ -9,6 +9,7 @@ from okstra_workers.cli.instructions import Words, instruction_in
 from okstra_workers.cli.options import (
     Attachments,
     Checks,
+    DeliveryOptions,
     EmbeddedSlots,
     Json,
     KnownFailures,
@@ -40,6 +41,7 @@ def revise(
     attachments: Attachments = None,
     labels: Labels = None,
     budget_usd: Annotated[float | None, budget_option("The new run's own budget, at list price.")] = None,
+    delivery: DeliveryOptions,
     slots: EmbeddedSlots = None,
     result: ResultOptions,
     target: Target,
@@ -55,6 +57,7 @@ def revise(
         "knownFailures": known_failures,
         "attachments": [{"path": str(path.absolute())} for path in attachments or []],
         "labels": labels_in(labels),
+        **delivery.as_fields(),
     }
     fields = {name: value for name, value in flags.items() if value or value == ""}
     target.require_run(run_id)

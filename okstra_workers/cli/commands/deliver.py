@@ -1,0 +1,81 @@
+"""Bringing a run to a forge: `deliver`."""
+
+from typing import Annotated
+
+import typer
+
+from okstra_workers.cli import terminal
+from okstra_workers.cli.connection import Target
+from okstra_workers.cli.delivering import Delivering, exit_code_of
+from okstra_workers.cli.foreground import ready_to_serve
+from okstra_workers.cli.options import Draft, EmbeddedSlots, Follow, Review, RunId, option
+from okstra_workers.delivery.own_courier import OwnCourier
+from okstra_workers.views.cells import one_line
+from okstra_workers.views.ending import delivery_text
+from okstra_workers.views.follower import Follower
+from okstra_workers.views.run import RunView
+
+
+def deliver(
+    run_id: RunId,
+    *,
+    follow: Follow = False,
+    draft: Draft = False,
+    base: Annotated[
+        str | None, option("--base BRANCH", "The branch to merge into. Default: the workspace's own.")
+    ] = None,
+    branch: Annotated[
+        str | None, option("--branch NAME", "The branch to make. Default: named after the task and the run.")
+    ] = None,
+    review: Review = None,
+    together: Annotated[
+        bool, option("--together", "In a batch, the items that change one repository share a pull request.")
+    ] = False,
+    force: Annotated[bool, option("--force", "Deliver a run that did not pass, as a draft.")] = False,
+    approve: Annotated[bool, option("--approve", "Approve the patch's changes to CI workflows.")] = False,
+    slots: EmbeddedSlots = None,
+    as_json: Annotated[bool, option("--json", "Print the receipt instead of the address.")] = False,
+    target: Target,
+) -> None:
+    """Push a run's patch to a branch, open or update its pull request, and print the address.
+
+    For a batch, it does so for each item that changed something. Repeating it gives the same pull request.
+    """
+    target.require_run(run_id)
+    target.refuse_slots(slots)
+    if follow:
+        ready_to_serve(target, slots)
+    interrupted = False
+    with target.open_run(run_id) as (connection, run):
+        history = Follower(connection.operations, run.run_id).so_far()
+        run.deliver(
+            follow=follow,
+            draft=draft,
+            base=base,
+            branch=branch,
+            review=review,
+            together=together,
+            force=force,
+            approve=approve,
+        )
+        with OwnCourier(connection.operations, run.run_id) as courier:
+            delivering = Delivering(connection, run, courier, after=history[-1].event_id if history else None)
+            try:
+                delivering.settle()
+                if follow and delivering.is_to_follow():
+                    terminal.say("\n".join(filter(None, _outcome(RunView(run.receipt())))))
+                    delivering.follow(slots)
+            except KeyboardInterrupt:
+                interrupted = True
+        view = RunView(run.receipt())
+    terminal.say("\n".join([terminal.wrapped(delivery_text(view)), *delivering.what_next(view)]))
+    if as_json:
+        terminal.show_json(view.record.model_dump(mode="json"))
+    else:
+        for url in view.delivered_to:
+            terminal.show(one_line(url))
+    raise typer.Exit(130 if interrupted else exit_code_of(view))
+
+
+def _outcome(run: RunView) -> list[str]:
+    return [run.delivery.headline, one_line(run.delivery.url or "")]

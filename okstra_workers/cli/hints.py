@@ -1,0 +1,101 @@
+"""The commands that a person may want next, once a run has stopped."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from okstra_workers.cli.connection import Connection
+from okstra_workers.model.receipt import Receipt
+from okstra_workers.views import text
+from okstra_workers.views.follower import Stop
+from okstra_workers.views.run import RunView
+
+
+@dataclass(frozen=True)
+class Hints:
+    connection: Connection
+    run_id: str
+    resumable: bool
+    fail_if: str | None
+    was_asked: bool
+    """Whether the person has seen what the run waits for."""
+
+    def _command(self, name: str, *words: str) -> str:
+        return self.connection.command_line(name, self.run_id, *words)
+
+    def what_next(self, run: RunView, stop: Stop | None, continue_with: str) -> list[str]:
+        if run.needs_person:
+            return self._how_to_answer(run.record)
+        if run.record.patch and run.succeeded:
+            lines = [f"Your files are unchanged. To apply the patch: {self._command('apply')}"]
+            if not run.delivery and _has_remote(run.record):
+                lines.append(f"To open a pull request: {self._command('deliver')}")
+            return [*lines, *self._how_to_revise("To have something changed")]
+        if run.record.revises and run.record.no_change:
+            return [f"If you have applied an earlier patch, to take it back: {self._command('apply')}"]
+        if not run.ended:
+            reason = "No command is serving it." if stop is Stop.UNSERVED else text.waiting_line(run)
+            lines = [*filter(None, [reason]), f"To continue: {self._command(continue_with)}"]
+            if stop is Stop.PAUSED or run.record.waiting_reason == "account":
+                accounts = self.connection.command_line("accounts")
+                lines.append(f"To see the pause: {accounts} (--resume NAME lifts it)")
+            return lines
+        if not run.unfinished:
+            return self._how_to_resume(run)
+        return [
+            f"Your files are unchanged. To see the unfinished patch: {self._command('diff')}",
+            *self._how_to_revise("To go on from it with an instruction"),
+            *self._how_to_resume(run),
+        ]
+
+    def _how_to_revise(self, purpose: str) -> list[str]:
+        return [f"{purpose}: {self._command('revise', 'TEXT')}"] if self.resumable else []
+
+    def _how_to_resume(self, run: RunView) -> list[str]:
+        if not (self.resumable and run.can_resume):
+            return []
+        resume, failure = self._command("resume"), run.record.failure
+        if not (failure and (failure.code == "budget_exceeded" or failure.budget_limit)):
+            return [f"To {'retry the items that did not pass' if run.is_batch else 'continue'}: {resume}"]
+        if failure.budget_limit == "maxBudgetUsd":
+            return []  # `resume` cannot raise it, and the failure says what can.
+        raised = "" if failure.budget_limit in ("default", "dailyUsd") else " --budget-usd N"
+        return [f"To continue: {resume}{raised}"]
+
+    def _how_to_answer(self, receipt: Receipt) -> list[str]:
+        def answer(*words: str) -> str:
+            # Without the flag, a pasted command would pass what this one would have failed.
+            check = [] if self.fail_if is None else ["--fail-if", self.fail_if]
+            return self._command("answer", *words, *check)
+
+        asked = list(map(text.question_text, receipt.questions))
+        asked += [text.plan_text(receipt.proposed_plan)] if receipt.proposed_plan else []
+        about_tests = receipt.waiting_reason == "test_changes"
+        asked += ["The changes to tests:\n" + (receipt.test_diff or "").rstrip()] if about_tests else []
+        lines = [] if self.was_asked else [f"\n{each}" for each in asked]
+        if about_tests:
+            return [
+                *lines,
+                f"\nTo accept them: {answer('--approve')}",
+                f"To refuse them, and redo the work: {answer('--refuse')}",
+            ]
+        if receipt.questions:
+            pairs = [f"{each.id}={text.recommended(each) or 'TEXT'}" for each in receipt.questions]
+            return [
+                *lines,
+                f"\nTo answer: {answer(*pairs)}",
+                f"To take the recommendations: {answer('--assume')}",
+            ]
+        return [
+            *lines,
+            f"\nTo approve it: {answer('--approve')}",
+            f"To edit it:    {self._command('receipt', '--plan')} > plan.yaml",
+            f"    and then:  {answer('--plan', 'plan.yaml')}",
+        ]
+
+
+def _has_remote(receipt: Receipt) -> bool:
+    from okstra_workers.workspace.targets import target_of
+
+    if not (workspace := receipt.workspace):
+        return False
+    return bool(target_of(Path(workspace.path)) if workspace.path else workspace.repo or workspace.commit)
