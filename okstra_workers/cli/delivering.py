@@ -3,24 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.asking import approves_workflows, has_person
 from okstra_workers.cli.connection import DEFAULT_SLOTS, Connection
 from okstra_workers.client import Run
 from okstra_workers.delivery.own_courier import OwnCourier
+from okstra_workers.embedded.worker import is_served
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Event, Receipt, Summary
-from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.views import text
 from okstra_workers.views.cells import one_line
 from okstra_workers.views.delivery import DeliveryView, changes_to
 from okstra_workers.views.follower import OUTAGE_SECONDS, Follower
 from okstra_workers.views.run import RunView, SummaryView
-
-if TYPE_CHECKING:
-    from okstra_workers.service.direct import DirectOperations
 
 _TICK_SECONDS = 0.5
 _MOST_HINTS = 5
@@ -45,9 +41,13 @@ class Delivering:
 
     def is_to_follow(self) -> bool:
         """Whether nothing follows it unless this command stays."""
-        delivery = DeliveryView(self.run.summary())
-        is_of_following = delivery.record and self.run.run_id in delivery.record.revisions
-        return _goes_on(delivery) and not (delivery.by_fleet or is_of_following) and self.courier.take_up()
+        run = SummaryView(self.run.summary())
+        delivery = run.delivery
+        if delivery.by_fleet or (delivery.record and run.run_id in delivery.record.revisions):
+            return False
+        if not (run.ended and (delivery.url or delivery.counts)):
+            return False
+        return _goes_on(delivery) and self.courier.take_up()
 
     def follow(self, slots: int | None) -> None:
         terminal.say("Following it while this command runs. Ctrl-C stops that, and loses nothing.")
@@ -63,8 +63,7 @@ class Delivering:
             return
         from okstra_workers.embedded.revisions import RevisionWorkers
 
-        settings = with_detected_models(self.connection.settings)
-        operations = cast("DirectOperations", self.connection.operations)
+        settings, operations = self.connection.settings, self.connection.operations
         with closing(RevisionWorkers(settings, server, operations, slots or DEFAULT_SLOTS)) as workers:
             for summary in self._looks(_goes_on):
                 for revision in map(SummaryView, workers.tend(summary)):
@@ -79,13 +78,14 @@ class Delivering:
         return ""
 
     def _looks(self, goes_on: Callable[[DeliveryView], bool], timeout: float | None = None) -> Iterator[Summary]:
-        outage_seconds = 0 if self.connection.server else OUTAGE_SECONDS
+        embedded, served_id = self.connection.server is not None, self.run.run_id.partition(".")[0]
         follower = Follower(
             self.connection.operations,
             self.run.run_id,
             timeout,
             self.after,
-            outage_seconds=outage_seconds,
+            outage_seconds=0 if embedded else OUTAGE_SECONDS,
+            is_served=lambda: not embedded or any(is_served(self.connection.settings, name) for name in (self.run.run_id, served_id)),
             carries=self.courier.take_up,
             say=terminal.say,
         )
@@ -141,6 +141,8 @@ class Delivering:
         for run_id in list(_to_approve(run.record))[:_MOST_HINTS]:
             lines.append(f"To read the patch: {self.connection.command_line('diff', run_id)}")
             lines.append(f"To approve it:     {self.connection.command_line('deliver', run_id, '--approve')}")
+        if run.status == "cancelled" and not delivery.url:
+            return lines
         if delivery.by_fleet:
             lines += [f"The fleet delivers it. To wait for that: {self._command('wait')}"] * delivery.pending
             lines += [f"The fleet follows it. To stop that: {self._command('cancel')}"] * delivery.following

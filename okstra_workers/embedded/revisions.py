@@ -8,6 +8,8 @@ from okstra_workers.embedded.worker import EmbeddedWorker, embedded_worker, is_s
 from okstra_workers.model.errors import Conflict, NotFound
 from okstra_workers.model.receipt import Summary
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.protocol import Operations
+from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.views.run import SummaryView
 
 _MOST_AT_ONCE = 4
@@ -16,7 +18,7 @@ _MOST_AT_ONCE = 4
 class RevisionWorkers:
     """Closing it leaves an open revision open, for the next command that follows."""
 
-    def __init__(self, settings: Settings, server: Server, operations: DirectOperations, slots: int) -> None:
+    def __init__(self, settings: Settings, server: Server, operations: Operations, slots: int) -> None:
         self._settings, self._server, self._operations, self._slots = settings, server, operations, slots
         self._workers: dict[str, tuple[EmbeddedWorker, ExitStack]] = {}
         self._ended: set[str] = set()
@@ -47,6 +49,7 @@ class RevisionWorkers:
     def _read(self, followed: Summary) -> list[Summary]:
         run_ids = followed.delivery.revisions if followed.delivery else []
         if followed.deliveries:
+            assert isinstance(self._operations, DirectOperations)
             deliveries = self._operations.ledger.deliveries.of_batch(followed.run_id)
             run_ids = [run_id for each in deliveries for run_id in each.progress.following.revisions]
         found = []
@@ -57,6 +60,7 @@ class RevisionWorkers:
         return found
 
     def _start(self, revision: Summary, slots: int) -> None:
+        self._settings = with_detected_models(self._settings)
         require_same_settings(self._settings, self._server, revision)
         held = ExitStack()
         with suppress(Conflict):  # Another command was quicker.

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from okstra_workers.client import Client, Run
 from okstra_workers.config.settings import Settings
 from okstra_workers.embedded.shared import Server, shared_server
 from okstra_workers.embedded.worker import embedded_worker, is_served, require_same_settings
+from okstra_workers.embedded.revisions import RevisionWorkers
+from okstra_workers.mcp.deliveries import Deliveries
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import Conflict, OkstraError
 from okstra_workers.service.staffing import with_detected_models
@@ -23,19 +26,26 @@ log = logging.getLogger(__name__)
 class FleetHost:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self.deliveries = Deliveries()
 
     def client(self) -> Client:
         return self._client
 
     def start(self, begin: Callable[[Client], Run], earlier: Run | None = None) -> Run:
         """Call `begin`, which submits a run or sets the `earlier` one going, and see that it is served."""
-        return begin(self._client)
+        return self.deliver(begin(self._client))
+
+    def deliver(self, run: Run) -> Run:
+        """See that its delivery, if it has one, is carried."""
+        self.deliveries.carry(run)
+        return run
 
     def why_unserved(self, run_id: str) -> str | None:
         """Why nothing serves a run that has work to do."""
         return None
 
     def close(self) -> None:
+        self.deliveries.close()
         self._client.close()
 
 
@@ -61,6 +71,7 @@ class EmbeddedHost:
         self._opening = threading.RLock()
         self._starting = threading.Lock()
         self._closing = threading.Event()
+        self.deliveries = Deliveries()
 
     def client(self) -> Client:
         with self._opening:
@@ -88,7 +99,13 @@ class EmbeddedHost:
                 serving.thread = threading.Thread(target=self._serve, args=[run, serving, before])
                 self._serving[run.run_id] = serving
                 serving.thread.start()
-            return run
+            return self.deliver(run)
+
+    def deliver(self, run: Run) -> Run:
+        assert self._server
+        workers = partial(RevisionWorkers, self._settings, self._server, run._operations, self._slots)
+        self.deliveries.carry(run, workers)
+        return run
 
     def why_unserved(self, run_id: str) -> str | None:
         serving = self._serving.get(run_id) or _Serving(is_leaving=True)
@@ -100,6 +117,7 @@ class EmbeddedHost:
         for serving in self._serving.values():
             if serving.thread:
                 serving.thread.join()
+        self.deliveries.close()
         self._held.close()
 
     def _find_models(self) -> None:

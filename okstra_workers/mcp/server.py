@@ -40,6 +40,7 @@ _TOOLS = {
     "resume": ("Resume a run", _SPENDS),
     "tell": ("Give a run a further instruction", _SPENDS),
     "revise": ("Revise an ended run", _SPENDS),
+    "deliver": ("Open a pull request for a run", _SPENDS),
     "accounts": ("Show accounts and their pauses", _READS),
     "answer": ("Answer a run, or approve its plan", _SPENDS),
 }

@@ -19,11 +19,13 @@ from okstra_workers.mcp.replies import (
     page_of,
     state_of,
 )
-from okstra_workers.model.codes import ENDED_STATUSES, Access
+from okstra_workers.model.codes import Access
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import map_in
 from okstra_workers.model.listings import RunStatus
 from okstra_workers.views.follower import Follower, Stop
+from okstra_workers.views.run import SummaryView
+from okstra_workers.model.receipt import Summary
 
 _LONGEST_POLL_SECONDS = 20
 
@@ -62,6 +64,14 @@ class Tools:
             Access | None, Field(description="Absent: read with a workspace. write gives a patch.")
         ] = None,
         budget_usd: Budget = None,
+        deliver: Annotated[
+            dict[str, Any] | bool | None,
+            Field(
+                description="true opens a pull request once the run has passed; it needs access=write. Or "
+                "{follow, draft, base, branch}, or {review: NUMBER} to post findings on a pull request. "
+                "Others see it, so only where your user has asked for it."
+            ),
+        ] = None,
         job: MoreFields = None,
         idempotency_key: IdempotencyKey = None,
     ) -> RunState:
@@ -76,6 +86,8 @@ class Tools:
             fields["workspace"] = {**map_in(fields.get("workspace")), "path": folder}
         if budget_usd is not None:
             fields["budget"] = {**map_in(fields.get("budget")), "usd": budget_usd}
+        if deliver is not None:
+            fields["deliver"] = deliver
         checked = parse_local_job(fields)
         run = self._host.start(lambda client: client.submit(checked, idempotency_key=idempotency_key))
         return state_of(run.summary())
@@ -95,9 +107,10 @@ class Tools:
             outage_seconds=0,
             over_limit_seconds=0,
             is_served=lambda: not self._host.why_unserved(run_id),
+            carries=lambda: self._host.deliveries.carries(run_id),
         )
         *_, summary = follower.follow(follower.status)
-        return state_of(summary, self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None)
+        return self._state(summary, self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None)
 
     def read(
         self,
@@ -130,14 +143,17 @@ class Tools:
     ) -> RunList:
         """List the newest runs, newest first."""
         summaries = self._host.client().runs(limit, status=status, labels=labels)
-        return RunList(runs=[state_of(each, self._host.why_unserved(each.run_id)) for each in summaries])
+        return RunList(runs=[self._state(each, self._host.why_unserved(each.run_id)) for each in summaries])
 
     def cancel(self, run_id: RunId) -> RunState:
-        """Stop a run and its calls. Finished calls are kept for resume. An ended run stays as it is."""
+        """Stop a run and its calls. Finished calls are kept for resume. 
+
+        Of a run that has ended, it stops a pending delivery and the following of its pull request.
+        """
         run = self._run(run_id)
-        if run.summary().status not in ENDED_STATUSES:
+        if SummaryView(run.summary()).can_cancel:
             run.cancel()
-        return state_of(run.summary())
+        return self._state(run.summary())
 
     def resume(self, run_id: RunId, budget_usd: Budget = None) -> RunState:
         """Continue a cancelled or failed run without repeating its finished calls. Call poll next.
@@ -179,6 +195,35 @@ class Tools:
 
         return state_of(self._host.start(begin).summary())
 
+    def deliver(
+        self,
+        run_id: RunId,
+        *,
+        follow: Annotated[
+            bool, Field(description="Revise it for red checks, review comments and conflicts. That costs money.")
+        ] = False,
+        draft: bool = False,
+        base: Annotated[str | None, Field(description="The branch to merge into.")] = None,
+        branch: Annotated[str | None, Field(description="The branch to make.")] = None,
+        review: Annotated[
+            int | None, Field(ge=1, description="Post the findings on this pull request instead.")
+        ] = None,
+        together: Annotated[
+            bool, Field(description="A batch's items of one repository share a pull request.")
+        ] = False,
+        force: Annotated[bool, Field(description="Deliver a run that did not pass, as a draft.")] = False,
+    ) -> RunState:
+        """Push a run's patch to a branch, and open or update its pull request. Call poll next, for its url.
+
+        Others see it, so only where your user has asked for it. Repeating it gives the same pull request.
+        """
+        run = self._run(run_id)
+        summary = run.deliver(
+            follow=follow, draft=draft, base=base, branch=branch, review=review, together=together, force=force
+        )
+        self._host.deliver(run)
+        return self._state(summary, self._host.why_unserved(run_id))
+
     def accounts(self) -> AccountList:
         """Show each account's use, how much of its plan is left, and what a limit has paused until when."""
         return AccountList(accounts=self._host.client().accounts())
@@ -206,6 +251,9 @@ class Tools:
         if approve or refuse:
             return self._go_on(run_id, Run.approve if approve else Run.refuse)
         return self._go_on(run_id, lambda run: run.answer(answers or {}, assume=assume))
+
+    def _state(self, summary: Summary, unserved: str | None = None) -> RunState:
+        return state_of(summary, unserved, carried=self._host.deliveries.carries(summary.run_id))
 
     def _run(self, run_id: str) -> Run:
         return self._host.client().run(run_id)

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from okstra_workers.model.base import Document
+from okstra_workers.model.delivery import Target
 from okstra_workers.model.fields import Digest, Text
 
 CHUNK_BYTES = 2**20
@@ -32,6 +33,7 @@ class SentSnapshot(Document):
     base: _Commit | None = None
     projects: list[Text] = []
     notices: list[str] = []
+    target: Target | None = None
 
 
 class SentJob(Document):

@@ -179,10 +179,13 @@ class Follower:
 
         def look(block: float) -> list[tuple[Summary, list[Event]]]:
             self._gather(block if self._has_reported else 0)
-            delivery = DeliveryView(summary := self._read())
+            served = self.is_served()
+            run = SummaryView(summary := self._read())
+            is_uncarried = run.delivery.needs_a_command and not self.carries()
             reasons = {
-                Stop.ENDED: not goes_on(delivery),
-                Stop.UNSERVED: delivery.needs_a_command and not self.carries(),
+                Stop.ENDED: not goes_on(run.delivery),
+                Stop.NEEDS_PERSON: run.needs_person,
+                Stop.UNSERVED: is_uncarried or not (served or run.ended),
                 Stop.TIMED_OUT: not self.seconds_left,
             }
             while self._gather(0):

@@ -9,8 +9,10 @@ from typing import Literal
 from markupsafe import Markup
 
 from okstra_workers.model.checks import Verdict
+from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.receipt import AttemptRecord, Receipt
 from okstra_workers.views import format
+from okstra_workers.views.delivery import link_of, state_of
 from okstra_workers.views.graph import graph_html
 from okstra_workers.views.parts import PacketView, Spend, call_result, subject, taken_up
 from okstra_workers.views.run import RunView
@@ -23,6 +25,15 @@ class Status:
 
     def __str__(self) -> str:
         return self.word.replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Link:
+    url: str
+    """To the web."""
+
+
+Cell = str | Status | Link
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class Items:
 @dataclass(frozen=True)
 class Table:
     headings: Sequence[str]
-    rows: Sequence[Sequence[str | Status]]
+    rows: Sequence[Sequence[Cell]]
     figures: int = 0
     """How many columns at the end hold figures."""
 
@@ -74,6 +85,7 @@ def report_of(run: RunView, now: datetime) -> Report:
     receipt = run.record
     made: dict[str, Iterable[Block]] = {
         "Unfinished": _unfinished(run),
+        "Delivery": _delivery(run),
         "Revision": [],
         "Instructions": [],
         "Output": _output(run),
@@ -132,6 +144,22 @@ def _unfinished(run: RunView) -> Iterator[Block]:
         rows += [(packet.packet_id, Status("proposed"), packet.objective) for packet in plan.packets]
     if rows:
         yield Table(("What", "Status", "Detail"), rows)
+
+
+def _delivery(run: RunView) -> Iterator[Block]:
+    def row(name: str, record: DeliveryRecord) -> Sequence[Cell]:
+        link = link_of(record)
+        return name, state_of(record), Link(link) if link else record.url or "", record.note or ""
+
+    if run.delivery:
+        yield Text(run.delivery.headline)
+    rows = [row(item.name, item.record.delivery) for item in run.packets if item.record.delivery]
+    if record := run.delivery.record:
+        rows = [row(run.run_id, record)]
+    if rows:
+        yield Table(("Item" if run.is_batch else "Run", "State", "Address", "Note"), rows)
+    if facts := [f"{name}: {fact}" for name, fact in run.delivery.facts if name != "Note"]:
+        yield Items(facts)
 
 
 def _result(text: str | None, data: object) -> Iterator[Block]:

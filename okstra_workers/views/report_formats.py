@@ -9,12 +9,13 @@ import hashlib
 import re
 from collections.abc import Iterable
 from importlib.resources import files
+from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
 from okstra_workers.views.cells import markdown_text
 from okstra_workers.views.markup import markdown_html, patch_html
-from okstra_workers.views.report import Block, Figure, Heading, Items, Report, Status, Table, Text
+from okstra_workers.views.report import Block, Cell, Figure, Heading, Items, Link, Report, Status, Table, Text
 
 _LANGUAGES = {"prose": "markdown", "code": "text", "patch": "diff"}
 _PAGE = Markup("""<!doctype html>
@@ -37,7 +38,9 @@ def _each(template: str, values: Iterable[object]) -> Markup:
     return Markup().join(Markup(template).format(value) for value in values)
 
 
-def _inline(value: str | Status | None) -> Markup:
+def _inline(value: Cell | None) -> Markup:
+    if isinstance(value, Link):
+        return Markup('<a href="{0}" rel="noopener noreferrer">{0}</a>').format(value.url)
     if isinstance(value, Status):
         return Markup('<span class="badge {0.word}">{0}</span>').format(value)
     return escape(value or "")
@@ -46,7 +49,7 @@ def _inline(value: str | Status | None) -> Markup:
 def _table(table: Table) -> Markup:
     kinds = ["words"] * (len(table.headings) - table.figures) + ["figure"] * table.figures
 
-    def row(tag: str, cells: Iterable[str | Status]) -> Markup:
+    def row(tag: str, cells: Iterable[Cell]) -> Markup:
         cell = Markup('<{0} class="{1}">{2}</{0}>')
         return Markup().join(cell.format(tag, k, _inline(c)) for k, c in zip(kinds, cells, strict=True))
 
@@ -103,6 +106,10 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _markdown_cell(cell: Cell) -> str:
+    return f"<{quote(cell.url, safe=':/?#&=%@+')}>" if isinstance(cell, Link) else markdown_text(cell)
+
+
 def _markdown(block: Block) -> str:
     match block:
         case Heading(text, status):
@@ -115,7 +122,7 @@ def _markdown(block: Block) -> str:
             return _markdown(table)
         case Table(headings, rows, figures):
             rule = ["---"] * (len(headings) - figures) + ["--:"] * figures
-            return "\n".join(map(_line, [headings, rule, *(map(markdown_text, row) for row in rows)]))
+            return "\n".join(map(_line, [headings, rule, *(map(_markdown_cell, row) for row in rows)]))
 
 
 def as_markdown(report: Report) -> str:

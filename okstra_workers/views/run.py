@@ -151,6 +151,17 @@ class RunView(SummaryView):
         return bool(self.record.patch or self.record.unfinished_patch)
 
     @property
+    def can_deliver(self) -> bool:
+        """Whether a pull request is worth offering."""
+        delivery = self.delivery
+        if not self.ended or delivery.pending or delivery.needs_approval:
+            return False
+        if self.is_batch:
+            return bool(delivery) or any(item.patch for item in self.record.packets)
+        is_over = delivery.record and delivery.record.state == "merged"
+        return delivery.failed or (self.has_patch and not (is_over or delivery.following))
+
+    @property
     def delivered_to(self) -> list[str]:
         """The address of its delivery, or those of its items', each once."""
         records = filter(None, [self.record.delivery, *(item.delivery for item in self.record.packets)])

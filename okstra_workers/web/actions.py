@@ -79,6 +79,27 @@ def revise(request: PageRequest) -> Response:
     return _control(request, start)
 
 
+def deliver(request: PageRequest) -> Response:
+    form = request.form
+
+    def ask() -> None:
+        request.operations.deliver(
+            request.run_id,
+            follow="follow" in form,
+            draft="draft" in form,
+            base=form.get("base", "").strip() or None,
+            branch=form.get("branch", "").strip() or None,
+            together="together" in form,
+            force="force" in form,
+        )
+
+    return _control(request, ask)
+
+
+def approve_workflows(request: PageRequest) -> Response:
+    return _control(request, lambda: request.operations.deliver(request.run_id, approve=True).run_id)
+
+
 def cancel(request: PageRequest) -> Response:
     return _control(request, lambda: request.operations.cancel(request.run_id))
 

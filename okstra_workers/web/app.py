@@ -42,6 +42,8 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route(run + "/refuse", guard(actions.refuse, "control"), methods=post),
         Route(run + "/tell", guard(actions.tell, "control"), methods=post),
         Route(run + "/revise", guard(actions.revise, "submit"), methods=post),
+        Route(run + "/deliver", guard(actions.deliver, "submit"), methods=post),
+        Route(run + "/deliver/approve", guard(actions.approve_workflows, "control"), methods=post),
         Route("/fleet/resume", guard(actions.resume_account, "admin"), methods=post),
         Route("/fleet/drain", guard(actions.drain, "admin"), methods=post),
     ]

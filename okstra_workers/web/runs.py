@@ -12,6 +12,7 @@ from okstra_workers.model.listings import Page
 from okstra_workers.model.receipt import AttemptRecord, Summary
 from okstra_workers.service.out_folder import PATCH, UNFINISHED
 from okstra_workers.service.protocol import Operations
+from okstra_workers.views.delivery import DeliveryView, changes_to
 from okstra_workers.views.graph import MOST_BOXES, graph_html
 from okstra_workers.views.run import RunView
 from okstra_workers.views.steering import caveats
@@ -22,6 +23,7 @@ from okstra_workers.web.sessions import new_key
 
 PACKETS_SHOWN = 250
 ATTEMPTS_SHOWN = 100
+_APPROVALS_SHOWN = 5
 _REDRAW_SECONDS = 2
 
 
@@ -61,6 +63,7 @@ def run_page(request: PageRequest, summary: Summary, error: OkstraError | None =
         view=RunView(overview.model_copy(update={"packets": packets.items}), summary),
         stamp=_stamp(summary),
         once=new_key(),
+        workflows=_workflows_to_approve(operations, summary),
         inline=inline,
         packets=packets,
         attempts=attempts,
@@ -70,6 +73,14 @@ def run_page(request: PageRequest, summary: Summary, error: OkstraError | None =
         graph=graph_html(packets.items, attempts.items, overview.verdicts, link=packet_link, partial=partial),
         timeline=timeline_html(attempts.items, datetime.now(UTC), link=attempt_link),
     )
+
+
+def _workflows_to_approve(operations: Operations, summary: Summary) -> dict[str, str]:
+    """Their changes, by the run whose patch has them."""
+    if not (delivery := DeliveryView(summary).record):
+        return {}
+    shown = delivery.approval_for[:_APPROVALS_SHOWN]
+    return {run_id: changes_to(delivery.needs_approval, operations.diff(run_id).patch) for run_id in shown}
 
 
 def attempts_page(operations: Operations, run_id: str, asked: int | None) -> tuple[int, Page[AttemptRecord]]:

@@ -68,7 +68,11 @@ def deliver(
             except KeyboardInterrupt:
                 interrupted = True
         view = RunView(run.receipt())
-    terminal.say("\n".join([terminal.wrapped(delivery_text(view)), *delivering.what_next(view)]))
+    hints = delivering.what_next(view)
+    if not view.ended:
+        go_on = "answer" if view.needs_person else "resume" if connection.server else "wait"
+        hints = [f"{view.outcome} To go on: {connection.command_line(go_on, run.run_id)}"]
+    terminal.say("\n".join([terminal.wrapped(delivery_text(view)), *hints]))
     if as_json:
         terminal.show_json(view.record.model_dump(mode="json"))
     else:
