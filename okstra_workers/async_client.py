@@ -10,7 +10,6 @@ from functools import partial
 from typing import Self, TypeVar
 
 from okstra_workers.client import Client, JobSource, Run
-from okstra_workers.delivery.own_courier import OwnCourier
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.model.steering import Told, WorkSoFar
@@ -113,11 +112,15 @@ class AsyncRun:
 
     @asynccontextmanager
     async def _follower(self, timeout: float | None, after: str | None) -> AsyncIterator[Follower]:
-        courier = OwnCourier(self._run._operations, self.run_id)
+        courier = self._run._courier()
+        cause: BaseException | None = None
         try:
             yield Follower(self._run._operations, self.run_id, timeout, after, carries=courier.take_up)
+        except BaseException as error:
+            cause = error
+            raise
         finally:
-            await _in_thread(courier.close)
+            await _in_thread(partial(courier.close, cause))
 
     async def cancel(self) -> None:
         await self._threads.call(self._run.cancel)
@@ -165,7 +168,17 @@ class AsyncRun:
         force: bool = False,
         approve: bool = False,
     ) -> Summary:
-        deliver = partial(self._run.deliver, follow=follow, draft=draft, base=base, branch=branch, review=review, together=together, force=force, approve=approve)
+        deliver = partial(
+            self._run.deliver,
+            follow=follow,
+            draft=draft,
+            base=base,
+            branch=branch,
+            review=review,
+            together=together,
+            force=force,
+            approve=approve,
+        )
         return await self._threads.call(deliver)
 
 

@@ -30,9 +30,10 @@ JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
 class Run:
     """A handle on one run, as `Client.submit` and `Client.run` give it."""
 
-    def __init__(self, operations: Operations, run_id: str) -> None:
+    def __init__(self, operations: Operations, run_id: str, asked: set[str]) -> None:
         self.run_id = run_id
         self._operations = operations
+        self._asked = asked
 
     def __repr__(self) -> str:
         return f"Run({self.run_id!r})"
@@ -54,16 +55,16 @@ class Run:
     def wait(self, timeout: float | None = None) -> Receipt:
         """The receipt, once the run has ended, in any status. Raises TimeoutError after `timeout` seconds.
 
-        It also waits for a pending delivery, and on Redis it carries one that no worker may.
+        It also waits for a pending delivery, and carries one that this client asked for and no worker may.
         It waits through an outage of up to two minutes, and then raises Unreachable.
         """
-        with OwnCourier(self._operations, self.run_id) as courier:
+        with self._courier() as courier:
             follower = Follower(self._operations, self.run_id, timeout, carries=courier.take_up)
             return next(follower.follow(follower.end))
 
     def events(self, after: str | None = None) -> Iterator[Event]:
         """Each event after the one with that id, for as long as `wait` would wait."""
-        with OwnCourier(self._operations, self.run_id) as courier:
+        with self._courier() as courier:
             follower = Follower(self._operations, self.run_id, after=after, carries=courier.take_up)
             yield from follower.follow(follower.events)
 
@@ -95,7 +96,7 @@ class Run:
     ) -> "Run":
         """Start a run that continues this ended one. `job` has any other fields that a revision may set."""
         fields = revision_of(self.run_id, text, budget_usd, job)
-        return _submit(self._operations, parse_local_job(fields), idempotency_key)
+        return _submit(self._operations, parse_local_job(fields), idempotency_key, self._asked)
 
     def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
         """Answer the planner's questions by id, with an option's number or in words."""
@@ -125,7 +126,22 @@ class Run:
 
         `force` delivers a run that did not pass, as a draft. `approve` lets it change CI workflows.
         """
-        return self._operations.deliver(self.run_id, follow=follow, draft=draft, base=base, branch=branch, review=review, together=together, force=force, approve=approve)
+        self._asked.add(self.run_id)
+        return self._operations.deliver(
+            self.run_id,
+            follow=follow,
+            draft=draft,
+            base=base,
+            branch=branch,
+            review=review,
+            together=together,
+            force=force,
+            approve=approve,
+        )
+
+    def _courier(self) -> OwnCourier:
+        """Another's delivery may need credentials that this process lacks, and would then fail."""
+        return OwnCourier(self._operations, self.run_id, may_carry=self.run_id in self._asked)
 
 
 class Client:
@@ -141,15 +157,17 @@ class Client:
         self._settings = settings
         self._opened: Operations | None = None
         self._opening = threading.Lock()
+        self._asked: set[str] = set()
+        """The runs whose delivery this client has asked for."""
 
     def submit(self, job: JobSource, *, idempotency_key: str | None = None) -> Run:
         """Start a Job, a mapping of its fields, or the job file at a path."""
         checked = load_job(Path(job)) if isinstance(job, str | os.PathLike) else parse_local_job(job)
-        return _submit(self._operations, checked, idempotency_key)
+        return _submit(self._operations, checked, idempotency_key, self._asked)
 
     def run(self, run_id: str) -> Run:
         """An earlier run, or NotFound."""
-        return Run(self._operations, self._operations.summary(run_id).run_id)
+        return Run(self._operations, self._operations.summary(run_id).run_id, self._asked)
 
     def runs(
         self, limit: int = 20, *, status: str | None = None, labels: Mapping[str, str] | None = None
@@ -205,10 +223,11 @@ class Client:
         return DirectOperations(self._url, settings)
 
 
-def _submit(operations: Operations, job: Job, idempotency_key: str | None) -> Run:
-    return Run(
-        operations, operations.submit(job, idempotency_key=idempotency_key, traceparent=_traceparent())
-    )
+def _submit(operations: Operations, job: Job, idempotency_key: str | None, asked: set[str]) -> Run:
+    run_id = operations.submit(job, idempotency_key=idempotency_key, traceparent=_traceparent())
+    if job.deliver or job.revises:
+        asked.add(run_id)
+    return Run(operations, run_id, asked)
 
 
 def _query(**fields: object) -> RunQuery:

@@ -77,7 +77,9 @@ class Delivering:
             return f"Run {revision.run_id}: {text.waiting_line(revision)}"
         return ""
 
-    def _looks(self, goes_on: Callable[[DeliveryView], bool], timeout: float | None = None) -> Iterator[Summary]:
+    def _looks(
+        self, goes_on: Callable[[DeliveryView], bool], timeout: float | None = None
+    ) -> Iterator[Summary]:
         embedded, served_id = self.connection.server is not None, self.run.run_id.partition(".")[0]
         follower = Follower(
             self.connection.operations,
@@ -85,7 +87,10 @@ class Delivering:
             timeout,
             self.after,
             outage_seconds=0 if embedded else OUTAGE_SECONDS,
-            is_served=lambda: not embedded or any(is_served(self.connection.settings, name) for name in (self.run.run_id, served_id)),
+            is_served=lambda: (
+                not embedded
+                or any(is_served(self.connection.settings, name) for name in (self.run.run_id, served_id))
+            ),
             carries=self.courier.take_up,
             say=terminal.say,
         )
@@ -134,7 +139,9 @@ class Delivering:
         if not (delivery and run.ended):
             return []
         if delivery.failed and (run.succeeded or run.is_batch or delivery.url):
-            kept = "The patches are" if run.is_batch else "The patch is" if run.record.patch else "The work is"
+            kept = (
+                "The patches are" if run.is_batch else "The patch is" if run.record.patch else "The work is"
+            )
             lines.append(f"{kept} kept. To try the delivery again: {self._command('deliver')}")
         elif not (run.succeeded or run.is_batch or delivery.url or delivery.pending) and run.has_patch:
             lines.append(f"To deliver it all the same, as a draft: {self._command('deliver', '--force')}")

@@ -11,17 +11,15 @@ import typer
 from okstra_workers.cli import terminal
 from okstra_workers.cli.asking import ask, has_person
 from okstra_workers.cli.connection import DEFAULT_SLOTS, Connection, Target
-from okstra_workers.cli.full_disk import outlasting_a_full_disk
 from okstra_workers.cli.delivering import Delivering, exit_code_of
+from okstra_workers.cli.full_disk import outlasting_a_full_disk
 from okstra_workers.cli.hints import Hints
 from okstra_workers.cli.options import ResultOptions
 from okstra_workers.cli.progress import progress_display
-from okstra_workers.delivery.own_courier import OwnCourier
-from okstra_workers.embedded.shared import Server
-from okstra_workers.views.cells import one_line
-from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.client import Run
 from okstra_workers.config.settings import Settings
+from okstra_workers.delivery.own_courier import OwnCourier
+from okstra_workers.embedded.shared import Server
 from okstra_workers.embedded.worker import embedded_worker, is_served
 from okstra_workers.model.codes import REJECTIONS
 from okstra_workers.model.errors import InvalidInput, OkstraError, Unreachable
@@ -30,6 +28,8 @@ from okstra_workers.service import out_folder
 from okstra_workers.service.importing import write_results
 from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.views import text
+from okstra_workers.views.cells import one_line
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.views.ending import delivery_text, ending
 from okstra_workers.views.follower import OUTAGE_SECONDS, Follower, Stop
 from okstra_workers.views.run import RunView, SummaryView
@@ -80,6 +80,8 @@ class Foreground:
             self.watch(follows=True)
         with self._courier:
             stop = self._serve(server, slots)
+            if self._interrupted:
+                self._courier.close(KeyboardInterrupt())
             self._deliver(stop, None, follows=True, slots=slots)
         self._close(self.run.receipt(), stop, "resume")
 
@@ -145,8 +147,9 @@ class Foreground:
                 self._save(run.record)
                 terminal.say(one_line(run.delivery.url or ""))
                 self._delivering.follow(slots)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interruption:
             self._interrupted = True
+            self._courier.close(interruption)
 
     def _last_receipt(self) -> Receipt:
         receipt = self.run.receipt()

@@ -1,4 +1,4 @@
-"""Carrying the deliveries that this server has asked for, and that are not the fleet's, for as long as it runs."""
+"""Carrying the deliveries that this server has asked for and that are not the fleet's, while it runs."""
 
 import logging
 import threading
@@ -44,7 +44,10 @@ class Deliveries:
             thread.join()
 
     def _carry(
-        self, run: Run, revision_workers: Callable[[], RevisionWorkers] | None, before: threading.Thread | None
+        self,
+        run: Run,
+        revision_workers: Callable[[], RevisionWorkers] | None,
+        before: threading.Thread | None,
     ) -> None:
         if before:
             before.join()

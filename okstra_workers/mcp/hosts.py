@@ -9,9 +9,9 @@ from functools import partial
 
 from okstra_workers.client import Client, Run
 from okstra_workers.config.settings import Settings
+from okstra_workers.embedded.revisions import RevisionWorkers
 from okstra_workers.embedded.shared import Server, shared_server
 from okstra_workers.embedded.worker import embedded_worker, is_served, require_same_settings
-from okstra_workers.embedded.revisions import RevisionWorkers
 from okstra_workers.mcp.deliveries import Deliveries
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import Conflict, OkstraError

@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field
 from okstra_workers.model.accounts import AccountRecord
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.delivery import DeliveryRecord
-from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.receipt import Receipt, Summary, every_verdict
 from okstra_workers.model.steering import WorkSoFar
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.views.ending import ending
 from okstra_workers.views.run import RunView, SummaryView
 from okstra_workers.views.steering import caveats
@@ -110,10 +110,16 @@ def _steps(run: SummaryView, unserved: str | None, carried: bool) -> Iterator[st
     if run.ended and delivery.failed:
         yield "A delivery failed, and the work is kept. Once its cause is put right, call deliver."
     if run.ended and delivery.needs_approval:
-        which = "ITEM_RUN_ID" if delivery.record is None else next(iter(delivery.record.approval_for), run.run_id)
+        which = (
+            "ITEM_RUN_ID" if delivery.record is None else next(iter(delivery.record.approval_for), run.run_id)
+        )
         yield f"Only your user can approve changes to CI workflows, with `{PROGRAM} deliver {which}`."
     if run.ended and delivery.following and not delivery.by_fleet:
-        yield "To follow it, call deliver with follow=true." if is_left else "It is followed while this server runs."
+        yield (
+            "To follow it, call deliver with follow=true."
+            if is_left
+            else "It is followed while this server runs."
+        )
     yield _next_step(run, unserved)
 
 

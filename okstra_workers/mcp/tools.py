@@ -23,9 +23,9 @@ from okstra_workers.model.codes import Access
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.fields import map_in
 from okstra_workers.model.listings import RunStatus
+from okstra_workers.model.receipt import Summary
 from okstra_workers.views.follower import Follower, Stop
 from okstra_workers.views.run import SummaryView
-from okstra_workers.model.receipt import Summary
 
 _LONGEST_POLL_SECONDS = 20
 
@@ -110,7 +110,9 @@ class Tools:
             carries=lambda: self._host.deliveries.carries(run_id),
         )
         *_, summary = follower.follow(follower.status)
-        return self._state(summary, self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None)
+        return self._state(
+            summary, self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None
+        )
 
     def read(
         self,
@@ -146,7 +148,7 @@ class Tools:
         return RunList(runs=[self._state(each, self._host.why_unserved(each.run_id)) for each in summaries])
 
     def cancel(self, run_id: RunId) -> RunState:
-        """Stop a run and its calls. Finished calls are kept for resume. 
+        """Stop a run and its calls. Finished calls are kept for resume.
 
         Of a run that has ended, it stops a pending delivery and the following of its pull request.
         """
@@ -200,7 +202,8 @@ class Tools:
         run_id: RunId,
         *,
         follow: Annotated[
-            bool, Field(description="Revise it for red checks, review comments and conflicts. That costs money.")
+            bool,
+            Field(description="Revise it for red checks, review comments and conflicts. That costs money."),
         ] = False,
         draft: bool = False,
         base: Annotated[str | None, Field(description="The branch to merge into.")] = None,
@@ -219,7 +222,13 @@ class Tools:
         """
         run = self._run(run_id)
         summary = run.deliver(
-            follow=follow, draft=draft, base=base, branch=branch, review=review, together=together, force=force
+            follow=follow,
+            draft=draft,
+            base=base,
+            branch=branch,
+            review=review,
+            together=together,
+            force=force,
         )
         self._host.deliver(run)
         return self._state(summary, self._host.why_unserved(run_id))

@@ -210,7 +210,7 @@ class Follower:
         return summary
 
     def _awaits_delivery(self, summary: Summary) -> bool:
-        """Whether only that is left. Then it sets the pause, since no signal comes once a run has ended."""
+        """Whether only that is left. Then it sets the pause, which grows while a forge is away."""
         run = SummaryView(summary)
         if not (run.ended and run.delivery.pending and (run.delivery.by_fleet or self.carries())):
             return False

@@ -11,6 +11,7 @@ from okstra_workers.cli.foreground import ready_to_serve
 from okstra_workers.cli.options import Draft, EmbeddedSlots, Follow, Review, RunId, option
 from okstra_workers.delivery.own_courier import OwnCourier
 from okstra_workers.views.cells import one_line
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.views.ending import delivery_text
 from okstra_workers.views.follower import Follower
 from okstra_workers.views.run import RunView
@@ -58,15 +59,17 @@ def deliver(
             force=force,
             approve=approve,
         )
-        with OwnCourier(connection.operations, run.run_id) as courier:
-            delivering = Delivering(connection, run, courier, after=history[-1].event_id if history else None)
-            try:
+        courier = OwnCourier(connection.operations, run.run_id)
+        delivering = Delivering(connection, run, courier, after=history[-1].event_id if history else None)
+        try:
+            with courier:
                 delivering.settle()
                 if follow and delivering.is_to_follow():
-                    terminal.say("\n".join(filter(None, _outcome(RunView(run.receipt())))))
+                    delivery = DeliveryView(run.summary())
+                    terminal.say(one_line(f"{delivery.headline} {delivery.url or ''}"))
                     delivering.follow(slots)
-            except KeyboardInterrupt:
-                interrupted = True
+        except KeyboardInterrupt:
+            interrupted = True
         view = RunView(run.receipt())
     hints = delivering.what_next(view)
     if not view.ended:
@@ -79,7 +82,3 @@ def deliver(
         for url in view.delivered_to:
             terminal.show(one_line(url))
     raise typer.Exit(130 if interrupted else exit_code_of(view))
-
-
-def _outcome(run: RunView) -> list[str]:
-    return [run.delivery.headline, one_line(run.delivery.url or "")]

@@ -13,7 +13,15 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import RedisTarget, Target
-from okstra_workers.cli.options import JOB_HELP, Config, DelegationPlan, DeliveryOptions, Json, argument, option
+from okstra_workers.cli.options import (
+    JOB_HELP,
+    Config,
+    DelegationPlan,
+    DeliveryOptions,
+    Json,
+    argument,
+    option,
+)
 from okstra_workers.config.loading import config_path
 from okstra_workers.config.settings import Settings
 from okstra_workers.config.starter import configuration_text, write_configuration
@@ -22,7 +30,6 @@ from okstra_workers.jobs.reading import load_job
 from okstra_workers.jobs.templates import NAMES, purpose_of, template_path
 from okstra_workers.jobs.work_orders import cycle_fault
 from okstra_workers.model.codes import PROGRAM
-from okstra_workers.views.delivery import terms_text
 from okstra_workers.model.errors import InvalidInput, OkstraError, Problem, Unreachable
 from okstra_workers.model.job import Job, access_of, checks_of, depths_of, synthesizes
 from okstra_workers.model.listings import SpendRow
@@ -35,6 +42,7 @@ from okstra_workers.service.importing import Importer
 from okstra_workers.service.staffing import with_detected_models
 from okstra_workers.views import format
 from okstra_workers.views.cells import columns, one_line
+from okstra_workers.views.delivery import terms_text
 
 _HISTORY_TIMEOUT_SECONDS = 5
 

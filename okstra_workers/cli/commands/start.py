@@ -40,10 +40,10 @@ from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, 
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.job import Job, access_of
 from okstra_workers.model.receipt import Summary
-from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.service import out_folder
 from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
 from okstra_workers.service.importing import Importer, check_result_paths, remember_result_paths
+from okstra_workers.views.delivery import DeliveryView
 from okstra_workers.views.text import models_text, shared_by_revision
 
 
@@ -150,7 +150,14 @@ class JobOptions:
         return parse_job(job.model_dump(exclude_unset=True) | additions) if additions else job
 
 
-def run(*, options: JobOptions, delivery: DeliveryOptions, slots: EmbeddedSlots = None, result: ResultOptions, target: Target) -> None:
+def run(
+    *,
+    options: JobOptions,
+    delivery: DeliveryOptions,
+    slots: EmbeddedSlots = None,
+    result: ResultOptions,
+    target: Target,
+) -> None:
     """Run a job and print its output. Without redis_url, this brings its own server and worker."""
     importer = Importer(lambda: ready_to_serve(target, slots), options.plan)
     job = options.job(importer, delivery)
