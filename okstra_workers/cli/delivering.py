@@ -139,10 +139,8 @@ class Delivering:
         if not (delivery and run.ended):
             return []
         if delivery.failed and (run.succeeded or run.is_batch or delivery.url):
-            kept = (
-                "The patches are" if run.is_batch else "The patch is" if run.record.patch else "The work is"
-            )
-            lines.append(f"{kept} kept. To try the delivery again: {self._command('deliver')}")
+            kept = "patch" if run.has_patch else "work"
+            lines.append(f"The {kept} is kept. To try the delivery again: {self._command('deliver')}")
         elif not (run.succeeded or run.is_batch or delivery.url or delivery.pending) and run.has_patch:
             lines.append(f"To deliver it all the same, as a draft: {self._command('deliver', '--force')}")
         for run_id in list(_to_approve(run.record))[:_MOST_HINTS]:

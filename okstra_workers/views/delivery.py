@@ -36,7 +36,7 @@ def terms_text(terms: Deliver) -> str:
         "a draft pull request" if terms.draft else "a pull request",
         terms.branch and f"from {terms.branch}",
         terms.base and f"into {terms.base}",
-        terms.together and "for each repository",
+        "for each repository" * terms.together,
     ]
     return " ".join(filter(None, parts)) + ", which is followed" * terms.follow
 
