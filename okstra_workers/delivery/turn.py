@@ -1,6 +1,6 @@
 """One turn of a delivery: all that is done under one lease. Any part of it may be repeated after a crash."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,3 +33,8 @@ class Turn:
         """`event` is a sentence for the run's events."""
         self.progress = self.progress.model_copy(update=changes)
         self.store(self.progress, event)
+
+    def pass_over(self, reasons: Mapping[str, str]) -> None:
+        """By run, why it is not delivered."""
+        for run_id, reason in reasons.items():
+            self.save(reason, passed_over=[*self.progress.passed_over, run_id], note=reason)

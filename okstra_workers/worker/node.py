@@ -14,6 +14,7 @@ from typing import Protocol
 from okstra_workers.config.logs import name_process
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import Settings, vendor_model_of
+from okstra_workers.delivery.courier import Courier
 from okstra_workers.gates.running import sandbox_for, sandbox_for_lines
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.database import Database
@@ -85,6 +86,7 @@ class Node:
         self._moves = self._ledger.moves(scope)
         self._broker = broker
         self._webhooks = WebhookSender(self._ledger.webhooks, scope, settings)
+        self._courier = None if scope else Courier.for_fleet(self.operations, settings)  # else its command's
         address = "embedded" if scope else digest_of(hide_password(settings.redis_url))[-16:]
         spool = Spool(settings.state_dir / "spool" / address)
         self.outages = Outages(self._store)
@@ -201,6 +203,8 @@ class Node:
         self._guarded(lambda: self._beat(advert))
         threading.Thread(target=self._housekeeping, name="sweeper", daemon=True).start()
         self._start_loop("webhooks", lambda: self._webhooks.poll(advert.name, self._heartbeats.poll_seconds))
+        if courier := self._courier:
+            self._start_loop("deliveries", lambda: courier.poll(self._heartbeats.poll_seconds))
         log.info("Worker %s joined with %d slots: %s", advert.name, advert.slots, ", ".join(advert.pins))
         while not self._draining.wait(_SHORT_PAUSE_SECONDS):
             self._beat_due.wait(0 if self._disconnected else interval - _SHORT_PAUSE_SECONDS)
@@ -226,6 +230,8 @@ class Node:
             self._moves.leave(self.id)
             self._broker.remove_queue(self.id)
         self._guarded(lambda: self._webhooks.close(name))
+        if self._courier:
+            self._guarded(self._courier.close)
         self._telemetry.close()
         self._runner.close()
         log.info("Worker %s has left the fleet", name)

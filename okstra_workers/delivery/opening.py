@@ -1,0 +1,195 @@
+"""Pushing ended runs to their branch, and opening or updating its pull request."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from okstra_workers.delivery.turn import Turn
+from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.errors import DeliveryRefused, ForgeAway, NotFound
+from okstra_workers.model.forge import PullRequest
+from okstra_workers.model.receipt import Receipt
+from okstra_workers.service.committing import commit_run
+from okstra_workers.views import pull_request
+from okstra_workers.views.format import listed
+from okstra_workers.views.run import RunView
+from okstra_workers.workspace.clone import Clone, PushRaced
+from okstra_workers.workspace.committing import PatchClashes
+
+_PUSHES = 3
+_FILES_NAMED = 5
+
+
+@dataclass
+class _Commits:
+    """What the runs make of the branch, before it is pushed."""
+
+    tip: str
+    head: str | None = None
+    """The last commit of ours."""
+    runs: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By run, the reason."""
+    workflows: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def deliver_patches(turn: Turn, runs: Sequence[Receipt]) -> None:
+    request = _request(turn)
+    if request and request.state != "open" and turn.progress.number:
+        turn.save(state=request.state)
+        why = f"The pull request is {request.state}, so nothing more is pushed to it."
+        turn.pass_over({run.run_id: f"{why} Use `{PROGRAM} apply {run.run_id}`." for run in runs})
+        return
+    if request and request.state != "open":  # It was opened just before a crash.
+        _record(turn, request, [run.run_id for run in runs])
+        return
+    clone = Clone(turn.scratch, turn.reach.url, turn.reach.git_environment)
+    if not turn.progress.branch:
+        named = turn.order.terms.branch or pull_request.branch_name(runs[0].task, turn.order.run_id)
+        turn.save(branch=named)
+    if (commits := _push(turn, clone, runs)) is None:
+        return
+    turn.pass_over(commits.left_out)
+    if commits.runs:
+        _record(turn, turn.reach.forge and _describe(turn, clone, request, commits), commits.runs)
+
+
+def _request(turn: Turn) -> PullRequest | None:
+    progress = turn.progress
+    if not (turn.reach.forge and progress.branch and progress.head):
+        return None
+    if progress.number:
+        return turn.forge.pull_request(progress.number)
+    found = turn.forge.find(progress.branch)
+    # A branch's name may have served another request before.
+    return found if found and (found.state == "open" or found.head == progress.head) else None
+
+
+def _push(turn: Turn, clone: Clone, runs: Sequence[Receipt]) -> _Commits | None:
+    """None if nothing may be pushed now."""
+    branch = turn.progress.branch
+    assert branch
+    for _ in range(_PUSHES):
+        tip = clone.branches().get(branch)
+        if tip is None and turn.progress.number:
+            why = f"The branch {branch} has been deleted, and is not made again."
+            turn.pass_over({run.run_id: why for run in runs})
+            return None
+        commits = _commit(turn, clone, runs, tip)
+        if commits.workflows:
+            files = listed(commits.workflows, _FILES_NAMED)
+            note = f"It changes CI workflows ({files}), and is pushed only once a person approves that."
+            turn.save(note, needs_approval=commits.workflows, note=note)
+            return None
+        if commits.runs and commits.tip != tip:
+            turn.save()  # The lease must still hold.
+            try:
+                clone.push(commits.tip, branch)
+            except PushRaced:
+                continue
+            for notice in commits.notices:
+                turn.save(notice)
+        if commits.head and commits.head != turn.progress.head:
+            turn.save(f"Pushed {commits.head[:12]} to {branch}.", head=commits.head)
+        return commits
+    raise ForgeAway(f"The branch {branch} keeps changing under our push.")
+
+
+def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) -> _Commits:
+    order, progress = turn.order, turn.progress
+    there = {run.run_id: found for run in runs if tip and (found := clone.find(tip, run.run_id))}
+    if tip and not (there or progress.delivered):
+        raise DeliveryRefused(
+            f"The branch {progress.branch} exists, and this run did not make it. "
+            f"Name another: `{PROGRAM} deliver {runs[0].run_id} --branch NAME`."
+        )
+    commits = _Commits(tip or _first_parent(clone, runs[0]))
+    subjects = clone.subjects(_style_commit(turn, clone, commits.tip))
+    for run in runs:
+        if run.run_id in there:
+            commits.head = there[run.run_id]
+            commits.runs.append(run.run_id)
+            continue
+        message = pull_request.commit_message(run, subjects, order.target.folder)
+        delivered = [*progress.delivered, *commits.runs]
+        try:
+            made = commit_run(
+                turn.operations, run.run_id, clone, commits.tip, message, target=order.target, delivered=delivered
+            )
+        except PatchClashes as clash:
+            if not delivered and len(runs) == 1:
+                raise
+            commits.left_out[run.run_id] = str(clash)
+            continue
+        if made is None:
+            commits.left_out[run.run_id] = f"Run {run.run_id} leaves nothing to commit."
+            continue
+        commits.tip = commits.head = made.commit
+        commits.runs.append(run.run_id)
+        commits.notices += made.notices
+        if run.run_id not in order.approved:
+            commits.workflows = list(dict.fromkeys(commits.workflows + clone.workflows_changed(made.commit)))
+    return commits
+
+
+def _first_parent(clone: Clone, run: Receipt) -> str:
+    commit = run.workspace and run.workspace.commit
+    if not (commit and clone.has(commit)):
+        raise DeliveryRefused(
+            f"The commit that run {run.run_id} worked on is on no branch of the remote. "
+            f"Push it, and then use `{PROGRAM} deliver {run.run_id}`."
+        )
+    return commit
+
+
+def _style_commit(turn: Turn, clone: Clone, otherwise: str) -> str:
+    """The base shows the repository's style. The branch would show ours."""
+    return clone.branches().get(turn.progress.base or "", otherwise)
+
+
+def _describe(turn: Turn, clone: Clone, request: PullRequest | None, commits: _Commits) -> PullRequest:
+    order, progress, forge = turn.order, turn.progress, turn.forge
+    assert progress.branch and progress.base
+    earlier, new = _receipts(turn, progress.delivered), _receipts(turn, commits.runs)
+    runs, longest = [*earlier, *new], forge.longest_text
+    left_out = _receipts(turn, [run_id for run_id in order.wanted if run_id in progress.passed_over])
+    is_unproved = _any_failed(runs)
+    if request is None:
+        base = _style_commit(turn, clone, commits.tip)
+        title = pull_request.title(runs, clone.subjects(base), order.target.folder)
+        template = clone.pull_request_template(base)
+        body = pull_request.body(runs, order, longest=longest, template=template, left_out=left_out)
+        return forge.open(progress.branch, progress.base, title, body, draft=order.terms.draft or is_unproved)
+    body = pull_request.updated_body(request.body, runs, order, longest=longest, left_out=left_out)
+    # A draft that a person asked for stays one.
+    draft = is_unproved or (request.draft and (order.terms.draft or not _any_failed(earlier)))
+    if (body, draft) != (request.body, request.draft):
+        forge.edit(request, body=body, draft=draft)
+    return request
+
+
+def _any_failed(runs: Sequence[Receipt]) -> bool:
+    """Of those that no other has revised."""
+    revised = {link.run_id for run in runs for link in run.chain}
+    return any(not RunView(run).succeeded for run in runs if run.run_id not in revised)
+
+
+def _receipts(turn: Turn, run_ids: Sequence[str]) -> list[Receipt]:
+    receipts = []
+    for run_id in run_ids:
+        with suppress(NotFound):  # It has been pruned.
+            receipts.append(turn.operations.receipt(run_id))
+    return receipts
+
+
+def _record(turn: Turn, request: PullRequest | None, run_ids: Sequence[str]) -> None:
+    progress = turn.progress
+    done = {"delivered": [*progress.delivered, *run_ids], "needs_approval": []}
+    if not set(progress.passed_over).intersection(turn.order.wanted):
+        done["note"] = None
+    if request is None:
+        turn.save(url=turn.reach.url, state="open", **done)
+        return
+    event = f"{'Updated' if progress.number else 'Opened'} {request.url}"
+    turn.save(event, number=request.number, url=request.url, state=request.state, **done)
