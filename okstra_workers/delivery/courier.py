@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 from okstra_workers.config.logs import log_fields
 from okstra_workers.config.settings import Settings
-from okstra_workers.forges.access import forge_of, offers, permits
+from okstra_workers.forges.access import forge_of, offers, permits, unoffered
 from okstra_workers.ledger.deliveries import Leased, LeaseLost
 from okstra_workers.model.errors import Unreachable
 from okstra_workers.process.own_folder import OwnFolder
@@ -41,6 +41,8 @@ class Courier:
     @classmethod
     def for_fleet(cls, operations: DirectOperations, settings: Settings) -> Self | None:
         """None for a worker that has no forge."""
+        for warning in unoffered(settings):
+            log.warning("%s", warning)
         if not (offered := offers(settings)):
             return None
         forges = [forge_of(offer.url) for offer in offered]

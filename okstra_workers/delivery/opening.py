@@ -115,7 +115,13 @@ def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) 
         delivered = [*progress.delivered, *commits.runs]
         try:
             made = commit_run(
-                turn.operations, run.run_id, clone, commits.tip, message, target=order.target, delivered=delivered
+                turn.operations,
+                run.run_id,
+                clone,
+                commits.tip,
+                message,
+                target=order.target,
+                delivered=delivered,
             )
         except PatchClashes as clash:
             if not delivered and len(runs) == 1:

@@ -15,6 +15,7 @@ from okstra_workers.config.logs import name_process
 from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import Settings, vendor_model_of
 from okstra_workers.delivery.courier import Courier
+from okstra_workers.forges.access import offers
 from okstra_workers.gates.running import sandbox_for, sandbox_for_lines
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS, hide_password
 from okstra_workers.ledger.database import Database
@@ -178,6 +179,7 @@ class Node:
             # Not in the pins, since a submitter's pin takes the place of the worker's.
             allow_overage={pin.capability: True for pin in pins if models[pin.name].allow_overage},
             caps={account: terms.max_parallel for account, terms in accounts if terms.max_parallel},
+            forges=[] if self._scope else offers(self._settings),
             pins={pin.name: pin.model_dump_json() for pin in pins},
         )
 
