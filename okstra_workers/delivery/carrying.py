@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -48,7 +49,6 @@ class Carrying:
         self._leased, self._operations, self._settings, self._stopped = leased, operations, settings, stopped
         self._deliveries = operations.ledger.deliveries
         self._progress, self._held = leased.progress, bool(leased.held)
-        self._limits: Sequence[tuple[int, float]] = ()
 
     def make_turn(self, folder: OwnFolder) -> None:
         try:
@@ -88,8 +88,8 @@ class Carrying:
             )
         if forge := reached.forge:
             stack.callback(forge.close)
-            self._limits = forge.write_limits
-            reached = replace(reached, forge=cast(Forge, Paced(forge, self._pace)))
+            paced = Paced(forge, partial(self._pace, "writes", forge.write_limits))
+            reached = replace(reached, forge=cast(Forge, paced))
         return Turn(order, self._progress, reached, self._operations, self._settings, scratch, self._store)
 
     def _advance(self, turn: Turn) -> float | None:
@@ -104,15 +104,19 @@ class Carrying:
         if self._held:
             self._deliveries.release(self._leased)
             self._held = False
-        if runs:
-            await_turn(self._pace, count=False)  # before any work with git
+        if runs and turn.reach.forge:  # before any work with git
+            await_turn(partial(self._pace, "writes", turn.forge.write_limits), count=False)
         if order.terms.review:
             for run in runs:
                 post_review(turn, run.run_id)
             return None
         if runs:
             deliver_patches(turn, runs)
-        return follow(turn) if turn.progress.number and turn.progress.state != "merged" else None
+        if not turn.progress.number or self._leased.progress.state == "merged":
+            return None
+        if not runs:
+            await_turn(partial(self._pace, "looks", turn.forge.look_limits), count=True)
+        return follow(turn)
 
     def _deliverable(self, turn: Turn) -> list[Receipt]:
         runs = [self._operations.receipt(run_id) for run_id in self._leased.ended]
@@ -128,9 +132,9 @@ class Carrying:
             return f"Run {run.run_id} did not pass, so it is not delivered.{on_request if has_work else ''}"
         return None if has_work else f"Run {run.run_id} changed nothing, so there is nothing to deliver."
 
-    def _pace(self, count: bool) -> float:
+    def _pace(self, kind: str, limits: Sequence[tuple[int, float]], count: bool) -> float:
         self._check_going()
-        return self._deliveries.pace(self._leased, self._limits, count=count) if self._limits else 0
+        return self._deliveries.pace(self._leased, limits, count=count, kind=kind)
 
     def _store(self, progress: Progress, event: str | None) -> None:
         self._check_going()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from okstra_workers.delivery.turn import Turn
 from okstra_workers.model.codes import PROGRAM
@@ -52,7 +53,7 @@ def deliver_patches(turn: Turn, runs: Sequence[Receipt]) -> None:
         return
     turn.pass_over(commits.left_out)
     if commits.runs:
-        _record(turn, turn.reach.forge and _describe(turn, clone, request, commits), commits.runs)
+        _record(turn, _describe(turn, clone, request, commits) if turn.reach.forge else None, commits.runs)
 
 
 def _request(turn: Turn) -> PullRequest | None:
@@ -191,7 +192,7 @@ def _receipts(turn: Turn, run_ids: Sequence[str]) -> list[Receipt]:
 
 def _record(turn: Turn, request: PullRequest | None, run_ids: Sequence[str]) -> None:
     progress = turn.progress
-    done = {"delivered": [*progress.delivered, *run_ids], "needs_approval": []}
+    done: dict[str, Any] = {"delivered": [*progress.delivered, *run_ids], "needs_approval": []}
     if not set(progress.passed_over).intersection(turn.order.wanted):
         done["note"] = None
     if request is None:
