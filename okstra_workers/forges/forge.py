@@ -43,6 +43,9 @@ class Forge(Protocol):
 
     def may_write(self, login: str) -> bool: ...
 
+    def is_me(self, login: str) -> bool:
+        """Whether that is the token's own user, as far as the forge will say."""
+
     def reply(self, number: int, text: str, to: Comment | None = None) -> None: ...
 
     def diff(self, number: int) -> str: ...

@@ -183,6 +183,13 @@ class GitHub:
         reply = self._api.request("GET", path, allow=(404,))
         return reply.status == 200 and reply.json()["permission"] in ("admin", "maintain", "write")
 
+    def is_me(self, login: str) -> bool:
+        reply = self._api.request("GET", "/user", allow=(403,))
+        if reply.status == 403:
+            # An app's token is not told its name. No person can have one like this.
+            return login.endswith("[bot]")
+        return bool(reply.json()["login"].lower() == login.lower())
+
     def reply(self, number: int, text: str, to: Comment | None = None) -> None:
         if to and to.thread:
             # Refused if the thread was deleted, or while the token's user has a review under way.
