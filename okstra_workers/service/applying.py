@@ -25,7 +25,7 @@ from okstra_workers.views.steering import left_out
 from okstra_workers.workspace import applying
 from okstra_workers.workspace.archive import BadArchive, Entry
 from okstra_workers.workspace.capture import shown
-from okstra_workers.workspace.destination import choose_folder
+from okstra_workers.workspace.destination import BlobIds, choose_folder, has_branch_of
 from okstra_workers.workspace.excerpts import Excerpts
 from okstra_workers.workspace.originals import Source
 from okstra_workers.workspace.patches import split_patch
@@ -45,13 +45,41 @@ def apply_run(
     say: Callable[[str], None],
 ) -> applying.Applied:
     receipt = operations.receipt(run_id)
+    check_origin(operations, run_id, to)
+    if RunView(receipt).is_batch:
+        raise Conflict(f"Run {run_id} is a batch, and each item has its own patch.")
+    workspace = workspace_of(receipt, state_dir)
+
+    def folder(blob_ids: BlobIds) -> Path:
+        found, reason = choose_folder(workspace, to, blob_ids)
+        say(f"Folder: {found} ({reason})")
+        return found
+
+    return apply_receipt(operations, receipt, folder, branch=branch, force=force)
+
+
+def check_origin(operations: Operations, run_id: str, to: Path | None) -> None:
     if to is None and operations.summary(run_id).imported:
         raise Conflict("This run came from an archive, which may name any folder. Choose one with --to.")
-    if RunView(receipt).is_batch:
-        raise Conflict(_how_to_apply_a_batch(receipt))
+
+
+def workspace_of(receipt: Receipt, state_dir: Path) -> WorkspaceRecord:
     workspace = receipt.workspace or WorkspaceRecord(digest="")
-    if sent := uploaded_folder(state_dir, run_id):
-        workspace = workspace.model_copy(update={"path": sent})
+    sent = uploaded_folder(state_dir, receipt.run_id)
+    return workspace.model_copy(update={"path": sent}) if sent else workspace
+
+
+def apply_receipt(
+    operations: Operations,
+    receipt: Receipt,
+    choose: Callable[[BlobIds], Path],
+    *,
+    branch: str | None,
+    force: bool,
+    tip: str | None = None,
+) -> applying.Applied:
+    """`choose` gives the folder. With `tip`, the branch is there already."""
+    run_id, workspace = receipt.run_id, receipt.workspace or WorkspaceRecord(digest="")
 
     @cache
     def snapshot() -> SnapshotExcerpt:
@@ -71,24 +99,22 @@ def apply_run(
             f"{' '.join(lacks)} To apply it could take that work out of your files, so nothing was changed. "
             f"Finish it with `{PROGRAM} resume {run_id}` or `revise`, or use --branch NAME."
         )
-    folder, reason = choose_folder(workspace, to, lambda: snapshot().blob_ids)
-    say(f"Folder: {folder} ({reason})")
+    folder, onto = choose(lambda: snapshot().blob_ids), receipt.onto
+    if onto and (onto.merges or not has_branch_of(folder, onto.commit, checked_out=branch is None)):
+        raise Conflict(
+            f"Run {run_id} revises a pull request's branch, and its patch holds only what it adds to commit "
+            f"{onto.commit[:12]}. Fetch that branch and switch to it: it has all of the work, once this run "
+            "has been pushed."
+        )
     source = Source(workspace.commit, bool(workspace.repo), originals)
     if branch is None:
         applied = applying.apply_to_folder(patch, folder, source, earlier)
     else:
         message = applying.commit_message(receipt)
-        applied = applying.apply_to_branch(patch, folder, source, earlier, name=branch, message=message)
+        applied = applying.apply_to_branch(
+            patch, folder, source, earlier, name=branch, message=message, tip=tip
+        )
     return replace(applied, notices=[*applied.notices, *lacks])
-
-
-def _how_to_apply_a_batch(receipt: Receipt) -> str:
-    run_ids = (packet.run_id for packet in receipt.packets if packet.status == "completed")
-    example = next(filter(None, run_ids), f"{receipt.run_id}.1")
-    return (
-        f"Run {receipt.run_id} is a batch, and each item has its own patch. Apply an item's run, "
-        f"as in `{PROGRAM} apply {example}`. The receipt has each item's runId."
-    )
 
 
 def excerpt_of(ledger: Ledger, run_id: str) -> SnapshotExcerpt:

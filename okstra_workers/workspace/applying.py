@@ -20,7 +20,7 @@ from okstra_workers.workspace.earlier_patches import (
     revised_from,
     revised_from_earlier,
 )
-from okstra_workers.workspace.git import GitError
+from okstra_workers.workspace.git import GitError, git_line
 from okstra_workers.workspace.merging import sides_of
 from okstra_workers.workspace.originals import Read, Source, find_originals
 from okstra_workers.workspace.patches import BadPatch, FilePatch, reuses_names, split_patch
@@ -28,8 +28,10 @@ from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.selection import printable, some
 from okstra_workers.workspace.swap import swap_in
 from okstra_workers.workspace.trees import Edits, File, blocked_by, links_among
+from okstra_workers.workspace.worktree import find_commit
 
 _UNCHANGED = "Nothing was changed."
+_MADE_BY = "Made by okstra-workers run "
 
 _After = Callable[[Edits], Conversions]
 """Gives the conversions that hold once the edits are made."""
@@ -108,20 +110,38 @@ def apply_to_folder(patch: str, folder: Path, source: Source, earlier: Sequence[
 
 
 def apply_to_branch(
-    patch: str, folder: Path, source: Source, earlier: Sequence[str] = (), *, name: str, message: str
+    patch: str,
+    folder: Path,
+    source: Source,
+    earlier: Sequence[str] = (),
+    *,
+    name: str,
+    message: str,
+    tip: str | None = None,
 ) -> Applied:
-    """Adds objects and one ref. The work tree, the index and HEAD are not touched."""
+    """Adds objects and one ref. The work tree, the index and HEAD are not touched.
+
+    With `tip`, the branch is there already, and gets one more commit.
+    """
     with _explained(), _store() as store:
         patches = parts_of([*earlier, patch], folder, source, store)
         parts = patches[-1]
-        base = branches.Base(folder, source.commit, [part for each in patches for part in each])
-        base.check_new_branch(name)
+        base = branches.Base(folder, tip or source.commit, [part for each in patches for part in each])
+        if not tip:
+            base.check_new_branch(name)
         place = f"commit {base.commit[:12]}"
         try:
             edits, notices = edits_on(base, patches, folder, cache(partial(_on_disk, folder)), source, store)
         except PatchConflict as conflict:
+            if tip:
+                raise Conflict(
+                    f"The patch conflicts with {some(conflict.paths)} on the branch {name}, which has other "
+                    f"items' commits and no uncommitted changes. {_UNCHANGED} Apply this item's run alone."
+                ) from None
             raise Conflict(_why_no_branch(base, place, conflict.paths)) from None
-        base.add_branch(name, _checked(edits, parts, place), message)
+        (base.extend_branch if tip else base.add_branch)(name, _checked(edits, parts, place), message)
+    if tip:
+        return Applied(shown(edits), tip)
     if source.commit and not base.is_pinned:
         notices.insert(
             0, f"The run's commit {source.commit[:12]} is not in this repository, so HEAD was used."
@@ -249,7 +269,17 @@ def _first_seen(
 
 def commit_message(receipt: Receipt) -> str:
     subject = printable(" ".join(receipt.task.strip().partition("\n")[0].split()), 69)
-    return f"{subject}\n\nMade by okstra-workers run {receipt.run_id} ({receipt.status}).\n"
+    return f"{subject}\n\n{_MADE_BY}{receipt.run_id} ({receipt.status}).\n"
+
+
+def items_on(folder: Path, branch: str, batch_id: str) -> tuple[str | None, set[str]]:
+    """The branch's tip and the batch's items on it. None for a branch that `apply` did not make for it."""
+    if not (tip := find_commit(folder, f"refs/heads/{branch}")):
+        return None, set()
+    start = f"{_MADE_BY}{batch_id}."
+    log = git_line("-C", folder, "log", "--format=%B", "--fixed-strings", f"--grep={start}", tip, "--") or ""
+    items = {line.removeprefix(_MADE_BY).split()[0] for line in log.split("\n") if line.startswith(start)}
+    return (tip if items else None), items
 
 
 def _changed(

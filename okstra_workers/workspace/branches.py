@@ -67,9 +67,8 @@ class Base:
         return Conversions(self._folder, attributes, sealed=self.sealed)
 
     def check_new_branch(self, name: str) -> None:
+        check_branch_name(name)
         ref = f"refs/heads/{name}"
-        if name.startswith("-") or name in ("HEAD", "@") or git_line("check-ref-format", ref) is None:
-            raise InvalidInput(f"{printable(name)!r} cannot be a branch's name. Give one such as fix/locks.")
         taken = git("-C", self._folder, "for-each-ref", "--format=%(refname)", "refs/heads").split("\n")
         for other in filter(None, [*taken, git_line("-C", self._folder, "symbolic-ref", "--quiet", "HEAD")]):
             if other == ref or other in folders_above(ref) or ref in folders_above(other):
@@ -77,8 +76,20 @@ class Base:
                 raise Conflict(f"The branch {existing} already exists. Give --branch another name.")
 
     def add_branch(self, name: str, edits: Edits, message: str) -> None:
-        commit = self.add_commit(edits, message, self._identity("AUTHOR"), self._identity("COMMITTER"))
-        git("-C", self._folder, "branch", "--no-track", name, commit)
+        git("-C", self._folder, "branch", "--no-track", name, self._own_commit(edits, message))
+
+    def extend_branch(self, name: str, edits: Edits, message: str) -> None:
+        """This commit is its tip. Git refuses if the branch has moved since."""
+        ref = f"refs/heads/{name}"
+        if f"branch {ref}" in git("-C", self._folder, "worktree", "list", "--porcelain").split("\n"):
+            raise Conflict(
+                f"The branch {name} is checked out, so nothing was added to it. Switch to another, "
+                "or leave out --branch."
+            )
+        git("-C", self._folder, "update-ref", ref, self._own_commit(edits, message), self.commit)
+
+    def _own_commit(self, edits: Edits, message: str) -> str:
+        return self.add_commit(edits, message, self._identity("AUTHOR"), self._identity("COMMITTER"))
 
     def add_commit(self, edits: Edits, message: str, author: str, committer: str) -> str:
         """The edits are to the working files. No ref leads to the commit."""
@@ -134,6 +145,12 @@ class Base:
     def _identity(self, role: str) -> str:
         own = git_line("-C", self._folder, "-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT")
         return own or f"{NAME} <{EMAIL}> {time.time():.0f} +0000"
+
+
+def check_branch_name(name: str) -> None:
+    ref = f"refs/heads/{name}"
+    if name.startswith("-") or name in ("HEAD", "@") or git_line("check-ref-format", ref) is None:
+        raise InvalidInput(f"{printable(name)!r} cannot be a branch's name. Give one such as fix/locks.")
 
 
 def _prefix_of(folder: Path) -> str:
