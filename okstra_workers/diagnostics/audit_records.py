@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pydantic import Json
+
 from okstra_workers.ledger.inspection import RawRun
 from okstra_workers.ledger.records import About, StoredAttempt, StoredRun
 from okstra_workers.model.base import Document
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.checkpoints import Instruction
+from okstra_workers.model.delivery import Order, Progress
 from okstra_workers.model.step import Outcome, Result, RunState
 from okstra_workers.rules import lifecycle
 from okstra_workers.rules.kinds.vote import VoteStep
@@ -62,6 +65,15 @@ class ItemTotals(Document):
     usage: Usage
 
 
+class Delivery(Document):
+    order: Json[Order]
+    progress: Json[Progress] | None = None
+    asked: int
+    answered: int
+    due: int | None = None
+    called_off: bool = False
+
+
 @dataclass(frozen=True)
 class Records:
     raw: RawRun
@@ -75,6 +87,8 @@ class Records:
     outcomes: dict[str, Outcome]
     attempts: dict[str, Attempt]
     items: dict[str, ItemTotals]
+    delivery: Delivery | None
+    """The one that it holds."""
 
     def current(self) -> Iterator[tuple[str, Step, Outcome | None]]:
         for node in self.nodes.values():
@@ -124,10 +138,13 @@ def records_of(raw: RawRun) -> Records:
             item: parsed(f"The run {item} of an item", ItemTotals.model_validate, totals or None)
             for item, totals in raw.items.items()
         },
+        delivery=each("delivery", Delivery.model_validate_json).get("record"),
     )
     parsed("The record of its task", About.model_validate_json, head.get("about"))
     for number, _ in enumerate(records.run.told_to, 1):
         parsed(f"Instruction {number}", Instruction.model_validate_json, raw.hashes["told"].get(str(number)))
+    if records.run.delivery == raw.id and records.delivery is None:
+        raise Damaged("Its delivery is missing.")
     if records.state.phase not in lifecycle.transitions():
         raise Damaged("The run's state cannot be read.")
     _check_links(records)

@@ -165,6 +165,18 @@ def _stuck(records: Records) -> Iterator[str]:
         yield "The run is held back from admission, and nothing is at work that would release it."
 
 
+def _stuck_delivery(records: Records) -> Iterator[str]:
+    run, delivery = records.run, records.delivery
+    if run.unchecked and run.attempts:
+        yield "It has made attempts, though the target of its delivery was never checked."
+    if records.raw.delivery_due:
+        return
+    if run.unchecked and run.status not in ENDED_STATUSES:
+        yield "It is held for its delivery's check, but no turn of that is due."
+    elif delivery and (delivery.due or (delivery.asked > delivery.answered and not delivery.called_off)):
+        yield "Its delivery awaits a turn, but is on no queue."
+
+
 def _wrong_indexes(records: Records) -> Iterator[str]:
     run, raw = records.run, records.raw
     wanted = raw.indexes_for(status=run.status, is_item=bool(run.batch))
@@ -182,5 +194,6 @@ CHECKS: dict[str, Callable[[Records], Iterator[str]]] = {
     "superseded_input": _superseded_inputs,
     "orphaned_reservation": _orphaned_reservations,
     "stuck_run": _stuck,
+    "stuck_delivery": _stuck_delivery,
     "wrong_index": _wrong_indexes,
 }

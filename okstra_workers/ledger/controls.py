@@ -13,6 +13,7 @@ from okstra_workers.ledger.checkpoints import encoded_checkpoint
 from okstra_workers.ledger.database import PREFIX, Blob, Database
 from okstra_workers.ledger.delivery_records import Asking
 from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
+from okstra_workers.ledger.paging import pages
 from okstra_workers.ledger.records import (
     About,
     Saved,
@@ -217,6 +218,10 @@ class Controls:
                 f"Once it has ended, use `okstra-workers revise {whole.run.id} TEXT`."
             )
         return None if answer.get("changed") else (answer["calls"], answer["votes"])
+
+    def add_notices(self, run_id: str, notices: Sequence[str]) -> None:
+        for page in pages(notices, 500):
+            self._database.call("notice", run=run_id, notices=page)
 
     def drain(self, worker_id: str) -> None:
         self._database.call("drain", worker=worker_id)

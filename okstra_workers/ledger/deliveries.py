@@ -9,7 +9,7 @@ from typing import Any
 
 from okstra_workers.ledger.controls import being_pruned
 from okstra_workers.ledger.database import PREFIX, Database, as_text, run_key
-from okstra_workers.ledger.delivery_records import Asking, StoredDelivery, encoded_progress
+from okstra_workers.ledger.delivery_records import Put, StoredDelivery, encoded_progress
 from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
 from okstra_workers.ledger.paging import pages
 from okstra_workers.ledger.records import StoredRun
@@ -50,10 +50,13 @@ class Deliveries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def put(self, run_id: str, asking: Asking, chain: Sequence[str] = ()) -> None:
-        """`chain` has the runs that it revises, oldest first."""
-        if self._database.call("delivery_put", run=run_id, chain=chain, asking=asking.encoded()).get("gone"):
-            raise being_pruned(run_id)
+    def put(self, *puts: Put) -> None:
+        """A page at a time, so that a courier finds the items that go together at once."""
+        for start in range(0, len(puts), _PAGE):
+            page = puts[start : start + _PAGE]
+            asked = [{"run": put.run_id, "chain": put.chain, "asking": put.asking.encoded()} for put in page]
+            if gone := self._database.call("delivery_put", puts=asked).get("gone"):
+                raise being_pruned(gone)
 
     def of_run(self, run_id: str, chain: Sequence[str] = ()) -> StoredDelivery | None:
         """Its own, or else that of its chain."""

@@ -28,12 +28,16 @@ class Asking:
     """Items of one batch that have the same group share a delivery."""
     force: bool = False
     approved: Sequence[str] = ()
+    first: Progress | None = None
+    """What a new delivery starts with."""
     by_following: bool = False
     """Whether the run is a revision that following starts."""
 
     def encoded(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"wants": self.wants, "hold": self.hold, "force": self.force}
         fields |= {"approved": self.approved, "group": self.group or False, "byFollowing": self.by_following}
+        if self.first:
+            fields["first"] = encoded_progress(self.first)
         if order := self.order:
             fields["order"] = {
                 "order": order.model_copy(update={name: [] for name in _LISTS}).model_dump_json(),
@@ -43,6 +47,14 @@ class Asking:
                 "follow": order.terms.follow,
             }
         return fields
+
+
+@dataclass(frozen=True)
+class Put:
+    run_id: str
+    asking: Asking
+    chain: Sequence[str] = ()
+    """The runs that it revises, oldest first."""
 
 
 def encoded_progress(progress: Progress) -> dict[str, Any]:
@@ -55,7 +67,7 @@ def encoded_progress(progress: Progress) -> dict[str, Any]:
         "state": progress.state,
         "done": done,
         "needsApproval": bool(progress.needs_approval),
-        "stopped": following.stopped is not None,
+        "followable": progress.number is not None and following.stopped is None,
         "checked": progress.base is not None,
     }
     return {name: value for name, value in fields.items() if value is not None}

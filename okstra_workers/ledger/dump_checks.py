@@ -8,12 +8,23 @@ from typing import Any, get_args
 
 from okstra_workers.ledger.checkpoints import parse_checkpoints, patches_in
 from okstra_workers.ledger.database import is_run_id
-from okstra_workers.ledger.dumps import INERT, HashName, ListName, Record, RunDump, archived, inert_run
+from okstra_workers.ledger.delivery_records import frozen_delivery
+from okstra_workers.ledger.dumps import (
+    INERT,
+    HashName,
+    ListName,
+    Record,
+    RunDump,
+    archived,
+    inert_delivery,
+    inert_run,
+)
 from okstra_workers.ledger.reads import parse_event, parse_run
 from okstra_workers.ledger.records import StoredSummary, WholeRun
 from okstra_workers.ledger.webhooks import parse_deliveries
 from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.codes import ENDED_STATUSES
+from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.receipt import WebhookDelivery
 from okstra_workers.model.step import Result
 
@@ -54,6 +65,8 @@ def _check_head(dump: RunDump, root: RunDump) -> None:
     _require(is_run_id(dump.id) and run.id == dump.id, "a run's id is not valid")
     _require(run.status in ENDED_STATUSES and run.finished_at, "a run has not ended")
     _require(record == inert_run(record), "a run is tied to workers, a token or a webhook")
+    frozen = frozen_delivery(run)
+    _require(frozen is None or frozen == inert_delivery(frozen), "a delivery is still under way")
     numbers = [record[name] for name in ("submittedAt", "finishedAt", "version", "epoch", "calls")]
     _require(all(type(n) is int for n in [*numbers, *record["count"].values()]), "a count is no number")
     if dump is root:
@@ -129,10 +142,10 @@ class _Checkpoints:
 
 
 class DumpView:
-    """Stands in for a ledger's `reads`, `texts`, `checkpoints` and `webhooks`, over records in none yet."""
+    """Stands in for the parts of a ledger that readers use, over records that are in none yet."""
 
     def __init__(self, dumps: Sequence[RunDump], read: Callable[[str], str]) -> None:
-        self.reads = self.texts = self.webhooks = self
+        self.reads = self.texts = self.webhooks = self.deliveries = self
         self.checkpoints = _Checkpoints(dumps)
         self.read = read
         self._dumps = {dump.id: dump for dump in dumps}
@@ -179,6 +192,9 @@ class DumpView:
 
     def read_all(self, digests: Iterable[str | None]) -> dict[str, str]:
         return {digest: self.read(digest) for digest in set(digests) if digest}
+
+    def shown(self, run_ids: Iterable[str]) -> dict[str, DeliveryRecord]:
+        return {run_id: found for run_id in run_ids if (found := frozen_delivery(self._dumps[run_id].run))}
 
     def of_run(self, run_id: str) -> list[WebhookDelivery]:
         return parse_deliveries(self._dumps[run_id].hashes["webhooks"].values())

@@ -10,12 +10,14 @@ from pydantic import ConfigDict, field_validator
 from okstra_workers.ledger.checkpoints import parse_checkpoints, patches_in
 from okstra_workers.ledger.controls import being_pruned, unknown_run
 from okstra_workers.ledger.database import Database, as_text, is_run_id, run_key
+from okstra_workers.ledger.deliveries import Deliveries
 from okstra_workers.ledger.records import About, StoredRun
 from okstra_workers.ledger.room import raise_lack_of_room, room_of
 from okstra_workers.ledger.texts import MissingText, Texts
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.base import Document
 from okstra_workers.model.checkpoints import Checkpoint
+from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.errors import Conflict
 from okstra_workers.model.pins import Caller
 
@@ -47,8 +49,12 @@ _LEDGER_FIELDS = {
     "person",
     "blocked",
     "lastTold",
+    "delivery",
+    "deliversBy",
+    "unchecked",
 }
 _STORAGE_FLAGS = {"imported", "pruning", "expired", "expiredItems", "weight"}
+_UNDER_WAY = {"pending", "needsApproval", "following"}
 
 
 class RunDump(Document):
@@ -83,7 +89,14 @@ def _without(names: set[str]) -> Callable[[Record], Record]:
 
 
 def inert_run(record: Record) -> Record:
+    if "deliveries" in record:
+        record = record | {"deliveries": _without(_UNDER_WAY)(record["deliveries"])}
     return _without(_LEDGER_FIELDS | _STORAGE_FLAGS)(record) | {"scope": "", "lanes": {}}
+
+
+def inert_delivery(shown: DeliveryRecord) -> DeliveryRecord:
+    still = {"pending": False, "following": False, "needs_approval": [], "approval_for": []}
+    return shown.model_copy(update=still)
 
 
 INERT: dict[HashName, Callable[[Record], Record]] = {
@@ -133,7 +146,8 @@ class Dumps:
             raise unknown_run(run_id)
         if json.loads(hashes["head"]["run"]).get("pruning"):
             raise being_pruned(run_id)
-        hashes["head"]["run"] = _rewritten(hashes["head"]["run"], inert_run)
+        frozen = self._frozen_delivery(run_id) if "delivery" in json.loads(hashes["head"]["run"]) else {}
+        hashes["head"]["run"] = _rewritten(hashes["head"]["run"], lambda run: inert_run(run) | frozen)
         for name, inert in INERT.items():
             hashes[name] = {field: _rewritten(stored, inert) for field, stored in hashes[name].items()}
         checkpoints = self._with_sound_patches(parse_checkpoints(hashes["checkpoints"]))
@@ -149,6 +163,10 @@ class Dumps:
             texts=sorted({*map(as_text, texts), *patches}),
             bulk=sorted(logs.intersection(map(as_text, bulk))),
         )
+
+    def _frozen_delivery(self, run_id: str) -> Record:
+        shown = Deliveries(self._database).shown([run_id]).get(run_id)
+        return {"frozenDelivery": inert_delivery(shown).model_dump_json()} if shown else {}
 
     def _with_sound_patches(self, checkpoints: dict[str, Checkpoint]) -> dict[str, Checkpoint]:
         """The rest of a run is worth exporting without the others."""

@@ -35,6 +35,8 @@ class RawRun:
     """Attempts whose slot will be freed if their worker goes silent."""
     items: dict[str, dict[str, Any]]
     """For a batch: the status and totals of each item's run."""
+    delivery_due: bool = False
+    """Whether a courier will find the delivery that it holds or shares."""
 
     @property
     def exists(self) -> bool:
@@ -74,5 +76,6 @@ def raw_run(database: Database, run_id: str) -> RawRun:
         unreadable=list(found["unreadable"]),
         own_indexes=own,
         items=found["items"],
+        delivery_due=found.get("deliveryDue", False),
         **{name: set(found[name]) for name in ("indexes", "due", "queued", "leased")},
     )

@@ -14,7 +14,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import StoreUnavailable
 
-PruneState = Literal["kept", "busy", "closed", "hidden"]
+PruneState = Literal["kept", "busy", "delivering", "closed", "hidden"]
 
 _PAGE = 200
 _DISCARDED = f"{PREFIX}discarded"

@@ -5,6 +5,7 @@ from typing import Literal
 from okstra_workers.model.base import Document
 from okstra_workers.model.following import Following
 from okstra_workers.model.job import Deliver
+from okstra_workers.model.offers import Offer
 
 State = Literal["open", "green", "merged", "closed", "failed"]
 MAX_REVISIONS = 5
@@ -28,6 +29,19 @@ class Target(Document):
     """Whether the submitter's git stores CRLF as LF."""
     filters: dict[str, str] = {}
     """Git attributes that name a filter and are in no commit, by the folder that they rule."""
+    is_sent: bool = False
+    """Whether a remote caller named it. Then only a configured forge is ever asked."""
+
+
+class Carriers(Document):
+    """Who could carry a delivery when it was asked for."""
+
+    fleet: list[Offer] = []
+    submitter: bool = False
+    """Whether the asker's own process can. The rest is from its configuration."""
+    configured: list[Offer] = []
+    known: list[Offer] = []
+    """Every forge that it knows, whatever that permits."""
 
 
 class Order(Document):
@@ -40,6 +54,8 @@ class Order(Document):
     target: Target
     by_fleet: bool
     """Whether workers carry it. Otherwise a command does, with its user's own token."""
+    to_forge: bool = True
+    """False for a remote that is on no known forge, and only gets a branch."""
     wanted: list[str]
     """The runs to deliver once they have ended: one, or the items that go together."""
     forced: list[str] = []

@@ -8,7 +8,7 @@ from pydantic import Field
 from okstra_workers.model.base import Document, digest_of
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ACCESS_ORDER, Access
-from okstra_workers.model.delivery import Target
+from okstra_workers.model.delivery import Carriers, Target
 from okstra_workers.model.fields import AmountOrZero, Filled, Panel, Written
 from okstra_workers.model.job import Job, is_packet_id
 
@@ -299,6 +299,8 @@ class Request(Document):
     """With it, `job` is the first run's, with what the revisions have set."""
     target: Target | None = None
     """Of a folder that is in a repository with a remote."""
+    carriers: Carriers | None = None
+    """Of a batch that has `deliver`, for its items."""
 
     @property
     def chain(self) -> list[str]:

@@ -108,7 +108,7 @@ class DirectOperations:
         if seconds := self.ledger.totals.take_request(token_name, per_minute):
             raise OverLimit(f"This token may make {per_minute} requests a minute. Wait {seconds} s.", seconds)
 
-    def _check_daily_spend(self) -> None:
+    def check_daily_spend(self) -> None:
         token, limit = self._caller.token, self._caller.daily_usd
         if token and limit and self.ledger.totals.spent_today(token) >= limit:
             message = f"This token has spent its daily_usd of {limit:g}. It is renewed at 00:00 UTC."
@@ -122,27 +122,31 @@ class DirectOperations:
         traceparent: str | None = None,
         run_id: str | None = None,
         sent: SentSnapshot | None = None,
+        attended: bool = True,
     ) -> str:
+        """`attended`: the submitter's own process calls this, and so could carry a delivery."""
         # Imported here, since it loads every runtime, which `status` does not need.
         from okstra_workers.service.job_reading import read_job
         from okstra_workers.service.submission import idempotency_of, submit
 
         job = read_job(job) if isinstance(job, bytes) else job
         policy.check_job(job, self._caller)
-        pin = None
+        pin = target = None
         if sent:
-            from okstra_workers.service.sent_snapshots import with_snapshot
+            from okstra_workers.service.sent_snapshots import sent_target, with_snapshot
 
             job, pin = with_snapshot(job, sent)
+            target = sent_target(sent.target)
         idempotency = idempotency_of(job, self._caller, idempotency_key)
         # A repeat must find its run even if a limit has been reached since.
         if idempotency and (earlier := self.ledger.controls.earlier_run(idempotency)):
             return earlier
-        self._check_daily_spend()
+        self.check_daily_spend()
         if job.revises:
             await_last_work(self.ledger, self._own(job.revises))
         traceparent = traceparent if traceparent and TRACEPARENT.fullmatch(traceparent) else None
-        return submit(self.ledger, self._settings, job, self._caller, run_id, idempotency, traceparent, pin)
+        terms = (self._caller, run_id, idempotency, traceparent)
+        return submit(self.ledger, self._settings, job, *terms, sent=pin, target=target, attended=attended)
 
     def reject(self, run_id: str, task: str, problems_text: str) -> None:
         from okstra_workers.service.submission import reject
@@ -239,9 +243,32 @@ class DirectOperations:
         self._own(run_id)
         if problems := list(policy.beyond_budget(budget_usd, self._caller)):
             raise Forbidden("The run cannot have that budget.", problems)
-        self._check_daily_spend()
+        self.check_daily_spend()
         self.ledger.controls.renew_room(run_id, self._caller)
         resume(self.ledger, run_id, budget_usd, embedded=self._settings.redis_url is None)
+
+    def deliver(
+        self,
+        run_id: str,
+        *,
+        follow: bool = False,
+        draft: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
+        review: int | None = None,
+        together: bool = False,
+        force: bool = False,
+        approve: bool = False,
+    ) -> Summary:
+        from okstra_workers.service.delivering import Delivering, Wish
+
+        self._own(run_id)
+        if follow:
+            self.check_daily_spend()
+        terms = {"follow": follow, "draft": draft, "base": base, "branch": branch, "together": together}
+        wish = Wish(terms | {"review": review}, force, approve)
+        Delivering(self.ledger, self._settings, self._caller, wish).deliver(run_id)
+        return self.summary(run_id)
 
     def tell(self, run_id: str, text: str, packet_id: str | None = None) -> Told:
         from okstra_workers.service.telling import tell

@@ -95,10 +95,10 @@ def pin_files(
 
         hold_chunks(sent, upload, max_mb)
     workspace = sent or _workspace(job, fetch, max_mb, upload, settings.state_dir / "workspaces")
-    return workspace, _pins(names, contents, texts, upload)
+    return workspace, attachment_pins(names, contents, texts, upload)
 
 
-def _pins(
+def attachment_pins(
     names: list[str], contents: list[bytes], texts: list[str | None], upload: Upload
 ) -> list[AttachmentPin]:
     return [
@@ -121,7 +121,7 @@ def pin_further(
     contents = list(map(masked_data, _attached(job, partial(ledger.files.get, owner), max_mb)))
     texts = prompt_texts(contents, sum(pin.size for pin in held if pin.text))
     _check_reach(job, texts)
-    return [*held, *_pins(names, contents, texts, upload)]
+    return [*held, *attachment_pins(names, contents, texts, upload)]
 
 
 def _attached(job: Job, fetch: Fetch, max_mb: float) -> list[bytes]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from okstra_workers.config.masking import masked_with_url
 from okstra_workers.config.urls import is_allowed
 from okstra_workers.jobs.batches import MOST_LISTED, item_workspaces
 from okstra_workers.model.codes import ACCESS_ORDER
-from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
+from okstra_workers.model.delivery import Carriers, Target
+from okstra_workers.model.errors import DeliveryRefused, Forbidden, InvalidInput, Problem
 from okstra_workers.model.fields import list_in
-from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.job import Deliver, Job, access_of
 from okstra_workers.model.pins import Caller
 
 
@@ -78,6 +80,29 @@ def _beyond_limits(job: Job, caller: Caller) -> Iterator[Problem]:
             if name not in caller.models:
                 yield Problem(place, f"this token may not use model '{name}' (it may use: {allowed})")
     yield from beyond_budget(job.budget.usd, caller)
+
+
+def is_for_the_fleet(target: Target, tenant: str, carriers: Carriers) -> bool:
+    """Otherwise its submitter carries it. Raises if neither may."""
+    from okstra_workers.forges.access import permits  # `status` need not load that package
+
+    if permits(carriers.fleet, target.url, tenant):
+        return True
+    # An operator's own credentials never go where a remote caller has pointed.
+    if carriers.submitter and (not target.is_sent or permits(carriers.configured, target.url, tenant)):
+        return False
+    raise DeliveryRefused(
+        f"The tenant {tenant} may not deliver to {masked_with_url(target.url, target.url)}: no live worker's "
+        "[forges] permits that. An operator can add them to `tenants` and `repos` of a [forges.NAME] whose "
+        "token the workers have."
+    )
+
+
+def check_terms(terms: Deliver, caller: Caller) -> None:
+    if terms.pull_request and caller.max_access != "write":
+        raise Forbidden(
+            f"A pull request needs a token whose max_access is 'write', not '{caller.max_access}'."
+        )
 
 
 def check_job(job: Job, caller: Caller) -> None:

@@ -272,7 +272,7 @@ def _packets(ledger: Ledger, whole: WholeRun, texts: Mapping[str, str], window: 
         for node in whole.nodes.values()
         if node.step.packet and node.step.is_listed
     ]
-    if whole.run.deliveries:
+    if whole.run.deliveries is not None:
         shown = ledger.deliveries.shown(row.run_id for row in made if row.run_id)
         made = [row.model_copy(update={"delivery": shown.get(row.run_id or "")}) for row in made]
     later = unmade_packets(whole.run, ledger.texts.read, window)

@@ -1,7 +1,10 @@
 """A snapshot that a remote caller has made. Nothing that it says of it is believed."""
 
+import re
+
 from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.chunks import digest_of_list
+from okstra_workers.model.delivery import Target
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.job import Job, fixtures_of
 from okstra_workers.model.pins import WorkspacePin
@@ -10,12 +13,15 @@ from okstra_workers.model.uploads import SentSnapshot
 from okstra_workers.views import format
 from okstra_workers.workspace.archive import MB
 from okstra_workers.workspace.selection import Selection
+from okstra_workers.workspace.targets import without_credentials
 from okstra_workers.workspace.uploaded import bounded_notices
 
 _UNUSABLE = "The job's snapshot cannot be used:"
 # The limit is on the files' content, and the chunks also hold their names.
 _WITH_NAMES = 1.1
 _FEW_NAMES_BYTES = 64 * 1024
+_MOST_TARGET_BYTES = 64 * 1024
+_ONE_LINE = re.compile(r"[^\x00-\x1f\x7f]{0,4096}")
 
 
 def with_snapshot(job: Job, sent: SentSnapshot) -> tuple[Job, WorkspacePin]:
@@ -40,6 +46,26 @@ def with_snapshot(job: Job, sent: SentSnapshot) -> tuple[Job, WorkspacePin]:
         notices=bounded_notices(sent.notices),
     )
     return job.model_copy(update={"workspace": spec.model_copy(update={"digest": pin.digest})}), pin
+
+
+def sent_target(target: Target | None) -> Target | None:
+    """None for one that no git repository could have given."""
+    if target is None:
+        return None
+    urls = [target.url, target.upstream or ""]
+    words = [*urls, target.branch or "", target.author or "", target.folder, *target.filters]
+    if len(target.model_dump_json()) > _MOST_TARGET_BYTES or not all(map(_ONE_LINE.fullmatch, words)):
+        return None
+    if not all(map(_is_folder, [target.folder, *target.filters])):
+        return None
+    url, upstream = map(without_credentials, urls)
+    return target.model_copy(update={"url": url, "upstream": upstream or None, "is_sent": True})
+
+
+def _is_folder(path: str) -> bool:
+    """Below a repository's top, and outside git's own."""
+    *parts, last = path.split("/")
+    return not last and all(part.lower() not in ("", ".", "..", ".git") for part in parts)
 
 
 def hold_chunks(pin: WorkspacePin, upload: Upload, max_mb: float) -> None:

@@ -2,7 +2,9 @@
 
 import json
 import secrets
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from pathlib import Path
 
 from okstra_workers.config.masking import masked_job, masked_work
 from okstra_workers.config.settings import Settings
@@ -14,6 +16,7 @@ from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.uploads import Upload
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import FailureCode
+from okstra_workers.model.delivery import Target
 from okstra_workers.model.errors import InvalidInput, NotFound, Problem
 from okstra_workers.model.job import Job, configured_gates
 from okstra_workers.model.pins import Caller, Request, WorkspacePin
@@ -60,18 +63,29 @@ def submit(
     run_id: str | None = None,
     idempotency: Idempotency | None = None,
     traceparent: str | None = None,
+    *,
     sent: WorkspacePin | None = None,
+    target: Target | None = None,
+    attended: bool = True,
 ) -> str:
-    """`sent` is a snapshot that a remote client made."""
+    """`sent` is a snapshot that a remote client made, and `target` where that says it came from."""
     run_id = _checked_id(run_id or _new_run_id())
     embedded = settings.redis_url is None
     request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
     revising = Revising(ledger, settings, request) if job.revises else None
     request = revising.request if revising else request
+    if not revising:
+        request = request.model_copy(update={"target": target or _target(job, caller)})
     roles = _try_staffing(ledger, request, embedded=embedded)
     check_models(settings, (role.model for role in roles))
     reused = own_run(ledger, caller, job.reuse) if job.reuse else None
-    with Upload(ledger.database, request.caller) as upload:
+    with ExitStack() as stack:
+        ordering = None
+        if request.job.deliver:
+            from okstra_workers.service.ordering import Ordering
+
+            ordering = stack.enter_context(Ordering(ledger, settings, request, run_id, attended=attended))
+        upload = stack.enter_context(Upload(ledger.database, request.caller))
         kept: Kept | None
         if revising:
             request, kept = revising.pinned(upload)
@@ -81,16 +95,35 @@ def submit(
                 request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
             request, kept = _with_reusable(ledger, request, reused)
         scope = run_id if embedded else FLEET_SCOPE
-        return ledger.controls.submit(run_id, scope, request, roles, idempotency=idempotency, kept=kept)
+        request, ordered = ordering.ordered(request) if ordering else (request, None)
+        return ledger.controls.submit(
+            run_id, scope, request, roles, idempotency=idempotency, kept=kept, **(ordered or {})
+        )
+
+
+def _target(job: Job, caller: Caller) -> Target | None:
+    """For a later `deliver`. A repository's is in the job, but who named it must outlast revisions."""
+    if job.workspace and job.workspace.repo and caller.token:
+        return Target(url=job.workspace.repo, is_sent=True)
+    if not (job.workspace and job.workspace.path):
+        return None
+    from okstra_workers.workspace.targets import target_of
+
+    return target_of(Path(job.workspace.path).expanduser())
 
 
 def submit_item(
     ledger: Ledger, run_id: str, scope: str, request: Request, work: Work, reuse: str | None
 ) -> None:
     request = request.model_copy(update={"job": request.job.model_copy(update={"reuse": reuse})})
+    own, asking = request, None
+    if request.job.deliver:
+        from okstra_workers.service.ordering import item_asking
+
+        own, asking = item_asking(run_id, request)
     try:
-        reusing, kept = _with_reusable(ledger, request, reuse)
-        ledger.controls.submit(run_id, scope, reusing, item_of=work, kept=kept)
+        reusing, kept = _with_reusable(ledger, own, reuse)
+        ledger.controls.submit(run_id, scope, reusing, item_of=work, kept=kept, asking=asking)
     except (NotFound, MissingText):
         if reuse is None:
             raise

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.retention import PrunedUsage, Retention, mark_of
+from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.service.protocol import Operations, every_run
@@ -45,8 +46,21 @@ def usage_since(operations: Operations, ledger: Ledger | None, first: date) -> I
             yield RunUsage.model_validate_json(rows)
 
 
+def why_it_stays(ledger: Ledger, run_id: str) -> str:
+    """For a run that `prune_runs` has left."""
+    with suppress(NotFound):
+        stored = ledger.reads.stored_summary(run_id)
+        shown, counts = stored.delivery, stored.run.deliveries or {}
+        is_active = shown and (shown.pending or shown.following or shown.needs_approval)
+        if is_active or any(counts.get(name) for name in ("pending", "following", "needsApproval")):
+            return f"its delivery is pending or followed. `{PROGRAM} cancel {run_id}` calls that off."
+        if shown and shown.state in ("open", "green"):
+            return "a revision that stays shares its open pull request."
+    return "a worker has not let go of it yet."
+
+
 def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> Iterator[tuple[str, bool]]:
-    """Each run that is old enough, and whether it went. One stays while a worker is still at it."""
+    """Each run that is old enough, and whether it went. One stays while a worker or a delivery needs it."""
     ledger.database.check_format()
     retention = Retention(ledger.database)
     before = retention.now_ms() - round(age_seconds * 1000)
@@ -59,7 +73,7 @@ def prune_runs(ledger: Ledger, age_seconds: float, *, dry_run: bool = False) -> 
             while retention.clear_some(run_id):
                 pass
         if state != "kept":
-            yield run_id, state != "busy"
+            yield run_id, state not in ("busy", "delivering")
     if not dry_run:
         while retention.release_an_upload(before) or retention.delete_some_objects():
             pass

@@ -1,6 +1,7 @@
--- Ask for the delivery of a run that exists.
+-- Ask for the delivery of runs that exist.
 
-local run = get_live_run(args.run)
-if not run then return reply({gone = true}) end
-deliveries.put(run, args.chain, args.asking)
+for _, put in ipairs(args.puts) do
+  if not get_live_run(put.run) then return reply({gone = put.run}) end
+end
+for _, put in ipairs(args.puts) do deliveries.put(get_run(put.run), put.chain, put.asking) end
 return reply({})

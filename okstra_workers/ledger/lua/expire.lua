@@ -1,11 +1,16 @@
 -- Drop some of the bulk of the run that has been due for longest, or of its items. Says whether to call again.
 
 local MOST = 200
+local LOOK_AGAIN_MS = 3600 * 1000
 
 local queue = PREFIX .. 'expiring'
 local id = call('ZRANGE', queue, '-inf', NOW - args.ageMs, 'BYSCORE', 'LIMIT', 0, 1)[1]
 if not id then return reply({more = false}) end
 local run, room = get_run(id), MOST
+if run and deliveries.any_active(run) then -- Its commit, or its next revision, is made from these.
+  call('ZADD', queue, NOW - args.ageMs + LOOK_AGAIN_MS, id)
+  return reply({more = true})
+end
 while run and room > 0 do
   save(run).expired = true
   local done = run.expiredItems or 0

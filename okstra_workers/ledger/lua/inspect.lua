@@ -23,7 +23,7 @@ end
 
 local function has(key, member) return type(redis.pcall('ZSCORE', key, member)) == 'string' end
 
-for _, name in ipairs({'head', 'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'attempts', 'checkpoints', 'told'}) do
+for _, name in ipairs({'head', 'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'attempts', 'checkpoints', 'told', 'delivery'}) do
   local flat, hash = read('HGETALL', name), {}
   for index = 1, #flat, 2 do hash[flat[index]] = flat[index + 1] end
   found.hashes[name] = hash
@@ -50,6 +50,9 @@ for step_id, text in pairs(found.hashes.steps) do
     table.insert(found.due, step_id)
   end
 end
+-- Whether a courier will come for its delivery. One that waits for a run, or for a person, is woken by those.
+local delivery = decoded(run.delivery and redis.pcall('HGET', prefix .. 'run:' .. tostring(run.delivery) .. ':delivery', 'record'))
+if delivery.queue and has(delivery.queue, delivery.member) then found.deliveryDue = true end
 for _, attempt in ipairs(found.lists.held) do
   if has(prefix .. 'leases', attempt) and redis.pcall('HGET', prefix .. 'held', attempt) == id then
     table.insert(found.leased, attempt)

@@ -7,7 +7,7 @@ local MOST, COST_OF_A_RUN = 500, 25
 local OWN_KEYS = {
   'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'waiters', 'attempts', 'packets', 'calls', 'others',
   'chores', 'held', 'paying', 'open-items', 'items', 'stalled', 'item-calls', 'events', 'signal', 'notices',
-  'webhooks', 'chords', 'checkpoints', 'told', 'remains',
+  'webhooks', 'chords', 'checkpoints', 'told', 'remains', 'together', 'open-deliveries', 'called-off',
 }
 local pruning = PREFIX .. 'pruning'
 
@@ -55,8 +55,23 @@ local function withdraw(run)
     call('ZREM', scope_key(run.scope, 'lane:' .. queue), run.id)
     call('UNLINK', run_key(run, 'ready:' .. queue))
   end
+  local delivery = deliveries.get(run.id)
+  if delivery then
+    deliveries.list(delivery, nil)
+    delete(delivery)
+  end
   forget_chords(run)
   call('RENAME', run_key(run, 'head'), run_key(run, 'remains'))
+end
+
+-- A revision that stays can still be pushed to the open request, whose record this run holds.
+local function holds_for_another(run)
+  local delivery = run.delivery == run.id and deliveries.of(run)
+  local state = delivery and deliveries.standing(delivery).state
+  for _, other in ipairs((state == 'open' or state == 'green') and deliveries.sharers(delivery) or {}) do
+    if not other.finishedAt or other.finishedAt > args.before then return true end
+  end
+  return false
 end
 
 local stages = {}
@@ -66,6 +81,7 @@ function stages.close(run)
   if not run.pruning then
     if run.batch or not run.finishedAt or run.finishedAt > args.before then return {state = 'kept'} end
     if is_busy(run) then return {state = 'busy'} end
+    if deliveries.any_active(run) or holds_for_another(run) then return {state = 'delivering'} end
     if not args.dryRun then
       save(run).pruning, run.version = true, run.version + 1
       call('ZADD', pruning, NOW, run.id)

@@ -3,7 +3,7 @@
 import pytest
 
 from okstra_workers.ledger.deliveries import LeaseLost
-from okstra_workers.ledger.delivery_records import Asking
+from okstra_workers.ledger.delivery_records import Asking, Put
 from okstra_workers.model.delivery import Order, Progress, Target
 from okstra_workers.model.job import Deliver, Job
 from okstra_workers.model.pins import Caller, Request
@@ -113,7 +113,7 @@ def test_news_during_a_turn_makes_it_due_again(desk):
     desk.deliveries.settle(leased, Progress(base="main"), None)
 
     (leased,) = desk.claim()
-    desk.deliveries.put("r", desk.asking(force=True))
+    desk.deliveries.put(Put("r", desk.asking(force=True)))
     desk.deliveries.settle(leased, Progress(base="main", passed_over=["r"]), 3600)
     assert desk.shown("r").pending
 

@@ -42,7 +42,7 @@ function deliveries.standing(delivery)
   return {
     state = state, goesOn = goes_on, needsApproval = waits, bySubmitter = not delivery.byFleet,
     busy = goes_on and has_work and not waits, pending = goes_on and is_owed and not waits,
-    following = goes_on and delivery.follow and not delivery.stopped and (state == 'open' or state == 'green') or false,
+    following = goes_on and delivery.follow and delivery.followable and (state == 'open' or state == 'green') or false,
   }
 end
 
@@ -166,6 +166,7 @@ function deliveries.put(run, chain, asking)
       id = run.id, tenant = run.tenant, batch = run.batch, together = group and true or nil, asked = 0, answered = 0,
       wanted = {}, forced = {}, approved = {}, parents = {}, followed = {}, held = {}, done = {}, again = {},
     })
+    for name, value in pairs(asking.first or {}) do delivery[name] = value end
     if group then call('HSET', run_key(batch_of(run), 'together'), group, run.id) end
   end
   deliveries.share(save(delivery), run, chain)

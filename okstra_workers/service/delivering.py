@@ -1,0 +1,216 @@
+"""`deliver ID`: asking, or asking again, for the delivery of a run or of a batch's items."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from okstra_workers.config.settings import Settings
+from okstra_workers.jobs.batches import filled
+from okstra_workers.ledger.controls import being_pruned
+from okstra_workers.ledger.delivery_records import Put, StoredDelivery
+from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.records import StoredRun
+from okstra_workers.model.codes import PROGRAM, FailureCode
+from okstra_workers.model.delivery import Order, Target
+from okstra_workers.model.errors import Conflict, DeliveryRefused, InvalidInput
+from okstra_workers.model.job import Deliver, Job, access_of
+from okstra_workers.model.pins import Caller, Request
+from okstra_workers.model.receipt import Receipt
+from okstra_workers.service import policy
+from okstra_workers.service.carriers import TokenCheck, asking_for, carriers_of, order_for
+from okstra_workers.service.ordering import group_of, target_for
+from okstra_workers.service.receipts import overview_of, packets_of
+from okstra_workers.service.runs import request_of
+from okstra_workers.service.stopping import await_last_work
+from okstra_workers.service.targets import lack_of_commit, lack_of_target
+from okstra_workers.service.terms import changed_terms, terms_with
+
+_PAGE = 200
+
+
+class NothingToDeliver(Conflict):
+    """A batch passes over such an item."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    terms: Mapping[str, object]
+    """By the names of `Deliver`'s fields, as they were typed."""
+    force: bool = False
+    approve: bool = False
+
+
+class Delivering:
+    def __init__(self, ledger: Ledger, settings: Settings, caller: Caller, wish: Wish) -> None:
+        self._ledger, self._caller, self._wish = ledger, caller, wish
+        self._carriers = carriers_of(ledger, settings, caller, attended=True)
+        self._tokens = TokenCheck(settings, self._carriers)
+
+    def deliver(self, run_id: str) -> None:
+        self._ledger.database.check_format()
+        stored = self._ledger.reads.stored_summary(run_id)
+        run, request = stored.run, request_of(stored.state, self._ledger.texts.read)
+        if run.imported:
+            raise Conflict(
+                f"Run {run_id} was imported, so it is not delivered. Use `{PROGRAM} apply {run_id}`, or run "
+                "its job with --reuse."
+            )
+        if run.pruning:
+            raise being_pruned(run_id)
+        if request.job.for_each:
+            puts = self._of_batch(run)
+        elif self._wish.terms.get("together"):
+            whole = f"Deliver its batch, {run.batch}." if run.batch else "Leave it out."
+            raise InvalidInput(f"`together` is for a batch, and {run_id} is one run. {whole}")
+        else:
+            puts = [self._of_run(run, request, self._wish.terms, is_named=True)]
+        self._ledger.deliveries.put(*puts)
+
+    def _of_run(
+        self, run: StoredRun, request: Request, given: Mapping[str, object], *, is_named: bool
+    ) -> Put:
+        earlier = self._ledger.deliveries.of_run(run.id, request.chain)
+        terms = changed_terms(earlier, given) if earlier else terms_with(request.job.deliver, given)
+        if "{{" in f"{terms.base}{terms.branch}":
+            raise InvalidInput(
+                "A {{name}} stands for an item's value, so it needs a batch. Write the name out."
+            )
+        policy.check_terms(terms, self._caller)
+        wants = earlier is None or _is_to_be_wanted(run.id, earlier)
+        if wants:
+            try:
+                self._check_deliverable(run, request, terms)
+            except NothingToDeliver:
+                # What was delivered before it may still need a turn.
+                is_for_more = not is_named or self._wish.approve or given.get("follow")
+                if not (earlier and earlier.progress.delivered and is_for_more):
+                    raise
+                wants = False
+        order = self._order(run, request, terms, earlier)
+        approved = earlier.awaiting_approval if earlier and self._wish.approve else []
+        if self._wish.approve and is_named and run.finished_at:
+            is_one_of_many = earlier and earlier.is_shared_by_items and run.id in approved
+            approved = [run.id] if wants or is_one_of_many else approved
+        asking = replace(
+            asking_for(order),
+            wants=wants,
+            group=group_of(order),
+            force=wants and self._wish.force and run.failure is not None,
+            approved=approved,
+        )
+        return Put(run.id, asking, request.chain)
+
+    def _order(
+        self, run: StoredRun, request: Request, terms: Deliver, earlier: StoredDelivery | None
+    ) -> Order:
+        is_same_kind = earlier and bool(earlier.order.terms.review) == bool(terms.review)
+        target = earlier.order.target if earlier and is_same_kind else self._target(request)
+        order = order_for(run.id, run.tenant, terms, target, self._carriers)
+        if refusal := self._tokens.refusal(order):
+            raise refusal
+        follows = (earlier.order.follows if earlier else 0) + bool(self._wish.terms.get("follow"))
+        return order.model_copy(update={"follows": follows})
+
+    def _target(self, request: Request) -> Target:
+        spec = request.job.workspace
+        if target := target_for(request, self._caller):
+            return target
+        if self._caller.token and spec and spec.path:  # The server's folders are not the caller's to look at.
+            raise DeliveryRefused("No remote was recorded for it. Deliver it where it was submitted.")
+        raise lack_of_target(spec)
+
+    def _check_deliverable(self, run: StoredRun, request: Request, terms: Deliver) -> None:
+        spec = request.job.workspace
+        if terms.pull_request and access_of(request.job) != "write":
+            raise NothingToDeliver(
+                f"Run {run.id} has no write access, so it makes no patch. To post its findings on a pull "
+                "request, use --review NUMBER."
+            )
+        if (
+            terms.pull_request
+            and spec
+            and not (spec.repo or (request.workspace and request.workspace.commit))
+        ):
+            self._target(request)
+            raise lack_of_commit()
+        if run.finished_at is None:
+            return
+        if run.failure and run.failure.code == FailureCode.DELIVERY_REFUSED:
+            raise NothingToDeliver(
+                f"Run {run.id} never started. {run.failure.message} "
+                f"Then use `{PROGRAM} resume {run.batch or run.id}`."
+            )
+        await_last_work(self._ledger, run.id)
+        if not _has_work(overview_of(self._ledger, run.id), terms):
+            what = "has no findings" if terms.review else "changed nothing"
+            raise NothingToDeliver(f"Run {run.id} {what}, so there is nothing to deliver.")
+        if run.failure and not self._wish.force:
+            how = "post its findings anyway" if terms.review else "deliver it anyway, as a draft that says so"
+            raise NothingToDeliver(f"Run {run.id} did not pass ({run.failure.code}). To {how}, add --force.")
+
+    def _of_batch(self, batch: StoredRun) -> list[Put]:
+        if batch.finished_at is None and batch.delivers_by is None:
+            raise Conflict(
+                f"Batch {batch.id} has not ended. Wait for it with `{PROGRAM} wait {batch.id}`, and deliver "
+                "it then. An item that has begun can be delivered by its own id."
+            )
+        given = terms_with(None, self._wish.terms)
+        puts, skipped, refusals = [], [], []
+        for run_id, values in self._items(batch.id):
+            stored = self._ledger.reads.stored_summary(run_id)
+            request = request_of(stored.state, self._ledger.texts.read)
+            try:
+                own = {**self._wish.terms, **_names_filled(given, values)}
+                puts.append(self._of_run(stored.run, request, own, is_named=False))
+            except NothingToDeliver as nothing:
+                skipped.append(nothing)
+            except DeliveryRefused as refusal:
+                refusals.append(f"{run_id}: {refusal}")
+        if refusals and not puts:
+            raise DeliveryRefused(f"No item can be delivered. {refusals[0]}")
+        if not puts and batch.finished_at:
+            first = f" The first: {skipped[0]}" if skipped else ""
+            raise Conflict(f"No item of batch {batch.id} has anything to deliver.{first}")
+        _check_branches(puts)
+        if refusals:
+            self._ledger.controls.add_notices(batch.id, [f"Not delivered: {each}" for each in refusals])
+        return puts
+
+    def _items(self, batch_id: str) -> Iterator[tuple[str, dict[str, str]]]:
+        start: int | None = 0
+        while start is not None:
+            page = packets_of(self._ledger, batch_id, range(start, start + _PAGE))
+            yield from ((row.run_id, row.item or {}) for row in page.items if row.run_id)
+            start = int(page.next_cursor) if page.next_cursor else None
+
+
+def _is_to_be_wanted(run_id: str, earlier: StoredDelivery) -> bool:
+    """A run never takes the place of its own revision: asking for it then only refreshes the delivery."""
+    newer = [*earlier.progress.delivered, *earlier.undelivered]
+    return run_id not in earlier.progress.delivered and not any(earlier.revises(it, run_id) for it in newer)
+
+
+def _has_work(receipt: Receipt, terms: Deliver) -> bool:
+    if terms.review:
+        return bool(receipt.output)
+    return bool(receipt.patch or receipt.unfinished_patch or (receipt.revises and receipt.delivery))
+
+
+def _names_filled(given: Deliver, values: Mapping[str, str]) -> dict[str, object]:
+    try:
+        own = filled(Job.model_construct(task="", deliver=given), values)["deliver"]
+    except KeyError as unknown:
+        known = ", ".join(values)
+        raise InvalidInput(f"The items have no {{{{{unknown.args[0]}}}}}. Use one of: {known}.") from None
+    return {name: own[name] for name in ("base", "branch") if name in own}
+
+
+def _check_branches(puts: list[Put]) -> None:
+    owners: dict[tuple[str, str], str] = {}
+    for put in puts:
+        order, owner = put.asking.order, put.asking.group or put.run_id
+        branch = order and order.terms.branch
+        if order and branch and owners.setdefault((order.target.url, branch), owner) != owner:
+            raise InvalidInput(
+                f"Several items of one repository would share the branch {branch}. Put a "
+                "{{name}} in it that tells them apart, add --together, or leave it out."
+            )
