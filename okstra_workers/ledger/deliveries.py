@@ -78,7 +78,7 @@ class Deliveries:
 
     def shown(self, run_ids: Iterable[str]) -> dict[str, DeliveryRecord]:
         """For those that have one."""
-        records = {}
+        records: dict[str, DeliveryRecord] = {}
         for page in pages(run_ids, _PAGE):
             answer = self._database.call("delivery_read", runs=page)
             found = {holder: StoredDelivery(each) for holder, each in answer["found"].items()}
@@ -189,11 +189,13 @@ class Deliveries:
         """No delivery to its forge is claimed for that long. The fleet and submitters pause apart."""
         self._act("pause", leased, forMs=max(1, _ms(seconds)))
 
-    def pace(self, leased: Leased, limits: Sequence[tuple[int, float]], *, count: bool = True) -> float:
-        """Zero if one write to its forge may go now, and with `count` it is counted. Else the seconds to wait.
+    def pace(
+        self, leased: Leased, limits: Sequence[tuple[int, float]], *, count: bool = True, kind: str = "writes"
+    ) -> float:
+        """Zero if one request of that kind may go now, which `count` counts. Else the seconds to wait.
 
-        Each limit is so many writes in so many seconds.
+        Each limit is so many requests in so many seconds.
         """
         windows = [(most, _ms(seconds)) for most, seconds in limits]
         write = secrets.token_hex(8) if count else None
-        return float(self._act("pace", leased, limits=windows, write=write)["waitMs"] / 1000)
+        return float(self._act("pace", leased, limits=windows, write=write, kind=kind)["waitMs"] / 1000)

@@ -121,7 +121,7 @@ class Ordering(ExitStack):
     def ordered(self, pinned: Request) -> tuple[Request, Ordered]:
         """Asks the forge, if this process has the token."""
         order, spec = self._orders[0], pinned.job.workspace
-        commit = pinned.workspace and pinned.workspace.commit
+        commit = pinned.workspace.commit if pinned.workspace else None
         if spec and not (spec.repo or commit or order.terms.review):
             raise lack_of_commit()
         base, notices = self._checked_base(commit), self._notices()
@@ -134,7 +134,7 @@ class Ordering(ExitStack):
         return request, Ordered(asking=asking, notices=notices)
 
     def _checked_base(self, commit: str | None) -> str | None:
-        earlier = self._earlier and self._earlier.progress
+        earlier = self._earlier.progress if self._earlier else None
         if self._reach is None or (earlier and earlier.base and earlier.state != "failed"):
             return None
         with tempfile.TemporaryDirectory(prefix="okstra-check-") as scratch:

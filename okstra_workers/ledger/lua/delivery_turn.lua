@@ -33,7 +33,7 @@ if args.act == 'claim' then
 end
 
 local delivery = deliveries.get(args.holder)
-if not delivery or delivery.lease ~= args.lease then return reply({lost = true}) end
+if not delivery or delivery.lease ~= args.lease or not get_live_run(delivery.id) then return reply({lost = true}) end
 
 local acts = {}
 
@@ -98,9 +98,9 @@ function acts.pause()
   if call('PTTL', key) < args.forMs then call('SET', key, 1, 'PX', args.forMs) end
 end
 
--- Each limit is so many writes in so many milliseconds.
+-- Each limit is so many requests in so many milliseconds.
 function acts.pace()
-  local key, wait, longest = limit_key(delivery, 'writes'), call('PTTL', limit_key(delivery, 'pause')), 1
+  local key, wait, longest = limit_key(delivery, args.kind), call('PTTL', limit_key(delivery, 'pause')), 1
   for _, limit in ipairs(args.limits) do
     local oldest = call('ZRANGE', key, -limit[1], -limit[1], 'WITHSCORES')[2]
     wait, longest = math.max(wait, oldest and oldest + limit[2] - NOW or 0), math.max(longest, limit[2])

@@ -64,7 +64,7 @@
 --   expiring, pruning   ended runs whose bulk can go, by time; runs that `prune` has begun on
 --   clock, turn         the last stamp and any grace period; the admission counter
 --   forge:KEY:to-deliver, forge:KEY:to-watch    as a run's, for the deliveries that the fleet carries
---   forge:KEY:pause, forge:KEY:writes    a limit; sorted set of recent writes. Submitters' have "own-". They expire
+--   forge:KEY:pause, forge:KEY:KIND    a limit; sorted set of recent requests. Submitters' have "own-". They expire
 --   webhook-secrets     by tenant
 --   idempotency:KEY     "RUN DIGEST"
 --

@@ -20,7 +20,8 @@ function deliveries.get(holder) return load(run_key({id = holder}, 'delivery'), 
 
 function deliveries.of(run)
   local found = run and run.delivery and deliveries.get(run.delivery)
-  return found and found.tenant == run.tenant and found or nil -- A pruned run's id can be used again.
+  -- A pruned run's id can be used again.
+  return found and found.tenant == run.tenant and get_live_run(found.id) and found or nil
 end
 
 function deliveries.is_due_for(delivery, id)
@@ -132,7 +133,7 @@ end
 function deliveries.find(run, chain)
   local found = deliveries.of(run)
   for index = #chain, 1, -1 do found = found or deliveries.of(get_run(chain[index])) end
-  return found and found.tenant == run.tenant and get_live_run(found.id) and found or nil
+  return found and found.tenant == run.tenant and found or nil
 end
 
 function deliveries.share(delivery, run, chain)
