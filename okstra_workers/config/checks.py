@@ -11,6 +11,7 @@ from typing import Any
 
 from okstra_workers.config.settings import (
     CLI_RUNTIMES,
+    ENV_PREFIX,
     HTTP_RUNTIMES,
     PLUGIN_GROUP,
     RUNTIMES,
@@ -23,12 +24,14 @@ from okstra_workers.config.settings import (
 from okstra_workers.config.urls import is_allowed
 from okstra_workers.model.faults import Fault, Location, quoted, suggestion
 from okstra_workers.model.fields import list_in, map_in
-from okstra_workers.model.pins import EVERY_TENANT, Roles
+from okstra_workers.model.pins import EVERY_TENANT, LOCAL_TENANT, Roles
 
 Table = dict[str, Any]
 
 _ID = re.compile(r"[A-Za-z0-9._@-]{1,128}")
 _ID_RULE = "use 1 to 128 ASCII letters, digits and ._@-"
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_FORGE_TOKEN = re.compile(r"gh[pousr]_\w{20,}|github_pat_\w{20,}|[0-9a-f]{40}")
 _OWN_FIELDS = ("model", "messages", "stream", "tools", "mcp_servers", "n")
 _ALLOW_LISTS = {
     "allowed_repos": (r"file:///|[a-z+]+://[^/:]|[\w.-]+@[\w.-]+:", "https://github.com/acme/"),
@@ -48,6 +51,7 @@ def settings_faults(settings: Table) -> list[Fault]:
     for name, gate in map_in(settings.get("gates")).items():
         faults += _gate_faults(name, map_in(gate))
     faults += _api_faults(map_in(settings.get("api")), models)
+    faults += _forge_faults(settings)
     if not models:
         faults += _timer_faults(limits, {}, "")
     if settings.get("broker_url") and not settings.get("redis_url"):
@@ -161,11 +165,47 @@ def _api_faults(api: Table, models: dict[str, Table]) -> Iterator[Fault]:
                 yield Fault(("api", key, index), message)
 
 
+def _forge_faults(settings: Table) -> Iterator[Fault]:
+    for name, table in map_in(settings.get("forges")).items():
+        place, forge = ("forges", name), map_in(table)
+        tenants = set(filter(None, map(_name_in, list_in(forge.get("tenants")))))
+        if any(tenant != EVERY_TENANT and not _ID.fullmatch(tenant) for tenant in tenants):
+            yield Fault((*place, "tenants"), f"has a name that is not valid; {_ID_RULE}, or * alone for all")
+        if tenants - {LOCAL_TENANT} and not list_in(forge.get("repos")):
+            yield Fault(
+                (*place, "repos"), 'is required with tenants; say where they may deliver, as in ["acme/*"]'
+            )
+        if not (variable := _name_in(forge.get("token_env"))):
+            continue
+        if not _VARIABLE.fullmatch(variable) or _FORGE_TOKEN.fullmatch(variable):
+            yield Fault(
+                (*place, "token_env"), "must be the name of a variable, such as FORGE_TOKEN, not its value"
+            )
+        elif variable.startswith(ENV_PREFIX):
+            yield Fault((*place, "token_env"), f"must not start with {ENV_PREFIX}, which is for settings")
+        else:
+            message = (
+                f"names {variable}, the token of the forge {quoted(name)}, which no model or gate may have; "
+                "give it a token of its own, in another variable"
+            )
+            for holder, program in _programs(settings):
+                if variable in list_in(program.get("pass_env")):
+                    yield Fault((*holder, "pass_env"), message)
+
+
+def _programs(settings: Table) -> Iterator[tuple[Location, Table]]:
+    for kind in ("models", "gates"):
+        for name, table in map_in(settings.get(kind)).items():
+            yield (kind, name), map_in(table)
+            for key, server in map_in(map_in(table).get("mcp_servers")).items():
+                yield (kind, name, "mcp_servers", key), map_in(server)
+
+
 def _secret_faults(place: Location, token: Table) -> Iterator[Fault]:
     variable, digest = token.get("token_env"), token.get("token_sha256")
     if (variable is None) == (digest is None):
         yield Fault(place, "needs exactly one of token_env and token_sha256")
-    if _name_in(variable) and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(variable)):
+    if _name_in(variable) and not _VARIABLE.fullmatch(str(variable)):
         yield Fault((*place, "token_env"), "must be the name of a variable, such as CI_TOKEN, not its value")
     if _name_in(digest) and not re.fullmatch(r"[0-9A-Fa-f]{64}", str(digest)):
         message = 'must be 64 hexadecimal digits, as from `printf %s "$TOKEN" | sha256sum`'

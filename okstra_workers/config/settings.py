@@ -484,6 +484,19 @@ class Settings(Written):
     limits: Limits = Field(default_factory=Limits, description="Limits on calls and runs.")
 
 
+def programs_of(settings: Settings) -> dict[str, ModelSettings | McpServer | Gate]:
+    """All that is given variables, by its place in the configuration."""
+    return {
+        **{f"models.{name}": model for name, model in settings.models.items()},
+        **{
+            f"models.{name}.mcp_servers.{key}": server
+            for name, model in settings.models.items()
+            for key, server in model.mcp_servers.items()
+        },
+        **{f"gates.{name}": gate for name, gate in settings.gates.items()},
+    }
+
+
 def account_of(name: str, model: ModelSettings) -> str:
     """Who shares this model's rate limits."""
     if model.account:

@@ -3,18 +3,23 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from importlib import import_module
 
 from okstra_workers.config.masking import GITHUB_TOKEN_VARIABLES, masked_with_url
 from okstra_workers.config.settings import ForgeSettings, Settings
 from okstra_workers.forges.addresses import forge_of, name_on, repo_of
 from okstra_workers.forges.forge import Forge
-from okstra_workers.forges.tokens import git_environment, own_github_token, token_fault, token_in
+from okstra_workers.forges.tokens import (
+    git_environment,
+    own_github_token,
+    require_unshared,
+    token_fault,
+    token_in,
+)
 from okstra_workers.model.errors import DeliveryRefused
 from okstra_workers.model.offers import Offer
 from okstra_workers.model.pins import EVERY_TENANT, LOCAL_TENANT
 
-__all__ = ["Offer", "Reach", "forge_of", "offers", "permits", "reach", "repo_of", "unoffered"]
+__all__ = ["Offer", "Reach", "adapter", "forge_of", "offers", "permits", "reach", "repo_of", "unoffered"]
 
 _GITHUB = "https://github.com"
 
@@ -67,7 +72,7 @@ def reach(settings: Settings, url: str, tenant: str, *, own: bool) -> Reach:
     serving = [(forge, name) for forge, name in hosts if _serves(forge, tenant)]
     if own and not serving and (name := name_on(_GITHUB, url)):
         github = ForgeSettings(kind="github", url=_GITHUB, token_env=GITHUB_TOKEN_VARIABLES[0])
-        return _reach_with(github, name, own_github_token())
+        return _reach_with(settings, github, name, own_github_token())
     if own and not hosts:
         return Reach(url)
     shown = masked_with_url(url, url)
@@ -84,7 +89,7 @@ def reach(settings: Settings, url: str, tenant: str, *, own: bool) -> Reach:
             f"{shown} fits several [forges] with different URLs. Use its https address as the remote."
         )
     forge, name = next((each for each in allowed if not token_fault(each[0].token_env)), allowed[0])
-    return _reach_with(forge, name, token_in(forge.token_env))
+    return _reach_with(settings, forge, name, token_in(forge.token_env))
 
 
 def _serves(forge: Offer | ForgeSettings, tenant: str) -> bool:
@@ -95,15 +100,16 @@ def _lists(forge: Offer | ForgeSettings, name: str) -> bool:
     return any(fnmatchcase(name.lower(), glob.lower().removesuffix(".git")) for glob in forge.repos)
 
 
-def _reach_with(forge: ForgeSettings, name: str, token: str) -> Reach:
+def _reach_with(settings: Settings, forge: ForgeSettings, name: str, token: str) -> Reach:
     """The remote only gives the name. Git and the token go to the forge's own URL."""
+    require_unshared(token, settings)
     url = f"{forge.url}/{name}.git"
-    return Reach(url, _adapter(forge, name, token), git_environment(url, token), forge.poll_seconds)
+    return Reach(url, adapter(forge, name, token), git_environment(url, token), forge.poll_seconds)
 
 
-def _adapter(forge: ForgeSettings, name: str, token: str) -> Forge:
-    module = import_module(f"okstra_workers.forges.{forge.kind}")
-    adapter: Forge = getattr(module, {"github": "GitHub", "gitea": "Gitea"}[forge.kind])(
-        forge.url, name, token
-    )
-    return adapter
+def adapter(forge: ForgeSettings, name: str, token: str) -> Forge:
+    # They import httpx, which only a command that delivers should wait for.
+    from okstra_workers.forges.gitea import Gitea
+    from okstra_workers.forges.github import GitHub
+
+    return GitHub(forge.url, name, token) if forge.kind == "github" else Gitea(forge.url, name, token)

@@ -16,6 +16,7 @@ from okstra_workers.model.forge import Comment, ForgeCheck, LineComment, PullReq
 
 _PAGE = 50
 _LOG_BYTES = 256 * 1024
+_LOGIN = re.compile(r"\w[\w.-]*", re.ASCII)
 _WRITES = ("write", "admin", "owner")
 
 _log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 class Gitea:
     longest_text = 65_535
     write_limits: Sequence[tuple[int, float]] = ((5, 1),)
+    look_limits: Sequence[tuple[int, float]] = ((20, 1),)
 
     def __init__(self, url: str, name: str, token: str) -> None:
         self._api = Api(f"{url}/api/v1", token, name)
@@ -118,12 +120,24 @@ class Gitea:
                 found += map(replies.line_comment, self._api.get(path) if review["comments_count"] else [])
         return sorted(found, key=replies.time_order)
 
+    def is_me(self, login: str) -> bool:
+        user = self._api.request("GET", "/user", allow=(403,))
+        if user.status == 200:
+            return bool(user.json()["login"].lower() == login.lower())
+        # Without the scope for that: all but an admin are told their own permission alone.
+        if not _LOGIN.fullmatch(login) or self._api.get(self._repo)["permissions"]["admin"]:
+            return False
+        return self._permission_of(login) is not None
+
+    def _permission_of(self, login: str) -> str | None:
+        reply = self._api.request("GET", f"{self._repo}/collaborators/{login}/permission", allow=(403, 404))
+        return reply.json()["permission"] if reply.status == 200 else None
+
     def may_write(self, login: str) -> bool:
-        if not re.fullmatch(r"\w[\w.-]*", login, re.ASCII):
+        if not _LOGIN.fullmatch(login):
             return False
         # Only a repository's admin may ask this, and its answer leaves out teams with rights by unit.
-        reply = self._api.request("GET", f"{self._repo}/collaborators/{login}/permission", allow=(403, 404))
-        if reply.status == 200 and reply.json()["permission"] in _WRITES:
+        if self._permission_of(login) in _WRITES:
             return True
         assignees = self._api.get(f"{self._repo}/assignees")
         if not any(user["login"].lower() == login.lower() for user in assignees):
@@ -141,6 +155,11 @@ class Gitea:
             return True
         paths = [f"/teams/{team['id']}/members/{login}" for team in writing]
         if any(self._api.request("GET", path, allow=(403, 404)).status == 200 for path in paths):
+            return True
+        rights = self._api.request(
+            "GET", f"/users/{login}/orgs/{self._name.split('/')[0]}/permissions", allow=(403, 404)
+        )
+        if rights.status == 200 and rights.json()["is_owner"]:
             return True
         _log.info("%s is not known to have write access to %s, and is taken for a reader.", login, self._name)
         return False

@@ -6,6 +6,7 @@ import subprocess
 from contextlib import suppress
 
 from okstra_workers.config.masking import GITHUB_TOKEN_VARIABLES, basic_credentials, learn_forge_token
+from okstra_workers.config.settings import Settings, programs_of
 from okstra_workers.model.errors import DeliveryRefused
 
 _GH_SECONDS = 20
@@ -49,6 +50,18 @@ def own_github_token() -> str:
         "There is no token for github.com. Run `gh auth login`, or set GH_TOKEN to a token that may write "
         "to the repository."
     )
+
+
+def require_unshared(token: str, settings: Settings) -> None:
+    """Whoever holds the token could push without the checks of a delivery."""
+    for place, program in programs_of(settings).items():
+        given = {name: os.environ.get(name, "") for name in program.pass_env} | program.env
+        for name, value in given.items():
+            if token in value:
+                raise DeliveryRefused(
+                    f"The forge's token is also given to {place}, in {name}, and no model or gate may have "
+                    "it. Give that one a token of its own."
+                )
 
 
 def git_environment(url: str, token: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ BRANCH = "okstra/fix#1"
 @pytest.fixture
 def forge_for(gitea):
     """With a token that has only the scopes that the manual asks for."""
-    scopes = ["write:repository", "write:issue", "read:organization"]
+    scopes = ["write:repository", "write:issue", "read:organization", "read:user"]
     least = gitea.server.sign_in(gitea.bot.login, scopes)
     with ExitStack() as stack:
         yield lambda name, by=least: stack.enter_context(closing(adapter.Gitea(gitea.url, name, by.token)))
@@ -220,6 +220,15 @@ def test_only_writers_may_write_whoever_asks(gitea, forge_for):
         assert [login for login in logins if forge.may_write(login)] == logins[:2]
 
 
+def test_the_tokens_user_is_known_and_nobody_is_mistaken_for_it(gitea, forge_for):
+    def known(*by):
+        return [login for login in logins if forge_for(repo.name, *by).is_me(login)]
+
+    repo, logins = gitea.repository({}, bot=None), [gitea.bot.login.upper(), gitea.owner.login, ""]
+    assert known() == known(gitea.server.sign_in(gitea.bot.login, ["read:repository"])) == logins[:1]
+    assert known(gitea.server.sign_in(gitea.owner.login, ["read:repository"])) == []
+
+
 def test_an_organizations_reading_team_may_not_write(gitea, forge_for):
     def team(name, code, *members):
         units = {"repo.code": code, "repo.pulls": code, "repo.issues": "read"}
@@ -237,6 +246,6 @@ def test_an_organizations_reading_team_may_not_write(gitea, forge_for):
     assert [forge.may_write(person.login) for person in people] == [True, True, False]
 
     team("readers", "read", reader)
-    assert [forge.may_write(person.login) for person in people[1:]] == [True, False]
+    assert [forge.may_write(person.login) for person in people] == [True, True, False]
     gitea.api("PUT", f"/repos/{name}/collaborators/{gitea.bot.login}", {"permission": "admin"})
     assert [forge.may_write(person.login) for person in people] == [True, True, False]

@@ -8,6 +8,7 @@ from pathlib import Path
 from okstra_workers.config.loading import config_path, load_settings
 from okstra_workers.config.settings import ENV_PREFIX, Gate, Settings
 from okstra_workers.diagnostics.doctor import Finding, version_of
+from okstra_workers.diagnostics.doctor.forges import forge_findings
 from okstra_workers.diagnostics.doctor.models import agent_findings, model_findings
 from okstra_workers.diagnostics.doctor.server import server_findings
 from okstra_workers.gates.running import FORGO
@@ -36,6 +37,7 @@ def all_findings(config: Path | None) -> Iterator[Finding]:
     yield _shell_finding()
     yield from gate_findings(settings)
     yield from _git_findings()
+    yield from forge_findings(settings)
     yield from _state_findings(settings.state_dir)
     yield from server_findings(settings)
 
