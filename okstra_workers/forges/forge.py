@@ -13,6 +13,8 @@ class Forge(Protocol):
     """In characters, for a pull request's text or a comment."""
     write_limits: Sequence[tuple[int, float]]
     """So many writes in so many seconds, for the whole token."""
+    look_limits: Sequence[tuple[int, float]]
+    """Likewise for calls of `news`."""
 
     def facts(self, *, to_push: bool) -> RepoFacts:
         """Refuses a repository that is missing, archived, or closed to the token."""

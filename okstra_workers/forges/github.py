@@ -158,7 +158,7 @@ class GitHub:
         self._last_look = None
         look = Look(self._api, self._name, marks)
         pull = look.at(number)
-        if marks and is_news(marks, look.marks):
+        if is_news(marks, look.marks):
             # Asked again, GitHub may have forgotten the conflict that the marks now count as told.
             self._last_look = pull
         return None if look.marks == marks else look.marks

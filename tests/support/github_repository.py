@@ -121,9 +121,9 @@ class Repository:
             for pull in self.requests.values():
                 if pull.state == "open" and (tip := self.tip(pull.branch)) not in (None, pull.head):
                     pull.head, pull.updated_at = tip, self.now()
-                    self._point(f"refs/pull/{pull.number}/head", tip)
+                    self.point(f"refs/pull/{pull.number}/head", tip)
 
-    def _point(self, ref, commit):
+    def point(self, ref, commit):
         write(self.bare, {ref: commit + "\n"})
 
     def archive(self):
@@ -136,7 +136,7 @@ class Repository:
     def open(self, branch, title="A change", body="", *, base=None, draft=False, by="owner", fork=None):
         """Gives the pull request's number."""
         number, head = len(self.requests) + 1, self.tip(branch)
-        self._point(f"refs/pull/{number}/head", head)
+        self.point(f"refs/pull/{number}/head", head)
         self.requests[number] = Pull(
             number, branch, base or self.branch, title, body, draft, by, self.now(), head, fork=fork
         )
@@ -148,7 +148,7 @@ class Repository:
         tree = self._merged(base, pull.head).stdout.strip()
         merged = self.git("commit-tree", "-p", base, "-p", pull.head, "-m", "Merge", tree).strip()
         with self.github.lock:
-            self._point(f"refs/heads/{pull.base}", merged)
+            self.point(f"refs/heads/{pull.base}", merged)
             pull.merged_at = self.pushed_at = self.now()
             self.close(number)
 

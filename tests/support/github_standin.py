@@ -71,7 +71,7 @@ class GitHubStandIn:
         """Those of each request to the storage host."""
         self._planned = defaultdict(deque)
         self._limited_until = 0
-        self._servers = [_serve(self._answer), _serve(self._stored_log)]
+        self._servers = [serve(self._answer), serve(self._stored_log)]
         self.url, self.storage_url = (f"http://127.0.0.1:{each.server_port}" for each in self._servers)
         self.token = self.new_token().value
         self.variables = {TOKEN_VARIABLE: self.token}
@@ -114,7 +114,7 @@ class GitHubStandIn:
         self._limited_until = self.clock() + seconds
 
     def plan(self, name, answer):
-        """The next request for that operation, such as `pulls.create`, gets it, or what that function gives."""
+        """For the next request of that operation, such as `pulls.create`. `answer` may be a function."""
         self._planned[name].append(answer)
 
     def counted(self):
@@ -283,7 +283,7 @@ def _operate(name, method, asked):
         return error(404, "Not Found")
 
 
-def _serve(answer):
+def serve(answer, tls=None):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
@@ -315,5 +315,7 @@ def _serve(answer):
             """A client that was killed is no fault."""
 
     server = Server(("127.0.0.1", 0), Handler)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     return server
