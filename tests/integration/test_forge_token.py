@@ -1,5 +1,6 @@
 """A forge's token as git and `doctor` use it, on a real Gitea."""
 
+import json
 import os
 import subprocess
 
@@ -10,7 +11,9 @@ from okstra_workers.config.settings import Settings
 from okstra_workers.diagnostics.doctor.forges import forge_findings
 from okstra_workers.forges.access import reach
 from okstra_workers.model.errors import DeliveryRefused
+from tests.support.commands import User
 from tests.support.gitea import TOKEN_VARIABLE
+from tests.support.github_standin import GitHubStandIn
 from tests.support.ports import free_port
 
 
@@ -82,9 +85,18 @@ def test_doctor_tries_each_forge(gitea, monkeypatch):
     accepted, refused = findings(repos=[good.name, closed.name]).split(" | ")
     assert accepted.startswith(f"ok: {gitea.url} accepts the token in FORGE_TOKEN")
     assert refused.startswith(f"warning: No pull request can be opened in {closed.name}")
-    assert "no API of the kind github" in findings(kind="github")
+    assert "`url` and `kind` in forges.work" in findings(kind="github")
     assert "Deliveries would wait" in findings(url=f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv(TOKEN_VARIABLE, "0" * 40)
     assert findings().startswith("problem: ")
     monkeypatch.delenv(TOKEN_VARIABLE)
     assert "FORGE_TOKEN is empty or not set" in findings()
+
+
+def test_the_doctor_command_tries_a_token_for_github(tmp_path):
+    user = User(tmp_path)
+    with GitHubStandIn(tmp_path / "github") as github:
+        user.configure(forges=github.forges())
+        for token, status in ((github.action_token().value, "ok"), ("dummy-expired", "problem")):
+            checks = json.loads(user.command("doctor", "--json", FORGE_TOKEN=token).stdout)["checks"]
+            assert [each["status"] for each in checks if each["subject"] == "forge work"] == [status]

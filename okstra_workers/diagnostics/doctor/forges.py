@@ -8,8 +8,6 @@ from okstra_workers.config.settings import ForgeSettings, Settings
 from okstra_workers.config.urls import is_loopback
 from okstra_workers.diagnostics.doctor import Finding
 from okstra_workers.forges.access import adapter
-from okstra_workers.forges.github import api_of
-from okstra_workers.forges.http import Api
 from okstra_workers.forges.tokens import require_unshared, token_fault, token_in
 from okstra_workers.model.errors import DeliveryRefused, ForgeAway
 
@@ -28,14 +26,17 @@ def forge_findings(settings: Settings) -> Iterator[Finding]:
         try:
             yield from _token_findings(subject, forge, settings)
         except DeliveryRefused as error:
-            yield Finding(subject, "problem", "It cannot be delivered to.", str(error))
+            yield Finding(
+                subject, "problem", str(error), f"Check the token, and `url` and `kind` in forges.{name}."
+            )
         except ForgeAway as error:
             yield Finding(subject, "warning", f"{error} Deliveries would wait.", f"Check forges.{name}.url.")
 
 
 def _token_findings(subject: str, forge: ForgeSettings, settings: Settings) -> Iterator[Finding]:
     require_unshared(token := token_in(forge.token_env), settings)
-    _try_token(forge, token)
+    with closing(adapter(forge, "any/repository", token)) as anywhere:
+        anywhere.is_me("")  # The one question that is about no repository.
     where = ", ".join(forge.repos) or "your own commands, but for no fleet, since `repos` is empty"
     yield Finding(subject, "ok", f"{forge.url} accepts the token in {forge.token_env}. It is for {where}.")
     for name in [name for name in forge.repos if not set(name) & set("*?")][:_MOST_REPOS]:
@@ -44,15 +45,3 @@ def _token_findings(subject: str, forge: ForgeSettings, settings: Settings) -> I
                 repository.facts(to_push=True)
         except DeliveryRefused as error:
             yield Finding(subject, "warning", f"No pull request can be opened in {name}.", str(error))
-
-
-def _try_token(forge: ForgeSettings, token: str) -> None:
-    """By a request that needs no further permission, which only that kind of forge answers."""
-    url, path = f"{forge.url}/api/v1", "/repos/search?limit=1"
-    if forge.kind == "github":
-        url, path = api_of(forge.url)[0], "/meta"
-    with closing(Api(url, token, "its repositories")) as api:
-        reply = api.request("GET", path, allow=(404,))
-        if reply.status == 404:
-            raise DeliveryRefused(f"{forge.url} has no API of the kind {forge.kind}. Check `url` and `kind`.")
-        reply.json()
