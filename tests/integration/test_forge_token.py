@@ -12,6 +12,7 @@ from okstra_workers.diagnostics.doctor.forges import forge_findings
 from okstra_workers.forges.access import reach
 from okstra_workers.model.errors import DeliveryRefused
 from tests.support.commands import User
+from tests.support.fleet import until
 from tests.support.gitea import TOKEN_VARIABLE
 from tests.support.github_standin import GitHubStandIn
 from tests.support.ports import free_port
@@ -100,3 +101,9 @@ def test_the_doctor_command_tries_a_token_for_github(tmp_path):
         for token, status in ((github.action_token().value, "ok"), ("dummy-expired", "problem")):
             checks = json.loads(user.command("doctor", "--json", FORGE_TOKEN=token).stdout)["checks"]
             assert [each["status"] for each in checks if each["subject"] == "forge work"] == [status]
+
+
+def test_a_worker_without_the_token_says_so(fleet):
+    forge = {"kind": "gitea", "url": "http://127.0.0.1:1", "token_env": TOKEN_VARIABLE, "repos": ["acme/*"]}
+    worker = fleet.start_worker(forges={"work": forge})
+    until(lambda: "does not deliver to the forge work: FORGE_TOKEN is empty" in worker.log, "the warning")
