@@ -20,6 +20,7 @@ It acts with, in this order:
   text    the reply; `usage` goes with it, and null reports none
 Every call appends a start line and, if it gets there, an end line to FOLDER/calls.jsonl.
 Each line has what a rule matches on, and `continues`.
+If the file FOLDER/seen exists, every call appends its prompts, its environment and its checkout's files to it.
 
 A call with `turns` keeps its conversation in OKSTRA_CALL_STATE_DIR, unless the rule has `forgets`. Given that
 state, it goes on after the last recorded turn. Its usage is that of its own turns. A turn has, in this order:
@@ -194,6 +195,15 @@ def take_turns(rule, call, conversation):
     return usage
 
 
+def note_all_seen(prompt):
+    with open(f"{FOLDER}/seen", "ab") as seen:
+        seen.write(f"{prompt}\n{dict(os.environ)}\n".encode())
+        for folder, _, names in os.walk("."):
+            for path in filter(os.path.isfile, (f"{folder}/{name}" for name in names)):
+                with open(path, "rb") as file:
+                    seen.write(file.read())
+
+
 def main():
     conversation = Conversation(sys.stdin.buffer.read().decode())
     prompt = conversation.prompts
@@ -207,6 +217,8 @@ def main():
     with open(f"{FOLDER}/rules", "rb") as file:
         rules = marshal.loads(file.read())
     rule = next((rule for rule in rules if matches(rule, call) and rule.get("holds", "") in prompt), {})
+    if os.path.exists(f"{FOLDER}/seen"):
+        note_all_seen(prompt)
     log(event="start", pid=os.getpid(), **call)
     emit("progress", stage="working")
     own_usage = take_turns(rule, call, conversation) if "turns" in rule else USAGE
