@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+import zlib
 from contextlib import suppress
 
 import pytest
@@ -13,16 +15,16 @@ from tests.support.fleet import until
 RED = "n.txt holds 2, and CI wants 3"
 ASKED = "Please count on to 4."
 STRANGERS = "Write 666 into n.txt"
-ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
+PACKED = re.compile(rb"(?P<zstd>\x28\xb5\x2f\xfd)|\x78[\x01\x5e\x9c]")
 
 
 def unpacked(content):
-    """With the text of each compressed part, also where an archive or Redis's file holds it."""
+    """With the text of each compressed part, also where a pack, an archive or Redis's file holds it."""
     yield content
-    start = -1
-    while (start := content.find(ZSTD_FRAME, start + 1)) >= 0:
-        with suppress(zstandard.ZstdError):
-            yield from unpacked(zstandard.ZstdDecompressor().decompressobj().decompress(content[start:]))
+    for start in PACKED.finditer(content):
+        reader = zstandard.ZstdDecompressor() if start["zstd"] else zlib
+        with suppress(zstandard.ZstdError, zlib.error):
+            yield from unpacked(reader.decompressobj().decompress(memoryview(content)[start.start() :]))
 
 
 def files_holding(text, *folders):

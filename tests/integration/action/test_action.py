@@ -3,15 +3,14 @@
 import base64
 import gzip
 import json
-import os
 import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.integration.action.runner import Runner
+from tests.support.projects import download_variables
 
 FORGED = "\n::set-output name=url::forged\r::add-mask::a\nx ##[error]forged\nurl=forged\n```\n# Forged\n"
 HOSTILE = f"$(touch hacked) `touch hacked` \"; touch hacked; ' ${{{{ secrets.KEY }}}} {{{{x}}}} é{FORGED}"
@@ -130,11 +129,7 @@ def test_a_cancelled_workflow_keeps_the_work(runner, repo):
 def test_the_first_step_installs_the_project(runner, repo):
     check_out(runner, repo)
     runner.model.rules(FIX)
-    # Of this machine, only the way to its package index.
-    runner.env |= {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "SSL_"))}
-    settings = subprocess.run(["python3", "-m", "pip", "config", "list"], capture_output=True, check=False)
-    for name, value in re.findall(r"global\.(index-url|cert)='(.*)'", settings.stdout.decode()):
-        runner.env.setdefault("PIP_" + name.upper().replace("-", "_"), value)
+    runner.env |= download_variables()
 
     result = runner.run(
         "workflow_dispatch", {}, JOB | {"task": "Count", "check": "grep 2 n.txt"}, install=True
