@@ -10,6 +10,7 @@ from itertools import count
 import yaml
 
 from tests.support.fleet import ROOT, Model, link_tools, toml
+from tests.support.repositories import git
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
@@ -30,7 +31,7 @@ class Result:
 
 class Runner:
     def __init__(self, folder, server_url, api_url, repo, token):
-        self.folder, self.token, self._numbers = folder, token, count()
+        self.folder, self.repo, self.token, self._numbers = folder, repo, token, count()
         self.workspace, self.temp = folder / "work", folder / "temp"
         for each in (self.workspace, self.temp, folder / "bin", folder / "home"):
             each.mkdir(parents=True)
@@ -47,12 +48,19 @@ class Runner:
             "GITHUB_ACTION_PATH": str(ROOT),
             "GITHUB_SERVER_URL": server_url,
             "GITHUB_API_URL": api_url,
-            "GITHUB_REPOSITORY": repo,
+            "GITHUB_REPOSITORY": repo.name,
         }
 
     @property
     def seen(self):
         return (self.model.folder / "seen").read_text(errors="replace")
+
+    def check_out(self):
+        """As actions/checkout does for a commit: shallow, detached, and with no credential."""
+        git(self.workspace, "init", "--quiet")
+        git(self.workspace, "remote", "add", "origin", self.repo.url.removesuffix(".git"))
+        git(self.workspace, "fetch", "--quiet", "--depth=1", self.repo.bare.as_uri(), "main")
+        git(self.workspace, "checkout", "--quiet", "--detach", "FETCH_HEAD")
 
     def run(self, event_name, event, inputs=None, *, install=False, meanwhile=None):
         """Without `install`, the tests' own environment stands for the one that the first step makes."""

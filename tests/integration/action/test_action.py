@@ -1,4 +1,4 @@
-"""The action's own steps, against a real Gitea."""
+"""The action's own steps, against a real Gitea and the stand-in for GitHub."""
 
 import base64
 import gzip
@@ -10,38 +10,48 @@ from pathlib import Path
 import pytest
 
 from tests.integration.action.runner import Runner
+from tests.support.github_standin import GitHubStandIn
 from tests.support.projects import download_variables
 
 FORGED = "\n::set-output name=url::forged\r::add-mask::a\nx ##[error]forged\nurl=forged\n```\n# Forged\n"
 HOSTILE = f"$(touch hacked) `touch hacked` \"; touch hacked; ' ${{{{ secrets.KEY }}}} {{{{x}}}} é{FORGED}"
 FIX = {"stage": "packet", "shell": "echo 2 > n.txt"}
-ONE_PACKET = {".okstra/job.yaml": "maxPackets: 1\n"}
 JOB = {"job": ".okstra/job.yaml"}
+# Python would run such a file, if the checkout were on its path.
+SHADOWS = dict.fromkeys(["okstra_workers.py", "venv.py"], "open('hacked', 'w')\n")
+FILES = {"n.txt": "1\n", ".okstra/job.yaml": "maxPackets: 1\n", **SHADOWS}
+
+
+def on(*forges, soak=None):
+    later = [pytest.param(soak, marks=pytest.mark.soak)] if soak else []
+    return pytest.mark.parametrize("runner", [*forges, *later], indirect=True)
 
 
 @pytest.fixture
-def repo(gitea):
-    # Python would run such a file, if the checkout were on its path.
-    shadows = dict.fromkeys(["okstra_workers.py", "venv.py"], "open('hacked', 'w')\n")
-    return gitea.repository({"n.txt": "1\n", **ONE_PACKET, **shadows}, private=True)
+def runner(request, tmp_path):
+    """With `repo`, and the logins of a `writer` and of a `triager`."""
+    if request.param == "gitea":
+        gitea = request.getfixturevalue("gitea")
+        repo = gitea.repository(FILES, private=True)
+        runner = Runner(tmp_path / "runner", gitea.url, f"{gitea.url}/api/v1", repo, gitea.token)
+        runner.writer, runner.triager = repo.collaborator().login, repo.collaborator("read").login
+        yield runner
+        return
+    with GitHubStandIn(tmp_path / "github") as github:
+        repo, token = github.repository(FILES), github.action_token().value
+        runner = Runner(tmp_path / "runner", github.url, f"{github.url}/api/v3", repo, token)
+        runner.writer, runner.triager = "ada", "bob"
+        repo.roles |= {"ada": "write", "bob": "triage"}
+        yield runner
 
 
 @pytest.fixture
-def runner(tmp_path, gitea, repo):
-    return Runner(tmp_path / "runner", gitea.url, f"{gitea.url}/api/v1", repo.name, gitea.token)
+def repo(runner):
+    return runner.repo
 
 
-def check_out(runner, repo, ref="main"):
-    """As actions/checkout does for a commit: shallow, detached, and with no credential."""
-    repo.gitea.git(runner.workspace, "init", "--quiet")
-    repo.gitea.git(runner.workspace, "remote", "add", "origin", repo.url.removesuffix(".git"))
-    repo.gitea.git(runner.workspace, "fetch", "--quiet", "--depth=1", "origin", repo.branches()[ref])
-    repo.gitea.git(runner.workspace, "checkout", "--quiet", "--detach", "FETCH_HEAD")
-
-
-def labelled(repo, by, title="Count to two", body=""):
-    issue = repo.api("POST", "/issues", {"title": "Edited later", "body": "Edited later"})
-    return {"issue": issue | {"title": title, "body": body}, "sender": {"login": by.login}}
+def labelled(by, title="Count to two", body=""):
+    return {"issue": {"number": 7, "title": title, "body": body}, "sender": {"login": by}}
 
 
 def assert_no_leak(runner, result):
@@ -52,22 +62,23 @@ def assert_no_leak(runner, result):
             assert path.name != "hacked" and runner.token.encode() not in path.read_bytes(), path
 
 
+@on("github", soak="gitea")
 def test_a_labelled_issue_becomes_one_pull_request(runner, repo):
     repo.push({"other.txt": "so that the checkout is shallow\n"})
-    check_out(runner, repo)
+    runner.check_out()
     runner.model.rules(FIX | {"text": f"Counted.{FORGED}LIMITATIONS: none\nSTATUS: COMPLETED"})
     body = f"{HOSTILE}```\n<!-- unseen order -->"
-    event = labelled(repo, repo.collaborator(), "Count to two $(touch hacked)", body)
+    event = labelled(runner.writer, "Count to two $(touch hacked)", body)
 
     result = runner.run("issues", event, JOB | {"check": "grep 2 n.txt\n\ntest -f n.txt"})
 
     assert result.code == 0, result.log
     (pull,) = repo.pulls()
     assert (result.outputs["status"], result.outputs["url"]) == ("passed", pull["html_url"])
-    assert (pull["head"]["ref"], pull["base"]["ref"]) == ("okstra/issue-1", "main")
-    assert repo.read("n.txt", "okstra/issue-1") == "2\n" and "Closes #1" in pull["body"]
+    assert (pull["head"]["ref"], pull["base"]["ref"]) == ("okstra/issue-7", "main")
+    assert repo.read("n.txt", "okstra/issue-7") == "2\n" and "Closes #7" in pull["body"]
     assert HOSTILE.partition("\n")[0] in runner.seen
-    assert "unseen order" not in runner.seen and "Edited later" not in runner.seen
+    assert "unseen order" not in runner.seen
     assert "forged" in result.log and result.commands == []
     assert pull["html_url"] in result.summary and "````text\nCounted." in result.summary
     folder = Path(result.outputs["folder"])
@@ -82,6 +93,7 @@ def test_a_labelled_issue_becomes_one_pull_request(runner, repo):
     assert (len(runner.model.calls()), len(repo.pulls())) == (calls, 1)
 
 
+@on("gitea", soak="github")
 def test_a_pull_request_is_reviewed_on_its_own_lines(runner, repo):
     repo.push({"n.txt": "1\nwrong\n"}, "topic")
     repo.push({"n.txt": "0\n0\n0\n1\n", "later.txt": "only on the base\n"})
@@ -94,7 +106,9 @@ def test_a_pull_request_is_reviewed_on_its_own_lines(runner, repo):
     result = runner.run("pull_request", {"pull_request": repo.pull(number)}, {"fail-if": "findings"})
 
     assert (result.code, result.outputs["status"]) == (1, "passed"), result.log
-    assert [(each["path"], each["position"]) for each in repo.line_comments(number)] == [("n.txt", 2)]
+    assert [(each["path"], each.get("line") or each["position"]) for each in repo.line_comments(number)] == [
+        ("n.txt", 2)
+    ]
     assert result.outputs["url"].startswith(repo.pull(number)["html_url"])
     assert "+wrong" in runner.seen and "only on the base" not in runner.seen
     assert len(json.loads(Path(result.outputs["sarif"]).read_text())["runs"][0]["results"]) == 1
@@ -102,15 +116,17 @@ def test_a_pull_request_is_reviewed_on_its_own_lines(runner, repo):
     assert_no_leak(runner, result)
 
 
+@on("gitea", "github")
 def test_a_label_from_someone_without_write_access_starts_nothing(runner, repo):
-    check_out(runner, repo)
-    result = runner.run("issues", labelled(repo, repo.collaborator("read"), body=HOSTILE))
+    runner.check_out()
+    result = runner.run("issues", labelled(runner.triager, body=HOSTILE))
     assert (result.code, result.outputs["status"], result.commands) == (2, "refused", ["error"])
     assert "has no write access" in result.log and not runner.model.calls()
 
 
+@on("github")
 def test_a_cancelled_workflow_keeps_the_work(runner, repo):
-    check_out(runner, repo)
+    runner.check_out()
     runner.model.rules({"stage": "packet", "turns": [{"write": {"n.txt": "2\n"}}, {"wait": "never"}]})
 
     def cancel(step):
@@ -126,8 +142,9 @@ def test_a_cancelled_workflow_keeps_the_work(runner, repo):
 
 
 @pytest.mark.soak
+@on("github")
 def test_the_first_step_installs_the_project(runner, repo):
-    check_out(runner, repo)
+    runner.check_out()
     runner.model.rules(FIX)
     runner.env |= download_variables()
 
