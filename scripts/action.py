@@ -388,7 +388,7 @@ def report(receipt: Receipt, folder: Path) -> None:
     add_summary(f"### okstra-workers: {receipt.status}\n\nRun `{receipt.run_id}`. Cost: {cost}.")
     if url:
         add_summary(f"<{quote(url, safe=':/#%')}>")
-    notes = [receipt.failure and receipt.failure.message, delivery.note]
+    notes = [receipt.failure.message if receipt.failure else None, delivery.note]
     for text in filter(None, [*notes, receipt.output]):
         add_summary(fenced(text))
     for patch in [] if url else folder.glob("*.patch"):

@@ -20,7 +20,7 @@ It acts with, in this order:
   text    the reply; `usage` goes with it, and null reports none
 Every call appends a start line and, if it gets there, an end line to FOLDER/calls.jsonl.
 Each line has what a rule matches on, and `continues`.
-If the file FOLDER/seen exists, every call appends its prompts, its environment and its checkout's files to it.
+If the file FOLDER/seen exists, every call appends its prompts, environment and checkout's files to it.
 
 A call with `turns` keeps its conversation in OKSTRA_CALL_STATE_DIR, unless the rule has `forgets`. Given that
 state, it goes on after the last recorded turn. Its usage is that of its own turns. A turn has, in this order:
