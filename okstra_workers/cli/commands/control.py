@@ -1,8 +1,10 @@
 """Acting on one run: `wait`, `cancel`, `resume`, `answer` and `apply`."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Target
@@ -12,8 +14,12 @@ from okstra_workers.embedded.worker import is_served, require_same_settings
 from okstra_workers.jobs.reading import load_plan
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.faults import quoted
+from okstra_workers.views import format
 from okstra_workers.views.cells import one_line
 from okstra_workers.views.run import SummaryView
+
+if TYPE_CHECKING:
+    from okstra_workers.service.applying_batches import ItemApplied
 
 _LISTED_PATHS = 20
 
@@ -155,16 +161,29 @@ def apply(
     ] = None,
     to: Annotated[
         Path | None,
-        option("--to FOLDER", "Where to apply it. Default: the folder or repository that the run came from."),
+        option(
+            "--to FOLDER",
+            "Where to apply it, or for a batch the folder of your clones. "
+            "Default: the folder or repository that the run came from.",
+        ),
     ] = None,
     force: Annotated[bool, option("--force", "Apply it even if the run did not pass.")] = False,
     target: Target,
 ) -> None:
-    """Apply a run's patch to your files, or to a new branch. It is applied whole or not at all."""
+    """Apply a run's patch to your files, or to a new branch. It is applied whole or not at all.
+
+    For a batch, each passed item's patch goes to its own repository.
+    """
     from okstra_workers.service.applying import apply_run
+    from okstra_workers.service.applying_batches import apply_batch, is_batch
 
     with target.open_run(run_id) as (connection, run):
         operations, state_dir = connection.operations, target.settings.state_dir
+        if is_batch(operations, run.run_id):
+            _list_items(
+                apply_batch(operations, run.run_id, state_dir, to=to, branch=branch, force=force), branch
+            )
+            return
         applied = apply_run(
             operations, run.run_id, state_dir, to=to, branch=branch, force=force, say=terminal.say
         )
@@ -177,3 +196,18 @@ def apply(
     if len(applied.paths) > _LISTED_PATHS:
         terminal.say(f"  and {len(applied.paths) - _LISTED_PATHS} more")
     terminal.warn(*applied.notices)
+
+
+def _list_items(items: Iterable["ItemApplied"], branch: str | None) -> None:
+    counts: Counter[str] = Counter()
+    for each in items:
+        counts[each.outcome] += 1
+        files = f"{format.counted(len(each.paths), 'file')} in " if each.paths else ""
+        place = f"{files}{each.folder}" + (f", on the branch {branch}" if branch else "")
+        name = each.item.run_id or each.item.packet_id
+        terminal.show(one_line(f"{name}  {each.outcome}: {each.detail or place}"))
+        terminal.warn(*each.notices)
+    total = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "none"
+    if counts["failed"] or not (counts["applied"] or counts["already applied"]):
+        raise Conflict(f"Items: {total}. The list says why. To apply the batch again changes nothing twice.")
+    terminal.say(f"Items: {total}.")

@@ -27,7 +27,7 @@ from okstra_workers.service import out_files
 from okstra_workers.service.archive_files import KIND, MANIFEST
 from okstra_workers.service.archives import export_run, import_run, open_archive
 from okstra_workers.service.direct import DirectOperations
-from okstra_workers.service.usage import prune_runs
+from okstra_workers.service.usage import prune_runs, why_it_stays
 from okstra_workers.views import format
 from okstra_workers.views.cells import one_line
 from okstra_workers.worker.spool import Spool
@@ -269,19 +269,22 @@ def prune(
     seconds = _seconds(older_than)
     target.require_redis()
     pruned: list[str] = []
-    busy: list[str] = []
+    busy: dict[str, str] = {}
     if target.has_ledger:
         with target.open_redis() as operations:
             for run_id, gone in prune_runs(operations.ledger, seconds, dry_run=dry_run):
-                (pruned if gone else busy).append(run_id)
-                if gone and not as_json:
+                if not gone:
+                    busy[run_id] = why_it_stays(operations.ledger, run_id)
+                    continue
+                pruned.append(run_id)
+                if not as_json:
                     terminal.show(run_id)
             if not dry_run:
                 _shrink_if_embedded(operations.ledger.database, target.settings.state_dir, seconds)
     if as_json:
-        terminal.show_json({"dryRun": dry_run, "pruned": pruned, "busy": busy})
+        terminal.show_json({"dryRun": dry_run, "pruned": pruned, "busy": list(busy)})
         return
-    for run_id in busy:
-        terminal.warn(f"Run {run_id} stays for now: a worker has not let go of it yet.")
+    for run_id, reason in busy.items():
+        terminal.warn(f"Run {run_id} stays for now: {reason}")
     count = format.counted(len(pruned), "run")
     terminal.say(f"{'Would remove' if dry_run else 'Removed'} {count} that ended over {older_than} ago.")

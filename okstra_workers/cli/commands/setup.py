@@ -170,6 +170,10 @@ def _checked(
             validation.check_agents(job, importer.roster)
         if job.role_slots:
             validation.check_slots(job, importer.roster)
+        if job.deliver and not errors:
+            from okstra_workers.service.ordering import check_deliverable
+
+            check_deliverable(job, settings, on_fleet=bool(target.fleet_url))
     except InvalidInput as error:
         errors.append(error)
     if not errors:

@@ -1,0 +1,46 @@
+"""Delivery by a fleet, in a real Chromium and on a real Gitea."""
+
+import pytest
+from playwright.sync_api import expect
+
+from okstra_workers import Client
+from tests.support.api import Api
+from tests.support.fleet import BARE, PATIENCE, packets
+
+WORKFLOW = ".gitea/workflows/ci.yml"
+JOB = {"task": "Add a line.", "packets": packets("edit"), "access": "write", **BARE}
+
+
+@pytest.fixture
+def api(fleet, gitea):
+    fleet.start_worker(forges=gitea.forges(tenants=["acme"]), env=gitea.variables)
+    fleet.model.rules({"stage": "packet", "turns": [{"write": {WORKFLOW: "on: <push>\n"}}]})
+    with Api(fleet) as api:
+        yield api
+
+
+@pytest.fixture
+def repo(gitea, tmp_path):
+    repo = gitea.repository()
+    repo.clone(tmp_path / "clone")
+    return repo
+
+
+def test_a_run_is_delivered_approved_and_watched_in_a_browser(page, api, repo, tmp_path):
+    with Client(api.url, api.token("acme")) as client:
+        run_id = client.submit(JOB | {"workspace": str(tmp_path / "clone")}).wait(PATIENCE).run_id
+    page.goto(f"/runs/{run_id}")
+    page.get_by_text("Open a pull request").click()
+    page.get_by_label("Branch").fill("no spaces")
+    page.get_by_role("button", name="Deliver", exact=True).click()
+    expect(page.get_by_role("alert")).to_contain_text("is no branch name")
+    page.get_by_label("Branch").fill("from-the-page")
+    page.get_by_label("Follow it").check()
+    page.get_by_role("button", name="Deliver", exact=True).click()
+    expect(page.locator("form", has_text="Changes to CI workflows")).to_contain_text("+on: <push>")
+    page.get_by_role("button", name="Approve and push").click()
+    expect(page.locator("#delivery-state")).to_have_text("open")
+    [pull] = repo.pulls()
+    expect(page.locator("#delivery").get_by_role("link")).to_have_attribute("href", pull["html_url"])
+    repo.merge(pull["number"])
+    expect(page.locator("#delivery-state")).to_have_text("merged")
