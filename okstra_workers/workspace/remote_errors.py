@@ -20,7 +20,7 @@ _AWAY = re.compile(
     r"|unable to look up|connection (refused|reset|closed|was reset)|is unreachable|no route to host"
     r"|empty reply|(recv|send) failure|early EOF|unexpected (disconnect|EOF)|hung up unexpectedly"
     r"|RPC failed; curl|transfer closed|broken pipe|SSL_ERROR_SYSCALL|non-properly terminated"
-    r"|try again later|\.lock': File exists"
+    r"|\((failure|failed to update ref)\)|try again later|\.lock': File exists"
 )
 _CAUSES = {
     r"GH013.*secret|push protection|contain secrets": (

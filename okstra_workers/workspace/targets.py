@@ -11,7 +11,7 @@ from okstra_workers.workspace.repository import is_local
 from okstra_workers.workspace.worktree import is_repository
 
 _WITH_SCHEME = re.compile(r"((?:[\w+.-]+::)?([\w+.-]+)://)(.*)", re.S)
-_HOST = re.compile(r"(\[[^/\]]*\]|[^/:@]*)(:\d*)?(/|\Z)")
+_LOGIN = re.compile(r"[^/]*@|[^/\[]*:.*[^/]@|[^/\[]*:\d*[^/\d].*@", re.S)
 _LISTED_REMOTE = re.compile(r"(?m)^([^\t\n]+)\t(.+) \((fetch|push)\)")
 _YES = ("", "true", "yes", "on", "1", "input")
 
@@ -33,7 +33,7 @@ def without_credentials(url: str) -> str:
     start, scheme, rest = parts.groups()
     login = ""
     # A password may hold an unescaped / or @.
-    if "@" in rest.partition("/")[0] or not _HOST.match(rest):
+    if _LOGIN.match(rest):
         login, _, rest = rest.rpartition("@")
     user = login.partition(":")[0] if "ssh" in scheme else ""
     return start + f"{user}@" * bool(user) + re.split(r"[?#]", rest)[0]
@@ -71,12 +71,15 @@ def _target_of(folder: Path) -> Target | None:
     elif not (branch and git_line("-C", top, "show-ref", "--verify", f"refs/remotes/{remote}/{branch}")):
         branch = None
     source = pulls if pulls and pulls != "." else usual
+    url, upstream = url_of(remote, "push"), url_of(source or remote, "fetch")
+    # `pushInsteadOf` gives another way to the same repository, where `pushurl` may name a fork.
+    is_fork = source not in (None, remote) or f"remote.{remote}.pushurl" in settings
     prefix = "" if folder == top else f"{folder.relative_to(top).as_posix()}/"
     changed = _uncommitted(top, prefix, settings)
     identity = git_line("-C", top, "-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
     return Target(
-        url=url_of(remote, "push"),
-        upstream=url_of(source, "fetch") if source and source != remote else None,
+        url=url,
+        upstream=upstream if is_fork and upstream != url else None,
         folder=prefix,
         branch=branch,
         author=os.fsencode(identity.rsplit(" ", 2)[0]).decode(errors="replace") if identity else None,
