@@ -1,7 +1,7 @@
 """A run's patch as a commit in a scratch clone: what that needs of the ledger."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -13,10 +13,8 @@ from okstra_workers.model.receipt import WorkspaceRecord
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.runs import request_of
 from okstra_workers.views.steering import left_out
-from okstra_workers.workspace.archive import BadArchive, Entry
 from okstra_workers.workspace.clone import TRAILER, Clone
 from okstra_workers.workspace.committing import Made, SnapshotGone, Work, commit_work
-from okstra_workers.workspace.excerpts import Excerpts
 from okstra_workers.workspace.originals import Source
 
 
@@ -46,7 +44,7 @@ def commit_run(
     workspace = receipt.workspace or WorkspaceRecord(digest="")
     last = next((each for each in reversed(delivered) if each in chain), None)
     pushed = _pushed_patch(operations, last, workspace.digest, earlier) if last else None
-    if pushed is not None and receipt.unfinished_patch and (lacks := left_out(operations.diff(run_id))):
+    if pushed and receipt.unfinished_patch and (lacks := left_out(operations.diff(run_id))):
         raise DeliveryRefused(
             f"{' '.join(lacks)} To push it could take that work off the branch. "
             f"Finish it with `{PROGRAM} resume {run_id}` or `revise`."
@@ -61,10 +59,10 @@ def commit_run(
             return {blob: base64.b64decode(text) for blob, text in found.items()}
         return {}
 
-    def seen() -> Iterator[Entry]:
+    def read_chunk(digest: str) -> bytes:
         try:
-            yield from Excerpts(pin.chunks if pin else [], ledger.texts.chunk).entries()
-        except (MissingText, BadArchive):
+            return ledger.texts.chunk(digest)
+        except MissingText:
             raise SnapshotGone from None
 
     commit = onto.commit if onto else workspace.commit
@@ -76,10 +74,10 @@ def commit_run(
         patch,
         Source(commit, bool(workspace.repo) and not onto, originals),
         target,
-        earlier if pushed is None else [pushed],
-        has_earlier=pushed is not None,
+        pushed,
         merges=onto.merges if onto else None,
-        seen=seen,
+        chunks=pin.chunks if pin else [],
+        read_chunk=read_chunk,
     )
     if (trailer := f"{TRAILER}: {run_id}") not in message.rstrip().rpartition("\n\n")[2].splitlines():
         message = f"{message.rstrip()}\n\n{trailer}\n"
@@ -88,9 +86,14 @@ def commit_run(
 
 def _pushed_patch(operations: DirectOperations, run_id: str, files: str, earlier: list[str]) -> str | None:
     """That earlier run's, if it was made against the same files as the revision's."""
-    with suppress(NotFound):
+    try:
         receipt = operations.overview(run_id)
-        patch = receipt.unfinished_patch or receipt.patch
-        if patch in earlier or (receipt.workspace and receipt.workspace.digest == files):
-            return patch or None
-    return None
+    except NotFound:
+        if len(earlier) > 1:
+            raise DeliveryRefused(
+                f"Run {run_id} is no longer kept, so it cannot be told which earlier patch the branch has. "
+                f"Switch to the branch, use `{PROGRAM} apply`, and commit and push it yourself."
+            ) from None
+        return next(iter(earlier), None)
+    patch = receipt.unfinished_patch or receipt.patch
+    return patch if patch in earlier or (receipt.workspace and receipt.workspace.digest == files) else None

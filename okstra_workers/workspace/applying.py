@@ -17,7 +17,6 @@ from okstra_workers.workspace.earlier_patches import (
     UnknownOriginals,
     Versions,
     first_originals,
-    revised_from,
     revised_from_earlier,
 )
 from okstra_workers.workspace.git import GitError, git_line
@@ -156,21 +155,14 @@ def edits_on(
     on_disk: Read,
     source: Source,
     store: Plumbing,
-    *,
-    has_earlier: bool = False,
 ) -> tuple[Edits, list[str]]:
-    """What the last patch does to a commit's working files, and notices. Raises PatchConflict.
-
-    With `has_earlier`, the commit is known to have been given the patch before the last.
-    """
+    """What the last patch does to a commit's working files, and notices. Raises PatchConflict."""
     found = None
     if len(patches) > 1:
         conversions, after = base.conversions, base.conversions_after
         originals = _first_seen(patches, folder, [base.working_files({}).get, on_disk], source, store)
         versions = _versions(patches, originals, source, lambda _: None, conversions, after, store)
         ours = base.working_files({path: old for path, old in versions.original.items() if old})
-        if has_earlier:
-            return revised_from(versions.earlier[-1], versions, ours.get, conversions, store), []
         found = revised_from_earlier(versions, ours.get, conversions, store)
     return found or _whole_on_branch(patches[-1], folder, on_disk, base, source, store)
 

@@ -46,6 +46,9 @@ class Clone:
         self._depths: dict[str, int] = {}
         self._refs: dict[str, str] | None = None
         self._default: str | None = None
+        self._logs: dict[str, list[list[str]]] = {}
+        self.uncommitted: dict[tuple[str, ...], list[str]] = {}
+        """By commit, folder and snapshot: the files that differ. A batch's items share these."""
         self.made_on: dict[str, str] = {}
         """For each merge commit of ours: what git's own merge gave, before our changes."""
 
@@ -59,7 +62,10 @@ class Clone:
         return self._default
 
     def check_push(self) -> None:
-        """Asks as a push does, and sends nothing. A hook or a branch's protection shows only in a push."""
+        """Asks as a push does, and sends nothing.
+
+        A hook or a branch's protection shows only in a push. Gitea lets any reader get this far.
+        """
         with self.explaining():
             commit = self.local("commit-tree", "-m", "Check", self.local("write-tree"))
             self._push(commit, f"okstra/check-{secrets.token_hex(8)}", "--dry-run")
@@ -94,13 +100,15 @@ class Clone:
 
     def subjects(self, commit: str) -> list[str]:
         """Of the commits that people wrote, newest first."""
-        lines = [line.split("\x01", 2) for line in self._log(commit, "%an %ae", "%s", no_merges=True)]
-        return [subject for runs, by, subject in lines if not runs and not _BOT.search(by)][:_SUBJECTS]
+        return [
+            subject
+            for runs, _, parents, author, subject in self._log(commit)
+            if not (runs or " " in parents or _BOT.search(author))
+        ][:_SUBJECTS]
 
     def find(self, tip: str, run_id: str) -> str | None:
         """The commit that delivered the run, if the branch has one."""
-        lines = (line.split("\x01") for line in self._log(tip, "%H"))
-        return next((line[-1] for line in lines if run_id in line[0].split(",")), None)
+        return next((commit for runs, commit, *_ in self._log(tip) if run_id in runs.split(",")), None)
 
     def pull_request_template(self, commit: str) -> str | None:
         with self.explaining():
@@ -228,16 +236,18 @@ class Clone:
         plain = ("--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
         self._files.git(*settings, "push", *plain, *options, "--", self._url, f"{commit}:refs/heads/{branch}")
 
-    def _log(self, commit: str, *fields: str, no_merges: bool = False) -> list[str]:
-        """Each line starts with the runs that the commit delivered."""
-        with self.explaining():
-            is_here = self._depths.get(commit, 0) >= RECENT_COMMITS
-            store = self._files if is_here else self._graph
-            tip = commit if is_here else store.fetch_more(commit, RECENT_COMMITS)
-            form = "%x01".join([f"%(trailers:key={TRAILER},valueonly,separator=%x2C)", *fields])
-            options = ["-z", f"--format={form}", *["--no-merges"] * no_merges]
-            log = git(f"--git-dir={store.store}", "log", *options, tip, "--", env=sealed_environment())
-        return os.fsencode(log).decode(errors="replace").split("\0")[:-1]
+    def _log(self, commit: str) -> list[list[str]]:
+        """For each recent commit: the runs that it delivered, its id, parents, author and subject."""
+        if commit not in self._logs:
+            form = f"--format=%(trailers:key={TRAILER},valueonly,separator=%x2C)%x00%H%x00%P%x00%an %ae%x00%s"
+            with self.explaining():
+                is_here = self._depths.get(commit, 0) >= RECENT_COMMITS
+                store = self._files if is_here else self._graph
+                tip = commit if is_here else store.fetch_more(commit, RECENT_COMMITS)
+                log = git(f"--git-dir={store.store}", "log", "-z", form, tip, "--", env=sealed_environment())
+            fields = os.fsencode(log).decode(errors="replace").split("\0")[:-1]
+            self._logs[commit] = [fields[at : at + 5] for at in range(0, len(fields), 5)]
+        return self._logs[commit]
 
     def _listed(self) -> dict[str, str]:
         return self._list() if self._refs is None else self._refs

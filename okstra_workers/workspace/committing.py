@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from okstra_workers.model.codes import PROGRAM
@@ -13,18 +13,19 @@ from okstra_workers.model.errors import Conflict, DeliveryRefused, PatchConflict
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.process.removal import temporary_folder
 from okstra_workers.workspace import applying, branches
-from okstra_workers.workspace.archive import Entry, Kind
+from okstra_workers.workspace.archive import BadArchive, Entry, Kind
 from okstra_workers.workspace.capture import shown
 from okstra_workers.workspace.clone import Clone
 from okstra_workers.workspace.conversions import ATTRIBUTES, Conversions
 from okstra_workers.workspace.copies import copied_from
+from okstra_workers.workspace.excerpts import Excerpts
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.objects import algorithm_of
-from okstra_workers.workspace.originals import Source
+from okstra_workers.workspace.originals import Read, Source
 from okstra_workers.workspace.patches import BadPatch, split_patch
-from okstra_workers.workspace.plumbing import EMAIL, NAME, Files, Plumbing
+from okstra_workers.workspace.plumbing import EMAIL, KINDS, NAME, Files, Plumbing
 from okstra_workers.workspace.selection import printable, some
-from okstra_workers.workspace.trees import Edits, File, git_accepts
+from okstra_workers.workspace.trees import File, ReadChunk, git_accepts
 from okstra_workers.workspace.worktree import read_blobs
 
 _BY_HAND = f"Use `{PROGRAM} apply`, and commit and push it yourself."
@@ -47,14 +48,14 @@ class Work:
     patch: str
     source: Source
     target: Target
-    earlier: Sequence[str] = ()
-    """The patches of the runs that it revises."""
-    has_earlier: bool = False
-    """Whether the last of those is known to be on the branch."""
+    pushed: str | None = None
+    """The patch that it revises, if the branch has that one. Both are against the same files."""
     merges: str | None = None
     """The run's files were its commit with this one merged in."""
-    seen: Callable[[], Iterable[Entry]] = tuple
-    """The files of its snapshot. Raises SnapshotGone."""
+    chunks: Sequence[str] = ()
+    """Of its snapshot."""
+    read_chunk: ReadChunk = lambda _: b""
+    """Raises SnapshotGone."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +74,38 @@ def commit_work(clone: Clone, work: Work, parent: str, message: str) -> Made | N
     """None if the parent has all of it already."""
     with clone.explaining():
         clone.fetch(parent)
-        with suppress(DeliveryRefused), clone.explaining():  # The snapshot may have the originals too.
-            clone.fetch(work.source.commit or parent)
-        if work.merges and not work.has_earlier:
-            made: Made | None = _merge_commit(clone, work, work.merges, parent, message)
+        clone.fetch(work.source.commit or parent)
+        made: Made | None
+        if work.merges and not work.pushed:
+            made = _merge_commit(clone, work, work.merges, parent, message)
         else:
-            made = _commit(clone, work, parent, message)
+            made = _commit(clone, _what_is_new(clone, work, parent) if work.pushed else work, parent, message)
             made = made if clone.changed(parent, made.commit) else None
     if made:
         clone.keep(made.commit)
     return made
+
+
+def _what_is_new(clone: Clone, work: Work, parent: str) -> Work:
+    """The difference of two commits. That of the two patches could put an uncommitted line back."""
+    start = work.source.commit or parent
+    start, conflicted = _merged_again(clone, start, work.merges) if work.merges else (start, [])
+    old, new = (
+        _commit(clone, replace(work, patch=each), start, "") for each in (work.pushed or "", work.patch)
+    )
+    if work.merges:
+        _refuse_unresolved(clone, conflicted, (f"{start}^", work.merges), start, new.commit)
+    paths = set(clone.changed(old.commit, new.commit))
+
+    def files(commit: str) -> dict[str, File]:
+        entries = [entry for entry in clone.entries(commit) if entry[2] in paths]
+        blobs = read_blobs(clone.top, [blob for _, blob, _ in entries])
+        return {path: File(KINDS.get(mode.encode(), Kind.FILE), blobs[blob]) for mode, blob, path in entries}
+
+    with temporary_folder(clone.top) as scratch:
+        patch = Plumbing(scratch).diff(before := files(old.commit), files(new.commit))
+    source = Source(old.commit, True, lambda: {file.blob_id(): file.content for file in before.values()})
+    return Work(patch, source, Target(url=work.target.url, author=work.target.author))
 
 
 def _commit(clone: Clone, work: Work, parent: str, message: str) -> Made:
@@ -91,18 +114,15 @@ def _commit(clone: Clone, work: Work, parent: str, message: str) -> Made:
         raise DeliveryRefused(f"{printable(prefix)!r} cannot be a folder of a repository.")
     (folder := clone.top / prefix).mkdir(parents=True, exist_ok=True)
     with _explained(work, parent), _line_endings(clone, work.target), temporary_folder(clone.top) as scratch:
-        texts, store = [*work.earlier, work.patch], Plumbing(scratch)
-        named = [part for text in texts for part in split_patch(text.encode(), may_reuse_names=True)]
+        named, store = split_patch(work.patch.encode(), may_reuse_names=True), Plumbing(scratch)
         base = _Parent(folder, parent, named)
         # Before the merge too, which would take a cipher for a conflict.
         touched = {part.new_path: File(Kind.FILE, b"") for part in named if not part.deletes}
         filtered = _filtered(clone, work.target, base.conversions, touched)
         try:
-            patches = applying.parts_of(texts, folder, work.source, store)
+            patches = applying.parts_of([work.patch], folder, work.source, store)
             on_disk = base.working_files({}).get
-            edits, notices = applying.edits_on(
-                base, patches, folder, on_disk, work.source, store, has_earlier=work.has_earlier
-            )
+            edits, notices = applying.edits_on(base, patches, folder, on_disk, work.source, store)
         except (PatchConflict, applying.NoOriginals) as error:
             _refuse_filtered(filtered.intersection(error.paths))
             raise
@@ -110,18 +130,24 @@ def _commit(clone: Clone, work: Work, parent: str, message: str) -> Made:
         _refuse_filtered(filtered & written.keys())
         _refuse_filtered(base.conversions_after(edits).filtered(written))
         applying.check_links(edits)
-        _refuse_copies(clone, work, edits, {part.new_path for part in patches[-1] if part.creates})
+        _refuse_copies(clone, work, written, base.read)
         name, address = _author(work.target)
         identity = f"{name} <{address}> {time.time():.0f} +0000"
         commit = base.add_commit(edits, message, identity, identity)
     return Made(commit, shown(edits), notices if parent == work.source.commit else [])
 
 
-def _merge_commit(clone: Clone, work: Work, merges: str, parent: str, message: str) -> Made | None:
-    """The merge is made again as the run saw it, and the patch resolves it."""
-    tip = work.source.commit or parent
+def _merged_again(clone: Clone, tip: str, merges: str) -> tuple[str, list[str]]:
+    """A commit of the files as the run saw them, markers and all, and the paths that conflict."""
     folder, conflicted = clone.checkout(tip, merges)
-    raw = clone.local("commit-tree", "-m", "Merge", "-p", tip, clone.local("write-tree", at=folder))
+    return clone.local(
+        "commit-tree", "-m", "Merge", "-p", tip, clone.local("write-tree", at=folder)
+    ), conflicted
+
+
+def _merge_commit(clone: Clone, work: Work, merges: str, parent: str, message: str) -> Made | None:
+    tip = work.source.commit or parent
+    raw, conflicted = _merged_again(clone, tip, merges)
     made = _commit(clone, work, raw, message)
     _refuse_unresolved(clone, conflicted, (tip, merges), raw, made.commit)
     tree, before = f"{made.commit}^{{tree}}", raw
@@ -187,10 +213,9 @@ def _refuse_filtered(paths: set[str]) -> None:
         )
 
 
-def _refuse_copies(clone: Clone, work: Work, edits: Edits, created: set[str]) -> None:
+def _refuse_copies(clone: Clone, work: Work, written: Files, read: Read) -> None:
     """A merge keeps uncommitted changes out of the files that have them, but not out of a copy."""
-    new = {path: file for path in created if (file := edits.get(path))}
-    if not (new and (commit := work.source.commit)) or work.source.is_repo or work.merges:
+    if not (written and (commit := work.source.commit)) or work.source.is_repo or work.merges:
         return
     entries = clone.entries(commit)
     stored = {path: blob for _, blob, path in entries}
@@ -207,9 +232,12 @@ def _refuse_copies(clone: Clone, work: Work, edits: Edits, created: set[str]) ->
         return not (is_known or (prefix + entry.path).startswith(modules))
 
     try:
-        copies = copied_from(new, filter(differs, work.seen()), committed)
-    except SnapshotGone:
-        if not work.target.has_uncommitted:
+        snapshot, key = Excerpts(work.chunks, work.read_chunk), (commit, prefix, *work.chunks)
+        if key not in clone.uncommitted:
+            clone.uncommitted[key] = [entry.path for entry in filter(differs, snapshot.entries())]
+        copies = copied_from(written, read, snapshot.find(clone.uncommitted[key]), committed)
+    except (SnapshotGone, BadArchive):
+        if not work.target.has_uncommitted or all(map(read, written)):
             return
         raise DeliveryRefused(
             "The run saw uncommitted changes, and its snapshot is no longer kept. So it cannot be told "

@@ -1,24 +1,29 @@
-"""Finds new files that an agent copied from work which the user has not committed."""
+"""Finds what an agent copied from files that the user has not committed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from okstra_workers.workspace.archive import Entry, Kind
-from okstra_workers.workspace.trees import File
+from okstra_workers.workspace.originals import Read
+from okstra_workers.workspace.plumbing import Files
 
 _LEAST_LINE = 8
 """Shorter lines, such as braces, are in every file."""
 
 
 def copied_from(
-    new: Mapping[str, File], differing: Iterable[Entry], committed: Callable[[str], Sequence[bytes]]
+    written: Files, read: Read, differing: Iterable[Entry], committed: Callable[[str], Sequence[bytes]]
 ) -> dict[str, str]:
     """Each copy, with its source. `differing` are the files that the run saw and its commit lacks.
 
-    As for git, a copy shares half of its lines. It counts if one of those is in none of the versions that
-    `committed` gives.
+    As for git, a copy shares half of its lines: here, of those that it adds to what `read` gives. It counts
+    if one of them is not in the source as `committed` gives it.
     """
-    lines = {path: _lines(file.content) for path, file in new.items() if file.kind is not Kind.LINK}
+    lines = {
+        path: _lines(file.content) - (_lines(old.content) if (old := read(path)) else set())
+        for path, file in written.items()
+        if file.kind is not Kind.LINK
+    }
     holders = defaultdict(list)
     for path, own in lines.items():
         for line in own:

@@ -91,17 +91,6 @@ class Versions:
         return cls(original, made[:-1], made[-1])
 
 
-def revised_from(
-    base: Edits, versions: Versions, read: Read, conversions: Conversions, store: Plumbing
-) -> Edits:
-    """The edits for files that were given the version `base`. Raises PatchConflict."""
-    sides = {path: (base[path], new) for path, new in versions.revised.items() if base[path] != new}
-    parts = [
-        FilePatch(path, path, b"", not old, not new, None, None, None) for path, (old, new) in sides.items()
-    ]
-    return reconciling.merged(parts, sides, read, conversions, store)
-
-
 def revised_from_earlier(
     versions: Versions, read: Read, conversions: Conversions, store: Plumbing
 ) -> tuple[Edits, list[str]] | None:
@@ -109,7 +98,12 @@ def revised_from_earlier(
     original, tree = versions.original, _Tree(versions.original, read, store)
 
     def edits_from(base: Edits) -> Edits:
-        return revised_from(base, versions, read, conversions, store)
+        sides = {path: (base[path], new) for path, new in versions.revised.items() if base[path] != new}
+        parts = [
+            FilePatch(path, path, b"", not old, not new, None, None, None)
+            for path, (old, new) in sides.items()
+        ]
+        return reconciling.merged(parts, sides, read, conversions, store)
 
     if not (applied := list(filter(tree.was_given, versions.earlier))):
         # `git checkout` and `git stash` take a patch out, but leave its new files.

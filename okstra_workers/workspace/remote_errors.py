@@ -39,6 +39,7 @@ _CAUSES = {
         "is archived or read-only",
         "Make it writable, or deliver to another repository",
     ),
+    r"permission denied for writing": ("does not let us push", "Give the token's user write access"),
     r"hook declined": ("has a hook that declined the push", "Change what it objects to"),
     r"(error:|HTTP) 413\b": ("takes no push of this size", "Raise its limit, or make the change smaller"),
     r"refname conflict|exists; cannot create|checked out": (

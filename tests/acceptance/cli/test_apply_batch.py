@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.fleet import BARE, Fleet, packets
+from tests.support.fleet import BARE, PATIENCE, Fleet, packets
 from tests.support.repositories import commit, git, write
 
 
@@ -28,7 +28,7 @@ def batch_of(fleet, workspace, items):
     return (
         fleet.submitter()
         .submit({**job, "packets": packets("fix"), "forEach": {"items": items}})
-        .wait()
+        .wait(PATIENCE)
         .run_id
     )
 

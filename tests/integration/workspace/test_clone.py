@@ -1,6 +1,8 @@
 """Delivery's git work, against real remotes on this machine."""
 
+import os
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -42,14 +44,12 @@ class Project:
 
     def work(self, change, folder=None, **more):
         pin = self.fleet.snapshot(folder or self.own)
-
-        def seen():
-            return Excerpts(pin.chunks, self.fleet.get).entries()
-
-        originals = {File(entry.kind, entry.content).blob_id(): entry.content for entry in seen()}
+        seen = Excerpts(pin.chunks, self.fleet.get).entries()
+        originals = {File(entry.kind, entry.content).blob_id(): entry.content for entry in seen}
         target = target_of(folder or self.own) or Target(url="")
         source = Source(pin.commit, False, lambda: originals)
-        return Work(self.fleet.patch(pin, change), source, target, **{"seen": seen, **more})
+        more.setdefault("read_chunk", self.fleet.get)
+        return Work(self.fleet.patch(pin, change), source, target, chunks=pin.chunks, **more)
 
     def deliver(self, work, parent=None, branch="fix"):
         clone = self.clone()
@@ -150,6 +150,21 @@ def test_a_hook_that_declines_is_quoted(project):
         project.deliver(project.work({"b.txt": "new\n"}))
 
 
+def test_the_users_own_rewriting_and_ssh_are_used_and_only_what_is_new_is_sent(project, tmp_path):
+    project.push({"large.bin": os.urandom(500_000)})
+    work = project.work({"b.txt": "new\n"})
+    project.push({"later.txt": "later\n"})
+    ssh = f'#!/bin/sh\nfor last; do :; done\ntee -a {tmp_path}/sent < /dev/stdin | sh -c "$last"\n'
+    settings = f'[url "me@box:{tmp_path}/"]\ninsteadOf = https://box.invalid/\n[ssh]\nvariant = ssh\n'
+    write(tmp_path / "home", {"ssh": ssh, ".gitconfig": f"{settings}[core]\nsshCommand = sh ~/ssh\n"})
+    clone = Clone(tmp_path / "scratch", "https://box.invalid/remote.git", {})
+
+    clone.push(commit_work(clone, work, work.source.commit, "Fix").commit, "fix")
+
+    assert project.changed() == ["b.txt"]
+    assert (tmp_path / "sent").stat().st_size < 50_000
+
+
 def test_a_helper_program_is_never_run(tmp_path):
     with pytest.raises(DeliveryRefused, match="helper program"):
         Clone(tmp_path, f"ext::touch {tmp_path}/ran", {}).branches()
@@ -186,6 +201,7 @@ def test_uncommitted_changes_stay_at_home(project, staged):
         "echo more >> notes.txt",
         "mv notes.txt moved.txt",
         "cp notes.txt copy.txt",
+        "cp notes.txt b.txt",
         "cp a.txt copy.txt; echo more >> copy.txt",
     ],
 )
@@ -197,21 +213,19 @@ def test_a_patch_that_holds_uncommitted_work_is_refused(project, change):
 
 
 def test_without_the_snapshot_a_new_file_is_pushed_only_from_a_clean_folder(project):
-    def gone():
+    def gone(_):
         raise SnapshotGone
 
-    assert project.deliver(project.work({"new.txt": "new\n"}, seen=gone))
+    assert project.deliver(project.work({"new.txt": "new\n"}, read_chunk=gone))
     write(project.own, {"notes.txt": "private\n"})
     with pytest.raises(DeliveryRefused, match="no longer kept"):
-        project.deliver(project.work({"new.txt": "new\n"}, seen=gone))
+        project.deliver(project.work({"new.txt": "new\n"}, read_chunk=gone))
 
 
 def test_a_revision_changes_only_what_differs_from_the_pushed_patch(project):
     first = project.work({"a.txt": lines(l3="one"), "extra.txt": "x\n"})
-    second = project.work(
-        {"a.txt": lines(l3="one"), "b.txt": "two\n"}, earlier=[first.patch], has_earlier=True
-    )
-    third = project.work({"a.txt": lines(l3="three")}, earlier=[second.patch], has_earlier=True)
+    second = project.work({"a.txt": lines(l3="one"), "b.txt": "two\n"}, pushed=first.patch)
+    third = project.work({"a.txt": lines(l3="three")}, pushed=second.patch)
     tip = project.push({"a.txt": lines(l3="by hand")}, "fix", on=project.deliver(first).commit)
 
     made = project.deliver(second, tip)
@@ -220,6 +234,16 @@ def test_a_revision_changes_only_what_differs_from_the_pushed_patch(project):
     assert project.read("a.txt") == lines(l3="by hand")
     with pytest.raises(PatchClashes, match=r"a\.txt"):
         project.deliver(third, made.commit)
+
+
+def test_a_revision_that_takes_a_change_back_puts_no_uncommitted_work_in_its_place(project):
+    write(project.own, {"a.txt": lines(l30="private"), "notes.txt": "private\n"})
+    first = project.work("git checkout HEAD a.txt; rm notes.txt; echo one > b.txt")
+    second = project.work({"b.txt": "two\n"}, pushed=first.patch)
+
+    project.deliver(second, project.deliver(first).commit)
+
+    assert (project.changed(), project.read("b.txt")) == (["b.txt"], "two\n")
 
 
 def test_items_of_several_folders_follow_each_other_in_one_clone(project):
@@ -311,6 +335,16 @@ class TestAConflictWithTheBase:
         assert (project.read("a.txt"), project.read("b.txt")) == (lines(l3="both"), "by hand\n")
         assert project.workflows == [CI]  # It takes the base's change back.
         assert project.deliver(work, made.commit) is None
+
+    def test_a_revision_of_the_resolution_is_a_plain_commit(self, project, sides):
+        first = self.resolved(project, sides, {"a.txt": lines(l3="both")})
+        second = replace(self.resolved(project, sides, {"a.txt": lines(l3="better")}), pushed=first.patch)
+        tip = project.deliver(first).commit
+
+        project.deliver(second, tip)
+
+        assert git(project.remote, "log", "-1", "--format=%P", "fix") == tip
+        assert project.read("a.txt") == lines(l3="better")
 
     @pytest.mark.parametrize("change", ["echo x > b.txt", "sed -i '/^[<>]/d' a.txt"])
     def test_markers_that_are_left_are_refused(self, project, sides, change):

@@ -43,17 +43,20 @@ def test_a_private_repository_is_pushed_to_and_no_file_holds_the_token(gitea, fl
     assert basic_credentials(gitea.token).encode() not in written
 
 
-def test_what_would_stop_a_push_is_found_without_one(gitea, tmp_path):
+def test_what_stops_a_push_is_named(gitea, tmp_path):
     archived, readable = gitea.repository({"a": "a"}), gitea.repository({"a": "a"}, bot="read")
     archived.archive()
     for repo, token, cause in [
         (archived, gitea.token, "is archived"),
-        (readable, gitea.token, "write access"),
         (readable, "0" * 40, "write access"),
         (gitea.repository({"a": "a"}, private=True, bot=None), gitea.token, "was not found"),
     ]:
         with pytest.raises(DeliveryRefused, match=cause):
             clone_of(repo, token, tmp_path).check_push()
+    clone = clone_of(readable, gitea.token, tmp_path)
+    clone.fetch(tip := clone.branches()["main"])
+    with pytest.raises(DeliveryRefused, match="write access"):
+        clone.push(tip, "fix")
     gitea.server.kill()
     try:
         with pytest.raises(ForgeAway):
