@@ -96,11 +96,11 @@ class Carrying:
         """Gives the seconds until the next turn."""
         order = turn.order
         runs = self._deliverable(turn)
-        if turn.progress.base is None and (runs or self._held):
+        if self._held or (runs and turn.progress.base is None):
             workspace = self._operations.overview(order.wanted[0]).workspace
             commit = workspace.commit if workspace else None
             (scratch := turn.scratch / "check").mkdir()
-            turn.save(base=check_target(order, turn.reach, commit, scratch))
+            turn.save(base=check_target(order, turn.reach, commit, scratch, turn.progress))
         if self._held:
             self._deliveries.release(self._leased)
             self._held = False

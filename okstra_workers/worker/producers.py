@@ -66,7 +66,7 @@ def accept_job(
     given = [*args, *kwargs.values()]
     try:
         parent = traceparent if isinstance(traceparent, str) else None
-        operations.submit(_job_of(given, list(kwargs)), run_id=run_id, traceparent=parent)
+        operations.submit(_job_of(given, list(kwargs)), run_id=run_id, traceparent=parent, attended=False)
         log.info("Took run %s from a Celery producer", run_id)
         return
     except Unreachable:
