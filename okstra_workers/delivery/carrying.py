@@ -119,7 +119,8 @@ class Carrying:
         return follow(turn)
 
     def _deliverable(self, turn: Turn) -> list[Receipt]:
-        runs = [self._operations.receipt(run_id) for run_id in self._leased.ended]
+        in_order = sorted(self._leased.ended, key=lambda run_id: (len(run_id), run_id))  # of items' numbers
+        runs = list(map(self._operations.receipt, in_order))
         reasons = {run.run_id: why for run in runs if (why := self._why_not(run))}
         turn.pass_over(reasons)
         return [run for run in runs if run.run_id not in reasons]

@@ -124,10 +124,10 @@ def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) 
                 target=order.target,
                 delivered=delivered,
             )
-        except PatchClashes as clash:
-            if not delivered and len(runs) == 1:
+        except DeliveryRefused as refusal:
+            if len(runs) == 1 and not (delivered and isinstance(refusal, PatchClashes)):
                 raise
-            commits.left_out[run.run_id] = str(clash)
+            commits.left_out[run.run_id] = str(refusal)
             continue
         if made is None:
             commits.left_out[run.run_id] = f"Run {run.run_id} leaves nothing to commit."
