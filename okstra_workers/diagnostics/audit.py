@@ -28,6 +28,7 @@ RULES = {
     "superseded_input": "No result that counts is built on a superseded input.",
     "orphaned_reservation": "Every reservation belongs to an attempt.",
     "stuck_run": "An open run always has something due.",
+    "stuck_delivery": "A delivery that awaits a turn is queued, and a run that it holds has not started.",
     "wrong_index": "The lists of runs agree with the runs.",
     "wrong_references": "A text's count of references equals the runs that keep it.",
     "stray_object": "The store holds only what the ledger names.",

@@ -129,13 +129,12 @@ class StoredDelivery:
         undone: dict[str, Any] = {"state": self._standing.get("state"), "passed_over": passed_over}
         if progress.state == "failed" or progress.needs_approval or again:
             undone |= {"note": None, "needs_approval": []}
-        if progress.head is None and progress.url is None:
-            terms = self.order.terms
-            is_stale = progress.state == "failed" or terms.base not in (None, progress.base)
-            if terms.branch and progress.branch not in (None, terms.branch):
-                undone |= {"branch": None, "base": None}
-            elif is_stale or self._record["held"]:
-                undone["base"] = None
+        terms, is_unsent = self.order.terms, progress.head is None and progress.url is None
+        if is_unsent and terms.branch and progress.branch not in (None, terms.branch):
+            undone |= {"branch": None, "base": None}
+        has_other_base = progress.number is None and terms.base not in (None, progress.base)
+        if has_other_base or (is_unsent and (progress.state == "failed" or self._record["held"])):
+            undone["base"] = None
         return progress.model_copy(update=undone)
 
     def revises(self, run_id: str, earlier: str) -> bool:

@@ -78,7 +78,8 @@ class Delivering:
         wants = earlier is None or _is_to_be_wanted(run.id, earlier)
         if wants:
             try:
-                self._check_deliverable(run, request, terms)
+                is_forced = self._wish.force or bool(earlier and run.id in earlier.order.forced)
+                self._check_deliverable(run, request, terms, is_forced=is_forced)
             except NothingToDeliver:
                 # What was delivered before it may still need a turn.
                 is_for_more = not is_named or self._wish.approve or given.get("follow")
@@ -94,7 +95,7 @@ class Delivering:
             asking_for(order),
             wants=wants,
             group=group_of(order),
-            force=wants and self._wish.force and run.failure is not None,
+            force=wants and self._wish.force and bool(run.failure or not run.finished_at),
             approved=approved,
         )
         return Put(run.id, asking, request.chain)
@@ -118,7 +119,9 @@ class Delivering:
             raise DeliveryRefused("No remote was recorded for it. Deliver it where it was submitted.")
         raise lack_of_target(spec)
 
-    def _check_deliverable(self, run: StoredRun, request: Request, terms: Deliver) -> None:
+    def _check_deliverable(
+        self, run: StoredRun, request: Request, terms: Deliver, *, is_forced: bool
+    ) -> None:
         spec = request.job.workspace
         if terms.pull_request and access_of(request.job) != "write":
             raise NothingToDeliver(
@@ -143,7 +146,7 @@ class Delivering:
         if not _has_work(overview_of(self._ledger, run.id), terms):
             what = "has no findings" if terms.review else "changed nothing"
             raise NothingToDeliver(f"Run {run.id} {what}, so there is nothing to deliver.")
-        if run.failure and not self._wish.force:
+        if run.failure and not is_forced:
             how = "post its findings anyway" if terms.review else "deliver it anyway, as a draft that says so"
             raise NothingToDeliver(f"Run {run.id} did not pass ({run.failure.code}). To {how}, add --force.")
 

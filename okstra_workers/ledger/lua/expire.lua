@@ -7,7 +7,7 @@ local queue = PREFIX .. 'expiring'
 local id = call('ZRANGE', queue, '-inf', NOW - args.ageMs, 'BYSCORE', 'LIMIT', 0, 1)[1]
 if not id then return reply({more = false}) end
 local run, room = get_run(id), MOST
-if run and deliveries.any_active(run) then -- Its commit, or its next revision, is made from these.
+if run and deliveries.need(run, 'files') then -- Its commit, or its next revision, is made from these.
   call('ZADD', queue, NOW - args.ageMs + LOOK_AGAIN_MS, id)
   return reply({more = true})
 end

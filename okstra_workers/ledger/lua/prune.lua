@@ -81,7 +81,7 @@ function stages.close(run)
   if not run.pruning then
     if run.batch or not run.finishedAt or run.finishedAt > args.before then return {state = 'kept'} end
     if is_busy(run) then return {state = 'busy'} end
-    if deliveries.any_active(run) or holds_for_another(run) then return {state = 'delivering'} end
+    if deliveries.need(run, 'records') or holds_for_another(run) then return {state = 'delivering'} end
     if not args.dryRun then
       save(run).pruning, run.version = true, run.version + 1
       call('ZADD', pruning, NOW, run.id)

@@ -1,5 +1,7 @@
 """Deliveries against the real scripts, with a worker and a courier that the test plays."""
 
+from dataclasses import replace
+
 import pytest
 
 from okstra_workers.ledger.deliveries import LeaseLost
@@ -119,6 +121,24 @@ def test_news_during_a_turn_makes_it_due_again(desk):
 
     (leased,) = desk.claim()
     assert (leased.ended, leased.order.forced, leased.progress.passed_over) == (["r"], ["r"], [])
+
+
+def test_a_base_that_is_named_after_the_push_is_checked_anew(desk):
+    desk.end(desk.submit("r"))
+    desk.turn(base="gone", branch="fix", head="c" * 40, state="failed", note="No such base.")
+    asking = desk.asking()
+    order = asking.order.model_copy(update={"terms": Deliver(base="main")})
+    desk.deliveries.put(Put("r", replace(asking, order=order)))
+    assert desk.turn().progress == Progress(branch="fix", head="c" * 40)
+
+
+def test_what_a_person_allowed_does_not_outlast_a_cancel_or_a_resume(desk):
+    desk.submit("r", force=True, approved=["r"])
+    desk.operations.cancel("r")
+    assert desk.turn(passed_over=["r"]).order.forced == []
+    desk.operations.resume("r")
+    leased = desk.turn()
+    assert (leased.order.approved, leased.progress.passed_over) == ([], [])
 
 
 def test_a_turn_whose_lease_another_took_changes_nothing(desk):

@@ -36,6 +36,9 @@ def original(tmp_path_factory):
             ),
             "batch": fleet.submit("a", task="{{n}}", forEach={"items": [{"n": "1"}, {"n": "2"}]}, **BARE),
             "waiting": fleet.submit(approve="plan"),
+            "held": fleet.submit(
+                "a", workspace={"repo": "http://127.0.0.1:9/a/b"}, access="write", deliver=True
+            ),
         }
         ending = pool.submit(lambda: [runs[n].wait(PATIENCE).status for n in ("passed", "gated", "batch")])
         alarms = breaches(fleet.url)
@@ -172,6 +175,8 @@ DAMAGE = [
     ("stuck_run", "live", lambda c: c.redis.delete(f"{PREFIX}leases")),
     ("stuck_run", "live", lost_backlog),
     ("stuck_run", "waiting", lost_decision),
+    ("stuck_delivery", "held", lambda c: c.redis.delete(c.key("held", "to-deliver"))),
+    ("damaged_record", "held", lambda c: c.edit("held", "delivery", "record", order="{}")),
     ("wrong_index", "passed", lambda c: c.redis.delete(*c.redis.keys(f"{PREFIX}runs:label:*"))),
     ("wrong_index", "live", lambda c: c.redis.zadd(f"{PREFIX}runs:status:passed", {c.ids["live"]: 1})),
     ("wrong_index", None, lambda c: c.redis.zadd(f"{PREFIX}runs", {"ghost": 1})),

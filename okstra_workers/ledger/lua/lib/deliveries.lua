@@ -47,17 +47,12 @@ function deliveries.standing(delivery)
   }
 end
 
--- Whether its runs, and their files, are still needed. No one follows for a command that has ended.
-function deliveries.is_active(delivery)
-  local now = deliveries.standing(delivery)
-  local is_carried = delivery.byFleet or delivery.due and delivery.due > NOW
-  return now.busy or now.needsApproval or now.following and is_carried
-end
-
-function deliveries.any_active(run)
-  if deliveries.of(run) then return deliveries.is_active(deliveries.of(run)) end
-  for _, holder in ipairs(run.deliveries and call('SMEMBERS', run_key(run, 'open-deliveries')) or {}) do
-    if deliveries.get(holder) and deliveries.is_active(deliveries.get(holder)) then return true end
+-- Whether a delivery still needs the run or batch. Files are not kept for a command that may never follow again.
+function deliveries.need(run, what)
+  for _, holder in ipairs(run.deliveries and call('SMEMBERS', run_key(run, 'open-deliveries')) or {run.id}) do
+    local delivery = deliveries.of(get_run(holder))
+    local now = delivery and deliveries.standing(delivery) or {}
+    if now.busy or now.needsApproval or now.following and (delivery.byFleet or what ~= 'files') then return true end
   end
   return false
 end
@@ -196,6 +191,7 @@ function deliveries.run_ended(run)
   local delivery = deliveries.of(run)
   if not delivery then return end
   if delivery.held[run.id] then save(delivery).held[run.id] = nil end
+  if run.status == 'cancelled' then save(delivery).forced = deliveries.without(delivery.forced, {[run.id] = true}) end
   if not deliveries.awaits_batch(delivery) then deliveries.wake(delivery) end
 end
 
