@@ -2,9 +2,9 @@
 
 import json
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from pathlib import Path
 
 from okstra_workers.config.masking import masked_job, masked_work
 from okstra_workers.config.settings import Settings
@@ -18,7 +18,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.delivery import Target
 from okstra_workers.model.errors import InvalidInput, NotFound, Problem
-from okstra_workers.model.job import Job, configured_gates
+from okstra_workers.model.job import Job, Workspace, configured_gates
 from okstra_workers.model.pins import Caller, Request, WorkspacePin
 from okstra_workers.model.receipt import RoleRecord
 from okstra_workers.rules.agents import MissingAgents
@@ -73,18 +73,18 @@ def submit(
     embedded = settings.redis_url is None
     request = Request(job=masked_job(job), caller=caller, traceparent=traceparent, staff=staff_of(settings))
     revising = Revising(ledger, settings, request) if job.revises else None
-    request = revising.request if revising else request
-    if not revising:
-        request = request.model_copy(update={"target": target or _target(job, caller)})
+    request = revising.request if revising else request.model_copy(update={"target": target})
     roles = _try_staffing(ledger, request, embedded=embedded)
     check_models(settings, (role.model for role in roles))
     reused = own_run(ledger, caller, job.reuse) if job.reuse else None
     with ExitStack() as stack:
-        ordering = None
+        ordering = finding = None
         if request.job.deliver:
             from okstra_workers.service.ordering import Ordering
 
             ordering = stack.enter_context(Ordering(ledger, settings, request, run_id, attended=attended))
+        elif job.workspace and not (revising or target):  # Git looks while the files are read.
+            finding = stack.enter_context(ThreadPoolExecutor(1)).submit(_target, job.workspace, caller)
         upload = stack.enter_context(Upload(ledger.database, request.caller))
         kept: Kept | None
         if revising:
@@ -95,21 +95,22 @@ def submit(
                 request = request.model_copy(update={"workspace": workspace, "attachments": attachments})
             request, kept = _with_reusable(ledger, request, reused)
         scope = run_id if embedded else FLEET_SCOPE
+        request = request.model_copy(update={"target": finding.result()}) if finding else request
         request, ordered = ordering.ordered(request) if ordering else (request, None)
         return ledger.controls.submit(
             run_id, scope, request, roles, idempotency=idempotency, kept=kept, **(ordered or {})
         )
 
 
-def _target(job: Job, caller: Caller) -> Target | None:
+def _target(spec: Workspace, caller: Caller) -> Target | None:
     """For a later `deliver`. A repository's is in the job, but who named it must outlast revisions."""
-    if job.workspace and job.workspace.repo and caller.token:
-        return Target(url=job.workspace.repo, is_sent=True)
-    if not (job.workspace and job.workspace.path):
+    if spec.repo and caller.token:
+        return Target(url=spec.repo, is_sent=True)
+    if spec.path is None:
         return None
     from okstra_workers.workspace.targets import target_of
 
-    return target_of(Path(job.workspace.path).expanduser())
+    return target_of(spec.path)
 
 
 def submit_item(

@@ -232,7 +232,7 @@ def test_a_run_that_waits_for_a_person_is_only_a_to_do(ledger):
     done = ledger.fleet.cli("audit", "--url", ledger.url)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{ledger.ids['waiting']}: It waits for approval." in done.stdout
-    assert done.stdout.endswith("Checked 7 runs: no breach.\n")
+    assert done.stdout.endswith("Checked 8 runs: no breach.\n")
 
 
 def test_a_breach_in_one_run_is_its_state_and_in_two_a_defect(ledger):

@@ -154,6 +154,18 @@ def test_a_sent_target_is_dropped_unless_git_could_have_given_it():
     assert sound == Target(url="https://forge.example/a/b", folder="src/", is_sent=True)
 
 
+def test_a_folder_is_looked_at_later_only_for_a_local_caller(asker, tmp_path):
+    folder = tmp_path / "folder"
+    commit(folder, {"a": "a"})
+    run_id = asker.submit(folder)
+    git(folder, "remote", "add", "origin", "git@forge.invalid:a/b")
+    with pytest.raises(DeliveryRefused, match="No remote was recorded"):
+        asker.operations.as_caller(Caller(token="ci")).deliver(run_id)
+    assert asker.operations.deliver(run_id).delivery.pending
+    order = asker.ledger.deliveries.of_run(run_id).order
+    assert (order.target.url, order.to_forge, order.by_fleet) == ("git@forge.invalid:a/b", False, False)
+
+
 def test_a_run_is_delivered_later_once_and_its_revisions_share_the_request(asker, gitea, tmp_path):
     repo = gitea.repository()
     asker.start_courier()
