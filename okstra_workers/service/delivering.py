@@ -87,10 +87,8 @@ class Delivering:
                     raise
                 wants = False
         order = self._order(run, request, terms, earlier)
-        approved = earlier.awaiting_approval if earlier and self._wish.approve else []
-        if self._wish.approve and is_named and run.finished_at:
-            is_one_of_many = earlier and earlier.is_shared_by_items and run.id in approved
-            approved = [run.id] if wants or is_one_of_many else approved
+        waiting = earlier.awaiting_approval if earlier and self._wish.approve else []
+        approved = _approved_alone(run, waiting, wants=wants) if self._wish.approve and is_named else waiting
         asking = replace(
             asking_for(order),
             wants=wants,
@@ -190,6 +188,20 @@ def _is_to_be_wanted(run_id: str, earlier: StoredDelivery) -> bool:
     """A run never takes the place of its own revision: asking for it then only refreshes the delivery."""
     newer = [*earlier.progress.delivered, *earlier.undelivered]
     return run_id not in earlier.progress.delivered and not any(earlier.revises(it, run_id) for it in newer)
+
+
+def _approved_alone(run: StoredRun, waiting: list[str], *, wants: bool) -> list[str]:
+    """A person approves the patch that they have seen, and never a later one."""
+    if run.id in waiting or (wants and run.finished_at):
+        return [run.id]
+    if waiting:
+        raise Conflict(
+            f"Run {run.id} does not wait for approval, but {waiting[0]} does. Read that patch with "
+            f"`{PROGRAM} diff {waiting[0]}`, and then use `{PROGRAM} deliver {waiting[0]} --approve`."
+        )
+    if run.finished_at is None:
+        raise Conflict(f"Run {run.id} has no patch to approve yet. Approve it once it has ended.")
+    return []
 
 
 def _has_work(receipt: Receipt, terms: Deliver) -> bool:

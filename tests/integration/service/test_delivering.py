@@ -222,6 +222,11 @@ def test_a_run_that_did_not_pass_or_changes_workflows_needs_a_person(asker, gite
     assert asker.deliver(rejected, approve=True).delivery.state == "open"
     assert [pull["draft"] for pull in repo.pulls()] == [True]
 
+    revision = asker.revise(rejected, deliver=True, verify=False)
+    assert asker.settled(revision).delivery.approval_for == [revision]
+    with pytest.raises(Conflict, match=f"deliver {revision} --approve"):
+        asker.operations.deliver(rejected, approve=True)
+
 
 def test_a_batch_counts_its_requests_and_a_refused_item_pays_nothing(asker, gitea, tmp_path):
     sound, archived = gitea.repository(), gitea.repository()
