@@ -4,9 +4,10 @@ import json
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
+from okstra_workers.process.within import file_in, folder_within
 from okstra_workers.runtimes.values import Json, object_in
 
 MAX_RECORD_BYTES = 64 * 1024 * 1024
@@ -15,11 +16,12 @@ MAX_RECORD_BYTES = 64 * 1024 * 1024
 
 def read_record(root: Path, name: str, limit: int = MAX_RECORD_BYTES) -> bytes | None:
     """None for a file that is missing, larger than `limit`, not regular, or behind a link below `root`."""
-    with suppress(OSError, ValueError), ExitStack() as cleanup:
-        cleanup.callback(os.close, opened := _open_within(root, name))
-        facts = os.fstat(opened)
-        if stat.S_ISREG(facts.st_mode) and facts.st_size <= limit:
-            return cleanup.enter_context(os.fdopen(opened, "rb", closefd=False)).read(facts.st_size)
+    with suppress(OSError, ValueError):
+        *folders, last = _parts(name)
+        with folder_within(root, folders) as at, file_in(at, last) as file:
+            facts = os.fstat(file.fileno())
+            if stat.S_ISREG(facts.st_mode) and facts.st_size <= limit:
+                return file.read(facts.st_size)
     return None
 
 
@@ -53,14 +55,3 @@ def _parts(name: str) -> list[str]:
     if "\0" in name or {"", ".", ".."} & set(parts):
         raise ValueError(f"{name!r} is not a name within a folder.")
     return parts
-
-
-def _open_within(root: Path, name: str) -> int:
-    opened = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    for part in _parts(name):
-        folder = opened
-        try:  # To open a pipe would otherwise wait for its writer.
-            opened = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        finally:
-            os.close(folder)
-    return opened

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from okstra_workers.model.checks import Changes
 from okstra_workers.model.pins import ATTACHMENTS_FOLDER, is_attachment_path
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.process.removal import temporary_folder
+from okstra_workers.process.within import file_in, folder_within
 from okstra_workers.workspace.archive import MAX_FILE_BYTES, MB, Kind
 from okstra_workers.workspace.endings import Endings, Scratch
 from okstra_workers.workspace.git import GitError
@@ -184,12 +185,7 @@ def read_file(root: Path, path: str) -> File:
     """It follows no link, also where a running command puts one in a folder's place."""
     *folders, name = path.split("/")
     try:
-        with ExitStack() as opened:
-            opened.callback(os.close, at := os.open(root, os.O_RDONLY | os.O_DIRECTORY))
-            for folder in folders:
-                inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
-                opened.close()
-                opened.callback(os.close, at := inner)
+        with folder_within(root, folders) as at:
             found = os.lstat(name, dir_fd=at)
             if stat.S_ISLNK(found.st_mode) and git_accepts(path, Kind.LINK):
                 return File(Kind.LINK, os.readlink(os.fsencode(name), dir_fd=at))
@@ -197,9 +193,7 @@ def read_file(root: Path, path: str) -> File:
                 raise CannotCapture("is a pipe, socket, device or link that a patch cannot hold. Remove it")
             if found.st_size > MAX_FILE_BYTES:
                 raise CannotCapture(f"is over {MAX_FILE_BYTES // MB} MB. Remove it, or list it in .gitignore")
-            with os.fdopen(
-                os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at), "rb"
-            ) as file:
+            with file_in(at, name) as file:
                 content = file.read(found.st_size)
     except OSError as error:
         if is_machine_fault(error):
