@@ -180,7 +180,10 @@ class GitHub:
     def may_write(self, login: str) -> bool:
         # Not a comment's `author_association`: a member or a collaborator may have only read access.
         path = f"{self._repo}/collaborators/{quote(login, safe='')}/permission"
-        reply = self._api.request("GET", path, allow=(404,))
+        reply = self._api.request("GET", path, allow=(403, 404))
+        # A token that only reviews may be a reader's, and GitHub tells a reader nobody's rights.
+        if reply.status == 403 and "push access" not in reply.reason:
+            raise self._api.refusal(reply)
         return reply.status == 200 and reply.json()["permission"] in ("admin", "maintain", "write")
 
     def is_me(self, login: str) -> bool:

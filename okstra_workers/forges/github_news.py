@@ -74,7 +74,7 @@ class Look:
         self.marks["head"] = pull["head"]["sha"]
         self.marks[_NAME] = pull["base"]["repo"]["full_name"]
         # Each move of the base makes `mergeable` unknown for a moment. That is no news if it was true.
-        if pull["mergeable"] is not None or self.marks.get("mergeable") != "True":
+        if pull["mergeable"] is not None or self.marks.setdefault("mergeable", "True") != "True":
             self.marks["mergeable"] = str(pull["mergeable"])
         return pull
 

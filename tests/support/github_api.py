@@ -78,6 +78,8 @@ def _repository(asked):
 
 @answers("repos.get_collaborator_permission_level")
 def _permission(asked):
+    if asked.repo.roles.get(asked.token.login) == "read":
+        return error(403, "Must have push access to view collaborator permission.")
     if (login := asked.path["username"]) == "ghost":
         return error(404, "ghost is not a user")
     role = asked.repo.roles.get(login)

@@ -237,6 +237,8 @@ def test_only_write_access_counts(repo, forge):
     repo.roles |= {role: role for role in ("admin", "maintain", "write", "triage", "read")}
     logins = ("admin", "maintain", "write", "triage", "read", "stranger", "ghost", "ci[bot]")
     assert [login for login in logins if forge.may_write(login)] == ["admin", "maintain", "write"]
+    repo.roles["bot"] = "read"
+    assert not forge.may_write("admin")
 
 
 def test_a_token_knows_its_own_user(github, adapter, forge):
