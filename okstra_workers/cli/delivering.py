@@ -141,8 +141,6 @@ class Delivering:
         if delivery.failed and (run.succeeded or run.is_batch or delivery.url):
             kept = "patch" if run.has_patch else "work"
             lines.append(f"The {kept} is kept. To try the delivery again: {self._command('deliver')}")
-        elif not (run.succeeded or run.is_batch or delivery.url or delivery.pending) and run.has_patch:
-            lines.append(f"To deliver it all the same, as a draft: {self._command('deliver', '--force')}")
         for run_id in list(_to_approve(run.record))[:_MOST_HINTS]:
             lines.append(f"To read the patch: {self.connection.command_line('diff', run_id)}")
             lines.append(f"To approve it:     {self.connection.command_line('deliver', run_id, '--approve')}")

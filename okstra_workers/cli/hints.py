@@ -1,13 +1,17 @@
 """The commands that a person may want next, once a run has stopped."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from okstra_workers.cli.connection import Connection
+from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.views import text
 from okstra_workers.views.follower import Stop
 from okstra_workers.views.run import RunView
+
+_ITEMS_LOOKED_AT = 5
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,24 @@ class Hints:
                 lines.append(f"To see the pause: {accounts} (--resume NAME lifts it)")
             return lines
         if not run.unfinished:
-            return self._how_to_resume(run)
+            return [*self._how_to_take_items(run), *self._how_to_resume(run)]
         return [
             f"Your files are unchanged. To see the unfinished patch: {self._command('diff')}",
             *self._how_to_revise("To go on from it with an instruction"),
             *self._how_to_resume(run),
         ]
+
+    def _how_to_take_items(self, run: RunView) -> list[str]:
+        """A batch's receipt holds no patches, so its first items are looked at."""
+        done = [item.run_id for item in run.record.packets if item.run_id and item.status == "completed"]
+        if not run.is_batch or run.delivery:
+            return []
+        with suppress(OkstraError):
+            items = map(self.connection.operations.overview, done[:_ITEMS_LOOKED_AT])
+            if changed := next((item for item in items if item.patch), None):
+                deliver = [f"To open pull requests: {self._command('deliver')}"] * _has_remote(changed)
+                return [f"Your files are unchanged. To apply the patches: {self._command('apply')}", *deliver]
+        return []
 
     def _how_to_revise(self, purpose: str) -> list[str]:
         return [f"{purpose}: {self._command('revise', 'TEXT')}"] if self.resumable else []

@@ -157,7 +157,7 @@ class RunView(SummaryView):
         if not self.ended or delivery.pending or delivery.needs_approval:
             return False
         if self.is_batch:
-            return bool(delivery) or any(item.patch for item in self.record.packets)
+            return any(item.run_id for item in self.record.packets)
         is_over = delivery.record and delivery.record.state == "merged"
         return delivery.failed or (self.has_patch and not (is_over or delivery.following))
 

@@ -76,9 +76,16 @@ def deliver(
         go_on = "answer" if view.needs_person else "resume" if connection.server else "wait"
         hints = [f"{view.outcome} To go on: {connection.command_line(go_on, run.run_id)}"]
     terminal.say("\n".join([terminal.wrapped(delivery_text(view)), *hints]))
+    terminal.warn(*map(one_line, refusals := _refusals(view)))
     if as_json:
         terminal.show_json(view.record.model_dump(mode="json"))
     else:
         for url in view.delivered_to:
             terminal.show(one_line(url))
-    raise typer.Exit(130 if interrupted else exit_code_of(view))
+    raise typer.Exit(130 if interrupted else 5 if refusals else exit_code_of(view))
+
+
+def _refusals(run: RunView) -> list[str]:
+    """An item that nobody may deliver gets no delivery to fail, only a notice on its batch."""
+    left = tuple(f"Not delivered: {item.run_id}:" for item in run.record.packets if not item.delivery)
+    return [notice for notice in run.record.notices if notice.startswith(left)]

@@ -59,6 +59,14 @@ def status(
     run = SummaryView(summary)
     if run.needs_person:
         terminal.say(f"To see what it asks: {connection.command_line('answer', run.run_id)}")
+    elif run.ended and run.delivery.needs_approval:
+        terminal.say(f"To see the changes to CI workflows: {connection.command_line('deliver', run.run_id)}")
+    elif run.delivery.needs_a_command and (run.ended or not connection.server):
+        follow = ["--follow"] * run.delivery.following
+        deliver = connection.command_line("deliver", run.run_id, *follow)
+        terminal.say(
+            f"No worker carries its delivery. It moves only while a command runs, such as: {deliver}"
+        )
     elif connection.server and not run.ended:
         from okstra_workers.embedded.worker import is_served
 
