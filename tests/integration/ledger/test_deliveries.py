@@ -4,12 +4,16 @@ from dataclasses import replace
 
 import pytest
 
+from okstra_workers.jobs.reading import parse_job
 from okstra_workers.ledger.deliveries import LeaseLost
 from okstra_workers.ledger.delivery_records import Asking, Put
-from okstra_workers.model.delivery import Order, Progress, Target
+from okstra_workers.model.calls import Usage
+from okstra_workers.model.delivery import Carriers, Order, Progress, Target
 from okstra_workers.model.job import Deliver, Job
-from okstra_workers.model.pins import Caller, Request
+from okstra_workers.model.offers import Offer
+from okstra_workers.model.pins import Caller, EarlierRun, Request, Revision
 from okstra_workers.service.direct import DirectOperations
+from okstra_workers.service.usage import prune_runs
 
 FORGE = "forge.example"
 LEASE_MS = 600_000
@@ -200,3 +204,40 @@ def test_cancelling_an_ended_run_calls_its_delivery_off(desk):
     desk.operations.cancel("followed")
     assert not desk.shown("followed").following
     assert not desk.turn().order.terms.follow
+
+
+def test_no_one_waits_for_a_revision_that_following_started_and_cancel_ends_it(desk):
+    desk.opened("r", after=3600, follow=True)
+    link = EarlierRun(run_id="r", status="unverified", usage=Usage())
+    revision = Revision(instruction="Mend it.", chain=[link], work="")
+    request = Request(job=Job(task="t"), revision=revision)
+    desk.ledger.controls.submit("r.r1", "", request, asking=Asking(by_following=True))
+    assert desk.deliveries.of_run("r.r1").order.wanted == ["r.r1"]
+    assert (desk.shown("r").pending, desk.shown("r.r1").pending, desk.claim()) == (False, True, [])
+    assert list(prune_runs(desk.ledger, 0)) == [("r", False)]
+
+    desk.operations.cancel("r")
+    assert (desk.operations.summary("r.r1").status, desk.shown("r.r1").pending) == ("cancelled", False)
+    assert sorted(prune_runs(desk.ledger, 0)) == [("r", True), ("r.r1", True)]
+    assert desk.claim() == []
+
+
+def test_a_cancelled_batch_opens_nothing_more_until_it_is_resumed(desk):
+    job = {"task": "t", "packets": [PACKET], "access": "write", "deliver": True}
+    job |= {
+        "workspace": {"repo": f"https://{FORGE}/acme/{{{{n}}}}"},
+        "forEach": {"items": [{"n": "a"}, {"n": "b"}]},
+    }
+    carriers = Carriers(fleet=[Offer(url=f"https://{FORGE}", repos=["acme/*"], tenants=[])])
+    request = Request(job=parse_job(job), carriers=carriers)
+    desk.ledger.controls.submit("b", "", request, delivers_by="fleet")
+    assert desk.played.calls() == []
+    summary = desk.operations.summary("b")
+    assert (summary.status, summary.waiting_reason, summary.deliveries.pending) == ("waiting", "forge", 2)
+
+    desk.operations.cancel("b")
+    assert (desk.operations.summary("b").deliveries.pending, desk.claim()) == (0, [])
+    desk.operations.resume("b")
+    assert desk.played.calls() == []
+    assert sorted(leased.held for leased in desk.claim()) == [["b.1"], ["b.2"]]
+    assert desk.operations.summary("b").deliveries.pending == 2
