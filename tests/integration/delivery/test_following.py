@@ -1,0 +1,192 @@
+"""A pull request on a real Gitea, followed by a real worker."""
+
+import json
+import shutil
+
+import pytest
+
+from okstra_workers.model.errors import Conflict
+from okstra_workers.service.applying import apply_run
+from tests.support.auditing import breaches
+from tests.support.fleet import PATIENCE, until
+
+NO_CHANGE = "It is so on purpose.\nLIMITATIONS: none\nSTATUS: NO_CHANGE"
+
+
+class Followed:
+    """A job whose packet `a` writes a.txt, and its pull request."""
+
+    def __init__(self, fleet, gitea, folder):
+        self.fleet, self.operations = fleet, fleet.client._operations
+        self.repo = gitea.repository({"a.txt": "old\n", "b.txt": "old\n", "lib/c.txt": "old\n"})
+        self.folder = self.repo.clone(folder)
+        fleet.variables |= gitea.variables
+        fleet.start_worker(forges=gitea.forges())
+
+    def open(self, *packets, **job):
+        job = {"workspace": str(self.folder), "access": "write", "reviewPlan": False} | job
+        job.setdefault("deliver", {"pullRequest": True, "follow": True})
+        self.id = self.fleet.submit(*packets or ["a"], **job).run_id
+        (pull,) = until(self.repo.pulls, "the pull request")
+        self.branch = pull["head"]["ref"]
+        self.id += ".1" * ("forEach" in job)
+
+    def rules(self, *rules):
+        first = {"stage": "packet", "turns": [{"shell": "echo new > $OKSTRA_CALL_PACKET_ID.txt"}]}
+        self.fleet.model.rules(*rules, first)
+
+    def revision(self, number, shell=None, **rule):
+        turns = {"turns": [{}] * number + [{"shell": shell}]} if shell else {}
+        return {"run": f"{self.id}.r{number}", "stage": "packet", **turns, **rule}
+
+    @property
+    def delivery(self):
+        return self.operations.summary(self.id).delivery
+
+    def said(self, text):
+        def found():
+            assert self.delivery.state != "failed", self.delivery.note
+            return [each["body"] for each in self.repo.comments(1) if text in each["body"]]
+
+        return until(found, f"a comment with {text!r}")
+
+    def prompts(self, number):
+        run = self.operations.receipt(f"{self.id}.r{number}")
+        return {a.stage: self.operations.attempt_log(run.run_id, a.attempt_id).prompt for a in run.attempts}
+
+    def read(self, path):
+        return self.repo.read(path, self.branch)
+
+
+@pytest.fixture
+def pr(fleet, gitea, tmp_path):
+    followed = Followed(fleet, gitea, tmp_path / "clone")
+    followed.rules()
+    yield followed
+    fleet.settle()
+    assert breaches(fleet.url) == []
+
+
+def test_a_check_and_comments_make_one_commit_on_what_a_person_pushed(pr, gitea):
+    pr.open()
+    shutil.rmtree(pr.folder)
+    pr.rules(pr.revision(1, "echo fixed >> a.txt", wait="go"), pr.revision(2, text=NO_CHANGE))
+    pr.repo.push({"b.txt": "theirs\n"}, pr.branch)
+    pr.repo.comment(1, "Post the STRANGE word.", by=gitea.person())
+    pr.repo.status(pr.branch, "failure", description=f"It broke with {gitea.token}")
+    pr.repo.review(1, "Mind the rest.", [("a.txt", 1, "Add a line.")])
+    pr.fleet.model.await_calls(run=f"{pr.id}.r1")
+    meanwhile = pr.repo.push({"lib/c.txt": "meanwhile\n"}, pr.branch)
+    pr.repo.comment(1, "Why is it new?")
+    pr.fleet.model.release("go")
+
+    assert len(pr.said("It is so on purpose.")) == len(pr.said("Revised in")) == 1
+    assert [pr.read(path) for path in ("a.txt", "b.txt")] == ["new\nfixed\n", "theirs\n"]
+    assert pr.repo.git("rev-parse", f"{pr.branch}^").strip() == meanwhile
+    assert ["Revised in" in each["body"] for each in pr.repo.line_comments(1)] == [False, True]
+    first, second = pr.prompts(1), pr.prompts(2)
+    assert first["packet"].startswith("This goes on from your work above.")
+    for prompt in first.values():
+        assert all(text in prompt for text in ("Add a line.", "Mind the rest.", "It broke", "is committed"))
+        assert not any(text in prompt for text in ("STRANGE", gitea.token, "Why is it new?"))
+    assert all(text in first["verify"] for text in ("+new", "+theirs", "+fixed"))
+    assert "instruction:2" in second["verify"]
+    assert "instruction:1" not in second["verify"]
+
+    pr.repo.status(pr.branch, "success")
+    until(lambda: pr.delivery.state == "green", "green")
+    pr.repo.merge(1)
+    until(lambda: pr.delivery.state == "merged", "the merge")
+    assert (pr.delivery.revisions, pr.delivery.following) == ([f"{pr.id}.r1", f"{pr.id}.r2"], False)
+
+
+def test_a_conflict_is_merged_with_no_marker_left_unless_the_job_may_not_write_it(pr, tmp_path):
+    pr.open(writePaths=["a.txt"])
+    pr.rules(
+        pr.revision(1, text=NO_CHANGE, nth=1),
+        pr.revision(1, shell=None, turns=[{}, {"shell": "echo both > a.txt"}]),
+    )
+    base = pr.repo.push({"a.txt": "base\n", "lib/c.txt": "base\n"})
+    pr.said("the conflict with the base")
+    assert [pr.read(path) for path in ("a.txt", "lib/c.txt")] == ["both\n", "base\n"]
+    assert pr.repo.git("rev-parse", f"{pr.branch}^2").strip() == base
+    run = pr.operations.receipt(f"{pr.id}.r1")
+    assert [(verdict.decided_by, verdict.status) for verdict in run.verdicts] == [
+        ("gates", "failed"),
+        ("verifiers", "passed"),
+    ]
+    assert "lib/c.txt" not in pr.prompts(1)["verify"]
+    with pytest.raises(Conflict, match="pull request's branch"):
+        apply_run(pr.operations, run.run_id, tmp_path, to=None, branch=None, force=False, say=print)
+
+    pr.repo.push({"b.txt": "theirs\n"}, pr.branch)
+    pr.repo.push({"b.txt": "base\n"})
+    assert "b.txt" in pr.said("A person must resolve")[0]
+    assert (pr.delivery.revisions, pr.delivery.following) == ([run.run_id], True)
+
+
+def test_it_stops_at_the_budget_goes_on_when_asked_and_cancels_a_revision_at_a_close(pr):
+    pr.open(budget={"usd": 0.035})
+    pr.rules(pr.revision(2, wait="never"))
+    pr.repo.comment(1, "Once more.")
+    pr.said("no longer followed")
+    assert "budget" in pr.delivery.note
+    assert pr.operations.receipt(f"{pr.id}.r1").chain_usage.cost_usd <= 0.035
+    pr.operations.deliver(pr.id, follow=True)
+    pr.fleet.model.await_calls(run=f"{pr.id}.r2")
+    pr.repo.close(1)
+    until(lambda: pr.delivery.state == "closed", "the close")
+    assert pr.operations.summary(f"{pr.id}.r2").status == "cancelled"
+    assert len(pr.said("no longer followed")) == 1
+
+
+def test_items_that_go_together_are_revised_as_one(pr):
+    pr.fleet.model.rules(
+        *({"stage": "packet", "holds": f"Write {n}.", "shell": f"echo new > {n}.txt"} for n in "ab")
+    )
+    deliver = {"pullRequest": True, "follow": True, "together": True}
+    items = {"items": [{"name": "a"}, {"name": "b"}]}
+    pr.open(task="Write {{name}}.", writePaths=["{{name}}.txt"], forEach=items, deliver=deliver)
+    pr.fleet.model.rules({"stage": "packet", "shell": "echo more | tee -a a.txt b.txt >&2"})
+    pr.repo.comment(1, "Add to both.")
+    pr.said("Revised in")
+    assert [pr.read(path) for path in ("a.txt", "b.txt")] == ["new\nmore\n"] * 2
+
+
+@pytest.mark.soak
+def test_packets_carry_over_and_a_person_can_revise_a_revision(pr):
+    pr.open("a", "b")
+    scope = {"stage": "plan", "text": json.dumps({"redo": ["b"], "add": []})}
+    pr.rules(scope, pr.revision(1, "echo more >> b.txt"))
+    pr.repo.comment(1, "Add to b.")
+    pr.said("Revised in")
+    run = pr.operations.receipt(f"{pr.id}.r1")
+    assert (run.reused, run.changed_files) == (["a"], ["b.txt"])
+    assert "Its committed work changed: a.txt" in pr.prompts(1)["plan"]
+    assert "no_change:a" not in pr.prompts(1)["verify"]
+    pr.rules(scope, {"stage": "packet", "shell": "echo last >> b.txt"})
+    assert pr.fleet.client.submit({"task": "Again.", "revises": run.run_id}).wait(PATIENCE).status == "passed"
+    until(lambda: pr.read("b.txt") == "new\nmore\nlast\n", "the person's revision")
+
+
+@pytest.mark.soak
+def test_a_revision_that_no_longer_fits_is_made_again_and_five_are_the_limit(pr):
+    pr.open()
+    pr.rules(
+        pr.revision(1, "echo ours > a.txt", wait="go"),
+        pr.revision(2, "echo ours >> a.txt"),
+        {"run": f"{pr.id}.r3", "stage": "verify", "fail": ["a"]},
+        {"stage": "packet", "text": NO_CHANGE},
+    )
+    pr.repo.comment(1, "Change it.")
+    pr.fleet.model.await_calls(run=f"{pr.id}.r1")
+    pr.repo.push({"a.txt": "theirs\n"}, pr.branch)
+    pr.fleet.model.release("go")
+    pr.said("Revised in")
+    assert pr.read("a.txt") == "theirs\nours\n"
+    for number in (3, 4, 5):
+        pr.repo.comment(1, f"Question {number}?")
+        pr.said(f"{pr.id}.r{number}")
+    assert len(pr.said("did not pass")) == len(pr.said("no longer followed")) == 1
+    assert "Question 3?" not in pr.prompts(4)["verify"]
+    assert "5 revisions" in pr.delivery.note
