@@ -23,6 +23,7 @@ import psutil
 from benchmarks import (
     chart,
     checkpoints,
+    following,
     growth,
     large,
     memory,
@@ -54,6 +55,7 @@ OTHER_PARTS = {
     "benches": workbench.busy_benches,
     "proof": proof.gate_runs,
     "checkpoints": checkpoints.cost_of_checkpoints,
+    "following": following.idle_requests,
 }
 PARTS = (*WORKLOADS, *OTHER_PARTS)
 

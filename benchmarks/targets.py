@@ -56,6 +56,9 @@ TARGETS = (
     Target("checkpoints", "Checkpoints: bytes stored over bytes changed", "stored MB", "changed MB", 1.25),
     Target("checkpoints", "10 MB conversation: MB written a checkpoint", "talk, MB", None, 1),
     Target("checkpoints", "10 MB conversation: CPU over interval", "talk, share", None, 0.02),
+    Target("following", "Idle pull requests: counted an hour", "quiet, counted", None, 5000),
+    Target("following", "The same, bases moving: counted an hour", "busy, counted", None, 5000),
+    Target("following", "The same: most requests in a minute", "most a minute", None, 900),
 )
 
 
