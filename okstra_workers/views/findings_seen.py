@@ -22,6 +22,7 @@ _FILLERS = """
     uses using call calls called caller function code line value passed passes given gives cause causes
     leads add
 """
+_FILLER_WORDS = frozenset(_FILLERS.split())
 _MOST_WORDS = 40
 _NEAR = 5
 _ALIKE_ON_ONE_LINE, _ALIKE_NEARBY, _ALIKE_WITH_NO_LINE = 0.3, 0.45, 0.7
@@ -38,7 +39,7 @@ def _stems(text: str) -> list[str]:
     for word in words:
         if max(word) >= "\u2e80":
             stems += [word[at : at + 2] for at in range(len(word) - 1)]
-        elif len(word) > 2 and word not in _FILLERS.split():
+        elif len(word) > 2 and word not in _FILLER_WORDS:
             stems.append(re.sub(r"(?<=...)(?:ing|ed|es|e|s)$", "", word)[:5])
     return [_digest(stem, 4) for stem in dict.fromkeys(stems)]
 
@@ -131,9 +132,10 @@ class Sighting:
             # Whatever is said about a line uses its names.
             alike = self._alike(earlier, here, _ALIKE_ON_ONE_LINE)
             return 1 + alike if alike else 0
-        # A line much like the other has the same mistake a second time.
+        # A line much like the other, or beside one that was put right, has the mistake a second time.
         is_twin = SequenceMatcher(None, there.strip()[:500], here.strip()[:500]).ratio() > 0.6
-        return 0 if is_twin else self._alike(earlier, "", _ALIKE_NEARBY)
+        was_edited = earlier.around[6:12] not in ("", _digest(there, 6))
+        return 0 if is_twin or was_edited else self._alike(earlier, "", _ALIKE_NEARBY)
 
     def _alike(self, earlier: Trace, code: str, enough: float) -> float:
         if earlier.summary == self.trace.summary:

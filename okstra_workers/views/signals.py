@@ -32,7 +32,7 @@ _COMMANDS = (
     "format|gemini|hold|improve|label|lgtm|lock|merge|oc|ok-to-test|opencode|publish|rebase|release|reopen|"
     "rerun|retest|revert|review|run|ship|spend|squash|test|trigger|unhold"
 )
-_LINE_START = r"^[^\w\n/.!]{0,40}?"
+_LINE_START = r"^(?:[^\S\n]|[>`]|[-*+] |\*\*)*+"
 _WORD_END = r"(?![\w/-]|\.\w)"
 _SIGNALS = [
     re.compile(f"(?im){pattern}")
@@ -41,10 +41,10 @@ _SIGNALS = [
         r"(?<![a-z0-9])GH(?=\\?-[0-9])",
         r"/(?:issues|pulls?|discussions|merge_requests)(?=\\?/+[0-9])",
         rf"\b{_CLOSING}:? {{1,9}}(?!UTF|SHA|ISO|RFC|CVE|CWE)(?-i:[A-Z][A-Z0-9]{{1,9}})(?=-[0-9])",
-        r"(?<!\S)#(?=(?:close|done|resolve|comment|time|major|minor|patch)\b)",
+        r"(?<![\w./\"'])#(?=(?:close|done|resolve|comment|time|major|minor|patch)\b)",
         rf"{_LINE_START}/(?=[a-z][\w-]*+{_WORD_END})",
-        rf"(?<![\w/.:<~*}})\]-])/(?=(?:{_COMMANDS}){_WORD_END})",
-        rf"{_LINE_START}[.!](?=(?:{_COMMANDS}|noop)(?:[ \t]++[^ {{]|[ \t]*+$))",
+        rf"(?<![\w/.:<~*}})\]\"'-])/(?=(?:{_COMMANDS}){_WORD_END})",
+        rf"{_LINE_START}[.!](?=(?:{_COMMANDS}|noop)(?:[ \t]++[^ {{]|[ \t`]*+$))",
         r"\bb(?=ors:?[ \t]++(?:r[+=-]|d[+=]|p=|merge|try|delegate|retry|cancel|single|ping))",
         rf"{_LINE_START}(?:a(?=tlantis (?:apply|plan|unlock|import|state|approve))|r(?=\? |echeck[ \t]*+$))",
         r"\b(?:o(?=k\W{1,3}to\W{1,3}test\b)|(?:re)?t(?=est\W{1,3}this\W{1,3}please))",
