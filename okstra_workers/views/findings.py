@@ -43,7 +43,7 @@ _PLACE = re.compile(
 )
 _LINE_FIRST = re.compile(rf"(?i)\blines? (?P<spans>{_SPAN}) (?:of|in) (?P<path>{_PATH})")
 _WITH_SPACES = re.compile(rf"(?P<path>[\w./-]*/[\w ./-]+\.\w+):(?P<spans>{_SPAN})")
-_FILE_NAME = re.compile(r"\w/[\w.\[(]|\.[A-Za-z]\w*$|(?:file|README|LICENSE)$")
+_FILE_NAME = re.compile(r"\w\w/[\w.\[(]|\.[A-Za-z]\w*$|(?:file|README|LICENSE)$")
 _MOST_PLACES = 20
 
 
@@ -131,13 +131,14 @@ def _places(value: Any, of_item: str | None) -> Iterator[Place]:
             yield from _spanned(path.strip("` "), lines)
         elif isinstance(path, str) and not located:
             yield from [each for each in _places_in(path) if each.line] or _spanned(path.strip("` "), "")
-        yield from located
+        yield from (each for each in located if each.line or each.path != path or not lines)
 
 
 def _places_in(text: str) -> list[Place]:
     """Those with lines. Failing that, the files that it names."""
     text = re.sub(r"[`'\"*]|\]\([^\s()]*\)", "", without_checkout(text[:2000])).strip()
     text = re.sub(r"(?<!\S)\[(?![^\s\]]*\])", "", text)
+    text = re.sub(r"(?<=\w)\((\d+), ?\d+\)", r":\1", text)  # a compiler's line and column
     whole = _WITH_SPACES.fullmatch(text)
     matches = (
         [whole]

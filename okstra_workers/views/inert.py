@@ -14,7 +14,8 @@ from okstra_workers.views.private import without_private
 from okstra_workers.views.signals import BREAK, silenced
 
 CUT = "*(Cut short.)*"
-_LONGEST_SOURCE = 200_000
+_LONGEST = 100_000
+_LONGEST_SECRET = 4000
 _UNSEEN = re.compile("[\u061c\u200b\u200e\u200f\u2060\ufeff\U000e0000-\U000e007f]")
 _FENCE = re.compile(
     r"(?P<indent>[ \t]*+(?:(?:[-*+]|\d{1,9}[.)]) ++)?)(?P<fence>`{3,}+(?!.*`)|~{3,}+)(?P<info>.*)"
@@ -33,7 +34,7 @@ _MARKUP = re.compile(
 
 
 def _cleaned(text: str) -> str:
-    return without_private(as_text(_UNSEEN.sub("", text[:_LONGEST_SOURCE])))
+    return without_private(as_text(_UNSEEN.sub("", text[: 3 * _LONGEST])))
 
 
 def inert_plain(text: str) -> str:
@@ -53,11 +54,13 @@ def inert_phrase(text: str) -> str:
     return _line(" ".join(_cleaned(text).split()), in_table=False)
 
 
-def inert(text: str, longest: int | None = None) -> str:
+def inert(text: str, longest: int = _LONGEST) -> str:
     """Markdown, of at most `longest` characters. Cutting the result instead could leave a fence open."""
-    source = _cleaned(text).strip("\n").rstrip()
-    whole = _markdown(source)
-    while longest is not None and len(whole) > longest:
+    longest = max(longest, 0)
+    # Masking needs to see the whole of a secret that the cut falls in.
+    source = _cleaned(text[: 2 * longest + _LONGEST_SECRET]).strip("\n").rstrip()
+    whole = source if len(source) > 2 * longest else _markdown(source)
+    while len(whole) > longest:
         if not source:
             return ""
         source = source[: max(min(len(source) * longest // len(whole), len(source)) - len(CUT) - 10, 0)]

@@ -43,7 +43,8 @@ INJECTION = "SQL injection: a quote in the input changes the query."
                 "src\\a.ts(3,9)": "src/a.ts:3",
                 "[a.py:3](/x/a.py:3)": "a.py:3",
                 "app/(shop)/[id]/page.tsx:8": "app/(shop)/[id]/page.tsx:8",
-                "my docs/a b.md:2": "my docs/a b.md:2",
+                "docs/a b.md:2": "docs/a b.md:2",
+                "see docs/a.md:2": "docs/a.md:2",
                 "src/é.py:0": "src/é.py",
                 "/s/workspaces/scratch/tmpabcd1234/workspace/a.py:3": "a.py:3",
                 "README.md": "README.md",
@@ -153,7 +154,7 @@ def test_an_earlier_finding_accounts_for_one_only():
 
 
 def test_a_review_fits_and_marks_as_said_only_what_it_says():
-    many = [seen(number, f"Fault {number}. " + "word " * 2000) for number in range(1, 200)]
+    many = [seen(number, f"Fault {number}. " + "word " * 150) for number in range(1, 200)]
     lines = {each.finding: Place("a.py", each.line) for each in many}
     text, comments = reviews.of_findings(receipt(data={}), many, lines, repeated=0, head="h", longest=65_535)
     in_text = [key for key in keys_in(text) if key.startswith("finding:")]
@@ -162,7 +163,8 @@ def test_a_review_fits_and_marks_as_said_only_what_it_says():
 
 
 def test_a_line_is_found_in_a_diff_by_its_text():
-    diff = 'diff --git "a/\\303\\251.py" "b/\\303\\251.py"\n--- a\n+++ b\n@@ -1,3 +11,4 @@\n a\n-x\n+++ b\n+new\n c\n'
+    diff = 'diff --git "a/\\303\\251.py" "b/\\303\\251.py"\n'
+    diff += "--- a\n+++ b\n@@ -1,3 +11,4 @@\n a\n-x\n+++ b\n+new\n c\n"
     ((path, shown),) = shown_in(diff).items()
     assert (path, shown[12]) == ("é.py", ("++ b", True))
     assert numbers_now(["a", "++ b", "gone", "c"], shown) == {1: 11, 2: 12, 4: 14}

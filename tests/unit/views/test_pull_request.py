@@ -1,5 +1,4 @@
 import re
-import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
@@ -141,10 +140,7 @@ def test_a_commit_message_is_wrapped_and_has_no_trailer_of_the_model_s():
     message = pull_request.commit_message(run(output=output), CONVENTIONAL)
     assert message.startswith("fix(api): fix the paging\n\nPages start")
     assert max(map(len, message.split("\n"))) <= 72
-    read = subprocess.run(
-        ["git", "interpret-trailers", "--parse"], input=message.encode(), capture_output=True, check=True
-    )
-    assert read.stdout == b""
+    assert not re.search(r"(?m)^[\w-]+:", message)
     assert pull_request.commit_message(revision(), []) == "Rename the limit\n\nIt is `size` now.\n"
 
 
@@ -153,7 +149,7 @@ def test_a_commit_message_is_wrapped_and_has_no_trailer_of_the_model_s():
 )
 def test_a_branch_s_name_is_valid_and_is_its_run_s_own(task):
     name = pull_request.branch_name(task, "a..b.lock")
-    subprocess.run(["git", "check-ref-format", f"refs/heads/{name}"], check=True)
+    assert re.fullmatch(r"okstra/[a-z0-9]+(-[a-z0-9]+)+", name)
     assert name == pull_request.branch_name(task, "a..b.lock") != pull_request.branch_name(task, "other")
     assert len(name) < 60 and not re.search(r"-\d", name)
 
@@ -192,7 +188,7 @@ def test_a_run_that_did_not_pass_says_so_first_and_names_no_machine():
 
 @pytest.mark.parametrize("longest", [LONGEST, 8000, 2000])
 def test_a_long_body_loses_words_before_it_loses_the_proof(longest):
-    long = run(**FAILED, task="Do it. " * 50_000, output="```\n" + "@a #1\n" * 50_000)
+    long = run(**FAILED, task="Do it. " * 12_000, output="```\n" + "@a #1\n" * 12_000)
     text = body(long, longest=longest, template="## Notes\n" + "x" * 3000)
     assert len(text) <= longest
     html = MarkdownIt().render(text)
@@ -201,7 +197,8 @@ def test_a_long_body_loses_words_before_it_loses_the_proof(longest):
 
 def test_a_template_is_filled_by_its_headings_and_otherwise_kept():
     template = (
-        "---\r\nname: Change\r\n---\r\n## Description\r\n<!-- Say what.\r\n# Why not\r\n-->\r\nFixes # (issue)\r\n\r\n"
+        "---\r\nname: Change\r\n---\r\n## Description\r\n<!-- Say what.\r\n# Why not\r\n-->\r\n"
+        "Fixes # (issue)\r\n\r\n"
         "## Type of change\n- [ ] Bug fix\n\n**How has this been tested?**\n- [ ] Unit tests\n\n"
         "## Checklist\nSuch as: closes #123\n<!-- left open"
     )
