@@ -31,6 +31,8 @@ _LINK = re.compile(r"(?<![\w\]])!?\[([^\[\]\n]{1,300})\]\(<?([^\s()<>`]{1,2000})
 _MARKUP = re.compile(
     r"<(?=[A-Za-z/!?])|&(?=#?\w++;)|\](?=[(:\[])|\[(?=[\[!^]|[ xX]\])|!(?=\[)|~(?=~~)|\\(?=[\[(])"
 )
+# Gitea takes all from here to the line's next address for a link, with any span's opening mark.
+_FALSE_LINK = re.compile(r"(?ai)https?(?=:(?!//[a-z0-9]))|ftp(?=:)")
 
 
 def _cleaned(text: str) -> str:
@@ -127,7 +129,7 @@ def _in_the_open(link: re.Match[str]) -> str:
 
 
 def _pieces(line: str) -> Iterator[str | re.Match[str]]:
-    """Words, and the code spans between them."""
+    """Words, and the code spans between them. A stray mark could pair with another, so it becomes a quote."""
     words, done = "", 0
     for found in _SPAN.finditer(line):
         words, done = words + line[done : found.start()], found.end()
@@ -135,7 +137,7 @@ def _pieces(line: str) -> Iterator[str | re.Match[str]]:
             yield from (words, found)
             words = ""
         else:
-            words += found[0] if found[0] == "\\\\" else f"\\`{BREAK}" * found[0].count("`")
+            words += found[0] if found[0] == "\\\\" else "'" * found[0].count("`")
     yield words + line[done:]
 
 
@@ -157,9 +159,9 @@ def _line(line: str, *, in_table: bool) -> str:
 
 
 def _words(text: str, *, has_math: bool) -> str:
-    if "`" not in text:
-        text = _LINK.sub(_in_the_open, text)
-    text = _MARKUP.sub(rf"\g<0>{BREAK}", silenced(text))
+    text = silenced(_LINK.sub(_in_the_open, text))
+    for opening in (_MARKUP, _FALSE_LINK):
+        text = opening.sub(rf"\g<0>{BREAK}", text)
     if has_math:
         text = re.sub(r"\\.|\$", lambda found: rf"\${BREAK}" if found[0].endswith("$") else found[0], text)
     # A link that was taken out may have left a backslash before a span's opening mark.

@@ -24,7 +24,8 @@ _AT_IN_CODE = re.compile(
     r"(?:media|import|use|include|apply|layer|supports|keyframes|font-face|tailwind|mixin|param|returns?|"
     r"throws|type|typedef|see|deprecated|echo|interface|property|if|else|for|each)\b"
 )
-_NUMBERED = re.compile(r"[#!](?=[0-9]++(?![A-Za-z]))")
+# Letters after the number do not help, since they may start a link. A colour such as #1a2b3c is left.
+_NUMBERED = re.compile(r"(?ai)!(?=\d)|#(?=\d)(?!\d++[a-f][\da-f]*+(?![\w@:]))")
 _COLOUR = re.compile(r"#(?:0{3,8}|[1-9][0-9]{5}(?:[0-9]{2})?)(?![0-9])")
 _CLOSING = r"(?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|complete[sd]?|reopen(?:s|ed)?)"
 _COMMANDS = (
@@ -83,7 +84,7 @@ def _number(found: re.Match[str]) -> str:
 
 def _link(found: re.Match[str]) -> str:
     """A link to an issue shows in that issue's history, however its address is spelt."""
-    return f":{BREAK}" if _ISSUE_PATH.search(unquote(found[1]).replace("\\", "")) else ":"
+    return f"{BREAK}:" if _ISSUE_PATH.search(unquote(found[1]).replace("\\", "")) else ":"
 
 
 def silenced(text: str, *, is_code: bool = False) -> str:

@@ -77,6 +77,7 @@ _MARKS = [
         ":",
     ],
     *["http://127.0.0.1/a", "www.example.invalid", "a@example.invalid", "img src=x>"],
+    *["http:", " ftp://a", " https://", "mailto:", " www."],
 ]
 
 
@@ -90,6 +91,7 @@ def attacks(login, repository, url):
         "&commat;{}",
         "(@{})",
         "`@{}`",
+        "http: `http://a (@{})`",
         "@\u200b{}",
         "[@](x){}",
     ]

@@ -36,7 +36,9 @@ class Reviewed:
 
     def start(self, *findings, text=None, wait=None, **job):
         reply = text or json.dumps({"summary": "Read it all.", "findings": findings})
-        self.fleet.model.rules({"stage": "packet", "text": reply, **({"wait": wait} if wait else {})})
+        reads = [{"type": "read", "path": path} for path in ("a.py", "app/a.py")]
+        packet = {"stage": "packet", "events": reads, "text": reply} | ({"wait": wait} if wait else {})
+        self.fleet.model.rules(packet, {"stage": "synthesis", "text": reply})
         usual = {"workspace": str(self.folder / "app"), "deliver": {"review": 1}}
         return self.fleet.submit("a", **usual | ({} if text else {"outputSchema": {"type": "object"}}) | job)
 

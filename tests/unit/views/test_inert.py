@@ -81,7 +81,7 @@ def test_no_mixture_of_marks_acts_or_breaks_out():
             assert not Page(html).faults("alice"), (seed, text, made)
             assert html.endswith("<p>End</p>\n"), (seed, text, made)
         for made in (inert(text), inert_plain(text)):
-            assert not re.search(r"(?:[#!]|GH-|/issues/)[0-9]+(?![A-Za-z0-9])|\s@2h", made), (
+            assert not re.search(r"(?:[#!]|GH-|/issues/)[0-9]+(?![a-f0-9])|\s@2h", made), (
                 seed,
                 text,
                 made,
