@@ -15,11 +15,13 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.service.out_files import replace_file
 from okstra_workers.views import format
 from okstra_workers.views.cells import csv_text
+from okstra_workers.views.delivery import state_of
 from okstra_workers.views.sarif import sarif_of
 
 OUTPUT = "output.md"
@@ -100,6 +102,7 @@ def _items(receipt: Receipt, cell: Callable[[str], str] = csv_text) -> str | Non
             "_runId": packet.run_id,
             "_result": packet.handoff and _handoff_path(packet.packet_id),
             "_error": packet.error,
+            **(_delivery_cells(packet.delivery) if receipt.deliveries else {}),
         }
         for packet in receipt.packets
         if packet.item is not None
@@ -110,6 +113,10 @@ def _items(receipt: Receipt, cell: Callable[[str], str] = csv_text) -> str | Non
     lines = [names, *([row.get(name) or "" for name in names] for row in rows)]
     csv.writer(table).writerows(map(cell, line) for line in lines)
     return table.getvalue()
+
+
+def _delivery_cells(delivery: DeliveryRecord | None) -> dict[str, str | None]:
+    return {"_delivery": state_of(delivery) if delivery else None, "_url": delivery.url if delivery else None}
 
 
 def _in_the_way(folder: Path, names: Iterable[str], ours: Collection[str]) -> str:
