@@ -105,7 +105,7 @@ class Sighting:
         """The line that the earlier one was about. It may have been edited since."""
         if not (earlier.around and self.trace.around):
             return earlier.line
-        before, own, after = re.findall("......", earlier.around)
+        before, own, after = (earlier.around[at : at + 6] for at in (0, 6, 12))
         blank = _digest("", 6)
 
         def fit(each: tuple[str, str, str]) -> float:

@@ -55,10 +55,9 @@ def title(runs: Sequence[Receipt], subjects: Sequence[str], folder: str = "") ->
     return _subject(_shared(openings), runs, Style.of(subjects), folder)
 
 
-def commit_message(run: Receipt, subjects: Sequence[str], folder: str = "", asked: str | None = None) -> str:
-    """`asked` words the subject, where the task or a revision's instruction would not do."""
+def commit_message(run: Receipt, subjects: Sequence[str], folder: str = "") -> str:
     run = public(run)
-    opening = _opening(asked or run.instruction or run.task)
+    opening = _opening(run.instruction or run.task)
     subject = _subject(opening, [run], Style.of(subjects), folder)
     warning = "" if is_sound(run) else f"This work did not pass: {shortfall(run)}."
     paragraphs = [subject, warning, _wrapped(account_of(run))]
