@@ -9,7 +9,7 @@ from okstra_workers.cli.asking import approves_workflows, has_person
 from okstra_workers.cli.connection import DEFAULT_SLOTS, Connection
 from okstra_workers.client import Run
 from okstra_workers.delivery.own_courier import OwnCourier
-from okstra_workers.embedded.worker import is_served
+from okstra_workers.embedded.worker import is_served_with_its_batch
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Event, Receipt, Summary
 from okstra_workers.views import text
@@ -80,7 +80,7 @@ class Delivering:
     def _looks(
         self, goes_on: Callable[[DeliveryView], bool], timeout: float | None = None
     ) -> Iterator[Summary]:
-        embedded, served_id = self.connection.server is not None, self.run.run_id.partition(".")[0]
+        embedded = self.connection.server is not None
         follower = Follower(
             self.connection.operations,
             self.run.run_id,
@@ -88,8 +88,7 @@ class Delivering:
             self.after,
             outage_seconds=0 if embedded else OUTAGE_SECONDS,
             is_served=lambda: (
-                not embedded
-                or any(is_served(self.connection.settings, name) for name in (self.run.run_id, served_id))
+                not embedded or is_served_with_its_batch(self.connection.settings, self.run.run_id)
             ),
             carries=self.courier.take_up,
             say=terminal.say,

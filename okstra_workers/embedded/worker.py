@@ -53,6 +53,11 @@ def is_served(settings: Settings, run_id: str) -> bool:
         return False
 
 
+def is_served_with_its_batch(settings: Settings, run_id: str) -> bool:
+    """An item has its batch's worker. A revision that following starts has such an id too, and its own."""
+    return is_served(settings, run_id) or is_served(settings, run_id.partition(".")[0])
+
+
 @contextmanager
 def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int) -> Iterator[EmbeddedWorker]:
     path = _log_path(settings, run_id)

@@ -1,5 +1,6 @@
 """`--pr` and `deliver` without a fleet, on a real Gitea."""
 
+import csv
 import json
 import signal
 
@@ -91,12 +92,23 @@ def test_following_is_interrupted_in_a_revision_and_a_later_command_goes_on(user
     assert (done.returncode, delivery["state"], len(delivery["revisions"])) == (0, "merged", 1)
 
 
-def test_a_batch_is_held_checked_and_delivered_by_the_command_that_runs_it(user, gitea, model):
+def test_a_batch_is_checked_delivered_and_followed_by_the_command_that_runs_it(user, gitea, model):
     kept, archived = gitea.repository(), gitea.repository()
     archived.archive()
-    items = [{"repo": each.url} for each in (kept, archived)]
-    done = user.command("run", job(user, workspace={"repo": "{{repo}}"}, forEach={"items": items}), "--pr")
+    batch = job(
+        user,
+        workspace={"repo": "{{repo}}"},
+        forEach={"items": [{"repo": each.url} for each in (kept, archived)]},
+    )
+    with user.started("run", batch, "--follow", "--out", "out") as command:
+        until(lambda: "Following it" in command.stderr, "the following")
+        [pull] = kept.pulls()
+        assert len(model.calls()) == 1
+        kept.status(pull["head"]["sha"], "failure")
+        until(lambda: len(kept.subjects(pull["head"]["ref"])) == 3, "the revision's commit")
+        kept.close(pull["number"])
+        done = command.finish()
     assert done.returncode == 5, done.stderr
-    assert "1 open, 0 green, 0 merged, 0 closed, 1 failed" in done.stderr
-    assert kept.pulls()[0]["html_url"] in done.stderr
-    assert len(model.calls()) == 1
+    assert "0 open, 0 green, 0 merged, 1 closed, 1 failed" in done.stderr
+    rows = csv.DictReader((user.folder / "out/items.csv").read_text().splitlines())
+    assert [(row["_delivery"], row["_url"]) for row in rows] == [("closed", pull["html_url"]), ("failed", "")]

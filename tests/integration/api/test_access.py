@@ -34,6 +34,8 @@ SCOPES = {
     "GET /v1/accounts": "read",
     "POST /v1/accounts/resume": "admin",
     f"POST {RUN}/revise": "submit",
+    f"POST {RUN}/deliver": "submit",
+    f"POST {RUN}/deliver/approve": "control",
     f"POST {RUN}/tell": "control",
     f"GET {RUN}/snapshot": "read",
     f"GET {RUN}/attempts/{{attemptId}}/log": "read",

@@ -8,7 +8,7 @@ from okstra_workers import AsyncClient, Client, Forbidden, InvalidInput, NotFoun
 from tests.integration.mcp.test_server import agent_of
 from tests.support.api import Api
 from tests.support.commands import User
-from tests.support.fleet import BARE, PATIENCE, packets
+from tests.support.fleet import BARE, PATIENCE, Model, packets, until
 
 WORKFLOW = ".gitea/workflows/ci.yml"
 JOB = {"task": "Add a line.", "packets": packets("edit"), "access": "write", **BARE}
@@ -61,16 +61,22 @@ def test_each_scope_and_tenant_does_only_its_part(api, repo, tmp_path):
     assert not api.fleet.client.run(run.run_id).summary().delivery.following
 
 
-def test_an_mcp_server_without_a_fleet_carries_what_it_started(gitea, repo, tmp_path):
+def test_an_mcp_server_without_a_fleet_delivers_and_follows_what_it_started(gitea, repo, tmp_path):
     user = User(tmp_path)
-    user.configure(forges=gitea.forges())
-    job = {"packets": packets("weakening"), **BARE}
+    model = Model(tmp_path / "scripted")
+    model.rules({"stage": "packet", "shell": "echo more >> README.md"})
+    user.config.write_text("")
+    user.configure(forges=gitea.forges(), roles={"worker": "mine"}, models={"mine": model.settings()})
 
     async def session():
         async with agent_of(user, **gitea.variables) as agent:
-            started = await agent.call(
-                "submit", task="T", workspace=f"{tmp_path}/clone", access="write", deliver=True, job=job
-            )
-            return await agent.settled(started["run_id"])
+            folder, terms = f"{tmp_path}/clone", {"follow": True}
+            started = await agent.call("submit", task="T", workspace=folder, deliver=terms, job=JOB)
+            delivery = (await agent.settled(started["run_id"]))["delivery"]
+            [pull] = repo.pulls()
+            assert delivery["url"] == pull["html_url"]
+            repo.status(pull["head"]["sha"], "failure")
+            await asyncio.to_thread(until, lambda: len(repo.subjects(delivery["branch"])) == 3)
 
-    assert asyncio.run(session())["delivery"]["url"] == repo.pulls()[0]["html_url"]
+    asyncio.run(session())
+    until(lambda: not user.leftovers(), "every process to end")

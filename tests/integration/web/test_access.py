@@ -21,6 +21,8 @@ SCOPES = {
     "GET /runs/{run_id}/diff/download": "read",
     "POST /runs/{run_id}/tell": "control",
     "POST /runs/{run_id}/revise": "submit",
+    "POST /runs/{run_id}/deliver": "submit",
+    "POST /runs/{run_id}/deliver/approve": "control",
     "POST /fleet/resume": "admin",
     "GET /submit": "submit",
     "POST /submit": "submit",
