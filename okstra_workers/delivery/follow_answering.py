@@ -39,11 +39,11 @@ def see_through(look: Look, begun: Begun) -> None:
     if run_id not in turn.order.wanted:
         return give_up(look, begun, f"Revision {run_id} is no longer wanted.")
     waits_for = run.person or ("workflows" if run.finished_at and turn.progress.needs_approval else None)
-    if waits_for != begun.waits_for:
+    if waits_for or begun.waits_for:
         said = f"Revision {run_id} " + _PERSON.get(waits_for or "", _OTHERWISE).format(
             program=PROGRAM, run=run_id
         )
-        if waits_for:
+        if waits_for not in (None, begun.waits_for):
             look.post(f"{run_id} waits {waits_for}", said)
         look.note(said if waits_for else None)
         look.save(begun=begun.model_copy(update={"waits_for": waits_for}))

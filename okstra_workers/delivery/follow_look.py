@@ -43,9 +43,13 @@ class Look:
     def note(self, waits: str | None) -> None:
         """Says what following waits for, or takes that back."""
         had, note = self.following.waits, self.turn.progress.note
-        if waits != had:
+        if waits != had or (waits and not note):  # An outage's note may have taken its place.
             following = self.following.model_copy(update={"waits": waits})
-            self.turn.save(waits, following=following, note=waits or (None if note == had else note))
+            self.turn.save(
+                None if waits == had else waits,
+                following=following,
+                note=waits or (None if note == had else note),
+            )
 
     def post(self, key: str, text: str, to: Comment | None = None) -> None:
         """Once for each key, however often the turn is repeated."""
@@ -61,6 +65,8 @@ class Look:
     def stop(self, reason: str, **changes: Any) -> None:
         """`reason` is a sentence or more, and is posted unless the request has ended."""
         self.note(None)
+        if not self.turn.progress.needs_approval:  # An older note would hide the reason.
+            self.turn.save(note=None)
         key = f"{self.turn.order.run_id} stopped {self.following.asked}"
         self.save(
             f"Following has stopped. {reason}",

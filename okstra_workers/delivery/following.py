@@ -74,6 +74,8 @@ def _go_on_if_asked(look: Look) -> None:
 def _read(look: Look) -> float | None:
     """Gives when to read it all again, even without news."""
     turn, request = look.turn, look.request
+    if (begun := look.following.begun) and begun.causes.conflicts_with not in (None, request.base):
+        give_up(look, begun, f"Revision {begun.run_id} merges what is no longer the base.")
     following = rules.having_seen(look.following, request.head, look.checks, look.now)
     due = rules.checks_due(following, look.now, turn.reach.poll_seconds)
     state = rules.state_of(request, look.checks, more_are_due=due is not None)

@@ -2,9 +2,13 @@
 
 import json
 import shutil
+import traceback
 
 import pytest
 
+from okstra_workers.delivery import carrying as turns
+from okstra_workers.delivery.courier import carrying
+from okstra_workers.ledger.deliveries import Deliveries
 from okstra_workers.model.errors import Conflict
 from okstra_workers.service.applying import apply_run
 from tests.support.auditing import breaches
@@ -16,12 +20,12 @@ NO_CHANGE = "It is so on purpose.\nLIMITATIONS: none\nSTATUS: NO_CHANGE"
 class Followed:
     """A job whose packet `a` writes a.txt, and its pull request."""
 
-    def __init__(self, fleet, gitea, folder):
+    def __init__(self, fleet, gitea, folder, *, by_fleet=True):
         self.fleet, self.operations = fleet, fleet.client._operations
         self.repo = gitea.repository({"a.txt": "old\n", "b.txt": "old\n", "lib/c.txt": "old\n"})
         self.folder = self.repo.clone(folder)
         fleet.variables |= gitea.variables
-        fleet.start_worker(forges=gitea.forges())
+        fleet.start_worker(forges=gitea.forges() if by_fleet else {})
 
     def open(self, *packets, **job):
         job = {"workspace": str(self.folder), "access": "write", "reviewPlan": False} | job
@@ -48,7 +52,11 @@ class Followed:
             assert self.delivery.state != "failed", self.delivery.note
             return [each["body"] for each in self.repo.comments(1) if text in each["body"]]
 
-        return until(found, f"a comment with {text!r}")
+        try:
+            return until(found, f"a comment with {text!r}")
+        except AssertionError as error:
+            error.add_note(f"{self.delivery!r}\n{[each['body'] for each in self.repo.comments(1)]}")
+            raise
 
     def prompts(self, number):
         run = self.operations.receipt(f"{self.id}.r{number}")
@@ -117,7 +125,7 @@ def test_a_conflict_is_merged_with_no_marker_left_unless_the_job_may_not_write_i
     ]
     assert "lib/c.txt" not in pr.prompts(1)["verify"]
     with pytest.raises(Conflict, match="pull request's branch"):
-        apply_run(pr.operations, run.run_id, tmp_path, to=None, branch=None, force=False, say=print)
+        apply_run(pr.operations, run.run_id, tmp_path, to=pr.folder, branch=None, force=False, say=print)
 
     pr.repo.push({"b.txt": "theirs\n"}, pr.branch)
     pr.repo.push({"b.txt": "base\n"})
@@ -127,7 +135,9 @@ def test_a_conflict_is_merged_with_no_marker_left_unless_the_job_may_not_write_i
 
 def test_it_stops_at_the_budget_goes_on_when_asked_and_cancels_a_revision_at_a_close(pr):
     pr.open(budget={"usd": 0.035})
-    pr.rules(pr.revision(2, wait="never"))
+    pr.rules(
+        {"run": f"{pr.id}.r1", "stage": "packet", "shell": "echo more >> a.txt"}, pr.revision(2, wait="never")
+    )
     pr.repo.comment(1, "Once more.")
     pr.said("no longer followed")
     assert "budget" in pr.delivery.note
@@ -140,6 +150,7 @@ def test_it_stops_at_the_budget_goes_on_when_asked_and_cancels_a_revision_at_a_c
     assert len(pr.said("no longer followed")) == 1
 
 
+@pytest.mark.soak
 def test_items_that_go_together_are_revised_as_one(pr):
     pr.fleet.model.rules(
         *({"stage": "packet", "holds": f"Write {n}.", "shell": f"echo new > {n}.txt"} for n in "ab")
@@ -147,7 +158,7 @@ def test_items_that_go_together_are_revised_as_one(pr):
     deliver = {"pullRequest": True, "follow": True, "together": True}
     items = {"items": [{"name": "a"}, {"name": "b"}]}
     pr.open(task="Write {{name}}.", writePaths=["{{name}}.txt"], forEach=items, deliver=deliver)
-    pr.fleet.model.rules({"stage": "packet", "shell": "echo more | tee -a a.txt b.txt >&2"})
+    pr.fleet.model.rules({"stage": "packet", "shell": "echo more >> a.txt; echo more >> b.txt"})
     pr.repo.comment(1, "Add to both.")
     pr.said("Revised in")
     assert [pr.read(path) for path in ("a.txt", "b.txt")] == ["new\nmore\n"] * 2
@@ -190,3 +201,51 @@ def test_a_revision_that_no_longer_fits_is_made_again_and_five_are_the_limit(pr)
     assert len(pr.said("did not pass")) == len(pr.said("no longer followed")) == 1
     assert "Question 3?" not in pr.prompts(4)["verify"]
     assert "5 revisions" in pr.delivery.note
+
+
+@pytest.mark.soak
+def test_no_failure_between_two_records_pays_or_answers_twice(fleet, gitea, tmp_path, monkeypatch):
+    pr, save, failed = Followed(fleet, gitea, tmp_path / "clone", by_fleet=False), Deliveries.save, set()
+
+    def failing_once_at_each_place(*arguments):
+        place = tuple(
+            (at.name, at.lineno) for at in traceback.extract_stack() if "/follow" in at.filename[-25:]
+        )
+        if place and place not in failed:
+            failed.add(place)
+            raise OSError("Cut off.")
+        save(*arguments)
+
+    monkeypatch.setattr(Deliveries, "save", failing_once_at_each_place)
+    monkeypatch.setattr(turns, "wait_after", lambda _: 0)
+    monkeypatch.setenv("FORGE_TOKEN", gitea.token)
+    pr.rules()
+    client = fleet.submitter(forges=gitea.forges())
+    pr.id = fleet.run("a", workspace=str(pr.folder), access="write").run_id
+    pr.rules(pr.revision(1, "echo more >> a.txt"))
+    client._operations.deliver(pr.id, follow=True)
+    with carrying(client._operations, client._operations._settings, pr.id):
+        until(pr.repo.pulls, "the pull request")
+        pr.repo.review(1, "Mind the rest.", [("a.txt", 1, "Add a line.")])
+        pr.said("Revised in")
+        deliveries = pr.operations.ledger.deliveries
+        until(lambda: deliveries.of_run(pr.id).progress.following.answered, "the answer's record")
+    assert {"adopt", "post", "_release"} <= {name for place in failed for name, _ in place}
+    assert pr.delivery.revisions == [f"{pr.id}.r1"]
+    assert [len(each) for each in (pr.repo.comments(1), pr.repo.line_comments(1), fleet.model.calls())] == [
+        1,
+        2,
+        4,
+    ]
+
+
+@pytest.mark.soak
+def test_a_revision_that_needs_a_person_says_so_and_is_pushed_once_approved(pr):
+    pr.open()
+    pr.rules(pr.revision(1, "mkdir -p .github/workflows; echo 'on: []' > .github/workflows/ci.yml"))
+    pr.repo.comment(1, "Add CI.")
+    pr.said(f"deliver {pr.id}.r1 --approve")
+    assert ".github" not in pr.repo.git("ls-tree", pr.branch)
+    pr.operations.deliver(f"{pr.id}.r1", approve=True)
+    pr.said("Revised in")
+    assert (pr.read(".github/workflows/ci.yml"), pr.delivery.following) == ("on: []\n", True)

@@ -51,3 +51,10 @@ def test_it_replaces_merges_and_adds():
 def test_a_check_must_fit_the_earlier_job(earlier, said):
     with pytest.raises(InvalidInput, match=said):
         revised_job(parse_job(earlier), parse_job(REVISION | {"check": ["make"]}))
+
+
+def test_its_delivery_adds_to_the_earlier_runs():
+    earlier = parse_job(EARLIER | {"deliver": {"pullRequest": True, "base": "next"}})
+    job = revised_job(earlier, parse_job(REVISION | {"deliver": {"pullRequest": True, "follow": True}}))
+    assert (job.deliver.base, job.deliver.follow) == ("next", True)
+    assert revised_job(earlier, parse_job(REVISION)).deliver == earlier.deliver
