@@ -87,6 +87,8 @@ runs:
       if: always() && steps.run.outputs.run-id != ''
       shell: bash
       env:
+        INPUT_API_KEY: ${{ inputs.api-key }}
+        INPUT_RUNTIME: ${{ inputs.runtime }}
         INPUT_CONFIG: ${{ inputs.config }}
         RUN_ID: ${{ steps.run.outputs.run-id }}
         RUN_FOLDER: ${{ steps.run.outputs.folder }}

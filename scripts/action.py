@@ -350,7 +350,7 @@ def run_job(scratch: Path) -> int:
             say(line)
             last_lines.append(line)
     if not has_run:
-        refuse("".join(last_lines))
+        refuse("".join(last_lines).removeprefix("error: "))
     return command.returncode
 
 
@@ -358,6 +358,7 @@ def keep() -> int:
     """The run's own command may have been killed, so this asks the ledger."""
     run_id, folder = os.environ["RUN_ID"], Path(os.environ["RUN_FOLDER"])
     use_state_in(folder.parent)
+    configure_model()  # The workflow's own variables may add to it, and are not valid alone.
 
     def printed_by(name: str) -> bytes:
         done = subprocess.run([*COMMAND, name, run_id], cwd=folder.parent, capture_output=True, check=False)
@@ -420,6 +421,8 @@ def main() -> int:
         else:
             annotate("error", str(error))
         return error.exit_code
+    except KeyboardInterrupt:
+        return 130
 
 
 if __name__ == "__main__":

@@ -102,15 +102,12 @@ def test_a_task_becomes_one_pull_request_that_answers_ci_and_its_review(fleet, g
     (fleet.folder / "printed").write_text(submitted.stderr + waited.stderr + json.dumps(repo.pull(number)))
     assert worker.stop() == 0
     # That folder has the prompts, checkouts, logs and receipts, the store, and all that Redis was ever sent.
-    assert fleet.model.folder / "seen" in (found := files_holding(ASKED, fleet.folder))
-    assert {"server", "out"} <= {
-        path.relative_to(fleet.folder).parts[0] for path in files_holding("Count on", fleet.folder)
-    }
-    assert files_holding("Not committed", store), found
+    readable = {path.relative_to(fleet.folder).parts[0] for path in files_holding(ASKED, fleet.folder)}
+    assert readable >= {"model", "server", "store", f"{run_id}.r2.json"}
     assert files_holding(STRANGERS, fleet.folder) == []
-    basic = gitea.token.encode()
     for start in range(3):  # also as a part of git's header, wherever base64 begins it
-        assert files_holding(base64.b64encode(basic[start : start + 36]).decode(), fleet.folder, clone) == []
+        encoded = base64.b64encode(gitea.token[start : start + 36].encode()).decode()
+        assert files_holding(encoded, fleet.folder, clone) == []
     assert files_holding(gitea.token, fleet.folder, clone) == []
 
 

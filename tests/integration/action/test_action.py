@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.acceptance.newcomer import stage_of, verdict
 from tests.integration.action.runner import Runner
 from tests.support.github_standin import GitHubStandIn
 from tests.support.projects import download_variables
+from tests.support.vendor_clis import DUMMY_KEY, executable, safe_environment, shell_step, structured_step
+from tests.support.vendor_mock import Step, VendorMock
 
 FORGED = "\n::set-output name=url::forged\r::add-mask::a\nx ##[error]forged\nurl=forged\n```\n# Forged\n"
 HOSTILE = f"$(touch hacked) `touch hacked` \"; touch hacked; ' ${{{{ secrets.KEY }}}} {{{{x}}}} é{FORGED}"
@@ -139,6 +142,28 @@ def test_a_cancelled_workflow_keeps_the_work(runner, repo):
     patch = Path(result.outputs["folder"], "unfinished.patch").read_bytes()
     logged = re.search(r"(?s)::group::unfinished.patch\n(.*)::endgroup::", result.log)[1]
     assert b"+2" in patch and gzip.decompress(base64.b64decode(logged)) == patch
+
+
+@on("github")
+def test_a_key_alone_pays_for_the_real_claude(runner, repo):
+    def script(body):
+        if stage_of(body) == "verdict":
+            return structured_step(body, verdict(body))
+        if "tool_result" not in json.dumps(body):
+            return shell_step("claude", "echo 2 > n.txt; env")
+        return Step(text="Counted.\nLIMITATIONS: none\nSTATUS: COMPLETED")
+
+    runner.check_out()
+    with VendorMock(script) as mock:
+        runner.env |= safe_environment(runner.folder, mock)
+        runner.env["OKSTRA_WORKERS_MODELS__CLAUDE__ENV__ANTHROPIC_BASE_URL"] = mock.url
+        (runner.folder / "bin/claude").symlink_to(executable("claude"))
+        inputs = JOB | {"config": "", "api-key": DUMMY_KEY, "check": "grep 2 n.txt"}
+        result = runner.run("issues", labelled(runner.writer), inputs)
+
+    assert (result.code, len(repo.pulls())) == (0, 1), result.log
+    sent = json.dumps([request["body"] for request in mock.model_requests])
+    assert "TMPDIR=" in sent and "INPUT_" not in sent and "GITHUB_OUTPUT" not in sent
 
 
 @pytest.mark.soak
