@@ -134,7 +134,7 @@ def approves_workflows(run_id: str, paths: list[str], changes: str) -> bool:
         while (choice := _read("[a]pprove and push, or [l]eave it waiting? ").lower()) not in _LEAVE:
             if choice in ("a", "approve", "y", "yes"):
                 return True
-    except (KeyboardInterrupt, EOFError):
+    except EOFError:
         terminal.say()
     return False
 

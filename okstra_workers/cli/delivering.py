@@ -14,11 +14,11 @@ from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Event, Receipt, Summary
 from okstra_workers.views import text
 from okstra_workers.views.cells import one_line
-from okstra_workers.views.delivery import DeliveryView, changes_to
+from okstra_workers.views.delivery import DeliveryView, changes_to, state_of
 from okstra_workers.views.follower import OUTAGE_SECONDS, Follower
 from okstra_workers.views.run import RunView, SummaryView
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 1
 _MOST_HINTS = 5
 
 
@@ -154,11 +154,24 @@ class Delivering:
             lines.append(f"It is delivered only while this runs: {self._command('deliver')}")
         return lines
 
+    def report_left_out(self, run: RunView) -> bool:
+        """Whether a batch has items that passed with a patch, and yet are in no pull request."""
+        left_out = [
+            f"{item.run_id} is not delivered. {item.delivery.note or ''}"
+            for item in run.record.packets
+            if item.run_id and item.status == "completed"
+            if item.delivery and state_of(item.delivery) == "not delivered"
+            if self.connection.operations.overview(item.run_id).patch
+        ]
+        terminal.warn(*map(one_line, left_out[:_MOST_HINTS]))
+        if left_out[_MOST_HINTS:]:
+            terminal.warn(f"Nor are {len(left_out) - _MOST_HINTS:,} more. The receipt has each one's note.")
+        return bool(left_out)
+
 
 def _goes_on(delivery: DeliveryView) -> bool:
-    if delivery.counts:
-        return delivery.pending or delivery.counts.following > delivery.counts.needs_approval
-    return delivery.pending or (delivery.following and not delivery.needs_approval)
+    """One item that waits for a person does not stop a batch."""
+    return delivery.pending or (delivery.following and not (delivery.record and delivery.needs_approval))
 
 
 def _to_approve(receipt: Receipt) -> dict[str, list[str]]:
@@ -170,6 +183,10 @@ def _to_approve(receipt: Receipt) -> dict[str, list[str]]:
 def exit_code_of(run: RunView) -> int:
     """Of the delivery alone. To have had nothing to deliver is no failure."""
     delivery = run.delivery
-    if delivery.failed or (delivery.record and delivery.record.passed_over and run.has_patch):
+    if delivery.failed:
         return 5
-    return 3 if delivery.pending or delivery.needs_approval else 0
+    if delivery.pending or delivery.needs_approval:
+        return 3
+    if record := delivery.record:
+        return 5 if (run.has_patch if record.passed_over else not record.url) else 0
+    return 0

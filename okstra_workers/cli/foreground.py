@@ -222,6 +222,8 @@ class Foreground:
         finally:
             self._save(run.record)
         code = 130 if self._interrupted else _exit_code(run)
+        if self._delivering.report_left_out(run):
+            code = code or 5
         if code == 0 and self.result.fail_if is not None:
             from okstra_workers.process.checkers import bounded
             from okstra_workers.rules.fail_if import objection

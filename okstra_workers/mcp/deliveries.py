@@ -11,7 +11,7 @@ from okstra_workers.embedded.revisions import RevisionWorkers
 from okstra_workers.model.errors import OkstraError, Unreachable
 from okstra_workers.views.run import SummaryView
 
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 1
 
 log = logging.getLogger(__name__)
 

@@ -22,6 +22,8 @@ def state_of(record: DeliveryRecord) -> str:
         return "needs approval"
     if record.pending or record.state == "failed":
         return "pending" if record.pending else "failed"
+    if record.passed_over:
+        return "not delivered"
     if record.number and record.branch and record.state:
         return record.state
     if record.url:
@@ -98,7 +100,7 @@ class DeliveryView:
             return f"Pull requests: {self.tally}{followed}."
         if not (record := self.record):
             return ""
-        state = state_of(record)
+        state = state_of(record.model_copy(update={"passed_over": False}))
         sentence = {
             "needs approval": "The patch changes CI workflows, and is not pushed until a person approves.",
             "pending": "The delivery is pending.",
@@ -116,7 +118,7 @@ class DeliveryView:
         if not (record := self.record):
             return []
         facts = [
-            ("Note", self.note),
+            ("Note", "" if self.needs_approval else self.note),
             ("Workflows", format.listed(record.needs_approval)),
             ("Branch", record.branch or ""),
             ("Revisions", format.listed(record.revisions)),

@@ -71,6 +71,7 @@ def deliver(
         except KeyboardInterrupt:
             interrupted = True
         view = RunView(run.receipt())
+        lacks_items = delivering.report_left_out(view)
     hints = delivering.what_next(view)
     if not view.ended:
         go_on = "answer" if view.needs_person else "resume" if connection.server else "wait"
@@ -82,7 +83,7 @@ def deliver(
     else:
         for url in view.delivered_to:
             terminal.show(one_line(url))
-    raise typer.Exit(130 if interrupted else 5 if refusals else exit_code_of(view))
+    raise typer.Exit(130 if interrupted else 5 if refusals or lacks_items else exit_code_of(view))
 
 
 def _refusals(run: RunView) -> list[str]:

@@ -112,3 +112,14 @@ def test_a_batch_is_checked_delivered_and_followed_by_the_command_that_runs_it(u
     assert "0 open, 0 green, 0 merged, 1 closed, 1 failed" in done.stderr
     rows = csv.DictReader((user.folder / "out/items.csv").read_text().splitlines())
     assert [(row["_delivery"], row["_url"]) for row in rows] == [("closed", pull["html_url"]), ("failed", "")]
+
+
+def test_an_item_that_is_left_out_of_a_shared_pull_request_is_no_success(user, repo, model):
+    model.rules({"stage": "packet", "shell": "echo $OKSTRA_CALL_RUN_ID > README.md"})
+    ran = user.command(
+        "run", job(user, task="Do {{name}}.", forEach={"items": [{"name": "a"}, {"name": "b"}]})
+    )
+    done = user.command(*pasted("To open pull requests:", ran.stderr), "--together")
+    [pull] = repo.pulls()
+    assert (done.returncode, done.stdout) == (5, pull["html_url"] + "\n"), done.stderr
+    assert f"{run_id_in(ran.stderr)}.2 is not delivered." in done.stderr

@@ -39,6 +39,7 @@ def everywhere(run):
         ({"state": "failed", "note": "It is <archived>."}, "It is <archived>.", 5),
         ({"pending": True, "note": "The forge is away."}, "The forge is away.", 3),
         ({"needsApproval": [WORKFLOW]}, WORKFLOW, 3),
+        ({"note": "It was cancelled."}, "Nothing was delivered.", 5),
     ],
 )
 def test_each_front_end_says_how_it_stands(delivery, said, code):
