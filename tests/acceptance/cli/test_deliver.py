@@ -92,6 +92,7 @@ def test_following_is_interrupted_in_a_revision_and_a_later_command_goes_on(user
     assert (done.returncode, delivery["state"], len(delivery["revisions"])) == (0, "merged", 1)
 
 
+@pytest.mark.soak
 def test_a_batch_is_checked_delivered_and_followed_by_the_command_that_runs_it(user, gitea, model):
     kept, archived = gitea.repository(), gitea.repository()
     archived.archive()
@@ -114,6 +115,7 @@ def test_a_batch_is_checked_delivered_and_followed_by_the_command_that_runs_it(u
     assert [(row["_delivery"], row["_url"]) for row in rows] == [("closed", pull["html_url"]), ("failed", "")]
 
 
+@pytest.mark.soak
 def test_an_item_that_is_left_out_of_a_shared_pull_request_is_no_success(user, repo, model):
     model.rules({"stage": "packet", "shell": "echo $OKSTRA_CALL_RUN_ID > README.md"})
     ran = user.command(
