@@ -141,6 +141,8 @@ class WorkspacePin(Document):
     notices: list[str] = []
     allowed_repos: list[str] | None = None
     """A remote caller's allow-list, which binds every fetch of `repo`."""
+    delivered_for: str | None = Field(default=None, exclude_if=lambda tenant: tenant is None)
+    """The tenant of a job that delivers to `repo`, whose forge's token may also fetch it."""
 
     @property
     def all_chunks(self) -> list[str]:

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 from okstra_workers.config.masking import learn_secrets
 from okstra_workers.config.settings import Settings
+from okstra_workers.forges.access import offers, permits, reach
 from okstra_workers.gates.culprits import Patches
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import Claim, Report, Work
@@ -14,12 +15,14 @@ from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Changes, Collision, Findings
 from okstra_workers.model.codes import ErrorClass
 from okstra_workers.model.errors import (
+    DeliveryRefused,
     GateUnavailable,
     InvalidInput,
     PatchConflict,
     StoreUnavailable,
     Unreachable,
 )
+from okstra_workers.model.fields import is_http_url
 from okstra_workers.model.job import checks_of
 from okstra_workers.model.pins import Request, Setup, WorkspacePin
 from okstra_workers.model.step import Item, PatchRef, Preflight
@@ -39,8 +42,22 @@ from okstra_workers.worker.outages import Outages
 from okstra_workers.worker.reports import after_error, masked_report, with_faults
 from okstra_workers.worker.scratch import Scratch
 from okstra_workers.workspace.checkouts import Workspaces
+from okstra_workers.workspace.repository import Login
 
 _BEFORE_A_CALL = (ErrorClass.MACHINE_FAULT, ErrorClass.STORE_UNAVAILABLE, ErrorClass.DATA_LOST)
+
+
+def _forge_login(settings: Settings, url: str, tenant: str, *, own: bool) -> Login | None:
+    """None leaves the fetch to the worker's own git credentials, as for an ssh address."""
+    if not (is_http_url(url) and (own or permits(offers(settings), url, tenant))):
+        return None
+    try:
+        reached = reach(settings, url, tenant, own=own)
+    except DeliveryRefused:
+        return None
+    if reached.forge:
+        reached.forge.close()
+    return reached.url, reached.git_environment
 
 
 class StepRunner:
@@ -53,7 +70,10 @@ class StepRunner:
         self._scratch = Scratch(settings.state_dir / "scratch")
         self._chunk = lambda digest: outages.retry(lambda: ledger.texts.chunk(digest))
         self._workspaces = Workspaces(
-            settings.state_dir / "workspaces", self._chunk, settings.limits.max_workspace_mb
+            settings.state_dir / "workspaces",
+            self._chunk,
+            settings.limits.max_workspace_mb,
+            partial(_forge_login, settings, own=bool(scope)),
         )
         self._tools_for = partial(
             _Tools,
@@ -155,9 +175,12 @@ class _Tools(Assignment):
         return call_model(self)
 
     def pin_workspace(self) -> WorkspacePin:
-        job = self.setup.job
+        job, caller = self.setup.job, self.setup.caller
         assert job.workspace
-        return self.workspaces.pin_ref(job.workspace, self.setup.caller.allowed_repos, job.protected_paths)
+        delivered_for = caller.owner if job.deliver else None
+        return self.workspaces.pin_ref(
+            job.workspace, caller.allowed_repos, job.protected_paths, delivered_for
+        )
 
     def list_files(self) -> Collection[str]:
         with self.workspaces.pinned(self.workspace) as tree:

@@ -29,6 +29,7 @@ from okstra_workers.workspace.git_folder import GitFolder
 from okstra_workers.workspace.merging import merge_patches
 from okstra_workers.workspace.plumbing import Plumbing
 from okstra_workers.workspace.pool import Pool, ReadOnlyCheckout
+from okstra_workers.workspace.repository import Logins
 from okstra_workers.workspace.selection import Reason, notice_of, printable
 from okstra_workers.workspace.snapshots import Snapshot, Snapshots, key_of_pin
 from okstra_workers.workspace.spares import Identify, Spares, likeness
@@ -70,8 +71,10 @@ class _Seen(NamedTuple):
 class Workspaces:
     """A checkout's `owner` is its tenant: no file of one tenant's checkout is ever in another's."""
 
-    def __init__(self, cache_dir: Path, get: Callable[[str], bytes], max_mb: float) -> None:
-        self._cache_dir, self._snapshots = cache_dir, Snapshots(cache_dir, get, max_mb)
+    def __init__(
+        self, cache_dir: Path, get: Callable[[str], bytes], max_mb: float, logins: Logins | None = None
+    ) -> None:
+        self._cache_dir, self._snapshots = cache_dir, Snapshots(cache_dir, get, max_mb, logins)
         self._cache, self._explained = self._snapshots.cache, self._snapshots.explained
         self._pool, self._spares = Pool[_Reading](self._cache.room), Spares(self._cache)
         self._one_large = threading.Lock()
@@ -93,10 +96,14 @@ class Workspaces:
             clear_unused(self._cache_dir, 0)
 
     def pin_ref(
-        self, spec: Workspace, allowed_repos: list[str] | None = None, protected: Sequence[str] = ()
+        self,
+        spec: Workspace,
+        allowed_repos: list[str] | None = None,
+        protected: Sequence[str] = (),
+        delivered_for: str | None = None,
     ) -> WorkspacePin:
         with self._explained():
-            return self._snapshots.fetcher.pin_ref(spec, allowed_repos, protected)
+            return self._snapshots.fetcher.pin_ref(spec, allowed_repos, protected, delivered_for)
 
     @contextmanager
     def checkout(

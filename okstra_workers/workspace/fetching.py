@@ -18,7 +18,7 @@ from okstra_workers.workspace.history import Source
 from okstra_workers.workspace.kept import Chunks, Notes, name_of
 from okstra_workers.workspace.packing import store_extras, store_files
 from okstra_workers.workspace.patterns import literal
-from okstra_workers.workspace.repository import RepositoryReader
+from okstra_workers.workspace.repository import Login, Logins, RepositoryReader
 from okstra_workers.workspace.selection import Selection, printable
 from okstra_workers.workspace.shelf import key_of
 from okstra_workers.workspace.withholding import rules_here
@@ -28,12 +28,16 @@ Made = tuple[list[str], list[str]]
 
 
 class Fetcher:
-    def __init__(self, cache: Cache, max_mb: float) -> None:
-        self._cache, self._max_mb = cache, max_mb
+    def __init__(self, cache: Cache, max_mb: float, logins: Logins | None = None) -> None:
+        self._cache, self._max_mb, self._logins = cache, max_mb, logins
         self._chunks, self._notes = Chunks(cache), Notes(cache)
 
     def pin_ref(
-        self, spec: Workspace, allowed_repos: list[str] | None, protected: Sequence[str]
+        self,
+        spec: Workspace,
+        allowed_repos: list[str] | None,
+        protected: Sequence[str],
+        delivered_for: str | None = None,
     ) -> WorkspacePin:
         url, ref, selection = spec.repo or "", spec.ref or "HEAD", Selection.of(spec, protected)
         with (
@@ -41,7 +45,7 @@ class Fetcher:
             RepositoryReader(self._cache, selection, allowed_repos) as reader,
             _Sink(self._cache) as sink,
         ):
-            source = reader.read(url, ref, spec.base)
+            source = reader.read(url, ref, spec.base, self._login(url, delivered_for))
             selection.check_size(self._max_mb)
             made = self._store(url, selection, source, sink, self._notes)
             whole = self._archive_digest(made[0])
@@ -60,6 +64,7 @@ class Fetcher:
             projects=selection.projects(),
             notices=selection.notices(),
             allowed_repos=allowed_repos,
+            delivered_for=delivered_for,
         )
         self._notes.put(_note_of(pin), made)
         return pin
@@ -76,13 +81,17 @@ class Fetcher:
             RepositoryReader(self._cache, selection, pin.allowed_repos) as reader,
             _Sink(self._cache) as sink,
         ):
-            source = reader.read(pin.repo or "", pin.commit or "", pin.base)
+            login = self._login(pin.repo or "", pin.delivered_for)
+            source = reader.read(pin.repo or "", pin.commit or "", pin.base, login)
             made = self._store(pin.repo or "", selection, source, sink, None if afresh else self._notes)
             if pin.digest != digest_of_list(made[0]) and pin.digest != self._archive_digest(made[0]):
                 notices = " ".join(selection.notices())
                 raise GitError(f"its files here differ from those that were pinned. {notices}")
         self._notes.put(_note_of(pin), made)
         return made
+
+    def _login(self, url: str, tenant: str | None) -> Login | None:
+        return self._logins(url, tenant) if self._logins and tenant else None
 
     def _store(
         self, url: str, selection: Selection, source: Source, sink: "_Sink", notes: Notes | None

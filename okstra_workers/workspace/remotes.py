@@ -22,7 +22,9 @@ _REDIRECT = re.compile(r"returned error: 30\d")
 
 
 @contextmanager
-def mirror_of(shelf: Shelf, url: str, protocols: str, allowed: list[str] | None) -> Iterator["Remote"]:
+def mirror_of(
+    shelf: Shelf, url: str, protocols: str, allowed: list[str] | None, env: Mapping[str, str] | None
+) -> Iterator["Remote"]:
     """The mirror is off the shelf meanwhile, so one that a killed worker or a fault left is never used.
 
     It only saves downloads. The remote is asked each time, and decides what a ref is and who may have it.
@@ -30,7 +32,7 @@ def mirror_of(shelf: Shelf, url: str, protocols: str, allowed: list[str] | None)
     key = key_of(url, allowed)
     with shelf.scratch() as scratch:
         shelf.take(key, store := scratch / "mirror")
-        remote = Remote(store, url, protocols, follows_redirects=allowed is None)
+        remote = Remote(store, url, protocols, follows_redirects=allowed is None, env=env)
         try:
             yield remote
         except BaseException:

@@ -5,6 +5,7 @@ Nothing is ever checked out by git, so no filter, hook or attribute of the repos
 
 import re
 import threading
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from subprocess import Popen
@@ -14,7 +15,7 @@ from okstra_workers.config.urls import is_allowed
 from okstra_workers.process.disks import is_machine_fault
 from okstra_workers.workspace.archive import Kind
 from okstra_workers.workspace.cache import Cache
-from okstra_workers.workspace.git import GitError, git, git_line, start_git
+from okstra_workers.workspace.git import GitError, git, git_line, own_environment, start_git
 from okstra_workers.workspace.history import RECENT_COMMITS, Source
 from okstra_workers.workspace.objects import algorithm_of
 from okstra_workers.workspace.remotes import MOST_MIRRORS, Remote, mirror_of
@@ -24,6 +25,12 @@ from okstra_workers.workspace.shelf import Shelf, key_of
 _NETWORK_PROTOCOLS = "https:http:ssh:git"
 _KINDS = {"100755": Kind.EXECUTABLE, "120000": Kind.LINK}
 _MAX_SUBMODULE_DEPTH = 8
+
+
+Login = tuple[str, Mapping[str, str]]
+"""A repository's address on its forge, and the variables that give git the token for it alone."""
+Logins = Callable[[str, str], Login | None]
+"""By a URL and a tenant."""
 
 
 class RepositoryReader(ExitStack):
@@ -37,7 +44,7 @@ class RepositoryReader(ExitStack):
         self._selection = selection
         self.unfetched_submodules: list[str] = []
 
-    def read(self, url: str, ref: str, base: str | None = None) -> Source:
+    def read(self, url: str, ref: str, base: str | None = None, login: Login | None = None) -> Source:
         """Returns the commit that `ref` names, with its recent history. Raises GitError."""
         if self._forbids(url):
             raise GitError("its URL is not in api.allowed_repos")
@@ -45,7 +52,8 @@ class RepositoryReader(ExitStack):
         protocols = f"{_NETWORK_PROTOCOLS}:file" if is_local(url) else _NETWORK_PROTOCOLS
         # Else each run that starts meanwhile would make a mirror of its own.
         self.enter_context(self._mirrors.turn(key_of(url), threading.Event()))
-        remote = self._remote(url, ref, protocols, RECENT_COMMITS)
+        url, env = (login[0], {**own_environment(), **login[1]}) if login else (url, None)
+        remote = self._remote(url, ref, protocols, RECENT_COMMITS, env)
         self._selection.algorithm = algorithm_of(remote.commit)
         self._read(remote, "", 0)
         return Source(remote.store, remote.commit, base=remote.deepen(base))
@@ -73,8 +81,10 @@ class RepositoryReader(ExitStack):
         for name, object_id in submodules.items():
             self._read_submodule(urls.get(name), object_id, remote.protocols, prefix + name, depth + 1)
 
-    def _remote(self, url: str, ref: str, protocols: str, commits: int) -> Remote:
-        remote = self.enter_context(mirror_of(self._mirrors, url, protocols, self._allowed))
+    def _remote(
+        self, url: str, ref: str, protocols: str, commits: int, env: Mapping[str, str] | None = None
+    ) -> Remote:
+        remote = self.enter_context(mirror_of(self._mirrors, url, protocols, self._allowed, env))
         remote.fetch(ref, commits)
         return remote
 

@@ -22,6 +22,7 @@ from okstra_workers.workspace.kept import Chunks, Notes, name_of
 from okstra_workers.workspace.listing import Lister, Listing
 from okstra_workers.workspace.objects import algorithm_of
 from okstra_workers.workspace.patches import BadPatch
+from okstra_workers.workspace.repository import Logins
 from okstra_workers.workspace.selection import Selection, printable
 from okstra_workers.workspace.shelf import Shelf, key_of
 from okstra_workers.workspace.trees import ReadChunk, Tree
@@ -53,10 +54,12 @@ class Snapshot:
 
 
 class Snapshots:
-    def __init__(self, cache_dir: Path, get: Callable[[str], bytes], max_mb: float) -> None:
+    def __init__(
+        self, cache_dir: Path, get: Callable[[str], bytes], max_mb: float, logins: Logins | None = None
+    ) -> None:
         self.cache = Cache(cache_dir, CACHED_WORKSPACES * max_mb * MB)
         self.notes, self._chunks = Notes(self.cache), Chunks(self.cache)
-        self.fetcher = Fetcher(self.cache, max_mb)
+        self.fetcher = Fetcher(self.cache, max_mb, logins)
         self._cache_dir, self._get, self._max_bytes = cache_dir, get, max(max_mb, _ALWAYS_TAKEN_MB) * MB
         self._turn = partial(Shelf(self.cache, "chunks", 0).turn, stop=threading.Event())
         self._listings: dict[str, Listing] = {}

@@ -113,7 +113,9 @@ def test_a_task_becomes_one_pull_request_that_answers_ci_and_its_review(fleet, g
 
 @pytest.mark.soak
 def test_fifty_repositories_give_forty_nine_pull_requests_and_one_clear_failure(fleet, gitea, tmp_path):
-    repos = [gitea.repository({"n.txt": "1\n"}, name=f"service-{number}") for number in range(1, 51)]
+    repos = [
+        gitea.repository({"n.txt": "1\n"}, name=f"service-{number}", private=True) for number in range(1, 51)
+    ]
     (archived := repos.pop(16)).archive()
     fleet.model.rules({"stage": "packet", "shell": "echo 2 > n.txt"})
     for _ in range(2):
