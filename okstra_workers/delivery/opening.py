@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from okstra_workers.delivery.turn import Turn
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import DeliveryRefused, ForgeAway, NotFound
 from okstra_workers.model.forge import PullRequest
 from okstra_workers.model.receipt import Receipt
-from okstra_workers.service.committing import commit_run
+from okstra_workers.service.committing import patch_of, with_trailer, work_of
 from okstra_workers.views import pull_request
 from okstra_workers.views.format import listed
+from okstra_workers.views.private import said_by_models, without_quotes
 from okstra_workers.views.run import RunView
 from okstra_workers.workspace.clone import Clone, PushRaced
-from okstra_workers.workspace.committing import PatchClashes
+from okstra_workers.workspace.committing import Made, PatchClashes, commit_work, uncommitted_in
 
 _PUSHES = 3
 _FILES_NAMED = 5
@@ -29,6 +31,8 @@ class _Commits:
     head: str | None = None
     """The last commit of ours."""
     runs: list[str] = field(default_factory=list)
+    patches: dict[str, str] = field(default_factory=dict)
+    """For each of those that the branch lacks, the digest of its patch."""
     left_out: dict[str, str] = field(default_factory=dict)
     """By run, the reason."""
     workflows: list[str] = field(default_factory=list)
@@ -37,13 +41,13 @@ class _Commits:
 
 def deliver_patches(turn: Turn, runs: Sequence[Receipt]) -> None:
     request = _request(turn)
-    if request and request.state != "open" and turn.progress.number:
+    if request and request.state != "open":
+        if not turn.progress.number:  # It was opened just before a crash.
+            _record(turn, request, list(turn.progress.sent))
         turn.save(state=request.state)
         why = f"The pull request is {request.state}, so nothing more is pushed to it."
-        turn.pass_over({run.run_id: f"{why} Use `{PROGRAM} apply {run.run_id}`." for run in runs})
-        return
-    if request and request.state != "open":  # It was opened just before a crash.
-        _record(turn, request, [run.run_id for run in runs])
+        late = [run.run_id for run in runs if run.run_id not in turn.progress.delivered]
+        turn.pass_over({run_id: f"{why} Use `{PROGRAM} apply {run_id}`." for run_id in late})
         return
     clone = Clone(turn.scratch, turn.reach.url, turn.reach.git_environment)
     if not turn.progress.branch:
@@ -83,8 +87,11 @@ def _push(turn: Turn, clone: Clone, runs: Sequence[Receipt]) -> _Commits | None:
             note = f"It changes CI workflows ({files}), and is pushed only once a person approves that."
             turn.save(note, needs_approval=commits.workflows, note=note)
             return None
-        if commits.runs and commits.tip != tip:
-            turn.save()  # The lease must still hold.
+        if commits.patches:
+            # A run that did not pass may be resumed, and its revision must know what the branch has.
+            unfinished = [run for run in runs if run.failure and run.run_id in commits.patches]
+            turn.operations.ledger.deliveries.keep(turn.order.run_id, list(map(patch_of, unfinished)))
+            turn.save(sent=turn.progress.sent | commits.patches)  # The lease must still hold.
             try:
                 clone.push(commits.tip, branch)
             except PushRaced:
@@ -99,33 +106,28 @@ def _push(turn: Turn, clone: Clone, runs: Sequence[Receipt]) -> _Commits | None:
 
 def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) -> _Commits:
     order, progress = turn.order, turn.progress
-    there = {run.run_id: found for run in runs if tip and (found := clone.find(tip, run.run_id))}
+    # Pushed before a crash or a refusal. A revision may have taken its place since.
+    unrecorded = [run_id for run_id in progress.sent if run_id not in progress.delivered]
+    there = {run_id: found for run_id in unrecorded if tip and (found := clone.find(tip, run_id))}
     if tip and not (there or progress.delivered):
         raise DeliveryRefused(
             f"The branch {progress.branch} exists, and this run did not make it. "
             f"Name another: `{PROGRAM} deliver {runs[0].run_id} --branch NAME`."
         )
-    commits = _Commits(tip or _first_parent(clone, runs[0]))
+    commits = _Commits(
+        tip or _first_parent(clone, runs[0]), next(reversed(there.values()), None), list(there)
+    )
     subjects = clone.subjects(_style_commit(turn, clone, commits.tip))
     for run in runs:
         if run.run_id in there:
-            commits.head = there[run.run_id]
-            commits.runs.append(run.run_id)
+            _check_unchanged(run, progress.sent[run.run_id], progress.branch)
             continue
-        message = pull_request.commit_message(run, subjects, order.target.folder)
-        delivered = [*progress.delivered, *commits.runs]
+        digests = progress.sent | commits.patches
+        on_branch = {run_id: digests[run_id] for run_id in (*progress.delivered, *commits.runs)}
         try:
-            made = commit_run(
-                turn.operations,
-                run.run_id,
-                clone,
-                commits.tip,
-                message,
-                target=order.target,
-                delivered=delivered,
-            )
+            made = _commit_run(turn, clone, run, commits.tip, on_branch, subjects)
         except DeliveryRefused as refusal:
-            if len(runs) == 1 and not (delivered and isinstance(refusal, PatchClashes)):
+            if len(runs) == 1 and not (on_branch and isinstance(refusal, PatchClashes)):
                 raise
             commits.left_out[run.run_id] = str(refusal)
             continue
@@ -134,10 +136,31 @@ def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) 
             continue
         commits.tip = commits.head = made.commit
         commits.runs.append(run.run_id)
+        commits.patches[run.run_id] = digest_of(patch_of(run))
         commits.notices += made.notices
         if run.run_id not in order.approved:
             commits.workflows = list(dict.fromkeys(commits.workflows + clone.workflows_changed(made.commit)))
     return commits
+
+
+def _check_unchanged(run: Receipt, digest: str, branch: str | None) -> None:
+    if digest_of(patch_of(run)) != digest:
+        raise DeliveryRefused(
+            f"Run {run.run_id} was resumed after it had been pushed to {branch}. Its later work is pushed "
+            f"only with a revision: `{PROGRAM} revise {run.run_id} TEXT --pr`."
+        )
+
+
+def _commit_run(
+    turn: Turn, clone: Clone, run: Receipt, parent: str, on_branch: dict[str, str], subjects: Sequence[str]
+) -> Made | None:
+    target, withheld = turn.order.target, turn.progress.withheld
+    if (work := work_of(turn.operations, run.run_id, target, on_branch)) is None:
+        return None
+    if quoted := uncommitted_in(said_by_models(run), clone, work).difference(withheld):
+        turn.save(withheld=(withheld := [*withheld, *sorted(quoted)]))
+    message = pull_request.commit_message(without_quotes(run, withheld), subjects, target.folder)
+    return commit_work(clone, work, parent, with_trailer(message, run.run_id))
 
 
 def _first_parent(clone: Clone, run: Receipt) -> str:
@@ -186,7 +209,7 @@ def _receipts(turn: Turn, run_ids: Sequence[str]) -> list[Receipt]:
     receipts = []
     for run_id in run_ids:
         with suppress(NotFound):  # It has been pruned.
-            receipts.append(turn.operations.receipt(run_id))
+            receipts.append(without_quotes(turn.operations.receipt(run_id), turn.progress.withheld))
     return receipts
 
 

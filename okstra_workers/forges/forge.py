@@ -16,8 +16,11 @@ class Forge(Protocol):
     look_limits: Sequence[tuple[int, float]]
     """Likewise for calls of `news`."""
 
-    def facts(self, *, to_push: bool) -> RepoFacts:
-        """Refuses a repository that is missing, archived, or closed to the token."""
+    def facts(self, *, to_push: bool, to_answer: bool = False) -> RepoFacts:
+        """Refuses a repository that is missing, archived, or closed to the token.
+
+        Without `to_push`, it is for a review. `to_answer`: comments are to be read and answered.
+        """
 
     def find(self, branch: str) -> PullRequest | None:
         """The newest pull request from that branch of this repository, in any state."""

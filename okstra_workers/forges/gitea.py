@@ -34,7 +34,7 @@ class Gitea:
     def close(self) -> None:
         self._api.close()
 
-    def facts(self, *, to_push: bool) -> RepoFacts:
+    def facts(self, *, to_push: bool, to_answer: bool = False) -> RepoFacts:
         repo = self._api.get(self._repo)
         fault = None
         if repo["archived"]:
@@ -49,6 +49,9 @@ class Gitea:
             raise DeliveryRefused(f"{self._name} on {self._api.host} {fault}")
         if not to_push:
             self._api.get(f"{self._repo}/issues/comments", {"limit": 1})  # Comments have their own scope.
+        # Only a write shows a token's scopes. Nothing has the number 0, so nothing is written.
+        for path in ["pulls/0/reviews"] * (not to_push) + ["issues/0/comments"] * to_answer:
+            self._api.request("POST", f"{self._repo}/{path}", body={}, allow=(404, 422))
         return RepoFacts(default_branch=repo["default_branch"])
 
     def find(self, branch: str) -> PullRequest | None:

@@ -68,7 +68,7 @@ class GitHub:
     def close(self) -> None:
         self._api.close()
 
-    def facts(self, *, to_push: bool) -> RepoFacts:
+    def facts(self, *, to_push: bool, to_answer: bool = False) -> RepoFacts:
         repo, where = self._api.get(self._repo), f"{self._name} on {self._api.host}"
         if not isinstance(repo, dict) or "default_branch" not in repo:
             raise DeliveryRefused(

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from okstra_workers.ledger.controls import being_pruned
-from okstra_workers.ledger.database import PREFIX, Database, as_text, run_key
+from okstra_workers.ledger.database import PREFIX, Blob, Database, as_text, run_key
 from okstra_workers.ledger.delivery_records import Put, StoredDelivery, encoded_progress
 from okstra_workers.ledger.moves import MESSAGE_CHARACTERS
 from okstra_workers.ledger.paging import pages
@@ -57,6 +57,11 @@ class Deliveries:
             asked = [{"run": put.run_id, "chain": put.chain, "asking": put.asking.encoded()} for put in page]
             if gone := self._database.call("delivery_put", puts=asked).get("gone"):
                 raise being_pruned(gone)
+
+    def keep(self, holder: str, texts: Sequence[str]) -> None:
+        """For as long as the delivery. `Texts.read` finds each by its digest."""
+        if texts:
+            self._database.call("delivery_keep", [Blob(text.encode()) for text in texts], holder=holder)
 
     def of_run(self, run_id: str, chain: Sequence[str] = ()) -> StoredDelivery | None:
         """Its own, or else that of its chain."""

@@ -131,7 +131,7 @@ class StoredDelivery:
             undone |= {"note": None, "needs_approval": []}
         terms, is_unsent = self.order.terms, progress.head is None and progress.url is None
         if is_unsent and terms.branch and progress.branch not in (None, terms.branch):
-            undone |= {"branch": None, "base": None}
+            undone |= {"branch": None, "base": None, "sent": {}}
         has_other_base = progress.number is None and terms.base not in (None, progress.base)
         if has_other_base or (is_unsent and (progress.state == "failed" or self._record["held"])):
             undone["base"] = None

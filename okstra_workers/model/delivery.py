@@ -77,6 +77,10 @@ class Progress(Document):
     number: int | None = None
     url: str | None = None
     state: State | None = None
+    sent: dict[str, str] = {}
+    """By run, the digest of its patch. Saved before each push: a commit's trailer alone could be anyone's."""
+    withheld: list[str] = []
+    """Uncommitted lines that a model has quoted. They are left out of all that is published."""
     delivered: list[str] = []
     """Runs whose work is on the branch, oldest first."""
     passed_over: list[str] = []

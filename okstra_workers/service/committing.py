@@ -1,40 +1,42 @@
-"""A run's patch as a commit in a scratch clone: what that needs of the ledger."""
+"""What it takes of the ledger to make a run's patch into a commit."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
 from okstra_workers.ledger.texts import MissingText
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.delivery import Target
 from okstra_workers.model.errors import DeliveryRefused, NotFound
-from okstra_workers.model.receipt import WorkspaceRecord
+from okstra_workers.model.receipt import Receipt, WorkspaceRecord
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.runs import request_of
 from okstra_workers.views.steering import left_out
-from okstra_workers.workspace.clone import TRAILER, Clone
-from okstra_workers.workspace.committing import Made, SnapshotGone, Work, commit_work
+from okstra_workers.workspace.clone import TRAILER
+from okstra_workers.workspace.committing import SnapshotGone, Work
 from okstra_workers.workspace.originals import Source
 
 
-def commit_run(
-    operations: DirectOperations,
-    run_id: str,
-    clone: Clone,
-    parent: str,
-    message: str,
-    *,
-    target: Target,
-    delivered: Sequence[str] = (),
-) -> Made | None:
-    """None if there is nothing to commit. `delivered` are the runs on the branch, oldest first.
+def patch_of(run: Receipt) -> str:
+    return run.unfinished_patch or run.patch or ""
 
-    The caller decides whether a run that did not pass is wanted. Raises ForgeAway or DeliveryRefused.
+
+def with_trailer(message: str, run_id: str) -> str:
+    return f"{message.rstrip()}\n\n{TRAILER}: {run_id}\n"
+
+
+def work_of(
+    operations: DirectOperations, run_id: str, target: Target, on_branch: Mapping[str, str]
+) -> Work | None:
+    """None if there is nothing to commit. `on_branch` has the digest of each pushed patch, oldest first.
+
+    The caller decides whether a run that did not pass is wanted. Raises DeliveryRefused.
     """
     receipt, ledger = operations.overview(run_id), operations.ledger
     request = request_of(ledger.reads.stored_summary(run_id).state, ledger.texts.read)
-    patch = receipt.unfinished_patch or receipt.patch or ""
+    patch = patch_of(receipt)
     if receipt.changed_files and not patch:
         raise DeliveryRefused(f"The patch of run {run_id} cannot be read. {' '.join(receipt.notices[:1])}")
     revision, pin = request.revision, request.workspace
@@ -42,8 +44,8 @@ def commit_run(
     earlier = list(map(ledger.texts.read, revision.patches)) if revision else []
     chain = {each.run_id for each in revision.chain} if revision else set()
     workspace = receipt.workspace or WorkspaceRecord(digest="")
-    last = next((each for each in reversed(delivered) if each in chain), None)
-    pushed = _pushed_patch(operations, last, workspace.digest, earlier) if last else None
+    last = next((each for each in reversed(list(on_branch)) if each in chain), None)
+    pushed = _pushed_patch(operations, last, on_branch[last], workspace.digest, earlier) if last else None
     if pushed and receipt.unfinished_patch and (lacks := left_out(operations.diff(run_id))):
         raise DeliveryRefused(
             f"{' '.join(lacks)} To push it could take that work off the branch. "
@@ -70,7 +72,7 @@ def commit_run(
     target = request.target or target
     if onto:  # Its files came from the branch, and not from the submitter's checkout.
         target = target.model_copy(update={"autocrlf": False, "has_uncommitted": False})
-    work = Work(
+    return Work(
         patch,
         Source(commit, bool(workspace.repo) and not onto, originals),
         target,
@@ -79,21 +81,24 @@ def commit_run(
         chunks=pin.chunks if pin else [],
         read_chunk=read_chunk,
     )
-    if (trailer := f"{TRAILER}: {run_id}") not in message.rstrip().rpartition("\n\n")[2].splitlines():
-        message = f"{message.rstrip()}\n\n{trailer}\n"
-    return commit_work(clone, work, parent, message)
 
 
-def _pushed_patch(operations: DirectOperations, run_id: str, files: str, earlier: list[str]) -> str | None:
+def _pushed_patch(
+    operations: DirectOperations, run_id: str, digest: str, files: str, earlier: Sequence[str]
+) -> str | None:
     """That earlier run's, if it was made against the same files as the revision's."""
+    if patch := next((each for each in earlier if digest_of(each) == digest), None):
+        return patch
     try:
         receipt = operations.overview(run_id)
     except NotFound:
-        if len(earlier) > 1:
-            raise DeliveryRefused(
-                f"Run {run_id} is no longer kept, so it cannot be told which earlier patch the branch has. "
-                f"Switch to the branch, use `{PROGRAM} apply`, and commit and push it yourself."
-            ) from None
-        return next(iter(earlier), None)
-    patch = receipt.unfinished_patch or receipt.patch
-    return patch if patch in earlier or (receipt.workspace and receipt.workspace.digest == files) else None
+        if not earlier:
+            return None
+        raise DeliveryRefused(
+            f"Run {run_id} is no longer kept, so it cannot be told which earlier patch the branch has. "
+            f"Switch to the branch, use `{PROGRAM} apply`, and commit and push it yourself."
+        ) from None
+    patch = patch_of(receipt)
+    if not (patch in earlier or (receipt.workspace and receipt.workspace.digest == files)):
+        return None
+    return patch if digest_of(patch) == digest else operations.ledger.texts.read(digest)  # It was resumed.

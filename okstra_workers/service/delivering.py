@@ -37,6 +37,8 @@ class Wish:
     """By the names of `Deliver`'s fields, as they were typed."""
     force: bool = False
     approve: bool = False
+    may_ask: bool = True
+    """False for one who may only approve what another has asked for."""
 
 
 class Delivering:
@@ -69,6 +71,11 @@ class Delivering:
         self, run: StoredRun, request: Request, given: Mapping[str, object], *, is_named: bool
     ) -> Put:
         earlier = self._ledger.deliveries.of_run(run.id, request.chain)
+        if not (self._wish.may_ask or (earlier and run.id in earlier.order.wanted)):
+            raise NothingToDeliver(
+                f"No delivery of run {run.id} has been asked for, or a revision has taken its place. "
+                f"So there is nothing to approve. `{PROGRAM} deliver {run.id}` shows what waits."
+            )
         terms = changed_terms(earlier, given) if earlier else terms_with(request.job.deliver, given)
         if "{{" in f"{terms.base}{terms.branch}":
             raise InvalidInput(
@@ -88,7 +95,10 @@ class Delivering:
                 wants = False
         order = self._order(run, request, terms, earlier)
         waiting = earlier.awaiting_approval if earlier and self._wish.approve else []
-        approved = _approved_alone(run, waiting, wants=wants) if self._wish.approve and is_named else waiting
+        # A batch stands for its items' own patches, and not for their revisions'.
+        approved = [run.id] * (run.id in waiting)
+        if self._wish.approve and is_named:
+            approved = _approved_alone(run, waiting, wants=wants)
         asking = replace(
             asking_for(order),
             wants=wants,
@@ -153,6 +163,11 @@ class Delivering:
             raise Conflict(
                 f"Batch {batch.id} has not ended. Wait for it with `{PROGRAM} wait {batch.id}`, and deliver "
                 "it then. An item that has begun can be delivered by its own id."
+            )
+        if batch.finished_at is None and self._wish.approve:
+            raise Conflict(
+                f"Batch {batch.id} has not ended, so that could approve a patch that you have not seen. "
+                "Approve an item by its own id, or wait for the batch."
             )
         given = terms_with(None, self._wish.terms)
         puts, skipped, refusals = [], [], []

@@ -270,6 +270,14 @@ class DirectOperations:
         Delivering(self.ledger, self._settings, self._caller, wish).deliver(run_id)
         return self.summary(run_id)
 
+    def approve_workflows(self, run_id: str) -> Summary:
+        """Unlike `deliver`, it starts no delivery."""
+        from okstra_workers.service.delivering import Delivering, Wish
+
+        wish = Wish({}, approve=True, may_ask=False)
+        Delivering(self.ledger, self._settings, self._caller, wish).deliver(self._own(run_id))
+        return self.summary(run_id)
+
     def tell(self, run_id: str, text: str, packet_id: str | None = None) -> Told:
         from okstra_workers.service.telling import tell
 

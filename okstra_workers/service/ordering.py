@@ -16,7 +16,14 @@ from okstra_workers.model.delivery import Carriers, Order, Progress, Target
 from okstra_workers.model.errors import DeliveryRefused, ForgeAway
 from okstra_workers.model.job import Job, Workspace
 from okstra_workers.model.pins import Caller, Request
-from okstra_workers.service.carriers import TokenCheck, asking_for, carriers_of, order_for, own_reach
+from okstra_workers.service.carriers import (
+    TokenCheck,
+    asking_for,
+    carriers_of,
+    fleet_offers,
+    order_for,
+    own_reach,
+)
 from okstra_workers.service.targets import (
     check_target,
     has_commit,
@@ -53,11 +60,14 @@ def group_of(order: Order) -> str | None:
     return f"{repo_of(order.target.url)} {order.terms.base or order.target.branch or ''}"
 
 
-def item_asking(run_id: str, request: Request) -> tuple[Request, Asking]:
+def item_asking(ledger: Ledger, run_id: str, request: Request) -> tuple[Request, Asking]:
     """With the item's own target. Raises DeliveryRefused if nobody may carry it."""
     target, terms = target_for(request, request.caller), request.job.deliver
     assert target and terms and request.carriers
-    order = order_for(run_id, request.caller.owner, terms, target, request.carriers)
+    try:
+        order = order_for(run_id, request.caller.owner, terms, target, request.carriers)
+    except DeliveryRefused:  # The workers may have been told to permit it since the batch was submitted.
+        order = order_for(run_id, request.caller.owner, terms, target, Carriers(fleet=fleet_offers(ledger)))
     own = request.model_copy(update={"target": target, "carriers": None})
     return own, replace(asking_for(order), hold=True, group=group_of(order))
 

@@ -121,7 +121,7 @@ def submit_item(
     if request.job.deliver:
         from okstra_workers.service.ordering import item_asking
 
-        own, asking = item_asking(run_id, request)
+        own, asking = item_asking(ledger, run_id, request)
     try:
         reusing, kept = _with_reusable(ledger, own, reuse)
         ledger.controls.submit(run_id, scope, reusing, item_of=work, kept=kept, asking=asking)

@@ -111,12 +111,15 @@ def delivery_counts(run: StoredRun) -> DeliveryCounts | None:
     if run.deliveries is None:
         return None
     pending, by_submitter = run.deliveries.get("pending", 0), bool(run.deliveries.get("bySubmitter"))
+    begun = run.packets["accepted"] + run.packets["failed"] + run.count.get("delegated", 0)
+    # An item that was refused before it had a run has no delivery that could count itself.
+    refused = max(0, begun - run.deliveries.get("begun", 0)) if run.delivers_by else 0
     if run.delivers_by and not run.finished_at:
         total = run.packets["total"] + (run.unmade.steps if run.unmade else 0)
-        begun = run.packets["accepted"] + run.packets["failed"] + run.count.get("delegated", 0)
         pending += max(0, total - begun) if total else 1
         by_submitter = by_submitter or run.delivers_by == "submitter"
-    return DeliveryCounts.model_validate(run.deliveries | {"pending": pending, "byFleet": not by_submitter})
+    counts = {"pending": pending, "failed": run.deliveries.get("failed", 0) + refused}
+    return DeliveryCounts.model_validate(run.deliveries | counts | {"byFleet": not by_submitter})
 
 
 def run_fields(run: StoredRun) -> dict[str, Any]:

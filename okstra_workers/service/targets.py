@@ -1,5 +1,6 @@
 """Where a run's files came from, and whether its result can go there."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from okstra_workers.config.masking import masked_with_url
@@ -60,7 +61,7 @@ def check_target(
 ) -> str:
     """Gives the base. Raises DeliveryRefused or ForgeAway. `commit` is the run's, once it is known."""
     terms, url = order.terms, shown(order.target.url)
-    facts = reach.forge and reach.forge.facts(to_push=not terms.review)
+    facts = reach.forge and reach.forge.facts(to_push=not terms.review, to_answer=terms.follow)
     if terms.review:
         if reach.forge is None:
             raise no_forge_for_reviews(url)
@@ -72,7 +73,10 @@ def check_target(
         return progress.base  # The branch is ours already.
     base = _base(order, branches, facts.default_branch if facts else clone.default_branch())
     if terms.branch:
-        _check_branch(order, clone, branches, base)
+        sent = progress.sent if progress and progress.branch == terms.branch else ()
+        _check_branch(order, clone, branches, base, sent)
+    if commit is None and (ref := order.target.branch) and ref not in branches:
+        commit = clone.resolved(ref)  # A repository's is pinned later, and may be a fork's pull request.
     if commit and not clone.has(commit):
         raise DeliveryRefused(
             f"The workspace is at commit {commit[:12]}, which is on no branch of {url}. A delivery pushes "
@@ -104,14 +108,16 @@ def _base(order: Order, branches: dict[str, str], default: str | None) -> str:
     return base
 
 
-def _check_branch(order: Order, clone: Clone, branches: dict[str, str], base: str) -> None:
+def _check_branch(
+    order: Order, clone: Clone, branches: dict[str, str], base: str, sent: Collection[str]
+) -> None:
     branch = order.terms.branch
     assert branch
     remedy = "Name a new one with --branch, or leave that out."
     if branch == base:
         raise DeliveryRefused(f"{quoted(branch)} is the branch to merge into. {remedy}")
     # Ours is there if a turn was cut off just after its push.
-    if branch in branches and not any(clone.find(branches[branch], run_id) for run_id in order.wanted):
+    if branch in branches and not any(clone.find(branches[branch], run_id) for run_id in sent):
         raise DeliveryRefused(f"The branch {quoted(branch)} exists, and this run did not make it. {remedy}")
     for other in branches:
         if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):

@@ -5,7 +5,7 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -97,6 +97,12 @@ class Clone:
                 if refs == EVERY_REF and not Path(graph.store, "shallow").exists():
                     break
         return False
+
+    def resolved(self, ref: str) -> str | None:
+        """The commit that it names, if the remote says."""
+        with suppress(GitError):
+            return self._graph.fetch_more(ref, 1)
+        return None
 
     def subjects(self, commit: str) -> list[str]:
         """Of the commits that people wrote, newest first."""

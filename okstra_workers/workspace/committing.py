@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from okstra_workers.workspace.archive import BadArchive, Entry, Kind
 from okstra_workers.workspace.capture import shown
 from okstra_workers.workspace.clone import Clone
 from okstra_workers.workspace.conversions import ATTRIBUTES, Conversions
-from okstra_workers.workspace.copies import copied_from
+from okstra_workers.workspace.copies import copied_from, quoted_in
 from okstra_workers.workspace.excerpts import Excerpts
 from okstra_workers.workspace.git import GitError
 from okstra_workers.workspace.objects import algorithm_of
@@ -213,10 +213,19 @@ def _refuse_filtered(paths: set[str]) -> None:
         )
 
 
-def _refuse_copies(clone: Clone, work: Work, written: Files, read: Read) -> None:
-    """A merge keeps uncommitted changes out of the files that have them, but not out of a copy."""
-    if not (written and (commit := work.source.commit)) or work.source.is_repo or work.merges:
-        return
+def uncommitted_in(text: str, clone: Clone, work: Work) -> set[str]:
+    """The uncommitted lines that the text quotes, and that the patch does not add."""
+    with clone.explaining(), suppress(SnapshotGone, BadArchive):
+        added = {line[1:].strip() for line in work.patch.splitlines() if line.startswith("+")}
+        return quoted_in(text, *_uncommitted(clone, work)) - added
+    return set()
+
+
+def _uncommitted(clone: Clone, work: Work) -> tuple[Iterator[Entry], Callable[[str], list[bytes]]]:
+    """The files that the run saw and its commit lacks, and what the commit has in a file's place."""
+    if not (commit := work.source.commit) or work.source.is_repo or work.merges:
+        return iter(()), lambda _: []
+    clone.fetch(commit)
     entries = clone.entries(commit)
     stored = {path: blob for _, blob, path in entries}
     modules = tuple(f"{path}/" for mode, _, path in entries if mode == "160000")
@@ -231,11 +240,16 @@ def _refuse_copies(clone: Clone, work: Work, written: Files, read: Read) -> None
         is_known = File(entry.kind, entry.content).blob_id(algorithm) in known
         return not (is_known or (prefix + entry.path).startswith(modules))
 
+    snapshot, key = Excerpts(work.chunks, work.read_chunk), (commit, prefix, *work.chunks)
+    if key not in clone.uncommitted:
+        clone.uncommitted[key] = [entry.path for entry in filter(differs, snapshot.entries())]
+    return snapshot.find(clone.uncommitted[key]), committed
+
+
+def _refuse_copies(clone: Clone, work: Work, written: Files, read: Read) -> None:
+    """A merge keeps uncommitted changes out of the files that have them, but not out of a copy."""
     try:
-        snapshot, key = Excerpts(work.chunks, work.read_chunk), (commit, prefix, *work.chunks)
-        if key not in clone.uncommitted:
-            clone.uncommitted[key] = [entry.path for entry in filter(differs, snapshot.entries())]
-        copies = copied_from(written, read, snapshot.find(clone.uncommitted[key]), committed)
+        copies = copied_from(written, read, *_uncommitted(clone, work)) if written else {}
     except (SnapshotGone, BadArchive):
         if not work.target.has_uncommitted or all(map(read, written)):
             return

@@ -9,6 +9,8 @@ from okstra_workers.workspace.plumbing import Files
 
 _LEAST_LINE = 8
 """Shorter lines, such as braces, are in every file."""
+_LEAST_QUOTE = 16
+"""Shorter lines are also plain words."""
 
 
 def copied_from(
@@ -36,6 +38,18 @@ def copied_from(
             if is_copy and (seen & lines[path]).difference(*map(_lines, committed(entry.path))):
                 found[path] = entry.path
     return found
+
+
+def quoted_in(text: str, differing: Iterable[Entry], committed: Callable[[str], Sequence[bytes]]) -> set[str]:
+    """The whole lines of `differing` that are in the text, and not in their files as committed."""
+    said, quoted = text.encode(errors="replace"), set[bytes]()
+    openings = {said[at : at + _LEAST_QUOTE] for at in range(len(said) - _LEAST_QUOTE + 1)}
+    for entry in differing:
+        if found := {
+            line for line in _lines(entry.content) if line[:_LEAST_QUOTE] in openings and line in said
+        }:
+            quoted |= found.difference(*map(_lines, committed(entry.path)))
+    return {line.decode(errors="replace") for line in quoted}
 
 
 def _lines(content: bytes) -> set[bytes]:

@@ -72,9 +72,9 @@ def test_an_old_request_is_found_and_a_forks_is_not(gitea, repo, forge, monkeypa
 
 
 def test_what_cannot_take_a_pull_request_is_refused_with_its_cause(gitea, forge_for):
-    def refusal(name, *by, to_push=True):
+    def refusal(name, *by, to_push=True, **more):
         with pytest.raises(DeliveryRefused) as raised:
-            forge_for(name, *by).facts(to_push=to_push)
+            forge_for(name, *by).facts(to_push=to_push, **more)
         return str(raised.value)
 
     repo = gitea.repository(bot="read")
@@ -82,6 +82,11 @@ def test_what_cannot_take_a_pull_request_is_refused_with_its_cause(gitea, forge_
     assert forge_for(repo.name).facts(to_push=False).default_branch == "main"
     no_issues = gitea.server.sign_in(gitea.bot.login, ["write:repository"])
     assert "read:issue" in refusal(repo.name, no_issues, to_push=False)
+    reads = gitea.server.sign_in(gitea.bot.login, ["read:repository", "read:issue"])
+    assert "write:repository" in refusal(repo.name, reads, to_push=False)
+    writable = gitea.repository({})
+    assert forge_for(writable.name).facts(to_push=True, to_answer=True)
+    assert "write:issue" in refusal(writable.name, no_issues, to_answer=True)
     assert "does not accept the token" in refusal(repo.name, type(no_issues)("nobody", "0" * 40))
     assert "hides it" in refusal(gitea.repository({}, private=True, bot=None).name)
     mirror = gitea.api("POST", "/repos/migrate", {"clone_addr": repo.url, "repo_name": "m", "mirror": True})

@@ -158,6 +158,58 @@ def test_a_run_that_did_not_pass_is_a_draft_on_request_until_a_revision_passes(f
     assert not pull["draft"] and "did not pass" not in pull["body"]
 
 
+def test_a_revision_opens_the_request_that_was_refused_after_the_push(fleet, gitea, relay):
+    repo = gitea.repository({"a.txt": "one\n"})
+    start(fleet, gitea, "echo more >> a.txt", url=relay.url)
+    relay.meddle = lambda request, _: httpx.Response(403) if opens(request) else None
+    run = submit(fleet, f"{relay.url}/{repo.name}.git")
+    assert run.wait(PATIENCE).delivery.state == "failed"
+    relay.meddle = lambda *_: None
+    delivery = run.revise("Once more.").wait(PATIENCE).delivery
+    assert (delivery.state, repo.read("a.txt", delivery.branch)) == ("open", "one\nmore\nmore\n")
+
+
+def test_a_revision_brings_what_a_delivered_run_did_once_it_was_resumed(fleet, gitea):
+    repo = gitea.repository({"a.txt": "one\n"})
+    start(fleet, gitea)
+    fleet.model.rules({"packet": "c", "wait": "never"}, {"stage": "packet", "shell": "echo b > b"})
+    second = {"packetId": "c", "objective": "Write c.", "needs": ["b"]}
+    run = submit(fleet, repo.url, packets=[{"packetId": "b", "objective": "Write b."}, second], verify=False)
+    until(lambda: len(fleet.model.calls(stage="packet")) == 2, "the second call")
+    run.cancel()
+    run.deliver(force=True)
+    branch = run.wait(PATIENCE).delivery.branch
+
+    fleet.model.rules(
+        {"stage": "packet", "holds": "Write d.", "shell": "echo d > d"},
+        {"stage": "packet", "shell": "echo c > c"},
+    )
+    run.resume()
+    assert run.wait(PATIENCE).changed_files == ["b", "c"]
+    run.revise("Write d.").wait(PATIENCE)
+    assert repo.git("ls-tree", "--name-only", branch).split() == ["a.txt", "b", "c", "d"]
+    assert breaches(fleet.url) == []
+
+
+def test_an_uncommitted_line_that_a_model_quotes_is_not_published(fleet, gitea, tmp_path):
+    known, private = "a line that everyone has", "partner = 'Not Yet Announced'"
+    repo = gitea.repository({"a.txt": "one\n", "notes.txt": f"{known}\n"})
+    (repo.clone(clone := tmp_path / "clone") / "notes.txt").write_text(f"{known}\n  {private}\n")
+    start(fleet, gitea)
+    fleet.model.rules(
+        {
+            "stage": "packet",
+            "shell": "echo more >> a.txt",
+            "text": f"I saw {known} and `{private}`.\n\nSTATUS: COMPLETED",
+        }
+    )
+    run = submit(fleet, repo.url, workspace={"path": str(clone)})
+    assert private in run.wait(PATIENCE).output
+    branch = run.revise("Once more.").wait(PATIENCE).delivery.branch
+    for text in (repo.pulls()[0]["body"], repo.git("log", branch)):
+        assert known in text and "Announced" not in text
+
+
 def test_items_that_go_together_share_a_request_without_one_that_clashes(fleet, gitea):
     repo = gitea.repository({"a.txt": "one\n", "b.txt": "one\n"})
     start(fleet, gitea)

@@ -145,6 +145,17 @@ def test_what_a_person_allowed_does_not_outlast_a_cancel_or_a_resume(desk):
     assert (leased.order.approved, leased.progress.passed_over) == ([], [])
 
 
+def test_a_resume_ends_the_turn_that_would_push_the_next_patch_as_approved(desk):
+    desk.submit("r", approved=["r"])
+    desk.operations.cancel("r")
+    (leased,) = desk.claim()
+    desk.operations.resume("r")
+    with pytest.raises(LeaseLost):
+        desk.deliveries.save(leased, Progress())
+    leased = desk.turn()
+    assert (leased.ended, leased.order.approved) == ([], [])
+
+
 def test_a_turn_whose_lease_another_took_changes_nothing(desk):
     desk.submit("r")
     (first,) = desk.claim(lease_ms=0)

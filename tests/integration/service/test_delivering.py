@@ -38,8 +38,8 @@ class Asker:
     def take_token(self):
         self._monkeypatch.setenv("FORGE_TOKEN", self.gitea.token)
 
-    def start_courier(self):
-        self.fleet.start_worker(forges=self.gitea.forges(), env=self.gitea.variables)
+    def start_courier(self, **forge):
+        self.fleet.start_worker(forges=self.gitea.forges(**forge), env=self.gitea.variables)
 
     def job(self, where, **fields):
         workspace = {"repo": where} if isinstance(where, str) else {"path": str(where)}
@@ -116,6 +116,15 @@ def test_a_submitter_with_the_token_has_the_forge_refuse_at_once(asker, gitea, t
     for where, terms, cause in cases:
         with pytest.raises(DeliveryRefused, match=cause):
             asker.submit(where, deliver=terms or True)
+    # A caller can choose its run's id, and a merged commit names that of its own.
+    repo.push({"d": "d"}, message="Old\n\nOkstra-Run: nightly")
+    onto_main = asker.job(repo.url, deliver={"branch": "main", "base": "theirs/x"})
+    with pytest.raises(DeliveryRefused, match="this run did not make it"):
+        asker.operations.submit(onto_main, run_id="nightly")
+    repo.open("theirs/x")
+    repo.api("DELETE", "/branches/theirs/x")
+    with pytest.raises(DeliveryRefused, match="is on no branch"):
+        asker.submit(repo.url, deliver=True, workspace={"repo": repo.url, "ref": "refs/pull/1/head"})
     assert asker.fleet.client.runs() == []
 
     run_id = asker.submit(write(repo.clone(tmp_path / "dirty"), {"new": "n"}), deliver=True)
@@ -211,6 +220,8 @@ def test_a_run_that_did_not_pass_or_changes_workflows_needs_a_person(asker, gite
         with pytest.raises(Conflict, match=cause):
             asker.operations.deliver(run_id)
 
+    with pytest.raises(Conflict, match="nothing to approve"):
+        asker.operations.approve_workflows(rejected)
     waiting = asker.deliver(rejected, force=True).delivery
     assert (waiting.needs_approval, waiting.approval_for) == ([".gitea/workflows/ci.yml"], [rejected])
     assert (rejected, False) in list(prune_runs(asker.ledger, 0))
@@ -254,6 +265,39 @@ def test_a_batch_counts_its_requests_and_a_refused_item_pays_nothing(asker, gite
     assert (counts.open, counts.failed, len(sound.pulls()), len(archived.pulls())) == (2, 0, 1, 1)
     until(lambda: list(prune_runs(asker.ledger, 0)) == [], "the batch to be pruned")
     assert [key for key in contents(asker.fleet.server.redis) if ":run:" in key or ":to-" in key] == []
+
+
+def test_a_batch_is_approved_once_it_has_ended_and_without_revisions(asker, gitea):
+    repo = gitea.repository()
+    asker.fleet.model.rules({"stage": "packet", "shell": "echo more >> .travis.yml", "wait": "go"})
+    asker.start_courier()
+    batch = asker.submit(
+        repo.url, task="Add {{n}}.", forEach={"items": [{"n": "a"}, {"n": "b"}]}, deliver=True
+    )
+    with pytest.raises(Conflict, match="has not ended"):
+        asker.operations.deliver(batch, approve=True)
+    asker.fleet.model.release("go")
+    assert asker.settled(batch).deliveries.needs_approval == 2
+    revision = asker.revise(f"{batch}.1")
+    asker.settled(revision)
+    counts = asker.deliver(batch, approve=True).deliveries
+    assert (counts.open, asker.settled(revision).delivery.approval_for) == (1, [revision])
+
+
+def test_an_item_that_its_tenant_may_not_deliver_fails_until_the_workers_permit_it(asker, gitea):
+    sound, other = gitea.repository(), gitea.repository()
+    asker.start_courier(repos=[sound.name])
+    remote = DirectOperations(asker.fleet.url).as_caller(Caller(token="ci"))
+    with closing(remote):
+        items = {"items": [{"repo": sound.url}, {"repo": other.url}]}
+        batch = remote.submit(asker.job("{{repo}}", forEach=items, deliver=True))
+    counts = asker.settled(batch).deliveries
+    assert (counts.open, counts.failed, len(asker.fleet.model.calls())) == (1, 1, 1)
+
+    asker.start_courier()
+    asker.operations.resume(batch)
+    counts = asker.settled(batch).deliveries
+    assert (counts.open, counts.failed) == (2, 0)
 
 
 def test_a_submitter_carries_a_batch_to_a_remote_that_is_no_forge(asker, tmp_path):

@@ -64,7 +64,9 @@ end
 
 local function item_opened(item, batch)
   save(item).batchEpoch = batch.epoch
-  save(get_step(batch, item.batchStep)).child = item.id
+  local step = get_step(batch, item.batchStep)
+  if batch.deliversBy and not step.child then save(batch).deliveries.begun = (batch.deliveries.begun or 0) + 1 end
+  save(step).child = item.id
   call('SADD', run_key(batch, 'open-items'), item.id)
   told.pass_on(batch, item)
 end

@@ -118,6 +118,8 @@ function deliveries.without(list, unwanted)
   return kept
 end
 
+function deliveries.has(list, id) return #deliveries.without(list, {[id] = true}) < #list end
+
 function deliveries.adding(list, id)
   list = deliveries.without(list, {[id] = true})
   list[#list + 1] = id
@@ -202,16 +204,21 @@ function deliveries.run_resumed(run)
   end
   if run.deliveries then call('DEL', run_key(run, 'called-off')) end
   local delivery = deliveries.of(run)
-  local is_wanted = delivery and #deliveries.without(delivery.wanted, {[run.id] = true}) < #delivery.wanted
-  if not is_wanted then
+  for _, name in ipairs(delivery and {'forced', 'approved'} or {}) do
+    save(delivery)[name] = deliveries.without(delivery[name], {[run.id] = true})
+  end
+  if delivery and delivery.lease and deliveries.has(delivery.claimed, run.id) then -- That turn takes it for ended.
+    delivery.lease = nil
+    deliveries.list(delivery, NOW)
+  end
+  if not (delivery and deliveries.has(delivery.wanted, run.id)) then
     run.unchecked = nil
     return
   end
   if delivery.done[run.id] == 'delivered' then
-    return add_notices(run, {'It was delivered before it was resumed, and its later work is not pushed. ' ..
-      'A revision is: `okstra-workers revise ' .. run.id .. ' TEXT`.'})
+    return add_notices(run, {'It was delivered before it was resumed. Its later work is pushed only with ' ..
+      'a revision: `okstra-workers revise ' .. run.id .. ' TEXT`.'})
   end
-  for _, name in ipairs({'forced', 'approved'}) do delivery[name] = deliveries.without(delivery[name], {[run.id] = true}) end
   delivery.held[run.id] = run.unchecked
   deliveries.ask(delivery, run.id)
 end
