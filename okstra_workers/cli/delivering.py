@@ -14,7 +14,7 @@ from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Event, Receipt, Summary
 from okstra_workers.views import text
 from okstra_workers.views.cells import one_line
-from okstra_workers.views.delivery import DeliveryView, changes_to, state_of
+from okstra_workers.views.delivery import DeliveryView, changes_to, never_started, state_of
 from okstra_workers.views.follower import OUTAGE_SECONDS, Follower
 from okstra_workers.views.run import RunView, SummaryView
 
@@ -137,7 +137,8 @@ class Delivering:
         delivery, lines = run.delivery, []
         if not (delivery and run.ended):
             return []
-        if delivery.failed and (run.succeeded or run.is_batch or delivery.url):
+        items = [item.delivery for item in run.record.packets if item.delivery and not never_started(item)]
+        if delivery.failed and (run.succeeded or delivery.url or "failed" in map(state_of, items)):
             kept = "patch" if run.has_patch else "work"
             lines.append(f"The {kept} is kept. To try the delivery again: {self._command('deliver')}")
         for run_id in list(_to_approve(run.record))[:_MOST_HINTS]:

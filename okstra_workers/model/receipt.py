@@ -24,6 +24,8 @@ class WorkspaceRecord(Document):
     commit: str | None = None
     path: str | None = None
     """The folder on the submitter's machine."""
+    folder: str = ""
+    """Its place below the top of a repository that has a remote: empty, or ending in a slash."""
     repo: str | None = None
 
 

@@ -332,13 +332,18 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
     notices += left_out(work) if work else []
     pin, spec = terms.workspace, terms.job.workspace
     source = {"path": spec.path, "repo": spec.repo} if spec else {}
+    target = request_of(state, ledger.texts.read).target if spec and not spec.repo else None
     chain = terms.revision.chain if terms.revision else []
     return Receipt(
         **run_fields(whole.run) | _waiting(ledger, whole),
         task=terms.job.task,
         labels=terms.job.labels,
         roles=state.roles,
-        workspace=WorkspaceRecord(digest=pin.digest, commit=pin.commit, **source) if pin else None,
+        workspace=WorkspaceRecord(
+            digest=pin.digest, commit=pin.commit, folder=target.folder if target else "", **source
+        )
+        if pin
+        else None,
         output=texts.get(state.output) if state.output else None,
         unfinished_patch=(work.patch or None) if work else None,
         packets=packets,

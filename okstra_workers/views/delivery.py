@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection
 
+from okstra_workers.model.codes import FailureCode
 from okstra_workers.model.delivery import DeliveryCounts, DeliveryRecord
 from okstra_workers.model.job import Deliver
-from okstra_workers.model.receipt import Receipt, Summary
+from okstra_workers.model.receipt import PacketRecord, Receipt, Summary
 from okstra_workers.views import format
 
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>\"\\]+", re.IGNORECASE)
@@ -29,6 +30,11 @@ def state_of(record: DeliveryRecord) -> str:
     if record.url:
         return "pushed" if record.branch else "posted"
     return "not delivered"
+
+
+def never_started(item: PacketRecord) -> bool:
+    """Such an item has no work to deliver, and only `resume` checks its repository again."""
+    return (item.error or "").startswith(FailureCode.DELIVERY_REFUSED)
 
 
 def terms_text(terms: Deliver) -> str:
@@ -106,7 +112,7 @@ class DeliveryView:
             "pending": "The delivery is pending.",
             "failed": "The delivery failed.",
             "pushed": "The branch is pushed.",
-            "posted": "The review is posted.",
+            "posted": "An earlier review stands." if record.note else "The review is posted.",
             "not delivered": "Nothing was delivered.",
         }.get(state, f"Pull request #{record.number} is {state}{', and is followed' * self.following}.")
         is_left_out = record.passed_over and record.url and state != "failed"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.views import format
 from okstra_workers.views.cells import bullet, columns, indented, one_line
-from okstra_workers.views.delivery import state_of
+from okstra_workers.views.delivery import never_started, state_of
 from okstra_workers.views.parts import PacketView, Spend
 from okstra_workers.views.run import RunView
 
@@ -43,8 +43,12 @@ def delivery_text(run: RunView) -> str:
         f"{_item_name(item)}: {state_of(record)}: {record.note or format.listed(record.needs_approval)}"
         for item in run.packets
         if (record := item.record.delivery) and state_of(record) in ("failed", "needs approval")
+        if not never_started(item.record)
     ]
     parts = [one_line(delivery.headline), facts, _listed("Not delivered:", troubled, MAX_FAILED_ITEMS)]
+    if refused := [_item_name(item) for item in run.packets if never_started(item.record)]:
+        names = format.listed(refused, MAX_FAILED_ITEMS)
+        parts.append(f"Refused before any call: {names}. `status` says why, and `resume` tries them again.")
     return "\n".join(filter(None, parts))
 
 

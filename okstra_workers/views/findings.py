@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from okstra_workers.views.private import without_checkout
@@ -56,6 +56,10 @@ class Place:
 
     def __str__(self) -> str:
         return self.path + f":{self.line}" * bool(self.line) + f"-{self.end}" * bool(self.end)
+
+    def from_top(self, folder: str) -> "Place":
+        """`folder` is the workspace's place in its repository."""
+        return replace(self, path=posixpath.normpath(folder + self.path.lstrip("/")))
 
 
 @dataclass(frozen=True)

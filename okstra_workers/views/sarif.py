@@ -19,15 +19,17 @@ def sarif_of(run: Receipt) -> str | None:
         return None
     cited = {(each.path, each.line): each.text.partition("\n")[0] for each in run.evidence if each.text}
     seen: Counter[str] = Counter()
-    results = []
+    results, folder = [], run.workspace.folder if run.workspace else ""
     for finding in findings:
         first = next(iter(finding.places), Place("."))
         # Neither holds a line's number, and the first outlasts a change of words.
         bases = {"line/v1": cited.get((first.path, first.line or 0)), "words/v1": finding.summary.lower()}
-        digests = {name: _digest(name, first.path, basis) for name, basis in bases.items() if basis}
+        # GitHub refuses a result with no place, and looks for a path from the repository's top.
+        places = [place.from_top(folder) for place in finding.places or [first]]
+        digests = {name: _digest(name, places[0].path, basis) for name, basis in bases.items() if basis}
         seen.update(digests.values())
         prints = {f"okstra/{name}": f"{digest}:{seen[digest]}" for name, digest in digests.items()}
-        results.append({**_result(finding), "partialFingerprints": prints})
+        results.append({**_result(finding, places), "partialFingerprints": prints})
     rules = [{"id": name} for name in dict.fromkeys(result["ruleId"] for result in results)]
     log = {
         "tool": {"driver": {"name": "okstra-workers", "rules": rules}},
@@ -42,10 +44,9 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256(ascii([part.split() for part in parts]).encode()).hexdigest()[:32]
 
 
-def _result(finding: Finding) -> dict[str, Any]:
+def _result(finding: Finding, places: list[Place]) -> dict[str, Any]:
     text = "\n\n".join([finding.summary, *(f"{label}: {words}" for label, words in finding.details)])
-    # GitHub refuses a result with no place.
-    first, *others = [_location(place) for place in finding.places or [Place(".")]]
+    first, *others = map(_location, places)
     return {
         "ruleId": finding.rule or "finding",
         "level": finding.level,
@@ -58,6 +59,6 @@ def _result(finding: Finding) -> dict[str, Any]:
 
 
 def _location(place: Place) -> dict[str, Any]:
-    artifact = {"uri": quote(place.path.lstrip("/"), errors="replace"), "uriBaseId": "%SRCROOT%"}
+    artifact = {"uri": quote(place.path, errors="replace"), "uriBaseId": "%SRCROOT%"}
     region = {"region": {"startLine": place.line, "endLine": place.end or place.line}} if place.line else {}
     return {"physicalLocation": {"artifactLocation": artifact, **region}}

@@ -70,6 +70,7 @@ def _target_of(folder: Path) -> Target | None:
         branch = merges.removeprefix("refs/heads/")
     elif not (branch and git_line("-C", top, "show-ref", "--verify", f"refs/remotes/{remote}/{branch}")):
         branch = None
+    branch = _holding_head(top, remote, branch)
     source = pulls if pulls and pulls != "." else usual
     url, upstream = url_of(remote, "push"), url_of(source or remote, "fetch")
     # `pushInsteadOf` gives another way to the same repository, where `pushurl` may name a fork.
@@ -87,6 +88,23 @@ def _target_of(folder: Path) -> Target | None:
         autocrlf=settings.get("core.autocrlf", "no").lower() in _YES,
         filters=_own_filters(top, changed, settings),
     )
+
+
+def _holding_head(top: Path, remote: str, own: str | None) -> str | None:
+    """A base that lacks the workspace's commit would bring other commits into the pull request."""
+    prefix = f"refs/remotes/{remote}/"
+
+    def branches(test: str, *names: str) -> list[str]:
+        patterns = [prefix + name for name in names] or [prefix]
+        refs = git_line("-C", top, "for-each-ref", "--format=%(refname)", f"--{test}=HEAD", *patterns)
+        return [ref.removeprefix(prefix) for ref in (refs or "").split("\n") if ref]
+
+    default = ["HEAD"] if git_line("-C", top, "symbolic-ref", f"{prefix}HEAD") else ["main", "master"]
+    if branches("contains", *([own] if own else default)):
+        return own
+    holding = [name for name in branches("points-at") or branches("contains") if name != "HEAD"]
+    current = git_line("-C", top, "branch", "--show-current")
+    return current if current in holding else holding[0] if len(holding) == 1 else own
 
 
 def _uncommitted(top: Path, prefix: str, settings: dict[str, str]) -> list[str]:

@@ -38,7 +38,7 @@ from okstra_workers.jobs.batches import names_in
 from okstra_workers.jobs.reading import check_gates, load_job, parse_job
 from okstra_workers.jobs.templates import CROSS_CHECK, RECAP, cross_check_with, template_path
 from okstra_workers.model.errors import InvalidInput, OkstraError
-from okstra_workers.model.job import Job, access_of
+from okstra_workers.model.job import Job, Workspace, access_of
 from okstra_workers.model.receipt import Summary
 from okstra_workers.service import out_folder
 from okstra_workers.service.estimates import HISTORY_DAYS, budget_warnings, count_items, estimate_job
@@ -87,7 +87,12 @@ class JobOptions:
     test_changes: TestChanges = None
     known_failures: KnownFailures = None
     base: Annotated[
-        str | None, option("--base REF", "Give the models the diff from this branch, tag or commit.")
+        str | None,
+        option(
+            "--base REF",
+            "Give the models the diff from this branch, tag or commit. "
+            "With --pr, a branch's plain name is also the one to merge into.",
+        ),
     ] = None
     attachments: Attachments = None
     labels: Labels = None
@@ -142,12 +147,24 @@ class JobOptions:
             if job.workspace is None:
                 raise InvalidInput("--base needs a workspace. Add --workspace FOLDER.")
             additions["workspace"] = job.workspace.model_dump(exclude_unset=True) | {"base": self.base}
+            if job.deliver and job.deliver.pull_request and _names_a_branch(job.workspace, self.base):
+                additions["deliver"] = job.deliver.model_dump(exclude_unset=True) | {"base": self.base}
         if self.attachments:
             attached = [{"path": str(path.absolute())} for path in self.attachments]
             additions["attachments"] = [*job.attachments, *attached]
         if self.labels:
             additions["labels"] = job.labels | labels_in(self.labels)
         return parse_job(job.model_dump(exclude_unset=True) | additions) if additions else job
+
+
+def _names_a_branch(workspace: Workspace, name: str) -> bool:
+    """As `main` does, where `origin/main`, a tag or a commit only give a diff."""
+    from okstra_workers.workspace.git import git_line
+
+    refs, folder = (f"refs/heads/{name}", f"refs/remotes/origin/{name}"), workspace.path
+    return bool(
+        folder and name != "HEAD" and any(git_line("-C", folder, "show-ref", "--verify", ref) for ref in refs)
+    )
 
 
 def run(

@@ -184,9 +184,9 @@ def _proof(items: Sequence[Sequence[Receipt]], order: Order, room: _Room) -> str
     blocks = []
     if len(items) > 1:
         blocks.append("**Each item was checked alone. They were not tested together.**")
-    if order.target.has_uncommitted and any(item[0].gates for item in items):
+    if order.target.has_uncommitted:
         blocks.append(
-            "**The tests first ran beside uncommitted changes, which are not in this pull request.**"
+            "**The models and any checks saw uncommitted changes, which are not in this pull request.**"
         )
     for first, *later in shown:
         blocks += [f"### {_name(first)}"] * (len(items) > 1)

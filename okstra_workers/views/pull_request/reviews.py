@@ -57,10 +57,11 @@ def of_findings(
     in_text: list[tuple[str, str]] = []
     for sighting in sorted(new, key=lambda each: _ORDER.index(each.finding.level)):
         finding, key = sighting.finding, sighting.trace.key
+        places = [each.from_top(run.workspace.folder if run.workspace else "") for each in finding.places]
         if (place := lines.get(finding)) and place.line and len(comments) < _MOST_COMMENTS:
-            words = _worded(finding, finding.places if len(finding.places) > 1 else ())
+            words = _worded(finding, places if len(places) > 1 else ())
             comments.append(LineComment(path=place.path, line=place.line, body=marked(words, key)))
-        elif (size := len(words := _worded(finding, finding.places)) + len(key) + 10) <= room:
+        elif (size := len(words := _worded(finding, places)) + len(key) + 10) <= room:
             in_text.append((words, key))
             room -= size
     tally = _tally(len(comments), len(in_text), len(new), repeated)

@@ -111,6 +111,7 @@ def test_a_batch_is_checked_delivered_and_followed_by_the_command_that_runs_it(u
         done = command.finish()
     assert done.returncode == 5, done.stderr
     assert "0 open, 0 green, 0 merged, 1 closed, 1 failed" in done.stderr
+    assert "`resume` tries them again" in done.stderr and "try the delivery again" not in done.stderr
     rows = csv.DictReader((user.folder / "out/items.csv").read_text().splitlines())
     assert [(row["_delivery"], row["_url"]) for row in rows] == [("closed", pull["html_url"]), ("failed", "")]
 

@@ -10,6 +10,7 @@ from okstra_workers.delivery.turn import Turn
 from okstra_workers.forges.access import reach
 from okstra_workers.model.delivery import Order, Progress, Target
 from okstra_workers.model.job import Deliver
+from okstra_workers.views.sarif import sarif_of
 from tests.support.fleet import PATIENCE, until
 
 BEFORE = "".join(f"step_{number}()\n" for number in range(1, 21))
@@ -72,10 +73,14 @@ def request_(fleet, gitea, tmp_path):
 
 
 def test_findings_are_posted_once_however_they_move_and_are_worded(request_):
-    delivery = request_.review(EMPTY, ORDER)
+    delivery = request_.delivery(run := request_.start(EMPTY, ORDER))
     (first,) = request_.ours
     assert delivery.url == first["html_url"]
     assert request_.lines == [("app/a.py", 22)]
+    assert "`app/a.py:2`" in first["body"]
+    results = json.loads(sarif_of(run.receipt()))["runs"][0]["results"]
+    places = [each["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for each in results]
+    assert places == ["app/a.py"] * 2
     assert EMPTY["summary"] in request_.repo.line_comments(1)[0]["body"]
     assert ORDER["summary"] in first["body"] and EMPTY["summary"] not in first["body"]
 

@@ -61,3 +61,27 @@ def test_no_filter_is_run_and_no_folder_is_an_error(project, tmp_path):
 
     write(project, {".git/config": "[broken"})
     assert [target_of(folder) for folder in (project, tmp_path / "missing", "\0")] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("checkout", "base"),
+    [
+        ("--detach origin/main", None),
+        ("--detach origin/release", "release"),
+        ("--detach origin/release~", None),
+        ("--no-track -b mine origin/release", "release"),
+        ("--detach origin/topic~", "topic"),
+        ("--track -b topic origin/main", "main"),
+        ("topic", "topic"),
+    ],
+)
+def test_the_base_is_a_branch_that_has_the_commit(project, checkout, base):
+    for number, branch in enumerate(["main", "release", "release", "topic", "topic"]):
+        commit(project, {"a": f"{number}\n"})
+        git(project, "update-ref", f"refs/remotes/origin/{branch}", "HEAD")
+    git(project, "remote", "add", "origin", ORIGIN)
+    if checkout == "topic":  # It was made from main, and pushed without -u.
+        git(project, "branch", "topic")
+        git(project, "branch", "--set-upstream-to", "origin/main", "topic")
+    git(project, "checkout", *checkout.split())
+    assert target_of(project).branch == base

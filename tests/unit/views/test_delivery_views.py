@@ -36,6 +36,7 @@ def everywhere(run):
         (OPEN | {"passedOver": True}, "This run added nothing to it.", 5),
         (OPEN | {"number": None}, "The branch is pushed.", 0),
         (OPEN | {"branch": None}, "The review is posted.", 0),
+        (OPEN | {"branch": None, "note": "It found nothing new."}, "An earlier review stands.", 0),
         ({"state": "failed", "note": "It is <archived>."}, "It is <archived>.", 5),
         ({"pending": True, "note": "The forge is away."}, "The forge is away.", 3),
         ({"needsApproval": [WORKFLOW]}, WORKFLOW, 3),

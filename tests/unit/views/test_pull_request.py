@@ -30,7 +30,7 @@ def run(**fields):
     gate = {"name": "check", "round": 1, "status": "passed", "sandboxed": True, "output": ""}
     usual = {
         "task": "Fix the paging.",
-        "output": "Pages now start at one.\nSTATUS: COMPLETED",
+        "output": "Pages now start at one.\n\n**LIMITATIONS:** none.\nSTATUS: COMPLETED",
         "patch": "diff",
         "changed_files": ["src/api/pages.py"],
         "proof": {"check": proof.model_copy(update={"failed_before": proof.added})},
@@ -165,7 +165,7 @@ def test_a_body_has_the_change_its_reason_the_proof_and_the_cost():
         "Fixed: `t.py::test__a__`",
         "New, and failed before the patch: `t.py::test_b`",
         "The verifier passed it in round 1.",
-        "beside uncommitted changes",
+        "saw uncommitted changes",
         "Cost: $0.25 at list prices.",
     ):
         assert words in text
@@ -274,3 +274,9 @@ def test_a_marker_carries_any_key_and_is_not_ours_when_quoted():
     quoted = "\n".join(f"> {line}" for line in text.split("\n"))
     for other in ("Done.", quoted, f"No:\n{quoted}", f"{text}\nNo, it is not.", f"```\n{text}\n```"):
         assert not pull_request.is_ours(other) and not pull_request.keys_in(other)
+
+
+def test_limitations_are_told_only_if_there_are_some():
+    assert "LIMITATIONS" not in body() + pull_request.commit_message(run(), [])
+    told = "LIMITATIONS: none of the slow tests ran."
+    assert told in pull_request.commit_message(run(output=f"Done.\n\n{told}\nSTATUS: COMPLETED"), [])
