@@ -40,6 +40,8 @@ class Leased:
     """The wanted runs to deliver or pass over now. Items that go together come once their batch has ended."""
     lease: str
     asked: int
+    awaits_approval: bool
+    """Whether the last turn left those same runs for a person, and nobody has asked since."""
 
 
 def _ms(seconds: float) -> int:
@@ -148,9 +150,8 @@ class Deliveries:
             for entry in self._database.call("delivery_turn", **fields)["claimed"]:
                 stored = StoredDelivery(entry["delivery"])
                 held, ended = sorted(entry["held"]), list(entry["ended"])
-                leased.append(
-                    Leased(stored.order_to_carry, stored.progress, held, ended, lease, stored.asked)
-                )
+                order, awaits = stored.order_to_carry, bool(ended) and set(ended) <= set(stored.left)
+                leased.append(Leased(order, stored.progress, held, ended, lease, stored.asked, awaits))
         return leased
 
     def _act(self, act: str, leased: Leased, **fields: Any) -> dict[str, Any]:

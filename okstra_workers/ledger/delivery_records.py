@@ -109,10 +109,13 @@ class StoredDelivery:
         return dict.fromkeys(run_id for run_id in self.order.wanted if run_id not in done)
 
     @property
+    def left(self) -> list[str]:
+        """The runs that the last turn looked at, if it left them for a person."""
+        return list(self._record.get("seen", [])) if self._standing["needsApproval"] else []
+
+    @property
     def awaiting_approval(self) -> list[str]:
-        """The runs that the last turn looked at, and left for a person."""
-        seen = self._record.get("seen", []) if self._standing["needsApproval"] else []
-        return [run_id for run_id in seen if run_id in self.undelivered and run_id not in self.order.approved]
+        return [each for each in self.left if each in self.undelivered and each not in self.order.approved]
 
     @cached_property
     def saved(self) -> Progress:
