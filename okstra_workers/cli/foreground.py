@@ -145,7 +145,7 @@ class Foreground:
                 self._print_result(run)
                 self._is_printed = True
                 self._save(run.record)
-                terminal.say(one_line(run.delivery.url or ""))
+                terminal.say(one_line(run.delivery.url))
                 self._delivering.follow(slots)
         except KeyboardInterrupt as interruption:
             self._interrupted = True

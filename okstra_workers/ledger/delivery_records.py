@@ -68,6 +68,7 @@ def encoded_progress(progress: Progress) -> dict[str, Any]:
         "done": done,
         "needsApproval": bool(progress.needs_approval),
         "followable": progress.number is not None and following.stopped is None,
+        "branchOnly": progress.url is not None and progress.number is None,
         "checked": progress.base is not None,
     }
     return {name: value for name, value in fields.items() if value is not None}
@@ -162,7 +163,8 @@ class StoredDelivery:
         progress, standing = self.progress, self._standing
         is_asked = self.asked > self._record["answered"]
         return DeliveryRecord(
-            branch=progress.branch,
+            branch=progress.branch if progress.head else None,
+            base=progress.base if progress.head else None,
             url=progress.url,
             state=standing.get("state"),
             number=progress.number,

@@ -96,6 +96,9 @@ class Progress(Document):
 
 class DeliveryRecord(Document):
     branch: str | None = None
+    """Once it has been pushed."""
+    base: str | None = None
+    """The branch to merge it into."""
     url: str | None = None
     """Of the pull request or the review. Where the remote is no known forge, the remote's."""
     state: str | None = None
@@ -125,6 +128,8 @@ class DeliveryCounts(Document):
     green: int = 0
     merged: int = 0
     closed: int = 0
+    pushed: int = 0
+    """Branches on a remote that is no known forge, which have no pull request."""
     failed: int = 0
     pending: int = 0
     """With the items that have yet to begin."""

@@ -1,7 +1,10 @@
 """`deliver ID`: asking, or asking again, for the delivery of a run or of a batch's items."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.batches import filled
@@ -11,17 +14,17 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredRun
 from okstra_workers.model.codes import PROGRAM, FailureCode
 from okstra_workers.model.delivery import Order, Target
-from okstra_workers.model.errors import Conflict, DeliveryRefused, InvalidInput
+from okstra_workers.model.errors import Conflict, DeliveryRefused, ForgeAway, InvalidInput
 from okstra_workers.model.job import Deliver, Job, access_of
 from okstra_workers.model.pins import Caller, Request
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.service import policy
-from okstra_workers.service.carriers import TokenCheck, asking_for, carriers_of, order_for
+from okstra_workers.service.carriers import TokenCheck, asking_for, carriers_of, order_for, own_reach
 from okstra_workers.service.ordering import group_of, target_for
 from okstra_workers.service.receipts import overview_of, packets_of
 from okstra_workers.service.runs import request_of
 from okstra_workers.service.stopping import await_last_work
-from okstra_workers.service.targets import lack_of_commit, lack_of_target
+from okstra_workers.service.targets import check_target, lack_of_commit, lack_of_target
 from okstra_workers.service.terms import changed_terms, terms_with
 
 _PAGE = 200
@@ -43,7 +46,7 @@ class Wish:
 
 class Delivering:
     def __init__(self, ledger: Ledger, settings: Settings, caller: Caller, wish: Wish) -> None:
-        self._ledger, self._caller, self._wish = ledger, caller, wish
+        self._ledger, self._settings, self._caller, self._wish = ledger, settings, caller, wish
         self._carriers = carriers_of(ledger, settings, caller, attended=True)
         self._tokens = TokenCheck(settings, self._carriers)
 
@@ -65,7 +68,29 @@ class Delivering:
             raise InvalidInput(f"`together` is for a batch, and {run_id} is one run. {whole}")
         else:
             puts = [self._of_run(run, request, self._wish.terms, is_named=True)]
+        if any(map(self._wish.terms.get, ("base", "branch", "review"))):
+            self._check_names(puts)
         self._ledger.deliveries.put(*puts)
+
+    def _check_names(self, puts: list[Put]) -> None:
+        """Once recorded, a mistyped name would fail each later `deliver`. In a batch, one item will do."""
+        refusals = []
+        for put in puts:
+            order, earlier = put.asking.order, self._ledger.deliveries.of_run(put.run_id, put.chain)
+            assert order
+            try:
+                with (
+                    own_reach(self._settings, order, self._carriers) as reach,
+                    TemporaryDirectory(prefix="okstra-check-") as scratch,
+                    suppress(ForgeAway),
+                ):
+                    if reach:
+                        check_target(order, reach, None, Path(scratch), earlier.progress if earlier else None)
+                return
+            except DeliveryRefused as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
 
     def _of_run(
         self, run: StoredRun, request: Request, given: Mapping[str, object], *, is_named: bool

@@ -14,6 +14,8 @@ from okstra_workers.workspace.git import git_line
 from okstra_workers.workspace.targets import without_credentials
 from okstra_workers.workspace.worktree import is_repository
 
+_NAME_THE_FORGE = "If it is on Gitea, Forgejo or GitHub Enterprise, add a [forges.NAME] to the configuration."
+
 
 def shown(url: str) -> str:
     return masked_with_url(url, url)
@@ -67,8 +69,13 @@ def check_target(
             raise no_forge_for_reviews(url)
         return reach.forge.pull_request(terms.review).base
     clone = Clone(scratch, reach.url, reach.git_environment)
-    branches = clone.branches()
-    clone.check_push()
+    try:
+        branches = clone.branches()
+        clone.check_push()
+    except DeliveryRefused as refusal:
+        if reach.forge or not url.startswith("http"):
+            raise
+        raise DeliveryRefused(f"{refusal} {_NAME_THE_FORGE}") from None
     if progress and progress.head and progress.base:
         return progress.base  # The branch is ours already.
     base = _base(order, branches, facts.default_branch if facts else clone.default_branch())
@@ -101,7 +108,8 @@ def _base(order: Order, branches: dict[str, str], default: str | None) -> str:
     if base is None:
         raise DeliveryRefused(f"{url} has no default branch. Name the one to merge into with --base.")
     if base not in branches:
-        hint = f" Did you mean {quoted(near)}?" if (near := nearest(base, branches)) else ""
+        near = nearest(base.removeprefix("origin/"), branches)
+        hint = f" Did you mean {quoted(near)}?" if near else ""
         raise DeliveryRefused(
             f"{url} has no branch {quoted(base)} to merge into.{hint} Push it, or name another with --base."
         )
@@ -113,7 +121,7 @@ def _check_branch(
 ) -> None:
     branch = order.terms.branch
     assert branch
-    remedy = "Name a new one with --branch, or leave that out."
+    remedy = "Name a new one, with `deliver --branch` or in the job."
     if branch == base:
         raise DeliveryRefused(f"{quoted(branch)} is the branch to merge into. {remedy}")
     # Ours is there if a turn was cut off just after its push.

@@ -32,6 +32,15 @@ def state_of(record: DeliveryRecord) -> str:
     return "not delivered"
 
 
+def address_of(record: DeliveryRecord) -> str:
+    """That of a mere branch is as `git fetch` takes it."""
+    return (
+        f"{record.url} {record.branch}"
+        if record.url and record.branch and not record.number
+        else record.url or ""
+    )
+
+
 def never_started(item: PacketRecord) -> bool:
     """Such an item has no work to deliver, and only `resume` checks its repository again."""
     return (item.error or "").startswith(FailureCode.DELIVERY_REFUSED)
@@ -69,7 +78,7 @@ class DeliveryView:
         self.by_fleet = either.by_fleet
         self.failed = state_of(self.record) == "failed" if self.record else bool(self._counted.get("failed"))
         self.note = (self.record and self.record.note) or ""
-        self.url = self.record.url if self.record else None
+        self.url = address_of(self.record) if self.record else ""
         self.link = link_of(self.record) if self.record else None
 
     def __bool__(self) -> bool:
@@ -85,6 +94,8 @@ class DeliveryView:
         if not (counts := self.counts):
             return {}
         states = {name: getattr(counts, name) for name in ("open", "green", "merged", "closed")}
+        if counts.pushed:
+            states = {"pushed": counts.pushed} | (states if any(states.values()) else {})
         others = {"failed": counts.failed, "pending": counts.pending, "to approve": counts.needs_approval}
         return states | {name: number for name, number in others.items() if number}
 
@@ -103,7 +114,8 @@ class DeliveryView:
     def headline(self) -> str:
         if self.counts:
             followed = f"; {self.counts.following:,} followed" * self.following
-            return f"Pull requests: {self.tally}{followed}."
+            what = "Pull requests" if "open" in self._counted else "Branches"
+            return f"{what}: {self.tally}{followed}."
         if not (record := self.record):
             return ""
         state = state_of(record.model_copy(update={"passed_over": False}))
@@ -127,6 +139,7 @@ class DeliveryView:
             ("Note", "" if self.needs_approval else self.note),
             ("Workflows", format.listed(record.needs_approval)),
             ("Branch", record.branch or ""),
+            ("Base", record.base or ""),
             ("Revisions", format.listed(record.revisions)),
         ]
         return [fact for fact in facts if fact[1]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from okstra_workers.model.codes import PROGRAM
 from okstra_workers.views import format
 from okstra_workers.views.cells import bullet, columns, indented, one_line
-from okstra_workers.views.delivery import never_started, state_of
+from okstra_workers.views.delivery import address_of, never_started, state_of
 from okstra_workers.views.parts import PacketView, Spend
 from okstra_workers.views.run import RunView
 
@@ -99,7 +99,7 @@ def _item_row(item: PacketView) -> tuple[str, ...]:
     status = _status(item, ["escalated"] * item.escalated)
     cost = item.spend.cost if item.calls else "-"
     delivery = item.record.delivery
-    delivered = f"{state_of(delivery)} {delivery.url or ''}" if delivery else ""
+    delivered = f"{state_of(delivery)} {address_of(delivery)}" if delivery else ""
     return _item_name(item), status, item.record.run_id or "-", f"{len(item.calls):,}", cost, delivered
 
 

@@ -13,7 +13,7 @@ from okstra_workers.model.codes import ENDED_STATUSES, Awaited
 from okstra_workers.model.receipt import AttemptRecord, Receipt, Summary, every_verdict
 from okstra_workers.views import format
 from okstra_workers.views.cells import bullet
-from okstra_workers.views.delivery import DeliveryView
+from okstra_workers.views.delivery import DeliveryView, address_of
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
 from okstra_workers.views.proof import BEFORE_ANY_PATCH, proof_heading, proof_lines
 
@@ -165,7 +165,7 @@ class RunView(SummaryView):
     def delivered_to(self) -> list[str]:
         """The address of its delivery, or those of its items', each once."""
         records = filter(None, [self.record.delivery, *(item.delivery for item in self.record.packets)])
-        return list(dict.fromkeys(record.url for record in records if record.url))
+        return list(dict.fromkeys(address_of(record) for record in records if record.url))
 
     @property
     def latest_gates(self) -> list[GateView]:

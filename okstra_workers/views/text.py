@@ -82,7 +82,7 @@ def status_text(summary: Summary, failed: Sequence[PacketRecord] | None) -> str:
         ("Tokens", format.tokens_in_and_out(summary.usage)),
         ("List cost", run.spend.cost),
         ("Delivery", run.delivery.headline),
-        ("Address", run.delivery.url or ""),
+        ("Address", run.delivery.url),
         *run.delivery.facts,
     ]
     sections = [

@@ -66,7 +66,7 @@ def deliver(
                 delivering.settle()
                 if follow and delivering.is_to_follow():
                     delivery = DeliveryView(run.summary())
-                    terminal.say(one_line(f"{delivery.headline} {delivery.url or ''}"))
+                    terminal.say(one_line(f"{delivery.headline} {delivery.url}"))
                     delivering.follow(slots)
         except KeyboardInterrupt:
             interrupted = True

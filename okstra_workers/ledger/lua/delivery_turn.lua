@@ -40,7 +40,7 @@ local acts = {}
 function acts.renew() deliveries.list(delivery, NOW + args.leaseMs) end
 
 local function store()
-  for _, name in ipairs({'progress', 'progressShown', 'state', 'done', 'needsApproval', 'followable', 'checked'}) do
+  for _, name in ipairs({'progress', 'progressShown', 'state', 'done', 'needsApproval', 'followable', 'branchOnly', 'checked'}) do
     save(delivery)[name] = args.saved[name]
   end
   delivery.seen = delivery.needsApproval and delivery.claimed or nil

@@ -165,7 +165,7 @@ def test_a_turn_whose_lease_another_took_changes_nothing(desk):
             act(first, argument)
 
     mark = desk.operations.await_change("r", None, 0)
-    desk.deliveries.save(second, Progress(branch="new"), "Pushed.")
+    desk.deliveries.save(second, Progress(branch="new", head="c" * 40), "Pushed.")
     assert desk.shown("r").branch == "new"
     assert desk.operations.events("r")[-1].message == "Pushed."
     assert desk.operations.await_change("r", mark, 0) != mark

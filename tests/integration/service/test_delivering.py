@@ -16,6 +16,7 @@ from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.ordering import check_deliverable
 from okstra_workers.service.sent_snapshots import sent_target
 from okstra_workers.service.usage import prune_runs, why_it_stays
+from okstra_workers.views.run import RunView
 from tests.formats.keys import contents
 from tests.support.auditing import breaches
 from tests.support.fleet import BARE, packets, until
@@ -313,8 +314,15 @@ def test_a_submitter_carries_a_batch_to_a_remote_that_is_no_forge(asker, tmp_pat
         with pytest.raises(InvalidInput, match=cause):
             asker.operations.deliver(batch, branch=branch)
 
+    with pytest.raises(DeliveryRefused, match="Did you mean 'trunk'"):
+        asker.operations.deliver(batch, base="origin/trunk")
+
     counts = asker.operations.deliver(batch, branch="fix/{{n}}").deliveries
     assert (counts.pending, counts.by_fleet) == (2, False)
     with carrying(asker.operations, asker.settings, batch):
-        asker.settled(batch)
+        counts = asker.settled(batch).deliveries
+    assert (counts.pushed, counts.open) == (2, 0)
+    view = RunView(asker.operations.receipt(batch))
+    assert view.delivery.headline == "Branches: 2 pushed."
+    assert view.delivered_to == [f"{remote} fix/a", f"{remote} fix/b"]
     assert git(remote, "branch", "--format=%(refname:short)").split() == ["fix/a", "fix/b", "trunk"]

@@ -87,7 +87,7 @@ end
 -- After any change: mends its batch's counts, and tells watchers if they would see something else.
 function deliveries.publish(delivery)
   local now, counted = deliveries.standing(delivery), {}
-  counted[1] = now.state
+  counted[1] = now.state == 'open' and delivery.branchOnly and 'pushed' or now.state
   for _, name in ipairs({'pending', 'needsApproval', 'following', 'bySubmitter'}) do counted[#counted + 1] = now[name] and name or nil end
   local shown = table.concat(counted, ' ') .. ' ' .. (delivery.progressShown or '') .. tostring(delivery.calledOff)
   if shown == delivery.shown then return end
