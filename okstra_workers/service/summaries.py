@@ -63,6 +63,8 @@ def _forge(delivery: StoredDelivery, run: StoredRun) -> str:
     order, note = delivery.order, delivery.progress.note
     command = f"its submitter's command, or `okstra-workers deliver {run.id}`,"
     carrier = "a worker with that forge" if order.by_fleet else command
+    if delivery.progress.outages:  # The note says why, and is shown beside this.
+        return f"{order.target.url} to answer, so that {carrier} can check the delivery before any call"
     return f"{carrier} to check that it can be delivered to {order.target.url}" + (
         f" ({note})" if note else ""
     )
