@@ -340,7 +340,7 @@ async def deliver(operations: Submitter, run_id: RunId, request: Request) -> Sum
 @router.post("/v1/runs/{runId}/deliver/approve", status_code=202)
 def approve_workflows(operations: Controller, run_id: RunId) -> Summary:
     """Let the run's patch be pushed, though it changes CI workflows."""
-    return operations.deliver(run_id, approve=True)
+    return operations.approve_workflows(run_id)
 
 
 @router.post("/v1/attempts/{attemptId}/abandon", openapi_extra=takes(Abandonment))

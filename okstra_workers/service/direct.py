@@ -271,7 +271,6 @@ class DirectOperations:
         return self.summary(run_id)
 
     def approve_workflows(self, run_id: str) -> Summary:
-        """Unlike `deliver`, it starts no delivery."""
         from okstra_workers.service.delivering import Delivering, Wish
 
         wish = Wish({}, approve=True, may_ask=False)

@@ -99,6 +99,9 @@ class Operations(Protocol):
     ) -> Summary:
         """Ask for the delivery of a run or a batch. It returns at once. A term that is not given is kept."""
 
+    def approve_workflows(self, run_id: str) -> Summary:
+        """Unlike `deliver`, it starts no delivery."""
+
     def abandon(self, attempt_id: str, reason: str) -> str:
         """The id of the attempt's run."""
 

@@ -224,7 +224,10 @@ class RemoteOperations:
         body = _given(base=base, branch=branch, review=review) | {name: True for name in flags if flags[name]}
         if body or not approve:
             summary = self._post(Summary, path, json=body)
-        return self._post(Summary, f"{path}/approve") if approve else summary
+        return self.approve_workflows(run_id) if approve else summary
+
+    def approve_workflows(self, run_id: str) -> Summary:
+        return self._post(Summary, _path("run", run_id) + "/deliver/approve")
 
     def abandon(self, attempt_id: str, reason: str) -> str:
         path = _path("attempt", attempt_id) + "/abandon"

@@ -97,7 +97,7 @@ def deliver(request: PageRequest) -> Response:
 
 
 def approve_workflows(request: PageRequest) -> Response:
-    return _control(request, lambda: request.operations.deliver(request.run_id, approve=True).run_id)
+    return _control(request, lambda: request.operations.approve_workflows(request.run_id).run_id)
 
 
 def cancel(request: PageRequest) -> Response:

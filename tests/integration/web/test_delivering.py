@@ -29,6 +29,7 @@ def repo(gitea, tmp_path):
 def test_a_run_is_delivered_approved_and_watched_in_a_browser(page, api, repo, tmp_path):
     with Client(api.url, api.token("acme")) as client:
         run_id = client.submit(JOB | {"workspace": str(tmp_path / "clone")}).wait(PATIENCE).run_id
+    assert api.http("acme-control").post(f"/v1/runs/{run_id}/deliver/approve").status_code == 409
     page.goto(f"/runs/{run_id}")
     page.get_by_text("Open a pull request").click()
     page.get_by_label("Branch").fill("no spaces")
