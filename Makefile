@@ -37,7 +37,8 @@ RUNNERS := .tools/runners/.installed
 PEERS := .tools/peers/.installed
 CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
-export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(CONDA_TOOLS),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
+# Gitea's folder has a git of its own, which must not hide the machine's.
+export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(filter-out gitea,$(CONDA_TOOLS)),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 # Container images often set this, and every process would then compile each library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
