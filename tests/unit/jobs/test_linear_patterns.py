@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import regress
 from hypothesis import given, settings
@@ -14,7 +16,8 @@ PIECES = st.recursive(
         st.builds("({}|{}){}".format, inner, inner, COUNTS) | st.builds("{}{}".format, inner, inner)
     ),
     max_leaves=4,
-)
+    # The engine takes all memory on a repeated group within another, such as `((a*|b)*|c)*`.
+).filter(lambda pattern: len(re.findall(r"\)[*+?{]", pattern)) < 2)
 
 
 @settings(max_examples=150)
@@ -27,6 +30,10 @@ def test_it_matches_what_the_engine_of_ecmascript_does(pattern, flags, texts):
                 assert not flags and "\\p" in pattern.lower()
             else:
                 assert matches(text) == (regress.Regex(anchored, flags).find(text) is not None), text
+
+
+def test_it_matches_repeated_groups_within_each_other():
+    assert [linear_matcher("^((a*|b)*|c)*$", "", text)(text) for text in ("abc", "aa1")] == [True, False]
 
 
 @pytest.mark.parametrize(
