@@ -29,6 +29,8 @@ class Hints:
     def what_next(self, run: RunView, stop: Stop | None, continue_with: str) -> list[str]:
         if run.needs_person:
             return self._how_to_answer(run.record)
+        if run.record.onto and run.succeeded:  # Its place is on the pull request's branch.
+            return self._how_to_revise("To have something changed")
         if run.record.patch and run.succeeded:
             lines = [f"Your files are unchanged. To apply the patch: {self._command('apply')}"]
             if not run.delivery and _has_remote(run.record):

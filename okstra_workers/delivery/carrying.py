@@ -119,6 +119,8 @@ class Carrying:
         return follow(turn)
 
     def _deliverable(self, turn: Turn) -> list[Receipt]:
+        if self._leased.awaits_approval:
+            return []
         in_order = sorted(self._leased.ended, key=lambda run_id: (len(run_id), run_id))  # of items' numbers
         runs = list(map(self._operations.receipt, in_order))
         reasons = {run.run_id: why for run in runs if (why := self._why_not(run))}

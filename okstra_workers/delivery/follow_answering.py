@@ -20,7 +20,7 @@ _PERSON = {
     "test_changes": "passes only with its own changes to tests. `{program} answer {run} --approve` accepts "
     "them, and `--refuse` sends it back.",
     "workflows": "changes CI workflows, so it is not pushed yet. `{program} deliver {run} --approve` "
-    "pushes it.",
+    "pushes it, and `{program} revise {run} TEXT` changes it.",
 }
 _OTHERWISE = "waits for a person. `{program} status {run}` says for what."
 
@@ -36,8 +36,11 @@ def see_through(look: Look, begun: Begun) -> None:
         return adopt(look, begun)
     if run_id in (*turn.progress.delivered, *turn.progress.passed_over):
         return _conclude(look, begun, turn.operations.receipt(run_id))
-    if run_id not in turn.order.wanted:
+    if not turn.order.terms.follow:
         return give_up(look, begun, f"Revision {run_id} is no longer wanted.")
+    if run_id not in turn.order.wanted:  # To start another for the same causes would undo the person's.
+        handled = [*look.following.handled, *keys_of(begun.causes)]
+        return give_up(look, begun, f"A person's revision takes the place of {run_id}.", handled=handled)
     waits_for = run.person or ("workflows" if run.finished_at and turn.progress.needs_approval else None)
     if waits_for or begun.waits_for:
         said = f"Revision {run_id} " + _PERSON.get(waits_for or "", _OTHERWISE).format(
@@ -50,12 +53,20 @@ def see_through(look: Look, begun: Begun) -> None:
     return None
 
 
-def give_up(look: Look, begun: Begun, event: str) -> None:
-    ledger = look.turn.operations.ledger
+def merges_another_base(look: Look, begun: Begun) -> bool:
+    return begun.causes.conflicts_with not in (None, look.request.base)
+
+
+def give_up(look: Look, begun: Begun, event: str, **changes: object) -> None:
+    turn, ledger = look.turn, look.turn.operations.ledger
     with suppress(NotFound):
         if ledger.reads.head(begun.run_id).finished_at is None:  # Else this would call the delivery off.
             ledger.controls.cancel(begun.run_id)
-    _release(look, begun, event)
+    # Else a later turn would push it, or put in the note that it did not pass.
+    if begun.run_id not in (*turn.progress.delivered, *turn.progress.passed_over):
+        waiting = [] if look.undelivered in ([], [begun.run_id]) else turn.progress.needs_approval
+        turn.save(passed_over=[*turn.progress.passed_over, begun.run_id], needs_approval=waiting)
+    _release(look, begun, event, **changes)
 
 
 def _release(look: Look, begun: Begun, event: str | None = None, **changes: object) -> None:
@@ -79,6 +90,8 @@ def _conclude(look: Look, begun: Begun, run: Receipt) -> None:
             stop_at_budget(look)
     elif is_left and look.request.head != begun.causes.head:
         _release(look, begun, f"Revision {run.run_id} does not fit what was pushed meanwhile.")
+    elif is_left and merges_another_base(look, begun):
+        _release(look, begun, f"Revision {run.run_id} merges what is no longer the base.")
     else:
         text = answer(
             run,

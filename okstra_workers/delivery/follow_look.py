@@ -9,6 +9,7 @@ from okstra_workers.model.errors import DeliveryRefused
 from okstra_workers.model.following import Following
 from okstra_workers.model.forge import Comment, ForgeCheck, PullRequest
 from okstra_workers.rules.feedback import Discussion
+from okstra_workers.rules.following import comment_ids
 from okstra_workers.views.pull_request import is_ours, keys_in, marked
 
 
@@ -24,6 +25,12 @@ class Look:
     def following(self) -> Following:
         return self.turn.progress.following
 
+    @property
+    def undelivered(self) -> list[str]:
+        """The wanted runs that are neither pushed nor passed over."""
+        settled = {*self.turn.progress.delivered, *self.turn.progress.passed_over}
+        return [run_id for run_id in self.turn.order.wanted if run_id not in settled]
+
     @cached_property
     def request(self) -> PullRequest:
         return self.turn.forge.pull_request(self.number)
@@ -35,7 +42,9 @@ class Look:
     @cached_property
     def discussion(self) -> Discussion:
         forge = self.turn.forge
-        return Discussion(forge.comments(self.number), cache(forge.may_write), is_ours)
+        comments = forge.comments(self.number)
+        is_whole = {each.id for each in comments}.issuperset(comment_ids(self.following.handled))
+        return Discussion(comments, cache(forge.may_write), is_ours, is_whole)
 
     def save(self, event: str | None = None, **changes: Any) -> None:
         self.turn.save(event, following=self.following.model_copy(update=changes))

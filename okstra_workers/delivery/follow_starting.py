@@ -65,8 +65,7 @@ def stop_at_budget(look: Look) -> None:
 
 def _start(look: Look, causes: Causes) -> None:
     turn, ledger = look.turn, look.turn.operations.ledger
-    settled = {*turn.progress.delivered, *turn.progress.passed_over}
-    if ahead := [run_id for run_id in turn.order.wanted if run_id not in settled]:
+    if ahead := look.undelivered:
         raise NotYet(f"The next revision waits until run {ahead[0]} has been delivered.")
     if (branch := _branch(look)) is None:
         return
@@ -196,4 +195,5 @@ def _feedback(look: Look, causes: Causes, files: BranchFiles) -> Feedback:
         [comment for comment in look.discussion.comments if comment.id in causes.comments],
         [with_log(at, check) for at, check in enumerate(red)],
         files.conflicts,
+        look.turn.order.target.folder,
     )

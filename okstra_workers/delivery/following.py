@@ -2,7 +2,7 @@
 
 import time
 
-from okstra_workers.delivery.follow_answering import give_up, see_through
+from okstra_workers.delivery.follow_answering import give_up, merges_another_base, see_through
 from okstra_workers.delivery.follow_look import Look
 from okstra_workers.delivery.follow_starting import NotYet, start
 from okstra_workers.delivery.turn import Turn
@@ -74,7 +74,7 @@ def _go_on_if_asked(look: Look) -> None:
 def _read(look: Look) -> float | None:
     """Gives when to read it all again, even without news."""
     turn, request = look.turn, look.request
-    if (begun := look.following.begun) and begun.causes.conflicts_with not in (None, request.base):
+    if (begun := look.following.begun) and merges_another_base(look, begun):
         give_up(look, begun, f"Revision {begun.run_id} merges what is no longer the base.")
     following = rules.having_seen(look.following, request.head, look.checks, look.now)
     due = rules.checks_due(following, look.now, turn.reach.poll_seconds)
@@ -97,9 +97,13 @@ def _unreadable(look: Look) -> str | None:
 
 
 def _end(look: Look, reason: str) -> None:
+    turn = look.turn
     if begun := look.following.begun:
         give_up(look, begun, f"Revision {begun.run_id} is no longer needed.")
-    if look.turn.order.terms.follow:
+    if turn.progress.needs_approval:  # An approval would push nothing now.
+        turn.save(needs_approval=[], note=None)
+        turn.pass_over({run_id: f"{reason} Run {run_id} was not pushed." for run_id in look.undelivered})
+    if turn.order.terms.follow and look.following.stopped != reason:
         look.note(None)
         look.save(f"Following has stopped. {reason}", stopped=reason, stop_to_post=None)
 

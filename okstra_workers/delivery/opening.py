@@ -49,6 +49,8 @@ def deliver_patches(turn: Turn, runs: Sequence[Receipt]) -> None:
         late = [run.run_id for run in runs if run.run_id not in turn.progress.delivered]
         turn.pass_over({run_id: f"{why} Use `{PROGRAM} apply {run_id}`." for run_id in late})
         return
+    if request:
+        turn.save(base=request.base)  # A person may have changed it.
     clone = Clone(turn.scratch, turn.reach.url, turn.reach.git_environment)
     if not turn.progress.branch:
         named = turn.order.terms.branch or pull_request.branch_name(runs[0].task, turn.order.run_id)
@@ -124,10 +126,14 @@ def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) 
             continue
         digests = progress.sent | commits.patches
         on_branch = {run_id: digests[run_id] for run_id in (*progress.delivered, *commits.runs)}
+        is_following = run.run_id in progress.following.started
         try:
+            if is_following:
+                _check_merged_base(turn, clone, run)
             made = _commit_run(turn, clone, run, commits.tip, on_branch, subjects)
         except DeliveryRefused as refusal:
-            if len(runs) == 1 and not (on_branch and isinstance(refusal, PatchClashes)):
+            # To fail for a revision of following's would end that, and `deliver` would fail the same way.
+            if len(runs) == 1 and not (is_following or (on_branch and isinstance(refusal, PatchClashes))):
                 raise
             commits.left_out[run.run_id] = str(refusal)
             continue
@@ -161,6 +167,14 @@ def _commit_run(
         turn.save(withheld=(withheld := [*withheld, *sorted(quoted)]))
     message = pull_request.commit_message(without_quotes(run, withheld), subjects, target.folder)
     return commit_work(clone, work, parent, with_trailer(message, run.run_id))
+
+
+def _check_merged_base(turn: Turn, clone: Clone, run: Receipt) -> None:
+    """Else the merge would add another branch's commits to the pull request."""
+    if merged := run.onto and run.onto.merges:
+        base = clone.branches().get(turn.progress.base or "")
+        if not base or clone.merge_base(base, merged) != merged:
+            raise DeliveryRefused(f"Run {run.run_id} merges {merged[:12]}, which is no longer in the base.")
 
 
 def _first_parent(clone: Clone, run: Receipt) -> str:

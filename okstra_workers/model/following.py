@@ -75,3 +75,8 @@ class Following(Document):
     """By the run or batch that has the budget: what was spent when a person had it go on beyond that."""
     to_forgive: dict[str, Spent] = {}
     """Set by a stop at the budget."""
+
+    @property
+    def started(self) -> list[str]:
+        """`revisions`, with one that a crash has kept from being recorded."""
+        return [*self.revisions, *([self.begun.run_id] if self.begun else [])]

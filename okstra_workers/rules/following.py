@@ -47,6 +47,10 @@ def keys_of(causes: Causes) -> list[str]:
     return [*causes.comments, *(f"check {causes.head} {name}" for name in causes.checks), *conflict]
 
 
+def comment_ids(handled: Sequence[str]) -> list[str]:
+    return [key for key in handled if not key.startswith(("check ", "conflict "))]
+
+
 def causes_of(
     request: PullRequest, checks: Sequence[ForgeCheck], comments: Sequence[str], handled: Sequence[str]
 ) -> Causes:

@@ -13,7 +13,7 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.codes import PROGRAM
-from okstra_workers.model.errors import Conflict, NotFound
+from okstra_workers.model.errors import Conflict, InvalidInput, NotFound
 from okstra_workers.model.listings import SnapshotExcerpt
 from okstra_workers.model.pins import WorkspacePin
 from okstra_workers.model.receipt import Receipt, WorkspaceRecord
@@ -51,11 +51,24 @@ def apply_run(
     workspace = workspace_of(receipt, state_dir)
 
     def folder(blob_ids: BlobIds) -> Path:
-        found, reason = choose_folder(workspace, to, blob_ids)
+        try:
+            found, reason = choose_folder(workspace, to, blob_ids)
+        except InvalidInput:
+            if receipt.onto and to is None:  # The folder may well be there, and only lack that commit.
+                raise _needs_its_branch(run_id, receipt.onto.commit) from None
+            raise
         say(f"Folder: {found} ({reason})")
         return found
 
     return apply_receipt(operations, receipt, folder, branch=branch, force=force)
+
+
+def _needs_its_branch(run_id: str, commit: str) -> Conflict:
+    return Conflict(
+        f"Run {run_id} revises a pull request's branch, and its patch holds only what it adds to commit "
+        f"{commit[:12]}. Fetch that branch and switch to it: it has all of the work, once this run "
+        "has been pushed."
+    )
 
 
 def check_origin(operations: Operations, run_id: str, to: Path | None) -> None:
@@ -101,11 +114,7 @@ def apply_receipt(
         )
     folder, onto = choose(lambda: snapshot().blob_ids), receipt.onto
     if onto and (onto.merges or not has_branch_of(folder, onto.commit, checked_out=branch is None)):
-        raise Conflict(
-            f"Run {run_id} revises a pull request's branch, and its patch holds only what it adds to commit "
-            f"{onto.commit[:12]}. Fetch that branch and switch to it: it has all of the work, once this run "
-            "has been pushed."
-        )
+        raise _needs_its_branch(run_id, onto.commit)
     source = Source(workspace.commit, bool(workspace.repo), originals)
     if branch is None:
         applied = applying.apply_to_folder(patch, folder, source, earlier)

@@ -152,7 +152,10 @@ def _merge_commit(clone: Clone, work: Work, merges: str, parent: str, message: s
     _refuse_unresolved(clone, conflicted, (tip, merges), raw, made.commit)
     tree, before = f"{made.commit}^{{tree}}", raw
     if parent != tip:  # A person has pushed meanwhile.
-        clone.merge_base(parent, tip)
+        if clone.merge_base(parent, tip) != tip:  # A merge would bring back what they took out.
+            raise PatchClashes(
+                "The branch has been rewritten since its base was merged in, so that merge was not pushed."
+            )
         (folder, clashes), (other, _) = clone.merged(parent, made.commit), clone.merged(parent, raw)
         if clashes:
             raise _clash(clashes)

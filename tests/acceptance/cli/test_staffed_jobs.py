@@ -6,6 +6,7 @@ import json
 import pytest
 
 from okstra_workers.cli.commands.start import JobOptions
+from okstra_workers.cli.options import DeliveryOptions
 from okstra_workers.config.settings import Settings
 from okstra_workers.jobs.reading import load_job, parse_job
 from okstra_workers.jobs.templates import NAMES, template_path
@@ -65,7 +66,7 @@ def test_each_template_runs_with_its_instructions_the_task_and_the_earlier_run(f
     options = JobOptions(
         task="Mind the gap.", template=name, inputs_from=[earlier], workspace=fleet.folder / "project"
     )
-    job = options.job(Importer(Settings))
+    job = options.job(Importer(Settings), DeliveryOptions())
     receipt = fleet.client.submit(job).wait(PATIENCE)
     assert receipt.status == "passed", receipt.failure
     prompts = prompts_of(fleet, receipt)
@@ -104,7 +105,7 @@ def test_a_template_is_listed_and_printed_as_it_is(fleet):
 )
 def test_wrong_template_flags_are_refused(options, cause):
     with pytest.raises(InvalidInput, match=cause):
-        options.job(Importer(Settings))
+        options.job(Importer(Settings), DeliveryOptions())
 
 
 def test_an_earlier_run_must_be_ones_own_and_have_an_output(fleet, earlier):
@@ -147,7 +148,7 @@ def test_a_batch_with_a_bad_item_is_shown_saved_and_reused(fleet):
     assert "Work on go" in (fleet.folder / "out" / good["_result"]).read_text()
     assert "Failed items:\n  - Bergen: " in fleet.cli("status", run_id).stdout
     assert f"=== item Oslo (run {run_id}.1): go" in fleet.cli("logs", run_id).stdout
-    assert f"apply {run_id}.1" in fleet.cli("apply", run_id).stderr
+    assert "2 skipped" in fleet.cli("apply", run_id).stderr
 
     fleet.model.rules()
     again = fleet.cli("run", "batch.json", "--reuse", run_id)

@@ -62,6 +62,9 @@ class Followed:
         run = self.operations.receipt(f"{self.id}.r{number}")
         return {a.stage: self.operations.attempt_log(run.run_id, a.attempt_id).prompt for a in run.attempts}
 
+    def events(self, text):
+        return [each.message for each in self.operations.events(self.id) if text in each.message]
+
     def read(self, path):
         return self.repo.read(path, self.branch)
 
@@ -124,8 +127,9 @@ def test_a_conflict_is_merged_with_no_marker_left_unless_the_job_may_not_write_i
         ("verifiers", "passed"),
     ]
     assert "lib/c.txt" not in pr.prompts(1)["verify"]
-    with pytest.raises(Conflict, match="pull request's branch"):
-        apply_run(pr.operations, run.run_id, tmp_path, to=pr.folder, branch=None, force=False, say=print)
+    for to in (pr.folder, None):
+        with pytest.raises(Conflict, match="pull request's branch"):
+            apply_run(pr.operations, run.run_id, tmp_path, to=to, branch=None, force=False, say=print)
 
     pr.repo.push({"b.txt": "theirs\n"}, pr.branch)
     pr.repo.push({"b.txt": "base\n"})
@@ -148,6 +152,8 @@ def test_it_stops_at_the_budget_goes_on_when_asked_and_cancels_a_revision_at_a_c
     until(lambda: pr.delivery.state == "closed", "the close")
     assert pr.operations.summary(f"{pr.id}.r2").status == "cancelled"
     assert len(pr.said("no longer followed")) == 1
+    assert pr.delivery.note == "The pull request was closed."
+    assert not pr.operations.ledger.deliveries.of_run(pr.id).undelivered
 
 
 @pytest.mark.soak
@@ -249,3 +255,95 @@ def test_a_revision_that_needs_a_person_says_so_and_is_pushed_once_approved(pr):
     pr.operations.deliver(f"{pr.id}.r1", approve=True)
     pr.said("Revised in")
     assert (pr.read(".github/workflows/ci.yml"), pr.delivery.following) == ("on: []\n", True)
+
+
+@pytest.mark.soak
+def test_a_revision_that_waits_for_approval_is_announced_once_and_can_be_changed_or_outlived(pr):
+    pr.open()
+    add_ci = {"stage": "packet", "shell": "mkdir -p .github/workflows; echo 1 > .github/workflows/ci.yml"}
+    pr.rules(add_ci)
+    pr.repo.comment(1, "Add CI.")
+    pr.said(f"deliver {pr.id}.r1 --approve")
+    pr.repo.status(pr.branch, "success")
+    until(lambda: pr.delivery.state == "green", "a later look")
+    assert len(pr.events("is pushed only once a person approves")) == 1
+
+    pr.rules({"stage": "packet", "shell": "rm -r .github; echo mine >> a.txt"})
+    pr.fleet.client.submit({"task": "Leave CI alone.", "revises": f"{pr.id}.r1"})
+    until(lambda: pr.read("a.txt") == "new\nmine\n", "the person's revision")
+    pr.rules(add_ci)
+    pr.repo.comment(1, "Do add it.")
+    pr.said(f"deliver {pr.id}.r2 --approve")
+    assert "Add CI." not in pr.operations.receipt(f"{pr.id}.r2").chain[-1].instruction
+    assert "Comment 2" not in pr.prompts(2)["verify"]
+
+    pr.repo.merge(1)
+    until(lambda: pr.delivery.state == "merged", "the merge")
+    assert (pr.delivery.needs_approval, pr.delivery.note) == ([], "The pull request was merged.")
+
+
+@pytest.mark.soak
+def test_a_revision_that_cannot_be_committed_says_why_and_following_goes_on(pr):
+    pr.open()
+    pr.repo.push({".gitattributes": "*.bin filter=lfs\n"}, pr.branch)
+    pr.rules(pr.revision(1, "echo new > a.bin"), {"stage": "packet", "shell": "echo more >> a.txt"})
+    pr.repo.comment(1, "Add the file.")
+    assert "through a filter" in pr.said("was not pushed")[0]
+    pr.repo.comment(1, "Add a line instead.")
+    pr.said("Revised in")
+
+
+@pytest.mark.soak
+def test_a_merge_of_what_is_no_longer_the_base_is_not_pushed(fleet, gitea, tmp_path, monkeypatch):
+    pr = Followed(fleet, gitea, tmp_path / "clone", by_fleet=False)
+    monkeypatch.setenv("FORGE_TOKEN", gitea.token)
+    operations = fleet.submitter(forges=gitea.forges())._operations
+    pr.rules()
+    pr.id = fleet.run("a", workspace=str(pr.folder), access="write").run_id
+    pr.rules({"stage": "packet", "wait": "go", "shell": "echo both > a.txt"})
+    pr.repo.push({"b.txt": "release\n"}, "release")
+    operations.deliver(pr.id, follow=True)
+    with carrying(operations, operations._settings, pr.id):
+        (pull,) = until(pr.repo.pulls, "the pull request")
+        pr.repo.push({"a.txt": "base\n"})
+        fleet.model.await_calls(run=f"{pr.id}.r1")
+    pr.repo.api("PATCH", "/pulls/1", {"base": "release"})
+    fleet.model.release("go")
+    assert fleet.client.run(f"{pr.id}.r1").wait(PATIENCE).status == "passed"
+    with carrying(operations, operations._settings, pr.id):
+        until(lambda: pr.events("merges what is no longer the base"), "the revision to be dropped")
+    assert (pr.repo.pull(1)["head"]["sha"], pr.repo.comments(1)) == (pull["head"]["sha"], [])
+
+
+@pytest.mark.soak
+def test_a_check_that_stays_red_is_tried_once_for_each_commit(pr):
+    pr.open()
+    pr.rules(pr.revision(1, "echo more >> a.txt"), {"stage": "packet", "text": NO_CHANGE})
+    pr.repo.status(pr.branch, "failure")
+    pr.said("Revised in")
+    pr.repo.status(pr.branch, "failure")
+    pr.said("Nothing was changed")
+    pr.repo.status(pr.branch, "failure", description="Run again")
+    pr.repo.comment(1, "Why?")
+    pr.said(f"{pr.id}.r3")
+    assert pr.events("has started")[2].endswith("for 1 comment.")
+
+
+@pytest.mark.soak
+def test_items_that_are_revised_at_once_keep_to_their_batchs_budget(pr):
+    job = {"workspace": str(pr.folder), "access": "write", "reviewPlan": False, "budget": {"usd": 0.11}}
+    job |= {"forEach": {"items": [{"name": name} for name in "xyz"]}, "task": "Write {{name}}."}
+    batch = pr.fleet.submit("a", deliver={"pullRequest": True, "follow": True}, **job).run_id
+    until(lambda: len(pr.repo.pulls()) == 3, "the pull requests")
+    pr.rules({"stage": "packet", "shell": "echo more >> a.txt"})
+    for number in (1, 2, 3):
+        pr.repo.comment(number, "Once more.")
+
+    def answers():
+        last = [pr.repo.comments(number)[-1]["body"] for number in (1, 2, 3)]
+        return all("okstra-workers" in each for each in last) and last
+
+    last = until(answers, "an answer on each", 2 * PATIENCE)
+    assert sorted("Revised in" in each for each in last) == [False, True, True]
+    assert any("Its budget does not cover" in each for each in last)
+    assert len(pr.fleet.model.calls()) <= 11, batch

@@ -137,6 +137,23 @@ def test_each_patch_to_a_workflow_waits_for_its_own_approval(fleet, gitea):
     assert (len(repo.subjects(branch)), len(repo.pulls())) == (3, 1)
 
 
+def test_a_patch_that_waits_for_approval_is_made_once_and_waits_until_the_merge(fleet, gitea, relay):
+    repo, requests = gitea.repository({"a.txt": "one\n"}), []
+    start(fleet, gitea, url=relay.url)
+    run = submit(fleet, f"{relay.url}/{repo.name}.git")
+    run.wait(PATIENCE)
+    fleet.model.rules({"stage": "packet", "shell": "echo more > .travis.yml"})
+    revision = run.revise("Once more.")
+    assert revision.wait(PATIENCE).delivery.needs_approval
+    relay.meddle = lambda request, _: requests.append(request)
+    until(lambda: sum("/status" in each for each in requests) > 3, "further looks")
+    assert [each for each in requests if ".git/" in each] == []
+
+    repo.merge(1)
+    until(lambda: not revision.summary().delivery.needs_approval, "the wait to end")
+    assert "merged" in revision.summary().delivery.note
+
+
 def test_a_run_that_did_not_pass_is_a_draft_on_request_until_a_revision_passes(fleet, gitea):
     repo = gitea.repository({"a.txt": "one\n"})
     start(fleet, gitea)

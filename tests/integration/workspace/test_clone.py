@@ -336,6 +336,15 @@ class TestAConflictWithTheBase:
         assert project.workflows == [CI]  # It takes the base's change back.
         assert project.deliver(work, made.commit) is None
 
+    def test_it_brings_back_nothing_that_a_forced_push_took_out(self, project, sides):
+        tip = project.push({"secret.txt": "oops\n"}, "fix")
+        work = self.resolved(project, (tip, sides[1]), {"a.txt": lines(l3="both")})
+        git(project.own, "push", "--force", "origin", f"{sides[0]}:refs/heads/fix")
+        git(project.remote, "update-ref", "refs/pull/1/old", tip)
+
+        with pytest.raises(PatchClashes, match="rewritten"):
+            project.deliver(work, sides[0])
+
     def test_a_revision_of_the_resolution_is_a_plain_commit(self, project, sides):
         first = self.resolved(project, sides, {"a.txt": lines(l3="both")})
         second = replace(self.resolved(project, sides, {"a.txt": lines(l3="better")}), pushed=first.patch)
