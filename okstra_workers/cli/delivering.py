@@ -184,6 +184,8 @@ def _to_approve(receipt: Receipt) -> dict[str, list[str]]:
 def exit_code_of(run: RunView) -> int:
     """Of the delivery alone. To have had nothing to deliver is no failure."""
     delivery = run.delivery
+    if delivery.record and not delivery.record.asked_for:
+        return 0
     if delivery.failed:
         return 5
     if delivery.pending or delivery.needs_approval:

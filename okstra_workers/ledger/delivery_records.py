@@ -149,14 +149,18 @@ class StoredDelivery:
                 break
         return bool(parents) and run_id == earlier
 
+    def _is_asked_for(self, run_id: str) -> bool:
+        if run_id not in self._record["parents"]:
+            return True
+        asked = [*self.order.wanted, *self.progress.delivered, *self.progress.passed_over]
+        return any(each == run_id or self.revises(each, run_id) for each in asked)
+
     def _note(self, run_id: str) -> str | None:
         progress = self.progress
         if self._record.get("calledOff"):
             return f"It was cancelled. `{PROGRAM} deliver {run_id}` takes it up again."
-        if run_id in self._record["parents"]:
-            asked = [*self.order.wanted, *progress.delivered, *progress.passed_over]
-            if not any(each == run_id or self.revises(each, run_id) for each in asked):
-                return f"This revision is not part of it. `{PROGRAM} deliver {run_id}` delivers it."
+        if not self._is_asked_for(run_id):
+            return f"This revision is not part of it. `{PROGRAM} deliver {run_id}` delivers it."
         return progress.note or progress.following.stopped
 
     def shown_for(self, run_id: str) -> DeliveryRecord:
@@ -170,6 +174,7 @@ class StoredDelivery:
             number=progress.number,
             note=self._note(run_id),
             pending=standing["busy"] and (is_asked or run_id in self.undelivered),
+            asked_for=self._is_asked_for(run_id),
             passed_over=run_id in progress.passed_over,
             approval_for=self.awaiting_approval,
             needs_approval=progress.needs_approval if standing["needsApproval"] else [],

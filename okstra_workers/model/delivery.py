@@ -108,6 +108,8 @@ class DeliveryRecord(Document):
     """Why it failed, waits, was not made, or is no longer followed."""
     pending: bool = False
     """Whether this run is still to be pushed or posted, with no need for a person."""
+    asked_for: bool = True
+    """False for a revision that nobody has asked to deliver. The record is then its earlier run's."""
     passed_over: bool = False
     """Whether this run had nothing to deliver, or did not pass."""
     needs_approval: list[str] = []

@@ -126,3 +126,17 @@ def test_an_item_that_is_left_out_of_a_shared_pull_request_is_no_success(user, r
     [pull] = repo.pulls()
     assert (done.returncode, done.stdout) == (5, pull["html_url"] + "\n"), done.stderr
     assert f"{run_id_in(ran.stderr)}.2 is not delivered." in done.stderr
+
+
+@pytest.mark.soak
+def test_a_revision_does_not_fail_for_a_delivery_that_it_is_no_part_of(user, repo):
+    run_id = run_id_in(user.command("run", job(user)).stderr)
+    repo.archive()
+    assert user.command("deliver", run_id).returncode == 5
+    revised = user.command("revise", run_id, "Once more.")
+    assert (revised.returncode, "not part of it" in revised.stderr) == (0, True), revised.stderr
+
+    repo.api("PATCH", body={"archived": False})
+    assert user.command("deliver", run_id).returncode == 0
+    late = user.command("deliver", run_id, "--draft")
+    assert (late.returncode, "is open already" in late.stderr) == (2, True)
