@@ -1,29 +1,13 @@
 """Delivery by a fleet, in a real Chromium and on a real Gitea."""
 
-import pytest
 from playwright.sync_api import expect
 
 from okstra_workers import Client
-from tests.support.api import Api
-from tests.support.fleet import BARE, PATIENCE, packets
+from tests.integration.mcp import test_delivering as through_the_api
+from tests.support.fleet import PATIENCE
 
-WORKFLOW = ".gitea/workflows/ci.yml"
-JOB = {"task": "Add a line.", "packets": packets("edit"), "access": "write", **BARE}
-
-
-@pytest.fixture
-def api(fleet, gitea):
-    fleet.start_worker(forges=gitea.forges(tenants=["acme"]), env=gitea.variables)
-    fleet.model.rules({"stage": "packet", "turns": [{"write": {WORKFLOW: "on: <push>\n"}}]})
-    with Api(fleet) as api:
-        yield api
-
-
-@pytest.fixture
-def repo(gitea, tmp_path):
-    repo = gitea.repository()
-    repo.clone(tmp_path / "clone")
-    return repo
+api, repo = through_the_api.api, through_the_api.repo
+JOB, WORKFLOW = through_the_api.JOB, through_the_api.WORKFLOW
 
 
 def test_a_run_is_delivered_approved_and_watched_in_a_browser(page, api, repo, tmp_path):
