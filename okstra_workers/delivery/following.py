@@ -101,8 +101,9 @@ def _end(look: Look, reason: str) -> None:
     if begun := look.following.begun:
         give_up(look, begun, f"Revision {begun.run_id} is no longer needed.")
     if turn.progress.needs_approval:  # An approval would push nothing now.
-        turn.save(needs_approval=[], note=None)
-        turn.pass_over({run_id: f"{reason} Run {run_id} was not pushed." for run_id in look.undelivered})
+        note = f"{reason} The patch that waited for approval was not pushed."
+        passed_over = [*turn.progress.passed_over, *look.undelivered]
+        turn.save(note, needs_approval=[], passed_over=passed_over, note=note)
     if turn.order.terms.follow and look.following.stopped != reason:
         look.note(None)
         look.save(f"Following has stopped. {reason}", stopped=reason, stop_to_post=None)
