@@ -28,6 +28,8 @@ class _Commits:
     """What the runs make of the branch, before it is pushed."""
 
     tip: str
+    style: str
+    """The commit that shows the repository's style: the base's. The branch would show ours."""
     head: str | None = None
     """The last commit of ours."""
     runs: list[str] = field(default_factory=list)
@@ -78,12 +80,13 @@ def _push(turn: Turn, clone: Clone, runs: Sequence[Receipt]) -> _Commits | None:
     branch = turn.progress.branch
     assert branch
     for _ in range(_PUSHES):
-        tip = clone.branches().get(branch)
+        branches = clone.branches()
+        tip = branches.get(branch)
         if tip is None and turn.progress.number:
             why = f"The branch {branch} has been deleted, and is not made again."
             turn.pass_over({run.run_id: why for run in runs})
             return None
-        commits = _commit(turn, clone, runs, tip)
+        commits = _commit(turn, clone, runs, tip, branches.get(turn.progress.base or ""))
         if commits.workflows:
             files = listed(commits.workflows, _FILES_NAMED)
             note = f"It changes CI workflows ({files}), and is pushed only once a person approves that."
@@ -106,7 +109,7 @@ def _push(turn: Turn, clone: Clone, runs: Sequence[Receipt]) -> _Commits | None:
     raise ForgeAway(f"The branch {branch} keeps changing under our push.")
 
 
-def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) -> _Commits:
+def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None, base: str | None) -> _Commits:
     order, progress = turn.order, turn.progress
     # Pushed before a crash or a refusal. A revision may have taken its place since.
     unrecorded = [run_id for run_id in progress.sent if run_id not in progress.delivered]
@@ -116,10 +119,9 @@ def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) 
             f"The branch {progress.branch} exists, and this run did not make it. "
             f"Name another: `{PROGRAM} deliver {runs[0].run_id} --branch NAME`."
         )
-    commits = _Commits(
-        tip or _first_parent(clone, runs[0]), next(reversed(there.values()), None), list(there)
-    )
-    subjects = clone.subjects(_style_commit(turn, clone, commits.tip))
+    parent = tip or _first_parent(clone, runs[0])
+    commits = _Commits(parent, base or parent, next(reversed(there.values()), None), list(there))
+    subjects = clone.subjects(commits.style)
     for run in runs:
         if run.run_id in there:
             _check_unchanged(run, progress.sent[run.run_id], progress.branch)
@@ -129,7 +131,7 @@ def _commit(turn: Turn, clone: Clone, runs: Sequence[Receipt], tip: str | None) 
         is_following = run.run_id in progress.following.started
         try:
             if is_following:
-                _check_merged_base(turn, clone, run)
+                _check_merged_base(clone, run, base)
             made = _commit_run(turn, clone, run, commits.tip, on_branch, subjects)
         except DeliveryRefused as refusal:
             # To fail for a revision of following's would end that, and `deliver` would fail the same way.
@@ -169,12 +171,11 @@ def _commit_run(
     return commit_work(clone, work, parent, with_trailer(message, run.run_id))
 
 
-def _check_merged_base(turn: Turn, clone: Clone, run: Receipt) -> None:
+def _check_merged_base(clone: Clone, run: Receipt, base: str | None) -> None:
     """Else the merge would add another branch's commits to the pull request."""
-    if merged := run.onto and run.onto.merges:
-        base = clone.branches().get(turn.progress.base or "")
-        if not base or clone.merge_base(base, merged) != merged:
-            raise DeliveryRefused(f"Run {run.run_id} merges {merged[:12]}, which is no longer in the base.")
+    merged = run.onto and run.onto.merges
+    if merged and (not base or clone.merge_base(base, merged) != merged):
+        raise DeliveryRefused(f"Run {run.run_id} merges {merged[:12]}, which is no longer in the base.")
 
 
 def _first_parent(clone: Clone, run: Receipt) -> str:
@@ -187,11 +188,6 @@ def _first_parent(clone: Clone, run: Receipt) -> str:
     return commit
 
 
-def _style_commit(turn: Turn, clone: Clone, otherwise: str) -> str:
-    """The base shows the repository's style. The branch would show ours."""
-    return clone.branches().get(turn.progress.base or "", otherwise)
-
-
 def _describe(turn: Turn, clone: Clone, request: PullRequest | None, commits: _Commits) -> PullRequest:
     order, progress, forge = turn.order, turn.progress, turn.forge
     assert progress.branch and progress.base
@@ -200,9 +196,8 @@ def _describe(turn: Turn, clone: Clone, request: PullRequest | None, commits: _C
     left_out = _receipts(turn, [run_id for run_id in order.wanted if run_id in progress.passed_over])
     is_unproved = _any_failed(runs)
     if request is None:
-        base = _style_commit(turn, clone, commits.tip)
-        title = pull_request.title(runs, clone.subjects(base), order.target.folder)
-        template = clone.pull_request_template(base)
+        title = pull_request.title(runs, clone.subjects(commits.style), order.target.folder)
+        template = clone.pull_request_template(commits.style)
         body = pull_request.body(runs, order, longest=longest, template=template, left_out=left_out)
         return forge.open(progress.branch, progress.base, title, body, draft=order.terms.draft or is_unproved)
     body = pull_request.updated_body(request.body, runs, order, longest=longest, left_out=left_out)

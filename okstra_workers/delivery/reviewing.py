@@ -10,8 +10,8 @@ from okstra_workers.forges.forge import Forge
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.model.errors import DeliveryRefused, ForgeAway
 from okstra_workers.model.forge import Comment, LineComment, PullRequest
-from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import Receipt
+from okstra_workers.service.runs import setup_of
 from okstra_workers.views.findings import Finding, Place, findings_in
 from okstra_workers.views.findings_seen import Sighting, unseen
 from okstra_workers.views.private import public
@@ -111,8 +111,8 @@ def _diff(forge: Forge, request: PullRequest) -> dict[str, Shown]:
 def _files_seen(turn: Turn, run: Receipt, paths: Collection[str]) -> dict[str, tuple[str, ...]]:
     """The lines of those that the run had and that can still be read, by their paths in the repository."""
     ledger, folder = turn.operations.ledger, turn.order.target.folder
-    setup = ledger.reads.stored_summary(run.run_id).state.setup
-    pin = Setup.model_validate_json(ledger.texts.read(setup)).workspace if setup and paths else None
+    state = ledger.reads.stored_summary(run.run_id).state
+    pin = setup_of(state, ledger.texts.read).workspace if state.setup and paths else None
     wanted = [path.removeprefix(folder) for path in paths if path.startswith(folder) and is_safe_path(path)]
     contents: dict[str, bytes] = {}
     with suppress(MissingText, BadArchive, DeliveryRefused):
