@@ -9,7 +9,7 @@ from starlette.routing import Route
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
-from okstra_workers.web import actions, lists, runs
+from okstra_workers.web import actions, attempts, diffs, lists, runs, work
 from okstra_workers.web.access import JOB_FORM, Access
 from okstra_workers.web.pages import error_page
 from okstra_workers.web.rendering import static_file
@@ -27,12 +27,12 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route("/spend", guard(lists.spend, "read")),
         Route(run, guard(runs.run, "read")),
         Route(run + "/output", guard(runs.output, "read")),
-        Route(run + "/patch", guard(runs.patch, "read")),
-        Route(run + "/diff", guard(runs.diff, "read")),
-        Route(run + "/diff/download", guard(runs.diff_file, "read")),
-        Route(run + "/packets/{place:int}", guard(runs.packet, "read")),
-        Route(run + "/attempts/{attempt_id}", guard(runs.attempt, "read")),
-        Route(run + "/attempts/{attempt_id}/stream", guard(runs.stream, "read")),
+        Route(run + "/patch", guard(diffs.patch, "read")),
+        Route(run + "/diff", guard(diffs.diff, "read")),
+        Route(run + "/diff/download", guard(diffs.diff_file, "read")),
+        Route(run + "/packets/{place:int}", guard(work.packet, "read")),
+        Route(run + "/attempts/{attempt_id}", guard(attempts.attempt, "read")),
+        Route(run + "/attempts/{attempt_id}/stream", guard(attempts.stream, "read")),
         Route("/submit", guard(actions.submit_form, "submit")),
         Route("/submit", guard(actions.submit, "submit", JOB_FORM), methods=post),
         Route(run + "/cancel", guard(actions.cancel, "control"), methods=post),

@@ -10,8 +10,9 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
+from okstra_workers.model.errors import NotFound
 from okstra_workers.views import accounts, candidates, delivery, format, parts
 from okstra_workers.views.markup import markdown_html, patch_html
 
@@ -25,18 +26,18 @@ HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _STATIC = {
-    "figures.css": ("views/figures.css", "text/css"),
-    "evaluation.css": ("views/evaluation.css", "text/css"),
-    "dashboard.css": ("web/static/dashboard.css", "text/css"),
-    "live.js": ("web/static/live.js", "text/javascript"),
-    "icon.svg": ("web/static/icon.svg", "image/svg+xml"),
+    file.name: file
+    for folder in ("views", "web/static")
+    for file in files("okstra_workers").joinpath(folder).iterdir()
+    if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
 
 
 @cache
 def _content(name: str) -> bytes:
-    return files("okstra_workers").joinpath(_STATIC[name][0]).read_bytes()
+    return _STATIC[name].read_bytes()
 
 
 @cache
@@ -51,7 +52,9 @@ async def static_file(request: Request) -> Response:
     # While servers are being upgraded, an old one must not have its file cached under the new address.
     current = _static_url(name).endswith(f"?{request.url.query}")
     caching = {"Cache-Control": "max-age=31536000, immutable"} if current else {}
-    return Response(_content(name), media_type=_STATIC[name][1], headers=HEADERS | caching)
+    return Response(
+        _content(name), media_type=_MEDIA_TYPES[name.rpartition(".")[2]], headers=HEADERS | caching
+    )
 
 
 def url(*parts: object, **query: object) -> str:
@@ -102,3 +105,13 @@ def render(template: str, status: int = 200, /, **context: Any) -> Response:
 
 def redirect(address: str) -> Response:
     return RedirectResponse(address, 303, HEADERS)
+
+
+def download(text: str | None, what: str, filename: str) -> Response:
+    if not text:
+        raise NotFound(f"This run has no {what}.")
+    return PlainTextResponse(text, headers=as_file(filename))
+
+
+def as_file(filename: str) -> dict[str, str]:
+    return HEADERS | {"Content-Disposition": f'attachment; filename="{filename}"'}

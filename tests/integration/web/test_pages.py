@@ -13,8 +13,8 @@ from okstra_workers.model.listings import Backlog, FleetStatus, Page, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
 from okstra_workers.views.run import RunView
 from okstra_workers.web.rendering import render
-from okstra_workers.web.runs import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
 from okstra_workers.web.spending import chart_of, total_of
+from okstra_workers.web.work import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
 from tests.integration.web.visitor import field, words
 from tests.support.fleet import BARE, packets
 from tests.support.records import receipt
