@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from okstra_workers.model.transcript import TranscriptEntry
+
 _WORDS, _OUTPUT = "\n    ", "\n  | "
+_FIELDS = (("subject", " ", _WORDS), ("body", _OUTPUT, _OUTPUT), ("ending", "\n  ", _WORDS))
 _OF_FILES = ("read", "changed", "tried to change")
 
 
@@ -51,6 +54,26 @@ def _whole(entry: Entry, folder: str) -> str:
     if entry.body:
         text += ("\n" + entry.body.removesuffix("\n")).replace("\n", _OUTPUT)
     return text + "\n  " + entry.ending.replace("\n", _WORDS) if entry.ending else text
+
+
+class Layout:
+    """The same layout for the entries of one window after another. No text that it gives ends its line."""
+
+    def __init__(self) -> None:
+        self._field: str | None = None
+        self._owed = ""
+
+    def add(self, entry: TranscriptEntry) -> str:
+        text = ""
+        if not entry.continues or self._field is None:
+            text = ("" if self._field is None else "\n") + f"{entry.verb}:"
+            self._field = ""
+        for name, opening, indent in _FIELDS:
+            if part := getattr(entry, name):
+                text += self._owed if name == self._field else opening
+                text += part.removesuffix("\n").replace("\n", indent)
+                self._field, self._owed = name, indent if part.endswith("\n") else ""
+        return text
 
 
 def without_reply(transcript: str, reply: str) -> str:
