@@ -10,6 +10,7 @@ from okstra_workers.model.base import Document, digest_of, empty_list
 from okstra_workers.model.calls import Allowance
 from okstra_workers.model.checkpoints import Carried
 from okstra_workers.model.checks import Collision, GateRun, Trial
+from okstra_workers.model.outcome import Gist
 from okstra_workers.model.pins import GatePin, Setup
 from okstra_workers.model.receipt import Failure, RoleRecord
 
@@ -205,6 +206,8 @@ class RunState(Document):
     verdicts: list[str] = empty_list()
     output: str | None = None
     data: str | None = None
+    gist: Gist | None = None
+    """Of that data, so that a list of runs need not read it."""
     summary_level: int = 0
     mining: str | None = None
     """Of an evaluation, the digest of its `Mining`, once the tasks are found."""

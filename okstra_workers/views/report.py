@@ -4,71 +4,17 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
-
-from markupsafe import Markup
 
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.receipt import AttemptRecord, Receipt
 from okstra_workers.views import candidates, format
+from okstra_workers.views.blocks import Block, Cell, Figure, Heading, Items, Link, Status, Table, Text
 from okstra_workers.views.delivery import link_of, state_of
 from okstra_workers.views.graph import graph_html
 from okstra_workers.views.parts import PacketView, Spend, call_result, subject, taken_up
 from okstra_workers.views.run import RunView
 from okstra_workers.views.timeline import timeline_html
-
-
-@dataclass(frozen=True)
-class Status:
-    word: str
-
-    def __str__(self) -> str:
-        return self.word.replace("_", " ")
-
-
-@dataclass(frozen=True)
-class Link:
-    url: str
-    """To the web."""
-
-
-Cell = str | Status | Link
-
-
-@dataclass(frozen=True)
-class Heading:
-    text: str
-    status: Status | None = None
-
-
-@dataclass(frozen=True)
-class Text:
-    text: str
-    kind: Literal["note", "prose", "code", "patch"] = "note"
-
-
-@dataclass(frozen=True)
-class Items:
-    items: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Table:
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    figures: int = 0
-    """How many columns at the end hold figures."""
-
-
-@dataclass(frozen=True)
-class Figure:
-    html: Markup
-    table: Table
-    """For a format that cannot draw."""
-
-
-Block = Heading | Text | Items | Table | Figure
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
+from okstra_workers.views.blocks import Block, Cell, Figure, Heading, Items, Link, Status, Table, Text
 from okstra_workers.views.cells import markdown_text
 from okstra_workers.views.markup import markdown_html, patch_html
-from okstra_workers.views.report import Block, Cell, Figure, Heading, Items, Link, Report, Status, Table, Text
+from okstra_workers.views.report import Report
 
 _LANGUAGES = {"prose": "markdown", "code": "text", "patch": "diff"}
 _PAGE = Markup("""<!doctype html>
