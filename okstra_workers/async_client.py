@@ -15,6 +15,7 @@ from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.evaluation import Evaluation
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.model.transcript import Transcript
 from okstra_workers.views.follower import BLOCK_SECONDS, Follower, Found, Look
 
 _CALLS_AT_ONCE = 16
@@ -101,6 +102,12 @@ class AsyncRun:
 
     async def attempt_log(self, attempt_id: str) -> AttemptLog:
         return await self._threads.call(partial(self._run.attempt_log, attempt_id))
+
+    async def transcript(
+        self, attempt_id: str, *, after: int | None = None, before: int | None = None, texts: bool = False
+    ) -> Transcript:
+        read = partial(self._run.transcript, attempt_id, after=after, before=before, texts=texts)
+        return await self._threads.call(read)
 
     async def attempt_stream(self, attempt_id: str) -> str:
         return await self._threads.call(partial(self._run.attempt_stream, attempt_id))

@@ -22,6 +22,7 @@ from okstra_workers.model.job import Job
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
 from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
 from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.model.transcript import Transcript
 from okstra_workers.service.protocol import TRACEPARENT, Operations, evaluation_job, every_run, revision_of
 from okstra_workers.views.follower import Follower
 
@@ -52,6 +53,12 @@ class Run:
 
     def attempt_log(self, attempt_id: str) -> AttemptLog:
         return self._operations.attempt_log(self.run_id, attempt_id)
+
+    def transcript(
+        self, attempt_id: str, *, after: int | None = None, before: int | None = None, texts: bool = False
+    ) -> Transcript:
+        """A window on what a call said, ran and changed, also while it runs. By default, the latest."""
+        return self._operations.transcript(self.run_id, attempt_id, after=after, before=before, texts=texts)
 
     def attempt_stream(self, attempt_id: str) -> str:
         """The call's whole stdout and stderr. Raises NotFound, with the reason, if they are not there."""

@@ -48,6 +48,7 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.model.transcript import Transcript
 from okstra_workers.service.job_reading import read_job
 from okstra_workers.service.protocol import revision_of
 
@@ -243,6 +244,19 @@ def list_attempts(
 @router.get("/v1/runs/{runId}/attempts/{attemptId}/log")
 def get_attempt_log(operations: Reader, run_id: RunId, attempt_id: AttemptId) -> AttemptLog:
     return operations.attempt_log(run_id, attempt_id)
+
+
+@router.get("/v1/runs/{runId}/attempts/{attemptId}/transcript")
+def get_transcript(
+    operations: Reader,
+    run_id: RunId,
+    attempt_id: AttemptId,
+    after: int | None = None,
+    before: int | None = None,
+    texts: bool = False,
+) -> Transcript:
+    """A window on what a call said, ran and changed, also while it runs. By default, the latest."""
+    return operations.transcript(run_id, attempt_id, after=after, before=before, texts=texts)
 
 
 @router.get("/v1/runs/{runId}/attempts/{attemptId}/stream", response_class=PlainTextResponse)

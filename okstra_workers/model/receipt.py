@@ -185,6 +185,8 @@ class RunningCall(Document):
     last_progress_at: datetime | None = None
     activity: str | None = None
     """The stage that the program itself last declared."""
+    action: str | None = None
+    """The latest entry of its transcript, as one short line, such as `ran: pytest -q`."""
     usage: Usage | None = None
 
 

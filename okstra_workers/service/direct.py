@@ -44,6 +44,7 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.model.transcript import Transcript
 from okstra_workers.model.uploads import OpenUpload, SentSnapshot
 from okstra_workers.rules.advance import answered, approved, settled_test_changes
 from okstra_workers.rules.run import Run
@@ -211,6 +212,19 @@ class DirectOperations:
         from okstra_workers.service.attempt_logs import attempt_log
 
         return attempt_log(self.ledger, self._own(run_id), attempt_id)
+
+    def transcript(
+        self,
+        run_id: str,
+        attempt_id: str,
+        *,
+        after: int | None = None,
+        before: int | None = None,
+        texts: bool = False,
+    ) -> Transcript:
+        from okstra_workers.service.transcripts import transcript
+
+        return transcript(self.ledger, self._own(run_id), attempt_id, after=after, before=before, texts=texts)
 
     def attempt_stream(self, run_id: str, attempt_id: str) -> Iterator[str]:
         from okstra_workers.service.attempt_logs import attempt_stream

@@ -30,6 +30,7 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.model.transcript import Transcript
 
 TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -62,6 +63,17 @@ class Operations(Protocol):
         """What it has found so far. NotFound for a run that is no evaluation."""
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog: ...
+
+    def transcript(
+        self,
+        run_id: str,
+        attempt_id: str,
+        *,
+        after: int | None = None,
+        before: int | None = None,
+        texts: bool = False,
+    ) -> Transcript:
+        """A window on what a call said, ran and changed, also while it runs. By default, the latest."""
 
     def attempt_stream(self, run_id: str, attempt_id: str) -> Iterator[str]:
         """The call's whole stdout and stderr, in pieces. NotFound says why there is none."""

@@ -37,6 +37,7 @@ from okstra_workers.model.receipt import (
     WorkerRecord,
 )
 from okstra_workers.model.steering import Told, WorkSoFar
+from okstra_workers.model.transcript import Transcript
 from okstra_workers.model.uploads import OpenUpload, SentJob, SentSnapshot
 from okstra_workers.service.applying import remember_folder, uploaded_folder
 from okstra_workers.service.remote_requests import Reply, Requests
@@ -166,6 +167,18 @@ class RemoteOperations:
 
     def attempt_log(self, run_id: str, attempt_id: str) -> AttemptLog:
         return self._get(AttemptLog, _path("run", run_id) + _path("attempt", attempt_id) + "/log")
+
+    def transcript(
+        self,
+        run_id: str,
+        attempt_id: str,
+        *,
+        after: int | None = None,
+        before: int | None = None,
+        texts: bool = False,
+    ) -> Transcript:
+        path = _path("run", run_id) + _path("attempt", attempt_id) + "/transcript"
+        return self._get(Transcript, path, after=after, before=before, texts=texts)
 
     def attempt_stream(self, run_id: str, attempt_id: str) -> Iterator[str]:
         path = _path("run", run_id) + _path("attempt", attempt_id) + "/stream"

@@ -40,6 +40,7 @@ SCOPES = {
     f"POST {RUN}/tell": "control",
     f"GET {RUN}/snapshot": "read",
     f"GET {RUN}/attempts/{{attemptId}}/log": "read",
+    f"GET {RUN}/attempts/{{attemptId}}/transcript": "read",
     f"GET {RUN}/attempts/{{attemptId}}/stream": "read",
     **{f"POST {RUN}/{part}": "control" for part in ("cancel", "resume", "answer", "approve", "refuse")},
     "POST /v1/attempts/{attemptId}/abandon": "control",
