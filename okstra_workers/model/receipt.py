@@ -64,8 +64,11 @@ class CandidateRecord(Document):
 
 class PacketRecord(Document):
     packet_id: str
+    number: int | None = None
+    """Its place among the run's packets, from 1."""
     status: str
-    """pending, running, completed, failed or not_run. An evaluation's graded item: solved or unsolved."""
+    """pending, running, completed or failed. If the run ended first: cancelled where work on it had begun,
+    else not_run. An evaluation's graded item: solved or unsolved."""
     objective: str
     needs: list[str] = empty_list()
     required: bool = True
@@ -87,6 +90,16 @@ class PacketRecord(Document):
     """That item's run."""
     delivery: DeliveryRecord | None = None
     """That item's."""
+    usage: Usage | None = None
+    """Of that item's run, once it has called a model."""
+
+
+class BatchPlace(Document):
+    """Which item of which batch a run is."""
+
+    run_id: str
+    packet_id: str
+    item: dict[str, str]
 
 
 class Vote(Document):
@@ -259,6 +272,8 @@ class ToldRecord(Document):
 
 class Receipt(_RunState):
     schema_version: Literal["okstra.receipt.v1"] = "okstra.receipt.v1"
+    batch: BatchPlace | None = None
+    """Of an item's run."""
     workspace: WorkspaceRecord | None = None
     output: str | None = None
     data: Any = None
