@@ -7,14 +7,9 @@ from okstra_workers.jobs.globs import plain_globs
 from okstra_workers.model.checks import Changes
 from okstra_workers.model.codes import Access
 from okstra_workers.model.job import Job, Packet
+from okstra_workers.model.paths import is_test
 from okstra_workers.views.format import listed
 
-_TEST_FILE = re.compile(
-    r"(^|/)(tests?|specs?|__tests__|testdata|__snapshots__)/"
-    r"|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py|pytest\.ini)$"
-    r"|[._-](tests?|spec)\.\w+$"
-    r"|[a-z0-9](Tests?|Spec)\.\w+$"
-)
 _NAMED_GLOBS = 50
 CHANGED_NOTHING = (
     "It changed nothing. Make the change, or say why with STATUS: NO_CHANGE if nothing needs changing, or "
@@ -23,7 +18,7 @@ CHANGED_NOTHING = (
 
 
 def test_files(paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if _TEST_FILE.search(path)]
+    return [path for path in paths if is_test(path)]
 
 
 def matching(globs: Sequence[str], paths: Sequence[str]) -> set[str]:

@@ -1,18 +1,18 @@
 """A model's text as safe HTML: no raw HTML, no images, no styles, and only links to the web or to mail."""
 
 import re
-from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
+
+from okstra_workers.views.patch import patch_html as patch_html
 
 LONGEST_MARKDOWN = 100_000
 """A longer text is shown plain, since parsing it would hold up the page."""
 _MOST_CELLS = 30_000
 _SCHEMES = ("http://", "https://", "mailto:")
 _HEADING_DROP = 2
-_FILE_HEADERS = ("index ", "--- ", "+++ ", "new file", "deleted file", "rename ", "similarity ")
 
 
 class _Parser(MarkdownIt):
@@ -62,20 +62,3 @@ def markdown_html(text: str) -> Markup:
     for token in tokens:
         _make_safe(token)
     return Markup(f'<div class="prose">{_PARSER.renderer.render(tokens, _PARSER.options, {})}</div>')
-
-
-def _patch_lines(patch: str) -> Iterator[tuple[str, str]]:
-    in_hunk = False
-    for line in patch.removesuffix("\n").split("\n"):
-        if line.startswith(("diff ", "@@")):
-            in_hunk = line.startswith("@@")
-            yield ("hunk" if in_hunk else "file"), line
-        elif in_hunk:
-            yield {"+": "added", "-": "removed"}.get(line[:1], "same"), line
-        else:
-            yield ("header" if line.startswith(_FILE_HEADERS) else "same"), line
-
-
-def patch_html(patch: str) -> Markup:
-    lines = (Markup('<span class="{}">{}\n</span>').format(*line) for line in _patch_lines(patch))
-    return Markup('<pre class="patch" tabindex="0"><code>{}</code></pre>').format(Markup().join(lines))

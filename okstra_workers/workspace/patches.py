@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from okstra_workers.model.paths import paths_in
 from okstra_workers.workspace.selection import printable
 from okstra_workers.workspace.trees import File, git_accepts
 
-_START = b"diff --git "
 _MOST_LINES = 5_000_000
 _HUNK = re.compile(rb"(?m)^@@ -(\d{1,9})(,\d+)? \+\S+ @@.*\n")
 _HUNK_LINE = re.compile(rb"([ +-])([^\n]*)\n(\\[^\n]*\n)?")
-_ESCAPES = {b"a": 7, b"b": 8, b"t": 9, b"n": 10, b"v": 11, b"f": 12, b"r": 13}
 
 
 class BadPatch(Exception):
@@ -84,10 +83,7 @@ def _parse(text: bytes) -> FilePatch:
         found = re.search(rb"(?m)^" + pattern, head)
         return found[1] if found else None
 
-    names = head.partition(b"\n")[0].removeprefix(_START)
-    same = _unquoted(names[: len(names) // 2]).removeprefix("a/")
-    source, target = field(rb"rename from (.+)"), field(rb"rename to (.+)")
-    old_path, new_path = (_unquoted(source), _unquoted(target)) if source and target else (same, same)
+    old_path, new_path = paths_in(head)
     for path in (old_path, new_path):
         if not git_accepts(path):
             raise BadPatch(f"it names {printable(path)}, which is outside the folder or in .git")
@@ -102,14 +98,3 @@ def _parse(text: bytes) -> FilePatch:
         new_id=new_id.decode() if new_id else None,
         old_mode=field(rb"(?:old mode|deleted file mode|index \S+) (\d+)"),
     )
-
-
-def _unquoted(name: bytes) -> str:
-    if name.startswith(b'"'):
-        name = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, name[1:-1])
-    return os.fsdecode(name)
-
-
-def _unescaped(escape: re.Match[bytes]) -> bytes:
-    code = escape[1]
-    return bytes([int(code, 8) if len(code) == 3 else _ESCAPES.get(code, code[0])])

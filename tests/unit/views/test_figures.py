@@ -8,7 +8,7 @@ import pytest
 
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord
 from okstra_workers.views.graph import graph_html
-from okstra_workers.views.markup import LONGEST_MARKDOWN, markdown_html, patch_html
+from okstra_workers.views.markup import LONGEST_MARKDOWN, markdown_html
 from okstra_workers.views.timeline import timeline_html
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -66,18 +66,11 @@ def test_markdown_keeps_structure_and_web_links():
     assert found["a"]["href"] == "https://example.com/?q=1&r=2" and "noreferrer" in found["a"]["rel"]
 
 
-def test_a_removed_line_that_looks_like_a_header_is_still_removed():
-    patch = "diff --git a/q b/q\n--- a/q\n+++ b/q\n@@ -1 +1 @@\n--- a comment\n+new\n same\n"
-    kinds = [attributes["class"] for tag, attributes in elements(patch_html(patch)) if tag == "span"]
-    assert kinds == ["file", "header", "header", "hunk", "removed", "added", "same"]
-
-
 def test_names_stay_text_in_every_figure():
     figures = [
         graph_html([packet(SCRIPT)], link=lambda _: SCRIPT),
         graph_html([packet(SCRIPT)], link=lambda _: SCRIPT, partial=True),
         timeline_html([attempt(0, 1, SCRIPT, SCRIPT)], START, link=lambda _: SCRIPT),
-        patch_html(SCRIPT),
     ]
     for figure in figures:
         assert "script" not in dict(elements(figure)) and "&lt;script" in figure
