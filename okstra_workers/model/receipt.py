@@ -10,6 +10,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Evidence, Proof, Verdict
 from okstra_workers.model.delivery import DeliveryCounts, DeliveryRecord
 from okstra_workers.model.job import Packet
+from okstra_workers.model.outcome import Asked, Gist
 from okstra_workers.model.pins import LOCAL_TENANT, Clarification, Decision, EarlierRun, FilledSlot, Onto
 
 
@@ -70,6 +71,7 @@ class PacketRecord(Document):
     """pending, running, completed or failed. If the run ended first: cancelled where work on it had begun,
     else not_run. An evaluation's graded item: solved or unsolved."""
     objective: str
+    done_when: list[str] = empty_list()
     needs: list[str] = empty_list()
     required: bool = True
     handoff: str | None = None
@@ -139,6 +141,8 @@ class GateRecord(Document):
     """Why it failed, where its exit code does not say."""
     runs: int = 1
     """How often its command ran, without the baseline."""
+    attempt_id: str | None = None
+    """Where `output` has only the ends of what it printed, this attempt's stream has the whole."""
 
 
 class CitationRecord(Evidence):
@@ -261,6 +265,8 @@ class Summary(_RunState):
     running: list[RunningCall] = []
     imported: bool = False
     """Whether it came from an archive, and so says only what its author chose."""
+    gist: Gist | None = None
+    """What its typed output concludes, such as its findings."""
 
 
 class ToldRecord(Document):
@@ -274,6 +280,7 @@ class Receipt(_RunState):
     schema_version: Literal["okstra.receipt.v1"] = "okstra.receipt.v1"
     batch: BatchPlace | None = None
     """Of an item's run."""
+    asked: Asked = Asked()
     workspace: WorkspaceRecord | None = None
     output: str | None = None
     data: Any = None

@@ -14,7 +14,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 
 from okstra_workers.model.errors import NotFound
 from okstra_workers.views import accounts, candidates, delivery, format, parts
-from okstra_workers.views.markup import markdown_html, patch_html
+from okstra_workers.views.markup import markdown_html
+from okstra_workers.views.patch import patch_html
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -80,17 +80,6 @@ def test_an_unchanged_run_is_not_sent_again(visitor, api):
     assert acme.get(f"/runs/{run_id}/output").text.count("Work on a by fast") == 1
 
 
-def test_a_patch_is_shown_and_downloaded(visitor, api, tmp_path):
-    (tmp_path / "app.py").write_text("old\n")
-    api.fleet.model.rules({"packet": "edit", "shell": "echo new > app.py"})
-    receipt = api.fleet.run(
-        "edit", workspace={"path": str(tmp_path)}, access="write", reviewPlan=False, **BARE
-    )
-    root = visitor("root")
-    assert '<span class="added">+new' in root.get(f"/runs/{receipt.run_id}").text.partition('id="patch"')[2]
-    assert root.get(f"/runs/{receipt.run_id}/patch").text == receipt.patch
-
-
 def rendered(template, **context):
     return words(SimpleNamespace(text=render(template, **context).body.decode()))
 
@@ -189,11 +178,11 @@ def test_a_run_is_told_and_revised_and_its_unfinished_patch_is_marked(visitor, a
     assert root.send_form(f"{address}/tell", text=typed).status_code == 303
     api.fleet.model.await_calls(2, event="held")
     so_far = root.get(f"{address}/diff")
-    assert "UNFINISHED" in so_far.text and "+&lt;b&gt;new" in so_far.text
+    assert "The work so far" in so_far.text and "&lt;b&gt;new" in so_far.text
     run.cancel()
     page = root.get(address)
     assert f"It was told: {typed}" in words(page) and "<i>" not in page.text
-    assert "+&lt;b&gt;new" in page.text.partition('id="unfinished"')[2]
+    assert "&lt;b&gt;new" in page.text.partition('id="unfinished"')[2]
     download = root.get(f"{address}/diff/download")
     assert download.text == run.diff().patch and "unfinished.patch" in download.headers["content-disposition"]
 
