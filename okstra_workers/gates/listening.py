@@ -51,7 +51,8 @@ def run_with_reports(bench: Bench, gate: Gate, command: list[str], mask: Callabl
             run = bench.run(gate, command)
     found = collector.reports(run.output, bytes(pipe.content))
     tests = reports.results_of(found, str(bench.checkout), mask) if found else None
-    return Trial(**dict(run) | {"output": mask(_OUR_REMARK.sub("", run.output)), "tests": tests})
+    texts = {name: mask(_OUR_REMARK.sub("", getattr(run, name))) for name in ("output", "whole_output")}
+    return Trial(**dict(run) | texts | {"tests": tests})
 
 
 def _variables(bench: Bench, gate: Gate) -> Iterator[tuple[str, str, str]]:

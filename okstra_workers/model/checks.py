@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from okstra_workers.model.base import Document, empty_list
 
 
@@ -64,6 +66,8 @@ class GateRun(Document):
     sandboxed: bool
     output: str = ""
     """The bounded ends of stdout and stderr."""
+    whole_output: str = Field(default="", exclude=True, repr=False)
+    """Where `output` lacks its middle. It is stored only as the log of the gate's attempt."""
     command: str | None = None
     cause: str | None = None
     """Why it did not pass, where its exit code does not say."""

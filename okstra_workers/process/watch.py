@@ -66,16 +66,28 @@ class Ends:
     def __init__(self, each: int) -> None:
         self.size = 0
         self._each = each
-        self._head = b""
-        self._tail = b""
+        self._head = bytearray()
+        self._tail = bytearray()
 
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
         room = self._each - len(self._head)
         self._head += chunk[:room]
-        self._tail = (self._tail + chunk[room:])[-self._each :]
+        self._tail += chunk[room:]
+        del self._tail[: -self._each]
 
     def text(self) -> str:
         left_out = self.size - len(self._head) - len(self._tail)
         gap = gap_mark(left_out).encode() if left_out else b""
         return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class StderrEnds(Watch):
+    """A copy that keeps more of stderr than a program's outcome does."""
+
+    def __init__(self, each: int) -> None:
+        super().__init__()
+        self.ends = Ends(each)
+
+    def on_stderr(self, chunk: bytes) -> None:
+        self.ends.add(chunk)

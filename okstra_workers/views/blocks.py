@@ -10,6 +10,8 @@ from markupsafe import Markup
 @dataclass(frozen=True)
 class Status:
     word: str
+    tone: str = ""
+    """The status whose colour it takes, where the word is not one of ours."""
 
     def __str__(self) -> str:
         return self.word.replace("_", " ")
@@ -33,7 +35,7 @@ class Heading:
 @dataclass(frozen=True)
 class Text:
     text: str
-    kind: Literal["note", "prose", "code", "patch"] = "note"
+    kind: Literal["note", "plain", "prose", "code", "patch"] = "note"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     figures: int = 0
     """How many columns at the end hold figures."""
+    kind: Literal["", "records", "findings"] = ""
+    """Those of typed output have long cells, which a narrow screen stacks."""
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,13 @@
 import json
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from okstra_workers.model.outcome import Gist
+from okstra_workers.views import format
 from okstra_workers.views.private import without_checkout
 
 Level = Literal["error", "warning", "note"]
@@ -30,10 +33,20 @@ _FIELDS = {
     "line": ("line", "linenumber", "lineno", "startline", "linestart", "lines", "linerange"),
     "end": ("endline", "lineend"),
 }
-_LEVELS: dict[Level, str] = {
-    "error": r"critical|blocker|high|error|major|severe|p[01]",
-    "note": r"low|minor|info\w*|note|nit\w*|trivial|suggestion|p[34]",
-}
+TONES = {"error": "failed", "warning": "waiting", "note": "pending", "none": "passed"}
+"""By level, the status whose colour it takes."""
+_RANKS: tuple[tuple[Level, str], ...] = (
+    ("error", r"critical|blocker|p0"),
+    ("error", r"high|error|major|severe|p1"),
+    ("warning", r"medium|moderate|warn\w*|p2"),
+    ("warning", ""),  # Any word that is not listed.
+    ("note", r"low|minor|p3"),
+    ("note", r"info\w*|note|nit\w*|trivial|suggestion|p4"),
+)
+_UNKNOWN_RANK = 3
+_DECISIONS: dict[str, Level] = {"reject": "error", "inconclusive": "warning"}
+"""Those of the template final-verification that a bare "passed" would belie."""
+_MOST_SEVERITIES = 4
 _NUMBER = r"\d{1,9}+"
 _SPAN = rf"L?({_NUMBER})(?::\d++|C\d++)?(?: ?(?:[-\u2013\u2014]|\.\.|to) ?L?({_NUMBER})(?::\d++|C\d++)?)?"
 _PATH = r"(?:[\w@+$./\\\[\]-]|\([\w.-]{1,50}\)(?=/)){1,500}+"
@@ -70,11 +83,18 @@ class Finding:
     rule: str = ""
     details: tuple[tuple[str, str], ...] = ()
     """Its other fields, each with a label."""
+    item: str = field(default="", compare=False)
+    """In a batch, the first value of the item that found it."""
+
+    @property
+    def rank(self) -> int:
+        """0 is the gravest."""
+        fitting = (n for n, (_, words) in enumerate(_RANKS) if re.fullmatch(words, self.severity.lower()))
+        return next(fitting, _UNKNOWN_RANK)
 
     @property
     def level(self) -> Level:
-        fitting = (level for level, words in _LEVELS.items() if re.fullmatch(words, self.severity.lower()))
-        return next(fitting, "warning")
+        return _RANKS[self.rank][0]
 
 
 def findings_in(data: Any) -> list[Finding] | None:
@@ -91,7 +111,30 @@ def findings_in(data: Any) -> list[Finding] | None:
     return list(dict.fromkeys(found)) if lists else None
 
 
-def _text(value: Any) -> str:
+def gravest_first(data: Any) -> list[Finding] | None:
+    findings = findings_in(data)
+    return findings and sorted(findings, key=lambda finding: finding.rank)
+
+
+def gist_of(data: Any) -> Gist | None:
+    """None where the data concludes nothing that could head its run."""
+    if isinstance(data, dict) and (level := _DECISIONS.get(str(data.get("decision")))):
+        return Gist(words=f"decision: {data['decision']}", level=level)
+    if not (findings := gravest_first(data)):
+        return None if findings is None else Gist(words="no findings", level="none")
+    counts = Counter(format.clipped(" ".join(each.severity.lower().split()), 20) for each in findings)
+    tally = [f"{count:,} {word or 'unrated'}" for word, count in counts.items()]
+    words = format.counted(len(findings), "finding")
+    if any(counts):
+        words += f" ({', '.join(tally[:_MOST_SEVERITIES])}{', …' * (len(tally) > _MOST_SEVERITIES)})"
+    return Gist(words=words, level=findings[0].level)
+
+
+def label_of(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize()
+
+
+def text_of(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(each, str | int) for each in value):
         return ", ".join(map(str, value))
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -106,19 +149,20 @@ def _known(fields: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _finding(value: Any, item: Any) -> Finding:
+    whose = str(next(iter(item.values()), "")) if isinstance(item, dict) else ""
     if not isinstance(value, dict):
-        return Finding(_text(value), tuple(place for place in _places_in(_text(value)) if place.line))
+        return Finding(text_of(value), tuple(p for p in _places_in(text_of(value)) if p.line), item=whose)
     known = _known(value)
     places = tuple(dict.fromkeys(_places(value, item.get("path") if isinstance(item, dict) else None)))
-    said = {meaning: _text(value[known[meaning]]) if meaning in known else "" for meaning in _FIELDS}
+    said = {meaning: text_of(value[known[meaning]]) if meaning in known else "" for meaning in _FIELDS}
     used = [known[each] for each in known if places or each in ("summary", "severity", "rule")]
     details = [
-        (re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize(), _text(each))
+        (label_of(name), text_of(each))
         for name, each in value.items()
         if name not in used and each not in (None, "", [], {})
     ]
     summary = said["summary"] or (details.pop(0)[1] if details else "A finding")
-    return Finding(summary, places[:_MOST_PLACES], said["severity"], said["rule"], tuple(details))
+    return Finding(summary, places[:_MOST_PLACES], said["severity"], said["rule"], tuple(details), whose)
 
 
 def _places(value: Any, of_item: str | None) -> Iterator[Place]:
@@ -130,7 +174,7 @@ def _places(value: Any, of_item: str | None) -> Iterator[Place]:
         fields = {meaning: value[name] for meaning, name in _known(value).items()}
         located = list(_places(fields.get("location"), of_item))
         path = fields.get("path") or (located[0].path if located else of_item)
-        lines = _text(fields.get("line", "")) + (f"-{fields['end']}" if "end" in fields else "")
+        lines = text_of(fields.get("line", "")) + (f"-{fields['end']}" if "end" in fields else "")
         if isinstance(path, str) and re.search(r"\d", lines):
             yield from _spanned(path.strip("` "), lines)
         elif isinstance(path, str) and not located:

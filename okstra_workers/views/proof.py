@@ -1,6 +1,7 @@
 """What a gate showed, in plain words: for the person, the report and the models alike."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from pydantic.alias_generators import to_camel
 
@@ -18,6 +19,12 @@ def _names(names: Sequence[str], most: int, omitted: int = 0) -> str:
 
 def _of(proof: Proof, field: str, most: int = _MOST_NAMED) -> str:
     return _names(getattr(proof, field), most, proof.omitted.get(to_camel(field), 0))
+
+
+def count_of(proofs: Collection[Proof], field: str) -> int:
+    """A test that several gates run counts once."""
+    names = {name for proof in proofs for name in getattr(proof, field)}
+    return len(names) + max((proof.omitted.get(to_camel(field), 0) for proof in proofs), default=0)
 
 
 def _ending(ran: GateRun) -> str:
@@ -58,26 +65,50 @@ def proof_heading(gate: str, proof: Proof) -> str:
     return f"Gate '{gate}' {proof.before} before the patch, and {proof.after} with it. {told}."
 
 
-def proof_lines(proof: Proof, most: int = _MOST_NAMED) -> list[str]:
+@dataclass(frozen=True)
+class Tests:
+    """Those that fared alike, or their files."""
+
+    label: str
+    tone: str
+    """The status whose colour it takes."""
+    names: Sequence[str]
+    omitted: int
+    """How many more there were than are stored."""
+
+
+def tests_of(proof: Proof) -> list[Tests]:
+    def group(label: str, tone: str, field: str) -> Tests:
+        return Tests(label, tone, getattr(proof, field), proof.omitted.get(to_camel(field), 0))
+
+    proving = group("New, and failed before the patch", "passed", "failed_before")
     idle = sorted(set(proof.added) - set(proof.failed_before))
-    cut = {name: proof.omitted.get(name, 0) for name in ("added", "failedBefore")}
-    named = {
-        "Fixed": _of(proof, "fixed", most),
-        "New, and failed before the patch": _of(proof, "failed_before", most),
-        "New, and did not fail before": _names(idle, most, max(cut["added"] - cut["failedBefore"], 0)),
-        "Newly failing": _of(proof, "broken", most),
-        "Failing as before": _of(proof, "still_failing", most),
-        "Flaky": _of(proof, "flaky", most),
-        "Gone, or now skipped": _of(proof, "vanished", most),
-        "Passing only as the patch changed them": _of(proof, "changed", most),
-        "Existing tests or settings changed in": _of(proof, "changed_files", most),
-    }
-    lines = [f"{label}: {names}" for label, names in named.items() if names]
+    more_idle = max(proof.omitted.get("added", 0) - proving.omitted, 0)
+    groups = [
+        group("Fixed", "passed", "fixed"),
+        proving,
+        Tests("New, and did not fail before", "pending", idle, more_idle),
+        group("Newly failing", "failed", "broken"),
+        group("Failing as before", "waiting", "still_failing"),
+        group("Flaky", "waiting", "flaky"),
+        group("Gone, or now skipped", "failed", "vanished"),
+        group("Passing only as the patch changed them", "waiting", "changed"),
+        group("Existing tests or settings changed in", "waiting", "changed_files"),
+    ]
+    return [each for each in groups if each.names or each.omitted]
+
+
+def proof_basis(proof: Proof) -> str:
+    """What a pass rests on. Empty for a failure."""
     if proof.needs_test_changes:
-        return [*lines, "The pass rests on the patch's own changes to what tests it."]
+        return "The pass rests on the patch's own changes to what tests it."
     if proof.after != "passed":
-        return lines
-    kept = (
+        return ""
+    return (
         "It also passes with those as they were." if proof.changed_files else "No existing test was changed."
     )
-    return [*lines, kept]
+
+
+def proof_lines(proof: Proof, most: int = _MOST_NAMED) -> list[str]:
+    lines = [f"{each.label}: {_names(each.names, most, each.omitted)}" for each in tests_of(proof)]
+    return [*lines, *filter(None, [proof_basis(proof)])]

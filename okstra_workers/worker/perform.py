@@ -223,7 +223,8 @@ class _Tools(Assignment):
         patches = Patches.of(self.work.inputs) if find_culprits else None
         ran = self._gating(name, self.patches).prove(patches, may_guess=self.work.step.round == 1)
         unconfined = f"Gate '{name}' ran without a sandbox, with all the rights of the worker's user."
-        return CallResult(notices=[] if ran.sandboxed else [unconfined]), Findings(gate=ran)
+        result = CallResult(log=ran.whole_output, notices=[] if ran.sandboxed else [unconfined])
+        return result, Findings(gate=ran.model_copy(update={"whole_output": ""}))
 
     def read_history(self) -> tuple[History, list[str]]:
         return self._evaluating.history()

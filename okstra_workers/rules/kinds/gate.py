@@ -72,7 +72,7 @@ def conclude(run: Run) -> Move:
     if not (red or (run.setup.job.test_changes == "refuse" and consent.is_needed(run))):
         return DONE
     # Code has decided, so neither a synthesis nor a verifier is paid for.
-    run.update(output=run.keep_joined(joined_handoffs(run)), data=None)
+    run.update(output=run.keep_joined(joined_handoffs(run)), data=None, gist=None)
     if not red:
         return consent.send_back(run, "gates")
     pairs = [group for ran in red.values() for group in ran.culprits if len(group) > 1]

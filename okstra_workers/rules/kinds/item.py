@@ -1,7 +1,7 @@
 """One item of a batch. Its step starts a run of its own, and waits for that run to end."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from okstra_workers.jobs.batches import filled, varies_workspace
@@ -15,6 +15,7 @@ from okstra_workers.rules.kinds.listing import listed_paths
 from okstra_workers.rules.run import DONE, Move, Run, Steps, failed, packet_node
 from okstra_workers.rules.step import Change, Done, Finished, Node, Step, Tools
 from okstra_workers.views.cells import markdown_text
+from okstra_workers.views.findings import gist_of
 from okstra_workers.views.format import clipped
 
 _LABEL_CHARACTERS = 200
@@ -90,6 +91,10 @@ def request_for(batch: Request, setup: Setup, data: dict[str, Any]) -> Request:
 
 def begin(run: Run) -> Change:
     items = [{"path": path} for path in listed_paths(run)] if run.batch.glob else run.batch.items
+    return Change(steps=item_steps(items))
+
+
+def item_steps(items: Sequence[Mapping[str, str]]) -> Steps:
     firsts = [next(iter(values.values()), "") for values in items]
     named = len(set(firsts)) == len(items) and all(map(is_packet_id, firsts))
 
@@ -101,12 +106,13 @@ def begin(run: Run) -> Change:
         item = Item(number=number, values=dict(values))
         return ItemStep(node=packet_node(name), packet=packet, item=item)
 
-    return Change(steps=Steps(len(items), step))
+    return Steps(len(items), step)
 
 
 def conclude(run: Run) -> Move:
-    data = None if run.setup.job.output_schema is None else run.keep(_data(run))
-    run.update(output=run.keep_joined(_output(run)), data=data)
+    rows = None if run.setup.job.output_schema is None else _rows(run)
+    data = None if rows is None else run.keep(json.dumps(rows, ensure_ascii=False))
+    run.update(output=run.keep_joined(_output(run)), data=data, gist=gist_of(rows))
     missing = [node for node in run.packets.values() if not node.accepted_text]
     total = len(run.packets)
     needed = run.batch.min_passed or total
@@ -121,8 +127,8 @@ def conclude(run: Run) -> Move:
     return failed(FailureCode.ITEMS_FAILED, message, budget_limit=next(iter(limits), None))
 
 
-def _data(run: Run) -> str:
-    rows = [
+def _rows(run: Run) -> list[dict[str, object]]:
+    return [
         {
             "item": node.step.item.values,
             "data": json.loads(run.read(node.outcome.data)) if node.outcome.data else None,
@@ -130,7 +136,6 @@ def _data(run: Run) -> str:
         for node in run.reading_ahead(run.packets.values(), "data")
         if isinstance(node.step, ItemStep) and node.outcome
     ]
-    return json.dumps(rows, ensure_ascii=False)
 
 
 def _result(run: Run, node: Node) -> str:

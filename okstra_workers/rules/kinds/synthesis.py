@@ -1,5 +1,6 @@
 """The synthesis joins the handoffs into the run's output. Without one, the last handoffs are the output."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from okstra_workers.rules.plans import assumptions, last_packets
 from okstra_workers.rules.reading import Reading
 from okstra_workers.rules.run import DONE, SYNTHESIS_NODE, Move, Run, packet_node
 from okstra_workers.rules.step import Change, Finished, final_packets
+from okstra_workers.views.findings import gist_of
 
 _PROMPT = """\
 {% include "criteria.j2" %}
@@ -107,5 +109,6 @@ def _with_output(run: Run, pieces: Iterable[str], data: str | None) -> Move:
         pieces = [run.read(data)]  # it must stay JSON, so its assumptions are on the receipt alone
     elif assumed := assumptions(run.setup.decisions):
         pieces = ["".join(pieces).rstrip(), "\n\n## Assumptions\n", *(f"\n- {line}" for line in assumed)]
-    run.update(output=run.keep_joined(pieces), data=data)
+    gist = gist_of(json.loads(run.read(data))) if data else None
+    run.update(output=run.keep_joined(pieces), data=data, gist=gist)
     return DONE

@@ -13,6 +13,7 @@ from okstra_workers.process.locks import Stopped
 from okstra_workers.process.removal import remove_tree
 from okstra_workers.process.supervisor import Bounds, Ending, Program, supervise
 from okstra_workers.process.toolchains import manager_variables
+from okstra_workers.process.watch import StderrEnds
 from okstra_workers.sandbox.addresses import Reach, endpoint
 from okstra_workers.sandbox.limits import Meter
 from okstra_workers.sandbox.policy import Policy, Sandbox
@@ -29,6 +30,8 @@ from okstra_workers.workspace.environments.variables import (
 
 MAX_OUTPUT_BYTES = 64 * 1024**2
 KEPT_BYTES = 8 * 1024
+_LOGGED_BYTES = 4 * 1024**2
+"""Of each end: the first for records and prompts, the second for a person who asks for all of it."""
 # Keeps errors in their place among the output. Stderr is a pipe, which `> /dev/stdout` cannot truncate.
 _ONE_STREAM = ("/bin/sh", "-c", 'exec "$@" >&2', "gate")
 _REFUSALS_SHOWN = 5
@@ -143,7 +146,7 @@ class Bench(ExitStack):
             program = Program([*prefix, *argv], env | (proxy.variables if proxy else {}), Path("/"))
             meter = Meter(self._limits, policy.real_writable)
         bounds = Bounds(gate.timeout_seconds, max_output_bytes=MAX_OUTPUT_BYTES, kept_bytes=KEPT_BYTES)
-        outcome = supervise(program, bounds, meter, self.stop)
+        outcome = supervise(program, bounds, meter, self.stop, copy := StderrEnds(_LOGGED_BYTES))
         if outcome.ending is Ending.STOPPED:
             raise Stopped
         excess = meter and meter.excess
@@ -159,6 +162,7 @@ class Bench(ExitStack):
             exit_code=exit_code,
             sandboxed=self.sandbox is not None,
             output=outcome.stderr + remark,
+            whole_output=copy.ends.text() + remark if copy.ends.size > 2 * KEPT_BYTES else "",
         )
 
     def _environment(self, gate: Gate, defaults: Mapping[str, str]) -> dict[str, str]:
