@@ -15,6 +15,7 @@
 --   counted              what it adds to its batch's counts
 
 local deliveries = {}
+local waits = {} -- filled in by waits.lua
 
 function deliveries.get(holder) return load(run_key({id = holder}, 'delivery'), 'record') end
 
