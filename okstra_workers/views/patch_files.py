@@ -120,7 +120,7 @@ def _file(text: str, start: int, end: int) -> ChangedFile:
     words = list(_changes(head, is_moved=old_path != path, is_empty=body == end))
     if head and text.startswith(("GIT ", "Binary "), body, end):
         size = found[1] if (found := _BINARY_SIZE.match(text, body, end)) else "0"
-        words += ["binary or not UTF-8", *[format.size(int(size))] * (size != "0")]
+        words += ["binary or not UTF-8", *[_size(int(size))] * (size != "0")]
         body = end
     added, removed = _signs(text, body, end, "+"), _signs(text, body, end, "-")
     returns = text.count("\r\n", body, end)
@@ -142,6 +142,10 @@ def _changes(head: str, *, is_moved: bool, is_empty: bool) -> Iterator[str]:
         yield f"now {_KINDS[new]}" if new in _KINDS else f"no longer {_KINDS.get(old, f'mode {old}')}"
     elif new in _KINDS and new != "100755":
         yield _KINDS[new]
+
+
+def _size(number: int) -> str:
+    return format.counted(number, "byte") if number < 1024 else format.size(number)
 
 
 def _signs(text: str, start: int, end: int, sign: str) -> int:

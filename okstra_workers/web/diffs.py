@@ -1,22 +1,114 @@
-"""The pages of a run's patch."""
+"""A run's patch, or a packet's, a page at a time."""
 
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from markupsafe import Markup
 from starlette.responses import Response
 
-from okstra_workers.service.out_folder import PATCH, UNFINISHED
-from okstra_workers.views.steering import caveats
+from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.model.receipt import Receipt
+from okstra_workers.views.patch import page_html, totals_html
+from okstra_workers.views.patch_files import Page, Patch, pages_of, read_patch
+from okstra_workers.views.patch_marks import Mark, mark_of, mark_of_packet, mark_of_try
+from okstra_workers.views.run import SummaryView
+from okstra_workers.views.steering import left_out
 from okstra_workers.web.pages import PageRequest
-from okstra_workers.web.rendering import download
+from okstra_workers.web.rendering import download, url
 
 
-def patch(request: PageRequest) -> Response:
-    return download(request.operations.overview(request.run_id).patch, "patch", PATCH)
+@dataclass
+class Diff:
+    """One page of a patch, as run_patch.html shows it."""
+
+    run_id: str
+    text: str
+    mark: Mark
+    lacks: list[str] = field(default_factory=list)
+    which: dict[str, object] = field(default_factory=dict)
+    """What its address has, if it is not the run's own patch."""
+    find: str = ""
+    asked: int = 1
+
+    @cached_property
+    def patch(self) -> Patch:
+        return read_patch(self.text)
+
+    @cached_property
+    def found(self) -> int:
+        return len({shown.file.path for page in self.pages for shown in page})
+
+    @cached_property
+    def pages(self) -> list[Page]:
+        return list(pages_of(self.patch.matching(self.find))) if self.find else self.patch.pages
+
+    @property
+    def number(self) -> int:
+        """Work so far can shrink, so a page past the end is the last."""
+        return min(self.asked, len(self.pages))
+
+    @property
+    def totals(self) -> Markup:
+        return totals_html(self.patch)
+
+    @property
+    def html(self) -> Markup:
+        return page_html(self.patch, self.pages, self.number, "file", self.link) if self.pages else Markup()
+
+    def link(self, number: int) -> str:
+        return url("runs", self.run_id, "diff", **self.which, find=self.find, page=number)
+
+
+def on_run_page(request: PageRequest, run: Receipt) -> Diff | None:
+    if run.patch and not run.finished_at:
+        return _work_so_far(request, run)  # An open run's `patch` may be one that is being redone.
+    text = run.unfinished_patch or run.patch
+    return Diff(run.run_id, text, mark_of(run)) if text else None
 
 
 def diff(request: PageRequest) -> Response:
-    work = request.operations.diff(request.run_id)
-    return request.show("diff.html", work=work, caveats=caveats(work))
+    # The run is read first, so that a patch never gets the mark of a later one.
+    run = request.operations.overview(request.run_id)
+    shown = _asked_for(request, run)
+    shown.find, shown.asked = request.query("find"), request.number("page") or 1
+    return request.show("diff.html", run=run, diff=shown, headline=SummaryView(run).headline or run.run_id)
 
 
 def diff_file(request: PageRequest) -> Response:
-    work = request.operations.diff(request.run_id)
-    return download(work.patch, "patch", PATCH if work.finished else UNFINISHED)
+    shown = _asked_for(request, request.operations.overview(request.run_id))
+    # The file is the patch and nothing else, so its name carries the mark.
+    name = [shown.run_id, *(f"{key}-{value}" for key, value in shown.which.items()), *shown.mark.word.split()]
+    return download(shown.text, "patch", "-".join(name) + ".patch")
+
+
+patch = diff_file
+
+
+def _asked_for(request: PageRequest, run: Receipt) -> Diff:
+    if (place := request.number("packet")) is not None:
+        return _of_packet(request, run, place)
+    if request.query("of") == "tests":
+        mark = mark_of(run)._replace(title="Changes to tests")
+        return Diff(run.run_id, run.test_diff or "", mark, which={"of": "tests"})
+    if request.query("of"):
+        raise InvalidInput("'of' in the address must be 'tests'. Leave it out for the whole patch.")
+    return _work_so_far(request, run)
+
+
+def _work_so_far(request: PageRequest, run: Receipt) -> Diff:
+    work = request.operations.diff(run.run_id)
+    return Diff(run.run_id, work.patch, mark_of(run), left_out(work))
+
+
+def _of_packet(request: PageRequest, run: Receipt, place: int) -> Diff:
+    packets = request.operations.packets(run.run_id, str(place - 1), 1).items if place else []
+    if not packets:
+        raise NotFound(f"Run {run.run_id} has no packet number {place}. Its page lists them.")
+    packet, number = packets[0], request.number("candidate")
+    if number is None:
+        return Diff(run.run_id, packet.patch or "", mark_of_packet(packet, run), which={"packet": place})
+    for each in packet.candidates:
+        if each.number == number:
+            which: dict[str, object] = {"packet": place, "candidate": number}
+            return Diff(run.run_id, each.patch or "", mark_of_try(each, packet, run), which=which)
+    raise NotFound(f"Packet {packet.packet_id} has no try number {number}. Its page lists them.")
