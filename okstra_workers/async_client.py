@@ -236,9 +236,15 @@ class AsyncClient:
         return AsyncRun(await self._threads.call(partial(self._client.run, run_id)), self._threads)
 
     async def runs(
-        self, limit: int = 20, *, status: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        limit: int = 20,
+        *,
+        status: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        needs_person: bool = False,
     ) -> list[Summary]:
-        return await self._threads.call(partial(self._client.runs, limit, status=status, labels=labels))
+        listed = partial(self._client.runs, limit, status=status, labels=labels, needs_person=needs_person)
+        return await self._threads.call(listed)
 
     async def workers(self) -> list[WorkerRecord]:
         return await self._threads.call(self._client.workers)

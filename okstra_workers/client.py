@@ -211,10 +211,17 @@ class Client:
         return Run(self._operations, self._operations.summary(run_id).run_id, self._asked)
 
     def runs(
-        self, limit: int = 20, *, status: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        limit: int = 20,
+        *,
+        status: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        needs_person: bool = False,
     ) -> list[Summary]:
-        """The newest runs with that status and all those labels, newest first."""
-        query = _query(status=status, labels=labels or {}, limit=min(limit, MAX_PAGE))
+        """The newest runs with that status and all those labels, or of them those that need a person."""
+        query = _query(
+            status=status, labels=labels or {}, needs_person=needs_person, limit=min(limit, MAX_PAGE)
+        )
         return list(islice(every_run(self._operations, query), limit))
 
     def workers(self) -> list[WorkerRecord]:

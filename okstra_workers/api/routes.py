@@ -192,6 +192,9 @@ def list_runs(
     status: RunStatus | None = None,
     tenant: str | None = None,
     since: datetime | None = None,
+    needs_person: Annotated[
+        bool, Query(alias="needsPerson", description="Only runs that wait for an answer or an approval.")
+    ] = False,
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> Page[Summary]:
@@ -200,7 +203,7 @@ def list_runs(
     if len(labels) < len(set(label)):
         return Page[Summary](items=[])  # No run has two values for one label.
     query = RunQuery(status=status, labels=labels, tenant=tenant, since=since, cursor=cursor, limit=limit)
-    return operations.runs(query)
+    return operations.runs(query.model_copy(update={"needs_person": needs_person}))
 
 
 @router.get("/v1/runs/{runId}")

@@ -26,6 +26,8 @@ class RunQuery(Document):
     labels: dict[str, str] = {}
     tenant: str | None = None
     since: datetime | None = None
+    needs_person: bool = False
+    """Only runs that wait for a person's answer or approval, with the items of batches."""
     cursor: str | None = None
     limit: int = Field(default=20, ge=1, le=MAX_PAGE)
 
@@ -50,13 +52,24 @@ class SnapshotExcerpt(Document):
     """For a revision: the patches of the runs that it continues, oldest first. The folder may have one."""
 
 
+class BacklogCause(Document):
+    """What some of those steps wait for, as in a run's summary. Nothing, if they are about to start."""
+
+    steps: int
+    waiting_for: str | None = None
+    waiting_reason: str | None = None
+    waiting_until: datetime | None = None
+
+
 class Backlog(Document):
-    """Steps that are ready, and wait for a slot."""
+    """Steps that are ready, and have not started."""
 
     model: str
     """A model's name, `gate:NAME`, or `any` for what every worker can do."""
     steps: int
     oldest_wait_seconds: float
+    causes: list[BacklogCause] = []
+    """The commonest first."""
 
 
 class PausedAccount(Document):

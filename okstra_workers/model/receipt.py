@@ -242,7 +242,8 @@ class _RunState(Document):
     """Whether its job has `forEach.eval`."""
     waiting_for: str | None = None
     waiting_reason: str | None = None
-    """worker (none can serve it), account (paused by a limit), forge, answers, approval or test_changes."""
+    """worker (none can serve it), account (paused by a limit), room, forge, answers, approval, test_changes,
+    slot (all are busy) or limit (on calls at once)."""
     waiting_until: datetime | None = None
     failure: Failure | None = None
     submitted_at: datetime
@@ -267,6 +268,8 @@ class Summary(_RunState):
     """Whether it came from an archive, and so says only what its author chose."""
     gist: Gist | None = None
     """What its typed output concludes, such as its findings."""
+    webhook_failure: str | None = None
+    """Why the last webhook that failed has not arrived. The receipt has it among the notices."""
 
 
 class ToldRecord(Document):

@@ -56,6 +56,7 @@ from okstra_workers.service.runs import own_run, reply, resume
 from okstra_workers.service.stopping import await_last_work
 from okstra_workers.service.summaries import summary_of, worker_record
 from okstra_workers.service.unfinished import work_so_far
+from okstra_workers.views.waiting import asked_of_a_person
 
 _MOST_RUNS_SCANNED = 1000
 _MOST_DAYS = 3660
@@ -81,6 +82,7 @@ def _matches(summary: Summary, query: RunQuery) -> bool:
         query.status in (None, summary.status)
         and query.tenant in (None, summary.tenant)
         and query.labels.items() <= summary.labels.items()
+        and (not query.needs_person or bool(asked_of_a_person(summary)))
     )
 
 

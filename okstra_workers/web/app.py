@@ -27,7 +27,7 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route("/spend", guard(lists.spend, "read")),
         Route(run, guard(runs.run, "read")),
         Route(run + "/output", guard(runs.output, "read")),
-        Route(run + "/patch", guard(diffs.patch, "read")),
+        Route(run + "/patch", guard(diffs.diff_file, "read")),
         Route(run + "/diff", guard(diffs.diff, "read")),
         Route(run + "/diff/download", guard(diffs.diff_file, "read")),
         Route(run + "/packets/{place:int}", guard(work.packet, "read")),
