@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, cast
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group, JustifyMethod, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
@@ -19,8 +19,9 @@ from okstra_workers.cli import terminal
 from okstra_workers.model.receipt import Event, RunningCall, Summary
 from okstra_workers.views import format
 from okstra_workers.views.cells import as_text, one_line
+from okstra_workers.views.parts import Spend
 from okstra_workers.views.run import SummaryView
-from okstra_workers.views.text import event_line, is_bookkeeping, running_name, waiting_line
+from okstra_workers.views.text import doing, event_line, is_bookkeeping, running_name, waiting_line
 
 LASTING_EVENTS = {"verdict": "bold", "told": "bold", "refused": "yellow", "retry": "yellow"}
 """Their styles. These stay on the screen, up to MAX_LASTING; the others scroll through the view."""
@@ -28,7 +29,7 @@ MAX_LASTING = 50
 RECENT_EVENTS = 5
 MAX_RUNNING_ROWS = 16
 FRAME_ROWS = 9
-FIGURES_WIDTH = 58
+MIN_ACTION_WIDTH = 28
 
 
 class LiveView:
@@ -69,8 +70,7 @@ class LiveView:
         parts: list[RenderableType] = [_line(event_line(event), "dim") for event in list(self._recent)]
         parts += [Text(), self._heading(summary), _line(spent, "dim"), Text()]
         if summary.running:
-            width = max(self._console.width - FIGURES_WIDTH, 12)
-            parts.append(_running(summary.run_id, summary.running[:room], width))
+            parts.append(_running(summary.run_id, summary.running[:room], self._console.width))
         if len(summary.running) > room:
             parts.append(_line(f"and {len(summary.running) - room:,} more running", "dim"))
         if run.waiting:
@@ -93,25 +93,39 @@ class LiveView:
         return heading
 
 
-def _running(run_id: str, calls: Sequence[RunningCall], name_width: int) -> Table:
+def _running(run_id: str, calls: Sequence[RunningCall], width: int) -> Table:
+    """The latest action gets the rest of the line. The figures give way where that would be too little."""
+    columns = {
+        "Running": [_name(run_id, call, max(width // 3, 12)) for call in calls],
+        "Model": [_line(call.model or "-") for call in calls],
+        "Time": [_line(format.elapsed(call.started_at)) for call in calls],
+        "Tokens": [_line(format.tokens_in_and_out(call.usage), "dim") for call in calls],
+        "Cost": [_line(Spend.of([call.usage]).cost if call.model else "-", "dim") for call in calls],
+    }
+    widths = {name: max(len(name), *(cell.cell_len for cell in cells)) for name, cells in columns.items()}
+
+    def rest() -> int:
+        return width - sum(widths[name] + 2 for name in columns)
+
+    has_costs = any(call.usage and call.usage.cost_usd for call in calls)
+    for name in ("Tokens", "Model", "Cost") if has_costs else ("Cost", "Tokens", "Model"):
+        if rest() < MIN_ACTION_WIDTH:
+            del columns[name]
+    room = max(rest(), 4)
+    columns["Latest action"] = [_line(one_line(doing(call), room)) for call in calls]
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for name in ("Running", "Model", "Time", "Tokens", ""):
-        table.add_column(name, justify="right" if name == "Time" else "left")
-    for call in calls:
-        table.add_row(
-            _line(one_line(running_name(run_id, call), name_width), "cyan"),
-            _line(call.model or "-"),
-            _line(format.elapsed(call.started_at)),
-            _line(format.tokens_in_and_out(call.usage), "" if call.usage else "dim"),
-            _doing(call),
-        )
+    for name in columns:
+        justify: JustifyMethod = "right" if name in ("Time", "Cost") else "left"
+        table.add_column(name, justify=justify, no_wrap=True, max_width=widths.get(name, room))
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*row)
     return table
 
 
-def _doing(call: RunningCall) -> Text:
-    if call.mode != "first":
-        return _line(call.mode, "yellow")
-    return _line(one_line(call.activity or "", 24), "dim")
+def _name(run_id: str, call: RunningCall, width: int) -> Text:
+    mode = "" if call.mode == "first" else f" {call.mode}"
+    name = one_line(running_name(run_id, call), max(width - len(mode), 8))
+    return _line(name, "cyan").append(mode, "yellow")
 
 
 def _line(text: str, style: str = "") -> Text:

@@ -71,10 +71,19 @@ def is_bookkeeping(event: Event) -> bool:
     return event.stage == "item" and (is_attempt or event.type == "gated")
 
 
+def item_name(run_id: str, own_run_id: str) -> str:
+    """What goes before the name of a call, where that is of an item of the run."""
+    is_item = own_run_id.startswith(f"{run_id}.")
+    return f"item {own_run_id.removeprefix(run_id).split('.')[1]}: " if is_item else ""
+
+
 def running_name(run_id: str, call: RunningCall) -> str:
-    is_item = call.run_id.startswith(f"{run_id}.")
-    item = f"item {call.run_id.removeprefix(run_id).split('.')[1]}: " if is_item else ""
-    return item + (call.packet_id or call.stage)
+    return item_name(run_id, call.run_id) + (call.packet_id or call.stage)
+
+
+def doing(call: RunningCall) -> str:
+    """Its latest action, on one line."""
+    return one_line(call.action or call.activity or "")
 
 
 def running_line(summary: Summary) -> str:
@@ -120,9 +129,12 @@ def status_text(summary: Summary, failed: Sequence[PacketRecord] | None) -> str:
 
 
 def calls_table(calls: Sequence[RunningCall], *, with_run: bool) -> str:
-    heading = ("Run", "Attempt", "Stage", "Model", "Worker", "Time", "Last progress", "Tokens so far")
+    """Each call's latest action is under its row, which is wide enough without it."""
+    heading = ("Run", "Attempt", "Stage", "Model", "Worker", "Time", "Last progress", "Tokens so far", "Cost")
     rows = [heading, *map(_call_row, calls)]
-    return columns(row if with_run else row[1:] for row in rows) if calls else ""
+    top, *lines = columns(row if with_run else row[1:] for row in rows).split("\n")
+    told = (line + f"\n  {doing(c)}" * bool(c.action) for line, c in zip(lines, calls, strict=True))
+    return "\n".join([top, *told]) if calls else ""
 
 
 def _call_row(call: RunningCall) -> tuple[str, ...]:
@@ -137,6 +149,7 @@ def _call_row(call: RunningCall) -> tuple[str, ...]:
         format.elapsed(call.started_at),
         f"{progress}: {one_line(call.activity, 30)}" if call.activity else progress,
         format.tokens_in_and_out(call.usage),
+        Spend.of([call.usage]).cost if call.model else "-",
     )
 
 

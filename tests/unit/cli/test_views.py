@@ -8,7 +8,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.receipt import Event, RoleRecord, RunningCall
 from okstra_workers.views.ending import ending
 from okstra_workers.views.run import RunView
-from okstra_workers.views.text import models_text
+from okstra_workers.views.text import models_text, status_text
 from tests.support.records import START, attempt, packet, receipt, summary
 
 
@@ -94,6 +94,39 @@ def test_the_live_view_fits_the_screen_and_shows_hostile_text_as_text():
     assert "490 more running" in drawn
     assert drawn.count(r"[red]x[/nope]\x1b[2J") == 15
     assert "\x1b" not in drawn
+
+
+def running(name, mode, action):
+    where = {"attempt_id": name, "run_id": "r1", "stage": "packet", "packet_id": name, "worker_name": "w"}
+    usage = Usage(input_tokens=123_456, output_tokens=7_890, cost_usd=1.25, complete=False)
+    return RunningCall(**where, mode=mode, model="sonnet", started_at=START, action=action, usage=usage)
+
+
+BUSY = [
+    running("fix", "first", "ran: pytest -q " + "한" * 100),
+    running("a-packet-with-a-very-long-name", "corrective", "read: app.py"),
+    running("docs", "escalation", "said: \x1b[2J"),
+]
+
+
+@pytest.mark.parametrize(
+    ("width", "figures"), [(140, ["sonnet", "123,456+ in", "$1.25+"]), (80, ["$1.25+"]), (50, [])]
+)
+def test_the_live_view_gives_each_calls_latest_action_on_one_line(width, figures):
+    console = Console(file=io.StringIO(), width=width, height=40, force_terminal=False)
+    view = LiveView(console)
+    view.update(summary(running=BUSY), [])
+    console.print(view)
+
+    first, second, third = console.file.getvalue().splitlines()[-3:]
+    assert all(words in first for words in ["fix", "ran: pytest", *figures])
+    assert "corrective" in second and "read: app.py" in second
+    assert "docs escalation" in third and r"said: \x1b[2J" in third
+
+
+def test_status_gives_each_calls_latest_action_and_cost():
+    *_, row, action = status_text(summary(running=BUSY), None).split("\n")
+    assert (row.split()[0], row.split()[-1], action) == ("docs", "$1.25+", r"  said: \x1b[2J")
 
 
 def test_the_ending_tells_what_was_checked_and_assumed():
