@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from okstra_workers.model.errors import NotFound
-from okstra_workers.views import accounts, candidates, delivery, format, parts
+from okstra_workers.views import accounts, candidates, delivery, format, parts, text
 from okstra_workers.views.markup import markdown_html
 from okstra_workers.views.patch import patch_html
 
@@ -86,6 +86,7 @@ _TEMPLATES.filters |= {
     "marks": lambda packet: parts.PacketView(packet).marks,
     "terms": parts.packet_terms,
     "subject": parts.subject,
+    "doing": text.doing,
     "result": parts.call_result,
     "tone": parts.call_status,
     "taken_up": parts.taken_up,
