@@ -40,6 +40,9 @@ _PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|
 _URL_PASSWORD = r"://[^\s/:@]*+:([^\s/]+)@|[?&]password=([^\s&;]+)"
 _GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
 _BREAKS = ("\n", "\r", "\0", "\\n", "\\r")
+_NO_BREAKS = dict.fromkeys(map(ord, "\n\r\0"))
+_OPENING = 3
+_WORD_ENDS = " \t\n\r\u3001\u3002\uff0c"  # Chinese and Japanese have no spaces.
 _TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
 
 
@@ -118,6 +121,20 @@ class Masker:
         text = _without_shapes(self._without_wrapped(self.work(text)))
         return self._without_fragments(text, 2 * _FRAGMENT)
 
+    def opening_at_end(self, text: str) -> int:
+        """Where the text begins to end like the opening of a value, over several lines too. Or its length."""
+        flat, most = text[-MaskedSoFar.MARGIN :].translate(_NO_BREAKS), 0
+        for value in (each.translate(_NO_BREAKS) for each in self._values):
+            start = flat.find(value[:_OPENING], max(0, len(flat) - len(value) + 1))
+            while start >= 0 and not value.startswith(flat[start:]):
+                start = flat.find(value[:_OPENING], start + 1)
+            most = max(most, len(flat) - start if start >= 0 else 0)
+        place = len(text)
+        while most:
+            place -= 1
+            most -= ord(text[place]) not in _NO_BREAKS
+        return place
+
     def _without_wrapped(self, text: str) -> str:
         """A value that runs over several lines, or is in UTF-16."""
         flat = text
@@ -184,6 +201,65 @@ class MaskedInPieces:
         rest = self._mask(self._held.getvalue())[self._skip :]
         self._held, self._skip = io.StringIO(), 0
         return rest
+
+
+class MaskedSoFar:
+    """Masks a text that is read while it is written. It holds back only what may yet become a secret."""
+
+    MARGIN = MaskedInPieces.MARGIN // 2
+    _CONTEXT = 128  # For a secret that is known by the words before it.
+    _MOST_STEPS = 8
+
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask, self._given, self._held, self._has_news = mask, "", io.StringIO(), False
+
+    def add(self, text: str) -> int:
+        """How much it now holds."""
+        self._has_news = True
+        self._held.write(text)
+        return self._held.tell()
+
+    def settled(self) -> str:
+        """The next part that can no longer change."""
+        if not self._has_news:
+            return ""
+        text, self._has_news = self._given + self._held.getvalue(), False
+        cut = self._safe_cut(text)
+        if len(text) - cut <= 2 * self.MARGIN:
+            return (
+                self._give(text, cut, self._mask(text[:cut]), self._CONTEXT) if cut > len(self._given) else ""
+            )
+        # An endless word. A secret that lies across this cut is seen whole, now and the next time.
+        cut = len(text) - self.MARGIN
+        masked = self._mask(text[:cut])
+        return self._give(text, cut, masked[: _alike(masked, self._mask(text))], self.MARGIN)
+
+    def end(self) -> str:
+        text = self._given + self._held.getvalue()
+        return self._give(text, len(text), self._mask(text), 0)
+
+    def _safe_cut(self, text: str) -> int:
+        cut = len(text)
+        for _ in range(self._MOST_STEPS):
+            cut = max(text.rfind(each, 0, cut) for each in _WORD_ENDS) + 1
+            key = text.rfind("-----BEGIN", max(0, cut - self.MARGIN), cut)
+            is_open = key >= 0 and not re.search(r"-----END [A-Z0-9 ]{0,40}-----", text[key:cut])
+            earlier = key if is_open else _of_process.opening_at_end(text[:cut])
+            if earlier == cut:
+                return max(cut, len(self._given))
+            cut = earlier
+        return len(self._given)
+
+    def _give(self, text: str, cut: int, masked: str, context: int) -> str:
+        skip = _alike(self._mask(self._given), masked) if self._given else 0
+        self._given, self._held = text[max(0, cut - context) : cut], io.StringIO()
+        self._held.write(text[cut:])
+        return masked[skip:]
+
+
+def _alike(one: str, other: str) -> int:
+    """The length of the opening that they share."""
+    return bisect_left(range(len(one)), True, key=lambda size: not other.startswith(one[: size + 1]))
 
 
 def _without_shapes(text: str) -> str:

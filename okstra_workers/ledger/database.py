@@ -41,6 +41,7 @@ _LIBRARY = (
     "slots",
     "attempts",
     "checkpoints",
+    "transcripts",
     "budget",
     "webhooks",
     "deliveries",

@@ -16,6 +16,7 @@ from okstra_workers.ledger.dumps import (
     Record,
     RunDump,
     archived,
+    indexes_in,
     inert_delivery,
     inert_run,
 )
@@ -165,6 +166,8 @@ class DumpView:
             _check_records(dump, own)
             _check_steering(dump, kept)
             _check_events(dump)
+            pages = {page for index in indexes_in(dump.hashes["transcripts"]) for page in index.pages}
+            _require(pages <= set(dump.bulk), "a transcript's page is missing")
             whole = self.whole(dump.id)
             _require(set(filter(None, _named_texts(whole))) <= kept, "a text is missing")
             of_items = (o for step, o in whole.outcomes.items() if whole.steps[step].stage == "item")

@@ -19,6 +19,7 @@ from okstra_workers.model.base import Document
 from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.errors import Conflict
+from okstra_workers.model.pages import Index
 from okstra_workers.model.pins import Caller
 
 HashName = Literal[
@@ -34,6 +35,7 @@ HashName = Literal[
     "webhooks",
     "checkpoints",
     "told",
+    "transcripts",
 ]
 ListName = Literal["packets", "others", "calls", "chores", "items"]
 Record = dict[str, Any]
@@ -53,7 +55,7 @@ _LEDGER_FIELDS = {
     "deliversBy",
     "unchecked",
 }
-_STORAGE_FLAGS = {"imported", "pruning", "expired", "expiredItems", "weight"}
+_STORAGE_FLAGS = {"imported", "pruning", "expired", "expiredItems", "weight", "transcriptBytes"}
 _UNDER_WAY = {"pending", "needsApproval", "following"}
 
 
@@ -67,13 +69,14 @@ class RunDump(Document):
     events: list[tuple[str, dict[str, str]]]
     texts: list[str]
     bulk: list[str]
-    """Raw logs only. Snapshots serve to resume, so they stay behind, as conversations do."""
+    """Raw logs and transcripts only. Snapshots serve to resume, so they stay behind, as conversations do."""
 
     @field_validator("hashes")
     @classmethod
     def _with_later_parts(cls, hashes: dict[HashName, dict[str, str]]) -> dict[HashName, dict[str, str]]:
-        """Format 1 has neither."""
-        return {**hashes, "checkpoints": hashes.get("checkpoints", {}), "told": hashes.get("told", {})}
+        """Format 1 has none of them."""
+        later: tuple[HashName, ...] = ("checkpoints", "told", "transcripts")
+        return hashes | {name: hashes.get(name, {}) for name in later}
 
     @property
     def run(self) -> StoredRun:
@@ -111,6 +114,10 @@ def _texts(fields: dict[bytes, bytes]) -> dict[str, str]:
 
 def _rewritten(stored: str, change: Callable[[Record], Record]) -> str:
     return json.dumps(change(json.loads(stored)), ensure_ascii=False, sort_keys=True)
+
+
+def indexes_in(transcripts: dict[str, str]) -> list[Index]:
+    return [Index.model_validate_json(stored) for field, stored in transcripts.items() if " " not in field]
 
 
 def archived(checkpoint: Checkpoint) -> str:
@@ -154,6 +161,7 @@ class Dumps:
         hashes["checkpoints"] = {node: archived(checkpoint) for node, checkpoint in checkpoints.items()}
         patches = {digest for checkpoint in checkpoints.values() for digest in patches_in(checkpoint)}
         logs = {json.loads(stored).get("log") for stored in hashes["attempts"].values()}
+        logs |= {page for index in indexes_in(hashes["transcripts"]) for page in index.pages}
         return RunDump(
             id=run_id,
             hashes=hashes,

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from okstra_workers.ledger.changes import blobs_of, encoded
 from okstra_workers.ledger.checkpoints import encoded_checkpoint
@@ -22,10 +22,11 @@ from okstra_workers.ledger.records import (
     Ticket,
     Work,
 )
-from okstra_workers.ledger.room import CHECKPOINTS_FULL_AT
+from okstra_workers.ledger.room import CHECKPOINTS_FULL_AT, FULL_AT
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Allowance, Usage
 from okstra_workers.model.codes import ANSWERS, ErrorClass
+from okstra_workers.model.pages import Written
 from okstra_workers.model.step import Result
 from okstra_workers.rules.failures import side_effect
 from okstra_workers.rules.step import Change
@@ -68,6 +69,14 @@ def _allowances(answer: Any) -> list[Allowance]:
 
 def _usage(usage: Usage | None) -> dict[str, Any] | None:
     return usage.model_dump(exclude_none=True) if usage else None
+
+
+def _transcript(written: Written | None) -> tuple[list[Blob], dict[str, Any]]:
+    if not written:
+        return [], {}
+    index = written.index
+    fields = {"index": index.model_dump_json(), "total": index.total, "entries": written.entries}
+    return [Blob(page, "bulk") for page in written.pages], fields
 
 
 def _moved(answer: dict[str, Any], run_id: str, step_id: str | None = None) -> Moved:
@@ -131,6 +140,22 @@ class Moves:
             return False
         return bool(self._database.call("checkpoint", blobs, **fields, usage=_usage(saved.usage))["stored"])
 
+    def show(
+        self, ticket: Ticket, action: str | None, written: Written | None = None, since: int = 0
+    ) -> Literal["stored", "lost", "refused"]:
+        """`written` goes on from `since` entries, which the ledger may have lost.
+
+        It is refused where the attempt is not this worker's any more, or Redis is too full.
+        """
+        pages, fields = _transcript(written)
+        adding = 0 if not pages or self._database.stores.outside() else sum(len(page.data) for page in pages)
+        who = {"run": ticket.run, "attempt": ticket.attempt, "worker": ticket.worker}
+        room = {"fullAt": FULL_AT, "adding": adding}
+        answer = self._database.call(
+            "transcript", pages, **who, **fields, action=action, since=since, room=room
+        )
+        return "stored" if answer.get("stored") else "lost" if answer.get("lost") else "refused"
+
     def knows_step(self, ticket: Ticket) -> bool:
         """Like `finish`, it keeps others from a step that may come back. It writes nothing to the store."""
         return bool(self._database.call("placed", ticket=ticket.model_dump())["placed"])
@@ -143,9 +168,11 @@ class Moves:
         log = [Blob(call.stream or call.log.encode(), "bulk")] if call.stream or call.log else []
         findings = [Blob(report.findings.model_dump_json().encode())] if report.findings else []
         checkpoint, saved = encoded_checkpoint(report.saved) if report.saved else (None, [])
+        pages, transcript = _transcript(report.transcript)
         answer = self._admitting(
             "finish",
-            [*output, *log, *findings, *saved, *blobs_of(change)],
+            [*output, *log, *pages, *findings, *saved, *blobs_of(change)],
+            **transcript,
             checkpoint=checkpoint,
             savedUsage=_usage(report.saved.usage if report.saved else None),
             ticket=report.ticket.model_dump(),

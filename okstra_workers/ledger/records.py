@@ -13,6 +13,7 @@ from okstra_workers.model.checkpoints import Carried, Checkpoint, Conversation, 
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.offers import Offer
+from okstra_workers.model.pages import Written
 from okstra_workers.model.pins import ModelPin
 from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Outcome, RunState, Tries
@@ -87,6 +88,7 @@ class Report(Document):
     """All four as in `Result`."""
     saved: Saved | None = None
     """Its last checkpoint, where the ledger does not have that yet."""
+    transcript: Written | None = None
 
 
 class Progress(Document):
@@ -160,12 +162,14 @@ class StoredAttempt(Document):
     model: str | None = None
     paid: bool = False
     status: str
+    held: bool = False
     reported: bool = False
     rank: int = 0
     started_at: int = 0
     finished_at: int | None = None
     progress_at: int | None = None
     activity: str | None = None
+    action: str | None = None
     error_class: str | None = None
     message: str | None = None
     usage: Usage | None = None

@@ -4,13 +4,16 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.model.calls import PlanUse, Usage
 from okstra_workers.model.codes import Access
 from okstra_workers.runtimes.spending import Spending
 from okstra_workers.sandbox.shell import Shell
+
+if TYPE_CHECKING:
+    from okstra_workers.runtimes.streams.transcriber import Transcriber
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +63,8 @@ class CallMonitor:
         """By `time.monotonic()`."""
         self.activity: str | None = None
         """The stage that a `jsonl` command has declared."""
+        self.transcriber: Transcriber | None = None
+        """From when the program starts."""
         self.usage: Usage | None = None
         """So far, priced where that is possible."""
         self.plan_use: list[PlanUse] | None = None

@@ -49,6 +49,7 @@ def run_call(call: Call, monitor: CallMonitor) -> CallResult:
         max_output_bytes=_MAX_RAW_BYTES,
     )
     recording = Recording(call, reader.redacted)
+    monitor.transcriber = recording.transcriber
     outcome = supervise(program, bounds, reader, monitor.stopping, copy=recording)
     monitor.was_tried = not outcome.start_error
     return result_of(reader, outcome).model_copy(update={"stream": recording.finish()})

@@ -2,16 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from okstra_workers.config.masking import MaskedInPieces, masked_stream
 from okstra_workers.ledger.database import run_key
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import StoredAttempt
 from okstra_workers.ledger.texts import DamagedText, MissingText
+from okstra_workers.ledger.transcripts import indexed_attempt
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.receipt import AttemptLog
 from okstra_workers.runtimes.streams.stored import MAX_BYTES, MAX_PACKED_BYTES, MIB, DamagedStream, stream_in
 from okstra_workers.runtimes.streams.transcript import transcript_of
+from okstra_workers.service.stored_entries import Moved, StoredEntries, window
+from okstra_workers.views.transcript import Layout
 
 MAX_CHARACTERS = 4_000_000
 """Of a log or a transcript that is given in one piece."""
@@ -21,22 +25,55 @@ _NOT_A_STREAM = "The stream is damaged: what is stored is not what a worker writ
 
 def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
     attempt = _attempt(ledger, run_id, attempt_id)
+    notices: list[str] = []
+    fields = prompt_and_output(ledger, attempt, notices) | _log_and_transcript(
+        ledger, run_id, attempt, notices
+    )
+    if not attempt.reported and (so_far := _ends(_so_far(ledger, run_id, attempt_id))[0]):
+        fields["transcript"] = so_far
+    return AttemptLog(attempt_id=attempt_id, notices=notices, **fields)
+
+
+def prompt_and_output(ledger: Ledger, attempt: StoredAttempt, notices: list[str]) -> dict[str, str]:
     digests = {"prompt": attempt.prompt, "output": attempt.output}
     found = dict(ledger.texts.each(set(filter(None, digests.values()))))
     fields: dict[str, str] = {}
-    notices: list[str] = []
     for name, digest in digests.items():
         if isinstance(data := found.get(digest or ""), MissingText):
             notices.append(_loss(name, data))
         elif data is not None:
             fields[name] = masked_stream(data.decode())
+    return fields
+
+
+def plain_log(ledger: Ledger, run_id: str, attempt: StoredAttempt, notices: list[str]) -> str:
+    """For a call that has no entries, as in format 1."""
+    return _log_and_transcript(ledger, run_id, attempt, notices).get("log", "")
+
+
+def _log_and_transcript(
+    ledger: Ledger, run_id: str, attempt: StoredAttempt, notices: list[str]
+) -> dict[str, str]:
     try:
-        fields |= _views(_stored(ledger, run_id, attempt), notices)
+        return _views(_stored(ledger, run_id, attempt), notices)
     except NotFound as absence:
         notices.append(str(absence))
     except DamagedStream:
         notices.append(_NOT_A_STREAM)
-    return AttemptLog(attempt_id=attempt_id, notices=notices, **fields)
+    return {}
+
+
+def _so_far(ledger: Ledger, run_id: str, attempt_id: str) -> Iterator[str]:
+    """What a call has shown whose stream is not stored."""
+    layout, position, total = Layout(), 0, None
+    while (found := indexed_attempt(ledger.database, run_id, attempt_id)) and found.index:
+        total = min(total or found.index.total, found.index.total)  # It may grow as fast as it is read.
+        with suppress(Moved):
+            entries = StoredEntries(ledger, found)
+            while position < total:
+                shown, _, position = window(entries, position, None)
+                yield from map(layout.add, shown)
+            return
 
 
 def attempt_stream(ledger: Ledger, run_id: str, attempt_id: str) -> Iterator[str]:
@@ -58,8 +95,12 @@ def _whole(stored: bytes) -> Iterator[str]:
 def _attempt(ledger: Ledger, run_id: str, attempt_id: str) -> StoredAttempt:
     attempt = ledger.reads.attempt(run_id, attempt_id)
     if attempt is None:
-        raise NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
+        raise no_attempt(run_id, attempt_id)
     return attempt
+
+
+def no_attempt(run_id: str, attempt_id: str) -> NotFound:
+    return NotFound(f"Run {run_id} has no attempt '{attempt_id}'. Its receipt lists them.")
 
 
 def _stored(ledger: Ledger, run_id: str, attempt: StoredAttempt) -> bytes:

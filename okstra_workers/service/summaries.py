@@ -21,7 +21,7 @@ _FROM_A_PERSON = {
 }
 
 
-def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCall:
+def running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCall:
     return RunningCall(
         attempt_id=attempt.id,
         run_id=attempt.run or run_id,
@@ -33,6 +33,7 @@ def _running_call(run_id: str, attempt: StoredAttempt, step: Step) -> RunningCal
         started_at=moment(attempt.started_at),
         last_progress_at=moment(attempt.progress_at) if attempt.progress_at else None,
         activity=attempt.activity,
+        action=attempt.action,
         usage=attempt.usage,
     )
 
@@ -157,7 +158,7 @@ def summary_of(stored: StoredSummary) -> Summary:
         round=stored.state.round,
         imported=run.imported,
         delivery=stored.delivery,
-        running=_by_start([_running_call(run.id, attempt, step) for attempt, step in stored.running]),
+        running=_by_start([running_call(run.id, attempt, step) for attempt, step in stored.running]),
     )
 
 
@@ -176,5 +177,5 @@ def worker_record(worker: StoredWorker) -> WorkerRecord:
         draining=worker.draining,
         out=advert.out,
         started_at=moment(advert.started_at),
-        running=_by_start([_running_call(*call) for call in worker.running]),
+        running=_by_start([running_call(*call) for call in worker.running]),
     )

@@ -7,6 +7,7 @@ from okstra_workers.model.transcript import TranscriptEntry
 
 _WORDS, _OUTPUT = "\n    ", "\n  | "
 _FIELDS = (("subject", " ", _WORDS), ("body", _OUTPUT, _OUTPUT), ("ending", "\n  ", _WORDS))
+_ACTION_CHARACTERS = 120
 _OF_FILES = ("read", "changed", "tried to change")
 
 
@@ -46,10 +47,22 @@ def laid_out(entries: Iterable[Entry], folder: str = "") -> Iterator[str]:
         going_on, gap = entry.verb if entry.is_piece else None, "\n"
 
 
+def within(folder: str, entry: Entry) -> str:
+    """Its subject, with a path relative to the folder."""
+    return entry.subject.removeprefix(f"{folder}/") if folder and entry.verb in _OF_FILES else entry.subject
+
+
+def action_line(verb: str, subject: str) -> str | None:
+    """None if there is nothing to tell."""
+    words = " ".join(subject.lstrip()[: 8 * _ACTION_CHARACTERS].split())
+    line = f"{verb}: {words}"
+    return (
+        (line if len(line) <= _ACTION_CHARACTERS else line[: _ACTION_CHARACTERS - 1] + "…") if words else None
+    )
+
+
 def _whole(entry: Entry, folder: str) -> str:
-    subject = entry.subject.removesuffix("\n")
-    if folder and entry.verb in _OF_FILES:
-        subject = subject.removeprefix(f"{folder}/")
+    subject = within(folder, entry).removesuffix("\n")
     text = f"{entry.verb}: {subject}".replace("\n", _WORDS)
     if entry.body:
         text += ("\n" + entry.body.removesuffix("\n")).replace("\n", _OUTPUT)

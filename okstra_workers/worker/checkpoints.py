@@ -39,10 +39,11 @@ class Checkpoints:
         self._last: Checkpoint | None = None
         self._record: Mapping[str, bytes] = {}
         self._taking = threading.Lock()
+        self._ended = threading.Event()
 
     @contextmanager
     def periodically(self) -> Iterator[None]:
-        ended, seconds = threading.Event(), self._task.settings.limits.checkpoint_seconds
+        ended, seconds = self._ended, self._task.settings.limits.checkpoint_seconds
 
         def repeat() -> None:
             while not ended.wait(seconds):
@@ -59,6 +60,13 @@ class Checkpoints:
         finally:
             ended.set()
 
+    def changed_paths(self) -> list[str] | None:
+        """So far. None once the call has ended."""
+        with self._taking:
+            return (
+                self._checkout.changes_so_far().paths if self._checkout and not self._ended.is_set() else None
+            )
+
     @property
     def is_busy(self) -> bool:
         return self._taking.locked()
@@ -70,6 +78,8 @@ class Checkpoints:
 
     def at_the_end(self, changes: Changes | None, *, has_replied: bool) -> None:
         """It is left in custody, and travels with the result."""
+        if changes and (transcriber := self._task.monitor.transcriber):
+            transcriber.note_changed(changes.paths)
         try:
             self._read_record()
             self._task.custody.saved = self._saved(changes, has_replied=has_replied)

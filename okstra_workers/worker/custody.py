@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from okstra_workers.ledger.records import Report, Saved
 from okstra_workers.model.checkpoints import Carried
+from okstra_workers.model.pages import Index
 from okstra_workers.runtimes.call import CallMonitor
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,14 @@ class Custody:
         self._spool_draft(self.completed(draft))
 
     def completed(self, report: Report) -> Report:
-        known = {"carried": self.carried, "progressed": self.progressed, "saved": self.saved}
+        known: dict[str, object] = {
+            "carried": self.carried,
+            "progressed": self.progressed,
+            "saved": self.saved,
+        }
+        if transcriber := self.monitor.transcriber:
+            written = transcriber.since(Index())
+            known["transcript"] = None if written.index == Index() else written
         return report.model_copy(update=known)
 
     def give_back(self) -> None:

@@ -33,6 +33,7 @@ from okstra_workers.worker.assignment import Assignment
 from okstra_workers.worker.checkpoints import Checkpoints
 from okstra_workers.worker.citations import Sources, look_up
 from okstra_workers.worker.earlier_work import Earlier, earlier_work
+from okstra_workers.worker.live import shown_live
 from okstra_workers.worker.rescue import changes_at_once, changes_in
 from okstra_workers.worker.scratch import EMPTY
 from okstra_workers.worker.workbench import Place
@@ -76,7 +77,7 @@ def call_model(task: Assignment) -> Done:
     call = _call(task, step, pin.name, model, place, around, private, earlier)
     checkpoints = Checkpoints(task, call, written, earlier)
     task.custody.litter.callback(checkpoints.await_idle)
-    with checkpoints.periodically():
+    with checkpoints.periodically(), shown_live(task, checkpoints.changed_paths if written else None):
         result = _run(task, call)
     notices = [*earlier.notices, *result.notices, *(place.notices if place else [])]
     notices += [f"Model '{pin.name}': {unproven}."] if unproven else []

@@ -16,6 +16,7 @@ while run and room > 0 do
   local done = run.expiredItems or 0
   local item = call('LINDEX', run_key(run, 'items'), done)
   local dropped = 0
+  transcripts.drop(item and get_run(item) or run)
   for _, kind in ipairs({'saved-bulk', 'bulk'}) do
     dropped = dropped + drop_references(run_key(item and {id = item} or run, kind), run.tenant, room - dropped)
   end

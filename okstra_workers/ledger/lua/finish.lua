@@ -44,6 +44,8 @@ local attempt = restore_attempt(run, step, ticket)
 if not attempt.reported then
   store_blobs(run)
   save(attempt).reported, attempt.claimant, attempt.progressAt, attempt.activity = true, nil, nil, nil
+  attempt.action = nil
+  if args.index then transcripts.put(run, attempt, args.index, args.entries) end
   attempt.output, attempt.log, attempt.modelId = args.output, args.log, args.modelId
   if attempt.awaited then call('DEL', awaited_key(run, step.id)) end
   attempt.awaited, attempt.waitsFor, attempt.uncalled = nil, nil, args.uncalled or nil

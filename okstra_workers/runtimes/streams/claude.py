@@ -3,7 +3,6 @@
 import re
 
 from okstra_workers.runtimes.streams.dialect import (
-    NO_RESULT,
     Dialect,
     ToolNames,
     compact,
@@ -18,12 +17,16 @@ _VERBS = {"text": "said", "thinking": "thought", "partial_json": "began a tool c
 
 
 class ClaudeEvents(Dialect):
-    has_events = has_deltas = True
+    has_events = has_deltas = tells_of_tools = True
 
     def __init__(self) -> None:
         self._begun: list[Entry] = []
         self._uses: dict[str, Entry] = {}
         self._last_words = ""
+        self._taken: dict[str, list[str]] = {"said": [], "thought": []}
+        """The pieces of the present message that have been given out."""
+        self._seen = 0
+        """How many of those that have begun are a tool's arguments, which are not given out."""
 
     def deltas(self, event: Json) -> tuple[Json, tuple[str, ...]]:
         return as_object(as_object(event.get("event")).get("delta")), tuple(_VERBS)
@@ -38,6 +41,7 @@ class ClaudeEvents(Dialect):
         blocks = as_objects(message.get("content"))
         match event["type"]:
             case "stream_event" if as_object(event.get("event")).get("type") == "message_start":
+                self._taken = {verb: [] for verb in self._taken}
                 return self._broken_off()
             case "stream_event":
                 delta = self.deltas(event)[0]
@@ -49,7 +53,7 @@ class ClaudeEvents(Dialect):
                 self._last_words = "".join(as_text(block.get("text")) for block in blocks)
                 return [*self._broken_off(), Entry("error", self._last_words)]
             case "assistant":
-                self._begun = []
+                self._broken_off()
                 return [entry for block in blocks for entry in self._said(block)]
             case "user":
                 return [self._answer(block, as_object(event.get("tool_use_result"))) for block in blocks]
@@ -62,19 +66,37 @@ class ClaudeEvents(Dialect):
                 return []
         return None
 
+    def texts_so_far(self) -> list[Entry]:
+        new = self._begun[self._seen :]
+        texts = [piece for piece in new if piece.verb in self._taken]
+        self._begun[self._seen :] = [piece for piece in new if piece.verb not in self._taken]
+        self._seen = len(self._begun)
+        for piece in texts:
+            self._taken[piece.verb].append(piece.subject)
+        return texts
+
+    def under_way(self) -> list[Entry]:
+        return list(self._uses.values())
+
     def unfinished(self) -> list[Entry]:
-        uses = (use._replace(ending=NO_RESULT) for use in self._uses.values())
-        return [*uses, *self._broken_off()]
+        return [*super().unfinished(), *self._broken_off()]
 
     def _broken_off(self) -> list[Entry]:
-        begun, self._begun = self._begun, []
+        begun, self._begun, self._seen = self._begun, [], 0
         return begun
 
     def _said(self, block: Json) -> list[Entry]:
         if block.get("type") == "tool_use":
             self._uses[as_text(block.get("id"))] = tool_use(_TOOLS, block.get("name"), block.get("input"))
         self._last_words = as_text(block.get("text"))
-        return [Entry("thought", as_text(block.get("thinking"))), Entry("said", self._last_words)]
+        return [self._rest("thought", as_text(block.get("thinking"))), self._rest("said", self._last_words)]
+
+    def _rest(self, verb: str, text: str) -> Entry:
+        taken = "".join(self._taken[verb])
+        if not (text and taken and (text.startswith(taken) or taken.startswith(text))):
+            return Entry(verb, text)
+        self._taken[verb] = [taken[len(text) :]]
+        return Entry(verb, text[len(taken) :], is_piece=True)
 
     def _ending(self, result: Json) -> Entry:
         words = as_text(result.get("result"))

@@ -3,7 +3,7 @@
 import shlex
 from contextlib import suppress
 
-from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, compact, exit_status
+from okstra_workers.runtimes.streams.dialect import Dialect, compact, exit_status
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 from okstra_workers.views.transcript import Entry
 
@@ -11,7 +11,7 @@ _LONGEST_UNQUOTED = 20_000  # shlex is slow.
 
 
 class CodexEvents(Dialect):
-    has_events = True
+    has_events = tells_of_tools = True
 
     def __init__(self) -> None:
         self._begun: dict[str, Json] = {}
@@ -36,8 +36,8 @@ class CodexEvents(Dialect):
                 return []
         return None
 
-    def unfinished(self) -> list[Entry]:
-        return [each._replace(ending=NO_RESULT) for item in self._begun.values() for each in _entries(item)]
+    def under_way(self) -> list[Entry]:
+        return [each for item in self._begun.values() for each in _entries(item)]
 
 
 def _entries(item: Json) -> list[Entry]:

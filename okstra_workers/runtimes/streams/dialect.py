@@ -50,7 +50,7 @@ def event_in(line: str) -> Json | None:
 class Dialect:
     """One is made for each stream. This one is of a program that prints its reply and no events."""
 
-    has_events = has_deltas = False
+    has_events = has_deltas = tells_of_tools = False
 
     def deltas(self, event: Json) -> tuple[Json, tuple[str, ...]]:
         """The object in the event that may hold pieces of texts, and its fields that may."""
@@ -64,9 +64,17 @@ class Dialect:
         """None for an event that is not known, which is then shown as it was printed."""
         return None
 
+    def texts_so_far(self) -> list[Entry]:
+        """Pieces that `entries` holds back until the whole text comes. Once taken, they are not repeated."""
+        return []
+
+    def under_way(self) -> list[Entry]:
+        """The tools that have begun, and have no result yet."""
+        return []
+
     def unfinished(self) -> list[Entry]:
         """What had begun when the stream ended."""
-        return []
+        return [entry._replace(ending=NO_RESULT) for entry in self.under_way()]
 
 
 NO_RESULT = "no result: the call ended first"

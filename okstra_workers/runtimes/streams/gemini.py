@@ -1,6 +1,6 @@
 """The events of gemini."""
 
-from okstra_workers.runtimes.streams.dialect import NO_RESULT, Dialect, ToolNames, tool_use
+from okstra_workers.runtimes.streams.dialect import Dialect, ToolNames, tool_use
 from okstra_workers.runtimes.values import Json, as_object, as_text
 from okstra_workers.views.transcript import Entry
 
@@ -8,7 +8,7 @@ _TOOLS = ToolNames(run="run_shell_command", read="read_file", edit="replace", wr
 
 
 class GeminiEvents(Dialect):
-    has_events = has_deltas = True
+    has_events = has_deltas = tells_of_tools = True
 
     def __init__(self) -> None:
         self._uses: dict[str, Entry] = {}
@@ -43,5 +43,5 @@ class GeminiEvents(Dialect):
                 return []
         return None
 
-    def unfinished(self) -> list[Entry]:
-        return [entry._replace(ending=NO_RESULT) for entry in self._uses.values()]
+    def under_way(self) -> list[Entry]:
+        return list(self._uses.values())

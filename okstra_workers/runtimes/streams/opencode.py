@@ -8,7 +8,7 @@ from okstra_workers.views.transcript import Entry
 
 
 class OpencodeEvents(Dialect):
-    has_events = True
+    has_events = tells_of_tools = True
 
     def entries(self, event: Json) -> list[Entry] | None:
         part = as_object(event.get("part"))

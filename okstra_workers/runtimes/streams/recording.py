@@ -14,6 +14,7 @@ from okstra_workers.runtimes.call import Call
 from okstra_workers.runtimes.streams.catalog import DIALECTS, dialect_name
 from okstra_workers.runtimes.streams.dialect import Dialect, Lines, event_in
 from okstra_workers.runtimes.streams.stored import MAX_BYTES, MAX_PACKED_BYTES, MIB, Heading, packed
+from okstra_workers.runtimes.streams.transcriber import Transcriber
 from okstra_workers.runtimes.values import Json
 from okstra_workers.text import valid_text
 
@@ -32,31 +33,37 @@ class Recording(Watch):
         def mask(text: str) -> str:
             return masked_stream(redacted(text))
 
-        self._call, self._dialect = call, dialect_name(call.model)
+        self._dialect = dialect_name(call.model)
         self._stdout, self._stderr = _Channel(mask), _Channel(mask)
         dialect = DIALECTS[self._dialect]()
         self._joining = _Joining(dialect, mask, self._stdout.add) if dialect.has_deltas else None
+        self._folder = "" if call.access == "none" else valid_text(str(call.cwd.resolve()))
+        self.transcriber = Transcriber(DIALECTS[self._dialect](), mask, self._folder)
         self._stdout_text, self._stderr_text = (
             codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)
         )
 
     def on_stdout(self, chunk: bytes) -> None:
-        (self._joining or self._stdout).add(self._stdout_text.decode(chunk, final=not chunk))
+        text = self._stdout_text.decode(chunk, final=not chunk)
+        (self._joining or self._stdout).add(text)
+        self.transcriber.on_stdout(text)
 
     def on_stderr(self, chunk: bytes) -> None:
-        self._stderr.add(self._stderr_text.decode(chunk, final=not chunk))
+        text = self._stderr_text.decode(chunk, final=not chunk)
+        self._stderr.add(text)
+        self.transcriber.on_stderr(text)
 
     def finish(self) -> bytes:
         """The stream as it is stored. Empty if nothing was printed."""
         self.on_stdout(b"")
         self.on_stderr(b"")
+        self.transcriber.end()
         if self._joining:
             self._joining.end()
         stdout, stderr = self._stdout.end(), self._stderr.end()
-        folder = "" if self._call.access == "none" else str(self._call.cwd.resolve())
         heading = Heading(
             dialect=self._dialect,
-            folder=valid_text(folder),
+            folder=self._folder,
             stdout_bytes=sum(map(len, stdout)),
             left_out=self._stdout.left_out + self._stderr.left_out,
         )

@@ -21,7 +21,8 @@
 --   delivery            hash: record, on the run that holds it: see deliveries.lua
 --   to-deliver, to-watch    sorted sets of the deliveries that its submitter carries, by due time or a lease's end
 --   together, open-deliveries, called-off    of a batch: group -> holder; holders with more to do; those that `cancel` stopped
---   texts, bulk         digests that the run keeps alive; bulk is snapshots and raw logs
+--   texts, bulk         digests that the run keeps alive; bulk is snapshots, raw logs and transcripts' pages
+--   transcripts         by attempt: its index. By "ATTEMPT POSITION": an entry that is in no page yet
 --   checkpoints         records by node
 --   saved-texts, saved-bulk    "DIGEST NODE": the patches and the conversations that those keep alive
 --   told                instructions by number, from 1
@@ -126,7 +127,7 @@ local function reply(answer)
     local key, field = homes[record][1], homes[record][2]
     if field == 'run' and record.tenant then
       -- About what its records take of Redis's memory. `prune` gives it back.
-      local weight = 4000 + 2500 * (record.nodes + record.attempts) + (record.toldBytes or 0)
+      local weight = 4000 + 2500 * (record.nodes + record.attempts) + (record.toldBytes or 0) + (record.transcriptBytes or 0)
       add_to_share('stored-here', record.tenant, weight - (record.weight or 0))
       record.weight = weight
     end
