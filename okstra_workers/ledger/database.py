@@ -48,6 +48,7 @@ _LIBRARY = (
     "admission",
     "changes",
     "told",
+    "waits",
 )
 _WITHOUT_LIBRARY = ("inspect", "rate")
 # Work that is already paid for must be able to finish in a full Redis, but no new call starts there.

@@ -224,6 +224,7 @@ class StoredRun(Document):
     """Of a batch: how many stand so, by the names of `DeliveryCounts`, and `bySubmitter`."""
     delivers_by: Literal["fleet", "submitter"] | None = None
     """Of a batch whose job has `deliver`: who will carry what it has yet to start."""
+    webhook_failure: str | None = None
     count: dict[str, int] = {}
     """Its steps, by state."""
     budget: StoredBudget = Field(default_factory=StoredBudget)
@@ -252,6 +253,8 @@ class Wait(Document):
     """What is awaited, where a fault of the workers' machines or of the store is in the way."""
     delivery: dict[str, Any] | None = None
     """A `StoredDelivery`'s fields, where a run is held for it."""
+    turn: str | None = None
+    """The `waiting_reason`, where steps only wait their turn. `fault` then has the words."""
 
 
 def _readable(checkpoint: object) -> Checkpoint | None:
