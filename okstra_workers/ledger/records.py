@@ -162,7 +162,6 @@ class StoredAttempt(Document):
     model: str | None = None
     paid: bool = False
     status: str
-    held: bool = False
     reported: bool = False
     rank: int = 0
     started_at: int = 0

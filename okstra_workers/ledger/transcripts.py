@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from okstra_workers.ledger.database import Database, run_key
+from okstra_workers.ledger.database import PREFIX, Database, run_key
 from okstra_workers.ledger.records import StoredAttempt
 from okstra_workers.model.pages import Index
 from okstra_workers.model.step import RunState
@@ -18,6 +18,8 @@ class IndexedAttempt:
     step: Step
     state: RunState
     index: Index | None
+    is_running: bool
+    """Whether a live worker has yet to hand it in. One that was cancelled runs until it has stopped."""
 
 
 def indexed_attempt(database: Database, run_id: str, attempt_id: str) -> IndexedAttempt | None:
@@ -27,7 +29,7 @@ def indexed_attempt(database: Database, run_id: str, attempt_id: str) -> Indexed
         own = item.decode() if item else run_id
         reads = connection.pipeline().hget(run_key(own, "head"), "state")
         reads.hget(run_key(own, "attempts"), attempt_id).hget(run_key(own, "transcripts"), attempt_id)
-        state, stored, index = reads.execute()
+        state, stored, index, lease, (now, _) = reads.zscore(f"{PREFIX}leases", attempt_id).time().execute()
         if not (state and stored):
             return None
         attempt = StoredAttempt.model_validate_json(stored)
@@ -40,6 +42,7 @@ def indexed_attempt(database: Database, run_id: str, attempt_id: str) -> Indexed
         parse_step(spec),
         RunState.model_validate_json(state),
         Index.model_validate_json(index) if index else None,
+        not attempt.reported and lease is not None and lease > now * 1000,
     )
 
 

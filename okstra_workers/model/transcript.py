@@ -28,8 +28,8 @@ class Transcript(Document):
     run_id: str
     """In a batch, the item's run."""
     attempt_id: str
-    attempt: AttemptRecord | None = None
-    """None for a step that calls no model, such as a gate."""
+    attempt: AttemptRecord
+    """Of a step that calls no model, such as a gate, its role, model and runtime are empty."""
     running: RunningCall | None = None
     """Set for as long as the transcript may grow."""
     entries: list[TranscriptEntry] = empty_list()
@@ -44,6 +44,6 @@ class Transcript(Document):
     changed_count: int = 0
     prompt: str | None = None
     output: str | None = None
-    """Both are whole, and are given only when asked for."""
+    """When asked for: the first 16,000 characters of each, and a line that says what is left out."""
     notices: list[str] = empty_list()
     """What is missing, and why."""

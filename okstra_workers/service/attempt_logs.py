@@ -1,7 +1,7 @@
 """One call's prompt, reply, stream and transcript."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from okstra_workers.config.masking import MaskedInPieces, masked_stream
@@ -34,7 +34,9 @@ def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
     return AttemptLog(attempt_id=attempt_id, notices=notices, **fields)
 
 
-def prompt_and_output(ledger: Ledger, attempt: StoredAttempt, notices: list[str]) -> dict[str, str]:
+def prompt_and_output(
+    ledger: Ledger, attempt: StoredAttempt, notices: list[str], shown: Callable[[str], str] = masked_stream
+) -> dict[str, str]:
     digests = {"prompt": attempt.prompt, "output": attempt.output}
     found = dict(ledger.texts.each(set(filter(None, digests.values()))))
     fields: dict[str, str] = {}
@@ -42,7 +44,7 @@ def prompt_and_output(ledger: Ledger, attempt: StoredAttempt, notices: list[str]
         if isinstance(data := found.get(digest or ""), MissingText):
             notices.append(_loss(name, data))
         elif data is not None:
-            fields[name] = masked_stream(data.decode())
+            fields[name] = shown(data.decode())
     return fields
 
 

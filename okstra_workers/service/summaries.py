@@ -89,6 +89,7 @@ def summary_of(stored: StoredSummary) -> Summary:
         task=stored.about.task,
         labels=stored.about.labels,
         is_evaluation=stored.about.is_evaluation,
+        gist=stored.state.gist,
         roles=stored.state.roles,
         usage=running_total(run),
         packets_total=run.packets["total"] + (run.unmade.steps if run.unmade else 0),

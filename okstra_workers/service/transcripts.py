@@ -1,16 +1,20 @@
 """A window on one attempt's transcript. What it costs does not grow with the transcript."""
 
+from okstra_workers.config.masking import MaskedSoFar, masked_stream
+from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.transcripts import indexed_attempt
+from okstra_workers.ledger.transcripts import IndexedAttempt, indexed_attempt
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.pages import split
 from okstra_workers.model.pins import Setup
+from okstra_workers.model.receipt import AttemptRecord
 from okstra_workers.model.transcript import Transcript, TranscriptEntry
 from okstra_workers.service.attempt_logs import no_attempt, plain_log, prompt_and_output
 from okstra_workers.service.receipts import _attempt as attempt_record
 from okstra_workers.service.stored_entries import Entries, Moved, StoredEntries, window
 from okstra_workers.service.summaries import running_call
 
+_OPENING = 16_000
 _WORKER_LOST = "The call's worker has not handed in its end. This is what it had shown until then."
 
 
@@ -39,8 +43,7 @@ def _transcript(
 ) -> Transcript:
     if not (found := indexed_attempt(ledger.database, run_id, attempt_id)):
         raise no_attempt(run_id, attempt_id)
-    attempt, index = found.attempt, found.index
-    is_running = attempt.held and not attempt.reported
+    attempt, index, is_running = found.attempt, found.index, found.is_running
     notices: list[str] = []
     entries: Entries = []
     if index:
@@ -53,15 +56,11 @@ def _transcript(
     if after is not None and not is_running:  # A running call's worker puts back what a failover has lost.
         after = min(after, total)
     shown, start, end = window(entries, after, before)
-    record = None
-    if attempt.paid and found.state.setup:
-        setup = Setup.model_validate_json(ledger.texts.read(found.state.setup))
-        record = attempt_record(attempt, found.step, setup)
-    asked = prompt_and_output(ledger, attempt, notices) if texts else {}
+    asked = prompt_and_output(ledger, attempt, notices, _opening) if texts else {}
     return Transcript(
         run_id=found.run_id,
         attempt_id=attempt_id,
-        attempt=record,
+        attempt=_record(ledger, found),
         running=running_call(found.run_id, attempt, found.step) if is_running else None,
         entries=shown,
         start=start,
@@ -72,4 +71,35 @@ def _transcript(
         prompt=asked.get("prompt"),
         output=asked.get("output"),
         notices=notices,
+    )
+
+
+def _opening(text: str) -> str:
+    # Masked with a margin, which then goes: the cut may fall inside a secret.
+    masked = masked_stream(text[: _OPENING + MaskedSoFar.MARGIN])
+    if len(text) <= _OPENING:
+        return masked
+    return f"{masked[:_OPENING]}\n[{len(text) - _OPENING:,} characters left out: the attempt's log has them]"
+
+
+def _record(ledger: Ledger, found: IndexedAttempt) -> AttemptRecord:
+    attempt, step = found.attempt, found.step
+    if attempt.model and found.state.setup:
+        return attempt_record(attempt, step, Setup.model_validate_json(ledger.texts.read(found.state.setup)))
+    return AttemptRecord(
+        attempt_id=attempt.id,
+        run_id=attempt.run,
+        stage=step.stage,
+        packet_id=step.packet_id,
+        mode=step.mode,
+        round=step.round,
+        role="",
+        model="",
+        runtime="",
+        worker_name=attempt.worker_name,
+        status=attempt.status,
+        error_class=attempt.error_class,
+        message=attempt.message,
+        started_at=moment(attempt.started_at),
+        finished_at=moment(attempt.finished_at) if attempt.finished_at else None,
     )

@@ -7,7 +7,7 @@ local MOST, COST_OF_A_RUN = 500, 25
 local OWN_KEYS = {
   'nodes', 'steps', 'specs', 'inputs', 'results', 'outcomes', 'waiters', 'attempts', 'packets', 'calls', 'others',
   'chores', 'held', 'paying', 'open-items', 'items', 'stalled', 'item-calls', 'events', 'signal', 'notices',
-  'webhooks', 'chords', 'checkpoints', 'told', 'remains', 'together', 'open-deliveries', 'called-off', 'transcripts',
+  'webhooks', 'chords', 'checkpoints', 'told', 'remains', 'together', 'open-deliveries', 'called-off', 'transcripts', 'marks',
 }
 local pruning = PREFIX .. 'pruning'
 

@@ -12,6 +12,7 @@
 --   attempts            records by attempt id
 --   packets, calls      lists for paging: packets' nodes, and models' attempts
 --   others, chores      the same for all other nodes and attempts
+--   marks               of a large run: a letter for how each packet stands, at its node's rank. See steps.lua
 --   held, paying        sets of attempts that hold a slot, and that hold a share of the budget
 --   ready:QUEUE         sorted set of steps that wait for admission; each capability has a queue
 --   open-items, items, stalled, item-calls    of a batch: its open runs; all; those it holds back; attempt -> run
