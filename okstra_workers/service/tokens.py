@@ -1,5 +1,6 @@
 """From a bearer token to who holds it, and what they may do."""
 
+import dataclasses
 import hashlib
 import hmac
 import math
@@ -8,16 +9,18 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from okstra_workers.config.settings import Api, Settings, Token
 from okstra_workers.ledger.controls import Controls
-from okstra_workers.model.errors import Forbidden, InvalidInput, Problem
+from okstra_workers.ledger.stores import is_embedded_server
+from okstra_workers.model.errors import Forbidden, InvalidInput, Problem, Unreachable
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 
 SCOPES = frozenset({"submit", "read", "control", "admin"})
 MADE_TOKEN_NAME = "admin"
-_MADE_TOKEN_CACHE_SECONDS = 1
+MADE_TOKEN_CACHE_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Identity:
     requests_per_minute: int
     digest: str = field(repr=False)
     """The token's SHA-256, in hexadecimal."""
+    at_home: Caller | None = None
+    """Who its holder is at the server's own machine, if the fleet is private to the user who started it."""
 
     def require(self, scope: str) -> None:
         if scope not in self.scopes:
@@ -41,6 +46,7 @@ class Authenticator:
     def __init__(self, settings: Settings, ledger: Controls | None = None) -> None:
         self._api = settings.api
         self._ledger = None if self._api.tokens else ledger
+        self._is_private = is_embedded_server(settings.redis_url or "", settings.state_dir)
         self._read_at = -math.inf
         self._identities = [
             _identity(name, self._api.tokens[name], digest, self._api)
@@ -55,13 +61,28 @@ class Authenticator:
     def by_name(self, name: str) -> Identity | None:
         return next((known for known in self._known() if known.name == name), None)
 
+    def last_known(self) -> list[Identity]:
+        """Also while the ledger does not answer. One may have been replaced since: let it do nothing."""
+        with suppress(Unreachable):
+            self._known()
+        return self._identities
+
     def _known(self) -> list[Identity]:
         # Another server may replace the made token.
-        if self._ledger and time.monotonic() - self._read_at > _MADE_TOKEN_CACHE_SECONDS:
-            digest, token = self._ledger.token_digest(), Token(scopes=["admin"], tenant=EVERY_TENANT)
-            self._identities = [_identity(MADE_TOKEN_NAME, token, digest, self._api)] if digest else []
+        if self._ledger and time.monotonic() - self._read_at > MADE_TOKEN_CACHE_SECONDS:
+            digest = self._ledger.token_digest()
+            self._identities = [self._made(digest)] if digest else []
             self._read_at = time.monotonic()
         return self._identities
+
+    def _made(self, digest: str) -> Identity:
+        made = _identity(MADE_TOKEN_NAME, Token(scopes=["admin"], tenant=EVERY_TENANT), digest, self._api)
+        own = {"token": None, "allowed_repos": self._api.allowed_repos or None}
+        return (
+            dataclasses.replace(made, at_home=made.caller.model_copy(update=own))
+            if self._is_private
+            else made
+        )
 
 
 def make_token(ledger: Controls, *, replace: bool = False) -> str | None:
