@@ -36,6 +36,8 @@ from okstra_workers.model.fields import map_in
 from okstra_workers.model.job import Job, as_workspace
 from okstra_workers.model.pins import LOCAL_TENANT
 from okstra_workers.model.receipt import Receipt
+from okstra_workers.views.format import UNKNOWN
+from okstra_workers.views.parts import Spend
 
 T = TypeVar("T")
 Event = Mapping[str, Any]
@@ -385,7 +387,8 @@ def report(receipt: Receipt, folder: Path) -> None:
     set_output("url", url)
     if (sarif := folder / "findings.sarif").exists():
         set_output("sarif", str(sarif))
-    cost = "unknown" if receipt.usage.cost_usd is None else f"${receipt.usage.cost_usd:.2f} at list price"
+    cost = Spend.of([receipt.usage]).cost
+    cost += " at list price" * (cost != UNKNOWN)
     add_summary(f"### okstra-workers: {receipt.status}\n\nRun `{receipt.run_id}`. Cost: {cost}.")
     if url:
         add_summary(f"<{quote(url, safe=':/#%')}>")

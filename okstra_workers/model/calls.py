@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from pydantic import ConfigDict, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from okstra_workers.model.base import Document, empty_list
 
@@ -44,6 +44,19 @@ class Usage(Document):
     cost_usd: float | None = None
     complete: bool = True
     """False when some of the use went unreported, so that the figures are a lower bound."""
+    unpriced: bool = Field(default=False, exclude_if=lambda unpriced: not unpriced)
+    """True when the cost leaves out tokens that have no price, so that it is a lower bound."""
+
+    @property
+    def lacks_price(self) -> bool:
+        """Never for an unfinished count, whose cost may be yet to come. `lacks_price` in Lua must agree."""
+        used = self.input_tokens or self.cached_input_tokens or self.cache_write_tokens or self.output_tokens
+        return self.unpriced or bool(self.complete and used and self.cost_usd is None)
+
+    @property
+    def cost_is_complete(self) -> bool:
+        """The one rule by which a cost is exact. Otherwise it is a lower bound, or unknown."""
+        return self.complete and not self.lacks_price
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage:
@@ -58,6 +71,7 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage:
         output_tokens=sum(usage.output_tokens for usage in known),
         cost_usd=round(sum(costs), 9) if costs else None,
         complete=len(known) == len(reports) and all(usage.complete for usage in known),
+        unpriced=bool(costs) and any(usage.lacks_price for usage in known),
     )
 
 

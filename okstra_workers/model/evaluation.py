@@ -83,7 +83,7 @@ def cost_of(runs: Iterable[Graded]) -> tuple[float | None, bool]:
     """What is known of their cost, and whether that is all of it."""
     paid = [run for run in runs if run.calls]
     total = total_usage(run.usage for run in paid)
-    is_whole = total.complete and all(r.priced and r.usage and r.usage.cost_usd is not None for r in paid)
+    is_whole = total.cost_is_complete and all(run.priced for run in paid)
     return (total.cost_usd if is_whole or total.cost_usd else None), is_whole
 
 

@@ -66,10 +66,10 @@ def work_of_item(ledger: Ledger, run_id: str) -> tuple[str, Spent]:
 
 def _spent(whole: WholeRun) -> Spent:
     usages = [attempt.usage for attempt in whole.attempts if attempt.paid]
-    priced = all(usage and usage.cost_usd is not None for usage in usages)
+    total = total_usage(usages)
     # Set-ups and baselines are cached, so whoever has a task first would bear them for all.
     own = (attempt for attempt in whole.attempts if not isinstance(whole.steps[attempt.step], SetupStep))
-    return Spent(len(usages), total_usage(usages), priced, _seconds_at_work(own))
+    return Spent(len(usages), total, total.cost_is_complete, _seconds_at_work(own))
 
 
 def _seconds_at_work(attempts: Iterable[StoredAttempt]) -> float:

@@ -87,7 +87,7 @@ def _runs(receipt: Receipt) -> Iterator[tuple[Sequence[AttemptRecord], dict[str,
 
 def _cost(kind: str, call: AttemptRecord) -> dict[str, int]:
     usage = call.usage
-    priced = bool(usage and usage.complete and usage.cost_usd is not None)
+    priced = bool(usage and usage.cost_is_complete)
     nano = round((usage.cost_usd or 0) * NANO) if usage else 0
     return {f"{kind}.calls": 1, f"{kind}.priced": int(priced), f"{kind}.nano": nano}
 

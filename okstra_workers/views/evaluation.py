@@ -73,8 +73,8 @@ def page(evaluation: Evaluation, link: Callable[[str], str | None]) -> str:
 
 def section(evaluation: Evaluation, link: Callable[[str], str | None]) -> Markup:
     """What the page says, for another page that has figures.css and evaluation.css."""
+    from okstra_workers.views.blocks import Block, Heading, Text
     from okstra_workers.views.evaluation_report import report_of
-    from okstra_workers.views.report import Block, Heading, Text
     from okstra_workers.views.report_formats import block_html
 
     report = report_of(evaluation, link)
@@ -98,7 +98,10 @@ def _table(evaluation: Evaluation) -> str:
     """A name that does not fit beside its figures stands above them, whole."""
     from rich.cells import cell_len
 
-    rows = [*_HEADINGS, *((one_line(score.name), *words.figures(score)) for score in evaluation.results)]
+    rows = [
+        *_HEADINGS,
+        *((one_line(score.name), *words.figures(score, evaluation.results)) for score in evaluation.results),
+    ]
     for last in (None, -1):
         figures = columns((row[1:last] for row in rows), right=range(len(rows[0]))).split("\n")
         room = _WIDTH - max(map(len, figures)) - 2

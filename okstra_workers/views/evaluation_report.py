@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from okstra_workers.model.evaluation import Evaluation, Pair, cost_of
 from okstra_workers.views import evaluation_words as words
 from okstra_workers.views import format
+from okstra_workers.views.blocks import Block, Figure, Heading, Items, Status, Table, Text
 from okstra_workers.views.cells import as_text, one_line
 from okstra_workers.views.evaluation_plot import plot_html
 from okstra_workers.views.evaluation_tables import HEADINGS, grid_html, results_html
-from okstra_workers.views.report import Block, Figure, Heading, Items, Report, Status, Table, Text
+from okstra_workers.views.report import Report
 
 
 def summary_blocks(evaluation: Evaluation) -> Iterator[Block]:
@@ -79,7 +80,7 @@ def _advice(evaluation: Evaluation) -> Iterator[Block]:
 
 
 def _results_table(evaluation: Evaluation) -> Table:
-    rows = [(one_line(score.name), *words.figures(score)) for score in evaluation.results]
+    rows = [(one_line(score.name), *words.figures(score, evaluation.results)) for score in evaluation.results]
     return Table(("Contender", *HEADINGS), rows, len(HEADINGS))
 
 

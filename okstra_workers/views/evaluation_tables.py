@@ -51,7 +51,7 @@ def results_html(evaluation: Evaluation) -> Markup:
     def row(number: int, score: Score) -> tuple[object, ...]:
         is_advised = score.name == evaluation.best and bool(evaluation.pairs)
         badge = Markup(' <span class="badge completed">advised</span>') if is_advised else ""
-        figures = zip(HEADINGS, words.figures(score), strict=True)
+        figures = zip(HEADINGS, words.figures(score, evaluation.results), strict=True)
         cells = joined('<td class="figure" data-name="{}">{}</td>', figures)
         return _numeral(number), one_line(score.name), badge, words.makeup(score), cells
 

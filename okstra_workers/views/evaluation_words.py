@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from okstra_workers.model.checks import WHOLE_GATE
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -143,21 +143,22 @@ def interval_lines(evaluation: Evaluation) -> Iterator[str]:
             yield line
 
 
-def figures(score: Score) -> tuple[str, ...]:
+def figures(score: Score, table: Sequence[Score] = ()) -> tuple[str, ...]:
     """Solved, its share with the interval, false passes, calls, time and cost for each solved, all cost."""
     interval, each = score.solved_interval, score.per_solved
     if interval is None:
         return "0/0", *[NOTHING] * 6
     spent = [NOTHING] * 3
     if each:
-        cost = format.cost(each.cost_usd, score.cost_is_complete)
+        column = (row.per_solved.cost_usd for row in table if row.per_solved)
+        cost = format.cost(each.cost_usd, score.cost_is_complete, column)
         spent = [f"{each.calls:,.1f}", format.duration(each.seconds), cost]
     return (
         f"{score.solved}/{score.ran}",
         f"{share(score.solved / score.ran)} ({_span(interval)})",
         f"{score.false_passes}",
         *spent,
-        format.cost(score.cost_usd, score.cost_is_complete),
+        format.cost(score.cost_usd, score.cost_is_complete, (row.cost_usd for row in table)),
     )
 
 

@@ -1,6 +1,6 @@
 """Figures as people read them. An unknown says so and is never zero, and a lower bound ends in a plus."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from okstra_workers.model.calls import Usage
@@ -27,12 +27,17 @@ def size(number_of_bytes: int) -> str:
     return f"{kb / 1024:.1f} MB" if kb >= 102.4 else f"{kb:.1f} KB"
 
 
-def cost(usd: float | None, complete: bool = True) -> str:
-    """Parts of a cent are shown under a dollar, where one call's cost lies."""
+def cost(usd: float | None, complete: bool = True, column: Iterable[float | None] = ()) -> str:
+    """It has as many places as any in its `column`, so that their digits line up."""
     if usd is None or not (usd or complete):
         return UNKNOWN
-    places = 9 if 0 < usd < 0.0001 else 2 if usd >= 1 or round(usd, 2) == round(usd, 4) else 4
+    places = max([_places(usd), *(min(_places(other), 4) for other in column if other)])
     return f"${usd:,.{places}f}{'' if complete else '+'}"
+
+
+def _places(usd: float) -> int:
+    """Parts of a cent are shown under a dollar, where one call's cost lies."""
+    return 9 if 0 < usd < 0.0001 else 2 if usd >= 1 or round(usd, 2) == round(usd, 4) else 4
 
 
 def budget(usd: float) -> str:

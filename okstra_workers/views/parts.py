@@ -17,14 +17,22 @@ _STAGES = {"plan": "Plan", "synthesis": "Synthesis", "verify": "Verifier"}
 class Spend:
     calls: int
     usage: Usage
-    priced: bool
-    """Whether the cost is whole. One call with tokens but no price makes it a lower bound."""
 
     @classmethod
     def of(cls, usages: Iterable[Usage | None]) -> Self:
         each = list(usages)
-        total = total_usage(each)
-        return cls(len(each), total, total.complete and all(u and u.cost_usd is not None for u in each))
+        return cls(len(each), total_usage(each))
+
+    @property
+    def priced(self) -> bool:
+        return self.usage.cost_is_complete
+
+    @property
+    def caveat(self) -> str:
+        """What to say beside the cost."""
+        if self.usage.lacks_price:
+            return "some calls have no price"
+        return "at list price" if self.priced else "not every call has reported"
 
     @property
     def cost(self) -> str:

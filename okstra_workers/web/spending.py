@@ -1,15 +1,22 @@
-"""Totals of spend, and the geometry of its chart."""
+"""The page of spend: its totals, and the geometry of its chart."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import cast
 
+from starlette.responses import Response
+
+from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import SpendRow
+from okstra_workers.service.direct import DirectOperations
 from okstra_workers.views.format import cost
 from okstra_workers.views.parts import Spend
+from okstra_workers.web.pages import PageRequest
 
 COLOURS = 6
+_SPANS = (7, 30, 90)
 _GRID_LINES = 4
 
 
@@ -43,6 +50,28 @@ class Chart:
     columns: list[Column]
     grid: list[tuple[float, str]]
     colours: dict[str, int]
+
+
+def spend(request: PageRequest) -> Response:
+    days = request.number("days") or 30
+    if days not in _SPANS:
+        raise InvalidInput("'days' in the address must be 7, 30 or 90.")
+    rows = request.operations.spend(days)
+    # The ledger's clock decides on which day a call counts, and this server's may differ.
+    today = cast(DirectOperations, request.operations).ledger.totals.today()
+    rows = [row for row in rows if (today - row.day).days < days]  # Midnight may have come between the two.
+    return request.show(
+        "spend.html",
+        days=days,
+        spans=_SPANS,
+        cost=cost,
+        total=total_of("", rows),
+        today=total_of(str(today), [row for row in rows if row.day == today]),
+        chart=chart_of(rows, today, days),
+        models=totals_by(rows, lambda row: row.model),
+        tenants=totals_by(rows, lambda row: row.tenant),
+        daily=sorted(totals_by(rows, lambda row: str(row.day)), key=lambda total: total.name, reverse=True),
+    )
 
 
 def total_of(name: str, rows: Sequence[SpendRow]) -> Total:

@@ -59,6 +59,7 @@ def _attributes(claim: Claim, setup: Setup, result: CallResult) -> dict[str, Any
         + usage.cache_write_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "okstra.cost_usd": usage.cost_usd,
+        "okstra.cost_complete": usage.cost_is_complete,
     }
 
 

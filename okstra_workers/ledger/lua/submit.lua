@@ -30,7 +30,7 @@ local run = create(PREFIX .. 'run:' .. args.run .. ':head', 'run', {
   count = {}, lanes = {}, names = {}, budget = {}, nodes = 0, attempts = 0, calls = 0, measured = 0,
   packets = {total = 0, accepted = 0, failed = 0}, costs = {sum = 0, calls = 0}, tokens = {sum = 0, calls = 0},
   itemCosts = {sum = 0, calls = 0}, itemTokens = {sum = 0, calls = 0}, batch = args.batch, batchStep = args.batchStep,
-  usage = {inputTokens = 0, cachedInputTokens = 0, cacheWriteTokens = 0, outputTokens = 0},
+  usage = {inputTokens = 0, cachedInputTokens = 0, cacheWriteTokens = 0, outputTokens = 0, unpriced = false},
 })
 call('HSET', run_key(run, 'head'), 'about', args.about, 'state', args.state)
 store_blobs(run)

@@ -109,7 +109,5 @@ def cost_of(runs: Sequence[Receipt]) -> str:
     usages = {each.run_id: each.usage for run in runs for each in run.chain}
     usages |= {run.run_id: run.usage for run in runs}
     total = Spend.of(usages.values())
-    is_whole = total.priced and all(RunView(run).spend.priced for run in runs)
-    cost = format.cost(total.usage.cost_usd, is_whole)
-    words = f"Cost: {cost}" + (" at list prices" if cost != format.UNKNOWN else "")
+    words = f"Cost: {total.cost}" + (" at list prices" if total.cost != format.UNKNOWN else "")
     return words + (f", over {len(usages):,} runs" if len(usages) > 1 else "") + f". Tokens: {total.tokens}."

@@ -45,3 +45,9 @@ def test_times_sizes_and_budgets():
     ]
     assert list(map(format.size, [512, 3 * 2**20])) == ["0.5 KB", "3.0 MB"]
     assert list(map(format.budget, [50, 0.125, 1000])) == ["$50", "$0.125", "$1,000"]
+
+
+def test_a_column_of_costs_has_one_number_of_places():
+    column = [0.34, 0.2377, None, 1e-7]
+    assert [format.cost(usd, column=column) for usd in column[:3]] == ["$0.3400", "$0.2377", "unknown"]
+    assert format.cost(12.5, complete=False, column=[12.5, 0.3]) == "$12.50+"

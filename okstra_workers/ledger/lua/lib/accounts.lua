@@ -221,8 +221,8 @@ do
     return current
   end
 
-  -- Today's totals of the attempt's model on its account, to add to.
-  function accounts.day_of(attempt)
+  -- One day's totals of the attempt's model on its account, to add to.
+  function accounts.day_of(attempt, number)
     local model, today = vendor_model(attempt.cap) or attempt.model, math.floor(NOW / DAY_MS)
     local field = field_of(attempt.account, model) .. '\n' .. attempt.model
     local use = save(load(USES, field)
@@ -230,8 +230,8 @@ do
     for day in pairs(use.days) do
       if tonumber(day) <= today - DAYS_KEPT then use.days[day] = nil end
     end
-    use.days[tostring(today)] = use.days[tostring(today)] or {calls = 0, measured = 0, usage = {}}
-    return use.days[tostring(today)]
+    use.days[tostring(number)] = use.days[tostring(number)] or {calls = 0, measured = 0, usage = {}}
+    return use.days[tostring(number)]
   end
 
   function accounts.uses()

@@ -13,6 +13,7 @@ local function add_usage(run, node, usage, sign)
     if node then node.cost = (node.cost or 0) + sign * usage.costUsd end
   end
   if usage.complete then run.measured = run.measured + sign end
+  if lacks_price(usage) then total.unpriced = true end -- A complete usage is a call's last, so this never goes back.
   if run.batch then add_usage(save(batch_of(run)), nil, usage, sign) end
 end
 

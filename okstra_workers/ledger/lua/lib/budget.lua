@@ -119,6 +119,8 @@ local function check_limit(run, step, limit, model)
   if limit.kind == 'dailyUsd' then return "'" .. run.token .. "' has spent its " .. dollars(limit.limit) .. ' for today.' end
   local show = limit.kind == 'tokens' and tokens or dollars
   local reason = show(spent) .. ' of ' .. show(limit.limit) .. ' is spent.'
+  local whole = limit.owner or (limit.kind == 'default' and batch_of(run) or run)
+  if whole.measured < whole.calls or (whole.usage.unpriced and show == dollars) then reason = 'At least ' .. reason end
   if mean == 0 then return reason end
   local later = held_back > 0 and ', and ' .. held_back .. ' more must follow this one' or ''
   return reason .. ' The next would cost about ' .. show(mean) .. later .. '.'

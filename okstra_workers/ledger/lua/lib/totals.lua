@@ -15,7 +15,14 @@ local function list_under(run, status)
   save(run).shelf = status
 end
 
-local function spend_key(kind) return PREFIX .. kind .. ':' .. TODAY end
+local function spend_key(kind, day) return PREFIX .. kind .. ':' .. (day or TODAY) end
+
+-- Of one call's usage. `Usage.lacks_price` must agree.
+local function lacks_price(usage)
+  if not usage.complete then return false end
+  local used = usage.inputTokens + usage.cachedInputTokens + usage.cacheWriteTokens + usage.outputTokens
+  return usage.unpriced or used > 0 and not usage.costUsd
+end
 
 local function counters_of(model)
   local key = PREFIX .. 'counters'
@@ -27,15 +34,18 @@ local function count_attempt(attempt)
   counts[class] = (counts[class] or 0) + 1
 end
 
--- An attempt's usage can arrive after it was reaped. `attempt.counted` is what the totals already hold.
+-- An attempt's usage can arrive after it was stopped or reaped, even on the next day.
+-- `attempt.counted` is what the totals of the day `attempt.countedOn` already hold.
 local function count_usage(run, attempt)
-  local key, field = spend_key('spend'), run.tenant .. ' ' .. attempt.model
+  local number = attempt.countedOn or TODAY
+  local key, field = spend_key('spend', number), run.tenant .. ' ' .. attempt.model
   local day = save(load(key, field) or create(key, field, {tenant = run.tenant, model = attempt.model, calls = 0, measured = 0, usage = {}}))
   local usage, before = attempt.usage or {}, attempt.counted or {}
-  local on_account = accounts.day_of(attempt)
+  local on_account = accounts.day_of(attempt, number)
   for _, row in ipairs({day, on_account}) do
     if not attempt.counted then row.calls = row.calls + 1 end
     if usage.complete and not before.complete then row.measured = row.measured + 1 end
+    if lacks_price(usage) then row.usage.unpriced = true end
   end
   for _, total in ipairs({day.usage, on_account.usage, counters_of(attempt.model).usage}) do
     for _, name in ipairs(USAGE_SUMS) do
@@ -43,13 +53,14 @@ local function count_usage(run, attempt)
     end
   end
   save(attempt).counted = not attempt.reported and usage or nil
+  attempt.countedOn = attempt.counted and number
 end
 
 -- Over the days that an estimate looks back on. nil if no call had a cost.
 local function mean_cost_of(tenant, model)
   local usd, calls = 0, 0
   for number = TODAY - 29, TODAY do
-    local day = load(PREFIX .. 'spend:' .. number, tenant .. ' ' .. model)
+    local day = load(spend_key('spend', number), tenant .. ' ' .. model)
     if day and day.usage.costUsd then usd, calls = usd + day.usage.costUsd, calls + day.measured end
   end
   return calls > 0 and usd / calls or nil
