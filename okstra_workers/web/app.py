@@ -9,7 +9,7 @@ from starlette.routing import Route
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
-from okstra_workers.web import actions, attempts, diffs, lists, runs, work
+from okstra_workers.web import actions, attempts, diffs, lists, runs, spending, work
 from okstra_workers.web.access import JOB_FORM, Access
 from okstra_workers.web.pages import error_page
 from okstra_workers.web.rendering import static_file
@@ -24,7 +24,7 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route("/sign-out", access.sign_out, methods=post),
         Route("/", guard(lists.runs, "read")),
         Route("/fleet", guard(lists.fleet, "read")),
-        Route("/spend", guard(lists.spend, "read")),
+        Route("/spend", guard(spending.spend, "read")),
         Route(run, guard(runs.run, "read")),
         Route(run + "/output", guard(runs.output, "read")),
         Route(run + "/patch", guard(diffs.diff_file, "read")),
