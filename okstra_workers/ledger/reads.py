@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from okstra_workers.ledger.connection import SOCKET_TIMEOUT_SECONDS
@@ -138,13 +138,50 @@ class Reads:
             raise unknown_run(run_id)
         return StoredRun.model_validate_json(stored)
 
-    def part(self, run_id: str, nodes: str, attempts: str, window: range) -> WholeRun:
-        """A run with only those nodes and attempts that lie in `window` of the two lists that are named."""
-        where = {"nodes": nodes, "attempts": attempts, "first": window.start, "last": window.stop - 1}
-        answer = self._database.call("part", run=run_id, **where)
+    def part(self, run_id: str, nodes: str, attempts: str, places: Sequence[int]) -> WholeRun:
+        """A run with only those nodes and attempts that lie at `places` in the two lists that are named."""
+        is_window = isinstance(places, range) and places
+        where = {"first": places[0], "last": places[-1]} if is_window else {"places": list(places)}
+        return self._part(run_id, nodes=nodes, attempts=attempts, **where)[0]
+
+    def marks(self, run_id: str) -> tuple[WholeRun, str]:
+        """A run with no nodes, and a letter for each packet that has a step: see `marks` in steps.lua."""
+        return self._part(run_id, nodes="", attempts="", marks=True)
+
+    def _part(self, run_id: str, **wanted: Any) -> tuple[WholeRun, str]:
+        answer = self._database.call("part", run=run_id, **wanted)
         if not answer:
             raise unknown_run(run_id)
-        return parse_run(answer["parts"], [notice.encode() for notice in answer["notices"]])
+        notices = [notice.encode() for notice in answer["notices"]]
+        return parse_run(answer["parts"], notices), answer.get("marks", "")
+
+    def first_steps(self, run_id: str, count: int) -> Iterator[Step]:
+        """The step that each of its first `count` packets began with."""
+        for start in range(0, count, _MOST_PARSED_STEPS):
+            stop = min(start + _MOST_PARSED_STEPS, count)
+            with self._database.redis() as connection:
+                names = connection.lrange(run_key(run_id, "packets"), start, stop - 1)
+                specs = names and connection.hmget(run_key(run_id, "specs"), [name + b"#1" for name in names])
+            yield from map(parse_step, filter(None, specs))
+
+    def heads(self, run_ids: Iterable[str]) -> Iterator[StoredRun]:
+        """Of those runs that exist."""
+        for page in pages(run_ids, _MOST_PARSED_STEPS):
+            with self._database.redis() as connection:
+                batch = connection.pipeline(transaction=False)
+                for run_id in page:
+                    batch.hget(run_key(run_id, "head"), "run")
+                found = batch.execute()
+            yield from map(StoredRun.model_validate_json, filter(None, found))
+
+    def starter(self, item: StoredRun) -> Step | None:
+        """The step of its batch that started it."""
+        if item.batch is None:
+            return None
+        with self._database.redis() as connection:
+            head = json.loads(connection.hget(run_key(item.id, "head"), "run") or "{}")
+            spec = connection.hget(run_key(item.batch, "specs"), head.get("batchStep", ""))
+        return parse_step(spec) if spec else None
 
     def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:
         with self._database.redis() as connection:

@@ -1,7 +1,8 @@
 """A large run's packets, or a batch's items, become steps a page at a time. Until then they are texts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from okstra_workers.model.base import Document
 from okstra_workers.model.step import Outcome, ReadText
@@ -55,9 +56,9 @@ def unmade_nodes(unmade: Unmade, read: ReadText) -> Iterator[Node]:
         yield from (Node("", step, page.presets.get(step.node)) for step in map(parse_step, page.steps))
 
 
-def unmade_steps(unmade: Unmade, read: ReadText, window: slice) -> Iterator[Step]:
-    """Those in `window`, where 0 is the next to be made."""
-    wanted, digests = range(unmade.steps)[window], _digests(unmade, read)
-    for start in range(wanted.start - wanted.start % PAGE_STEPS, wanted.stop if wanted else 0, PAGE_STEPS):
-        page = _Page.model_validate_json(read(digests[start // PAGE_STEPS]))
-        yield from (parse_step(step) for at, step in enumerate(page.steps, start) if at in wanted)
+def unmade_steps(unmade: Unmade, read: ReadText, places: Iterable[int]) -> Iterator[Step]:
+    """Those at `places`, which rise, and where 0 is the next to be made."""
+    digests = _digests(unmade, read)
+    for number, some in groupby(places, lambda place: place // PAGE_STEPS):
+        page = _Page.model_validate_json(read(digests[number]))
+        yield from (parse_step(page.steps[place % PAGE_STEPS]) for place in some)

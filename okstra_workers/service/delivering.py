@@ -21,7 +21,8 @@ from okstra_workers.model.receipt import Receipt
 from okstra_workers.service import policy
 from okstra_workers.service.carriers import TokenCheck, asking_for, carriers_of, order_for, own_reach
 from okstra_workers.service.ordering import group_of, target_for
-from okstra_workers.service.receipts import overview_of, packets_of
+from okstra_workers.service.packet_lists import packets_of
+from okstra_workers.service.receipts import overview_of
 from okstra_workers.service.runs import request_of
 from okstra_workers.service.stopping import await_last_work
 from okstra_workers.service.targets import check_target, lack_of_commit, lack_of_target

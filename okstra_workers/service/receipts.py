@@ -3,21 +3,23 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.delivery_records import frozen_delivery
 from okstra_workers.ledger.ledger import Ledger
-from okstra_workers.ledger.records import StoredAttempt, WholeRun
+from okstra_workers.ledger.records import StoredAttempt, StoredRun, WholeRun
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.checks import Proof
 from okstra_workers.model.codes import ENDED_STATUSES, FailureCode
 from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.job import SYNTHESIS_ID, Packet, eval_of
 from okstra_workers.model.listings import Page
-from okstra_workers.model.pins import EarlierRun, Setup
+from okstra_workers.model.pins import EarlierRun, Request, Setup
 from okstra_workers.model.receipt import (
     AttemptRecord,
+    BatchPlace,
     CandidateRecord,
     CitationRecord,
     GateRecord,
@@ -28,7 +30,7 @@ from okstra_workers.model.receipt import (
     ToldRecord,
     WorkspaceRecord,
 )
-from okstra_workers.model.step import Outcome, PatchRef
+from okstra_workers.model.step import Outcome, PatchRef, ReadText
 from okstra_workers.rules.audit import test_files
 from okstra_workers.rules.kinds.candidate import Rival
 from okstra_workers.rules.kinds.critic import Critic
@@ -37,20 +39,21 @@ from okstra_workers.rules.kinds.grade import GradeStep, OfEvaluation
 from okstra_workers.rules.kinds.item import ItemStep
 from okstra_workers.rules.kinds.packet import PacketStep
 from okstra_workers.rules.kinds.packet_gate import GateOnWork, PacketGate
+from okstra_workers.rules.kinds.summary import Summary
 from okstra_workers.rules.kinds.team_join import TeamJoin
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.rules.step import Node, Step
+from okstra_workers.service.asked import asked_of
 from okstra_workers.service.candidates import candidates_of, finished_tries, with_tries
-from okstra_workers.service.runs import request_of
 from okstra_workers.service.summaries import run_fields, running_total, status_fields
 from okstra_workers.service.typed_data import depth_notices, shown_data
 from okstra_workers.service.unfinished import work_so_far
-from okstra_workers.service.unmade import unmade_packets
+from okstra_workers.service.unmade import listed, packet_count, stored_request, unmade_packets
 from okstra_workers.views.steering import left_out
 
 _CALLS_A_READ = 500
-_MOST_UNPAID_ATTEMPTS = 500
-"""Runs of gates and the like that an overview shows."""
+_LATEST_UNPAID = range(-500, 0)
+"""The runs of gates and the like that an overview shows: the last, since they decide the run."""
 _LOSSES_NAMED = 5
 
 Named = dict[str, str]
@@ -62,10 +65,10 @@ def _gated(step: Step, outcome: Outcome) -> list[PatchRef]:
 
 
 def _gates(whole: WholeRun) -> list[GateRecord]:
-    workers = {attempt.step: attempt.worker_name for attempt in whole.attempts if not attempt.paid}
+    attempts = {attempt.step: attempt for attempt in whole.attempts if not attempt.paid}
     ran = [
-        (whole.steps[id_], whole.outcomes[id_], name)
-        for id_, name in workers.items()
+        (whole.steps[id_], whole.outcomes[id_], attempt)
+        for id_, attempt in attempts.items()
         if id_ in whole.outcomes
     ]
     return [
@@ -80,11 +83,12 @@ def _gates(whole: WholeRun) -> list[GateRecord]:
             sandboxed=outcome.gate.sandboxed,
             output=outcome.gate.output,
             command=outcome.gate.command,
-            worker_name=worker,
+            worker_name=attempt.worker_name,
+            attempt_id=attempt.id,
             cause=outcome.gate.cause,
             runs=outcome.gate.runs,
         )
-        for step, outcome, worker in ran
+        for step, outcome, attempt in ran
         if isinstance(step, JobGate | GateOnWork) and outcome.gate
     ]
 
@@ -161,11 +165,17 @@ def _checks(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
     return fields | _asked(whole, texts)
 
 
-def _unstarted(packet: Packet, whole: WholeRun) -> PacketRecord:
+def unstarted_status(run: StoredRun) -> str:
+    return "not_run" if run.status in ENDED_STATUSES else "pending"
+
+
+def _unstarted(packet: Packet, whole: WholeRun, item: dict[str, str] | None = None) -> PacketRecord:
     return PacketRecord(
         packet_id=packet.packet_id,
-        status="not_run" if whole.run.status in ENDED_STATUSES else "pending",
+        status=unstarted_status(whole.run),
+        item=item,
         objective=packet.objective,
+        done_when=packet.done_when,
         needs=packet.needs,
         required=packet.required,
         agent=packet.agent,
@@ -176,21 +186,40 @@ def _parsed(digest: str | None, texts: Mapping[str, str]) -> Any:
     return shown_data(texts[digest]) if digest and digest in texts else None
 
 
+def _unsettled_status(node: Node, whole: WholeRun, has_tries: bool, own_run: StoredRun | None) -> str:
+    step, has_ended = node.step, whole.run.status in ENDED_STATUSES
+    if has_tries or isinstance(step, PacketGate | TeamJoin | GradeStep):
+        at_work = True
+    elif isinstance(step, ItemStep):
+        # A batch opens runs ahead of its free slots. One has begun once any step of it has been running.
+        began = own_run is not None and "running" in own_run.count
+        at_work = began and (has_ended or whole.step_states[node.step_id] != "ready")
+    elif has_ended:
+        at_work = node.called or step.mode != "first"  # A repair or a corrective follows a call.
+    else:
+        at_work = whole.step_states[node.step_id] in ("running", "undecided")
+    return ("cancelled" if has_ended else "running") if at_work else unstarted_status(whole.run)
+
+
+def _run_of(node: Node, whole: WholeRun) -> str | None:
+    return node.step.run_of(whole.children.get(node.step_id)) if isinstance(node.step, ItemStep) else None
+
+
 def _packet(
-    packet: Packet, node: Node, whole: WholeRun, texts: Mapping[str, str], tries: list[CandidateRecord]
+    node: Node,
+    whole: WholeRun,
+    texts: Mapping[str, str],
+    tries: list[CandidateRecord],
+    own_run: StoredRun | None,
 ) -> PacketRecord:
-    record, step, outcome = _unstarted(packet, whole), node.step, node.outcome
-    if tries:
-        record = record.model_copy(update={"candidates": tries})
-    if isinstance(step, ItemStep):
-        child = step.run_of(whole.children.get(node.step_id))
-        record = record.model_copy(update={"item": step.item.values, "run_id": child})
+    (packet, item), step, outcome = listed(node.step), node.step, node.outcome
+    usage = running_total(own_run) if own_run and own_run.calls else None
+    record = _unstarted(packet, whole, item).model_copy(
+        update={"candidates": tries, "run_id": _run_of(node, whole), "usage": usage}
+    )
     escalated = isinstance(step, PacketStep) and step.escalated and (node.called or step.mode != "escalation")
     if outcome is None or outcome.status == "deferred":
-        midway = isinstance(step, PacketGate | TeamJoin | GradeStep) or bool(tries)
-        at_work = midway or whole.step_states[node.step_id] in ("running", "undecided", "delegated")
-        running = record.status == "pending" and at_work
-        status = "running" if running else record.status
+        status = _unsettled_status(node, whole, bool(tries), own_run)
         return record.model_copy(update={"escalated": escalated, "status": status})
     accepted = outcome.status == "accepted"
     never_called = not node.called and node.step.mode == "first" and not tries
@@ -276,44 +305,60 @@ def _loss_of(named: Named, texts: Mapping[str, str]) -> str | None:
     )
 
 
+@lru_cache(maxsize=8)
+def _stored_setup(read: ReadText, digest: str) -> Setup:
+    """Kept by its digest, since a batch's holds all its items."""
+    return Setup.model_validate_json(read(digest))
+
+
 def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
-    return Setup.model_validate_json(ledger.texts.read(whole.state.setup)) if whole.state.setup else None
+    return _stored_setup(ledger.texts.read, whole.state.setup) if whole.state.setup else None
+
+
+def _terms(ledger: Ledger, whole: WholeRun) -> Setup | Request:
+    return _setup(ledger, whole) or stored_request(ledger.texts.read, whole.state.request)
+
+
+def is_evaluation(ledger: Ledger, whole: WholeRun) -> bool:
+    return eval_of(_terms(ledger, whole).job) is not None
 
 
 def _packets(
-    ledger: Ledger, whole: WholeRun, others: WholeRun, texts: Mapping[str, str], window: slice
+    ledger: Ledger, whole: WholeRun, others: WholeRun, texts: Mapping[str, str], places: Sequence[int]
 ) -> list[PacketRecord]:
-    if not whole.run.packets["total"]:
-        job = request_of(whole.state, ledger.texts.read).job
-        return [_unstarted(packet, whole) for packet in job.packets[window]]
+    """`whole` has the nodes at those places, as far as they are made."""
     tries = candidates_of(whole, others, ledger.texts.read_all)
-    made = [
-        _packet(node.step.packet, node, whole, texts, tries.get(name, []))
-        for name, node in whole.nodes.items()
-        if node.step.packet and node.step.is_listed
+    made = {name: node for name, node in whole.nodes.items() if node.step.packet and node.step.is_listed}
+    run_ids = {name: run_id for name, node in made.items() if (run_id := _run_of(node, whole))}
+    runs = {run.id: run for run in ledger.reads.heads(run_ids.values())}
+    deliveries = ledger.deliveries.shown(runs) if whole.run.deliveries is not None else {}
+    rows = [
+        _packet(node, whole, texts, tries.get(name, []), runs.get(run_ids.get(name, "")))
+        for name, node in made.items()
     ]
-    if whole.run.deliveries is not None:
-        shown = ledger.deliveries.shown(row.run_id for row in made if row.run_id)
-        made = [row.model_copy(update={"delivery": shown.get(row.run_id or "")}) for row in made]
-    later = unmade_packets(whole.run, ledger.texts.read, window)
-    return made + [_unstarted(packet, whole).model_copy(update={"item": item}) for packet, item in later]
+    later = unmade_packets(whole, ledger.texts.read, places)
+    rows += [_unstarted(packet, whole, item) for packet, item in later]
+    return [
+        row.model_copy(update={"number": place + 1, "delivery": deliveries.get(row.run_id or "")})
+        for row, place in zip(rows, places, strict=False)
+    ]
 
 
 def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
     return [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
 
 
+def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[PacketRecord]:
+    """The places rise, from 0. Those beyond the last packet give nothing."""
+    part = ledger.reads.part(run_id, "packets", "", places)
+    others = ledger.reads.part(run_id, "others", "", _LATEST_UNPAID) if with_tries(part) else part
+    return _packets(ledger, part, others, ledger.texts.read_all(_of_steps(part)), places)
+
+
 def packets_of(ledger: Ledger, run_id: str, window: range) -> Page[PacketRecord]:
-    # One more than was asked for tells whether there is a next page.
-    part = ledger.reads.part(run_id, "packets", "", range(window.start, window.stop + 1))
-    others = (
-        ledger.reads.part(run_id, "others", "", range(_MOST_UNPAID_ATTEMPTS)) if with_tries(part) else part
-    )
-    items = _packets(
-        ledger, part, others, ledger.texts.read_all(_of_steps(part)), slice(window.start, window.stop + 1)
-    )
-    following = str(window.stop) if len(items) > len(window) else None
-    return Page[PacketRecord](items=items[: len(window)], next_cursor=following)
+    rows = packets_at(ledger, run_id, range(window.start, window.stop + 1))
+    following = str(window.stop) if len(rows) > len(window) else None
+    return Page[PacketRecord](items=rows[: len(window)], next_cursor=following)
 
 
 def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
@@ -322,17 +367,34 @@ def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecor
     return Page[AttemptRecord](items=_attempts(part, _setup(ledger, part)), next_cursor=following)
 
 
-def overview_of(ledger: Ledger, run_id: str) -> Receipt:
-    part = ledger.reads.part(run_id, "others", "chores", range(_MOST_UNPAID_ATTEMPTS))
-    overview = _receipt(ledger, part, slice(0))
+def overview_of(ledger: Ledger, run_id: str, *, brief: bool = False) -> Receipt:
+    part = _brief_batch(ledger, run_id) if brief else None
+    part = part or ledger.reads.part(run_id, "others", "chores", _LATEST_UNPAID)
+    overview = _receipt(ledger, part, is_whole=False)
     return overview.model_copy(update=_usages(running_total(part.run), overview.chain))
 
 
+def _brief_batch(ledger: Ledger, run_id: str) -> WholeRun | None:
+    """Without all that grows with its items. Its output is only the summary, which is the last node's."""
+    part = ledger.reads.part(run_id, "others", "", range(-1, 0))
+    if not _terms(ledger, part).job.for_each:
+        return None
+    summaries = (n for n in part.nodes.values() if isinstance(n.step, Summary) and not n.step.partial)
+    output = next((node.accepted_text for node in summaries), None)
+    return replace(part, nodes={}, state=part.state.model_copy(update={"output": output, "data": None}))
+
+
 def receipt_of(ledger: Ledger, run_id: str) -> Receipt:
-    return _receipt(ledger, ledger.reads.whole(run_id), slice(None))
+    return _receipt(ledger, ledger.reads.whole(run_id), is_whole=True)
 
 
-def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
+def _batch(ledger: Ledger, run: StoredRun) -> BatchPlace | None:
+    if not (run.batch and isinstance(step := ledger.reads.starter(run), ItemStep)):
+        return None
+    return BatchPlace(run_id=run.batch, packet_id=step.packet.packet_id, item=step.item.values)
+
+
+def _receipt(ledger: Ledger, whole: WholeRun, *, is_whole: bool) -> Receipt:
     state, setup = whole.state, _setup(ledger, whole)
     named = _of_run(whole)
     texts = ledger.texts.read_all(named)
@@ -342,9 +404,11 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
     typed = [state.data, *(node.outcome.data for node in whole.nodes.values() if node.outcome)]
     too_deep = depth_notices([texts[digest] for digest in typed if digest and digest in texts])
     notices = [*filter(None, [_loss_of(named, texts)]), *whole.notices, *too_deep]
-    terms = setup or request_of(state, ledger.texts.read)
-    packets, attempts = _packets(ledger, whole, whole, texts, window), _attempts(whole, setup)
-    if setup and setup.job.for_each and window.stop is None:
+    terms, attempts = _terms(ledger, whole), _attempts(whole, setup)
+    packets = []
+    if is_whole:
+        packets = _packets(ledger, whole, whole, texts, range(packet_count(whole, ledger.texts.read)))
+    if setup and setup.job.for_each and is_whole:
         windows = (range(start, start + _CALLS_A_READ) for start in range(0, whole.run.calls, _CALLS_A_READ))
         parts = (ledger.reads.part(whole.run.id, "", "calls", calls) for calls in windows)
         attempts = [attempt for part in parts for attempt in _attempts(part, setup)]
@@ -363,6 +427,8 @@ def _receipt(ledger: Ledger, whole: WholeRun, window: slice) -> Receipt:
         labels=terms.job.labels,
         is_evaluation=eval_of(terms.job) is not None,
         roles=state.roles,
+        asked=asked_of(whole.run, terms),
+        batch=_batch(ledger, whole.run),
         workspace=WorkspaceRecord(
             digest=pin.digest,
             commit=pin.commit,

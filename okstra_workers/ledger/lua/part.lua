@@ -11,11 +11,19 @@ local function copy(part, field, owner)
   return parts[part][name], name
 end
 
+local function listed(list)
+  if list == '' then return {} end
+  if not args.places then return call('LRANGE', run_key(run, list), args.first, args.last) end
+  local ids = {}
+  for _, place in ipairs(args.places) do ids[#ids + 1] = call('LINDEX', run_key(run, list), place) or nil end
+  return ids
+end
+
 copy('head', 'run', run)
 copy('head', 'state', run)
 for number = 1, told.count(run) do copy('told', tostring(number), run) end
 for _, part in ipairs({'nodes', 'attempts'}) do
-  for _, id in ipairs(args[part] ~= '' and call('LRANGE', run_key(run, args[part]), args.first, args.last) or {}) do
+  for _, id in ipairs(listed(args[part])) do
     local item = part == 'attempts' and call('HGET', run_key(run, 'item-calls'), id)
     local owner = item and get_run(item) or run
     local stored, name = copy(part, id, owner)
@@ -27,4 +35,5 @@ for _, part in ipairs({'nodes', 'attempts'}) do
     end
   end
 end
-return reply({parts = parts, notices = args.nodes == 'others' and call('ZRANGE', run_key(run, 'notices'), 0, -1) or {}})
+local notices = args.nodes == 'others' and call('ZRANGE', run_key(run, 'notices'), 0, -1) or {}
+return reply({parts = parts, notices = notices, marks = args.marks and marks.all(run)})

@@ -51,11 +51,42 @@ local function leave_state(run, step)
   end
 end
 
+-- One letter for how a packet stands, so that a large run's can be counted and sorted in one short read:
+-- completed, failed, waiting for its first start, or `?` for a reader to work out from its records.
+local marks = {}
+
+function marks.of(node, step)
+  if step.state == 'accepted' then return 'c' end
+  if step.state == 'failed' and step.started then return 'f' end
+  local is_new = node.generation == 1 and not step.started and step.stage ~= 'gate' and step.stage ~= 'synthesis'
+  return is_new and (step.state == 'ready' or step.state == 'blocked') and 'w' or '?'
+end
+
+function marks.keep(run, step)
+  local node = (run.unmade or run.packets.total > PAGE_STEPS) and get_node(run, step.node)
+  if node and node.packet and node.step == step.id then
+    call('SETRANGE', run_key(run, 'marks'), node.rank - 1, marks.of(node, step))
+  end
+end
+
+-- In the packets' order. A small run keeps none, nor did format 1, so theirs come from the records.
+function marks.all(run)
+  local kept = string.gsub(call('GET', run_key(run, 'marks')) or '', '%z', '')
+  if #kept == call('LLEN', run_key(run, 'packets')) then return kept end
+  local found = {}
+  for place, name in ipairs(call('LRANGE', run_key(run, 'packets'), 0, -1)) do
+    local node = get_node(run, name)
+    found[place] = marks.of(node, get_step(run, node.step))
+  end
+  return table.concat(found)
+end
+
 local function move(run, step, state, due)
   save(run)
   if save(step).state then leave_state(run, step) end
   step.state, step.holder = state, nil
   run.count[state] = (run.count[state] or 0) + 1
+  marks.keep(run, step)
   if state == 'ready' then
     step.readyAt = step.readyAt or NOW
     call('ZADD', run_key(run, 'ready:' .. step.lane), step.rank, step.id)
