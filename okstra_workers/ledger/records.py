@@ -213,6 +213,9 @@ class StoredRun(Document):
     usage: Usage
     calls: int
     measured: int
+    costs: dict[str, float] = {}
+    tokens: dict[str, float] = {}
+    """Each is a budget's sample: the `sum` over those `calls` that reported it."""
     has_patch: bool = False
     """Whether any of its checkpoints or results has had a patch. A run of format 1 does not say."""
     delivery: str | None = None

@@ -79,7 +79,15 @@ def run_fields(run: StoredRun) -> dict[str, Any]:
 
 def running_total(run: StoredRun) -> Usage:
     cost = None if run.usage.cost_usd is None else round(run.usage.cost_usd, 9)
-    return run.usage.model_copy(update={"cost_usd": cost, "complete": run.measured == run.calls})
+    unpriced = run.usage.unpriced
+    if "unpriced" not in run.usage.model_fields_set:  # Format 1 does not say, but its samples show it.
+        unpriced = run.tokens.get("calls", 0) > run.costs.get("calls", 0)
+    total = {
+        "cost_usd": cost,
+        "complete": run.measured == run.calls,
+        "unpriced": unpriced and cost is not None,
+    }
+    return run.usage.model_copy(update=total)
 
 
 def summary_of(stored: StoredSummary) -> Summary:
