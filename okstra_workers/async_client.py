@@ -13,7 +13,15 @@ from typing import Self, TypeVar
 from okstra_workers.client import Client, JobSource, Run
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.evaluation import Evaluation
-from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.model.receipt import (
+    AttemptLog,
+    Event,
+    PacketRecord,
+    ProposedPlan,
+    Receipt,
+    Summary,
+    WorkerRecord,
+)
 from okstra_workers.model.steering import Told, WorkSoFar
 from okstra_workers.model.transcript import Transcript
 from okstra_workers.views.follower import BLOCK_SECONDS, Follower, Found, Look
@@ -96,6 +104,17 @@ class AsyncRun:
 
     async def receipt(self) -> Receipt:
         return await self._threads.call(self._run.receipt)
+
+    async def packets(
+        self,
+        *,
+        status: str | None = None,
+        search: str | None = None,
+        failures_first: bool = False,
+        limit: int | None = None,
+    ) -> list[PacketRecord]:
+        wanted = partial(self._run.packets, status=status, search=search, failures_first=failures_first)
+        return await self._threads.call(partial(wanted, limit=limit))
 
     async def evaluation(self) -> Evaluation:
         return await self._threads.call(self._run.evaluation)

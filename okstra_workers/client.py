@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -20,10 +21,25 @@ from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.evaluation import Evaluation
 from okstra_workers.model.job import Job
 from okstra_workers.model.listings import MAX_PAGE, RunQuery
-from okstra_workers.model.receipt import AttemptLog, Event, ProposedPlan, Receipt, Summary, WorkerRecord
+from okstra_workers.model.receipt import (
+    AttemptLog,
+    Event,
+    PacketRecord,
+    ProposedPlan,
+    Receipt,
+    Summary,
+    WorkerRecord,
+)
 from okstra_workers.model.steering import Told, WorkSoFar
 from okstra_workers.model.transcript import Transcript
-from okstra_workers.service.protocol import TRACEPARENT, Operations, evaluation_job, every_run, revision_of
+from okstra_workers.service.protocol import (
+    TRACEPARENT,
+    Operations,
+    evaluation_job,
+    every_item,
+    every_run,
+    revision_of,
+)
 from okstra_workers.views.follower import Follower
 
 JobSource: TypeAlias = Job | Mapping[str, object] | str | os.PathLike[str]
@@ -46,6 +62,21 @@ class Run:
     def receipt(self) -> Receipt:
         """The whole record, also in mid-run."""
         return self._operations.receipt(self.run_id)
+
+    def packets(
+        self,
+        *,
+        status: str | None = None,
+        search: str | None = None,
+        failures_first: bool = False,
+        limit: int | None = None,
+    ) -> list[PacketRecord]:
+        """Its packets, or a batch's items: all, or those that `status` and `search` find."""
+        wanted = partial(
+            self._operations.packets, status=status, search=search, failures_first=failures_first
+        )
+        size = min(limit or MAX_PAGE, MAX_PAGE)
+        return list(islice(every_item(lambda cursor: wanted(self.run_id, cursor, size)), limit))
 
     def evaluation(self) -> Evaluation:
         """What an evaluation has found, also in mid-run. Raises NotFound for any other run."""

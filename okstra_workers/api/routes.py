@@ -36,11 +36,11 @@ from okstra_workers.model.listings import (
     SnapshotExcerpt,
     SpendRow,
 )
+from okstra_workers.model.packet_lists import PacketPage, PacketStatus
 from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
     Event,
-    PacketRecord,
     ProposedPlan,
     Receipt,
     Summary,
@@ -217,9 +217,12 @@ def get_receipt(operations: Reader, run_id: RunId) -> Receipt:
 
 
 @router.get("/v1/runs/{runId}/overview")
-def get_overview(operations: Reader, run_id: RunId) -> Receipt:
-    """The receipt without its packets, their evidence and its attempts."""
-    return operations.overview(run_id)
+def get_overview(operations: Reader, run_id: RunId, brief: bool = False) -> Receipt:
+    """The receipt without its packets, their evidence and its attempts.
+
+    `brief` also leaves out a batch's `data`, and all of its `output` but the summary.
+    """
+    return operations.overview(run_id, brief=brief)
 
 
 @router.get("/v1/runs/{runId}/evaluation")
@@ -230,10 +233,20 @@ def get_evaluation(operations: Reader, run_id: RunId) -> Evaluation:
 
 @router.get("/v1/runs/{runId}/packets")
 def list_packets(
-    operations: Reader, run_id: RunId, cursor: Cursor = None, limit: Limit = 100
-) -> Page[PacketRecord]:
-    """In the plan's order."""
-    return operations.packets(run_id, cursor, limit)
+    operations: Reader,
+    run_id: RunId,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+    status: PacketStatus | None = None,
+    search: Annotated[
+        str | None, Query(description="Words of a packet's id, or of an item's values.")
+    ] = None,
+    failures_first: Annotated[bool, Query(alias="failuresFirst")] = False,
+) -> PacketPage:
+    """In the plan's order. With `failuresFirst`: failed, then running and pending, then the rest."""
+    return operations.packets(
+        run_id, cursor, limit, status=status, search=search, failures_first=failures_first
+    )
 
 
 @router.get("/v1/runs/{runId}/attempts")

@@ -31,12 +31,12 @@ from okstra_workers.model.listings import (
     SnapshotExcerpt,
     SpendRow,
 )
+from okstra_workers.model.packet_lists import PacketPage
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
     Event,
-    PacketRecord,
     ProposedPlan,
     Receipt,
     Summary,
@@ -51,6 +51,7 @@ from okstra_workers.rules.run import Run
 from okstra_workers.rules.step import Change
 from okstra_workers.service import policy, receipts
 from okstra_workers.service.accounts import accounts_of, resume_account
+from okstra_workers.service.packet_lists import packets_of
 from okstra_workers.service.protocol import TRACEPARENT
 from okstra_workers.service.runs import own_run, reply, resume
 from okstra_workers.service.stopping import await_last_work
@@ -196,16 +197,27 @@ class DirectOperations:
     def receipt(self, run_id: str) -> Receipt:
         return receipts.receipt_of(self.ledger, self._own(run_id))
 
-    def overview(self, run_id: str) -> Receipt:
-        return receipts.overview_of(self.ledger, self._own(run_id))
+    def overview(self, run_id: str, *, brief: bool = False) -> Receipt:
+        return receipts.overview_of(self.ledger, self._own(run_id), brief=brief)
 
     def evaluation(self, run_id: str) -> Evaluation:
         from okstra_workers.service.evaluations import read_evaluation
 
         return read_evaluation(self.ledger, self._own(run_id))
 
-    def packets(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[PacketRecord]:
-        return receipts.packets_of(self.ledger, self._own(run_id), _window(cursor, limit))
+    def packets(
+        self,
+        run_id: str,
+        cursor: str | None = None,
+        limit: int = 100,
+        *,
+        status: str | None = None,
+        search: str | None = None,
+        failures_first: bool = False,
+    ) -> PacketPage:
+        return packets_of(
+            self.ledger, self._own(run_id), _window(cursor, limit), status, search, failures_first
+        )
 
     def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]:
         return receipts.attempts_of(self.ledger, self._own(run_id), _window(cursor, limit))

@@ -19,11 +19,11 @@ from okstra_workers.model.listings import (
     SnapshotExcerpt,
     SpendRow,
 )
+from okstra_workers.model.packet_lists import PacketPage
 from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
     Event,
-    PacketRecord,
     ProposedPlan,
     Receipt,
     Summary,
@@ -50,11 +50,27 @@ class Operations(Protocol):
 
     def receipt(self, run_id: str) -> Receipt: ...
 
-    def overview(self, run_id: str) -> Receipt:
-        """The receipt without its packets, their evidence and its attempts, so that its cost is flat."""
+    def overview(self, run_id: str, *, brief: bool = False) -> Receipt:
+        """The receipt without its packets, their evidence and its attempts, so that its cost is flat.
 
-    def packets(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[PacketRecord]:
-        """In the plan's order. The cursor is the number of items to skip, as text."""
+        `brief` also leaves out a batch's `data`, and all of its `output` but the summary.
+        """
+
+    def packets(
+        self,
+        run_id: str,
+        cursor: str | None = None,
+        limit: int = 100,
+        *,
+        status: str | None = None,
+        search: str | None = None,
+        failures_first: bool = False,
+    ) -> PacketPage:
+        """In the plan's order. The cursor is the number of items to skip, as text.
+
+        `search` finds those whose id, or item's values, hold each of its words, in any case.
+        `failures_first` sorts by status: failed, then running and pending, then the rest.
+        """
 
     def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]:
         """In order of start, with a cursor like that of `packets`."""

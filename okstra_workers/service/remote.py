@@ -25,12 +25,12 @@ from okstra_workers.model.listings import (
     SnapshotExcerpt,
     SpendRow,
 )
+from okstra_workers.model.packet_lists import PacketPage
 from okstra_workers.model.pins import reach_of
 from okstra_workers.model.receipt import (
     AttemptLog,
     AttemptRecord,
     Event,
-    PacketRecord,
     ProposedPlan,
     Receipt,
     Summary,
@@ -153,11 +153,21 @@ class RemoteOperations:
     def receipt(self, run_id: str) -> Receipt:
         return self._get(Receipt, _path("run", run_id) + "/receipt")
 
-    def overview(self, run_id: str) -> Receipt:
-        return self._get(Receipt, _path("run", run_id) + "/overview")
+    def overview(self, run_id: str, *, brief: bool = False) -> Receipt:
+        return self._get(Receipt, _path("run", run_id) + "/overview", brief=brief or None)
 
-    def packets(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[PacketRecord]:
-        return self._get(Page[PacketRecord], _path("run", run_id) + "/packets", cursor=cursor, limit=limit)
+    def packets(
+        self,
+        run_id: str,
+        cursor: str | None = None,
+        limit: int = 100,
+        *,
+        status: str | None = None,
+        search: str | None = None,
+        failures_first: bool = False,
+    ) -> PacketPage:
+        wanted = {"status": status or None, "search": search or None, "failuresFirst": failures_first or None}
+        return self._get(PacketPage, _path("run", run_id) + "/packets", cursor=cursor, limit=limit, **wanted)
 
     def attempts(self, run_id: str, cursor: str | None = None, limit: int = 100) -> Page[AttemptRecord]:
         return self._get(Page[AttemptRecord], _path("run", run_id) + "/attempts", cursor=cursor, limit=limit)
