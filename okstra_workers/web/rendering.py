@@ -16,6 +16,7 @@ from okstra_workers.model.errors import NotFound
 from okstra_workers.views import accounts, candidates, delivery, format, parts, text
 from okstra_workers.views.markup import markdown_html
 from okstra_workers.views.patch import patch_html
+from okstra_workers.views.printed import without_colours
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -75,6 +76,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals |= {"url": url, "static": _static_url, "elapsed": format.elapsed}
 _TEMPLATES.filters |= {
     "markdown": markdown_html,
+    "printed": without_colours,
     "patch": patch_html,
     "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
     "number": format.count,

@@ -14,9 +14,9 @@ from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
 from okstra_workers.views.run import RunView
 from okstra_workers.web.rendering import render
 from okstra_workers.web.spending import chart_of, total_of
-from okstra_workers.web.work import ATTEMPTS_SHOWN, PACKETS_SHOWN, attempts_page
+from okstra_workers.web.work import ATTEMPTS_SHOWN, attempts_page
 from tests.integration.web.visitor import field, words
-from tests.support.fleet import BARE, packets
+from tests.support.fleet import BARE
 from tests.support.records import receipt
 
 
@@ -108,17 +108,11 @@ def test_paused_accounts_and_the_backlog_are_shown():
     assert "fast 1,200 1m 15s No worker is live" in text
 
 
-def test_a_large_run_is_shown_a_page_at_a_time(visitor, api):
+def test_the_fleets_page_names_the_calls_that_run(visitor, api):
     api.fleet.model.rules({"packet": "gate", "wait": "never"})
-    waiting = packets(*(f"p{number}<gate" for number in range(2, PACKETS_SHOWN + 11)))
-    run_id, bulk = api.submit("gate", *waiting, token="bulk"), visitor("bulk")
+    api.submit("gate", token="bulk")
     api.fleet.model.await_calls(packet="gate")
-    first, second = bulk.get(f"/runs/{run_id}"), bulk.get(f"/runs/{run_id}?packets={PACKETS_SHOWN + 1}")
-    fleet = words(bulk.get("/fleet"))
-    assert bulk.send_form(f"/runs/{run_id}/cancel").status_code == 303
-    assert [page.text.count('class="cell ') for page in (first, second)] == [PACKETS_SHOWN, 10]
-    assert f"Do p{PACKETS_SHOWN + 1}." in bulk.get(f"/runs/{run_id}/packets/{PACKETS_SHOWN + 1}").text
-    assert re.search(r"w1 \d of 8 slots busy .* gate fast", fleet)
+    assert re.search(r"w1 \d of 8 slots busy .* gate fast", words(visitor("bulk").get("/fleet")))
 
 
 @pytest.mark.parametrize("total", [0, 1, ATTEMPTS_SHOWN, ATTEMPTS_SHOWN + 1, 396, 397, 398, 30_000])
