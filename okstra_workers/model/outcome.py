@@ -23,8 +23,6 @@ class Asked(Document):
     gates: dict[str, str | None] = {}
     """By name, the command of each gate and `check`. None until a worker has said what it runs."""
     budget: BudgetRecord = BudgetRecord()
-    batch: str | None = None
-    """Of an item: the batch, whose budget also binds it."""
 
 
 class Gist(Document):

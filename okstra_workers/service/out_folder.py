@@ -85,10 +85,18 @@ def _write(files: dict[str, str], folder: Path) -> None:
         replace_file(folder / name, text.encode())
 
 
+def data_text(receipt: Receipt) -> str | None:
+    return None if receipt.data is None else json.dumps(receipt.data, indent=2, ensure_ascii=False) + "\n"
+
+
 def _texts(receipt: Receipt) -> dict[str, str]:
     texts = {_handoff_path(each.packet_id): each.handoff for each in receipt.packets}
-    data = None if receipt.data is None else json.dumps(receipt.data, indent=2, ensure_ascii=False) + "\n"
-    texts |= {OUTPUT: receipt.output, PATCH: receipt.patch or None, DATA: data, ITEMS: _items(receipt)}
+    texts |= {
+        OUTPUT: receipt.output,
+        PATCH: receipt.patch or None,
+        DATA: data_text(receipt),
+        ITEMS: _items(receipt),
+    }
     texts |= {UNFINISHED: receipt.unfinished_patch, FINDINGS: sarif_of(receipt)}
     return {name: text for name, text in texts.items() if text is not None}
 

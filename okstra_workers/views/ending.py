@@ -7,12 +7,15 @@ from okstra_workers.model.codes import PROGRAM
 from okstra_workers.views import candidates, format
 from okstra_workers.views.cells import bullet, columns, indented, one_line
 from okstra_workers.views.delivery import address_of, never_started, state_of
+from okstra_workers.views.findings import gravest_first
 from okstra_workers.views.parts import PacketView, Spend, is_choice
+from okstra_workers.views.printed import without_colours
 from okstra_workers.views.run import RunView
 
 MAX_FAILED_ITEMS = 10
 _MAX_ROWS = 20
 _MAX_LISTED = 30
+_MAX_FINDINGS = 10
 _MAX_WARNINGS = 5
 _GATE_TAIL_LINES = 10
 
@@ -28,6 +31,7 @@ def ending(run: RunView) -> str:
             _listed(one_line(note.text or f"{note.topic}:"), note.items) or one_line(note.text)
             for note in run.notes
         ),
+        _findings(run),
         _spend(run),
         _warnings(run.heavy_inputs),
         _outcome(run),
@@ -122,7 +126,10 @@ def _item_name(item: PacketView) -> str:
 
 def failed_items(failed: Sequence[PacketView], total: int = 0) -> str:
     """`total` is for a caller that has read only the first few."""
-    lines = [f"{_item_name(item)}: {one_line(item.record.error or 'failed', 300)}" for item in failed]
+    lines = [
+        f"{_item_name(item)}: {one_line(without_colours(item.record.error or 'failed'), 300)}"
+        for item in failed
+    ]
     listed = _listed("Failed items:", lines, MAX_FAILED_ITEMS, total)
     first = failed[0].record.run_id if failed else None
     return f"{listed}\nTo look into the first: {PROGRAM} logs {first}" if first else listed
@@ -156,9 +163,21 @@ def _gates(run: RunView) -> str:
     ]
     listed = _listed("Gates:", lines)
     if gates and (first := gates[0].record).status != "passed" and first.output.strip():
-        tail = "\n".join(line[:300] for line in first.output.rstrip().split("\n")[-_GATE_TAIL_LINES:])
+        printed = without_colours(first.output).rstrip()
+        tail = "\n".join(format.clipped(line, 300) for line in printed.split("\n")[-_GATE_TAIL_LINES:])
         listed += f"\nThe output of {one_line(first.name)} ends:\n{indented(tail)}"
+        if tail != printed and first.attempt_id:
+            listed += f"\n{run.way_to_all_of(first)}"
     return listed
+
+
+def _findings(run: RunView) -> str:
+    findings = gravest_first(run.record.data) if run.succeeded else None
+    lines = [
+        ": ".join(filter(None, [each.severity, *map(str, each.places[:1]), one_line(each.summary, 200)]))
+        for each in findings or ()
+    ]
+    return _listed("Findings:", lines, _MAX_FINDINGS)
 
 
 def _spend(run: RunView) -> str:

@@ -15,3 +15,7 @@ _SEQUENCES = re.compile(
 def without_colours(text: str) -> str:
     """A line that was written over stays, as a line of its own. Other controls are spelt out."""
     return as_text(re.sub(r"\r++\n?", "\n", _SEQUENCES.sub("", text)))
+
+
+def lacks_its_middle(output: str) -> bool:
+    return re.search(r"\n\[[\d,]+ bytes left out\]\n", output) is not None

@@ -1,6 +1,5 @@
 """A run's view as a report: its sections in order, made of blocks of plain text that each format escapes."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,8 +12,11 @@ from okstra_workers.views.blocks import Block, Cell, Figure, Heading, Items, Lin
 from okstra_workers.views.delivery import link_of, state_of
 from okstra_workers.views.graph import graph_html
 from okstra_workers.views.parts import PacketView, Spend, call_result, subject, taken_up
-from okstra_workers.views.run import RunView
+from okstra_workers.views.patch_marks import mark_of, mark_of_packet
+from okstra_workers.views.printed import lacks_its_middle, without_colours
+from okstra_workers.views.run import DONE, GATE_CHECK, RunView
 from okstra_workers.views.timeline import timeline_html
+from okstra_workers.views.typed import data_blocks, output_blocks
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ def report_of(run: RunView, now: datetime) -> Report:
     receipt = run.record
     made: dict[str, Iterable[Block]] = {
         "Unfinished": _unfinished(run),
+        "Task": _task(run),
         "Delivery": _delivery(run),
         "Revision": [],
         "Instructions": [],
@@ -47,7 +50,6 @@ def report_of(run: RunView, now: datetime) -> Report:
         "Assumptions": _assumptions(receipt),
         "Notices": [],
         "Cost": _cost(run),
-        "Task": [] if run.headline == receipt.task.strip() else [Text(receipt.task, "prose")],
     }
     sections = {title: list(blocks) for title, blocks in made.items()}
     for note in run.notes:
@@ -62,7 +64,7 @@ def report_of(run: RunView, now: datetime) -> Report:
     about += [f"commit {commit[:12]}"] if commit else []
     return Report(
         title=run.headline,
-        status=Status(run.status),
+        status=Status(run.standing, run.tone),
         about=about + [f"{key}={value}" for key, value in receipt.labels.items()],
         outcome=" ".join(filter(None, outcome)),
         stats={
@@ -80,17 +82,40 @@ def _unfinished(run: RunView) -> Iterator[Block]:
     for view in run.packets:
         packet = view.record
         name = packet.packet_id + " (optional)" * ("optional" in view.marks)
-        if packet.status not in ("completed", "solved", "unsolved"):
-            rows.append((name, Status(packet.status), packet.error or packet.objective))
+        if packet.status not in DONE:
+            rows.append((name, Status(packet.status), without_colours(packet.error or packet.objective)))
         elif "partial" in view.marks:
             rows.append((name, Status("partial"), "Its handoff says that it is only partly done."))
     if run.record.verdicts and (last := run.verdicts[-1]).record.status == "failed":
-        rows += [(last.title, Status("failed"), problem) for problem in last.problems]
+        rows += [
+            (last.title, Status("failed"), problem)
+            for problem in last.problems
+            if not problem.startswith(GATE_CHECK)
+        ]
     rows += [(asked.id, Status("waiting"), asked.question) for asked in run.record.questions]
     if plan := run.record.proposed_plan:
         rows += [(packet.packet_id, Status("proposed"), packet.objective) for packet in plan.packets]
     if rows:
         yield Table(("What", "Status", "Detail"), rows)
+
+
+def _task(run: RunView) -> Iterator[Block]:
+    receipt = run.record
+    if receipt.instruction or run.headline != receipt.task.strip():
+        yield Text(receipt.task, "prose")
+    if receipt.instruction:
+        yield from (Heading("This revision's instruction"), Text(receipt.instruction, "prose"))
+    rows = [
+        (each.packet_id or "Criterion", Status(each.words, each.status), "\n".join(each.texts))
+        for each in run.asked.conditions
+    ]
+    if rows:
+        yield Table(("Of", "Verdict", "Done when"), rows)
+    gates = [
+        f"Gate {name}: {command}" if command else f"Gate {name}"
+        for name, command in receipt.asked.gates.items()
+    ]
+    yield Items([*gates, f"Budget: {run.budget}"])
 
 
 def _delivery(run: RunView) -> Iterator[Block]:
@@ -111,7 +136,7 @@ def _delivery(run: RunView) -> Iterator[Block]:
 
 def _result(text: str | None, data: object) -> Iterator[Block]:
     if data is not None:
-        yield Text(json.dumps(data, indent=2, ensure_ascii=False), "code")
+        yield from data_blocks(data)
     elif text:
         yield Text(text, "prose")
 
@@ -122,7 +147,7 @@ def _output(run: RunView) -> Iterator[Block]:
         yield Text("There is no output." if run.ended else "There is no output yet.")
     elif run.output_caveat:
         yield Text(f"{run.output_caveat}:")
-    yield from _result(output, None if run.is_batch and output else data)
+    yield from output_blocks(run.record, is_batch=run.is_batch)
 
 
 def _handoff(view: PacketView) -> Iterator[Block]:
@@ -145,7 +170,7 @@ def _tries(run: Receipt) -> Iterator[Block]:
         for each in packet.candidates:
             yield Heading(f"{packet.packet_id}, try {each.number}", Status(candidates.status_of(each)))
             if each.why:
-                yield Text(each.why)
+                yield Text(without_colours(each.why))
             if proof := candidates.proof_of(each):
                 yield Items(proof)
             if each.patch and each.patch != run.patch:
@@ -184,7 +209,11 @@ def _findings(verdict: Verdict) -> Iterator[Block]:
     if verdict.failed_packet_ids:
         yield Text(f"At fault: {', '.join(verdict.failed_packet_ids)}")
     if verdict.checks:
-        rows = [(c.check_id, Status(c.status), c.evidence) for c in verdict.checks]
+        below = "The gate's output is below."  # A cell could not keep its lines.
+        rows = [
+            (c.check_id, Status(c.status), below if c.check_id.startswith(GATE_CHECK) else c.evidence)
+            for c in verdict.checks
+        ]
         yield Table(("Check", "Status", "Evidence"), rows)
     if verdict.issues:
         yield Items(verdict.issues)
@@ -201,7 +230,9 @@ def _checks(run: RunView) -> Iterator[Block]:
         facts = [f"Round {gate.round}", view.ending, f"{'in a' if gate.sandboxed else 'with no'} sandbox"]
         yield Text(" · ".join(filter(None, [*facts, gate.worker_name, gate.command])))
         if gate.output.strip():
-            yield Text(gate.output, "code")
+            yield Text(without_colours(gate.output), "code")
+        if gate.attempt_id and lacks_its_middle(gate.output):
+            yield Text(run.way_to_all_of(gate))
     if run.is_batch:
         yield Text("Checks are made for each item, and are in the report of that item's run.")
 
@@ -226,15 +257,16 @@ def _evidence(run: Receipt) -> Iterator[Block]:
 def _patch(run: RunView) -> Iterator[Block]:
     if run.changed_tests:
         yield Text(run.changed_tests)
-    if run.record.unfinished_patch:
-        yield from (Heading("Unfinished", Status(run.status)), Text(run.record.unfinished_patch, "patch"))
-        return
-    if run.record.patch:
-        yield Text(run.record.patch, "patch")
+    if patch := run.record.unfinished_patch or run.record.patch:
+        if (mark := mark_of(run.record)).word != "passed":
+            yield from (Heading(mark.title, Status(mark.word, mark.tone)), Text(mark.why))
+        yield Text(patch, "patch")
         return
     for packet in run.record.packets:
         if packet.patch:
-            yield from (Heading(f"{packet.packet_id}, not combined"), Text(packet.patch, "patch"))
+            mark = mark_of_packet(packet, run.record)
+            yield Heading(f"{packet.packet_id}, not combined", Status(mark.word, mark.tone))
+            yield Text(packet.patch, "patch")
 
 
 def _assumptions(run: Receipt) -> Iterator[Block]:

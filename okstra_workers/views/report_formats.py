@@ -11,14 +11,21 @@ from collections.abc import Iterable
 from importlib.resources import files
 from urllib.parse import quote
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from okstra_workers.views.blocks import Block, Cell, Figure, Heading, Items, Link, Status, Table, Text
 from okstra_workers.views.cells import markdown_text
-from okstra_workers.views.markup import markdown_html, patch_html
+from okstra_workers.views.patch import patch_html
 from okstra_workers.views.report import Report
+from okstra_workers.views.room import Room
 
 _LANGUAGES = {"prose": "markdown", "code": "text", "patch": "diff"}
+_TEXTS = {
+    "note": '<p class="remark">{}</p>',
+    "plain": '<p class="plain-text">{}</p>',
+    "code": "<pre>\n{}</pre>",
+}
+_LONG_BYTES = 40_000
 _PAGE = Markup("""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
@@ -28,7 +35,7 @@ _PAGE = Markup("""<!doctype html>
 <style>{style}</style></head>
 <body><main>
 <header><p class="brand">okstra-workers report</p><h1>{report.title}</h1><p class="meta">{about}</p></header>
-<p class="callout {report.status.word}">{badge} <span>{report.outcome}</span></p>
+<p class="callout {tone}">{badge} <span>{report.outcome}</span></p>
 <dl class="stats">{stats}</dl>
 {sections}
 </main></body></html>
@@ -39,57 +46,66 @@ def _each(template: str, values: Iterable[object]) -> Markup:
     return Markup().join(Markup(template).format(value) for value in values)
 
 
-def _inline(value: Cell | None) -> Markup:
+def _inline(value: Cell | None, room: Room) -> Markup:
     if isinstance(value, Link):
         return Markup('<a href="{0}" rel="noopener noreferrer">{0}</a>').format(value.url)
     if isinstance(value, Status):
-        return Markup('<span class="badge {0.word}">{0}</span>').format(value)
-    return escape(value or "")
+        badge = Markup('<span class="badge {}">{}</span>')
+        return badge.format(value.tone or value.word, room.text(str(value)))
+    return room.text(value or "")
 
 
-def _table(table: Table) -> Markup:
+def _table(table: Table, room: Room) -> Markup:
     kinds = ["words"] * (len(table.headings) - table.figures) + ["figure"] * table.figures
+    # Where cells are stacked, each shows its column's name.
+    labels = [Markup(' data-label="{}"').format(name[:40]) if table.kind else "" for name in table.headings]
 
-    def row(tag: str, cells: Iterable[Cell]) -> Markup:
-        cell = Markup('<{0} class="{1}">{2}</{0}>')
-        return Markup().join(cell.format(tag, k, _inline(c)) for k, c in zip(kinds, cells, strict=True))
+    def row(cells: Iterable[Cell], tag: str = "td") -> Markup:
+        cell, parts = Markup('<{0} class="{1}"{2}>{3}</{0}>'), zip(kinds, labels, cells, strict=True)
+        return Markup("<tr>{}</tr>").format(
+            Markup().join(cell.format(tag, k, label, _inline(c, room)) for k, label, c in parts)
+        )
 
-    body = _each("<tr>{}</tr>", (row("td", cells) for cells in table.rows))
-    whole = Markup("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>")
-    return whole.format(row("th", table.headings), body)
+    whole = Markup('<table class="{}"><thead>{}</thead><tbody>{}</tbody></table>')
+    return whole.format(table.kind, row(table.headings, "th"), room.each(table.rows, "tr", caller=row))
 
 
-def block_html(block: Block) -> Markup:
+def block_html(block: Block, room: Room | None = None) -> Markup:
+    room = room or Room()
     match block:
         case Heading(text, status):
-            return Markup("<h3>{} {}</h3>").format(text, _inline(status))
+            return Markup("<h3>{} {}</h3>").format(room.text(text), _inline(status, room))
         case Text(text, "prose"):
-            return markdown_html(text)
+            return room.prose(text, _LONG_BYTES)
         case Text(text, "patch"):
             return patch_html(text)
         case Text(text, kind):
-            return Markup('<p class="remark">{}</p>' if kind == "note" else "<pre>\n{}</pre>").format(text)
+            return Markup(_TEXTS[kind]).format(room.text(text, _LONG_BYTES))
         case Items(items):
-            return Markup("<ul>{}</ul>").format(_each("<li>{}</li>", items))
+            item = Markup("<li>{}</li>").format
+            return Markup("<ul>{}</ul>").format(
+                room.each(items, "li", caller=lambda text: item(room.text(text)))
+            )
         case Figure(html, _):
             return html
         case Table():
-            return _table(block)
+            return _table(block, room)
 
 
 def as_html(report: Report, *more_styles: str) -> str:
     folder = files("okstra_workers.views")
-    styles = ("figures.css", "report.css", *more_styles)
+    styles = ("figures.css", "report.css", "tables.css", "patch.css", *more_styles)
     style = "".join(folder.joinpath(name).read_text("utf-8") for name in styles)
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     section = Markup('<section id="{}"><h2>{}</h2>\n{}</section>\n')
     page = _PAGE.format(
         report=report,
+        tone=report.status.tone or report.status.word,
         policy=Markup(policy),
         style=Markup(style),
         about=_each("<span>{}</span>", report.about),
-        badge=_inline(report.status),
+        badge=_inline(report.status, Room()),
         stats=_each("<div><dt>{0[0]}</dt><dd>{0[1]}</dd></div>", report.stats.items()),
         sections=Markup().join(
             section.format(title.lower(), title, Markup("\n").join(map(block_html, blocks)))
@@ -117,7 +133,7 @@ def block_markdown(block: Block) -> str:
         case Heading(text, status):
             return f"### {markdown_text(text)}" + (f" ({markdown_text(status)})" if status else "")
         case Text(text, kind):
-            return markdown_text(text) if kind == "note" else _fenced(text, _LANGUAGES[kind])
+            return _fenced(text, _LANGUAGES[kind]) if kind in _LANGUAGES else markdown_text(text)
         case Items(items):
             return "\n".join(f"- {markdown_text(item)}" for item in items)
         case Figure(_, table):

@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 from okstra_workers.views.cells import as_text
 from okstra_workers.views.markup import markdown_html
+from okstra_workers.views.printed import without_colours
 
 Item = TypeVar("Item")
 
@@ -56,18 +57,31 @@ class Room:
     def prose(self, text: str, most: int = 4000) -> Markup:
         return self._opening(text, most, lambda part: markdown_html(as_text(part)))
 
+    def printed(self, output: str, most: int = 3000) -> Markup:
+        """The end of a program's output, where its cause stands. The caller links to all of it."""
+        text = without_colours(output)
+        html, length = self._fitted(len(text), most, lambda length: escape(text[len(text) - length :]))
+        cut = f"The first {len(text) - length:,} characters are not shown."
+        note = Markup(_MORE["p"]).format(cut) if length < len(text) else Markup()
+        return note + Markup('<pre class="printed" tabindex="0"><code>{}</code></pre>').format(html)
+
     def _opening(self, text: str, most: int, draw: Callable[[str], Markup]) -> Markup:
-        if not self.whole:
-            return draw(text)
-        size = max(min(most, int(self.left)), _LEAST_BYTES)
-        length = min(len(text), size)
-        while _size(html := draw(text[:length])) > size + _LEAST_BYTES:
-            length = length * 3 // 4
-        self.left -= _size(html)
+        html, length = self._fitted(len(text), most, lambda length: draw(text[:length]))
         if length == len(text):
             return html
         more = f"{len(text) - length:,} more characters are not shown."
         return html + Markup(' <span class="cut">{}</span>').format(self._link(more))
+
+    def _fitted(self, length: int, most: int, draw: Callable[[int], Markup]) -> tuple[Markup, int]:
+        """As many characters as fit, drawn. Escapes and markup can make a text many times as long."""
+        if not self.whole:
+            return draw(length), length
+        size = max(min(most, int(self.left)), _LEAST_BYTES)
+        length = min(length, size)
+        while _size(html := draw(length)) > size + _LEAST_BYTES:
+            length = length * 3 // 4
+        self.left -= _size(html)
+        return html, length
 
     def _link(self, words: str) -> Markup:
         return Markup('{} <a href="{}">Show all</a>').format(words, self.whole)

@@ -9,14 +9,38 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
-from okstra_workers.model.codes import ENDED_STATUSES, Awaited
-from okstra_workers.model.receipt import AttemptRecord, Receipt, Summary, every_verdict
+from okstra_workers.model.checks import Check, Proof
+from okstra_workers.model.codes import ENDED_STATUSES, PROGRAM, Awaited
+from okstra_workers.model.outcome import Gist
+from okstra_workers.model.receipt import (
+    AttemptRecord,
+    GateRecord,
+    Receipt,
+    RoundVerdict,
+    Summary,
+    every_verdict,
+)
 from okstra_workers.views import format
+from okstra_workers.views.asked import AskedView
 from okstra_workers.views.cells import bullet
 from okstra_workers.views.delivery import DeliveryView, address_of
+from okstra_workers.views.findings import TONES, gist_of
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
-from okstra_workers.views.proof import BEFORE_ANY_PATCH, proof_heading, proof_lines
+from okstra_workers.views.patch_marks import mark_of
+from okstra_workers.views.printed import without_colours
+from okstra_workers.views.proof import (
+    BEFORE_ANY_PATCH,
+    Tests,
+    proof_basis,
+    proof_heading,
+    proof_lines,
+    tests_of,
+)
 
+DONE = ("completed", "solved", "unsolved")
+"""The statuses of a packet whose work is finished."""
+GATE_CHECK = "gate:"
+"""How the id begins of a verdict's check that a gate decided. Its evidence is the gate's output."""
 _MOST_NAMED = 30
 _LONGEST_TOLD = 500
 _SUSPECT_INPUT_RATIO = 100
@@ -40,6 +64,29 @@ class SummaryView:
         instruction = self.record.instruction if isinstance(self.record, Receipt) else None
         return format.clipped((instruction or self.record.task).strip().partition("\n")[0], 120)
 
+    @cached_property
+    def gist(self) -> Gist | None:
+        """Only of a run that succeeded: the data of any other is a draft."""
+        if not self.succeeded:
+            return None
+        return self.record.gist if isinstance(self.record, Summary) else gist_of(self.record.data)
+
+    @property
+    def _concern(self) -> Gist | None:
+        return self.gist if self.gist and self.gist.level != "none" else None
+
+    @property
+    def standing(self) -> str:
+        """What heads the run: its status, unless "passed" would hide what it found."""
+        if not self._concern:
+            return self.status
+        return self._concern.words + ", unverified" * (self.status == "unverified")
+
+    @property
+    def tone(self) -> str:
+        """The status whose colour `standing` takes."""
+        return TONES[self._concern.level] if self._concern else self.status
+
     @property
     def took(self) -> str:
         return format.elapsed(self.record.submitted_at, self.record.finished_at)
@@ -52,12 +99,16 @@ class SummaryView:
             "failed": f"failed after {self.took}",
             "cancelled": f"was cancelled after {self.took}",
         }.get(self.status, f"has not finished: it is {self.status}")
-        return f"Run {self.run_id} {ending}."
+        return f"Run {self.run_id} {ending}." + (f" It reports {self.gist.words}." if self.gist else "")
 
     @property
     def failure(self) -> str:
-        failure = self.record.failure
-        return f"{failure.code}: {failure.message}" if failure else ""
+        return f"{self.record.failure.code}: {self.failure_message}" if self.record.failure else ""
+
+    @property
+    def failure_message(self) -> str:
+        """It may end in what a set-up printed."""
+        return without_colours(self.record.failure.message) if self.record.failure else ""
 
     @property
     def waiting(self) -> str:
@@ -85,8 +136,7 @@ class SummaryView:
     def _packet_counts(self) -> tuple[int, int]:
         if isinstance(self.record, Summary):
             return self.record.packets_completed, self.record.packets_total
-        done = ("completed", "solved", "unsolved")
-        return sum(packet.status in done for packet in self.record.packets), len(self.record.packets)
+        return sum(packet.status in DONE for packet in self.record.packets), len(self.record.packets)
 
     @cached_property
     def spend(self) -> Spend:
@@ -107,6 +157,20 @@ class Note:
     items: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Proven:
+    gate: GateView
+    proof: Proof | None
+
+    @property
+    def tests(self) -> list[Tests]:
+        return tests_of(self.proof) if self.proof else []
+
+    @property
+    def basis(self) -> str:
+        return proof_basis(self.proof) if self.proof else ""
+
+
 class RunView(SummaryView):
     """All that is said about a run. To add a fact to every front end, add it to `notes`."""
 
@@ -120,11 +184,32 @@ class RunView(SummaryView):
         # Nothing can be told, revised or delivered of work on a past commit.
         self.is_of_the_past = receipt.is_evaluation or bool(receipt.workspace and receipt.workspace.is_past)
         self.unit = "Items" if self.is_batch else "Packets"
-        self.verdicts = list(map(VerdictView, every_verdict(receipt)))
+        self.verdicts = [VerdictView(_without_colours(each)) for each in every_verdict(receipt)]
         self.gates = list(map(GateView, receipt.gates))
 
     def _packet_counts(self) -> tuple[int, int]:
         return SummaryView(self._summary)._packet_counts() if self._summary else super()._packet_counts()
+
+    @cached_property
+    def gist(self) -> Gist | None:
+        """A batch's overview has no data, and the summary of a run of format 1 no gist."""
+        stored = self._summary and SummaryView(self._summary).gist
+        return stored or super().gist
+
+    @property
+    def lost(self) -> str:
+        return SummaryView(self._summary).lost if self._summary else ""
+
+    @cached_property
+    def asked(self) -> AskedView:
+        return AskedView(self.record)
+
+    @property
+    def budget(self) -> str:
+        return self.asked.budget("nothing yet" if self.is_unspent else self.spend.cost)
+
+    def way_to_all_of(self, gate: GateRecord) -> str:
+        return f"For all of its output: {PROGRAM} logs {self.run_id} --attempt {gate.attempt_id}"
 
     @property
     def output_caveat(self) -> str:
@@ -176,7 +261,7 @@ class RunView(SummaryView):
         records = filter(None, [self.record.delivery, *(item.delivery for item in self.record.packets)])
         return list(dict.fromkeys(address_of(record) for record in records if record.url))
 
-    @property
+    @cached_property
     def latest_gates(self) -> list[GateView]:
         """The latest result of each gate, in each place where it ran. Failures come first.
 
@@ -198,6 +283,21 @@ class RunView(SummaryView):
         )
         latest = {(gate.record.name, gate.record.packet_id): gate for gate in telling}.values()
         return sorted(latest, key=lambda g: (g.record.status == "passed", g.record.packet_id is not None))
+
+    @property
+    def proven(self) -> list[Proven]:
+        """The latest gates. A gate's proof is of all patches, so it goes with its run on the most."""
+        gates = self.latest_gates
+        by_reach = sorted(gates, key=lambda g: (g.record.packet_id is None, len(g.record.packet_ids)))
+        widest = {gate.record.name: gate for gate in by_reach}
+        proofs = self.record.proof
+        return [Proven(g, proofs.get(g.record.name) if widest[g.record.name] is g else None) for g in gates]
+
+    def gate_behind(self, check: Check, verdict: RoundVerdict) -> GateRecord | None:
+        """The run of a gate that decided this check."""
+        ran = (g.record for g in reversed(self.gates) if GATE_CHECK + g.record.name == check.check_id)
+        earlier = (gate for gate in ran if gate.round <= verdict.round)
+        return next((gate for gate in earlier if without_colours(gate.output) == check.evidence), None)
 
     @cached_property
     def spend(self) -> Spend:
@@ -238,13 +338,13 @@ class RunView(SummaryView):
     @property
     def test_changes(self) -> str:
         """What a person must see to accept them. Empty unless the patch needs its own changes to tests."""
-        needing = {name: proof for name, proof in self.record.proof.items() if proof.needs_test_changes}
-        lines = [
-            line
-            for name, proof in needing.items()
-            for line in (proof_heading(name, proof), *map(bullet, proof_lines(proof)))
-        ]
+        lines = [line for note in self.test_change_proofs for line in (note.text, *map(bullet, note.items))]
         return "\n".join([*lines, "", self.record.test_diff or ""]).strip()
+
+    @property
+    def test_change_proofs(self) -> list[Note]:
+        needing = ((name, proof) for name, proof in self.record.proof.items() if proof.needs_test_changes)
+        return [Note("Proof", proof_heading(name, proof), proof_lines(proof)) for name, proof in needing]
 
     def _proof(self) -> list[Note]:
         proofs = self.record.proof.items() if self.record.patch else ()
@@ -254,16 +354,17 @@ class RunView(SummaryView):
     def notes(self) -> list[Note]:
         """Those that count packets or calls are left out of an overview, where they would fall short."""
         whole = self._summary is None
+        told = [format.clipped(text, _LONGEST_TOLD) for text in self.told]
         notes = [
             *self._revision(),
-            Note("Instructions", "It was told:" if (told := self._told()) else "", told),
+            Note("Instructions", "It was told:" if told else "", told),
             Note("Cost", self.taken_over if whole else ""),
             Note("Patch", "Changed files:" if self.record.changed_files else "", self._changed_files()),
             Note("Patch", "Nothing needed changing, and the verifier agrees." * self.record.no_change),
             Note("Patch", self.unfinished),
             *self._proof(),
             Note("Evidence", self._citations() if whole else ""),
-            Note("Notices", items=self._notices()),
+            Note("Notices", items=self.notices),
         ]
         return [note for note in notes if note.text or note.items]
 
@@ -272,7 +373,8 @@ class RunView(SummaryView):
         if not (patch := self.record.unfinished_patch):
             return ""
         files = format.counted(f"\n{patch}".count("\ndiff --git "), "file")
-        return f"It leaves an unfinished patch of {files}, which has not passed the run's checks."
+        which = "a rejected" if mark_of(self.record).word == "rejected" else "an unfinished"
+        return f"It leaves {which} patch of {files}, which has not passed the run's checks."
 
     def _revision(self) -> list[Note]:
         record = self.record
@@ -280,25 +382,24 @@ class RunView(SummaryView):
             return []
         runs = [(each.run_id, each.status, each.usage, each.instruction) for each in record.chain]
         runs.append((self.run_id, "this run", record.usage, record.instruction))
-        together = Spend.of(usage for _, _, usage, _ in runs).cost
         lines = [
             f"{run_id} ({status}, {Spend.of([usage]).cost}): "
             + format.clipped(asked or record.task, _LONGEST_TOLD)
             for run_id, status, usage, asked in runs
         ]
-        return [
-            Note(
-                "Revision",
-                f"It revises {record.revises}. The {len(runs)} runs cost {together} in all:",
-                lines,
-            )
-        ]
+        return [Note("Revision", f"{self.revision}:", lines)]
 
-    def _told(self) -> list[str]:
+    @property
+    def revision(self) -> str:
+        usages = [*(each.usage for each in self.record.chain), self.record.usage]
+        return f"It revises {self.record.revises}. The {len(usages)} runs cost {Spend.of(usages).cost} in all"
+
+    @property
+    def told(self) -> list[str]:
         """Without those that the chain of a revision shows."""
         shown = {self.record.instruction, *(each.instruction for each in self.record.chain)}
         return [
-            format.clipped(each.text, _LONGEST_TOLD) + f" (for {each.packet_id})" * bool(each.packet_id)
+            each.text + f" (for {each.packet_id})" * bool(each.packet_id)
             for each in self.record.told
             if each.text not in shown
         ]
@@ -325,12 +426,20 @@ class RunView(SummaryView):
         counts = _tally(citation.state for citation in self.record.evidence)
         return counts and f"Citations: {counts}."
 
-    def _notices(self) -> list[str]:
+    @property
+    def notices(self) -> list[str]:
         """Those that do not repeat an assumption, or a proof."""
         kinds = ("Assumed", "Unanswered")
         told = tuple(f"{how}: {d.question}" for d in self.record.decisions for how in kinds)
         told += tuple(BEFORE_ANY_PATCH.format(gate=name) for name in self.record.proof if self.succeeded)
-        return [notice for notice in self.record.notices if not notice.startswith(told)]
+        return [without_colours(notice) for notice in self.record.notices if not notice.startswith(told)]
+
+
+def _without_colours(verdict: RoundVerdict) -> RoundVerdict:
+    if not any(check.check_id.startswith(GATE_CHECK) for check in verdict.checks):
+        return verdict
+    checks = [each.model_copy(update={"evidence": without_colours(each.evidence)}) for each in verdict.checks]
+    return verdict.model_copy(update={"checks": checks, "issues": list(map(without_colours, verdict.issues))})
 
 
 def _tally(states: Iterable[str]) -> str:

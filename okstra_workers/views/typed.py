@@ -4,11 +4,21 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from okstra_workers.model.receipt import Receipt
 from okstra_workers.views.blocks import Block, Cell, Heading, Items, Status, Table, Text
 from okstra_workers.views.findings import TONES, Finding, gravest_first, label_of, text_of
 
 _MOST_COLUMNS = 6
 _MOST_DETAIL_COLUMNS = 3
+
+
+def output_blocks(run: Receipt, *, is_batch: bool) -> Iterator[Block]:
+    """A batch's output holds its items' data already."""
+    if run.data is not None and not (is_batch and run.output):
+        yield from data_blocks(run.data)
+    elif run.output:
+        yield from _findings(run.data)
+        yield Text(run.output, "prose")
 
 
 def data_blocks(data: Any) -> Iterator[Block]:
@@ -20,13 +30,13 @@ def data_blocks(data: Any) -> Iterator[Block]:
     if isinstance(rest.get("summary"), str):
         yield Text(rest.pop("summary"), "prose")
     if isinstance(rest.get("findings"), list):
-        yield from findings_blocks({"findings": rest.pop("findings")})
+        yield from _findings({"findings": rest.pop("findings")})
     for name, value in rest.items():
         yield Heading(label_of(name))
         yield from _value(value)
 
 
-def findings_blocks(data: Any) -> Iterator[Block]:
+def _findings(data: Any) -> Iterator[Block]:
     """Of a batch, those of all items together."""
     if (findings := gravest_first(data)) is not None:
         yield Heading("Findings")

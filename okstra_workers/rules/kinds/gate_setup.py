@@ -10,6 +10,7 @@ from okstra_workers.rules.kinds.environment import SetupStep, capability_for_che
 from okstra_workers.rules.run import DONE, Move, Run
 from okstra_workers.rules.step import Change, Done, Tools
 from okstra_workers.views.format import clipped
+from okstra_workers.views.printed import without_colours
 from okstra_workers.views.proof import baseline_sentence
 
 _ADVICE = {
@@ -39,7 +40,7 @@ def capability_names(pins: Mapping[str, GatePin]) -> dict[str, str]:
 
 def _last_words(baseline: Trial) -> str:
     """With no test to name, this may show the person at once that the environment is at fault."""
-    lines = [line.strip() for line in baseline.output.splitlines() if line.strip()]
+    lines = [line.strip() for line in without_colours(baseline.output).splitlines() if line.strip()]
     return f"Its output ends: {' / '.join(clipped(line, 200) for line in lines[-2:])}" if lines else ""
 
 

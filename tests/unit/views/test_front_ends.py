@@ -47,6 +47,10 @@ def text_of(page):
 
 
 def in_the_dashboard(run):
+    return text_of(dashboard_html(run))
+
+
+def dashboard_html(run):
     glance = summary(**run.model_dump(by_alias=False), packets_total=len(run.packets))
     operations = SimpleNamespace(
         overview=lambda _: run.model_copy(update={"packets": [], "attempts": []}),
@@ -55,7 +59,7 @@ def in_the_dashboard(run):
     )
     session = SimpleNamespace(may=lambda _: True, form_key="", identity=SimpleNamespace(name="me"))
     request = PageRequest(Request({"type": "http", "query_string": b""}), session, operations, {})
-    return text_of(run_page(request, glance).body.decode())
+    return run_page(request, glance).body.decode()
 
 
 FRONT_ENDS = {
@@ -82,7 +86,7 @@ def test_each_front_end_tells_the_same_facts(show):
         "on all patches",
         "timed out",
         "1 test hung",
-        "test_lock.py (a test)",
+        "test_lock.py",
         "Which store?",
         "Valkey",
         "Two files were <withheld>.",

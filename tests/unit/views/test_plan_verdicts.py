@@ -7,7 +7,6 @@ from okstra_workers.views.ending import ending
 from okstra_workers.views.report import report_of
 from okstra_workers.views.report_formats import as_markdown
 from okstra_workers.views.run import RunView
-from okstra_workers.web.rendering import render
 from tests.support.records import receipt
 
 VERDICT = RoundVerdict(round=0, status="failed", failed_packet_ids=["a"], checks=[], issues=["Too vague."])
@@ -21,4 +20,4 @@ def test_a_verdict_that_ended_the_run_on_its_plan_is_shown_once():
     assert "Last verdict: failed on the plan" in ending(VIEW)
     assert as_markdown(report_of(VIEW, datetime.now(UTC))).count("### Plan review") == 1
     assert len(json.loads(replies._text(RUN, "verdicts", None))) == 1
-    assert render("run_checks.html", run=RUN, view=VIEW).body.count(b"Too vague.") == 1
+    assert dashboard_html(RUN).partition('id="verdicts"')[2].count("Too vague.") == 1
