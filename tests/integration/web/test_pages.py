@@ -11,13 +11,13 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.listings import Backlog, FleetStatus, Page, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
-from okstra_workers.views.run import RunView
 from okstra_workers.web.rendering import render
 from okstra_workers.web.spending import chart_of, total_of
 from okstra_workers.web.work import ATTEMPTS_SHOWN, attempts_page
 from tests.integration.web.visitor import field, words
 from tests.support.fleet import BARE
 from tests.support.records import receipt
+from tests.unit.views.test_front_ends import in_the_dashboard
 
 
 def test_runs_are_filtered(visitor, api):
@@ -91,7 +91,7 @@ def test_dissent_and_gates_are_shown():
     )
     gate = GateRecord(name="tests", round=1, status="failed", sandboxed=False, output="Timed out.")
     run = receipt(verdicts=[verdict], gates=[gate])
-    text = rendered("run_checks.html", run=run, view=RunView(run))
+    text = in_the_dashboard(run)
     assert "strict: failed down: no verdict Dissent from strict It leaks." in text
     assert "Gate tests no sandbox round 1 · on all patches · timed out Timed out." in text
 
@@ -175,7 +175,7 @@ def test_a_run_is_told_and_revised_and_its_unfinished_patch_is_marked(visitor, a
     assert "The work so far" in so_far.text and "&lt;b&gt;new" in so_far.text
     run.cancel()
     page = root.get(address)
-    assert f"It was told: {typed}" in words(page) and "<i>" not in page.text
+    assert f"It was told {typed}" in words(page) and "<i>" not in page.text
     assert "&lt;b&gt;new" in page.text.partition('id="patch"')[2]
     download = root.get(f"{address}/diff/download")
     assert download.text == run.diff().patch and "unfinished.patch" in download.headers["content-disposition"]
