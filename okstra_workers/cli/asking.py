@@ -14,12 +14,13 @@ import yaml
 from okstra_workers.cli import terminal
 from okstra_workers.client import Run
 from okstra_workers.jobs.reading import load_plan
+from okstra_workers.model.answers import chosen, own_words, recommended
 from okstra_workers.model.errors import Conflict, InvalidInput
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import ProposedPlan
 from okstra_workers.views.cells import as_text, bullet
 from okstra_workers.views.run import RunView
-from okstra_workers.views.text import plan_text, question_text, recommended
+from okstra_workers.views.text import plan_text, question_text
 
 _LEAVE = ("l", "leave", "n", "no", "q")
 
@@ -77,13 +78,19 @@ def _reply_to(question: Clarification) -> str:
     terminal.say(f"\n{question_text(question)}")
     if not question.options:
         return _read("Your answer (Enter leaves it unanswered): ")
-    numbers = [str(number) for number in range(1, len(question.options) + 1)]
+    numbered = {str(number): option.answer for number, option in enumerate(question.options, 1)}
     advised = recommended(question)
-    while True:
-        reply = _read(f"A number, or your own answer [{advised}]: ") or advised
-        if reply in numbers or not reply.isdecimal():
+    while reply := _read(f"A number, or your own answer [{advised}]: "):
+        answer = chosen(question, reply)
+        if answer is None:
+            itself = f'Or type "{reply}" with its quotes for the number itself.'
+            terminal.say(f"There is no option {reply}. Choose from 1 to {len(numbered)}. {itself}")
+        elif numbered.get(reply, answer) != answer:
+            ways = f"Type {own_words(answer)} or {own_words(numbered[reply])}."
+            terminal.say(f"That could be the answer {answer}, or option {reply}. {ways}")
+        else:
             return reply
-        terminal.say(f"There is no option {reply}. Choose from 1 to {numbers[-1]}.")
+    return advised
 
 
 def _ask_approval(run: Run, proposed: ProposedPlan) -> bool:

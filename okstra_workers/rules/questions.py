@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from okstra_workers.model.answers import chosen
 from okstra_workers.model.errors import InvalidInput, Problem
 from okstra_workers.model.pins import Clarification, Decision
 from okstra_workers.rules.kinds.plan import plan_step
@@ -48,15 +49,6 @@ def assumed(question: Clarification) -> Decision:
     return Decision(id=question.id, question=question.question, answer=answer, how=how)
 
 
-def _chosen(question: Clarification, given: str) -> str | None:
-    """An option by its text or number, or else the person's words. None for a number out of range."""
-    texts = [option.answer for option in question.options]
-    if texts and given not in texts and given.isdecimal():
-        number = float(given)  # `int` refuses a text of thousands of digits
-        return texts[int(number) - 1] if 1 <= number <= len(texts) else None
-    return given
-
-
 def decide(asked: Sequence[Clarification], answers: Mapping[str, str], *, assume: bool) -> list[Decision]:
     ids = [question.id for question in asked]
     known = ", ".join(ids)
@@ -64,10 +56,11 @@ def decide(asked: Sequence[Clarification], answers: Mapping[str, str], *, assume
     decisions = []
     for question in asked:
         name, given = question.id, answers.get(question.id, "").strip()
-        if answer := _chosen(question, given):
+        if answer := chosen(question, given):
             decisions.append(Decision(id=name, question=question.question, answer=answer, how="answered"))
         elif given:
-            problems.append(Problem(name, f"has no option {given}; choose 1 to {len(question.options)}"))
+            remedy = f'choose 1 to {len(question.options)}, or write "{given}" with its quotes for the number'
+            problems.append(Problem(name, f"has no option {given}; {remedy}"))
         elif assume:
             decisions.append(assumed(question))
         else:

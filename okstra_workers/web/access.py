@@ -1,154 +1,202 @@
 """Signing in and out, and the checks in front of every page and form."""
 
-import hmac
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import IO
-from urllib.parse import parse_qsl, urlsplit
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
-from okstra_workers.jobs.tree import MAX_JOB_BYTES
-from okstra_workers.model.errors import Forbidden, InvalidInput, OkstraError
-from okstra_workers.process.intake import Intake
+from okstra_workers.model.errors import Forbidden, OkstraError, OverLimit, Unreachable
 from okstra_workers.service.direct import DirectOperations
-from okstra_workers.service.tokens import Authenticator
-from okstra_workers.web.pages import PageRequest, error_page
+from okstra_workers.service.tokens import Authenticator, Identity
+from okstra_workers.web.cookies import SESSION_COOKIE, SIGN_IN_COOKIE, forget_word, set_cookie, word_left
+from okstra_workers.web.form_bodies import JOB_FORM as JOB_FORM
+from okstra_workers.web.form_bodies import SMALL_FORM, FormBodies
+from okstra_workers.web.pages import PageRequest, error_page, page_of, shows_text_of, unsent_page
 from okstra_workers.web.rendering import redirect, render, url
-from okstra_workers.web.sessions import SESSION_SECONDS, Session, new_key, seal, unseal
+from okstra_workers.web.sessions import Session, is_same, unseal
+from okstra_workers.web.signing_in import first_page, new_session, own_path, sign_in_page
 
-SIGN_IN_FORM = 16 * 1024
-"""Anyone may send one."""
-SMALL_FORM = 256 * 1024
-JOB_FORM = 3 * MAX_JOB_BYTES + SMALL_FORM
-"""Percent-encoding can triple a job."""
-_MOST_FIELDS = 200
-SESSION_COOKIE = "okstra_session"
-SIGN_IN_COOKIE = "okstra_sign_in"
-_OWN_PATH = re.compile(r"/(?!/)[\w\-./?&=%+~]*", re.ASCII)
-_KEY = re.compile(r"[\w-]{32}", re.ASCII)
+FEWEST_POLLS = 120
+"""A minute, for each token: enough for two pages in sight."""
+_OUT_OF_DATE = "This form is from an earlier sign-in, so nothing was done. Check it, and send it again."
+_SIGNED_IN_AGAIN = "You are signed in again. Nothing has been done yet: check the form, and send it again."
 
 Page = Callable[[PageRequest], Response]
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 class Access:
     def __init__(self, operations: DirectOperations, tokens: Authenticator) -> None:
         self._operations, self._tokens = operations, tokens
-        self._intake = Intake()
+        self._bodies = FormBodies(tokens)
 
-    def guard(
-        self, page: Page, scope: str, limit: int = SMALL_FORM
-    ) -> Callable[[Request], Awaitable[Response]]:
+    def guard(self, page: Page, scope: str, limit: int = SMALL_FORM) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            session = await self._session(request)
-            if session is None:
-                here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-                return redirect(url("sign-in", next=here if request.method == "GET" and here != "/" else ""))
-            identity, operations = session.identity, self._operations
-            request.state.token = identity.name
-            try:
-                await run_in_threadpool(operations.take_request, identity.name, identity.requests_per_minute)
-                if not session.may(scope):
-                    raise Forbidden(
-                        f"Token '{identity.name}' lacks the scope '{scope}'. Sign in with one that has it."
-                    )
-                asked = partial(PageRequest, request, session, operations.as_caller(identity.caller))
-                if request.method != "POST":
-                    return await run_in_threadpool(page, asked({}))
-                async with self._form(request, session.form_key, limit, identity.name) as form:
-                    return await run_in_threadpool(page, asked(form))
-            except (OkstraError, HTTPException) as error:
-                return error_page(error, session)
+            if request.method == "POST":
+                return await self.form(page, scope, _until_wired, limit)(request)
+            if session := await self._session(request):
+                return await run_in_threadpool(self._show, self._asked(request, session), page, scope)
+            here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+            return redirect(url("sign-in", next=here if here != "/" else ""))
 
         return endpoint
 
+    def _show(self, asked: PageRequest, page: Page, scope: str) -> Response:
+        request, session = asked.http, asked.session
+        if request.url.path == "/" != session.home:
+            return redirect(session.home)
+        is_poll = "x-shown" in request.headers
+        done = "" if is_poll else word_left(request, session)
+        try:
+            self._count(session.identity, is_poll=is_poll, follows_action=bool(done))
+            _require(session, scope)
+            response = page(replace(asked, notice=done))
+        except (OkstraError, HTTPException) as error:
+            response = error_page(error, session, done)
+        if done:
+            forget_word(request, response)
+        return response
+
+    def _count(self, identity: Identity, *, is_poll: bool = False, follows_action: bool = False) -> None:
+        """What a browser asks for by itself has an allowance of its own, and leaves the person's alone."""
+        if is_poll or follows_action:
+            most = max(identity.requests_per_minute, FEWEST_POLLS)
+            try:
+                return self._operations.take_request(f"{identity.name}\npolls", most)
+            except OverLimit as over:
+                if is_poll:
+                    message = f"This token's pages may refresh {most} times a minute. Close some, or wait."
+                    raise OverLimit(message, over.retry_after) from None
+        return self._operations.take_request(identity.name, identity.requests_per_minute)
+
+    def form(self, action: Page, scope: str, page: Page, limit: int = SMALL_FORM) -> Endpoint:
+        """`page` is the one that has the form. Whatever stops the action, what was typed comes back."""
+
+        async def endpoint(request: Request) -> Response:
+            session = away = None
+            try:
+                session = await self._session(request)
+            except Unreachable as error:
+                away = error
+            try:
+                async with self._bodies.read(request, session, limit) as form:
+                    if away and "token" not in form:
+                        return await run_in_threadpool(unsent_page, request, None, form, away)
+                    return await run_in_threadpool(take, request, session, form)
+            except (OkstraError, HTTPException) as error:
+                return error_page(error, session)
+
+        def take(request: Request, session: Session | None, form: dict[str, str]) -> Response:
+            if "token" in form:
+                return self._sign_in_again(request, form, scope, page)
+            if session is None:
+                is_empty = not any(form.values())
+                address = url("sign-in", next=page_of(request.url.path))
+                return redirect(address) if is_empty else sign_in_page(request, kept=form)
+            try:
+                _require(session, scope)
+            except Forbidden as error:
+                return sign_in_page(request, error=error, kept=form)
+            is_current = is_same(form.pop("form_key", ""), session.form_key)
+            asked = self._asked(request, session, form)
+            if is_current:
+                return self._perform(asked, action, page)
+            return self._perform(replace(asked, error=Forbidden(_OUT_OF_DATE)), None, page)
+
+        return endpoint
+
+    def _sign_in_again(self, request: Request, form: dict[str, str], scope: str, page: Page) -> Response:
+        """It only brings the form back. To act, the person sends it with the new session's key."""
+        token, key = form.pop("token"), form.pop("sign_in_key", "")
+        try:
+            session, cookie = new_session(request, key, token, self._tokens)
+            _require(session, scope)
+        except OkstraError as error:
+            return sign_in_page(request, error=error, kept=form)
+        asked = replace(self._asked(request, session, form), notice=_SIGNED_IN_AGAIN)
+        response = self._perform(asked, None, page)
+        set_cookie(request, response, SESSION_COOKIE, cookie)
+        # This request stays in the browser's history, with the token. It must not sign anyone in again.
+        set_cookie(request, response, SIGN_IN_COOKIE, "")
+        return response
+
+    def _perform(self, asked: PageRequest, action: Page | None, page: Page) -> Response:
+        """Without an action, or when it is refused, gives the form back."""
+        may_look = False
+        try:
+            self._count(asked.session.identity)
+            may_look = asked.session.may("read")
+            if action:
+                return action(asked)
+        except OkstraError as error:
+            asked = replace(asked, error=error)
+        # The submit page shows nothing of the fleet. Any other needs the scope, the allowance and the ledger.
+        if asked.http.url.path == "/submit" or (may_look and not isinstance(asked.error, Unreachable)):
+            try:
+                if shows_text_of(response := page(asked), asked.form):
+                    return response
+            except OkstraError as error:
+                asked = replace(asked, error=error)
+        return unsent_page(asked.http, asked.session, asked.form, asked.error, asked.notice)
+
+    def _asked(self, request: Request, session: Session, form: dict[str, str] | None = None) -> PageRequest:
+        return PageRequest(request, session, self._operations.as_caller(session.identity.caller), form or {})
+
     async def _session(self, request: Request) -> Session | None:
         # Looking a token up may read the ledger.
-        cookie = request.cookies.get(SESSION_COOKIE, "")
-        return await run_in_threadpool(unseal, cookie, self._tokens)
+        session = await run_in_threadpool(unseal, request.cookies.get(SESSION_COOKIE, ""), self._tokens)
+        if session:
+            request.state.token = session.identity.name
+        return session
 
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
-            return _sign_in_page(request, request.query_params.get("next", ""))
-        async with self._form(request, request.cookies.get(SIGN_IN_COOKIE, "")) as form:
-            token, target = form.get("token", "").strip(), form.get("next", "")
-        identity = await run_in_threadpool(self._tokens.identify, token) if token else None
-        if identity is None:
-            return _sign_in_page(request, target, wrong=True)
-        only_submits = "read" not in identity.scopes and "submit" in identity.scopes
-        response = redirect(_own_path(target) or ("/submit" if only_submits else "/"))
-        _set_cookie(request, response, SESSION_COOKIE, seal(identity, token))
+            target = request.query_params.get("next", "")
+            if request.headers.get("sec-fetch-site") == "cross-site":
+                # A link from another site comes without the cookie. Asking again from here brings it along.
+                return render("onward.html", target=own_path(target) or "/")
+            return sign_in_page(request, target)
+        async with self._bodies.read(request) as form:
+            key, token, target = (form.get(name, "") for name in ("form_key", "token", "next"))
+        try:
+            session, cookie = await run_in_threadpool(new_session, request, key, token, self._tokens)
+        except OkstraError as error:
+            return sign_in_page(request, target, error)
+        response = redirect(first_page(session, target))
+        set_cookie(request, response, SESSION_COOKIE, cookie)
         return response
 
     async def sign_out(self, request: Request) -> Response:
         response = redirect("/sign-in")
         if session := await self._session(request):
-            async with self._form(request, session.form_key):
-                _set_cookie(request, response, SESSION_COOKIE, "")
+            async with self._bodies.read(request, session) as form:
+                if not is_same(form.get("form_key", ""), session.form_key):
+                    message = "That page is from an earlier sign-in. Press Sign out again."
+                    return error_page(Forbidden(message), session)
+            set_cookie(request, response, SESSION_COOKIE, "")
         return response
 
-    @asynccontextmanager
-    async def _form(
-        self, request: Request, form_key: str, limit: int = SIGN_IN_FORM, token: str = ""
-    ) -> AsyncIterator[dict[str, str]]:
-        """Bounded, and only from our own pages."""
-        if not _is_from_this_site(request):
-            raise Forbidden(
-                "This form was sent from another site. Open the dashboard and send it from there."
-            )
-        try:
-            async with self._intake.body(request.stream(), limit, token) as body:
-                yield await run_in_threadpool(_fields_of, body, form_key)
-        except ClientDisconnect:
-            raise HTTPException(400, "The form did not arrive in full. Send it again.") from None
+
+def _until_wired(asked: PageRequest) -> Response:
+    from okstra_workers.web import runs, submitting
+
+    if "run_id" in asked.http.path_params:
+        return runs.run(asked)
+    if asked.http.url.path == "/submit":
+        return submitting.submit_form(asked)
+    return unsent_page(asked.http, asked.session, asked.form, asked.error, asked.notice)
 
 
-def _own_path(target: str) -> str:
-    return target if _OWN_PATH.fullmatch(target) else ""
-
-
-def _sign_in_page(request: Request, target: str, *, wrong: bool = False) -> Response:
-    target = _own_path(target)
-    if request.headers.get("sec-fetch-site") == "cross-site":
-        # A link from another site comes without the cookie. Asking again from here brings it along.
-        return render("onward.html", target=target or "/")
-    kept = request.cookies.get(SIGN_IN_COOKIE, "")
-    key = kept if _KEY.fullmatch(kept) else new_key()
-    response = render("sign_in.html", 403 if wrong else 200, key=key, target=target, wrong=wrong)
-    _set_cookie(request, response, SIGN_IN_COOKIE, key)
-    return response
-
-
-def _set_cookie(request: Request, response: Response, name: str, value: str) -> None:
-    # Behind a proxy that ends TLS, only the headers tell.
-    signs = (request.url.scheme, *(request.headers.get(h, "") for h in ("origin", "x-forwarded-proto")))
-    secure = any(sign.startswith("https") for sign in signs)
-    age = SESSION_SECONDS if value else 0
-    response.set_cookie(name, value, max_age=age, httponly=True, samesite="strict", secure=secure)
-
-
-def _fields_of(body: IO[bytes], form_key: str) -> dict[str, str]:
-    try:
-        fields = parse_qsl(body.read().decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
-    except ValueError:
-        raise InvalidInput("The form could not be read. Reload its page and send it again.") from None
-    form = {name: value.replace("\r\n", "\n") for name, value in fields}
-    if not form_key or not hmac.compare_digest(form.pop("form_key", "").encode(), form_key.encode()):
-        raise Forbidden("This form is out of date. Allow cookies, reload its page and send it again.")
-    return form
-
-
-def _is_from_this_site(request: Request) -> bool:
-    """A same-site cookie is not enough: other ports and sibling hosts count as the same site."""
-    if site := request.headers.get("sec-fetch-site"):
-        return site in ("same-origin", "none")
-    origin = request.headers.get("origin")
-    try:
-        return origin is None or urlsplit(origin).netloc == request.headers.get("host")
-    except ValueError:
-        return False
+def _require(session: Session, scope: str) -> None:
+    if session.may(scope):
+        return
+    has_pages = session.may("read") or session.may("submit") or scope != "read"
+    lack = (
+        f"lacks the scope '{scope}'"
+        if has_pages
+        else "has neither 'read' nor 'submit', so it has no page here"
+    )
+    raise Forbidden(f"Token '{session.identity.name}' {lack}. Sign in with one that has '{scope}'.")

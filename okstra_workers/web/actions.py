@@ -1,137 +1,102 @@
-"""What the forms do."""
-
-import json
-from collections.abc import Callable
+"""What the forms of a run and of the fleet do."""
 
 from starlette.responses import Response
 
-from okstra_workers.model.base import digest_of
-from okstra_workers.model.errors import InvalidInput, OkstraError, OverLimit
-from okstra_workers.model.job import Job
+from okstra_workers.model.answers import own_words
+from okstra_workers.model.errors import Conflict
 from okstra_workers.service.job_reading import read_job
 from okstra_workers.service.protocol import revision_of
+from okstra_workers.views.run import SummaryView
+from okstra_workers.web.amounts import usd_in
 from okstra_workers.web.pages import PageRequest
-from okstra_workers.web.rendering import redirect, url
-from okstra_workers.web.runs import run_page
-from okstra_workers.web.sessions import new_key
-
-
-def submit_form(
-    request: PageRequest, error: OkstraError | None = None, submitted: str | None = None
-) -> Response:
-    whole = "job" in request.form or request.query("as") == "job"
-    return request.show("submit.html", error, whole=whole, once=new_key(), submitted=submitted)
-
-
-def submit(request: PageRequest) -> Response:
-    try:
-        run_id = request.operations.submit(_job(request), idempotency_key=_key_of(request))
-    except OkstraError as error:
-        return submit_form(request, error)
-    if request.session.may("read"):
-        return redirect(url("runs", run_id))
-    return submit_form(request, submitted=run_id)
-
-
-def _key_of(request: PageRequest) -> str | None:
-    """A second click on the same form gives the same run."""
-    return digest_of(json.dumps(sorted(request.form.items()))) if request.form.get("once") else None
-
-
-def _job(request: PageRequest) -> Job:
-    form = request.form
-    if "job" in form:
-        return read_job(form["job"].encode())
-    repo, budget = form.get("repo", "").strip(), request.amount("budget")
-    fields = {
-        "criteria": [line.strip() for line in form.get("criteria", "").splitlines() if line.strip()],
-        "workspace": repo and {"repo": repo},
-        "access": form.get("access"),
-        "budget": budget and {"usd": budget},
-        "approve": form.get("approve"),
-        "clarifications": form.get("clarifications"),
-    }
-    given = {name: value for name, value in fields.items() if value}
-    return read_job({"task": form.get("task", "")} | given)
-
-
-def _control(request: PageRequest, act: Callable[[], str | None]) -> Response:
-    """`act` may give the id of another run to show next."""
-    try:
-        shown = act() or request.run_id
-    except (InvalidInput, OverLimit) as error:
-        if not request.session.may("read"):
-            raise
-        return run_page(request, request.operations.summary(request.run_id), error)
-    return redirect(url("runs", shown))
+from okstra_workers.web.rendering import url
+from okstra_workers.web.submitting import start
+from okstra_workers.web.submitting import submit as submit
+from okstra_workers.web.submitting import submit_form as submit_form
 
 
 def tell(request: PageRequest) -> Response:
     text, packet_id = request.form.get("text", ""), request.form.get("packet", "").strip() or None
-    return _control(request, lambda: request.operations.tell(request.run_id, text, packet_id).run_id)
+    return request.done(
+        f"The run was told. {request.operations.tell(request.run_id, text, packet_id).message}"
+    )
 
 
 def revise(request: PageRequest) -> Response:
-    def start() -> str:
-        fields = revision_of(request.run_id, request.form.get("text", ""), request.amount("revision budget"))
-        return request.operations.submit(read_job(fields), idempotency_key=_key_of(request))
-
-    return _control(request, start)
+    text, budget = request.form.get("text", ""), usd_in(request.form.get("revision budget", ""))
+    return start(request, read_job(revision_of(request.run_id, text, budget)), "The revision")
 
 
 def deliver(request: PageRequest) -> Response:
     form = request.form
-
-    def ask() -> None:
-        request.operations.deliver(
-            request.run_id,
-            follow="follow" in form,
-            draft="draft" in form,
-            base=form.get("base", "").strip() or None,
-            branch=form.get("branch", "").strip() or None,
-            together="together" in form,
-            force="force" in form,
-        )
-
-    return _control(request, ask)
+    request.operations.deliver(
+        request.run_id,
+        follow="follow" in form,
+        draft="draft" in form,
+        base=form.get("base", "").strip() or None,
+        branch=form.get("branch", "").strip() or None,
+        together="together" in form,
+        force="force" in form,
+    )
+    return request.done("The delivery was asked for.")
 
 
 def approve_workflows(request: PageRequest) -> Response:
-    return _control(request, lambda: request.operations.approve_workflows(request.run_id).run_id)
+    request.operations.approve_workflows(request.run_id)
+    return request.done("The changes to CI workflows were approved.")
 
 
 def cancel(request: PageRequest) -> Response:
-    return _control(request, lambda: request.operations.cancel(request.run_id))
+    before = request.operations.summary(request.run_id)
+    request.operations.cancel(request.run_id)
+    if not before.finished_at:
+        return request.done("The run was cancelled. Its finished work is kept.")
+    if SummaryView(before).can_cancel:
+        return request.done("The delivery was stopped.")
+    return request.done(f"The run had already ended as {before.status}.")
 
 
 def resume(request: PageRequest) -> Response:
-    return _control(request, lambda: request.operations.resume(request.run_id, request.amount("budget")))
+    before, budget = request.operations.summary(request.run_id), usd_in(request.form.get("budget", ""))
+    request.operations.resume(request.run_id, budget)
+    if not before.finished_at:
+        return request.done("The run was already going again.")
+    return request.done(f"The run was resumed{f', with a budget of {budget:g} USD' if budget else ''}.")
 
 
 def approve(request: PageRequest) -> Response:
-    return _control(request, lambda: request.operations.approve(request.run_id))
+    awaited = request.operations.summary(request.run_id).waiting_reason
+    # One operation approves both, and an old page's plan must not accept changes that nobody has seen.
+    if awaited in ("approval", "test_changes") and request.form.get("awaited", awaited) != awaited:
+        raise Conflict("The run now waits for something else, so nothing was approved. Look at it first.")
+    request.operations.approve(request.run_id)
+    is_tests = awaited == "test_changes"
+    return request.done("The changes to tests were accepted." if is_tests else "The plan was approved.")
 
 
 def refuse(request: PageRequest) -> Response:
-    return _control(request, lambda: request.operations.refuse(request.run_id))
+    request.operations.refuse(request.run_id)
+    return request.done("The changes to tests were refused.")
 
 
 def answer(request: PageRequest) -> Response:
     answers = {
-        name.removeprefix(prefix): value.strip()
+        name.removeprefix(prefix): own_words(value)
         for prefix in ("choice:", "text:")  # Own words win over a ticked option.
         for name, value in request.form.items()
         if name.startswith(prefix) and value.strip()
     }
-    assume = "assume" in request.form
-    return _control(request, lambda: request.operations.answer(request.run_id, answers, assume=assume))
+    request.operations.answer(request.run_id, answers, assume="assume" in request.form)
+    return request.done("The planner has your answers.")
 
 
 def resume_account(request: PageRequest) -> Response:
-    request.operations.resume_account(request.form.get("name", ""))
-    return redirect("/fleet")
+    """Its form is on several pages. `back` names one: "/", or a run's id."""
+    name, back = request.form.get("name", ""), request.form.get("back", "")
+    state = "is no longer" if request.operations.resume_account(name) else "was not"
+    return request.done(f"Account {name} {state} paused.", back if back in ("", "/") else url("runs", back))
 
 
 def drain(request: PageRequest) -> Response:
-    request.operations.drain(request.form.get("name", ""))
-    return redirect("/fleet")
+    worker, *_ = request.operations.drain(request.form.get("name", ""))
+    return request.done(f"Worker {worker.name} is draining: it finishes its calls, and takes no more.")

@@ -1,18 +1,21 @@
 """What a page is given, and how it shows a refusal."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
+from markupsafe import escape
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from okstra_workers.model import errors
-from okstra_workers.service.protocol import Operations
-from okstra_workers.web.rendering import render
+from okstra_workers.service.direct import DirectOperations
+from okstra_workers.web.cookies import leave_word
+from okstra_workers.web.rendering import redirect, render, url
 from okstra_workers.web.sessions import Session
 
 _TITLES = {
@@ -23,7 +26,21 @@ _TITLES = {
     429: "Over the limit",
     503: "The fleet is not available",
 }
+_LABELS = {
+    "job": "Job, as YAML or JSON",
+    "task": "Task",
+    "criteria": "Criteria",
+    "repo": "Repository",
+    "check": "Check",
+    "text": "Instruction",
+    "budget": "Budget in USD",
+    "revision budget": "Budget in USD",
+    "base": "Base to merge into",
+    "branch": "Branch to make",
+}
 _MOST_DIGITS = 9
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,12 @@ class Refusal:
     status: int
     summary: str
     problems: list[errors.Problem]
+    seconds: int = 0
+    """For how long it holds, if that is known."""
+
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.status) or HTTPStatus(self.status).phrase
 
     @classmethod
     def of(cls, error: Exception) -> "Refusal":
@@ -40,16 +63,66 @@ class Refusal:
         status, _ = errors.http_answer(error) or (500, "")
         if isinstance(error, errors.InvalidInput):
             return cls(status, error.summary, error.problems)
-        return cls(status, str(error), [])
+        if isinstance(error, errors.Unreachable):
+            _log.warning("%s", error)  # It names an address, which is not a visitor's business.
+            return cls(
+                status, "The ledger or the store does not answer. Try again. The log has the cause.", []
+            )
+        return cls(status, str(error), [], math.ceil(getattr(error, "retry_after", None) or 0))
 
 
-def error_page(error: Exception, session: Session | None = None) -> Response:
-    refusal = Refusal.of(error)
-    title = _TITLES.get(refusal.status) or HTTPStatus(refusal.status).phrase
-    response = render("error.html", refusal.status, refusal=refusal, title=title, session=session)
-    if wait := getattr(error, "retry_after", None):
-        response.headers["Retry-After"] = str(math.ceil(wait))
+def _refusing(template: str, error: Exception | None, /, **context: Any) -> Response:
+    refusal = Refusal.of(error) if error else None
+    response = render(template, refusal.status if refusal else 200, refusal=refusal, **context)
+    if refusal and refusal.seconds:
+        response.headers["Retry-After"] = str(refusal.seconds)
     return response
+
+
+def error_page(error: Exception, session: Session | None = None, notice: str = "") -> Response:
+    return _refusing("error.html", error, session=session, notice=notice)
+
+
+def page_of(action: str) -> str:
+    """The address of the page whose form goes to that one."""
+    _, first, *rest = action.split("/")
+    return url(first, *rest[:1]) if first == "runs" else url(first) if first in ("fleet", "submit") else "/"
+
+
+def refuse(request: Request, error: Exception) -> Response:
+    """For what no route has dealt with. A refused action's address, opened again, leads to its page."""
+    if isinstance(error, HTTPException) and error.status_code == 405 and request.method in ("GET", "HEAD"):
+        return redirect(page_of(request.url.path))
+    return error_page(error)
+
+
+def _typed(form: Mapping[str, str]) -> dict[str, str]:
+    """The label of each field that holds a person's own text, by the field's name."""
+    labels = {
+        name: f"Answer to {name[5:]}" if name.startswith("text:") else _LABELS.get(name) for name in form
+    }
+    return {name: label for name, label in labels.items() if label and form[name].strip()}
+
+
+def shows_text_of(page: Response, form: Mapping[str, str]) -> bool:
+    """A run that has moved on may no longer have the form."""
+    body = bytes(page.body)
+    return all(f'name="{escape(name)}"'.encode() in body for name in _typed(form))
+
+
+def unsent_page(
+    request: Request,
+    session: Session | None,
+    form: Mapping[str, str],
+    error: Exception | None,
+    notice: str = "",
+) -> Response:
+    """A form by itself, for when its own page cannot be shown with it."""
+    key = session.form_key if session else form.get("form_key", "")
+    fields = {name: value for name, value in form.items() if name != "form_key"}
+    context = {"form": fields, "labels": _typed(form), "key": key, "notice": notice}
+    where = {"action": request.url.path, "back": page_of(request.url.path)}
+    return _refusing("unsent.html", error, session=session, **context, **where)
 
 
 @dataclass(frozen=True)
@@ -58,9 +131,12 @@ class PageRequest:
 
     http: Request
     session: Session
-    operations: Operations
+    operations: DirectOperations
     """As the signed-in caller."""
     form: Mapping[str, str]
+    error: errors.OkstraError | None = None
+    """Why the form was refused, when its page is shown again."""
+    notice: str = ""
 
     @property
     def run_id(self) -> str:
@@ -75,18 +151,16 @@ class PageRequest:
             raise errors.InvalidInput(f"'{name}' in the address must be a whole number, such as 1.")
         return int(text) if text else None
 
-    def amount(self, field: str) -> float | None:
-        text = self.form.get(field, "").strip()
-        try:
-            amount = float(text) if text else None
-        except ValueError:
-            amount = math.nan
-        if amount is not None and not 0 < amount < math.inf:
-            raise errors.InvalidInput(f"The {field} must be a number above 0, such as 2.50.")
-        return amount
-
     def show(self, template: str, error: errors.OkstraError | None = None, /, **context: Any) -> Response:
-        """With `error`, the page comes back with the reasons, and with what was typed."""
-        refusal = Refusal.of(error) if error else None
-        status = refusal.status if refusal else 200
-        return render(template, status, session=self.session, form=self.form, refusal=refusal, **context)
+        """With an error, the page comes back with the reasons, and with what was typed."""
+        shared = {"session": self.session, "form": self.form, "notice": self.notice}
+        if self.http.method == "POST":
+            shared["address"] = page_of(self.http.url.path)
+        return _refusing(template, error or self.error, **shared | context)
+
+    def done(self, message: str, address: str = "") -> Response:
+        """Leads to the form's page, or to `address`, which then says that the action was done."""
+        address = (address or page_of(self.http.url.path)) if self.session.may("read") else self.session.home
+        response = redirect(address)
+        leave_word(self.http, response, self.session, address, message)
+        return response

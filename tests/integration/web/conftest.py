@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.integration.web.visitor import Visitor
+from tests.integration.web.visitor import Visitor, sign_in
 from tests.support.api import Api
 from tests.support.fleet import PATIENCE
 
@@ -50,7 +50,7 @@ def visitor(api):
         yield arrive
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     """Not for the session: while Playwright is open, no other test can start an event loop."""
     from playwright.sync_api import sync_playwright
@@ -67,8 +67,11 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, api):
-    """Signed in by keyboard as acme. Fails on a CSP violation, a script's error or a foreign request."""
+def new_page(browser):
+    """Gives a page on the server at an address, in a context with those options.
+
+    Fails on a CSP violation, a script's error or a foreign request.
+    """
     from playwright.sync_api import expect
 
     expect.set_options(timeout=PATIENCE * 1000)
@@ -78,16 +81,31 @@ def page(browser, api):
         faults.append(f"foreign request: {route.request.url}")
         route.abort()
 
-    with browser.new_context(base_url=api.url) as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        context.route(lambda address: not address.startswith(f"{api.url}/"), keep_local)
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.faults = faults
-        page.goto("/")
-        page.get_by_label("Token").fill(api.token("acme"))
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
-        yield page
+    with ExitStack() as stack:
+
+        def open_page(url, **options):
+            context = stack.enter_context(browser.new_context(base_url=url, **options))
+            context.set_default_timeout(PATIENCE * 1000)
+            context.route(lambda address: not address.startswith(f"{url}/"), keep_local)
+            page = context.new_page()
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.on(
+                "console", lambda line: "Content Security Policy" in line.text and faults.append(line.text)
+            )
+            page.faults = faults
+            return page
+
+        yield open_page
     assert faults == []
+
+
+@pytest.fixture
+def page(api, new_page):
+    """Signed in by keyboard as acme."""
+    from playwright.sync_api import expect
+
+    page = new_page(api.url)
+    page.goto("/")
+    sign_in(page, api.token("acme"))
+    expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
+    return page

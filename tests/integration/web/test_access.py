@@ -2,8 +2,8 @@
 
 import pytest
 
-from okstra_workers.web.access import SMALL_FORM
 from okstra_workers.web.app import create_dashboard
+from okstra_workers.web.form_bodies import SMALL_FORM
 from tests.integration.web.visitor import field, words
 
 OPEN = {"/static/{name}", "/sign-in", "/sign-out"}
@@ -69,7 +69,8 @@ def test_each_route_needs_its_scope(visitor, ended, scope):
     key = someone.form_key
     for route, needed in SCOPES.items():
         reply = ask(someone, route, ended, key)
-        assert (reply.status_code == 403) == (needed != scope), route
+        leads_to_the_form = (route, scope) == ("GET /", "submit")
+        assert (reply.status_code == 403) == (needed != scope and not leads_to_the_form), route
         assert reply.status_code < 500, route
         assert scope == "read" or "Only for acme" not in reply.text, route
 

@@ -1,4 +1,4 @@
-"""Someone who uses the dashboard with no browser."""
+"""Someone who uses the dashboard, with a browser or with none."""
 
 import html
 import re
@@ -15,6 +15,17 @@ def field(reply, name):
 def words(reply):
     """The page's text, on one line."""
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def sign_in(page, token):
+    """By keyboard, on the sign-in page."""
+    page.get_by_label("Token").fill(token)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
 
 
 class Visitor(httpx.Client):
