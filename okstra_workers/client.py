@@ -142,7 +142,10 @@ class Run:
         return _submit(self._operations, parse_local_job(fields), idempotency_key, self._asked)
 
     def answer(self, answers: Mapping[str, str], *, assume: bool = False) -> None:
-        """Answer the planner's questions by id, with an option's number or in words."""
+        """Answer the planner's questions by id, with an option's number or in words.
+
+        A number in double quotes is words: `'"2"'` is the answer 2, and not the second option.
+        """
         self._operations.answer(self.run_id, answers, assume=assume)
 
     def approve(self, plan: ProposedPlan | None = None) -> None:

@@ -99,7 +99,10 @@ class Telling(_Body):
 
 
 class Answers(_Body):
-    answers: dict[Filled, Text] = Field(default={}, description="By question: an option's number, or words.")
+    answers: dict[Filled, Text] = Field(
+        default={},
+        description="By question: an option's number, or words. A number in double quotes is words.",
+    )
     assume: bool = Field(default=False, description="Let the planner assume what is left unanswered.")
 
 

@@ -2,22 +2,21 @@
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route
 
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator
-from okstra_workers.web import actions, attempts, diffs, lists, runs, spending, work
-from okstra_workers.web.access import JOB_FORM, Access
-from okstra_workers.web.pages import error_page
+from okstra_workers.web import actions, attempts, diffs, lists, runs, spending, submitting, work
+from okstra_workers.web.access import Access
+from okstra_workers.web.form_bodies import JOB_FORM
+from okstra_workers.web.pages import refuse
 from okstra_workers.web.rendering import static_file
 
 
 def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Starlette:
     access = Access(operations, tokens)
-    guard, post, run = access.guard, ["POST"], "/runs/{run_id}"
+    guard, form, post, run = access.guard, access.form, ["POST"], "/runs/{run_id}"
     routes = [
         Route("/static/{name}", static_file),
         Route("/sign-in", access.sign_in, methods=["GET", "POST"]),
@@ -36,22 +35,18 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route(run + "/packets/{place:int}", guard(work.packet, "read")),
         Route(run + "/attempts/{attempt_id}", guard(attempts.attempt, "read")),
         Route(run + "/attempts/{attempt_id}/stream", guard(attempts.stream, "read")),
-        Route("/submit", guard(actions.submit_form, "submit")),
-        Route("/submit", guard(actions.submit, "submit", JOB_FORM), methods=post),
-        Route(run + "/cancel", guard(actions.cancel, "control"), methods=post),
-        Route(run + "/resume", guard(actions.resume, "control"), methods=post),
-        Route(run + "/answer", guard(actions.answer, "control"), methods=post),
-        Route(run + "/approve", guard(actions.approve, "control"), methods=post),
-        Route(run + "/refuse", guard(actions.refuse, "control"), methods=post),
-        Route(run + "/tell", guard(actions.tell, "control"), methods=post),
-        Route(run + "/revise", guard(actions.revise, "submit"), methods=post),
-        Route(run + "/deliver", guard(actions.deliver, "submit"), methods=post),
-        Route(run + "/deliver/approve", guard(actions.approve_workflows, "control"), methods=post),
-        Route("/fleet/resume", guard(actions.resume_account, "admin"), methods=post),
-        Route("/fleet/drain", guard(actions.drain, "admin"), methods=post),
+        Route("/submit", guard(submitting.submit_form, "submit")),
+        Route("/submit", form(submitting.submit, "submit", submitting.submit_form, JOB_FORM), methods=post),
+        Route(run + "/cancel", form(actions.cancel, "control", runs.run), methods=post),
+        Route(run + "/resume", form(actions.resume, "control", runs.run), methods=post),
+        Route(run + "/answer", form(actions.answer, "control", runs.run), methods=post),
+        Route(run + "/approve", form(actions.approve, "control", runs.run), methods=post),
+        Route(run + "/refuse", form(actions.refuse, "control", runs.run), methods=post),
+        Route(run + "/tell", form(actions.tell, "control", runs.run), methods=post),
+        Route(run + "/revise", form(actions.revise, "submit", runs.run), methods=post),
+        Route(run + "/deliver", form(actions.deliver, "submit", runs.run), methods=post),
+        Route(run + "/deliver/approve", form(actions.approve_workflows, "control", runs.run), methods=post),
+        Route("/fleet/resume", form(actions.resume_account, "admin", lists.fleet), methods=post),
+        Route("/fleet/drain", form(actions.drain, "admin", lists.fleet), methods=post),
     ]
-    return Starlette(routes=routes, exception_handlers={OkstraError: _refuse, HTTPException: _refuse})
-
-
-def _refuse(_: Request, error: Exception) -> Response:
-    return error_page(error)
+    return Starlette(routes=routes, exception_handlers={OkstraError: refuse, HTTPException: refuse})
