@@ -134,7 +134,6 @@ class PacketView:
         marks = {
             "escalated": self.escalated,
             format.counted(len(self.record.candidates), "try", "tries"): len(self.record.candidates) > 1,
-            "cut off": self.record.status == "not_run" and any(c.status == "cancelled" for c in self.calls),
             "partial": self.record.claimed_status == "partial",
             "no change": self.record.claimed_status == "no_change",
             "reused": self.record.reused_from,
