@@ -102,7 +102,8 @@ $(LOCAL_MODEL)/model.gguf: | $(VENV)
 chaos: $(VENV) $(VALKEY) .tools/seaweedfs/.installed
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
-bench: $(VENV) $(VALKEY) $(PEERS) .tools/temporal/.installed
+# The pages need no peer.
+bench: $(VENV) $(VALKEY) $(if $(filter pages batch-pages diff-pages transcript-pages,$(ARGS)),,$(PEERS) .tools/temporal/.installed)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-api: $(VENV) $(VALKEY)

@@ -1,6 +1,6 @@
 """Measures okstra-workers against its peers and its targets. Compare figures only within one part of one run.
 
-A missed target is reported, and is no error. Work that was lost, repeated or failed is one.
+Work that was lost, repeated or failed is an error. A missed target is only reported, unless it is a page's.
 """
 
 import argparse
@@ -28,6 +28,7 @@ from benchmarks import (
     large,
     memory,
     mining,
+    pages,
     proof,
     starting,
     systems,
@@ -35,7 +36,7 @@ from benchmarks import (
     workloads,
 )
 from benchmarks.measuring import Plan
-from benchmarks.targets import judge, spread
+from benchmarks.targets import PAGES, judge, spread
 
 VERSION = 1
 WORKLOADS = tuple(chart.TITLES)
@@ -58,18 +59,22 @@ OTHER_PARTS = {
     "checkpoints": checkpoints.cost_of_checkpoints,
     "following": following.idle_requests,
     "mining": mining.check_runs,
+    "batch-pages": pages.batch,
+    "diff-pages": pages.diff,
+    "transcript-pages": pages.transcript,
 }
 PARTS = (*WORKLOADS, *OTHER_PARTS)
 
 
-def some_of(known):
+def some_of(known, **groups):
     def parse(text):
-        names = [name for name in text.split(",") if name]
+        names = [name for given in text.split(",") if given for name in groups.get(given, [given])]
         if unknown := set(names) - set(known):
             raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {','.join(known)}")
         return [name for name in known if name in names]
 
-    return {"type": parse, "default": list(known), "metavar": "A,B", "help": f"of {','.join(known)}"}
+    choices = ",".join([*known, *groups])
+    return {"type": parse, "default": list(known), "metavar": "A,B", "help": f"of {choices}"}
 
 
 def stored_parts(path):
@@ -84,7 +89,7 @@ def stored_parts(path):
 
 def read_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", **some_of(PARTS))
+    parser.add_argument("--only", **some_of(PARTS, pages=PAGES))
     parser.add_argument("--peers", **some_of(systems.PEERS))
     parser.add_argument("--rounds", type=int, default=3, help="short parts take more, and long ones fewer")
     parser.add_argument("--tiny", action="store_true", help="only show that each part works")
@@ -151,7 +156,7 @@ def measure(arguments, parts, folder):
             save(parts, arguments.out)
             print(f"{name} (took {time.monotonic() - start:.0f} s)")
             for series, values in parts[name]["samples"].items():
-                print(f"  {series:16}{spread(values, '.4g')}", flush=True)
+                print(f"  {series:22}{spread(values, '.4g')}", flush=True)
     finally:
         pending.close()
     return failed
@@ -171,6 +176,8 @@ def main():
             "not judged: tiny" if parts[verdict["part"]]["tiny"] else "met" if verdict["met"] else "MISSED"
         )
         print(f"{verdict['label']:46}{spread(verdict['values']):26}{verdict['target']:8}{outcome}")
+        if outcome == "MISSED" and verdict["part"] in PAGES and verdict["part"] not in failed:
+            failed.append(verdict["part"])
     print(f"\nWritten to {arguments.out}. Samples are seconds, MB for memory, ms for a command, or counts.")
     if failed:
         sys.exit(f"These parts failed: {', '.join(failed)}")

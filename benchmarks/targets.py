@@ -16,6 +16,22 @@ class Target:
     at_least: bool = False
 
 
+PAGES = {
+    "batch-pages": ("plain", "failed", "completed", "search", "last"),
+    "diff-pages": ("run", "failed run", "first", "last", "search"),
+    "transcript-pages": ("first", "last"),
+}
+"""By part. The benchmark fails if one of these misses a target."""
+
+
+def _of_pages():
+    for part, names in PAGES.items():
+        for name in names:
+            label = f"{part.partition('-')[0].capitalize()}, {name}"
+            yield Target(part, f"{label}: KB", f"{name}, KB", None, 500)
+            yield Target(part, f"{label}: time over a tenth's", f"{name}, large s", f"{name}, small s", 2)
+
+
 TARGETS = (
     Target("fanout", "Fan-out: rate over Celery's", "celery", "okstra", 0.9, at_least=True),
     Target("fanout", "Fan-out: rate over Temporal's", "temporal", "okstra", 1, at_least=True),
@@ -64,6 +80,7 @@ TARGETS = (
     Target("mining", "The same: most checks at once over slots", "most at once", "slots", 1, at_least=True),
     Target("mining", "The same: share of the slots that are busy", "mean busy", "slots", 0.9, at_least=True),
     Target("mining", "The same: mean checks at once over slots", "mean at once", "slots", 0.8, at_least=True),
+    *_of_pages(),
 )
 
 
