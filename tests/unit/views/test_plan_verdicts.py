@@ -8,6 +8,7 @@ from okstra_workers.views.report import report_of
 from okstra_workers.views.report_formats import as_markdown
 from okstra_workers.views.run import RunView
 from tests.support.records import receipt
+from tests.unit.views.test_front_ends import dashboard_html
 
 VERDICT = RoundVerdict(round=0, status="failed", failed_packet_ids=["a"], checks=[], issues=["Too vague."])
 FAILURE = Failure(code="plan_invalid", message="The verifier rejected the plan. Too vague.", resumable=False)
