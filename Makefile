@@ -14,7 +14,8 @@ CONDA_go := "go-nocgo >=1.24"
 CONDA_temporal := "temporalio-cli ==1.7.0"
 CONDA_gitea := "gitea ==1.25.5"
 CONDA_actionlint := "actionlint ==1.7.12" "shellcheck >=0.10"
-CONDA_TOOLS := compose rabbitmq seaweedfs gitea actionlint
+CONDA_nginx := "nginx >=1.24"
+CONDA_TOOLS := compose rabbitmq seaweedfs gitea actionlint nginx
 ifeq ($(shell uname -s),Linux)
 CONDA_TOOLS += bubblewrap
 endif
@@ -37,8 +38,8 @@ RUNNERS := .tools/runners/.installed
 PEERS := .tools/peers/.installed
 CONDA := $(CONDA_TOOLS:%=.tools/%/.installed)
 
-# Gitea's folder has a git of its own, which must not hide the machine's.
-export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(filter-out gitea,$(CONDA_TOOLS)),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
+# Gitea's folder has a git of its own, which must not hide the machine's. The tests find nginx by its path.
+export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(filter-out gitea nginx,$(CONDA_TOOLS)),$(CURDIR)/.tools/$(tool)/bin:))$(PATH)
 # Container images often set this, and every process would then compile each library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
