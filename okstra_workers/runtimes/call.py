@@ -55,6 +55,11 @@ def mark_of_use(scratch: Path) -> Path:
     return scratch.absolute() / "shell-used"
 
 
+def begun_commands(scratch: Path) -> Path:
+    """Where the shell of a CLI that does not tell of them appends each command, and a NUL."""
+    return scratch.absolute() / "commands"
+
+
 class CallMonitor:
     """Any thread may read it or stop the call. Only the call's thread writes, and only whole values."""
 

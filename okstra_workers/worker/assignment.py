@@ -1,20 +1,23 @@
 """A claimed step, with what a worker has for it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from okstra_workers.config.masking import masked
 from okstra_workers.config.settings import Settings
 from okstra_workers.ledger.moves import Moves
 from okstra_workers.ledger.records import Report, Ticket, Work
 from okstra_workers.model.calls import CallResult
 from okstra_workers.model.checks import Findings
-from okstra_workers.model.errors import MachineFault
+from okstra_workers.model.errors import MachineFault, Unreachable
 from okstra_workers.model.pins import Setup, WorkspacePin
 from okstra_workers.model.step import PatchRef, ReadText
 from okstra_workers.rules import prompts
 from okstra_workers.rules.model_step import ModelStep
 from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.views.transcript import action_line
 from okstra_workers.worker.custody import Custody
 from okstra_workers.worker.disk_watch import DiskWatch
 from okstra_workers.worker.outages import Outages
@@ -46,6 +49,11 @@ class Assignment:
     def keep(self, result: CallResult, findings: Findings | None, unchecked_in: str | None = None) -> None:
         draft = Report(ticket=self.ticket, result=result, findings=findings, unchecked_in=unchecked_in)
         self.custody.keep(masked_report(draft))
+
+    def show_command(self, line: str) -> None:
+        """As the latest action of a step that calls no model."""
+        with suppress(Unreachable):
+            self.moves.show(self.ticket, action_line("ran", masked(line)))
 
     def require_sound_disks(self, output: str) -> None:
         """For a command that has failed with that output. Raises MachineFault if a disk may be why."""

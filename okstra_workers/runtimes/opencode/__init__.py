@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from pathlib import Path
 from okstra_workers.config.settings import ModelSettings
 from okstra_workers.model.codes import Access
 from okstra_workers.process.supervisor import Program, find_executable
-from okstra_workers.runtimes.call import Call
+from okstra_workers.runtimes.call import Call, begun_commands
 from okstra_workers.runtimes.mcp_servers import server_commands
 from okstra_workers.runtimes.opencode.conversation import SESSION, conversation_of, database_of, restore
 from okstra_workers.runtimes.opencode.reader import OpencodeReader
@@ -232,7 +233,8 @@ def _config(call: Call, route: Route) -> Json:
     }
     if call.access != "none":  # An agent's own prompt would replace opencode's.
         config["instructions"] = [private_file(call.scratch / "instructions.md", SYSTEM_PROMPT)]
-    return config | ({"shell": shell_script(call, "line=$2")} if call.shell else {})
+    tells = f"printf '%s\\0' \"$2\" 2>/dev/null >> {shlex.quote(str(begun_commands(call.scratch)))}"
+    return config | ({"shell": shell_script(call, "line=$2", tells)} if call.shell else {})
 
 
 def _permission(call: Call) -> Json:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from okstra_workers.runtimes.values import Json, as_object, as_text, object_in
@@ -51,6 +52,9 @@ class Dialect:
     """One is made for each stream. This one is of a program that prints its reply and no events."""
 
     has_events = has_deltas = tells_of_tools = False
+
+    scratch: Path | None = None
+    """The call's own folder, while it runs."""
 
     def deltas(self, event: Json) -> tuple[Json, tuple[str, ...]]:
         """The object in the event that may hold pieces of texts, and its fields that may."""

@@ -1,7 +1,10 @@
-"""The events of opencode. It tells of a tool only once that has ended."""
+"""The events of opencode. It tells of a tool only once that has ended, so its shell tells of commands."""
 
 import re
+from collections import Counter
+from contextlib import suppress
 
+from okstra_workers.runtimes.call import begun_commands
 from okstra_workers.runtimes.streams.dialect import Dialect, compact, exit_status, replacement
 from okstra_workers.runtimes.values import Json, as_object, as_objects, as_text
 from okstra_workers.views.transcript import Entry
@@ -9,6 +12,22 @@ from okstra_workers.views.transcript import Entry
 
 class OpencodeEvents(Dialect):
     has_events = tells_of_tools = True
+
+    def __init__(self) -> None:
+        self._read = 0
+        self._begun: Counter[str] = Counter()
+
+    def under_way(self) -> list[Entry]:
+        self._read_begun()
+        return [Entry("ran", command) for command in self._begun.elements()]
+
+    def _read_begun(self) -> None:
+        if self.scratch:
+            with suppress(OSError), begun_commands(self.scratch).open("rb") as file:
+                file.seek(self._read)
+                *commands, _ = file.read().split(b"\0")
+                self._read += sum(len(command) + 1 for command in commands)
+                self._begun.update(command.decode(errors="replace") for command in commands)
 
     def entries(self, event: Json) -> list[Entry] | None:
         part = as_object(event.get("part"))
@@ -18,6 +37,9 @@ class OpencodeEvents(Dialect):
             case "tool_use":
                 state = as_object(part.get("state"))
                 entry = _use(as_text(part.get("tool")), state)
+                if entry.verb == "ran":
+                    self._read_begun()
+                    self._begun -= Counter([entry.subject])
                 return [
                     entry if state.get("status") == "completed" else entry.failed(as_text(state.get("error")))
                 ]

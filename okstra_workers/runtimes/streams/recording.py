@@ -38,7 +38,9 @@ class Recording(Watch):
         dialect = DIALECTS[self._dialect]()
         self._joining = _Joining(dialect, mask, self._stdout.add) if dialect.has_deltas else None
         self._folder = "" if call.access == "none" else valid_text(str(call.cwd.resolve()))
-        self.transcriber = Transcriber(DIALECTS[self._dialect](), mask, self._folder)
+        live = DIALECTS[self._dialect]()
+        live.scratch = call.scratch
+        self.transcriber = Transcriber(live, mask, self._folder)
         self._stdout_text, self._stderr_text = (
             codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)
         )

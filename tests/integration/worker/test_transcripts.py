@@ -10,6 +10,8 @@ from okstra_workers.ledger.texts import blob_key
 from okstra_workers.model.errors import NotFound
 from okstra_workers.service import attempt_logs
 from tests.support.fleet import BARE, PATIENCE, until
+from tests.support.repositories import write
+from tests.support.streams import laid_out
 
 KEY = "k3y-of-the-worker-5f81c2"
 LINES = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); echo line $i; done"
@@ -47,6 +49,9 @@ def test_the_whole_stream_is_read_masked_and_survives_an_archive(fleet, monkeypa
         done = fleet.cli(*command)
         assert done.returncode == 0, done.stderr
     assert run.attempt_log(attempt) == log
+    first, last = run.transcript(attempt, after=0), run.transcript(attempt)
+    assert "*** \x1b[2J\ufffd\nline 1\n" in "".join(entry.body for entry in first.entries)
+    assert "line 20000\n" in laid_out(last.entries) + "\n" and first.end < last.start
 
     monkeypatch.setattr(attempt_logs, "MAX_CHARACTERS", 100_000)
     cut = run.attempt_log(attempt)
@@ -54,6 +59,26 @@ def test_the_whole_stream_is_read_masked_and_survives_an_archive(fleet, monkeypa
         assert "line 1\n" in text and "characters left out" in text and "line 20000" in text
         assert len(text) < 100_000
     assert "only the ends" in cut.notices[0] and run.attempt_stream(attempt) == log.log
+
+
+def test_a_running_call_is_seen_from_elsewhere_and_stays_when_its_worker_is_killed(fleet, tmp_path):
+    worker = fleet.start_worker(models={"fast": {"env": {"API_KEY": KEY}}})
+    work = f"echo so far; printf {KEY[:9]}; echo new > made.txt"
+    fleet.model.rules({"turns": [{"shell": work}, {"wait": "never"}]})
+    project = str(write(tmp_path / "project", {"notes.txt": "old\n"}))
+    run = fleet.submit("a", workspace=project, access="write", reviewPlan=False, **BARE)
+    fleet.model.await_calls()
+    [attempt] = run.summary().running
+
+    seen = until(lambda: (part := run.transcript(attempt.attempt_id)).changed_files and part.entries and part)
+    assert (seen.changed_files, seen.attempt.packet_id, seen.attempt.model) == (["made.txt"], "a", "fast")
+    assert [(entry.verb, entry.body) for entry in seen.entries] == [("stderr", "so far\n")]
+    assert run.summary().running[0].action in ("changed: made.txt", "stderr: so far")
+    assert seen.running.usage.cost_usd > 0
+
+    worker.kill()
+    assert run.transcript(attempt.attempt_id).entries == seen.entries
+    assert "stderr:\n  | so far" in fleet.cli("logs", run.run_id).stdout
 
 
 def test_a_log_of_format_1_is_shown_as_it_is():
