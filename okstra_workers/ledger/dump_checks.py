@@ -21,7 +21,7 @@ from okstra_workers.ledger.dumps import (
     inert_run,
 )
 from okstra_workers.ledger.reads import parse_event, parse_run
-from okstra_workers.ledger.records import StoredSummary, WholeRun
+from okstra_workers.ledger.records import StoredRun, StoredSummary, WholeRun
 from okstra_workers.ledger.webhooks import parse_deliveries
 from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.codes import ENDED_STATUSES
@@ -188,6 +188,12 @@ class DumpView:
         steps = {f"{part.run.id}/{name}": step for part in parts for name, step in part.steps.items()}
         calls = [a.model_copy(update={"step": f"{p.run.id}/{a.step}"}) for p in parts for a in p.attempts]
         return replace(parts[0], steps=steps, attempts=calls)
+
+    def heads(self, run_ids: Iterable[str]) -> list[StoredRun]:
+        return [self._dumps[run_id].run for run_id in run_ids if run_id in self._dumps]
+
+    def starter(self, item: StoredRun) -> None:
+        """Its batch's steps are read with the batch."""
 
     def stored_summary(self, run_id: str) -> StoredSummary:
         whole = self.whole(run_id)

@@ -192,6 +192,7 @@ class StoredRun(Document):
     scope: str
     tenant: str
     batch: str | None = None
+    batch_step: str | None = None
     batch_epoch: int | None = None
     status: str
     epoch: int
