@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 from okstra_workers.config.masking import MaskedSoFar
 from okstra_workers.model.pages import Index, Pages, Written
@@ -123,9 +124,11 @@ class Transcriber:
                 holder[name] = text
         if (entries := self._dialect.entries(event)) is None:
             return None
-        self._take([*entries, *self._dialect.texts_so_far()])
+        pieces = list(takewhile(lambda entry: entry.is_piece or not (entry.subject or entry.body), entries))
+        self._take([*pieces, *self._dialect.texts_so_far()])
         if self._dialect.ends_text(event):
             self._close(_OF_THE_MODEL)
+        self._take(entries[len(pieces) :])
         return []
 
     def _take(self, entries: Iterable[Entry]) -> None:

@@ -1,6 +1,7 @@
 """What a call shows while it runs, with the real binaries against the imitation."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -17,8 +18,7 @@ WAITS = "until [ -e go ]; do sleep 0.05; done; echo went"
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"])
 def test_a_command_shows_while_it_runs_with_the_cost_so_far(cli, mock, make_call, checkout):
-    step = shell_step(cli, WAITS)
-    step.text, monitor = "Let me look.", CallMonitor()
+    step, monitor = replace(shell_step(cli, WAITS), text="Let me look."), CallMonitor()
     mock.script = [step, Step(text="All done.")]
     with ThreadPoolExecutor() as pool:
         future = pool.submit(run_call, make_call(model_config(cli, mock), access="write"), monitor)

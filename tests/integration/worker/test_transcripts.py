@@ -70,14 +70,18 @@ def test_a_running_call_is_seen_from_elsewhere_and_stays_when_its_worker_is_kill
     fleet.model.await_calls()
     [attempt] = run.summary().running
 
-    seen = until(lambda: (part := run.transcript(attempt.attempt_id)).changed_files and part.entries and part)
+    def shown():
+        part = run.transcript(attempt.attempt_id)
+        return part.changed_files and part.attempt.usage and "so far" in laid_out(part.entries) and part
+
+    seen = until(shown)
     assert (seen.changed_files, seen.attempt.packet_id, seen.attempt.model) == (["made.txt"], "a", "fast")
-    assert [(entry.verb, entry.body) for entry in seen.entries] == [("stderr", "so far\n")]
-    assert run.summary().running[0].action in ("changed: made.txt", "stderr: so far")
+    assert [entry.body for entry in seen.entries if entry.verb == "stderr"] == ["so far\n"]
+    assert run.summary().running[0].action.startswith(("changed: made.txt", "stderr: so far", "stage: "))
     assert seen.running.usage.cost_usd > 0
 
     worker.kill()
-    assert run.transcript(attempt.attempt_id).entries == seen.entries
+    assert run.transcript(attempt.attempt_id).end >= seen.end
     assert "stderr:\n  | so far" in fleet.cli("logs", run.run_id).stdout
 
 

@@ -144,14 +144,14 @@ def test_windows_are_bounded_and_hold_a_huge_entry_once_in_either_direction(line
 
 
 def test_a_flood_on_stderr_is_cut_with_a_word_and_the_rest_goes_on(monkeypatch):
-    monkeypatch.setattr(module, "MAX_BYTES", 400_000)
+    monkeypatch.setattr(module, "MAX_BYTES", 1_000_000)
     writer = transcriber("text")
     for _ in range(100):
         writer.on_stderr("noise\n" * 10_000)
     writer.on_stdout("The reply.")
     writer.end()
 
-    assert len(shown := so_far(writer)) < 800_000
+    assert len(shown := so_far(writer)) < 2_000_000
     assert shown.count("The rest of stderr is left out") == 1 and shown.endswith("said: The reply.")
 
 
