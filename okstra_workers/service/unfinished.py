@@ -1,6 +1,7 @@
 """`diff`: the work so far of a run in any state, as one patch. It needs nothing but the ledger."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from okstra_workers.ledger.ledger import Ledger
@@ -27,7 +28,7 @@ _SUCCESSES = ("passed", "unverified")
 class _Part(NamedTuple):
     packet_id: str
     patch: str
-    upstream: Sequence[str]
+    upstream: tuple[str, ...]
     is_accepted: bool = False
 
 
@@ -42,9 +43,9 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
             f"as in `{PROGRAM} diff {run_id}.1`. The receipt has each item's runId."
         )
     if state.combined and state.phase not in BEFORE_COMBINED:
-        for stored in ledger.texts.read_all([state.combined]).values():
+        for stored in ledger.texts.read_to_show([state.combined]).values():
             combined = Outcome.model_validate_json(stored)
-            for patch in ledger.texts.read_all([combined.patch]).values():
+            for patch in ledger.texts.read_to_show([combined.patch]).values():
                 return WorkSoFar(
                     run_id=run_id, patch=patch, finished=is_finished, changed_files=combined.changed
                 )
@@ -57,8 +58,8 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
             earlier = EarlierWork.model_validate_json(stored).packets
             waiting = (each for each in earlier if packet_node(each.packet.packet_id) not in done)
             parts += [part for each in waiting for part in _inherited(each)]
-    texts = ledger.texts.read_all(digest for part in parts for digest in [part.patch, *part.upstream])
-    work = _merged(run_id, parts, texts)
+    texts = ledger.texts.read_to_show(digest for part in parts for digest in [part.patch, *part.upstream])
+    work = _merged(run_id, tuple(parts), frozenset(texts.items()))
     return work.model_copy(update={"finished": is_finished and not work.left_out})
 
 
@@ -92,7 +93,7 @@ def _parts(ledger: Ledger, whole: WholeRun, checkpoints: Mapping[str, Checkpoint
     # A revision starts with checkpoints for nodes that it has not made yet.
     for name, checkpoint in checkpoints.items() if not whole.run.packets["total"] or whole.run.unmade else ():
         if checkpoint.patch and name not in whole.nodes:
-            yield _Part(name.rpartition(":")[2], checkpoint.patch, checkpoint.upstream)
+            yield _Part(name.rpartition(":")[2], checkpoint.patch, tuple(checkpoint.upstream))
 
 
 def _of_node(packet_id: str, node: Node, whole: WholeRun, checkpoint: Checkpoint | None) -> Iterator[_Part]:
@@ -101,7 +102,7 @@ def _of_node(packet_id: str, node: Node, whole: WholeRun, checkpoint: Checkpoint
         outcome = node.step.candidate
     if not outcome and checkpoint:
         if checkpoint.patch:
-            yield _Part(packet_id, checkpoint.patch, checkpoint.upstream)
+            yield _Part(packet_id, checkpoint.patch, tuple(checkpoint.upstream))
         return
     outcome = outcome or _last_accepted(node, whole)
     yield from _own(packet_id, outcome.patches if outcome else [], is_accepted=bool(node.accepted_text))
@@ -111,13 +112,13 @@ def _inherited(each: EarlierPacket) -> list[_Part]:
     """The earlier run's work on a packet that has no checkpoint to show it."""
     packet_id, review = each.packet.packet_id, each.review
     own = list(_own(packet_id, each.patches, is_accepted=False))
-    return own or ([_Part(packet_id, review.patch, review.upstream or ())] if review.patch else [])
+    return own or ([_Part(packet_id, review.patch, tuple(review.upstream or ()))] if review.patch else [])
 
 
 def _own(packet_id: str, patches: Sequence[PatchRef], *, is_accepted: bool) -> Iterator[_Part]:
     for place, patch in enumerate(patches):
         if patch.packet_id == packet_id:
-            upstream = [earlier.digest for earlier in patches[:place]]
+            upstream = tuple(earlier.digest for earlier in patches[:place])
             yield _Part(packet_id, patch.digest, upstream, is_accepted)
 
 
@@ -128,11 +129,15 @@ def _last_accepted(node: Node, whole: WholeRun) -> Outcome | None:
     return next((outcome for outcome in earlier if outcome and outcome.status == "accepted"), None)
 
 
-def _merged(run_id: str, parts: Sequence[_Part], texts: Mapping[str, str]) -> WorkSoFar:
+@lru_cache(maxsize=4)
+def _merged(run_id: str, parts: tuple[_Part, ...], stored: frozenset[tuple[str, str]]) -> WorkSoFar:
+    """Kept, since each page of a diff asks for it."""
     # `status` need not load that package.
     from okstra_workers.workspace.capture import shown
     from okstra_workers.workspace.patches import BadPatch, split_patch
     from okstra_workers.workspace.weaving import Clash, Weaver
+
+    texts = dict(stored)
 
     def paths_in(digest: str) -> set[str]:
         return {path for part in split_patch(texts[digest].encode()) for path in part.paths}

@@ -69,7 +69,7 @@ def test_markdown_keeps_structure_and_web_links():
 def test_names_stay_text_in_every_figure():
     figures = [
         graph_html([packet(SCRIPT)], link=lambda _: SCRIPT),
-        graph_html([packet(SCRIPT)], link=lambda _: SCRIPT, partial=True),
+        graph_html([packet(f"{SCRIPT}{n}") for n in range(50)], link=lambda _: SCRIPT),
         timeline_html([attempt(0, 1, SCRIPT, SCRIPT)], START, link=lambda _: SCRIPT),
     ]
     for figure in figures:
