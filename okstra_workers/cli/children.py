@@ -34,9 +34,19 @@ class Children:
     def any_alive(self) -> bool:
         return any(process.poll() is None for process in self._processes.values())
 
+    def has_left(self, name: str) -> bool:
+        """True once, when that one has ended well. It is then forgotten."""
+        process = self._processes.get(name)
+        if process is None or process.poll() != 0:
+            return False
+        assert process.stdin
+        process.stdin.close()
+        del self._processes[name]
+        return True
+
     def check(self) -> None:
         for name, process in self._processes.items():
-            if (code := process.poll()) is not None:
+            if (code := process.poll()) is not None and (code or name != "worker"):
                 how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
                 error = OkstraError(f"`{name}` {how}, so `up` stopped the rest. Runs go on at the next `up`.")
                 error.exit_code = code if code in (2, 4) else error.exit_code

@@ -121,12 +121,20 @@ class Target:
                 "Use `worker --slots N`, or maxParallel in the job."
             )
 
-    def connect(self) -> AbstractContextManager[Connection]:
+    @property
+    def _flags(self) -> list[str]:
         flags = ["--config", str(self.config.absolute())] if self.config else []
         if self.url is not None:
             parts = urlsplit(self.url)
             flags += ["--url", "URL" if parts.password or "password" in parts.query else self.url]
-        return connect(self.settings, self.fleet_url, flags)
+        return flags
+
+    def command_line(self, *words: str) -> str:
+        """As a connection's."""
+        return shlex.join([PROGRAM, *words, *self._flags])
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        return connect(self.settings, self.fleet_url, self._flags)
 
     @contextmanager
     def open_run(self, run_id: str) -> Iterator[tuple[Connection, Run]]:

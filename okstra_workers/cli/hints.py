@@ -6,13 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from okstra_workers.cli.connection import Connection
+from okstra_workers.model.accounts import AccountPause, pause_subject
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.views import text
 from okstra_workers.views.follower import Stop
 from okstra_workers.views.run import RunView
+from okstra_workers.views.waiting import pauses_named
 
 _ITEMS_LOOKED_AT = 5
+
+
+def how_to_lift(pause: AccountPause, connection: Connection) -> str:
+    lift = connection.command_line("accounts", "--resume", pause.vendor_model or pause.account)
+    return f"To lift the pause of {pause_subject(pause.account, pause.vendor_model)}: {lift}"
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,7 @@ class Hints:
             reason = "No command is serving it." if stop is Stop.UNSERVED else text.waiting_line(run)
             lines = [*filter(None, [reason]), f"To continue: {self.command(continue_with)}"]
             if stop is Stop.PAUSED or run.record.waiting_reason == "account":
-                accounts = self.connection.command_line("accounts")
-                lines.append(f"To see the pause: {accounts} (--resume NAME lifts it)")
+                lines += self._how_to_lift(run)
             return lines
         if not run.unfinished:
             return [*self._how_to_take_items(run), *self._how_to_resume(run)]
@@ -53,6 +59,11 @@ class Hints:
             *self._how_to_revise("To go on from it with an instruction"),
             *self._how_to_resume(run),
         ]
+
+    def _how_to_lift(self, run: RunView) -> list[str]:
+        pauses = pauses_named(run.record.waiting_for, self.connection.client.accounts())
+        seeing = f"To see the pause: {self.connection.command_line('accounts')}"
+        return [seeing, *dict.fromkeys(how_to_lift(pause, self.connection) for pause in pauses)]
 
     def _how_to_take_items(self, run: RunView) -> list[str]:
         """A batch's receipt holds no patches, so its first items are looked at."""

@@ -12,6 +12,7 @@ import typer
 
 from okstra_workers.model.codes import TOKEN_VARIABLE, URL_VARIABLE
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.labels import pair_in
 
 
 def option(usage: str, text: str, **settings: Any) -> Any:
@@ -79,8 +80,8 @@ def _sound_expression(expression: str | None) -> str | None:
 def labels_in(pairs: list[str] | None) -> dict[str, str]:
     labels = {}
     for pair in pairs or []:
-        key, equals, value = pair.partition("=")
-        if not key or not equals:
+        key, value = pair_in(pair)
+        if not key or "=" not in pair:
             raise InvalidInput(f"--label {pair} is not KEY=VALUE. Write it as --label team=payments.")
         labels[key] = value
     return labels

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -34,6 +35,9 @@ from okstra_workers.views.run import RunView
 _LONGEST_WAIT_SECONDS = 300
 _OWN_FAULTS = 5
 _WAITING = "It is tried again until it answers."
+
+# The code that commits and pushes does not know whose patch it has.
+_LACKS_ID = re.compile(rf"`{PROGRAM} (?:apply|revise)(?=`| --)")
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +158,8 @@ class Carrying:
         self._settle(max(at_least or 0, wait_after(outages)), event, outages=outages, note=note)
 
     def _fail(self, cause: str) -> None:
-        note = masked(cause)
+        order = self._leased.order
+        note = masked(_LACKS_ID.sub(rf"\g<0> {[order.run_id, *order.wanted][-1]}", cause))
         if self._held:
             self._deliveries.refuse(self._leased, note)
         self._settle(None, f"The delivery failed. {note}", state="failed", note=note, outages=0)

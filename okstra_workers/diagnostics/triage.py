@@ -109,6 +109,7 @@ def _group_of(seen: Sighting) -> ErrorGroup:
     elif code not in _WORK and code != "job_invalid":
         pattern = scrubbed(seen.message)
     identity = "\n".join([seen.source, code, seen.runtime or "", cause, pattern.lower().strip("_ ")])
+    remedy = REMEDIES.get(pattern if code in _SUMMING_UP else code, _BY_CAUSE[cause])
     return ErrorGroup(
         signature=digest_of(identity)[-12:],
         source=seen.source,
@@ -122,7 +123,7 @@ def _group_of(seen: Sighting) -> ErrorGroup:
         last_seen=seen.at,
         message=masked(seen.message),
         last_run_id=seen.run_id,
-        remedy=REMEDIES.get(pattern if code in _SUMMING_UP else code, _BY_CAUSE[cause]),
+        remedy=remedy.replace(" ID", f" {seen.run_id}"),
     )
 
 

@@ -2,19 +2,21 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from okstra_workers.ledger.database import PREFIX, Database, moment
-from okstra_workers.ledger.records import StoredWorker
+from okstra_workers.ledger.database import FORMAT_KEY, PREFIX, Database, moment
+from okstra_workers.ledger.records import StoredRun, StoredWorker, Wait
+from okstra_workers.ledger.waits import causes_of
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.codes import ENDED_STATUSES
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import (
     Backlog,
+    BacklogCause,
     FleetStatus,
     ModelCounters,
     PausedAccount,
@@ -39,18 +41,24 @@ class Totals:
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    def _shortest_list(self, query: RunQuery) -> str:
+        names = [label_index(*label) for label in query.labels.items()]
+        names += [f"tenant:{query.tenant}"] if query.tenant else []
+        if query.status:
+            names.append(f"status:{query.status if query.status in ENDED_STATUSES else 'open'}")
+        with self._database.redis() as connection:
+            if query.needs_person:  # No other list has a batch's items. Format 1 lacks this one.
+                own = f"person:{query.tenant}" if query.tenant else "person"
+                names = ["status:open" if connection.get(FORMAT_KEY) == b"1" else own]
+            keys = [f"{PREFIX}runs:{name}" for name in names] or [f"{PREFIX}runs"]
+            return min(keys, key=connection.zcard) if len(keys) > 1 else keys[0]
+
     def candidates(self, query: RunQuery) -> Iterator[tuple[str, str]]:
         """Runs that may match, newest first, each with the cursor that follows it.
 
         They come from the shortest list that holds every match, so the caller must still filter them.
         """
-        names = [label_index(*label) for label in query.labels.items()]
-        names += [f"tenant:{query.tenant}"] if query.tenant else []
-        if query.status:
-            names.append(f"status:{query.status if query.status in ENDED_STATUSES else 'open'}")
-        keys = [f"{PREFIX}runs:{name}" for name in names] or [f"{PREFIX}runs"]
-        with self._database.redis() as connection:
-            key = min(keys, key=connection.zcard) if len(keys) > 1 else keys[0]
+        key = self._shortest_list(query)
         after = _position(query.cursor)
         since = query.since and query.since.replace(tzinfo=query.since.tzinfo or UTC)
         oldest = (since - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1) if since else "-inf"
@@ -73,18 +81,16 @@ class Totals:
                 yield answer
 
     def status(self, workers: Sequence[StoredWorker], tenant: str | None) -> FleetStatus:
-        steps: Counter[str] = Counter()
-        longest: dict[str, float] = {}
+        entries = defaultdict(list)
         for answer in self._backlog_pages(tenant):
             for entry in answer["backlog"].values():
-                steps[name := _backlog_name(entry["name"])] += entry["steps"]
-                longest[name] = max(longest.get(name, 0), entry["waitMs"] / 1000)
+                entries[_backlog_name(entry["name"])].append(entry)
         return FleetStatus(
             workers=len(workers),
             slots=sum(worker.advert.slots for worker in workers),
             busy=sum(len(worker.running) for worker in workers),
             open_runs=answer["open"],
-            backlog=[Backlog(model=n, steps=steps[n], oldest_wait_seconds=longest[n]) for n in sorted(steps)],
+            backlog=[_backlog(name, entries[name]) for name in sorted(entries)],
             paused_accounts=[
                 PausedAccount(**pause, until=moment(pause["ends"])) for pause in answer["paused"]
             ],
@@ -141,6 +147,20 @@ def _position(cursor: str | None) -> tuple[float, str]:
     if not (score.isascii() and score.isdecimal() and len(score) < 16 and run_id):
         raise InvalidInput("That cursor is not one that a page gave. Start again without it.")
     return float(score), run_id
+
+
+def _backlog(name: str, entries: Sequence[dict[str, Any]]) -> Backlog:
+    steps: Counter[tuple[tuple[str, Any], ...]] = Counter()
+    for entry in entries:
+        waits = [Wait.model_validate(wait) for wait in entry["waits"]]
+        cause = causes_of(waits, StoredRun.model_validate(entry["run"])) if waits else {}
+        steps[tuple(cause.items())] += entry["steps"]
+    return Backlog(
+        model=name,
+        steps=steps.total(),
+        oldest_wait_seconds=max(entry["waitMs"] for entry in entries) / 1000,
+        causes=[BacklogCause(steps=count, **dict(cause)) for cause, count in steps.most_common()],
+    )
 
 
 def _backlog_name(description: str) -> str:

@@ -101,9 +101,14 @@ class Webhooks:
         return [_leased(entry) for entry in answer["claimed"]]
 
     def settle(
-        self, hook: LeasedWebhook, status_code: int | None, error: str | None, retry_ms: int | None
+        self,
+        hook: LeasedWebhook,
+        status_code: int | None,
+        error: str | None,
+        retry_ms: int | None,
+        notice: str | None,
     ) -> None:
-        outcome = {"statusCode": status_code, "error": error, "retryMs": retry_ms}
+        outcome = {"statusCode": status_code, "error": error, "retryMs": retry_ms, "notice": notice}
         self._database.call("webhook_settle", run=hook.run_id, id=hook.id, number=hook.number, **outcome)
 
     def secret(self, tenant: str) -> str:

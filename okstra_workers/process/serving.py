@@ -5,7 +5,7 @@ import resource
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from okstra_workers.model.errors import InvalidInput
 
@@ -25,6 +25,22 @@ def listen(host: str, port: int, flags: str) -> socket.socket:
     # asyncio sets this only on sockets of its own making. Without it each reply waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def reachable(host: str) -> str:
+    """Where this machine finds a server that listens on `host`."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+
+
+def serves(host: str, port: int) -> bool:
+    """An open port is not enough: `serve` takes its port before it is ready."""
+    from http.client import HTTPConnection, HTTPException
+
+    with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, timeout=1)) as connection:
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+        return True
+    return False
 
 
 def allow_many_files() -> int:

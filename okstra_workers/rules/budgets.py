@@ -57,9 +57,10 @@ def stops_the_run(result: Result) -> bool:
 
 def explain(result: Result, allowance: Allowance, setup: Setup) -> str:
     amount = f"{allowance.limit:,.0f}" if allowance.kind == "tokens" else format.budget(allowance.limit)
-    whose, run_id = ("The batch's", "BATCH_ID") if allowance.in_item else ("The run's", "ID")
-    resume, raised = f"`okstra-workers resume {run_id}`", f"`okstra-workers resume {run_id} --budget-usd N`"
-    reuse = f"run the job again with `--reuse {run_id}`, which keeps what is finished."
+    whose = "The batch's" if allowance.in_item else "The run's"
+    # The ledger fills in each ID.
+    resume, raised = "`okstra-workers resume ID`", "`okstra-workers resume ID --budget-usd N`"
+    reuse = "run the job again with `--reuse ID`, which keeps what is finished."
     is_evaluated = bool(eval_of(setup.job) or setup.is_of_the_past)
     reuse = "start another evaluation." if is_evaluated else reuse
     # `resume` refuses a dollar budget that could not be measured.
@@ -98,5 +99,5 @@ def after_items(count: int) -> str:
     """For a batch that failed, where this many items were stopped by perItemUsd or perPacketUsd."""
     return (
         f"{count:,} reached a budget of {'its' if count == 1 else 'their'} own. `okstra-workers resume "
-        "BATCH_ID --budget-usd N` goes on without that limit, up to N for the whole batch."
+        "ID --budget-usd N` goes on without that limit, up to N for the whole batch."
     )

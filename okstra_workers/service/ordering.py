@@ -156,9 +156,8 @@ class Ordering(ExitStack):
     def _notices(self) -> list[str]:
         order, state = self._orders[0], self._earlier and self._earlier.progress.state
         if state in ("merged", "closed") and order.terms.pull_request:
-            return [
-                f"Its pull request is {state}, so this revision is not pushed. `{PROGRAM} apply` takes it."
-            ]
+            apply = f"`{PROGRAM} apply {order.run_id}`"
+            return [f"Its pull request is {state}, so this revision is not pushed. {apply} takes it."]
         notices = []
         if order.target.has_uncommitted and order.terms.pull_request and not self._earlier:
             notices.append(_UNCOMMITTED)

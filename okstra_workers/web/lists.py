@@ -6,41 +6,60 @@ from typing import cast, get_args
 from starlette.responses import Response
 
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.labels import labels_text, labels_typed
 from okstra_workers.model.listings import Page, RunQuery, RunStatus
 from okstra_workers.model.receipt import Summary
 from okstra_workers.views.accounts import HEADINGS
 from okstra_workers.views.run import SummaryView
+from okstra_workers.views.waiting import asked_of_a_person
 from okstra_workers.web.pages import PageRequest
+from okstra_workers.web.pauses import lasting_pauses
 from okstra_workers.web.spending import chart_of, total_of, totals_by
 
 RUNS_SHOWN = 25
 _MOST_READS = 8
 _PERIODS = {"1": "Last hour", "24": "Last 24 hours", "168": "Last 7 days", "720": "Last 30 days"}
+_PERSON = "needs a person"
 _SPANS = (7, 30, 90)
 
 
 def runs(request: PageRequest) -> Response:
     filters = {name: request.query(name) for name in ("status", "label", "tenant", "hours")}
-    error = None
+    cursor, error = request.query("cursor"), None
+    page = asking = Page[Summary](items=[])
     try:
-        page = _filled_page(request, _query(filters, request.query("cursor")))
+        query = _query(filters, cursor)
+        filters["label"] = labels_text(query.labels)
+        page = _filled_page(request, query)
+        if not (cursor or query.needs_person):
+            asking = _filled_page(request, query.model_copy(update={"needs_person": True}))
     except InvalidInput as refused:
-        page, error = Page[Summary](items=[]), refused
-    choices = {"statuses": get_args(RunStatus), "periods": _PERIODS}
-    views, cursor = list(map(SummaryView, page.items)), request.query("cursor")
-    return request.show("runs.html", error, page=page, views=views, filters=filters, cursor=cursor, **choices)
+        error = refused
+    on_top = {run.run_id for run in asking.items}
+    return request.show(
+        "runs.html",
+        error,
+        asking=asking,
+        paused=[] if cursor else lasting_pauses(request.operations),
+        page=page.model_copy(update={"items": [run for run in page.items if run.run_id not in on_top]}),
+        filters=filters,
+        cursor=cursor,
+        statuses=(_PERSON, *get_args(RunStatus)),
+        person=_PERSON,
+        periods=_PERIODS,
+        view_of=SummaryView,
+        asked_of=asked_of_a_person,
+    )
 
 
 def _query(filters: dict[str, str], cursor: str) -> RunQuery:
     status, hours = filters["status"], filters["hours"]
-    labels = [label.partition("=") for label in filters["label"].split(",") if label.strip()]
-    if not all(equals for _, equals, _ in labels):
-        raise InvalidInput("Write a label as KEY=VALUE, with commas between several.")
-    if (status and status not in get_args(RunStatus)) or (hours and hours not in _PERIODS):
+    if status not in ("", _PERSON, *get_args(RunStatus)) or (hours and hours not in _PERIODS):
         raise InvalidInput("The address has an unknown status or period. Choose one from the lists.")
     return RunQuery(
-        status=cast("RunStatus | None", status or None),
-        labels={key.strip(): value.strip() for key, _, value in labels},
+        status=None if status in ("", _PERSON) else cast("RunStatus", status),
+        needs_person=status == _PERSON,
+        labels=labels_typed(filters["label"]),
         tenant=filters["tenant"] or None,
         since=datetime.now(UTC) - timedelta(hours=int(hours)) if hours else None,
         cursor=cursor or None,
@@ -63,7 +82,10 @@ def _filled_page(request: PageRequest, query: RunQuery) -> Page[Summary]:
 def fleet(request: PageRequest) -> Response:
     workers = sorted(request.operations.workers(), key=lambda worker: worker.name)
     status, accounts = request.operations.fleet(), request.operations.accounts()
-    return request.show("fleet.html", fleet=status, workers=workers, accounts=accounts, headings=HEADINGS)
+    # `up` has an address that no configuration names. It tells of the machine, so only an admin sees it.
+    own_command = request.session.may("admin") and getattr(request.http.app.state, "worker_command", None)
+    context = {"workers": workers, "accounts": accounts, "headings": HEADINGS, "own_command": own_command}
+    return request.show("fleet.html", fleet=status, **context)
 
 
 def spend(request: PageRequest) -> Response:

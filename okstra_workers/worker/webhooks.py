@@ -30,6 +30,15 @@ def retry_ms(tries: int, retry_after: int = 0) -> int | None:
     return round(1000 * max(RETRY_SECONDS[tries - 1] * random.uniform(1, 1.1), min(retry_after, _HOUR)))
 
 
+def failure_notice(hook: LeasedWebhook, error: str, *, goes_on: bool, embedded: bool) -> str:
+    """It names only the receiver's origin: the rest of the address may be a secret."""
+    subject, cause = f"The webhook {hook.type} to {origin_of(hook.url)}", error.rstrip(".")
+    if not goes_on:
+        return f"{subject} was given up on try {hook.number}. {cause}."
+    when = "only while a command works on the run" if embedded else "for up to a day"
+    return f"{subject} has not been delivered. {cause}. It is tried again {when}."
+
+
 class WebhookSender:
     def __init__(self, webhooks: Webhooks, scope: str, settings: Settings) -> None:
         self._webhooks = webhooks
@@ -84,10 +93,14 @@ class WebhookSender:
                 except Exception as error:
                     log.exception("Webhook %s could not be sent", hook.id)
                     cause = f"The worker failed: {type(error).__name__}."
-                    self._webhooks.settle(hook, None, cause, retry_ms(hook.number))
+                    self._settle(hook, None, cause, retry_ms(hook.number))
         finally:
             del self._sending[hook.id, hook.number]
             self._room_made.set()
+
+    def _settle(self, hook: LeasedWebhook, code: int | None, error: str | None, again: int | None) -> None:
+        notice = error and failure_notice(hook, error, goes_on=again is not None, embedded=bool(self._scope))
+        self._webhooks.settle(hook, code, error, again, notice)
 
     def _send(self, hook: LeasedWebhook) -> None:
         from okstra_workers.worker.webhook_request import post
@@ -101,7 +114,7 @@ class WebhookSender:
         secret = self._secrets.get(summary.tenant) or self._webhooks.secret(summary.tenant)
         result = post(hook.url, hook.id, secret, json.dumps(payload, separators=(",", ":")))
         again = retry_ms(hook.number, result.retry_after) if result.error and not result.permanent else None
-        self._webhooks.settle(hook, result.status_code, result.error, again)
+        self._settle(hook, result.status_code, result.error, again)
         outcome = result.error or "delivered"
         level = logging.WARNING if result.error else logging.INFO
         where = origin_of(hook.url)

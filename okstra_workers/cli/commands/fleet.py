@@ -5,6 +5,15 @@ from typing import Annotated
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import DEFAULT_SLOTS, RedisTarget, Target
+from okstra_workers.cli.hints import how_to_lift
+from okstra_workers.cli.made_token import (
+    API_PORT,
+    NewToken,
+    changed_flags,
+    is_replaced_beside_a_server,
+    offer_token,
+    replace_token,
+)
 from okstra_workers.cli.options import EmbeddedSlots, Json, Slots, argument, option, port_option
 from okstra_workers.client import Client
 from okstra_workers.config.logs import configure_logging
@@ -17,12 +26,13 @@ from okstra_workers.model.receipt import WorkerRecord
 from okstra_workers.process.serving import listen
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.staffing import check_models, with_detected_models
-from okstra_workers.service.tokens import make_token
 from okstra_workers.views import format
 from okstra_workers.views.accounts import accounts_text
-from okstra_workers.views.cells import columns
+from okstra_workers.views.cells import bullet, columns
 from okstra_workers.views.text import calls_table
+from okstra_workers.views.waiting import backlog_lines, pauses_named
 
+_STOPPED_RUNS_NAMED = 100
 Host = Annotated[str, option("--host HOST", "The address to listen on.")]
 Port = Annotated[int, port_option("--port", "The port to listen on.")]
 
@@ -45,10 +55,11 @@ def worker(
 
 def workers(*, as_json: Json = False, target: Target) -> None:
     """List the live workers, and each running call's stage, last progress and usage so far."""
-    records = []
+    records, backlog = [], []
     if target.has_ledger:
         with target.connect() as connection:
             records = connection.client.workers()
+            backlog = [] if as_json else backlog_lines(connection.operations.fleet().backlog)
     if as_json:
         terminal.show_json([record.model_dump(mode="json") for record in records])
     elif records:
@@ -58,9 +69,11 @@ def workers(*, as_json: Json = False, target: Target) -> None:
         if running := [call for record in records for call in record.running]:
             terminal.show("\n" + calls_table(running, with_run=True))
     elif target.fleet_url:
-        terminal.say(f"No worker is live. To start one: {PROGRAM} worker")
+        terminal.say(f"No worker is live. To start one: {target.command_line('worker')}")
     else:
         terminal.say("No worker is live. Without redis_url, each run brings its own.")
+    if backlog:
+        terminal.show("\n" * bool(records) + "\n".join(["Backlog:", *map(bullet, backlog)]))
 
 
 def _worker_row(record: WorkerRecord) -> tuple[str, ...]:
@@ -89,22 +102,25 @@ def accounts(
     if target.has_ledger:
         with target.connect() as connection:
             records = connection.client.accounts()
-            lift = connection.command_line("accounts", "--resume", "NAME")
     if as_json:
         terminal.show_json([record.model_dump(mode="json") for record in records])
     elif records:
         terminal.show(accounts_text(records))
         terminal.say("\nDays are in UTC, and costs at list price.")
-        if any(record.pauses for record in records):
-            terminal.say(f"To lift the pauses of an account or a model: {lift}")
+        for pause in (pause for record in records for pause in record.pauses):
+            terminal.say(how_to_lift(pause, connection))
     else:
         terminal.say("No account has been used in the last 7 days, and no live worker offers one.")
 
 
 def _lift_pauses(name: str, as_json: bool, target: Target) -> None:
+    from okstra_workers.embedded.worker import is_served
+
     if not target.has_ledger:
         raise NotFound(f"Nothing named '{name}' is paused: no run has been made yet.")
     with target.connect() as connection:
+        before = connection.client.accounts()
+        waiting = connection.client.runs(_STOPPED_RUNS_NAMED, status="waiting") if connection.server else []
         lifted = connection.client.resume_account(name)
         paused = [record for record in connection.client.accounts() if record.pauses]
     if as_json:
@@ -115,8 +131,11 @@ def _lift_pauses(name: str, as_json: bool, target: Target) -> None:
         terminal.say(f"'{name}' has no pause of its own.")
     for pause in (pause for record in paused for pause in record.pauses):
         terminal.say(f"Still paused: {pause_subject(pause.account, pause.vendor_model)}.")
-    if lifted and connection.server:
-        terminal.say(f"To continue a run that has stopped to wait: {connection.command_line('resume', 'ID')}")
+    for run in waiting:
+        held_by = pauses_named(run.waiting_for, before)
+        if any(pause in lifted for pause in held_by) and not is_served(target.settings, run.run_id):
+            resume = connection.command_line("resume", run.run_id)
+            terminal.say(f"To continue a run that has stopped to wait: {resume}")
 
 
 def drain(name: Annotated[str, argument("NAME", "As `workers` shows it.")], target: Target) -> None:
@@ -155,8 +174,11 @@ def flower(*, host: Host = "127.0.0.1", port: Port = 5555, target: RedisTarget) 
 def serve(
     *,
     host: Host = "127.0.0.1",
-    port: Port = 8000,
-    new_token: Annotated[bool, option("--new-token", "Replace the token made on the first start.")] = False,
+    port: Port = API_PORT,
+    new_token: NewToken = False,
+    under_up: Annotated[
+        str | None, option("--under-up COMMAND", "From `up`: how to start a worker beside it.", hidden=True)
+    ] = None,
     target: RedisTarget,
 ) -> None:
     """Serve the HTTP API and the dashboard.
@@ -164,14 +186,16 @@ def serve(
     Where no token is configured, one is made and printed on the first start.
     """
     settings = target.settings
+    if new_token and is_replaced_beside_a_server(target, host, port):
+        return
+    if new_token and not settings.redis_url and target.has_ledger:
+        replace_token(target)
+        terminal.say(f"It is for the API of `{target.command_line('up')}`, since no Redis is configured.")
+        return
     if not settings.redis_url:
         raise InvalidInput(
             "`serve` needs a fleet, and no Redis is configured. Set redis_url in the configuration or "
             f"OKSTRA_WORKERS_REDIS_URL. Or use `{PROGRAM} up`, which starts everything on this machine."
-        )
-    if new_token and settings.api.tokens:
-        raise InvalidInput(
-            "--new-token is for a fleet with no configured token. Change [api.tokens] instead."
         )
 
     from okstra_workers.api import server
@@ -181,11 +205,14 @@ def serve(
     with closing(DirectOperations(settings.redis_url, settings)) as operations:
         api = server.create_app(settings, operations)
         dashboard = create_dashboard(operations, api.state.authenticator)
+        dashboard.state.worker_command = under_up
         with listen(host, port, "--host or --port") as listener, suppress(KeyboardInterrupt):
             if settings.api.tokens:
                 _warn_if_unreachable(operations)
-            else:
-                _make_token(operations, replace=new_token)
+            elif not under_up:
+                flags = changed_flags(host=(host, "127.0.0.1"), port=(listener.getsockname()[1], API_PORT))
+                remedy = target.command_line("serve", "--new-token", *flags)
+                offer_token(operations, remedy, replace=new_token)
             terminal.say(f"API and dashboard: {http_url(*listener.getsockname()[:2])}")
             server.run(api, dashboard, listener)
 
@@ -195,15 +222,6 @@ def _warn_if_unreachable(operations: DirectOperations) -> None:
         operations.ping()
     except Unreachable as error:
         terminal.warn(f"{error} Until then, requests get 503.")
-
-
-def _make_token(operations: DirectOperations, *, replace: bool) -> None:
-    if secret := make_token(operations.ledger.controls, replace=replace):
-        terminal.say(f"Token, with every scope and shown only once: {secret}")
-    else:
-        terminal.say(
-            f"The token is the one shown on the first start. `{PROGRAM} serve --new-token` replaces it."
-        )
 
 
 def mcp(*, slots: EmbeddedSlots = None, target: Target) -> None:

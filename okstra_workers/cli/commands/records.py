@@ -21,7 +21,6 @@ from okstra_workers.ledger.controls import unknown_run
 from okstra_workers.ledger.database import Database
 from okstra_workers.ledger.stores import is_embedded_server
 from okstra_workers.model.base import digest_of
-from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.service import out_files
 from okstra_workers.service.archive_files import KIND, MANIFEST
@@ -114,7 +113,7 @@ def _list_errors(groups: list[ErrorGroup], as_json: bool) -> None:
             f"  {one_line(group.message, 300) or 'No message.'}\n"
             f"  First {group.first_seen:%Y-%m-%d %H:%M}, last {group.last_seen:%Y-%m-%d %H:%M} UTC, "
             f"in run {group.last_run_id}\n"
-            f"  {group.remedy.replace(' ID', f' {group.last_run_id}')}\n"
+            f"  {group.remedy}\n"
         )
 
 
@@ -187,20 +186,26 @@ def audit(
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
     else:
-        terminal.show("\n\n".join([*map(_section, found.findings), _closing_line(found)]))
+        sections = [_section(finding, target) for finding in found.findings]
+        terminal.show("\n\n".join([*sections, _closing_line(found)]))
     if found.breaches:
         raise typer.Exit(1)
 
 
-def _section(finding: Finding) -> str:
+def _section(finding: Finding, target: Target) -> str:
     if finding.kind == "todo":
-        title = f"To do: {PROGRAM} answer ID"
+        title = f"To do: {finding.summary}"
     elif finding.kind == "defect":
         title = f"Defect in {len(finding.run_ids)} runs: {finding.rule}. {finding.summary}"
     else:
         where = f"run {finding.run_ids[0]}" if finding.run_ids else "the ledger"
         title = f"State of {where}: {finding.rule}. {finding.summary}"
     lines = [f"{one.run_id or 'ledger'}: {one.message}" for one in finding.sightings[:_SIGHTINGS_SHOWN]]
+    if finding.kind == "todo":
+        lines = [
+            f"{line} To answer: {target.command_line('answer', str(one.run_id))}"
+            for line, one in zip(lines, finding.sightings, strict=False)
+        ]
     if more := len(finding.sightings) - len(lines):
         lines.append(f"and {more} more, which --json lists")
     return "\n".join([one_line(title), *(f"  {one_line(line)}" for line in lines)])

@@ -7,13 +7,19 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Annotated
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.children import Children
 from okstra_workers.cli.connection import RedisTarget
+from okstra_workers.cli.made_token import (
+    API_PORT,
+    NewToken,
+    changed_flags,
+    is_replaced_beside_a_server,
+    offer_token,
+)
 from okstra_workers.cli.options import Slots, option, port_option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import ENV_PREFIX
@@ -22,11 +28,12 @@ from okstra_workers.embedded.shared import shared_server
 from okstra_workers.ledger.connection import hide_password
 from okstra_workers.ledger.stores import StoreChoice, is_embedded_server
 from okstra_workers.model.errors import InvalidInput, Unreachable
-from okstra_workers.process.serving import listen, on_stop_signals
+from okstra_workers.process.serving import listen, on_stop_signals, reachable, serves
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.staffing import with_detected_models
 
 _LOOPBACK = "127.0.0.1"
+_FLOWER_PORT = 5555
 _TICK_SECONDS = 0.1
 _PING_SECONDS = 1
 _LOOK_FOR_MODELS_SECONDS = 5
@@ -35,9 +42,10 @@ _LOOK_FOR_MODELS_SECONDS = 5
 def up(
     *,
     host: Annotated[str, option("--host HOST", "The API's address. Flower stays on loopback.")] = _LOOPBACK,
-    port: Annotated[int, port_option("--port", "The API's port.")] = 8000,
-    flower_port: Annotated[int, port_option("--flower-port", "Flower's port.")] = 5555,
+    port: Annotated[int, port_option("--port", "The API's port.")] = API_PORT,
+    flower_port: Annotated[int, port_option("--flower-port", "Flower's port.")] = _FLOWER_PORT,
     slots: Slots = None,
+    new_token: NewToken = False,
     target: RedisTarget,
 ) -> None:
     """Start a server, a worker, the API and Flower on this machine, until Ctrl-C.
@@ -45,6 +53,8 @@ def up(
     With redis_url set, they join that fleet, and no server is started.
     """
     settings, config = target.settings, target.config
+    if new_token and is_replaced_beside_a_server(target, host, port):
+        return
     # A port that is taken is refused before anything starts.
     with listen(host, port, "--port") as ours, listen(_LOOPBACK, flower_port, "--flower-port") as flowers:
         port, flower_port = ours.getsockname()[1], flowers.getsockname()[1]
@@ -59,13 +69,17 @@ def up(
         children = Children(os.environ | given | {f"{ENV_PREFIX}REDIS_URL": url}, lock_fds)
         stack.callback(children.stop_now)
         data = settings.state_dir if lock_fds else None
-        machine = _Machine(children, operations, config, slots, data)
-        children.start("serve", "--host", host, "--port", str(port))
+        another = target.command_line("worker", *["--url", url] * bool(data and target.url is None))
+        machine = _Machine(children, operations, config, slots, data, another)
+        if not settings.api.tokens:
+            flags = changed_flags(host=(host, _LOOPBACK), port=(port, API_PORT))
+            flags += changed_flags(flower_port=(flower_port, _FLOWER_PORT))
+            offer_token(operations, target.command_line("up", "--new-token", *flags), replace=new_token)
+        children.start("serve", "--host", host, "--port", str(port), "--under-up", another)
         children.start("flower", "--port", str(flower_port))
-        no_worker = machine.start_worker()
-        api = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
+        no_worker, api = machine.start_worker(), reachable(host)
         if machine.watch(
-            lambda: _serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.has_worker_joined
+            lambda: serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.has_worker_joined
         ):
             terminal.show(_addresses(api, port, flower_port, url, data, no_worker))
             terminal.flush()
@@ -75,15 +89,6 @@ def up(
 
 def _listens(host: str, port: int) -> bool:
     with suppress(OSError), socket.create_connection((host, port), timeout=1):
-        return True
-    return False
-
-
-def _serves(host: str, port: int) -> bool:
-    """An open port is not enough: `serve` takes its port first, and then makes and shows its token."""
-    with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, timeout=1)) as connection:
-        connection.request("GET", "/healthz")
-        connection.getresponse().read()
         return True
     return False
 
@@ -114,11 +119,13 @@ class _Machine:
     slots: int | None
     data: Path | None
     """The state folder of its own server, if it has one."""
+    worker_command: str
 
     def __post_init__(self) -> None:
         self._worker_pid: int | None = None
         self._looked = self._pinged = 0.0
         self._signals = 0
+        self._is_drained = False
         on_stop_signals(self._count_signal)
 
     def _count_signal(self) -> None:
@@ -144,12 +151,19 @@ class _Machine:
     def watch(self, is_done: Callable[[], bool]) -> bool:
         """False if a signal came first."""
         while not self._signals:
+            if self.children.has_left("worker"):
+                self._worker_pid, self._is_drained = None, True
+                terminal.say(
+                    "The worker has drained. The server, the API and the dashboard stay, until Ctrl-C.\n"
+                    f"To start another worker: {self.worker_command}"
+                )
             self.children.check()
             if is_done():
                 return True
             if self.data and time.monotonic() > self._pinged + _PING_SECONDS:
                 self._check_server(self.data)
-            if not self._worker_pid and time.monotonic() > self._looked + _LOOK_FOR_MODELS_SECONDS:
+            awaits_a_model = not (self._worker_pid or self._is_drained)
+            if awaits_a_model and time.monotonic() > self._looked + _LOOK_FOR_MODELS_SECONDS:
                 self.start_worker()
             time.sleep(_TICK_SECONDS)
         return False

@@ -8,6 +8,18 @@ save(hook)
 try.settled, try.statusCode, try.error = true, args.statusCode, args.error
 if hook.status == 'delivered' or (args.error and args.number < #hook.tries) then return reply({}) end
 
+-- A webhook has one notice, which says how it stands now.
+if args.notice ~= hook.notice then
+  if hook.notice then call('ZREM', run_key(run, 'notices'), hook.notice) end
+  if args.notice or run.webhookFailure == hook.notice then save(run).webhookFailure = args.notice end
+  hook.notice = args.notice
+  if args.notice then
+    add_notices(run, {args.notice})
+  else
+    emit(run, 'notice', 'The webhook ' .. hook.type .. ' was delivered on try ' .. args.number .. '.')
+  end
+end
+
 local queue, member = scope_key(run.scope, 'webhooks'), run.id .. ' ' .. hook.id
 if args.retryMs then
   hook.nextTryAt = NOW + args.retryMs

@@ -14,7 +14,8 @@ _IN_A_BATCH = (
     "Its report shows them."
 )
 _REUSE = (
-    " To accept such items with no further call, run the batch again with --test-changes allow and --reuse."
+    " To accept such items with no further call, run the batch again with --test-changes allow and "
+    "`--reuse ID`."
 )
 
 

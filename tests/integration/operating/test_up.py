@@ -1,4 +1,5 @@
 import re
+import shlex
 import signal
 import socket
 from contextlib import contextmanager
@@ -6,8 +7,9 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
-from okstra_workers.cli.commands.up import _serves
+from okstra_workers.process.serving import serves
 from tests.integration.deployment.parts import running
+from tests.integration.web.visitor import Visitor
 from tests.support.fleet import BARE, COMMAND, PATIENCE, is_running, packets, until
 
 JOB = {"task": "t", "packets": packets("a"), **BARE}
@@ -43,6 +45,11 @@ def up(fleet, config, state):
         yield Up(process, state.with_suffix(".log"), state)
 
 
+def signs_in(machine, said):
+    with Visitor(machine.said(r"API and dashboard +(\S+)")) as visitor:
+        return visitor.sign_in(re.search(r"shown only once: (\S+)", said)[1]).status_code == 303
+
+
 def await_gone(family):
     until(lambda: not any(is_running(member.pid) for member in family), "every process to end")
 
@@ -72,12 +79,24 @@ def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data
     config = fleet.config(**local | {"redis_url": first.said(r"export OKSTRA_WORKERS_REDIS_URL=(\S+)")})
     with up(fleet, config, state) as second, second.api(token) as api:
         assert api.get(f"/v1/runs/{run_id}").json()["status"] == "unverified"
+        remedy = shlex.split(second.said(r"If it is lost: `okstra-workers (.*)`"))
+        replaced = fleet.cli(*remedy, config=tmp_path / "unused")
+        assert (replaced.returncode, signs_in(second, replaced.stderr)) == (0, True), replaced.stderr
+        assert api.get("/v1/runs").status_code == 401
+        of_serve = fleet.cli("serve", "--new-token", config=fleet.config(**local))
+        assert (of_serve.returncode, signs_in(second, of_serve.stderr)) == (0, True), of_serve.stderr
         config = fleet.config(redis_url=second.said(r"export OKSTRA_WORKERS_REDIS_URL=(\S+)"))
         fleet.model.await_calls(run=fleet.cli("submit", "--task", "t", config=config).stdout.strip())
         family = second.family()
         second.process.kill()
         await_gone(family)
         assert "Traceback" not in second.log.read_text()
+
+    with running([*COMMAND, *remedy], log := tmp_path / "third.log", env=fleet.environment()) as process:
+        third = Up(process, log, state)
+        assert signs_in(third, log.read_text())
+        family = third.family()
+    await_gone(family)
 
 
 def test_up_restarts_a_dead_server_and_stops_when_a_child_dies(fleet, tmp_path):
@@ -99,7 +118,7 @@ def test_up_restarts_a_dead_server_and_stops_when_a_child_dies(fleet, tmp_path):
 
 def test_an_api_that_has_its_port_but_does_not_answer_is_not_ready():
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert not _serves(*silent.getsockname())
+        assert not serves(*silent.getsockname())
 
 
 def test_a_taken_port_is_refused_before_anything_starts(fleet):

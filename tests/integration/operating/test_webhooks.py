@@ -51,6 +51,32 @@ def test_a_delivery_verifies_and_is_repeated_unchanged_without_following_a_redir
     assert "hunter2" not in delivery.model_dump_json() + fleet.workers[0].log
 
 
+def test_a_refused_webhook_shows_on_its_run_until_it_arrives_or_is_given_up(fleet, receiver):
+    def notices(run):
+        return [notice for notice in run.receipt().notices if "webhook" in notice]
+
+    receiver.answers = [400, "trickle"]
+    run = fleet.submit("a", callbackUrl=f"{receiver.url}/hunter2?key=hunter2", **BARE)
+    [notice] = until(lambda: notices(run), "the notice")
+    assert notice == (
+        f"The webhook run.unverified to {receiver.url} has not been delivered. "
+        "The receiver answered 400. It is tried again for up to a day."
+    )
+    assert run.summary().webhook_failure == notice
+    for command in ("status", "logs"):
+        said = fleet.cli(command, run.run_id).stdout
+        assert "answered 400" in " ".join(said.split()) and "hunter2" not in said, command
+    receiver.released.set()
+    settled(run)
+    assert (notices(run), run.summary().webhook_failure) == ([], None)
+
+    receiver.answers = [400, 410]
+    settled(run := fleet.submit("a", callbackUrl=receiver.url, **BARE))
+    assert notices(run) == [
+        f"The webhook run.unverified to {receiver.url} was given up on try 2. The receiver answered 410."
+    ]
+
+
 def test_each_tenant_has_its_own_secret_and_sees_its_own_deliveries(fleet, receiver, operations):
     ours, theirs = (operations.as_caller(Caller(tenant=name)) for name in ("ours", "theirs"))
     run_id = ours.submit(

@@ -1,5 +1,6 @@
 """Budgets stop calls that are running, and the default bounds a run without holding it back."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -42,7 +43,8 @@ def test_a_running_call_is_stopped_and_resume_goes_on(standing_fleet, budget, us
     run = standing_fleet.submit("a", "b<a", budget=budget, **BARE)
     receipt = run.wait(PATIENCE)
     assert ending(receipt) == ("budget_exceeded", *budget)
-    assert "resume ID --budget-usd N" in receipt.failure.message
+    assert f"resume {run.run_id} --budget-usd N" in receipt.failure.message
+    assert not re.search(r"\bID\b", receipt.model_dump_json() + str(list(run.events())))
     stopped = receipt.attempts[-1]
     assert (stopped.error_class, stopped.usage.cost_usd) == ("budget_exceeded", 2)
     assert (receipt.usage.cost_usd, receipt.usage.complete) == (2.01, False)
@@ -163,7 +165,9 @@ def test_resume_with_a_budget_lifts_the_limit_that_stopped_an_item(standing_flee
     run = standing_fleet.submit("a", "b<a", **items(["dear", "cheap"], **each), budget=budget, **BARE)
     receipt = run.wait(PATIENCE)
     assert ending(receipt) == ("items_failed", limit)
-    assert "resume BATCH_ID --budget-usd N" in receipt.failure.message
+    assert f"resume {run.run_id} --budget-usd N" in receipt.failure.message
+    of_item = standing_fleet.client.run(f"{run.run_id}.1").summary().failure.message
+    assert f"resume {run.run_id} --budget-usd N" in of_item and f"`--reuse {run.run_id}`" in of_item
     run.resume()  # It is not lifted unasked.
     assert (ending(run.wait(PATIENCE)), len(run.receipt().attempts)) == (("items_failed", limit), 4)
     run.resume(budget_usd=5)

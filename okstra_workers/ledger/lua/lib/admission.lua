@@ -100,6 +100,7 @@ local function end_run(run, status, failure, message)
   park(run)
   save(run).status, run.failure, run.finishedAt, run.blocked, run.person = status, failure, NOW, nil, nil
   list_under(run, status)
+  waits.list_for_person(run)
   if not (run.batch or failure and failure.resumable) then call('ZADD', PREFIX .. 'expiring', NOW, run.id) end
   call('ZREM', PREFIX .. 'deadlines', run.id)
   call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')

@@ -127,7 +127,7 @@ if TAKES_FORMAT then
   if format > FORMAT then return reply({format = format}) end
   -- Workers of an older format stop at once when they see this one, and their calls would be paid for again.
   if format > 0 and format < FORMAT and call('ZCOUNT', PREFIX .. 'pulses', NOW, '+inf') > 0 then return reply({format = format}) end
-  if format < FORMAT then call('SET', FORMAT_KEY, FORMAT) end
+  if format < FORMAT then args.isUpgrade = call('SET', FORMAT_KEY, FORMAT) end
 end
 
 for _, blob in ipairs(args.blobs) do

@@ -82,10 +82,27 @@ local function open_chord(run, names)
   for index, name in ipairs(names) do run.chord.seats[name] = index - 1 end
 end
 
+-- The rules do not know a run's id, so their remedies say ID. An item goes on through its batch.
+local function fill_in_id(run, change)
+  local function fill(part, ...)
+    for _, name in ipairs(part and {...} or {}) do
+      for _, command in ipairs(part[name] and {'`okstra%-workers resume ', '`%-%-reuse '} or {}) do
+        part[name] = string.gsub(part[name], '(' .. command .. ')ID%f[ `]', '%1' .. (run.batch or run.id))
+      end
+    end
+  end
+  fill(change.outcome, 'stored', 'message', 'told')
+  fill(change.halt, 'message')
+  fill(change.ending and change.ending.failure, 'message')
+  for index in ipairs(change.notices or {}) do fill(change.notices, index) end
+  for _, event in ipairs(change.events) do fill(event, 2) end
+end
+
 -- `step` is the step that was decided, or nil when the whole run was.
 local function apply(run, step, change)
   save(run).version = run.version + 1
   if step and told.goes_on(run, step) then return unpark(run) end
+  fill_in_id(run, change)
   if change.terms then
     run.budget = change.terms.budget
     run.budget.usd = run.resumedUsd or run.budget.usd
@@ -122,6 +139,7 @@ local function apply(run, step, change)
   if not step then
     call('ZREM', scope_key(run.scope, 'undecided'), run.id .. ' ')
     run.status, run.blocked, run.person = change.wait and 'waiting' or 'running', nil, change.wait
+    waits.list_for_person(run)
     open_chord(run, change.chord)
     if change.wait then queue_webhook(run) end
   end

@@ -92,6 +92,7 @@ function deliveries.publish(delivery)
   for _, name in ipairs({'pending', 'needsApproval', 'following', 'bySubmitter'}) do counted[#counted + 1] = now[name] and name or nil end
   local shown = table.concat(counted, ' ') .. ' ' .. (delivery.progressShown or '') .. tostring(delivery.calledOff)
   if shown == delivery.shown then return end
+  waits.list_for_person(get_run(delivery.id))
   local watched = deliveries.sharers(delivery)
   if delivery.batch then
     local batch = save(get_run(delivery.batch))
