@@ -96,6 +96,9 @@ class Totals:
             ],
         )
 
+    def today(self) -> date:
+        return _FIRST_DAY + timedelta(days=self._today())
+
     def _today(self) -> int:
         with self._database.redis() as connection:
             return int(connection.time()[0] // 86_400)

@@ -46,6 +46,7 @@ def up(fleet, config, state):
 
 
 def signs_in(machine, said):
+    assert "shown only once" in said, said
     with Visitor(machine.said(r"API and dashboard +(\S+)")) as visitor:
         return visitor.sign_in(re.search(r"shown only once: (\S+)", said)[1]).status_code == 303
 

@@ -30,7 +30,7 @@ def test_what_waits_for_a_person_stands_above_any_number_of_newer_runs(page, api
     for run_id in (old, foreign):
         api.await_status(run_id, "waiting")
     for _ in range(RUNS_SHOWN):
-        api.http().post(f"/v1/runs/{api.submit('a', roles={'worker': 'absent'})}/cancel")
+        api.http().post(f"/v1/runs/{api.submit('a', approve='plan')}/cancel")
     page.reload()
     first = page.locator("tbody tr").first
     expect(first).to_contain_text("An old plan. Approve the plan")
