@@ -24,6 +24,7 @@ from okstra_workers.model.base import Document
 from okstra_workers.model.evaluation import Evaluation
 from okstra_workers.model.fields import Amount, Count, Filled, Text
 from okstra_workers.model.job import EditedPlan, Job
+from okstra_workers.model.labels import pair_in
 from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
     MAX_PAGE,
@@ -60,7 +61,7 @@ Cursor = Annotated[str | None, Query(description="The `nextCursor` of the page b
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Labels = Annotated[
     list[Annotated[str, Field(pattern="^[^=]+=")]],
-    Query(default_factory=list, description="KEY=VALUE. A run must have all that are given."),
+    Query(default_factory=list, description='KEY=VALUE, or "KEY"=VALUE. A run must have them all.'),
 ]
 IdempotencyKey = Annotated[
     str | None,
@@ -202,7 +203,7 @@ def list_runs(
     limit: Limit = 20,
 ) -> Page[Summary]:
     """Newest first. A page may be short, or even empty, and still have a next one."""
-    labels = dict(pair.split("=", 1) for pair in label)
+    labels = dict(map(pair_in, label))
     if len(labels) < len(set(label)):
         return Page[Summary](items=[])  # No run has two values for one label.
     query = RunQuery(status=status, labels=labels, tenant=tenant, since=since, cursor=cursor, limit=limit)

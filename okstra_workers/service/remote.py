@@ -15,6 +15,7 @@ from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.evaluation import Evaluation
 from okstra_workers.model.job import Attachment, Job, access_of, has_gates
+from okstra_workers.model.labels import pair_text
 from okstra_workers.model.listings import (
     MAX_FILE_BYTES,
     FileRecord,
@@ -143,7 +144,7 @@ class RemoteOperations:
         return self._post(FileRecord, "/files", repeatable=True, content=data, headers=headers)
 
     def runs(self, query: RunQuery) -> Page[Summary]:
-        labels = [f"{key}={value}" for key, value in query.labels.items()]
+        labels = [pair_text(*label) for label in query.labels.items()]
         filters = query.model_dump(mode="json", exclude={"labels"})
         return self._get(Page[Summary], "/runs", label=labels, **filters)
 

@@ -9,7 +9,7 @@ import pytest
 from okstra_workers.model.accounts import AccountPause, AccountRecord
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Verdict
-from okstra_workers.model.listings import Backlog, FleetStatus, Page, SpendRow
+from okstra_workers.model.listings import Backlog, BacklogCause, FleetStatus, Page, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
 from okstra_workers.web.rendering import render
 from okstra_workers.web.spending import chart_of, total_of
@@ -101,11 +101,13 @@ def test_paused_accounts_and_the_backlog_are_shown():
     paused = AccountPause(account="api", since=until, until=until, cause="usage_limit", message="Used up.")
     account = AccountRecord(name="api", models=[], running=0, windows=[], pauses=[paused])
     admin = SimpleNamespace(may=lambda _: True, form_key="", identity=SimpleNamespace(name="root"))
-    backlog = Backlog(model="fast", steps=1200, oldest_wait_seconds=75)
+    causes = [BacklogCause(steps=1000, waiting_for="a worker"), BacklogCause(steps=200)]
+    backlog = Backlog(model="fast", steps=1200, oldest_wait_seconds=75, causes=causes)
     fleet = FleetStatus(workers=0, slots=0, busy=0, open_runs=1, backlog=[backlog], paused_accounts=[])
-    text = rendered("fleet.html", fleet=fleet, workers=[], accounts=[account], headings=[], session=admin)
+    empty = {"workers": [], "headings": [], "refusal": None, "own_command": None}
+    text = rendered("fleet.html", fleet=fleet, accounts=[account], session=admin, **empty)
     assert "'api' is paused (a usage limit), until 2030-01-01 00:00:00 UTC. Used up. Lift this pause" in text
-    assert "fast 1,200 1m 15s No worker is live" in text
+    assert "fast a worker (1,000 steps) nothing: about to start (200 steps) 1,200 1m 15s No worker" in text
 
 
 def test_the_fleets_page_names_the_calls_that_run(visitor, api):
