@@ -24,4 +24,9 @@ def asked_of(run: StoredRun, terms: Setup | Request) -> Asked:
         per_item_usd=job.for_each.per_item_usd if job.for_each else None,
     )
     gates = {name: pins[name].command if name in pins else None for name in names}
-    return Asked(criteria=job.criteria, gates=gates | checks_of(job), budget=budget)
+    return Asked(
+        criteria=job.criteria,
+        gates=gates | checks_of(job),
+        budget=budget,
+        is_typed=job.output_schema is not None,
+    )

@@ -77,7 +77,7 @@ def _work(run: RunView) -> Iterator[Point]:
 
 
 def _loose_ends(run: RunView) -> Iterator[Point]:
-    topic = "table" if run.is_batch else "packets"
+    topic = "items" if run.is_batch else "packets"
     if run.lost:
         yield Point(f"{run.unit}: {run.lost}", "failed", topic)
     if partial := sum(packet.claimed_status == "partial" for packet in run.record.packets):

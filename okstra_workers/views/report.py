@@ -106,7 +106,11 @@ def _task(run: RunView) -> Iterator[Block]:
     if receipt.instruction:
         yield from (Heading("This revision's instruction"), Text(receipt.instruction, "prose"))
     rows = [
-        (each.packet_id or "Criterion", Status(each.words, each.status), "\n".join(each.texts))
+        (
+            each.packet_id or "Criterion",
+            "for each item" if run.is_batch else Status(each.words, each.status),
+            "\n".join(each.texts),
+        )
         for each in run.asked.conditions
     ]
     if rows:

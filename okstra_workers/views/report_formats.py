@@ -25,7 +25,7 @@ _TEXTS = {
     "plain": '<p class="plain-text">{}</p>',
     "code": "<pre>\n{}</pre>",
 }
-_LONG_BYTES = 40_000
+_LONG_BYTES = 30_000
 _PAGE = Markup("""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">

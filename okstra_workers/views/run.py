@@ -26,6 +26,7 @@ from okstra_workers.views.cells import bullet
 from okstra_workers.views.delivery import DeliveryView, address_of
 from okstra_workers.views.findings import TONES, gist_of
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
+from okstra_workers.views.patch_files import read_patch
 from okstra_workers.views.patch_marks import mark_of
 from okstra_workers.views.printed import without_colours
 from okstra_workers.views.proof import (
@@ -268,6 +269,8 @@ class RunView(SummaryView):
         One on a try says nothing of the run once other work is taken, or the gate has run on all patches.
         """
         on_all = {gate.record.name for gate in self.gates if gate.record.packet_id is None}
+        # A packet's run of a gate can stand in for one on all patches, and so outdate an earlier one.
+        green = {name for name, proof in self.record.proof.items() if proof.after == "passed"}
         left = {
             (packet.packet_id, each.number)
             for packet in self.record.packets
@@ -280,6 +283,9 @@ class RunView(SummaryView):
             for gate in self.gates
             if (gate.record.packet_id, gate.record.candidate) not in left
             if not (gate.record.candidate and gate.record.name in on_all)
+            if not (
+                gate.record.packet_id is None and gate.record.status == "failed" and gate.record.name in green
+            )
         )
         latest = {(gate.record.name, gate.record.packet_id): gate for gate in telling}.values()
         return sorted(latest, key=lambda g: (g.record.status == "passed", g.record.packet_id is not None))
@@ -290,7 +296,7 @@ class RunView(SummaryView):
         gates = self.latest_gates
         by_reach = sorted(gates, key=lambda g: (g.record.packet_id is None, len(g.record.packet_ids)))
         widest = {gate.record.name: gate for gate in by_reach}
-        proofs = self.record.proof
+        proofs = self.record.proof if self.has_patch else {}
         return [Proven(g, proofs.get(g.record.name) if widest[g.record.name] is g else None) for g in gates]
 
     def gate_behind(self, check: Check, verdict: RoundVerdict) -> GateRecord | None:
@@ -372,7 +378,7 @@ class RunView(SummaryView):
     def unfinished(self) -> str:
         if not (patch := self.record.unfinished_patch):
             return ""
-        files = format.counted(f"\n{patch}".count("\ndiff --git "), "file")
+        files = format.counted(read_patch(patch).count, "file")
         which = "a rejected" if mark_of(self.record).word == "rejected" else "an unfinished"
         return f"It leaves {which} patch of {files}, which has not passed the run's checks."
 

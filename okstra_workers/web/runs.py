@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import PlainTextResponse, Response
 
 from okstra_workers.model.base import digest_of
-from okstra_workers.model.errors import NotFound, OkstraError
+from okstra_workers.model.errors import NotFound
 from okstra_workers.model.receipt import Receipt, Summary
 from okstra_workers.service.gate_output import gate_output
 from okstra_workers.service.out_folder import DATA, OUTPUT, data_text
@@ -21,13 +21,14 @@ from okstra_workers.views.run import RunView
 from okstra_workers.views.typed import output_blocks
 from okstra_workers.web import diffs
 from okstra_workers.web.pages import PageRequest
+from okstra_workers.web.pauses import pauses_holding
 from okstra_workers.web.rendering import HEADERS, as_file, download, url
 from okstra_workers.web.sessions import new_key
 from okstra_workers.web.work import work_context
 
 _APPROVALS_SHOWN = 5
 _REDRAW_SECONDS = 2
-_ROOM_BYTES = {"asked": 30_000, "output": 50_000, "proof": 30_000, "checks": 30_000, "about": 10_000}
+_ROOM_BYTES = {"asked": 25_000, "output": 40_000, "proof": 25_000, "checks": 20_000, "about": 10_000}
 """By part of the page. Each has a template, run_PART.html, and a page of its own with all of it."""
 
 
@@ -44,18 +45,18 @@ def _stamp(summary: Summary) -> str:
     return digest_of(f"{tick}{summary.model_dump_json()}")[-16:]
 
 
-def run_page(request: PageRequest, summary: Summary, error: OkstraError | None = None) -> Response:
+def run_page(request: PageRequest, summary: Summary) -> Response:
     run_id, operations = summary.run_id, request.operations
-    overview = operations.overview(run_id)
+    overview = operations.overview(run_id, brief=True)
     work = work_context(request, overview)
     view = RunView(overview.model_copy(update={"packets": work["packets"].items}), summary)
     rooms = {part: Room(size, url("runs", run_id, "all", part)) for part, size in _ROOM_BYTES.items()}
     return request.show(
         "run.html",
-        error,
         summary=summary,
         run=overview,
         points=points_of(view),
+        paused=pauses_holding(operations, [summary]),
         diff=diffs.on_run_page(request, overview),
         **_parts_context(view, rooms),
         stamp=_stamp(summary),

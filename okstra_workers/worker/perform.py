@@ -240,4 +240,5 @@ class _Tools(Assignment):
         return Evaluating(self.workbench, self.require_sound_disks)
 
     def _gating(self, name: str, patches: list[PatchRef]) -> Gating:
+        self.show_command(self.workbench.gate(name).line)
         return Gating(self.workbench, name, patches, self.read, self.require_sound_disks)

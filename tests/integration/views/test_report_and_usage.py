@@ -35,8 +35,8 @@ HOSTILE = f"""**Found it.** <script>window.harmed = true</script> <img src="x"> 
 
 Forged
 ======"""
-ORDER = ["Unfinished", "Output", "Handoffs", "Graph", "Timeline", "Checks", "Dissent", "Evidence"]
-ORDER += ["Patch", "Assumptions", "Notices", "Cost", "Task"]
+ORDER = ["Unfinished", "Task", "Output", "Handoffs", "Graph", "Timeline", "Checks", "Dissent", "Evidence"]
+ORDER += ["Patch", "Assumptions", "Notices", "Cost"]
 NOW = datetime.now(UTC)
 
 

@@ -53,12 +53,14 @@ def in_the_dashboard(run):
 def dashboard_html(run):
     glance = summary(**run.model_dump(by_alias=False), packets_total=len(run.packets))
     operations = SimpleNamespace(
-        overview=lambda _: run.model_copy(update={"packets": [], "attempts": []}),
+        overview=lambda _, brief: run.model_copy(update={"packets": [], "attempts": []}),
         packets=lambda *_: Page(items=run.packets),
         attempts=lambda *_: Page(items=run.attempts),
     )
     session = SimpleNamespace(may=lambda _: True, form_key="", identity=SimpleNamespace(name="me"))
-    request = PageRequest(Request({"type": "http", "query_string": b""}), session, operations, {})
+    request = PageRequest(
+        Request({"type": "http", "method": "GET", "query_string": b""}), session, operations, {}
+    )
     return run_page(request, glance).body.decode()
 
 
