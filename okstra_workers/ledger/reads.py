@@ -176,11 +176,10 @@ class Reads:
 
     def starter(self, item: StoredRun) -> Step | None:
         """The step of its batch that started it."""
-        if item.batch is None:
+        if not (item.batch and item.batch_step):
             return None
         with self._database.redis() as connection:
-            head = json.loads(connection.hget(run_key(item.id, "head"), "run") or "{}")
-            spec = connection.hget(run_key(item.batch, "specs"), head.get("batchStep", ""))
+            spec = connection.hget(run_key(item.batch, "specs"), item.batch_step)
         return parse_step(spec) if spec else None
 
     def attempt(self, run_id: str, attempt_id: str) -> StoredAttempt | None:

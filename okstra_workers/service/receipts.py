@@ -241,7 +241,7 @@ def _packet(
     )
 
 
-def _attempt(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
+def attempt_record(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
     assert isinstance(step, ModelStep)
     pin = setup.models[attempt.model or ""]
     return AttemptRecord(
@@ -345,7 +345,7 @@ def _packets(
 
 
 def _attempts(whole: WholeRun, setup: Setup | None) -> list[AttemptRecord]:
-    return [_attempt(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
+    return [attempt_record(a, whole.steps[a.step], setup) for a in whole.attempts if setup and a.paid]
 
 
 def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[PacketRecord]:
@@ -353,12 +353,6 @@ def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[Packe
     part = ledger.reads.part(run_id, "packets", "", places)
     others = ledger.reads.part(run_id, "others", "", _LATEST_UNPAID) if with_tries(part) else part
     return _packets(ledger, part, others, ledger.texts.read_all(_of_steps(part)), places)
-
-
-def packets_of(ledger: Ledger, run_id: str, window: range) -> Page[PacketRecord]:
-    rows = packets_at(ledger, run_id, range(window.start, window.stop + 1))
-    following = str(window.stop) if len(rows) > len(window) else None
-    return Page[PacketRecord](items=rows[: len(window)], next_cursor=following)
 
 
 def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
@@ -482,3 +476,6 @@ def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
     stored = ledger.reads.stored_summary(whole.run.id)
     # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
     return status_fields(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
+
+
+_attempt = attempt_record

@@ -39,14 +39,13 @@ def graph_html(
     verdicts: Sequence[RoundVerdict] = (),
     *,
     link: Callable[[int], str] | None = None,
-    partial: bool = False,
 ) -> Markup:
-    """`link` gives the address for the packet at a place. `partial` says that the run has other packets."""
+    """`link` gives the address for the packet at a place."""
     if not packets:
         return Markup()
     boxes = {p.packet_id: _packet_box(p, link(place) if link else None) for place, p in enumerate(packets)}
-    columns = [] if partial else _columns(boxes)
-    if not 0 < len(columns) <= MOST_COLUMNS:
+    columns = _columns(boxes)
+    if len(columns) > MOST_COLUMNS:
         return _cells({"": list(boxes.values())})
     if len(boxes) > MOST_BOXES or max(map(len, columns)) > MOST_ROWS:
         labels = [f"Level {depth + 1}" if len(columns) > 1 else "" for depth in range(len(columns))]

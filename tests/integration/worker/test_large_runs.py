@@ -60,7 +60,8 @@ def test_items_are_on_the_receipt_long_before_they_are_in_redis(fleet, tmp_path,
 
     run.cancel()
     receipt = run.wait(PATIENCE)
-    assert [(p.packet_id, p.status) for p in receipt.packets] == [(f"n{n}", "not_run") for n in range(count)]
+    assert [packet.packet_id for packet in receipt.packets] == [f"n{n}" for n in range(count)]
+    assert Counter(packet.status for packet in receipt.packets) == {"cancelled": 2, "not_run": count - 2}
     until(
         lambda: list(prune_runs(operations.ledger, 0, dry_run=True)) == [(run.run_id, True)], "calls to end"
     )

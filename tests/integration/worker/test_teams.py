@@ -40,6 +40,14 @@ def prompts(run, receipt):
     return {(a.stage, a.packet_id): run.attempt_log(a.attempt_id).prompt for a in receipt.attempts}
 
 
+def test_a_team_whose_member_is_at_work_is_cancelled(gated_fleet, staffed):
+    gated_fleet.model.rules(PLANNING, {"packet": "t/coder", "wait": "never"})
+    run = staffed(TEAM, TEAM | {"packetId": "next", "needs": ["t"]})
+    gated_fleet.model.await_calls(run=run.run_id, packet="t/coder")
+    run.cancel()
+    assert [packet.status for packet in run.packets(failures_first=True)] == ["cancelled", "not_run"]
+
+
 def test_the_planner_assigns_agents_and_none_raises_the_jobs_access(gated_fleet, staffed, project):
     def plan(*agents):
         return json.dumps(

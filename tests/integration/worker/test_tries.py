@@ -101,6 +101,7 @@ def test_each_try_of_a_revision_has_the_work_that_was_only_in_a_checkpoint(gated
     gated_fleet.model.await_calls(event="recorded", run=run.run_id)
     run.cancel()
     until(lambda: run.receipt().unfinished_patch, "its checkpoint")
+    assert [packet.status for packet in run.packets(status="cancelled")] == ["cancelled"]
     gated_fleet.model.rules(
         {"packet": "a", "nth": 1, "shell": "touch odd.txt"}, {"packet": "a", "shell": "touch two.txt"}
     )

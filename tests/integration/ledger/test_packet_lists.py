@@ -1,0 +1,148 @@
+"""A run's packets by status and by name. Every list must agree with the receipt."""
+
+from collections import Counter
+
+import pytest
+
+from okstra_workers.ledger.database import run_key
+from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.packet_lists import FAILURES_FIRST
+from okstra_workers.rules.pages import PAGE_STEPS
+from okstra_workers.service import packet_lists
+from okstra_workers.service.archives import export_run, import_run, open_archive
+from okstra_workers.service.usage import prune_runs
+from tests.formats.keys import FIXTURES
+from tests.support.fleet import BARE
+
+LARGE = 2 * PAGE_STEPS + 30
+
+
+def batch(played, count=LARGE, **job):
+    items = [{"name": f"n{number}", "team": f"Équipe {number % 7}"} for number in range(count)]
+    return played.fleet.submit("a", forEach={"items": items}, **BARE | job)
+
+
+def counts(run):
+    """Also checks them, and each way to list the packets, against the receipt."""
+    every = run.receipt().packets
+    assert [packet.number for packet in every] == list(range(1, len(every) + 1))
+    assert run.packets() == every
+    assert run.packets(failures_first=True) == sorted(every, key=lambda p: FAILURES_FIRST.index(p.status))
+    found = run._operations.packets(run.run_id, limit=1, failures_first=True).counts
+    assert found == Counter(packet.status for packet in every)
+    for status in found:
+        assert run.packets(status=status) == [packet for packet in every if packet.status == status]
+    return found
+
+
+def one_passes_and_one_fails(played):
+    """Gives the calls that are then left running."""
+    passes, fails, *running = played.calls()
+    played.finish(passes)
+    played.finish(fails, error="refusal")
+    played.sweep()
+    return running
+
+
+def test_a_batch_is_listed_before_it_starts_while_it_runs_and_after_a_cancel_and_a_resume(played):
+    run = batch(played, maxParallel=4)
+    assert counts(run) == {"pending": LARGE}
+    running = one_passes_and_one_fails(played) + played.calls()
+    assert counts(run) == {"failed": 1, "running": 4, "pending": LARGE - 6, "completed": 1}
+
+    run.cancel()
+    assert counts(run) == {"failed": 1, "cancelled": 4, "not_run": LARGE - 6, "completed": 1}
+    assert {item.run_id for item in run.packets(status="cancelled")} == {call.ticket.run for call in running}
+    for call in running:
+        played.finish(call, error="cancelled")
+    run.resume()
+    assert counts(run) == {"pending": LARGE - 1, "completed": 1}
+
+
+def test_items_that_were_opened_ahead_of_a_free_slot_have_not_begun(played):
+    run = batch(played, 40)
+    calls = len(played.calls())
+    assert sum(bool(item.run_id) for item in run.packets()) >= calls
+    assert counts(run) == {"running": calls, "pending": 40 - calls}
+    run.cancel()
+    assert counts(run) == {"cancelled": calls, "not_run": 40 - calls}
+
+
+def test_only_the_page_and_the_packets_at_work_are_read_also_of_an_archive(played, monkeypatch, tmp_path):
+    run = batch(played, maxParallel=4)
+    running = one_passes_and_one_fails(played)
+    run.cancel()
+    for call in running:
+        played.finish(call, error="cancelled")
+    expected, read, packets_at = counts(run), [], packet_lists.packets_at
+    key, redis = run_key(run.run_id, "marks"), played.fleet.server.redis
+    kept = redis.get(key)
+    assert kept.startswith(b"cf??")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(packet_lists, "packets_at", lambda *args: read.extend(args[2]) or packets_at(*args))
+        assert [item.status for item in run.packets(failures_first=True, limit=2)] == ["failed", "cancelled"]
+    assert len(read) < 10
+
+    redis.delete(key)  # as in format 1
+    assert counts(run) == expected
+    redis.set(key, kept)
+
+    export_run(played.ledger, run.run_id, tmp_path / "run.zip")
+    assert list(prune_runs(played.ledger, 0))
+    assert not redis.exists(key)
+    with open_archive(tmp_path / "run.zip") as archive:
+        import_run(played.ledger, archive)
+    assert (redis.get(key), counts(run)) == (kept, expected)
+
+
+def test_a_search_finds_words_of_any_value_also_in_items_that_are_not_made_yet(played):
+    run = batch(played, maxParallel=4)
+
+    def found(search, **more):
+        return [item.packet_id for item in run.packets(search=search, **more)]
+
+    for _ in ("queued", "started"):
+        assert found("N22") == ["n22", *(f"n22{digit}" for digit in range(10))]
+        assert found("n22 éQUIPE  5") == ["n222", "n225", "n229"]
+        assert found("name") == found("n.*") == []
+        if run.summary().status == "queued":
+            one_passes_and_one_fails(played)
+    assert found("n1", status="failed") == ["n1"]
+    assert run._operations.packets(run.run_id, search="n0").counts == {"completed": 1}
+    with pytest.raises(InvalidInput, match="Use one of: failed"):
+        run.packets(status="broken")
+
+
+def test_an_item_and_its_run_know_each_other(played):
+    run = batch(played, 2)
+    one_passes_and_one_fails(played)
+    item = run.packets(status="failed")[0]
+    own = played.fleet.client.run(item.run_id).receipt()
+    assert (own.batch.run_id, own.batch.packet_id, own.batch.item) == (run.run_id, "n1", item.item)
+    assert (item.usage, run.receipt().batch) == (own.usage, None)
+
+
+def test_a_large_runs_packets_are_cancelled_once_called_even_between_two_calls(played):
+    optional = {"packetId": "lost", "objective": "O", "required": False}
+    rest = [f"p{number}<slow" for number in range(LARGE)]
+    run = played.fleet.submit("done", optional, "slow", "repaired", *rest, **BARE)
+    _, repaired = one_passes_and_one_fails(played)
+    played.finish(repaired, "STATUS: FAILED")
+    run.cancel()
+    assert counts(run) == {"failed": 1, "cancelled": 2, "not_run": LARGE, "completed": 1}
+    assert [packet.packet_id for packet in run.packets(status="cancelled")] == ["slow", "repaired"]
+    assert [packet.number for packet in run.packets(search=f"p{LARGE - 1}")] == [LARGE + 4]
+
+
+def test_the_runs_of_format_1_are_listed(stored):
+    for run_id in stored.ids.values():
+        counts(stored.client.run(run_id))
+    stored.redis.flushall()
+    with open_archive(FIXTURES / "batch.zip") as archive:
+        import_run(stored.ledger, archive)
+    run = stored.client.run(stored.ids["batch"])
+    assert counts(run)
+    first = run.packets()[0]
+    assert run.packets(search=first.packet_id)[0] == first
+    assert stored.client.run(first.run_id).receipt().batch.item == first.item
