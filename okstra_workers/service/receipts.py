@@ -56,6 +56,9 @@ _LATEST_UNPAID = range(-500, 0)
 """The runs of gates and the like that an overview shows: the last, since they decide the run."""
 _LOSSES_NAMED = 5
 
+_tests_among = lru_cache(maxsize=8)(test_files)
+"""For thousands of paths, this would take longer than the rest of a page."""
+
 Named = dict[str, str]
 """What each text is to a reader, by its digest."""
 
@@ -106,12 +109,16 @@ def _test_diff(patch: str, proof: Mapping[str, Proof]) -> str | None:
     """Where tests vanished with none of their files touched, the cause may be anywhere in the patch."""
     if not (needing := [each for each in proof.values() if each.needs_test_changes]):
         return None
+    is_cut = any(each.omitted.keys() & {"changedFiles", "addedFiles"} for each in needing)
+    paths = frozenset(path for each in needing for path in each.touched_files)
+    return patch if is_cut else _changes_in(patch, paths) or patch
+
+
+@lru_cache(maxsize=4)
+def _changes_in(patch: str, paths: frozenset[str]) -> str:
     from okstra_workers.workspace.patches import split_patch  # `status` need not load that package
 
-    paths = {path for each in needing for path in each.touched_files}
-    parts = [part.text for part in split_patch(patch.encode()) if part.paths & paths]
-    is_cut = any(each.omitted.keys() & {"changedFiles", "addedFiles"} for each in needing)
-    return b"".join(parts).decode() if parts and not is_cut else patch
+    return b"".join(part.text for part in split_patch(patch.encode()) if part.paths & paths).decode()
 
 
 def _evidence(whole: WholeRun, texts: Mapping[str, str]) -> list[CitationRecord]:
@@ -157,7 +164,7 @@ def _checks(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
             "patch": patch,
             "test_diff": _test_diff(patch or "", proof),
             "changed_files": combined.changed,
-            "changed_tests": test_files(combined.changed),
+            "changed_tests": _tests_among(tuple(combined.changed)),
         }
     critic = next((node.outcome for node in whole.nodes.values() if isinstance(node.step, Critic)), None)
     if critic and critic.status == "accepted" and critic.text:
@@ -352,7 +359,7 @@ def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[Packe
     """The places rise, from 0. Those beyond the last packet give nothing."""
     part = ledger.reads.part(run_id, "packets", "", places)
     others = ledger.reads.part(run_id, "others", "", _LATEST_UNPAID) if with_tries(part) else part
-    return _packets(ledger, part, others, ledger.texts.read_all(_of_steps(part)), places)
+    return _packets(ledger, part, others, ledger.texts.read_to_show(_of_steps(part)), places)
 
 
 def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
@@ -391,10 +398,11 @@ def _batch(ledger: Ledger, run: StoredRun) -> BatchPlace | None:
 def _receipt(ledger: Ledger, whole: WholeRun, *, is_whole: bool) -> Receipt:
     state, setup = whole.state, _setup(ledger, whole)
     named = _of_run(whole)
-    texts = ledger.texts.read_all(named)
+    read = ledger.texts.read_all if is_whole else ledger.texts.read_to_show
+    texts = read(named)
     if (combined := _combined(whole, texts)) and combined.patch:
         named[combined.patch] = "the patch"
-        texts |= ledger.texts.read_all({combined.patch} - texts.keys())
+        texts |= read({combined.patch} - texts.keys())
     typed = [state.data, *(node.outcome.data for node in whole.nodes.values() if node.outcome)]
     too_deep = depth_notices([texts[digest] for digest in typed if digest and digest in texts])
     notices = [*filter(None, [_loss_of(named, texts)]), *whole.notices, *too_deep]
