@@ -61,21 +61,21 @@ class Diff:
 
 def on_run_page(request: PageRequest, run: Receipt) -> Diff | None:
     if run.patch and not run.finished_at:
-        return _work_so_far(request, run)  # An open run's `patch` may be one that is being redone.
+        return _of_run(request, run)  # An open run's `patch` may be one that is being redone.
     text = run.unfinished_patch or run.patch
     return Diff(run.run_id, text, mark_of(run)) if text else None
 
 
 def diff(request: PageRequest) -> Response:
     # The run is read first, so that a patch never gets the mark of a later one.
-    run = request.operations.overview(request.run_id)
+    run = request.operations.overview(request.run_id, brief=True)
     shown = _asked_for(request, run)
     shown.find, shown.asked = request.query("find"), request.number("page") or 1
     return request.show("diff.html", run=run, diff=shown, headline=SummaryView(run).headline or run.run_id)
 
 
 def diff_file(request: PageRequest) -> Response:
-    shown = _asked_for(request, request.operations.overview(request.run_id))
+    shown = _asked_for(request, request.operations.overview(request.run_id, brief=True))
     # The file is the patch and nothing else, so its name carries the mark.
     name = [shown.run_id, *(f"{key}-{value}" for key, value in shown.which.items()), *shown.mark.word.split()]
     return download(shown.text, "patch", "-".join(name) + ".patch")
@@ -92,12 +92,16 @@ def _asked_for(request: PageRequest, run: Receipt) -> Diff:
         return Diff(run.run_id, run.test_diff or "", mark, which={"of": "tests"})
     if request.query("of"):
         raise InvalidInput("'of' in the address must be 'tests'. Leave it out for the whole patch.")
-    return _work_so_far(request, run)
+    return _of_run(request, run)
 
 
-def _work_so_far(request: PageRequest, run: Receipt) -> Diff:
+def _of_run(request: PageRequest, run: Receipt) -> Diff:
+    mark = mark_of(run)
+    is_judged = mark.word in ("passed", "unverified", "rejected")
+    if is_judged and run.patch and run.unfinished_patch in (None, run.patch):
+        return Diff(run.run_id, run.patch, mark)
     work = request.operations.diff(run.run_id)
-    return Diff(run.run_id, work.patch, mark_of(run), left_out(work))
+    return Diff(run.run_id, work.patch, mark, left_out(work))
 
 
 def _of_packet(request: PageRequest, run: Receipt, place: int) -> Diff:
