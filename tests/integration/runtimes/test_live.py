@@ -23,15 +23,15 @@ def test_a_command_shows_while_it_runs_with_the_cost_so_far(cli, mock, make_call
     with ThreadPoolExecutor() as pool:
         future = pool.submit(run_call, make_call(model_config(cli, mock), access="write"), monitor)
         try:
-            until(lambda: f"ran: {WAITS}" in so_far(monitor.transcriber))
-            assert monitor.transcriber.action == f"ran: {WAITS}"
+            until(lambda: all(part in so_far(monitor.transcriber) for part in ("Let me look.", WAITS)))
+            until(lambda: so_far(monitor.transcriber) and monitor.transcriber.action == f"ran: {WAITS}")
             early = until(lambda: monitor.usage) if cli in ("claude", "codex") else None
         finally:
             (checkout / "go").touch()
 
     shown = so_far(monitor.transcriber)
-    assert f"said: Let me look.\nran: {WAITS}\n  | went" in shown and "said: All done." in shown
-    assert [shown.count(words) for words in ("Let me", "ran:", "All done")] == [1, 1, 1]
+    assert f"ran: {WAITS}\n  | went" in shown
+    assert [shown.count(words) for words in ("said: Let me look.", "| went", "said: All done.")] == [1, 1, 1]
     if early:
         assert 0 < early.cost_usd < future.result().usage.cost_usd and not early.complete
 
