@@ -1,19 +1,17 @@
 """One call of a model, and the view of it from other threads."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.model.calls import PlanUse, Usage
 from okstra_workers.model.codes import Access
+from okstra_workers.model.pages import Index, Written
 from okstra_workers.runtimes.spending import Spending
 from okstra_workers.sandbox.shell import Shell
-
-if TYPE_CHECKING:
-    from okstra_workers.runtimes.streams.transcriber import Transcriber
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +58,19 @@ def begun_commands(scratch: Path) -> Path:
     return scratch.absolute() / "commands"
 
 
+class Transcribing(Protocol):
+    """What other threads use of a `Transcriber`."""
+
+    action: str | None
+
+    @property
+    def work_seen(self) -> int | None: ...
+
+    def note_changed(self, paths: Sequence[str]) -> None: ...
+
+    def since(self, stored: Index) -> Written: ...
+
+
 class CallMonitor:
     """Any thread may read it or stop the call. Only the call's thread writes, and only whole values."""
 
@@ -68,7 +79,7 @@ class CallMonitor:
         """By `time.monotonic()`."""
         self.activity: str | None = None
         """The stage that a `jsonl` command has declared."""
-        self.transcriber: Transcriber | None = None
+        self.transcriber: Transcribing | None = None
         """From when the program starts."""
         self.usage: Usage | None = None
         """So far, priced where that is possible."""

@@ -10,7 +10,7 @@ from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import AttemptRecord
 from okstra_workers.model.transcript import Transcript, TranscriptEntry
 from okstra_workers.service.attempt_logs import no_attempt, plain_log, prompt_and_output
-from okstra_workers.service.receipts import _attempt as attempt_record
+from okstra_workers.service.receipts import attempt_record
 from okstra_workers.service.stored_entries import Entries, Moved, StoredEntries, window
 from okstra_workers.service.summaries import running_call
 
