@@ -484,6 +484,3 @@ def _waiting(ledger: Ledger, whole: WholeRun) -> dict[str, object]:
     stored = ledger.reads.stored_summary(whole.run.id)
     # The run may have moved since `whole` was read, and the receipt must not run ahead of its content.
     return status_fields(replace(stored, run=whole.run)) if stored.run.names == whole.run.names else {}
-
-
-_attempt = attempt_record
