@@ -12,7 +12,6 @@ from okstra_workers.model.errors import Forbidden, OkstraError, OverLimit, Unrea
 from okstra_workers.service.direct import DirectOperations
 from okstra_workers.service.tokens import Authenticator, Identity
 from okstra_workers.web.cookies import SESSION_COOKIE, SIGN_IN_COOKIE, forget_word, set_cookie, word_left
-from okstra_workers.web.form_bodies import JOB_FORM as JOB_FORM
 from okstra_workers.web.form_bodies import SMALL_FORM, FormBodies
 from okstra_workers.web.pages import PageRequest, error_page, page_of, shows_text_of, unsent_page
 from okstra_workers.web.rendering import redirect, render, url
@@ -33,10 +32,8 @@ class Access:
         self._operations, self._tokens = operations, tokens
         self._bodies = FormBodies(tokens)
 
-    def guard(self, page: Page, scope: str, limit: int = SMALL_FORM) -> Endpoint:
+    def guard(self, page: Page, scope: str) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            if request.method == "POST":
-                return await self.form(page, scope, _until_wired, limit)(request)
             if session := await self._session(request):
                 return await run_in_threadpool(self._show, self._asked(request, session), page, scope)
             here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
@@ -178,16 +175,6 @@ class Access:
                     return error_page(Forbidden(message), session)
             set_cookie(request, response, SESSION_COOKIE, "")
         return response
-
-
-def _until_wired(asked: PageRequest) -> Response:
-    from okstra_workers.web import runs, submitting
-
-    if "run_id" in asked.http.path_params:
-        return runs.run(asked)
-    if asked.http.url.path == "/submit":
-        return submitting.submit_form(asked)
-    return unsent_page(asked.http, asked.session, asked.form, asked.error, asked.notice)
 
 
 def _require(session: Session, scope: str) -> None:

@@ -11,8 +11,6 @@ from okstra_workers.web.amounts import usd_in
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import url
 from okstra_workers.web.submitting import start
-from okstra_workers.web.submitting import submit as submit
-from okstra_workers.web.submitting import submit_form as submit_form
 
 
 def tell(request: PageRequest) -> Response:

@@ -33,6 +33,8 @@ def submit(request: PageRequest) -> Response:
         return start(request, read_job(form["job"].encode()), "The job")
     budget, check = usd_in(form.get("budget", "")), _lines(form.get("check", ""))
     workspace = _workspace(form.get("repo", "").strip(), form.get("ref", "").strip(), _caller(request))
+    if not workspace and (check or form.get("access") in ("read", "write")):
+        raise InvalidInput("A check, or access to files, needs a repository. Give one, or leave those out.")
     fields = {
         "criteria": _lines(form.get("criteria", "")),
         "workspace": workspace,

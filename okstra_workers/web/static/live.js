@@ -8,6 +8,7 @@ const FORMS = "form[method=post]";
 const TEXT_FIELDS = `${FORMS} :is(textarea, input:not([type]))`;
 
 const isKept = (node) => node.nodeType === Node.ELEMENT_NODE && node.hasAttribute("data-keep");
+const typedIn = (node) => [...(node.querySelectorAll?.(TEXT_FIELDS) ?? [])].find((field) => field.value.trim());
 
 function updateAttributes(shown, fresh) {
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
@@ -30,7 +31,7 @@ function kindOf(node) {
 
 // What must stay of a node that the page no longer has: a form in which there is typed text.
 function rescue(node) {
-  const field = [...(node.querySelectorAll?.(TEXT_FIELDS) ?? [])].find((each) => each.value.trim());
+  const field = typedIn(node);
   if (!field) return null;
   const holder = field.form.parentElement.matches("details") ? field.form.parentElement : field.form;
   const rescued = node.contains(holder) ? holder : node;
@@ -147,7 +148,10 @@ async function follow() {
 
 function reveal(hash) {
   const target = document.getElementById(hash.slice(1));
-  if (target instanceof HTMLDetailsElement) target.open = true;
+  if (!(target instanceof HTMLDetailsElement)) return;
+  target.open = true;
+  // Later, since following the link moves the focus too.
+  setTimeout(() => target.querySelector(TEXT_FIELDS)?.focus());
 }
 
 document.addEventListener("click", (event) => {
@@ -161,9 +165,21 @@ document.addEventListener("keydown", (event) => {
 });
 reveal(location.hash);
 
-// A page that came back from a form takes its own address, so that a reload sends nothing.
+// For a page that came back from a form.
+function takeUpForm(address) {
+  // With the page's own address, a reload sends nothing.
+  if (address !== location.pathname) history.replaceState(null, "", address);
+  // The form may be far down. Go on from there, with the reason in sight.
+  const field = typedIn(main);
+  if (field?.getBoundingClientRect().bottom > innerHeight && field.form.offsetHeight < innerHeight) {
+    field.form.prepend(...main.querySelectorAll("#notice, #refusal"));
+    field.form.scrollIntoView({ block: "center" });
+    field.focus({ preventScroll: true });
+  }
+}
+
 const address = main.querySelector("[data-address]")?.dataset.address;
-if (address && address !== location.pathname) history.replaceState(null, "", address);
+if (address) takeUpForm(address);
 const seconds = main.querySelector("[data-seconds]")?.dataset.seconds;
 if (seconds) setTimeout(dropRefusal, 1000 * seconds);
 follow();

@@ -22,6 +22,9 @@ OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking",
 def _served(_standing_fleet):
     tokens = {
         "hasty": {"scopes": ["read"], "requests_per_minute": 3},
+        "slow": {"scopes": ["submit", "read", "control"], "tenant": "acme", "requests_per_minute": 3},
+        "polling": {"scopes": ["read"], "requests_per_minute": 1},
+        "spent": {"scopes": ["submit", "read", "control"], "tenant": "acme", "requests_per_minute": 1},
         "thrifty": {"scopes": ["submit", "read"], "max_budget_usd": 1},
         "spender": {"scopes": ["submit", "read"]},
         "outsider": {"scopes": ["submit", "read", "control"]},

@@ -13,6 +13,9 @@ SCOPES = {
     "GET /spend": "read",
     "GET /runs/{run_id}": "read",
     "GET /runs/{run_id}/output": "read",
+    "GET /runs/{run_id}/data": "read",
+    "GET /runs/{run_id}/all/{part}": "read",
+    "GET /runs/{run_id}/gates/{attempt_id}": "read",
     "GET /runs/{run_id}/patch": "read",
     "GET /runs/{run_id}/packets/{place}": "read",
     "GET /runs/{run_id}/attempts/{attempt_id}": "read",
@@ -41,7 +44,7 @@ def ended(_served):
     run_id = _served.submit("a", task="Only for acme.")
     _served.await_status(run_id, "unverified")
     attempt = _served.http().get(f"/v1/runs/{run_id}/attempts").json()["items"][0]
-    return {"run_id": run_id, "place": 1, "attempt_id": attempt["attemptId"]}
+    return {"run_id": run_id, "place": 1, "part": "asked", "attempt_id": attempt["attemptId"]}
 
 
 def ask(someone, route, ended, form_key=""):
@@ -150,3 +153,40 @@ def test_a_tokens_limits_hold(visitor):
     assert refusal.status_code == 429 and int(refusal.headers["retry-after"]) > 0
     reply = visitor("thrifty").send_form("/submit", task="Spend a lot.", budget="5")
     assert reply.status_code == 403 and "Spend a lot." in reply.text
+
+
+def test_an_actions_address_leads_to_its_page(visitor, ended):
+    root = visitor("root")
+    for route in (route for route in SCOPES if route.startswith("POST") and route != "POST /submit"):
+        reply = root.get(route.format(**ended).split()[1], follow_redirects=True)
+        page = "/fleet" if "/fleet" in route else f"/runs/{ended['run_id']}"
+        assert (reply.status_code, reply.url.path) == (200, page), route
+
+
+def test_a_token_that_only_submits_gets_the_form(visitor, api):
+    someone = visitor()
+    for target in ("", "/", "/fleet", "/runs/none", "/submit?as=job"):
+        place = someone.sign_in(api.token("acme-submit"), next=target).headers["location"]
+        assert place == (target if "job" in target else "/submit")
+    assert someone.get("/").headers["location"] == "/submit"
+    assert "Go to the submit form" in someone.get("/fleet").text
+    assert someone.send_form("/submit", task="Blind.").headers["location"] == "/submit"
+    assert ["was submitted as run" in someone.get("/submit").text for _ in range(2)] == [True, False]
+
+
+def test_a_token_with_no_page_is_told_so(visitor):
+    text = words(visitor("acme-control").get("/"))
+    assert (
+        "neither 'read' nor 'submit'" in text and "Sign in with another token" in text and "Go to" not in text
+    )
+
+
+def test_an_old_pages_approval_is_not_taken_for_another(visitor, api):
+    run_id = api.submit("a", approve="plan")
+    api.await_status(run_id, "waiting")
+    acme, address = visitor("acme"), f"/runs/{run_id}"
+    assert acme.send_form(f"{address}/approve", awaited="test_changes").status_code == 409
+    assert (
+        acme.send_form(f"{address}/approve", awaited=field(acme.get(address), "awaited")).status_code == 303
+    )
+    assert "The plan was approved." in acme.get(address).text

@@ -2,7 +2,7 @@ import hashlib
 import time
 from types import SimpleNamespace
 
-from okstra_workers.web.sessions import SESSION_SECONDS, seal, unseal
+from okstra_workers.web.sessions import SESSION_SECONDS, issuer_of, seal, unseal
 
 NAME = "ci.équipe"
 
@@ -42,3 +42,10 @@ def test_a_damaged_cookie_is_no_session():
     cookie = cookie_for("token")
     for damaged in ("", "..", "v1.ff.x", "v2" + cookie[2:], cookie[:-5], cookie + "é"):
         assert unseal(damaged, server("token")) is None
+
+
+def test_a_forms_key_tells_its_token_for_as_long_as_that_stands():
+    session, other = (unseal(cookie_for(token), server(token)) for token in ("one", "other"))
+    assert issuer_of(session.form_key, [other.identity, session.identity]) is session.identity
+    for key in (other.form_key, "x" + session.form_key, session.form_key[:-1], "", ".", "é"):
+        assert issuer_of(key, [session.identity]) is None
