@@ -29,6 +29,7 @@ state, it goes on after the last recorded turn. Its usage is that of its own tur
   usage    what is then paid for it
   write    texts by path, to put into the working directory
   shell    a command to run there
+  events   lines to print
   says     a text to record; `bulk` adds that many bytes of noise
 It logs the events "held", "paid" and "recorded", each with its number, from 1, as `turn`.
 
@@ -168,6 +169,11 @@ def run_shell(script):
         os.system(f"( {script['shell']} ) >&2")
 
 
+def print_events(script):
+    for event in script.get("events", []):
+        print(as_json(event), flush=True)
+
+
 def take_turns(rule, call, conversation):
     """Returns their usage."""
     turns = [{}] * rule["turns"] if isinstance(rule["turns"], int) else rule["turns"]
@@ -188,6 +194,7 @@ def take_turns(rule, call, conversation):
             with open(path, "w") as file:
                 file.write(text)
         run_shell(turn)
+        print_events(turn)
         if not rule.get("forgets"):
             noise = bulk_of(now, turn["bulk"]) if "bulk" in turn else ""
             conversation.record("turn", turn.get("says", f"Turn {number}.") + noise)
@@ -232,8 +239,7 @@ def main():
         with open(f"{call['packet']}.txt", "w") as file:
             file.write(bulk)
     run_shell(rule)
-    for event in rule.get("events", []):
-        print(as_json(event), flush=True)
+    print_events(rule)
     fail_as_scripted(rule, call)
     text = rule["text"] if "text" in rule else default_reply(call, prompt, rule)
     if ("turns" in rule or conversation.resumed) and not rule.get("forgets"):
