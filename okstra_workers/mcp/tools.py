@@ -18,7 +18,9 @@ from okstra_workers.mcp.replies import (
     diff_page,
     evaluation_page,
     page_of,
+    running_calls,
     state_of,
+    transcript_page,
 )
 from okstra_workers.model.codes import Access
 from okstra_workers.model.errors import InvalidInput
@@ -165,7 +167,10 @@ class Tools:
             float, Field(ge=0, description=f"More than {_LONGEST_POLL_SECONDS} counts as that.")
         ] = 10,
     ) -> RunState:
-        """Get a run's status and what to do next. Returns early when the run ends or needs you."""
+        """Get a run's status, each running call's latest action, and what to do next.
+
+        Returns early when the run ends or needs you.
+        """
         follower = Follower(
             self._host.client()._operations,
             self._run(run_id).run_id,
@@ -176,9 +181,8 @@ class Tools:
             carries=lambda: self._host.deliveries.carries(run_id),
         )
         *_, summary = follower.follow(follower.status)
-        return self._state(
-            summary, self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None
-        )
+        unserved = self._host.why_unserved(run_id) if follower.stop is Stop.UNSERVED else None
+        return self._state(summary, unserved).model_copy(update={"running": running_calls(summary)})
 
     def read(
         self,
@@ -187,6 +191,7 @@ class Tools:
         packet_id: Annotated[str | None, Field(description="For a handoff, or one packet's patch.")] = None,
         offset: Annotated[int, Field(ge=0, description="The next_offset of the page before.")] = 0,
         limit: Annotated[int, Field(ge=1, le=40_000, description="In characters.")] = 12_000,
+        attempt_id: Annotated[str | None, Field(description="For a transcript, as poll gave it.")] = None,
     ) -> TextPage:
         """Read one page of a part of a run, also in mid-run.
 
@@ -196,8 +201,18 @@ class Tools:
         diff is the same, or of a run that is open, failed or cancelled, its unfinished work so far.
         questions, plan and test_changes are what a waiting run wants settled. notices are caveats.
         evaluation is an evaluation's result so far, and tasks are the commits that it uses.
+        transcript is the latest that one call said, ran and changed, also while it runs.
         """
         operations = self._host.client()._operations
+        if part == "transcript" and attempt_id and not (packet_id or offset):
+            return transcript_page(
+                operations.summary(run_id), operations.transcript(run_id, attempt_id), limit
+            )
+        if part == "transcript" or attempt_id:
+            raise InvalidInput(
+                "part=transcript needs an attempt_id, which poll gives, and takes no packet_id or offset. "
+                "No other part takes an attempt_id."
+            )
         if part == "diff" and packet_id is None:
             return diff_page(operations.summary(run_id), operations.diff(run_id), offset, limit)
         if part in ("evaluation", "tasks") and packet_id is None:
@@ -310,7 +325,11 @@ class Tools:
         self,
         run_id: RunId,
         answers: Annotated[
-            dict[str, str] | None, Field(description="By question id: an option's number from 1, or words.")
+            dict[str, str] | None,
+            Field(
+                description="By question id: an option's number from 1, or words. "
+                "A number in double quotes is words."
+            ),
         ] = None,
         assume: Annotated[bool, Field(description="Take the recommendation where none is given.")] = False,
         approve: Annotated[

@@ -152,3 +152,23 @@ def test_a_run_is_told_and_revised_without_a_fleet(tmp_path):
             assert [account["name"] for account in (await agent.call("accounts"))["accounts"]] == ["mine"]
 
     asyncio.run(session())
+
+
+def test_an_agent_sees_what_a_running_call_is_doing(tmp_path, standing_fleet):
+    standing_fleet.model.rules({"turns": [{}, {"wait": "never", "talk": True}]})
+    run_id = standing_fleet.submit("a", **BARE).run_id
+
+    async def session():
+        async with agent_of(User(tmp_path), "--url", standing_fleet.url) as agent, asyncio.timeout(PATIENCE):
+            calls = []
+            while [(call["action"], call["cost"]) for call in calls] != [("stage: working", "$0.01+")]:
+                calls = (await agent.call("poll", run_id=run_id, wait_seconds=0.2))["running"]
+            asked = {"run_id": run_id, "part": "transcript", "attempt_id": calls[0]["attempt_id"]}
+            while not (page := await agent.call("read", **asked))["text"]:
+                pass
+            assert (page["text"], page["caveats"]) == ("stage: working", ["The call is still running."])
+            page = await agent.call("read", **asked, limit=7)
+            assert page["text"] == "working" and "only the end" in page["caveats"][1]
+            assert "needs an attempt_id" in await agent.refusal("read", run_id=run_id, part="transcript")
+
+    asyncio.run(session())
