@@ -18,6 +18,7 @@ from okstra_workers.model.errors import OkstraError
 from okstra_workers.views.cells import CONTROLS, as_text
 
 _READER_GONE = (errno.EPIPE, errno.EIO)
+_silenced: set[TextIO] = set()
 
 
 def show(text: str = "") -> None:
@@ -55,10 +56,19 @@ def show_json_lists(lists: Mapping[str, Iterable[object]]) -> None:
     _write(sys.stdout, "\n}\n")
 
 
-def _as_json(value: object) -> str:
+def show_json_line(value: object) -> None:
+    _write(sys.stdout, _as_json(value, indent=None) + "\n")
+
+
+def has_no_reader() -> bool:
+    """Whether stdout's reader has gone away."""
+    return sys.stdout in _silenced
+
+
+def _as_json(value: object, indent: int | None = 2) -> str:
     """Exact and still safe: JSON's own escapes stand for whatever a terminal must not get."""
     encoding = (sys.stdout.encoding or "").lower().replace("-", "")
-    text = json.dumps(value, indent=2, ensure_ascii=encoding != "utf8")
+    text = json.dumps(value, indent=indent, ensure_ascii=encoding != "utf8")
     return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -128,6 +138,7 @@ def _silence(stream: TextIO) -> None:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, stream.fileno())
     os.close(nowhere)
+    _silenced.add(stream)
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -104,6 +104,12 @@ class Follower:
             self.say("The fleet answers again.")
         return found
 
+    def patiently(self, read: Callable[[], Found]) -> Found:
+        """One read, which outlasts an outage as a look does."""
+        while not (found := self.step(lambda _: [read()], 0)):
+            time.sleep(self.pause)
+        return found[0]
+
     def _try_later(self, error: Exception, most_seconds: float, pause: float) -> None:
         lost_at = self._lost_at or time.monotonic()
         if not self.seconds_left or time.monotonic() - lost_at >= most_seconds:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from okstra_workers.model.answers import recommended as recommended
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import (
     Event,
@@ -157,7 +158,7 @@ def runs_table(summaries: Sequence[Summary]) -> str:
     rows = [
         (
             run.run_id,
-            run.status,
+            SummaryView(run).standing,
             format.local_time(run.submitted_at),
             f"{run.packets_completed:,}/{run.packets_total:,}" if run.packets_total else "-",
             SummaryView(run).spend.cost,
@@ -207,11 +208,6 @@ def question_text(question: Clarification) -> str:
             f"     Direction:  {'changes' if option.changes_direction else 'stays the same'}",
         ]
     return "\n".join(lines if question.options else [*lines, "  Answer in your own words."])
-
-
-def recommended(question: Clarification) -> str:
-    """That option's number; empty for a question without options."""
-    return next((str(number) for number, each in enumerate(question.options, 1) if each.recommended), "")
 
 
 def plan_text(plan: ProposedPlan) -> str:

@@ -138,6 +138,10 @@ class Started:
             )
 
     @property
+    def stdout(self):
+        return self._out.read_bytes().decode(errors="replace")
+
+    @property
     def stderr(self):
         return self._err.read_bytes().decode(errors="replace")
 

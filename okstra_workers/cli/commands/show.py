@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,15 +12,17 @@ from okstra_workers.cli.connection import Connection, Target
 from okstra_workers.cli.options import Json, RunId, argument, labels_in, option
 from okstra_workers.client import Run
 from okstra_workers.config.loading import load_settings
-from okstra_workers.model.errors import Conflict, InvalidInput, NotFound, Unreachable
-from okstra_workers.model.listings import MAX_PAGE, RunStatus
+from okstra_workers.model.errors import Conflict, InvalidInput, Unreachable
+from okstra_workers.model.listings import RunStatus
 from okstra_workers.model.receipt import AttemptLog, AttemptRecord, PacketRecord, Summary
-from okstra_workers.service.protocol import Operations, every_item
+from okstra_workers.service.gate_output import gate_output
+from okstra_workers.service.protocol import Operations
 from okstra_workers.views import format, text
 from okstra_workers.views.cells import columns, one_line
 from okstra_workers.views.ending import MAX_FAILED_ITEMS
 from okstra_workers.views.follower import Follower
 from okstra_workers.views.parts import call_name, call_result, call_status, taken_up
+from okstra_workers.views.printed import without_colours
 from okstra_workers.views.run import RunView, SummaryView
 from okstra_workers.views.transcript import without_reply
 
@@ -71,9 +72,9 @@ def status(
             f"No worker carries its delivery. It moves only while a command runs, such as: {deliver}"
         )
     elif connection.server and not run.ended:
-        from okstra_workers.embedded.worker import is_served
+        from okstra_workers.embedded.worker import is_served_with_its_batch
 
-        if not is_served(target.settings, run.run_id):
+        if not is_served_with_its_batch(target.settings, run.run_id):
             resume = connection.command_line("resume", run.run_id)
             terminal.say(f"No command is serving this run. To continue: {resume}")
 
@@ -111,9 +112,7 @@ def _failed_items(operations: Operations, summary: Summary) -> list[PacketRecord
         return None
     if not any(packet.item is not None for packet in operations.packets(summary.run_id, limit=1).items):
         return None
-    items = every_item(lambda cursor: operations.packets(summary.run_id, cursor, MAX_PAGE))
-    failed = (item for item in items if item.status == "failed")
-    return list(islice(failed, min(summary.packets_failed, MAX_FAILED_ITEMS)))
+    return operations.packets(summary.run_id, limit=MAX_FAILED_ITEMS, status="failed").items
 
 
 def receipt(
@@ -144,6 +143,14 @@ def logs(
     run_id: RunId,
     *,
     attempt_id: Annotated[str | None, option("--attempt ID", "Print only this attempt.")] = None,
+    follow: Annotated[
+        bool,
+        option(
+            "--follow",
+            "Go on printing what happens, until the run or the attempt ends. --json then prints an object "
+            "on each line, and --raw each call's stream when the call ends.",
+        ),
+    ] = False,
     prompts: Annotated[bool, option("--prompts", "Also print each attempt's exact prompt.")] = False,
     raw: Annotated[
         bool, option("--raw", "Give each process's whole stdout and stderr, in place of the transcript.")
@@ -155,13 +162,25 @@ def logs(
 ) -> None:
     """Print a run's events, and for each attempt its output and what the agent said, ran and changed."""
     with target.open_run(run_id) as (connection, run):
+        if follow:
+            from okstra_workers.cli.following import follow_logs
+
+            follow_logs(connection, run.run_id, attempt_id, prompts=prompts, raw=raw, as_json=as_json)
+            return
         operations = connection.operations
         events = Follower(operations, run.run_id).so_far()
         receipt = run.receipt()
         attempts = [each for each in receipt.attempts if attempt_id in (None, each.attempt_id)]
         if attempt_id is not None:
-            if not attempts:
-                raise NotFound(f"Run {run.run_id} has no attempt '{attempt_id}'. `logs` shows their ids.")
+            if gate := next((each for each in receipt.gates if each.attempt_id == attempt_id), None):
+                output = gate_output(operations, run.run_id, gate)
+                if as_json:
+                    terminal.show_json({"attemptId": attempt_id, "output": output})
+                else:
+                    terminal.show((output if raw else without_colours(output)).removesuffix("\n"))
+                return
+            # One that calls no model, such as a running gate, is not among the receipt's.
+            attempts = attempts or [operations.transcript(run.run_id, attempt_id).attempt]
             events = [event for event in events if event.attempt_id == attempt_id]
         # One at a time, since each may be large.
         found = ((each, operations.attempt_log(each.run_id or run_id, each.attempt_id)) for each in attempts)
@@ -202,7 +221,8 @@ def _attempt(
     if call_status(attempt, continued) == "cancelled":
         outcome = call_result(attempt, continued)
     owner = f"item {item} (run {attempt.run_id}): " if item else ""
-    heading = f"=== {owner}{call_name(attempt)}, round {attempt.round}, on {attempt.model}: {outcome}"
+    model = f", on {attempt.model}" if attempt.model else ""
+    heading = f"=== {owner}{call_name(attempt)}, round {attempt.round}{model}: {outcome}"
     facts = (
         f"attempt {attempt.attempt_id} at {attempt.worker_name}; "
         f"{format.elapsed(attempt.started_at, attempt.finished_at)}; "

@@ -146,7 +146,7 @@ def test_the_ending_tells_what_was_checked_and_assumed():
         )
     )
     assert "Gates:\n  - tests failed on p (exit 1)\n  - tests passed on all patches\n" in text
-    assert "  1 failed\\x1b[2J" in text
+    assert "ends:\n  1 failed\n" in text
     assert "Changed files:\n  - test_a.py (a test)\n  - a.py\n\n" in text
     assert "b voted failed: Too thin." in text
     assert "Which? Assumed: New" in text
