@@ -226,9 +226,10 @@ class Tools:
         status: RunStatus | None = None,
         labels: Annotated[dict[str, str] | None, Field(description="A run must have all of them.")] = None,
         limit: Annotated[int, Field(ge=1, le=50)] = 10,
+        needs_person: Annotated[bool, Field(description="Only those that wait for your user.")] = False,
     ) -> RunList:
         """List the newest runs, newest first."""
-        summaries = self._host.client().runs(limit, status=status, labels=labels)
+        summaries = self._host.client().runs(limit, status=status, labels=labels, needs_person=needs_person)
         return RunList(runs=[self._state(each, self._host.why_unserved(each.run_id)) for each in summaries])
 
     def cancel(self, run_id: RunId) -> RunState:

@@ -120,6 +120,7 @@ def status_text(summary: Summary, failed: Sequence[PacketRecord] | None) -> str:
         ("Delivery", run.delivery.headline),
         ("Address", run.delivery.url),
         *run.delivery.facts,
+        ("Webhook", summary.webhook_failure or ""),
     ]
     sections = [
         columns(row for row in rows if row[1]),

@@ -39,16 +39,21 @@ def status(
     labels: Annotated[
         list[str] | None, option("--label KEY=VALUE", "List only runs with this label. Repeatable.")
     ] = None,
+    needs_person: Annotated[
+        bool, option("--needs-person", "List only runs that wait for an answer or an approval.")
+    ] = False,
     limit: Annotated[int | None, option("--limit N", "List this many. Default: 20.", min=1)] = None,
     as_json: Json = False,
     target: Target,
 ) -> None:
     target.settings = load_settings(target.config, find_plugins=False)
     if run_id is None:
-        _list(target, wanted, labels_in(labels), limit or 20, as_json)
+        _list(target, wanted, labels_in(labels), needs_person, limit or 20, as_json)
         return
-    if wanted or labels or limit:
-        raise InvalidInput("--status, --label and --limit choose among runs. Drop them, or drop the id.")
+    if wanted or labels or needs_person or limit:
+        raise InvalidInput(
+            "--status, --label, --needs-person and --limit choose among runs. Drop them, or drop the id."
+        )
     with target.open_run(run_id) as (connection, handle):
         summary = handle.summary()
         if as_json:
@@ -88,11 +93,13 @@ def _show_evaluation(connection: Connection, run: Run) -> None:
             terminal.say(f"For its page and its tasks: {connection.command_line('wait', run.run_id)}")
 
 
-def _list(target: Target, wanted: str | None, labels: dict[str, str], limit: int, as_json: bool) -> None:
+def _list(
+    target: Target, wanted: str | None, labels: dict[str, str], needs_person: bool, limit: int, as_json: bool
+) -> None:
     summaries, of_one_task = [], []
     if target.has_ledger:
         with target.connect() as connection:
-            summaries = connection.client.runs(limit, status=wanted, labels=labels)
+            summaries = connection.client.runs(limit, status=wanted, labels=labels, needs_person=needs_person)
             if "task" in labels and not as_json:
                 of_one_task = [RunView(connection.operations.overview(s.run_id), s) for s in summaries]
     if as_json:
@@ -103,7 +110,7 @@ def _list(target: Target, wanted: str | None, labels: dict[str, str], limit: int
         width = terminal.width_of(sys.stdout)
         terminal.show("\n".join(line[:width] for line in text.runs_table(summaries).split("\n")))
     else:
-        terminal.say("No run matches." if wanted or labels else "There are no runs yet.")
+        terminal.say("No run matches." if wanted or labels or needs_person else "There are no runs yet.")
 
 
 def _failed_items(operations: Operations, summary: Summary) -> list[PacketRecord] | None:
