@@ -153,7 +153,7 @@ def test_an_attempt_shows_its_transcript_and_gives_its_stream(visitor, api):
     reader, address = visitor("acme"), f"/runs/{run_id}/attempts/{attempt['attemptId']}"
 
     page = reader.get(address).text
-    assert "stderr:\n  | &lt;b&gt;loud" in page and f'href="{address}/stream"' in page
+    assert "<pre>\n&lt;b&gt;loud" in page and f'href="{address}/stream"' in page
     stream = reader.get(f"{address}/stream")
     assert stream.text.endswith("--- stderr ---\n<b>loud</b>\n")
     assert stream.headers["content-type"].startswith("text/plain")
