@@ -37,5 +37,9 @@ class WorkSoFar(Document):
         description="Whether this is the result of a run that ended as `passed` or `unverified`. "
         "Otherwise it is unfinished: it may be half written, or may have been rejected.",
     )
+    rejected: bool = Field(
+        default=False,
+        description="Whether the run failed because a verifier, a gate or a person rejected it.",
+    )
     changed_files: list[str] = empty_list()
     left_out: list[LeftOut] = empty_list("The packets whose changes conflict with the others', or are lost.")

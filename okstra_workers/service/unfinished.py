@@ -7,7 +7,7 @@ from typing import NamedTuple
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.model.checkpoints import Checkpoint
-from okstra_workers.model.codes import PROGRAM
+from okstra_workers.model.codes import PROGRAM, REJECTIONS, FailureCode
 from okstra_workers.model.errors import Conflict
 from okstra_workers.model.steering import LeftOut, WorkSoFar
 from okstra_workers.model.step import Outcome, PatchRef, Try
@@ -47,7 +47,11 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
             combined = Outcome.model_validate_json(stored)
             for patch in ledger.texts.read_to_show([combined.patch]).values():
                 return WorkSoFar(
-                    run_id=run_id, patch=patch, finished=is_finished, changed_files=combined.changed
+                    run_id=run_id,
+                    patch=patch,
+                    finished=is_finished,
+                    rejected=_is_rejected(whole),
+                    changed_files=combined.changed,
                 )
     checkpoints = ledger.checkpoints.of_run(run_id)
     parts = [part for part in _parts(ledger, whole, checkpoints) if part.is_accepted or not is_finished]
@@ -60,7 +64,17 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
             parts += [part for each in waiting for part in _inherited(each)]
     texts = ledger.texts.read_to_show(digest for part in parts for digest in [part.patch, *part.upstream])
     work = _merged(run_id, tuple(parts), frozenset(texts.items()))
-    return work.model_copy(update={"finished": is_finished and not work.left_out})
+    return work.model_copy(
+        update={"finished": is_finished and not work.left_out, "rejected": _is_rejected(whole)}
+    )
+
+
+def _is_rejected(whole: WholeRun) -> bool:
+    code = whole.run.failure.code if whole.run.failure else None
+    if code != FailureCode.PACKET_FAILED:
+        return code in REJECTIONS
+    gates = (node.outcome.gate for node in whole.nodes.values() if node.outcome)
+    return any(gate and not gate.passed for gate in gates)
 
 
 def _parts(ledger: Ledger, whole: WholeRun, checkpoints: Mapping[str, Checkpoint]) -> Iterator[_Part]:

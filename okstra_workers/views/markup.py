@@ -6,8 +6,6 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from okstra_workers.views.patch import patch_html as patch_html
-
 LONGEST_MARKDOWN = 100_000
 """A longer text is shown plain, since parsing it would hold up the page."""
 _MOST_CELLS = 30_000

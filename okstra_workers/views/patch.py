@@ -49,10 +49,19 @@ def patch_html(text: str, name: str = "", rest: str = "", most_bytes: int = PAGE
 
 
 def page_html(
-    patch: Patch, pages: Sequence[Page], number: int, name: str, link: Callable[[int], str] = str
+    patch: Patch,
+    pages: Sequence[Page],
+    number: int,
+    name: str,
+    link: Callable[[int], str] = str,
+    open_lines: float = math.inf,
 ) -> Markup:
-    """`link` gives the address of another page, by its number from 1."""
-    sections = "".join(_section(patch.text, shown, name) for shown in pages[number - 1])
+    """`link` gives the address of another page, by its number from 1. Files past `open_lines` are folded."""
+    sections = ""
+    for shown in pages[number - 1]:
+        lines = patch.text.count("\n", shown.first.start, shown.last.end)
+        sections += _section(patch.text, shown, name, is_open=lines <= open_lines)
+        open_lines -= lines * (lines <= open_lines)
     return Markup(f'<div class="patch">{_list(pages, number, name, link) if name else ""}{sections}</div>')
 
 
@@ -107,7 +116,7 @@ def _list(pages: Sequence[Page], number: int, name: str, link: Callable[[int], s
         f"{_short(file.path)}</a>{_about(file)}</li>"
         for file, place in listed.items()
     )
-    title = format.counted(len(listed), "file") + " on this page" * (not is_whole and len(pages) > 1)
+    title = "Files" if is_whole or len(pages) == 1 else "Files on this page"
     opened = " open" * (len(listed) <= _OPEN_LIST)
     return f'<details class="list"{opened}><summary>{title}</summary><ul>{items}</ul></details>'
 
@@ -120,7 +129,7 @@ def _short(path: str) -> str:
     return "…" * (len(path) > length) + shown
 
 
-def _section(text: str, shown: Shown, name: str) -> str:
+def _section(text: str, shown: Shown, name: str, *, is_open: bool) -> str:
     file = shown.file
     title = " → ".join(map(_path, dict.fromkeys([file.old_path, file.path]))) or "No file is named"
     rows = list(_rows(text, shown))
@@ -136,7 +145,7 @@ def _section(text: str, shown: Shown, name: str) -> str:
     heading = f"<code>{title}</code>{_about(file)}"
     if not body:
         return f'<div class="file"{anchor}><header>{heading}</header></div>'
-    return f'<details class="file"{anchor} open><summary>{heading}</summary>{body}</details>'
+    return f'<details class="file"{anchor}{" open" * is_open}><summary>{heading}</summary>{body}</details>'
 
 
 @dataclass

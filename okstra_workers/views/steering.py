@@ -19,4 +19,5 @@ def caveats(work: WorkSoFar) -> list[str]:
     unfinished = (
         f"UNFINISHED: this is the work so far of run {work.run_id}. It has not passed the run's checks."
     )
-    return [] if work.finished else [unfinished, *left_out(work)]
+    rejected = f"REJECTED: this is the work of run {work.run_id}, which failed the run's checks."
+    return [] if work.finished else [rejected if work.rejected else unfinished, *left_out(work)]

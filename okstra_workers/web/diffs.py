@@ -1,5 +1,6 @@
 """A run's patch, or a packet's, a page at a time."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,6 +17,9 @@ from okstra_workers.views.steering import left_out
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import download, url
 
+_OPEN_ON_RUN_PAGE = 500
+"""Lines. More would bury the parts below."""
+
 
 @dataclass
 class Diff:
@@ -29,6 +33,7 @@ class Diff:
     """What its address has, if it is not the run's own patch."""
     find: str = ""
     asked: int = 1
+    open_lines: float = math.inf
 
     @cached_property
     def patch(self) -> Patch:
@@ -53,17 +58,21 @@ class Diff:
 
     @property
     def html(self) -> Markup:
-        return page_html(self.patch, self.pages, self.number, "file", self.link) if self.pages else Markup()
+        if not self.pages:
+            return Markup()
+        return page_html(self.patch, self.pages, self.number, "file", self.link, self.open_lines)
 
     def link(self, number: int) -> str:
         return url("runs", self.run_id, "diff", **self.which, find=self.find, page=number)
 
 
 def on_run_page(request: PageRequest, run: Receipt) -> Diff | None:
-    if run.patch and not run.finished_at:
-        return _of_run(request, run)  # An open run's `patch` may be one that is being redone.
-    text = run.unfinished_patch or run.patch
-    return Diff(run.run_id, text, mark_of(run)) if text else None
+    if not (text := run.unfinished_patch or run.patch):
+        return None
+    # An open run's `patch` may be one that is being redone.
+    shown = Diff(run.run_id, text, mark_of(run)) if run.finished_at else _of_run(request, run)
+    shown.open_lines = _OPEN_ON_RUN_PAGE
+    return shown
 
 
 def diff(request: PageRequest) -> Response:
@@ -79,9 +88,6 @@ def diff_file(request: PageRequest) -> Response:
     # The file is the patch and nothing else, so its name carries the mark.
     name = [shown.run_id, *(f"{key}-{value}" for key, value in shown.which.items()), *shown.mark.word.split()]
     return download(shown.text, "patch", "-".join(name) + ".patch")
-
-
-patch = diff_file
 
 
 def _asked_for(request: PageRequest, run: Receipt) -> Diff:

@@ -140,3 +140,9 @@ def test_an_opening_says_so_and_links_to_the_rest():
         0 < len(rows(opening)) < 30 and '<a href="/all?a=1&amp;b=2">Read all of it</a>: 30 files' in opening
     )
     assert "opening" not in patch_html(text, rest="/all")
+
+
+def test_files_past_the_open_lines_are_folded():
+    patch = Patch(new_file(["x"] * 5, "a") + new_file(["x"] * 50, "b") + new_file(["x"], "c"))
+    shown = page_html(patch, patch.pages, 1, "", open_lines=10)
+    assert re.findall(r" open><summary><code>(\w)", shown) == ["a", "c"] and len(rows(shown)) == 56
