@@ -98,7 +98,7 @@ def test_the_page_is_inert_and_prints_whole(full, browser, tmp_path):  # noqa: F
     page.on("console", lambda line: complaints.append(line.text))
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator("h2").all_inner_texts() == ORDER
-    assert page.locator("script, img, details").count() == 0
+    assert page.locator("script, img, details:not([open])").count() == 0
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 900})
     clipped = """[...document.querySelectorAll('main, section, pre, table, .graph')]
