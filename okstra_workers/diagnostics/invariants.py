@@ -183,7 +183,7 @@ def _stuck_delivery(records: Records) -> Iterator[str]:
 
 def _wrong_indexes(records: Records) -> Iterator[str]:
     run, raw = records.run, records.raw
-    wanted = raw.indexes_for(status=run.status, is_item=bool(run.batch))
+    wanted = raw.indexes_for(status=run.status, is_item=bool(run.batch), needs_person=bool(run.person))
     yield from (f"The list `{name}` lacks the run." for name in sorted(wanted - raw.indexes))
     yield from (f"The run is {run.status}, but is in `{name}`." for name in sorted(raw.indexes - wanted))
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-from okstra_workers.ledger.database import PREFIX, Database, as_text, run_key
+from okstra_workers.ledger.database import FORMAT_KEY, PREFIX, Database, as_text, run_key
 from okstra_workers.ledger.totals import label_index
 from okstra_workers.model.codes import ENDED_STATUSES
 
 _STATUS_INDEXES = [*(f"runs:status:{status}" for status in ("open", *ENDED_STATUSES)), "runs:items:open"]
+_PERSON = "runs:person"
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,24 @@ class RawRun:
     """For a batch: the status and totals of each item's run."""
     delivery_due: bool = False
     """Whether a courier will find the delivery that it holds or shares."""
+    lists_persons: bool = True
+    """Format 1 has no list of the runs that need a person."""
 
     @property
     def exists(self) -> bool:
         return bool(self.unreadable) or any(self.hashes.values()) or any(self.lists.values())
 
-    def indexes_for(self, *, status: str, is_item: bool) -> set[str]:
+    @property
+    def _awaits_approval(self) -> bool:
+        return "needsApproval" in json.loads(self.hashes["delivery"].get("record", "{}")).get("counted", [])
+
+    def indexes_for(self, *, status: str, is_item: bool, needs_person: bool) -> set[str]:
         """The lists that should hold it."""
+        person = {_PERSON} if (needs_person or self._awaits_approval) and self.lists_persons else set()
         ended = status in ENDED_STATUSES
         if is_item:
-            return set() if ended else {"runs:items:open"}
-        return {*self.own_indexes, f"runs:status:{status if ended else 'open'}"}
+            return person | (set() if ended else {"runs:items:open"})
+        return {*person, *self.own_indexes, f"runs:status:{status if ended else 'open'}"}
 
 
 def _own_indexes(connection: Any, run_id: str) -> list[str]:
@@ -67,8 +75,10 @@ def still_keeps(database: Database, run_id: str, name: str, member: str) -> bool
 
 def raw_run(database: Database, run_id: str) -> RawRun:
     with database.redis() as connection:
-        own = _own_indexes(connection, run_id)
-    found = json.loads(as_text(database.run_script("inspect", [PREFIX, run_id, *own, *_STATUS_INDEXES])))
+        own, found_format = _own_indexes(connection, run_id), connection.get(FORMAT_KEY)
+    found = json.loads(
+        as_text(database.run_script("inspect", [PREFIX, run_id, *own, *_STATUS_INDEXES, _PERSON]))
+    )
     return RawRun(
         id=run_id,
         hashes=found["hashes"],
@@ -76,6 +86,7 @@ def raw_run(database: Database, run_id: str) -> RawRun:
         unreadable=list(found["unreadable"]),
         own_indexes=own,
         items=found["items"],
+        lists_persons=found_format != b"1",
         delivery_due=found.get("deliveryDue", False),
         **{name: set(found[name]) for name in ("indexes", "due", "queued", "leased")},
     )

@@ -1,4 +1,4 @@
-"""The pages about many runs: their list, the fleet, and spend."""
+"""The pages about many runs: their list, and the fleet."""
 
 from datetime import UTC, datetime, timedelta
 from typing import cast, get_args
@@ -14,13 +14,11 @@ from okstra_workers.views.run import SummaryView
 from okstra_workers.views.waiting import asked_of_a_person
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.pauses import lasting_pauses
-from okstra_workers.web.spending import chart_of, total_of, totals_by
 
 RUNS_SHOWN = 25
 _MOST_READS = 8
 _PERIODS = {"1": "Last hour", "24": "Last 24 hours", "168": "Last 7 days", "720": "Last 30 days"}
 _PERSON = "needs a person"
-_SPANS = (7, 30, 90)
 
 
 def runs(request: PageRequest) -> Response:
@@ -86,20 +84,3 @@ def fleet(request: PageRequest) -> Response:
     own_command = request.session.may("admin") and getattr(request.http.app.state, "worker_command", None)
     context = {"workers": workers, "accounts": accounts, "headings": HEADINGS, "own_command": own_command}
     return request.show("fleet.html", fleet=status, **context)
-
-
-def spend(request: PageRequest) -> Response:
-    days = request.number("days") or 30
-    if days not in _SPANS:
-        raise InvalidInput("'days' in the address must be 7, 30 or 90.")
-    rows = request.operations.spend(days)
-    return request.show(
-        "spend.html",
-        days=days,
-        spans=_SPANS,
-        total=total_of("", rows),
-        chart=chart_of(rows, datetime.now(UTC).date(), days),
-        models=totals_by(rows, lambda row: row.model),
-        tenants=totals_by(rows, lambda row: row.tenant),
-        daily=sorted(totals_by(rows, lambda row: str(row.day)), key=lambda total: total.name, reverse=True),
-    )

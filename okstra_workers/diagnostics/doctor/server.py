@@ -102,11 +102,15 @@ def _workers(url: str) -> Finding:
     try:
         with closing(Database(url)) as database, Client(url) as client:
             database.check_format()
-            workers = client.workers()
+            workers, backlog = client.workers(), client._operations.fleet().backlog
     except OkstraError as error:
         return Finding("ledger", "problem", str(error), "Runs cannot work until that is done.")
     if not workers:
         return Finding("workers", "ok", f"None is live, so jobs wait for a `{PROGRAM} worker`.")
+    causes = (cause for line in backlog for cause in line.causes if cause.waiting_reason == "worker")
+    if lacking := dict.fromkeys(str(cause.waiting_for).rstrip(".") for cause in causes):
+        remedy = f"Start or mend such a worker. `{PROGRAM} workers` shows the whole backlog."
+        return Finding("workers", "warning", f"Steps wait for {'; '.join(lacking)}.", remedy)
     listed = (f"{worker.name} ({worker.slots} slots: {', '.join(worker.models)})" for worker in workers)
     return Finding("workers", "ok", ", ".join(listed))
 

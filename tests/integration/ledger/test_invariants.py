@@ -179,6 +179,7 @@ DAMAGE = [
     ("damaged_record", "held", lambda c: c.edit("held", "delivery", "record", order="{}")),
     ("wrong_index", "passed", lambda c: c.redis.delete(*c.redis.keys(f"{PREFIX}runs:label:*"))),
     ("wrong_index", "live", lambda c: c.redis.zadd(f"{PREFIX}runs:status:passed", {c.ids["live"]: 1})),
+    ("wrong_index", "live", lambda c: c.redis.zadd(f"{PREFIX}runs:person", {c.ids["live"]: 1})),
     ("wrong_index", None, lambda c: c.redis.zadd(f"{PREFIX}runs", {"ghost": 1})),
     ("wrong_references", "passed", lambda c: c.redis.srem(c.key("passed", "texts"), c.handoff())),
     ("wrong_references", None, lambda c: c.redis.hincrby(f"{PREFIX}blobs", c.handoff())),

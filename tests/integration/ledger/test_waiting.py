@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from okstra_workers.diagnostics.doctor.server import server_findings
 from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.delivery_records import Put
 from okstra_workers.model.listings import RunQuery
@@ -108,7 +109,7 @@ def test_the_backlog_tells_busy_slots_from_the_limits_of_an_account_and_of_a_job
 
     calling, kept_waiting = submit(plan, "a", "b"), submit(plan, "a")
     assert plan.begun() == ["fast"]
-    slot = "a free slot, since all that could take its steps are busy"
+    slot = "a free slot, since every worker that could do the work is busy"
     assert causes(plan) == [("fast", 2, slot), own_limit]
     summary = kept_waiting.summary()
     assert (summary.status, summary.waiting_reason, summary.waiting_for) == ("running", "slot", slot)
@@ -135,6 +136,8 @@ def test_the_backlog_names_a_model_out_of_use_a_worker_that_is_out_and_the_lack_
     out_of_use = "a worker that can use model 'fast', which is out of use on w (auth)"
     assert causes(plan) == [("fast", 1, out_of_use)]
     assert (plan.run.summary().status, plan.run.summary().waiting_for) == ("waiting", out_of_use)
+    said = [finding.message for finding in server_findings(plan.fleet.url, plan.settings)]
+    assert f"Steps wait for {out_of_use}." in said
     plan.moves.leave("w")
     assert causes(plan) == [("fast", 1, "a worker, since full is out. Its disk is full.")]
     plan.moves.leave("full")

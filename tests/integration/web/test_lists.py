@@ -19,7 +19,7 @@ PHONE = {"width": 390, "height": 800}
 def fits(page):
     """Nothing is cut off at the side, in the page or in a card that scrolls."""
     return page.evaluate(
-        "[document.documentElement, ...document.querySelectorAll('#runs, #needs-person, #backlog')]"
+        "[document.documentElement, ...document.querySelectorAll('#backlog, .scroll')]"
         ".every((box) => box.scrollWidth <= box.clientWidth)"
     )
 
@@ -35,8 +35,8 @@ def test_what_waits_for_a_person_stands_above_any_number_of_newer_runs(page, api
     first = page.locator("tbody tr").first
     expect(first).to_contain_text("An old plan. Approve the plan")
     expect(page.locator("#needs-person tbody tr")).to_have_count(1)
-    listed = Client(api.url, token=api.token("acme")).runs(needs_person=True)
-    assert [run.run_id for run in listed] == [old]
+    with Client(api.url, token=api.token("acme")) as client:
+        assert [run.run_id for run in client.runs(needs_person=True)] == [old]
 
     page.get_by_label("Status").select_option("needs a person")
     page.get_by_role("button", name="Filter").click()
@@ -95,7 +95,7 @@ def test_under_up_a_pause_is_lifted_and_the_worker_drained(browser, fleet, tmp_p
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         with machine.api(token) as api:
-            api.post("/v1/runs", json=JOB)
+            paused = api.post("/v1/runs", json=JOB).json()["runId"]
             expect(page.locator("#paused-fast")).to_contain_text("Out for today.")
             page.goto(f"{address}/fleet")
             expect(page.locator("#backlog")).to_contain_text(
@@ -103,7 +103,10 @@ def test_under_up_a_pause_is_lifted_and_the_worker_drained(browser, fleet, tmp_p
             )
             assert fits(page)
             fleet.model.rules()
+            page.goto(f"{address}/runs/{paused}")
             page.get_by_role("button", name="Lift this pause").click()
+            expect(page.locator("#status")).to_contain_text("unverified")
+            page.goto(f"{address}/fleet")
             expect(page.locator("#backlog, #paused-fast")).to_have_count(0)
 
             page.get_by_text("Drain", exact=True).click()

@@ -73,7 +73,7 @@ function waits.for_slot(scope, queue)
       break
     end
   end
-  if not full then return {cap = cap, turn = 'slot', fault = 'a free slot, since all that could take its steps are busy'} end
+  if not full then return {cap = cap, turn = 'slot', fault = 'a free slot, since every worker that could do the work is busy'} end
   local most = call('ZRANGE', account_key(full, 'caps'), 0, 0, 'WITHSCORES')[2]
   return {cap = cap, turn = 'limit', fault = string.format("a call to end, since account '%s' is at its max_parallel of %d", full, most)}
 end
