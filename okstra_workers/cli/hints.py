@@ -7,6 +7,7 @@ from pathlib import Path
 
 from okstra_workers.cli.connection import Connection
 from okstra_workers.model.accounts import AccountPause, pause_subject
+from okstra_workers.model.answers import recommended
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.views import text
@@ -110,7 +111,7 @@ class Hints:
                 f"To refuse them, and redo the work: {answer('--refuse')}",
             ]
         if receipt.questions:
-            pairs = [f"{each.id}={text.recommended(each) or 'TEXT'}" for each in receipt.questions]
+            pairs = [f"{each.id}={recommended(each) or 'TEXT'}" for each in receipt.questions]
             return [
                 *lines,
                 f"\nTo answer: {answer(*pairs)}",

@@ -7,7 +7,7 @@ from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import RedisTarget
 from okstra_workers.cli.options import option
 from okstra_workers.config.urls import http_url
-from okstra_workers.ledger.stores import is_embedded_server
+from okstra_workers.embedded.shared import is_own_address
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.process.serving import reachable, serves
 from okstra_workers.service.direct import DirectOperations
@@ -48,7 +48,7 @@ def refuse_configured(target: RedisTarget) -> None:
 
 def replace_token(target: RedisTarget) -> None:
     url = target.settings.redis_url
-    if url and is_embedded_server(url, target.settings.state_dir):
+    if url and is_own_address(url, target.settings.state_dir):
         # It may be the address that an earlier `up` printed. As in `up`, its server is found or started.
         target.settings = target.settings.model_copy(update={"redis_url": None})
     with target.open_redis() as operations:

@@ -69,6 +69,14 @@ def shared_server(state_dir: Path, say: Callable[[str], None]) -> Iterator[Serve
         _leave(folder, lock_fd)
 
 
+def is_own_address(url: str, state_dir: Path) -> bool:
+    """Whether that folder's server is there, or was: a socket outside the folder moves at each start."""
+    with suppress(OSError):
+        folder, address = state_dir.resolve() / "server", Path(url.removeprefix("unix://"))
+        return address == folder / _SOCKET or address.parent.name.startswith(_temporary_prefix(folder))
+    return False
+
+
 def _private_folder(state_dir: Path) -> Path:
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = state_dir.resolve() / "server"

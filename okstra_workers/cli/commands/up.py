@@ -24,9 +24,9 @@ from okstra_workers.cli.options import Slots, option, port_option
 from okstra_workers.config.loading import load_settings
 from okstra_workers.config.settings import ENV_PREFIX
 from okstra_workers.config.urls import http_url
-from okstra_workers.embedded.shared import shared_server
+from okstra_workers.embedded.shared import is_own_address, shared_server
 from okstra_workers.ledger.connection import hide_password
-from okstra_workers.ledger.stores import StoreChoice, is_embedded_server
+from okstra_workers.ledger.stores import StoreChoice
 from okstra_workers.model.errors import InvalidInput, Unreachable
 from okstra_workers.process.serving import listen, on_stop_signals, reachable, serves
 from okstra_workers.service.direct import DirectOperations
@@ -60,7 +60,7 @@ def up(
         port, flower_port = ours.getsockname()[1], flowers.getsockname()[1]
     with ExitStack() as stack:
         url, lock_fds = settings.redis_url, []
-        if url is None or is_embedded_server(url, settings.state_dir):
+        if url is None or is_own_address(url, settings.state_dir):
             server = stack.enter_context(shared_server(settings.state_dir, terminal.say))
             url, lock_fds = server.url, [server.lock_fd]
         operations = stack.enter_context(closing(DirectOperations(url, store=StoreChoice.of(url, settings))))

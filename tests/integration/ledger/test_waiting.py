@@ -136,7 +136,7 @@ def test_the_backlog_names_a_model_out_of_use_a_worker_that_is_out_and_the_lack_
     out_of_use = "a worker that can use model 'fast', which is out of use on w (auth)"
     assert causes(plan) == [("fast", 1, out_of_use)]
     assert (plan.run.summary().status, plan.run.summary().waiting_for) == ("waiting", out_of_use)
-    said = [finding.message for finding in server_findings(plan.fleet.url, plan.settings)]
+    said = [finding.message for finding in server_findings(plan.settings)]
     assert f"Steps wait for {out_of_use}." in said
     plan.moves.leave("w")
     assert causes(plan) == [("fast", 1, "a worker, since full is out. Its disk is full.")]

@@ -81,7 +81,7 @@ def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data
     with up(fleet, config, state) as second, second.api(token) as api:
         assert api.get(f"/v1/runs/{run_id}").json()["status"] == "unverified"
         remedy = shlex.split(second.said(r"If it is lost: `okstra-workers (.*)`"))
-        replaced = fleet.cli(*remedy, config=tmp_path / "unused")
+        replaced = fleet.cli(*remedy, config=config)
         assert (replaced.returncode, signs_in(second, replaced.stderr)) == (0, True), replaced.stderr
         assert api.get("/v1/runs").status_code == 401
         of_serve = fleet.cli("serve", "--new-token", config=fleet.config(**local))
