@@ -78,7 +78,7 @@ def _work(run: RunView) -> Iterator[Point]:
 
 def _loose_ends(run: RunView) -> Iterator[Point]:
     topic = "items" if run.is_batch else "packets"
-    if run.lost:
+    if run.lost and not run.is_batch:  # Its table comes next.
         yield Point(f"{run.unit}: {run.lost}", "failed", topic)
     if partial := sum(packet.claimed_status == "partial" for packet in run.record.packets):
         yield Point(f"{format.counted(partial, 'packet')} only partly done", "waiting", topic)
