@@ -23,6 +23,8 @@ class Asked(Document):
     gates: dict[str, str | None] = {}
     """By name, the command of each gate and `check`. None until a worker has said what it runs."""
     budget: BudgetRecord = BudgetRecord()
+    writes: bool = False
+    """Whether the job may change files."""
     is_typed: bool = False
     """Whether the job has an `outputSchema`."""
 

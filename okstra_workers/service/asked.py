@@ -1,7 +1,7 @@
 """What a run was asked, as its receipt shows it."""
 
 from okstra_workers.ledger.records import StoredRun
-from okstra_workers.model.job import checks_of, configured_gates
+from okstra_workers.model.job import access_of, checks_of, configured_gates
 from okstra_workers.model.outcome import Asked, BudgetRecord
 from okstra_workers.model.pins import Request, Setup
 
@@ -28,5 +28,6 @@ def asked_of(run: StoredRun, terms: Setup | Request) -> Asked:
         criteria=job.criteria,
         gates=gates | checks_of(job),
         budget=budget,
+        writes=access_of(job) == "write",
         is_typed=job.output_schema is not None,
     )

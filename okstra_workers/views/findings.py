@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from okstra_workers.model.outcome import Gist
 from okstra_workers.views import format
+from okstra_workers.views.cells import one_line
 from okstra_workers.views.private import without_checkout
 
 Level = Literal["error", "warning", "note"]
@@ -99,6 +100,11 @@ class Finding:
 
 def findings_in(data: Any) -> list[Finding] | None:
     """None where the data has no list named `findings`. A batch's data has a row for each item."""
+    found = _every_finding(data)
+    return found and list(dict.fromkeys(found))
+
+
+def _every_finding(data: Any) -> list[Finding] | None:
     rows = data if isinstance(data, list) else [{"data": data}]
     lists = [
         (row["data"]["findings"], row.get("item"))
@@ -108,12 +114,13 @@ def findings_in(data: Any) -> list[Finding] | None:
         and isinstance(row["data"].get("findings"), list)
     ]
     found = (_finding(each, item) for findings, item in lists for each in findings if each)
-    return list(dict.fromkeys(found)) if lists else None
+    return list(found) if lists else None
 
 
 def gravest_first(data: Any) -> list[Finding] | None:
-    findings = findings_in(data)
-    return findings and sorted(findings, key=lambda finding: finding.rank)
+    """What several items have found alike is listed for each."""
+    found = _every_finding(data)
+    return found and sorted({(each, each.item): each for each in found}.values(), key=lambda each: each.rank)
 
 
 def gist_of(data: Any) -> Gist | None:
@@ -122,7 +129,7 @@ def gist_of(data: Any) -> Gist | None:
         return Gist(words=f"decision: {data['decision']}", level=level)
     if not (findings := gravest_first(data)):
         return None if findings is None else Gist(words="no findings", level="none")
-    counts = Counter(format.clipped(" ".join(each.severity.lower().split()), 20) for each in findings)
+    counts = Counter(one_line(each.severity.lower(), 20) for each in findings)
     tally = [f"{count:,} {word or 'unrated'}" for word, count in counts.items()]
     words = format.counted(len(findings), "finding")
     if any(counts):
@@ -155,7 +162,8 @@ def _finding(value: Any, item: Any) -> Finding:
     known = _known(value)
     places = tuple(dict.fromkeys(_places(value, item.get("path") if isinstance(item, dict) else None)))
     said = {meaning: text_of(value[known[meaning]]) if meaning in known else "" for meaning in _FIELDS}
-    used = [known[each] for each in known if places or each in ("summary", "severity", "rule")]
+    is_placed = 0 < len(places) <= _MOST_PLACES
+    used = [known[each] for each in known if is_placed or each in ("summary", "severity", "rule")]
     details = [
         (label_of(name), text_of(each))
         for name, each in value.items()

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from okstra_workers.views.blocks import Block, Cell, Figure, Heading, Items, Link, Status, Table, Text
-from okstra_workers.views.cells import markdown_text
+from okstra_workers.views.cells import as_text, markdown_text, one_line
 from okstra_workers.views.patch import patch_html
 from okstra_workers.views.report import Report
 from okstra_workers.views.room import Room
@@ -58,7 +58,9 @@ def _inline(value: Cell | None, room: Room) -> Markup:
 def _table(table: Table, room: Room) -> Markup:
     kinds = ["words"] * (len(table.headings) - table.figures) + ["figure"] * table.figures
     # Where cells are stacked, each shows its column's name.
-    labels = [Markup(' data-label="{}"').format(name[:40]) if table.kind else "" for name in table.headings]
+    labels = [
+        Markup(' data-label="{}"').format(one_line(name, 40)) if table.kind else "" for name in table.headings
+    ]
 
     def row(cells: Iterable[Cell], tag: str = "td") -> Markup:
         cell, parts = Markup('<{0} class="{1}"{2}>{3}</{0}>'), zip(kinds, labels, cells, strict=True)
@@ -112,7 +114,7 @@ def as_html(report: Report, *more_styles: str) -> str:
             for title, blocks in report.sections.items()
         ),
     )
-    return str(page)
+    return as_text(str(page))
 
 
 def _fenced(text: str, language: str) -> str:
@@ -152,4 +154,4 @@ def as_markdown(report: Report) -> str:
     ]
     for title, blocks in report.sections.items():
         parts += [f"## {title}", *map(block_markdown, blocks)]
-    return "\n\n".join(parts) + "\n"
+    return as_text("\n\n".join(parts) + "\n")

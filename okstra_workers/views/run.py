@@ -252,7 +252,7 @@ class RunView(SummaryView):
         if not self.ended or delivery.pending or delivery.needs_approval or self.is_of_the_past:
             return False
         if self.is_batch:
-            return any(item.run_id for item in self.record.packets)
+            return self.record.asked.writes and any(item.run_id for item in self.record.packets)
         is_over = delivery.record and delivery.record.state == "merged"
         return delivery.failed or (self.has_patch and not (is_over or delivery.following))
 

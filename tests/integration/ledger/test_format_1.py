@@ -10,6 +10,7 @@ from okstra_workers.service.archives import import_run, open_archive
 from okstra_workers.service.usage import prune_runs
 from tests.formats.keys import FIXTURES, contents
 from tests.support.fleet import PATIENCE, until
+from tests.unit.views.test_front_ends import page_from, text_of
 
 
 def as_known(now, then):
@@ -86,3 +87,10 @@ def test_nothing_is_begun_in_format_2_while_a_worker_of_format_1_lives(stored):
     stored.ledger.moves("").leave(old)
     stored.submit("a")
     assert stored.redis.get("okstra:format") == b"2"
+
+
+def test_its_runs_have_their_pages(stored):
+    operations = stored.client._operations
+    for name, run_id in stored.ids.items():
+        page = text_of(page_from(operations, operations.summary(run_id)))
+        assert "What was asked Criteria" in page and "Spent:" in page, name

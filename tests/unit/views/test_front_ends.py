@@ -10,6 +10,7 @@ from starlette.requests import Request
 from okstra_workers.mcp import replies
 from okstra_workers.model.calls import Usage, total_usage
 from okstra_workers.model.listings import Page
+from okstra_workers.model.packet_lists import PacketPage
 from okstra_workers.views.ending import ending
 from okstra_workers.views.report import report_of
 from okstra_workers.views.report_formats import as_html
@@ -54,14 +55,16 @@ def dashboard_html(run):
     glance = summary(**run.model_dump(by_alias=False), packets_total=len(run.packets))
     operations = SimpleNamespace(
         overview=lambda _, brief: run.model_copy(update={"packets": [], "attempts": []}),
-        packets=lambda *_: Page(items=run.packets),
+        packets=lambda *_, **__: PacketPage(items=run.packets),
         attempts=lambda *_: Page(items=run.attempts),
     )
+    return page_from(operations, glance)
+
+
+def page_from(operations, glance):
     session = SimpleNamespace(may=lambda _: True, form_key="", identity=SimpleNamespace(name="me"))
-    request = PageRequest(
-        Request({"type": "http", "method": "GET", "query_string": b""}), session, operations, {}
-    )
-    return run_page(request, glance).body.decode()
+    http = {"type": "http", "method": "GET", "query_string": b"", "path_params": {"run_id": glance.run_id}}
+    return run_page(PageRequest(Request(http), session, operations, {}), glance).body.decode()
 
 
 FRONT_ENDS = {

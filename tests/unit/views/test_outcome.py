@@ -210,3 +210,24 @@ def test_the_parts_of_a_page_stay_small_and_link_to_the_rest(data):
     page = dashboard_html(run)
     assert len(page.encode()) < 170_000
     assert set(re.findall(r"/all/(\w+)", page)) == {"asked", "output", "proof", "checks", "about"}
+
+
+def test_what_two_items_found_alike_is_listed_for_each():
+    rows = [{"item": {"path": name}, "data": {"findings": ["It leaks."]}} for name in ("a.py", "b.py")]
+    run = receipt(output="A table.", data=rows, packets=[packet("1", item={"path": "a.py"})])
+    assert "| a.py | It leaks. |\n| b.py | It leaks. |" in markdown(run)
+
+
+@pytest.mark.parametrize("show", [dashboard_html, report, markdown])
+def test_no_text_can_steer_a_page_or_a_report(show):
+    text = "<i>\x1b[2J\u202e"
+    run = receipt(
+        task=f"{text}\n{text}",
+        asked=Asked(criteria=[text], gates={"t": text}),
+        output="{}",
+        data={"summary": text, text: [{text: text}], "findings": [{"severity": text, "summary": text}]},
+        verdicts=[verdict(("c1", "failed", text), issues=[text])],
+        gates=[gate(cause=text)],
+        critique=text,
+    )
+    assert not re.search("[\x1b\u202e]" + "|<i>" * (show is not markdown), show(run))
