@@ -44,7 +44,7 @@ export PATH := $(subst /bin: ,/bin:,$(foreach tool,valkey $(filter-out gitea ngi
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo demo-review check test test-local-model soak chaos format-fixtures lint format install tools constraints always
-.PHONY: test-shuffled coverage bench bench-api bench-tokens bench-capacity
+.PHONY: test-shuffled coverage bench bench-api bench-tokens bench-capacity gallery
 
 help:
 	@echo 'make demo         fix a failing test in a small repository, with no account'
@@ -59,6 +59,7 @@ help:
 	@echo 'make bench-api    submit 200 jobs a second to the HTTP API, with 500 event streams open'
 	@echo 'make bench-tokens count the tokens that our own text adds, and show what calls share'
 	@echo 'make bench-capacity  load one Redis with 500 simulated workers'
+	@echo 'make gallery      picture each page of the dashboard in build/gallery; ARGS=--readme renews the one in the docs'
 	@echo 'make soak         run the tests that are too large for make test'
 	@echo 'make lint         check style, types, imports, schemas and the generated reference'
 	@echo 'make format       fix what can be fixed of those'
@@ -115,6 +116,9 @@ bench-tokens: $(VENV) tools
 
 bench-capacity: $(VENV) $(VALKEY)
 	$(BIN)/python -m benchmarks.capacity
+
+gallery: $(VENV) tools
+	$(BIN)/python -m tests.gallery $(ARGS)
 
 format-fixtures: $(VENV) $(VALKEY)
 	$(BIN)/python -m tests.formats.generate
