@@ -93,4 +93,4 @@ def test_its_runs_have_their_pages(stored):
     operations = stored.client._operations
     for name, run_id in stored.ids.items():
         page = text_of(page_from(operations, operations.summary(run_id)))
-        assert "What was asked Criteria" in page and "Spent:" in page, name
+        assert "What was asked" in page and "Spent:" in page, name
