@@ -168,9 +168,8 @@ class Transcriber:
             self._pages.add(TranscriptEntry(verb=verb, subject=shown, started=True))
             self._last, self.action = (verb, subject), action_line(verb, shown)
         self._started = running
-        if commands := [
-            subject for verb, subject in running if verb == "ran"
-        ]:  # It outlasts what came since.
+        # One that still runs says more than whatever came since.
+        if commands := [subject for verb, subject in running if verb == "ran"]:
             self.action = action_line("ran", self._mask(commands[-1]))
 
     def _put_whole(self, entry: Entry) -> None:

@@ -13,15 +13,17 @@ from tests.support.streams import so_far
 from tests.support.vendor_clis import http_config, model_config, shell_step
 from tests.support.vendor_mock import Step
 
-WAITS = "until [ -e go ]; do sleep 0.05; done; echo went"
+WAITS = "sh waits.sh"
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"])
 def test_a_command_shows_while_it_runs_with_the_cost_so_far(cli, mock, make_call, checkout):
     step, monitor = replace(shell_step(cli, WAITS), text="Let me look."), CallMonitor()
+    (checkout / "waits.sh").write_text("until [ -e go ]; do sleep 0.05; done; echo went")
+    config = model_config(cli, mock, shell_commands=["sh"] if cli == "opencode" else [])
     mock.script = [step, Step(text="All done.")]
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(run_call, make_call(model_config(cli, mock), access="write"), monitor)
+        future = pool.submit(run_call, make_call(config, access="write"), monitor)
         try:
             until(lambda: all(part in so_far(monitor.transcriber) for part in ("Let me look.", WAITS)))
             until(lambda: so_far(monitor.transcriber) and monitor.transcriber.action == f"ran: {WAITS}")

@@ -42,6 +42,7 @@
 -- Shared keys
 --   runs, deadlines     sorted sets of runs by time
 --   runs:status:STATUS, runs:tenant:NAME, runs:label:DIGEST    the same, for filters
+--   runs:person, runs:person:TENANT    the same, of runs and items that wait for a person
 --   spend:DAY, counters, token-spend:DAY, rate:TOKEN           totals, and what tokens have used
 --   folded:DAY, folded-days    usage rows of pruned runs, by a digest of the id; the days that have any
 --   leases, held        attempt -> expiry; attempt -> run
