@@ -88,7 +88,8 @@ class LogFollower:
                 return news.at
             return ends.get(news.record.attempt_id) or news.record.finished_at or _NEVER
 
-        for news in sorted([*self._open.values(), *events], key=moment):
+        due: list[_OpenCall | Event] = [*self._open.values(), *events]
+        for news in sorted(due, key=moment):
             yield from [news] if isinstance(news, Event) else self._windows(news)
 
     def _new_calls(self) -> Iterator[AttemptRecord]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from okstra_workers.model.answers import recommended as recommended
 from okstra_workers.model.pins import Clarification
 from okstra_workers.model.receipt import (
     Event,

@@ -3,8 +3,12 @@
 from starlette.responses import Response, StreamingResponse
 
 from okstra_workers.model.errors import InvalidInput, NotFound
+from okstra_workers.model.transcript import Transcript
+from okstra_workers.service.protocol import Operations
 from okstra_workers.views import transcript_html
 from okstra_workers.views.cells import one_line
+from okstra_workers.views.parts import GateView
+from okstra_workers.views.printed import without_colours
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import as_file, download
 
@@ -23,12 +27,24 @@ def attempt(request: PageRequest) -> Response:
         "attempt.html",
         window=window,
         place=place,
+        gate=_gate(request.operations, window),
         task=one_line(request.operations.summary(window.run_id).task, 80),
         entries=list(transcript_html.shown_entries(window.entries)),
         most=_CHARACTERS_SHOWN,
         plain=transcript_html.plain_html,
+        printed=without_colours,
         prose=transcript_html.prose_html,
     )
+
+
+def _gate(operations: Operations, window: Transcript) -> GateView | None:
+    """An attempt at a gate completes even where the gate fails, so its page must give the gate's result."""
+    if window.attempt.stage == "gate" and window.attempt.status == "completed":
+        for read in (operations.overview, operations.receipt):  # The first costs less, and has the latest.
+            for gate in read(window.run_id).gates:
+                if gate.attempt_id == window.attempt_id:
+                    return GateView(gate)
+    return None
 
 
 def _whole(request: PageRequest, name: str) -> Response:

@@ -28,6 +28,7 @@ function keepPlace() {
   aim();
 }
 
+document.body.classList.toggle("was-live", "live" in main.dataset);
 if ("fromEnd" in box.dataset) box.scrollTop = box.scrollHeight;
 box.addEventListener("scroll", notePlace);
 box.addEventListener("toggle", notePlace, { capture: true });

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.integration.web.visitor import words
 from tests.support.commands import HOSTILE, SHOWN
+from tests.support.fleet import BARE, until
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
@@ -44,6 +45,7 @@ def test_a_running_call_is_followed_from_its_run_and_the_reader_keeps_their_plac
     expect(box.get_by_text("file-1500.py")).to_be_in_viewport()
     api.fleet.model.release("end")
     expect(page.locator("#status")).to_have_text("completed")
+    expect(box.get_by_text("STATUS: COMPLETED")).to_be_in_viewport()
     for part in ("#reply", "#entries"):
         expect(page.locator(part)).to_contain_text(f"{MARKUP} {SHOWN}")
     expect(page.locator("main :is(img, script)")).to_have_count(0)
@@ -69,3 +71,16 @@ def test_an_items_failed_call_says_whose_it_is_and_why_it_failed(visitor, api):
     statuses = [reader.get(f"{address}?{query}").status_code for query in ("whole=x", "after=x", "after=999")]
     assert statuses == [422, 422, 200]
     assert visitor("globex").get(address).status_code == 404
+
+
+def test_the_attempt_at_a_failed_gate_gives_the_gates_result(visitor, api, tmp_path):
+    (tmp_path / "app.py").write_text("old\n")
+    api.fleet.model.rules({"turns": [{"write": {"app.py": "new\n"}}]})
+    check = r"grep -q old app.py || { printf '\033[31m# <b>broken'; exit 3; }"
+    job = {"workspace": {"path": str(tmp_path)}, "access": "write", "check": check, "reviewPlan": False}
+    run = api.fleet.submit("a", **job, **BARE)
+    gate = until(lambda: run.receipt().gates, "a gate's result")[0]
+
+    shown = words(visitor("root").get(f"/runs/{run.run_id}/attempts/{gate.attempt_id}"))
+    assert "Gate check failed" in shown and "exit 3; } # <b>broken" in shown
+    assert api.fleet.cli("logs", run.run_id, "--attempt", gate.attempt_id).stdout == "# <b>broken\n"

@@ -19,7 +19,9 @@ def page_of(*entries, query="", call=None, **fields):
     operations = SimpleNamespace(transcript=lambda *_, **__: window, summary=lambda _: summary())
     operations.attempt_log = operations.transcript
     where = {"path_params": {"run_id": "r1", "attempt_id": "a1"}, "query_string": query.encode()}
-    request = PageRequest(Request({"type": "http", "headers": [], **where}), None, operations, {})
+    request = PageRequest(
+        Request({"type": "http", "method": "GET", "headers": [], **where}), None, operations, {}
+    )
     return attempts.attempt(request).body.decode()
 
 
