@@ -34,8 +34,9 @@ class _Part(NamedTuple):
 
 def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
     """What conflicts or is lost is left out, and named. Raises Conflict for a batch."""
-    whole = ledger.reads.whole(run_id, attempts=False)
-    state, is_finished = whole.state, whole.run.status in _SUCCESSES
+    # Every step's outcome lists its files, so the steps are read only if their patches must be merged.
+    head = ledger.reads.stored_summary(run_id)
+    state, failure = head.state, head.run.failure
     request = request_of(state, ledger.texts.read)
     if request.job.for_each:
         raise Conflict(
@@ -49,11 +50,12 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
                 return WorkSoFar(
                     run_id=run_id,
                     patch=patch,
-                    finished=is_finished,
-                    rejected=_is_rejected(whole),
+                    finished=head.run.status in _SUCCESSES,
+                    rejected=bool(failure and failure.code in REJECTIONS),
                     changed_files=combined.changed,
                 )
-    checkpoints = ledger.checkpoints.of_run(run_id)
+    whole = ledger.reads.whole(run_id, attempts=False)
+    is_finished, checkpoints = whole.run.status in _SUCCESSES, ledger.checkpoints.of_run(run_id)
     parts = [part for part in _parts(ledger, whole, checkpoints) if part.is_accepted or not is_finished]
     if request.revision and not is_finished:
         done = {packet_node(part.packet_id) for part in parts} | checkpoints.keys()
