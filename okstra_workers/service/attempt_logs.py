@@ -26,25 +26,24 @@ _NOT_A_STREAM = "The stream is damaged: what is stored is not what a worker writ
 def attempt_log(ledger: Ledger, run_id: str, attempt_id: str) -> AttemptLog:
     attempt = _attempt(ledger, run_id, attempt_id)
     notices: list[str] = []
-    fields = prompt_and_output(ledger, attempt, notices) | _log_and_transcript(
-        ledger, run_id, attempt, notices
+    fields = prompt_and_output(
+        attempt, lambda digest: masked_stream(ledger.texts.chunk(digest).decode()), notices
     )
+    fields |= _log_and_transcript(ledger, run_id, attempt, notices)
     if not attempt.reported and (so_far := _ends(_so_far(ledger, run_id, attempt_id))[0]):
         fields["transcript"] = so_far
     return AttemptLog(attempt_id=attempt_id, notices=notices, **fields)
 
 
 def prompt_and_output(
-    ledger: Ledger, attempt: StoredAttempt, notices: list[str], shown: Callable[[str], str] = masked_stream
+    attempt: StoredAttempt, read: Callable[[str], str], notices: list[str]
 ) -> dict[str, str]:
-    digests = {"prompt": attempt.prompt, "output": attempt.output}
-    found = dict(ledger.texts.each(set(filter(None, digests.values()))))
     fields: dict[str, str] = {}
-    for name, digest in digests.items():
-        if isinstance(data := found.get(digest or ""), MissingText):
-            notices.append(_loss(name, data))
-        elif data is not None:
-            fields[name] = shown(data.decode())
+    for name, digest in {"prompt": attempt.prompt, "output": attempt.output}.items():
+        try:
+            fields |= {name: read(digest)} if digest else {}
+        except MissingText as error:
+            notices.append(_loss(name, error))
     return fields
 
 

@@ -1,8 +1,11 @@
 """A window on one attempt's transcript. What it costs does not grow with the transcript."""
 
+from functools import lru_cache, partial
+
 from okstra_workers.config.masking import MaskedSoFar, masked_stream
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
+from okstra_workers.ledger.texts import Texts
 from okstra_workers.ledger.transcripts import IndexedAttempt, indexed_attempt
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.pages import split
@@ -56,7 +59,7 @@ def _transcript(
     if after is not None and not is_running:  # A running call's worker puts back what a failover has lost.
         after = min(after, total)
     shown, start, end = window(entries, after, before)
-    asked = prompt_and_output(ledger, attempt, notices, _opening) if texts else {}
+    asked = prompt_and_output(attempt, partial(_opening, ledger.texts), notices) if texts else {}
     return Transcript(
         run_id=found.run_id,
         attempt_id=attempt_id,
@@ -74,7 +77,9 @@ def _transcript(
     )
 
 
-def _opening(text: str) -> str:
+@lru_cache(maxsize=32)  # A page asks again and again, and a prompt may have megabytes.
+def _opening(texts: Texts, digest: str) -> str:
+    text = texts.chunk(digest).decode()
     # Masked with a margin, which then goes: the cut may fall inside a secret.
     masked = masked_stream(text[: _OPENING + MaskedSoFar.MARGIN])
     if len(text) <= _OPENING:

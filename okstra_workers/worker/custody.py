@@ -45,8 +45,7 @@ class Custody:
             "saved": self.saved,
         }
         if transcriber := self.monitor.transcriber:
-            written = transcriber.since(Index())
-            known["transcript"] = None if written.index == Index() else written
+            known["transcript"] = transcriber.since(Index())
         return report.model_copy(update=known)
 
     def give_back(self) -> None:

@@ -136,6 +136,13 @@ def test_a_transcript_is_dropped_for_its_age_with_the_stream(played, call):
     assert not call.redis.exists(call.key, blob_key(call.stored.pages[0])) and call.read().total == 0
 
 
+def test_a_long_prompt_is_given_when_asked_for_and_cut_with_a_word(played, call):
+    played.moves.record_prompt(call.claim.ticket, "word " * 10_000)
+
+    assert call.read().prompt is None
+    assert call.read(texts=True).prompt.startswith("word " * 3200 + "\n[34,000 characters left out")
+
+
 def test_a_wrong_position_or_attempt_says_so(call):
     for where in ({"after": -1}, {"after": 0, "before": 1}):
         with pytest.raises(InvalidInput):
