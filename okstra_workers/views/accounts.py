@@ -38,7 +38,8 @@ def _use(use: AccountUse | None) -> str:
     if use is None or not use.calls:
         return "no call" if use else "not shown"
     spend = Spend.of([use.usage])
-    return f"{format.counted(use.calls, 'call')}, {spend.tokens} tokens, {spend.cost}"
+    cost = "cost " * (spend.cost == format.UNKNOWN) + spend.cost
+    return f"{format.counted(use.calls, 'call')}, {spend.tokens} tokens, {cost}"
 
 
 def window_line(account: AccountRecord, window: PlanWindow, clock: Clock) -> str:

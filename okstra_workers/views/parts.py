@@ -121,7 +121,8 @@ class PacketView:
         """An item is known by its first value."""
         own, values = self.record.packet_id, (self.record.item or {}).values()
         first = " ".join(next(iter(values), "").split())
-        return own if first in (own, "") else f"{own}. {first}"
+        says_no_more = first in (own, "") or own.startswith(f"{first[:7]}:")  # an evaluation's COMMIT:NAME
+        return own if says_no_more else f"{own}. {first}"
 
     @property
     def escalated(self) -> bool:

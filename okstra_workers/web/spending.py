@@ -95,13 +95,15 @@ def chart_of(rows: Sequence[SpendRow], today: date, days: int) -> Chart:
     step = _round_step(max(dearest, 0.04) / _GRID_LINES)
     span = [today - timedelta(days=back) for back in reversed(range(days))]
     columns = [_column(day, [r for r in rows if r.day == day], colours, step * _GRID_LINES) for day in span]
-    grid = [(100 - 100 * line / _GRID_LINES, cost(step * line)) for line in range(_GRID_LINES + 1)]
+    grid = [
+        (100 - 100 * line / _GRID_LINES, cost(step * line, column=[step])) for line in range(_GRID_LINES + 1)
+    ]
     return Chart(columns, grid, colours)
 
 
 def _round_step(least: float) -> float:
     power = 10.0 ** math.floor(math.log10(least))
-    return next(power * factor for factor in (1, 2, 3, 5, 10) if power * factor >= least)
+    return next(power * factor for factor in (1, 1.5, 2, 3, 5, 10) if power * factor >= least)
 
 
 def _column(day: date, rows: Sequence[SpendRow], colours: dict[str, int], ceiling: float) -> Column:

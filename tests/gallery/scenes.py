@@ -235,7 +235,6 @@ def play(api, repo, folder):
         **{f"diff-{name}": f"{addresses[name]}/diff" for name in ("fix", "failed-gate", "long-ids")},
         **{f"packet-{name}": f"{addresses[name]}/packets/1" for name in ("fix", "long-ids")},
         "item": f"/runs/{runs['batch'].packets(status='failed')[0].run_id}",
-        "gate": f"{addresses['failed-gate']}/gates/{runs['failed-gate'].receipt().gates[-1].attempt_id}",
         "runs": "/",
         "fleet": "/fleet",
         "spend": "/spend",
