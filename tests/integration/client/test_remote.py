@@ -113,6 +113,9 @@ def test_the_other_operations_agree_with_those_over_redis(api, standing_fleet):
     with closing(RemoteOperations(api.url, api.token("root"))) as remote:
         assert remote.overview(run_id) == direct.overview(run_id)
         assert remote.packets(run_id, "1", 1).items == direct.packets(run_id, "1", 1).items != []
+        found = remote.packets(run_id, status="completed", search="B", failures_first=True)
+        assert ([packet.packet_id for packet in found.items], found.counts) == (["b"], {"completed": 1})
+        assert remote.packets(run_id, status="failed").items == []
         assert remote.attempts(run_id).items == direct.attempts(run_id).items != []
         assert remote.spend(1) == direct.spend(1) != []
         assert remote.fleet().slots == 8

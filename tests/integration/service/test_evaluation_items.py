@@ -75,6 +75,7 @@ def test_the_fleets_failure_is_counted_apart_and_resumed_but_a_models_is_not(sta
     assert outcomes(before) == [("roles", "not_run", False, 2), ("alone", "unsolved", False, 1)]
     assert [(s.ran, s.not_run, s.calls) for s in before.results] == [(0, 1, 0), (1, 0, 1)]
     assert [item.status for item in run.receipt().packets] == ["not_run", "unsolved"]
+    assert [item.status for item in run.packets(failures_first=True)] == ["unsolved", "not_run"]
 
     fleet.model.rules(works, {"model": "strong", "shell": right(1)})
     run.resume()
