@@ -12,7 +12,7 @@ from okstra_workers.service.receipts import is_evaluation, packets_at, unstarted
 from okstra_workers.service.unmade import listed, packet_count, unmade_packets
 
 _SEARCHED_CHARACTERS = 500
-_RANKS = {status: rank for rank, status in enumerate(FAILURES_FIRST)}
+_RANKS: dict[str, int] = {status: rank for rank, status in enumerate(FAILURES_FIRST)}
 
 
 def packets_of(
@@ -38,7 +38,7 @@ def packets_of(
     if status:
         places = [place for place in places if statuses[place] == status]
     elif failures_first:
-        places = sorted(places, key=list(map(_RANKS.get, statuses)).__getitem__)
+        places = sorted(places, key=lambda place: _RANKS[statuses[place]])
     wanted = places[window.start : window.stop]
     by_number = {row.number: row for row in packets_at(ledger, run_id, sorted(wanted))}
     shown = filter(None, (by_number.get(place + 1) for place in wanted))

@@ -16,10 +16,13 @@ _GAP = _COLUMN - _WIDTH
 _SHRINKABLE_COLUMNS = 6
 _SIGNS = {"completed": "✓", "passed": "✓", "failed": "✕", "running": "●", "pending": "○"}
 _SIGNS |= {"solved": "✓", "unsolved": "✕"}
+_FITTED = Markup(' textLength="130" lengthAdjust="spacingAndGlyphs"')
+"""A long name is made to fit its box, since fonts differ in width."""
 _BOX = Markup(
     '<g class="node {box.status}" transform="translate({x} {y})"><title>{box.title}</title>'
     '<rect width="{width}" height="{height}" rx="10"/><text class="sign" x="20" y="30">{sign}</text>'
-    '<text class="name" x="36" y="22">{name}</text><text class="note" x="36" y="38">{box.note}</text></g>'
+    '<text class="name" x="36" y="22"{fit}>{name}</text>'
+    '<text class="note" x="36" y="38">{box.note}</text></g>'
 )
 
 
@@ -144,7 +147,8 @@ def _drawing(columns: Sequence[Sequence[_Box]]) -> Markup:
 def _node(box: _Box, x: int, y: int) -> Markup:
     sign = _SIGNS.get(box.status.split()[0], "-")
     name = clipped(box.name, 18)
-    node = _BOX.format(box=box, x=x, y=y, width=_WIDTH, height=_HEIGHT, sign=sign, name=name)
+    fit = _FITTED if len(name) > 15 else ""
+    node = _BOX.format(box=box, x=x, y=y, width=_WIDTH, height=_HEIGHT, sign=sign, name=name, fit=fit)
     return Markup('<a href="{}">{}</a>').format(box.href, node) if box.href else node
 
 

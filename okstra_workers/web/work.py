@@ -1,5 +1,6 @@
 """A run's packets and attempts, a page at a time."""
 
+import re
 from bisect import bisect_left
 from datetime import UTC, datetime
 from typing import Any
@@ -10,11 +11,12 @@ from okstra_workers.model.errors import NotFound
 from okstra_workers.model.job import MAX_PACKETS
 from okstra_workers.model.listings import Page
 from okstra_workers.model.packet_lists import PacketPage
-from okstra_workers.model.receipt import AttemptRecord, Receipt
+from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt
 from okstra_workers.service.protocol import Operations
 from okstra_workers.views.graph import MOST_BOXES, graph_html
 from okstra_workers.views.parts import PacketView
 from okstra_workers.views.patch_marks import mark_of_packet, mark_of_try
+from okstra_workers.views.printed import without_colours
 from okstra_workers.views.timeline import timeline_html
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import url
@@ -22,6 +24,8 @@ from okstra_workers.web.rendering import url
 MOST_DRAWN = 250
 ROWS_SHOWN = 50
 ATTEMPTS_SHOWN = 100
+_CODE = re.compile(r"^[a-z_]+: ")
+"""Of its run's failure, with which an item's error begins."""
 _MARKS = {"mark_of_packet": mark_of_packet, "mark_of_try": mark_of_try}
 
 
@@ -73,11 +77,20 @@ def _table(request: PageRequest) -> dict[str, Any]:
         page = page_from(first)
     return {
         "page": page,
-        "rows": list(map(PacketView, page.items)),
+        "rows": [(PacketView(packet), _reason(packet)) for packet in page.items],
         "first": first,
         "total": total,
         "counts": counts | ({status: total} if status else {}),
     }
+
+
+def _reason(packet: PacketRecord) -> str:
+    """Why it failed, was not solved, or was not delivered."""
+    if packet.error:
+        return without_colours(_CODE.sub("", packet.error) if packet.run_id else packet.error)
+    if packet.status == "unsolved":
+        return without_colours(packet.data.get("reason") or "")
+    return without_colours((packet.delivery and packet.delivery.note) or "")
 
 
 def attempts_page(operations: Operations, run_id: str, asked: int | None) -> tuple[int, Page[AttemptRecord]]:

@@ -16,7 +16,7 @@ for _, run in ipairs(args.runs) do
   for name, members in pairs(run.lists) do
     for _, member in ipairs(members) do call('RPUSH', run_key(run, name), member) end
   end
-  if #run.lists.packets > PAGE_STEPS then call('SET', run_key(run, 'marks'), marks.all(run)) end
+  if #run.lists.packets >= PAGE_STEPS then call('SET', run_key(run, 'marks'), marks.all(run)) end
   for index, notice in ipairs(run.notices) do call('ZADD', run_key(run, 'notices'), index - 1, notice) end
   for _, event in ipairs(run.events) do call('XADD', run_key(run, 'events'), unpack(event)) end
   for _, kind in ipairs({'texts', 'bulk'}) do

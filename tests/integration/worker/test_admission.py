@@ -140,6 +140,7 @@ def test_a_deadline_stops_running_calls_and_resume_restarts_it(standing_fleet):
     run = standing_fleet.submit("a", deadlineSeconds=3, **BARE)
     receipt = run.wait(PATIENCE)
     assert (receipt.failure.code, receipt.attempts[0].status) == ("deadline_exceeded", "cancelled")
+    assert receipt.packets[0].status == "cancelled"
     until(lambda: not standing_fleet.server.redis.hlen("okstra:1:held"), "the slot")
     run.resume()
     assert run.wait(PATIENCE).status == "unverified"

@@ -78,6 +78,16 @@ def test_one_budget_ends_with_whole_items(standing_fleet):
     assert (receipt.status, receipt.usage.cost_usd) == ("passed", 0.3)
 
 
+def test_an_item_and_its_packet_are_cancelled_when_the_budget_stops_their_call(standing_fleet):
+    standing_fleet.model.rules({"used": [{"inputTokens": 1, "costUsd": 2}], "wait": "never"})
+    receipt = batch(standing_fleet, "xy", budget={"usd": 1}, **BARE).wait(PATIENCE)
+    assert (receipt.failure.code, statuses(receipt)) == (
+        "budget_exceeded",
+        {"x": "cancelled", "y": "not_run"},
+    )
+    assert statuses(standing_fleet.client.run(receipt.packets[0].run_id).receipt()) == {"a": "cancelled"}
+
+
 def test_an_items_own_budget_fails_that_item_alone(standing_fleet):
     standing_fleet.model.rules(
         {"holds": "<dear>", "usage": {"inputTokens": 1, "outputTokens": 1, "costUsd": 1}}
