@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from okstra_workers.client import Client
+from tests.integration.web.visitor import button
 from tests.support.fleet import until
 from tests.support.gates import write
 
@@ -27,10 +28,6 @@ HOSTILE = """\
 
 LIMITATIONS: none
 STATUS: COMPLETED"""
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_a_job_is_submitted_and_followed_through_an_escalation(page, api):
@@ -93,10 +90,12 @@ def test_a_run_is_cancelled_and_resumed_by_keyboard(page, api):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.locator("#status")).to_have_text("cancelled")
+    expect(page.locator("#notice")).to_contain_text("The run was cancelled")
     api.await_status(run_id, "cancelled")
 
     api.fleet.model.release("web-slow")
     button(page, "Resume").press("Enter")
+    expect(page.locator("#notice")).to_have_text("The run was resumed.")
     expect(page.locator("#status")).to_have_text("unverified")
 
 
@@ -110,8 +109,10 @@ def test_changes_to_tests_are_shown_and_settled(page, api, tmp_path, choice, sta
         job = {"workspace": str(tmp_path / "files"), "access": "write", "check": "sh tests/it.sh"}
         run_id = api.fleet.submit("a", client=client, **job).run_id
     page.goto(f"/runs/{run_id}")
-    expect(page.locator("#test-changes")).to_contain_text("+true # <b>")
+    expect(page.locator("#test-changes")).to_contain_text("failed before the patch, and passed with it")
+    expect(page.locator("#test-changes").get_by_role("insertion")).to_contain_text("true # <b>")
     button(page, choice).click()
+    expect(page.locator("#notice")).to_contain_text("accepted" if status == "passed" else "refused")
     api.await_status(run_id, status)
 
 
