@@ -18,6 +18,7 @@ from okstra_workers.views.cells import one_line
 from okstra_workers.views.follower import Follower, Stop
 from okstra_workers.views.log_follower import LogFollower, is_last
 from okstra_workers.views.parts import Spend, call_name, call_result
+from okstra_workers.views.run import SummaryView
 from okstra_workers.views.transcript import Layout
 
 
@@ -51,7 +52,7 @@ def follow_logs(
         say(f"Stopped following. That does not stop run {run_id}.")
         raise
     if follower.stop is Stop.UNSERVED:
-        command = "answer" if operations.summary(run_id).status == "waiting" else "resume"
+        command = "answer" if SummaryView(operations.summary(run_id)).needs_person else "resume"
         say(f"No command is serving this run. To continue: {connection.command_line(command, run_id)}")
         raise typer.Exit(3)
 

@@ -111,6 +111,8 @@ def _running(run_id: str, calls: Sequence[RunningCall], width: int) -> Table:
     for name in ("Tokens", "Model", "Cost") if has_costs else ("Cost", "Tokens", "Model"):
         if rest() < MIN_ACTION_WIDTH:
             del columns[name]
+    if rest() < MIN_ACTION_WIDTH // 2:
+        del columns["Time"]
     room = max(rest(), 4)
     columns["Latest action"] = [_line(one_line(doing(call), room)) for call in calls]
     table = Table(box=None, pad_edge=False, header_style="bold")

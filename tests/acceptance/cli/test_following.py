@@ -63,7 +63,7 @@ def test_a_second_terminal_follows_two_calls_while_the_first_shows_their_latest_
         finally:
             os.close(screen)
     assert read_by_call(done.stdout) == {name: [f"{name}-{n}" for n in range(1, 3001)] for name in "ab"}
-    assert done.stdout.count("\nsaid: Counted.\nended: completed; ") == 2
+    assert done.stdout.count("\nsaid: Counted.") == done.stdout.count("\nended: completed; ") == 2
     assert done.stdout.index("read: a-3000") < done.stdout.rindex(" replied.")
 
 

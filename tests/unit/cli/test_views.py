@@ -110,7 +110,7 @@ BUSY = [
 
 
 @pytest.mark.parametrize(
-    ("width", "figures"), [(140, ["sonnet", "123,456+ in", "$1.25+"]), (80, ["$1.25+"]), (50, [])]
+    ("width", "figures"), [(140, ["sonnet", "123,456+ in", "$1.25+"]), (80, ["$1.25+"]), (50, []), (40, [])]
 )
 def test_the_live_view_gives_each_calls_latest_action_on_one_line(width, figures):
     console = Console(file=io.StringIO(), width=width, height=40, force_terminal=False)
