@@ -62,7 +62,7 @@ class Access:
         if is_poll or follows_action:
             most = max(identity.requests_per_minute, FEWEST_POLLS)
             try:
-                return self._operations.take_request(f"{identity.name}\npolls", most)
+                return self._operations.take_request(f"{identity.name}:polls", most)
             except OverLimit as over:
                 if is_poll:
                     message = f"This token's pages may refresh {most} times a minute. Close some, or wait."

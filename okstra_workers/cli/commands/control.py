@@ -85,7 +85,11 @@ def resume(
 def answer(
     run_id: RunId,
     pairs: Annotated[
-        list[str] | None, argument("QUESTION_ID=ANSWER", "ANSWER is an option's number, or your own words.")
+        list[str] | None,
+        argument(
+            "QUESTION_ID=ANSWER",
+            "ANSWER is an option's number, or your own words. A number in double quotes is words.",
+        ),
     ] = None,
     *,
     assume: Annotated[bool, option("--assume", "Take the recommendation where no answer is given.")] = False,

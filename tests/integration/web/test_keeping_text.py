@@ -9,6 +9,7 @@ from okstra_workers.process.intake import SMALL_BYTES
 from okstra_workers.web.access import FEWEST_POLLS
 from tests.integration.web.visitor import Visitor, button, field, sign_in, words
 from tests.support.api import Api
+from tests.support.fleet import until
 
 TYPED = '\nKeep </textarea> "this" & <b>é</b>.\n\n  And this. '
 
@@ -116,8 +117,10 @@ def test_a_form_outlasts_the_ledger(fleet):
         task = "x" * SMALL_BYTES + TYPED
         form = {"form_key": admin.form_key, "task": task}
         fleet.server.kill()
-        reply = admin.post("/submit", data=form)
-        assert (reply.status_code, text_in(reply, "task")) == (503, task)
+        # For a moment the server still knows the token. After that it cannot even tell who is signed in.
+        first = admin.post("/submit", data=form)
+        reply = until(lambda: "Sign out" not in (sent := admin.post("/submit", data=form)).text and sent)
+        assert [(each.status_code, text_in(each, "task")) for each in (first, reply)] == [(503, task)] * 2
         assert "does not answer" in words(reply) and str(fleet.folder) not in reply.text
         fleet.server.start()
         assert admin.post("/submit", data=hidden_fields(reply) | {"task": task}).status_code == 303
