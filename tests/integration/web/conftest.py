@@ -1,21 +1,11 @@
-import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
 
 from tests.integration.web.visitor import Visitor, sign_in
 from tests.support.api import Api
+from tests.support.browser import chromium
 from tests.support.fleet import PATIENCE
-
-BROWSERS = (
-    "chromium",
-    "chromium-browser",
-    "google-chrome",
-    "/Applications/Chromium.app/Contents/MacOS/Chromium",
-    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
-)
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="session")
@@ -56,17 +46,8 @@ def visitor(api):
 @pytest.fixture(scope="package")
 def browser():
     """Not for the session: while Playwright is open, no other test can start an event loop."""
-    from playwright.sync_api import sync_playwright
-
-    program = next(filter(None, map(shutil.which, [os.environ.get("CHROMIUM", ""), *BROWSERS])), None)
-    assert program, (
-        "Chromium is missing: install it (`apt-get install chromium`, or Google Chrome on macOS), "
-        "or set CHROMIUM to its path"
-    )
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+    with chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture
