@@ -84,5 +84,6 @@ def _loose_ends(run: RunView) -> Iterator[Point]:
         yield Point(f"{format.counted(partial, 'packet')} only partly done", "waiting", topic)
     if assumed := len(run.assumptions):
         yield Point(f"{format.counted(assumed, 'question')} not settled by a person", "waiting", "asked")
-    if notices := len(run.notices):
+    # Those on a model's configuration are the same for every run, and say nothing of this one.
+    if notices := sum(not notice.startswith("Model '") for notice in run.notices):
         yield Point(format.counted(notices, "notice"), "pending", "about")

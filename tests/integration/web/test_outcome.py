@@ -17,7 +17,7 @@ class Sums(unittest.TestCase):
 """
 LOUD = r"""
 printf '\033[31m# not a heading\033[0m\n**not bold** <b>nor this</b>\n'
-i=0; while [ $i -lt 3000 ]; do echo "line $i"; i=$((i+1)); done
+i=0; while [ $i -lt 3000 ]; do echo "line $i"; [ $i = 1500 ] && echo ghp_$i$i$i$i$i$i; i=$((i+1)); done
 printf '\033[1m* 1 failed in __init__\033[0m\n'; exit 1
 """
 FINDINGS = [
@@ -63,7 +63,7 @@ def test_a_fix_is_shown_with_what_was_asked_and_its_proof(page, api, tmp_path):
     expect(page.locator("#revise textarea")).to_be_visible()
 
 
-def test_a_failed_gates_output_stays_text_and_links_to_all_of_it(page, api, tmp_path):
+def test_a_failed_gates_output_stays_text_and_links_to_all_of_it(page, api, visitor, tmp_path):
     write(tmp_path, {"loud.sh": LOUD})
     name = "a" * 120
     api.fleet.model.rules({"packet": name, "shell": "echo more >> notes.txt"})
@@ -85,8 +85,13 @@ def test_a_failed_gates_output_stays_text_and_links_to_all_of_it(page, api, tmp_
 
     page.locator("#proof").get_by_role("link", name="All of its output").click()
     lines = page.locator("body").inner_text().splitlines()
-    assert lines[2:] == [*(f"line {number}" for number in range(3000)), "* 1 failed in __init__"]
-    assert api.http("globex").get(page.url).status_code != 200
+    numbered = [f"line {number}" for number in range(3000)]
+    assert lines[2:] == [*numbered[:1501], "***", *numbered[1501:], "* 1 failed in __init__"]
+    assert (
+        api.fleet.cli("logs", run_id, "--attempt", page.url.rpartition("/")[2]).stdout.splitlines()[:3004]
+        == lines
+    )
+    assert visitor("globex").get(page.url).status_code == 404
 
 
 def test_a_review_is_headed_by_its_findings(page, api):
