@@ -119,10 +119,12 @@ def test_a_pause_is_shown_and_lifted_with_no_worker(tmp_path):
     assert user.json("accounts") == []
     model.rules({"packet": "a", "nth": 1, "error": "usage_limit", "retryAt": time.time() + 3600})
     paused = user.command("run", user.job("a"))
-    assert (paused.returncode, "okstra-workers accounts" in paused.stderr) == (3, True)
+    assert (paused.returncode, "okstra-workers accounts --resume mine" in paused.stderr) == (3, True)
     assert "The account 'mine' is paused (a usage limit)" in user.command("accounts").stdout
 
     unknown = user.command("accounts", "--resume", "other")
     assert (unknown.returncode, "Accounts: mine" in unknown.stderr) == (2, True)
-    assert [pause["account"] for pause in user.json("accounts", "--resume", "mine")] == ["mine"]
+    lifted = user.command("accounts", "--resume", "mine", "--json")
+    assert [pause["account"] for pause in json.loads(lifted.stdout)] == ["mine"]
+    assert f"okstra-workers resume {run_id_in(paused.stderr)}" in lifted.stderr
     assert user.json("resume", run_id_in(paused.stderr))["status"] == "passed"

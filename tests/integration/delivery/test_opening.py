@@ -252,4 +252,4 @@ def test_a_revision_is_not_pushed_to_a_merged_request(fleet, gitea):
     before = repo.branches()
     receipt = run.revise("Once more.").wait(PATIENCE)
     assert (receipt.status, receipt.delivery.state) == ("passed", "merged")
-    assert "apply" in receipt.delivery.note and repo.branches() == before
+    assert f"okstra-workers apply {receipt.run_id}" in receipt.delivery.note and repo.branches() == before
