@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import cast
 
 from starlette.responses import Response
 
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import SpendRow
-from okstra_workers.service.direct import DirectOperations
 from okstra_workers.views.format import cost
 from okstra_workers.views.parts import Spend
 from okstra_workers.web.pages import PageRequest
@@ -58,7 +56,7 @@ def spend(request: PageRequest) -> Response:
         raise InvalidInput("'days' in the address must be 7, 30 or 90.")
     rows = request.operations.spend(days)
     # The ledger's clock decides on which day a call counts, and this server's may differ.
-    today = cast(DirectOperations, request.operations).ledger.totals.today()
+    today = request.operations.ledger.totals.today()
     rows = [row for row in rows if (today - row.day).days < days]  # Midnight may have come between the two.
     return request.show(
         "spend.html",
