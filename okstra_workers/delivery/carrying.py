@@ -2,7 +2,6 @@
 
 import logging
 import random
-import re
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from okstra_workers.delivery.following import follow
 from okstra_workers.delivery.opening import deliver_patches
 from okstra_workers.delivery.pacing import Later, Paced, await_turn
 from okstra_workers.delivery.reviewing import post_review
-from okstra_workers.delivery.turn import Turn
+from okstra_workers.delivery.turn import Turn, naming_run
 from okstra_workers.forges.access import reach
 from okstra_workers.forges.forge import Forge
 from okstra_workers.ledger.deliveries import Leased, LeaseLost
@@ -36,8 +35,6 @@ _LONGEST_WAIT_SECONDS = 300
 _OWN_FAULTS = 5
 _WAITING = "It is tried again until it answers."
 
-# The code that commits and pushes does not know whose patch it has.
-_LACKS_ID = re.compile(rf"`{PROGRAM} (?:apply|revise)(?=`| --)")
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +156,7 @@ class Carrying:
 
     def _fail(self, cause: str) -> None:
         order = self._leased.order
-        note = masked(_LACKS_ID.sub(rf"\g<0> {[order.run_id, *order.wanted][-1]}", cause))
+        note = masked(naming_run(cause, [order.run_id, *order.wanted][-1]))
         if self._held:
             self._deliveries.refuse(self._leased, note)
         self._settle(None, f"The delivery failed. {note}", state="failed", note=note, outages=0)

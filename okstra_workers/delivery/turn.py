@@ -1,5 +1,6 @@
 """One turn of a delivery: all that is done under one lease. Any part of it may be repeated after a crash."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,14 @@ from typing import Any
 from okstra_workers.config.settings import Settings
 from okstra_workers.forges.access import Reach
 from okstra_workers.forges.forge import Forge
+from okstra_workers.model.codes import PROGRAM
 from okstra_workers.model.delivery import Order, Progress
 from okstra_workers.service.direct import DirectOperations
+
+
+def naming_run(refusal: str, run_id: str) -> str:
+    """Completes its commands. The code that commits and pushes does not know whose patch it has."""
+    return re.sub(rf"`{PROGRAM} (?:apply|revise)(?=`| --)", rf"\g<0> {run_id}", refusal)
 
 
 @dataclass
@@ -36,5 +43,6 @@ class Turn:
 
     def pass_over(self, reasons: Mapping[str, str]) -> None:
         """By run, why it is not delivered."""
-        for run_id, reason in reasons.items():
+        for run_id, why in reasons.items():
+            reason = naming_run(why, run_id)
             self.save(reason, passed_over=[*self.progress.passed_over, run_id], note=reason)

@@ -14,7 +14,7 @@ FILLED_IN_LATER = {
     "resume ID": {"rules/budgets.py", "rules/failures.py"},  # by changes.lua
     "reuse ID": {"rules/budgets.py", "rules/kinds/consent.py"},
     "logs ID": {"diagnostics/triage.py"},
-    "`PROGRAM apply": {"workspace/committing.py", "service/committing.py"},  # by delivery/carrying.py
+    "`PROGRAM apply": {"workspace/committing.py", "service/committing.py"},  # by delivery/turn.py
     "`PROGRAM revise": {"workspace/remote_errors.py"},
 }
 

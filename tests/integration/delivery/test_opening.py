@@ -227,6 +227,17 @@ def test_an_uncommitted_line_that_a_model_quotes_is_not_published(fleet, gitea, 
         assert known in text and "Announced" not in text
 
 
+def test_a_patch_that_needs_uncommitted_work_is_refused_with_a_command_that_names_its_run(
+    fleet, gitea, tmp_path
+):
+    repo = gitea.repository({"a.txt": "one\n"})
+    (repo.clone(clone := tmp_path / "clone") / "a.txt").write_text("uncommitted\n")
+    start(fleet, gitea)
+    receipt = submit(fleet, repo.url, workspace={"path": str(clone)}).wait(PATIENCE)
+    assert (receipt.delivery.state, repo.pulls()) == ("failed", [])
+    assert f"`okstra-workers apply {receipt.run_id}`" in receipt.delivery.note
+
+
 def test_items_that_go_together_share_a_request_without_one_that_clashes(fleet, gitea):
     repo = gitea.repository({"a.txt": "one\n", "b.txt": "one\n"})
     start(fleet, gitea)
