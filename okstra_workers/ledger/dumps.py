@@ -19,8 +19,8 @@ from okstra_workers.model.base import Document
 from okstra_workers.model.checkpoints import Checkpoint
 from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.errors import Conflict
-from okstra_workers.model.pages import Index
 from okstra_workers.model.pins import Caller
+from okstra_workers.store.transcript_pages import Index
 
 HashName = Literal[
     "head",

@@ -26,10 +26,10 @@ from okstra_workers.ledger.room import CHECKPOINTS_FULL_AT, FULL_AT
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.calls import Allowance, Usage
 from okstra_workers.model.codes import ANSWERS, ErrorClass
-from okstra_workers.model.pages import Written
 from okstra_workers.model.step import Result
 from okstra_workers.rules.failures import side_effect
 from okstra_workers.rules.step import Change
+from okstra_workers.store.transcript_pages import Written
 
 MESSAGE_CHARACTERS = 2000
 _GO_ELSEWHERE = (ErrorClass.MACHINE_FAULT, ErrorClass.STORE_UNAVAILABLE)

@@ -13,12 +13,12 @@ from okstra_workers.model.checkpoints import Carried, Checkpoint, Conversation, 
 from okstra_workers.model.checks import Findings
 from okstra_workers.model.delivery import DeliveryRecord
 from okstra_workers.model.offers import Offer
-from okstra_workers.model.pages import Written
 from okstra_workers.model.pins import ModelPin
 from okstra_workers.model.receipt import Failure
 from okstra_workers.model.step import Outcome, RunState, Tries
 from okstra_workers.rules.step import Node, Step, Unmade
 from okstra_workers.rules.stored_steps import parse_step
+from okstra_workers.store.transcript_pages import Written
 
 
 class ChordMember(Document):

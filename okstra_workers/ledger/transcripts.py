@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from okstra_workers.ledger.database import PREFIX, Database, run_key
 from okstra_workers.ledger.records import StoredAttempt
-from okstra_workers.model.pages import Index
 from okstra_workers.model.step import RunState
 from okstra_workers.rules.step import Step
 from okstra_workers.rules.stored_steps import parse_step
+from okstra_workers.store.transcript_pages import Index
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from okstra_workers.config.settings import CallLimits, ModelSettings
 from okstra_workers.model.calls import PlanUse, Usage
 from okstra_workers.model.codes import Access
-from okstra_workers.model.pages import Index, Written
 from okstra_workers.runtimes.spending import Spending
 from okstra_workers.sandbox.shell import Shell
+from okstra_workers.store.transcript_pages import Index, Written
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from okstra_workers.config.masking import masked_stream
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.texts import MissingText
 from okstra_workers.ledger.transcripts import IndexedAttempt, indexed_attempt, loose_entries
-from okstra_workers.model.pages import ENTRY_BYTES, entries_in, parsed
 from okstra_workers.model.transcript import TranscriptEntry
+from okstra_workers.store.transcript_pages import ENTRY_BYTES, entries_in, parsed
 
 WINDOW_BYTES = 40 * 1024
 _LOST = TranscriptEntry(

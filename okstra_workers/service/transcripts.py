@@ -8,7 +8,6 @@ from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.texts import Texts
 from okstra_workers.ledger.transcripts import IndexedAttempt, indexed_attempt
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.model.pages import split
 from okstra_workers.model.pins import Setup
 from okstra_workers.model.receipt import AttemptRecord
 from okstra_workers.model.transcript import Transcript, TranscriptEntry
@@ -16,6 +15,7 @@ from okstra_workers.service.attempt_logs import no_attempt, plain_log, prompt_an
 from okstra_workers.service.receipts import attempt_record
 from okstra_workers.service.stored_entries import Entries, Moved, StoredEntries, window
 from okstra_workers.service.summaries import running_call
+from okstra_workers.store.transcript_pages import split
 
 _OPENING = 16_000
 _WORKER_LOST = "The call's worker has not handed in its end. This is what it had shown until then."

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 from okstra_workers.ledger.records import Report, Saved
 from okstra_workers.model.checkpoints import Carried
-from okstra_workers.model.pages import Index
 from okstra_workers.runtimes.call import CallMonitor
+from okstra_workers.store.transcript_pages import Index
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 
 from okstra_workers.model.errors import Unreachable
-from okstra_workers.model.pages import Index
+from okstra_workers.store.transcript_pages import Index
 from okstra_workers.worker.assignment import Assignment
 
 _LOOK_SECONDS = 0.5

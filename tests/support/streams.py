@@ -1,8 +1,8 @@
 """Reading the stream of a call that a test made by itself."""
 
-from okstra_workers.model.pages import Index, entries_in, parsed
 from okstra_workers.runtimes.streams.stored import stream_in
 from okstra_workers.runtimes.streams.transcript import transcript_of
+from okstra_workers.store.transcript_pages import Index, entries_in, parsed
 from okstra_workers.views.transcript import Layout
 
 

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from okstra_workers.config.masking import MaskedSoFar
-from okstra_workers.model.pages import Index, Pages, Written
 from okstra_workers.model.transcript import TranscriptEntry
 from okstra_workers.runtimes.streams.dialect import Dialect
 from okstra_workers.runtimes.streams.stored import MAX_BYTES, MAX_PACKED_BYTES
 from okstra_workers.runtimes.streams.transcript import Stdout
 from okstra_workers.runtimes.values import Json
+from okstra_workers.store.transcript_pages import Index, Pages, Written
 from okstra_workers.views.transcript import Entry, action_line, within
 
 _OF_THE_MODEL = ("said", "thought")

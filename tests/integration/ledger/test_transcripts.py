@@ -6,9 +6,9 @@ from okstra_workers.ledger.database import PREFIX, run_key
 from okstra_workers.ledger.retention import Retention
 from okstra_workers.ledger.texts import blob_key
 from okstra_workers.model.errors import InvalidInput, NotFound
-from okstra_workers.model.pages import PAGE_BYTES, Index, Pages
 from okstra_workers.model.transcript import TranscriptEntry
 from okstra_workers.service import stored_entries
+from okstra_workers.store.transcript_pages import PAGE_BYTES, Index, Pages
 from tests.integration.ledger.test_checkpoints import prune
 from tests.support.fleet import BARE, until
 

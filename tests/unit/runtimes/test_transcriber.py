@@ -6,11 +6,11 @@ import pytest
 
 from okstra_workers.config import masking
 from okstra_workers.config.masking import MaskedSoFar, Masker, masked_stream
-from okstra_workers.model.pages import CHANGED_BYTES, Index
 from okstra_workers.runtimes.streams import transcriber as module
 from okstra_workers.runtimes.streams.catalog import DIALECTS
 from okstra_workers.runtimes.streams.transcriber import Transcriber
 from okstra_workers.service.stored_entries import WINDOW_BYTES, window
+from okstra_workers.store.transcript_pages import CHANGED_BYTES, Index
 from tests.support.streams import entries_of, laid_out, so_far, transcript
 from tests.unit.runtimes.test_captures import CAPTURES, recorded
 from tests.unit.runtimes.test_streams import DELTAS, PRIVATE_KEY, SECRET, lines, record  # noqa: F401
