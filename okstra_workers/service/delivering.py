@@ -183,7 +183,9 @@ class Delivering:
             raise NothingToDeliver(f"Run {run.id} {what}, so there is nothing to deliver.")
         if run.failure and not is_forced:
             how = "post its findings anyway" if terms.review else "deliver it anyway, as a draft that says so"
-            raise NothingToDeliver(f"Run {run.id} did not pass ({run.failure.code}). To {how}, add --force.")
+            raise NothingToDeliver(
+                f"Run {run.id} did not pass ({run.failure.code}). To {how}, force it (--force)."
+            )
 
     def _of_batch(self, batch: StoredRun) -> list[Put]:
         if batch.finished_at is None and batch.delivers_by is None:
@@ -269,5 +271,5 @@ def _check_branches(puts: list[Put]) -> None:
         if order and branch and owners.setdefault((order.target.url, branch), owner) != owner:
             raise InvalidInput(
                 f"Several items of one repository would share the branch {branch}. Put a "
-                "{{name}} in it that tells them apart, add --together, or leave it out."
+                "{{name}} in it that tells them apart, deliver them together (--together), or leave it out."
             )

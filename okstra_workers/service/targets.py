@@ -106,12 +106,12 @@ def _base(order: Order, branches: dict[str, str], default: str | None) -> str:
     if not branches:
         raise DeliveryRefused(f"{url} has no branch to merge into. Push one first.")
     if base is None:
-        raise DeliveryRefused(f"{url} has no default branch. Name the one to merge into with --base.")
+        raise DeliveryRefused(f"{url} has no default branch. Name a base to merge into (--base).")
     if base not in branches:
         near = nearest(base.removeprefix("origin/"), branches)
         hint = f" Did you mean {quoted(near)}?" if near else ""
         raise DeliveryRefused(
-            f"{url} has no branch {quoted(base)} to merge into.{hint} Push it, or name another with --base."
+            f"{url} has no branch {quoted(base)} to merge into.{hint} Push it, or name another (--base)."
         )
     return base
 
@@ -121,7 +121,7 @@ def _check_branch(
 ) -> None:
     branch = order.terms.branch
     assert branch
-    remedy = "Name a new one, with `deliver --branch` or in the job."
+    remedy = "Name a new branch to make (`deliver --branch`, or in the job)."
     if branch == base:
         raise DeliveryRefused(f"{quoted(branch)} is the branch to merge into. {remedy}")
     # Ours is there if a turn was cut off just after its push.

@@ -39,5 +39,5 @@ def changed_terms(earlier: StoredDelivery, given: Mapping[str, object]) -> Deliv
     if progress.number and terms.base and terms.base != progress.base:
         raise Conflict(f"{where} is open against {progress.base} already. Change its base on the forge.")
     if progress.number and terms.draft and not was.draft:
-        raise Conflict(f"{where} is open already. Make it a draft on the forge, and leave --draft out.")
+        raise Conflict(f"{where} is open already. Make it a draft on the forge, not here (--draft).")
     return terms

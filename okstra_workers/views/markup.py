@@ -4,13 +4,14 @@ import re
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 LONGEST_MARKDOWN = 100_000
 """A longer text is shown plain, since parsing it would hold up the page."""
 _MOST_CELLS = 30_000
 _SCHEMES = ("http://", "https://", "mailto:")
 _HEADING_DROP = 2
+_CODE = re.compile(r"(?<![\w`])`([^`\s][^`\n]{0,300})(?<!\s)`(?![\w`])")
 
 
 class _Parser(MarkdownIt):
@@ -51,6 +52,11 @@ def _size_of_links(tokens: list[Token]) -> int:
     """One long address can be used thousands of times, by its label."""
     own = sum(len(str(value)) for token in tokens for value in token.attrs.values())
     return own + sum(_size_of_links(token.children) for token in tokens if token.children)
+
+
+def message_html(message: str) -> Markup:
+    """One of our own messages. They are plain text, but for the commands and names in backticks."""
+    return Markup(_CODE.sub(r"<code>\1</code>", escape(message)))
 
 
 def markdown_html(text: str) -> Markup:

@@ -93,7 +93,7 @@ def tests_of(proof: Proof) -> list[Tests]:
         group("Flaky", "waiting", "flaky"),
         group("Gone, or now skipped", "failed", "vanished"),
         group("Passing only as the patch changed them", "waiting", "changed"),
-        group("Existing tests or settings changed in", "waiting", "changed_files"),
+        group("Changed tests or settings", "waiting", "changed_files"),
     ]
     return [each for each in groups if each.names or each.omitted]
 
@@ -104,9 +104,9 @@ def proof_basis(proof: Proof) -> str:
         return "The pass rests on the patch's own changes to what tests it."
     if proof.after != "passed":
         return ""
-    return (
-        "It also passes with those as they were." if proof.changed_files else "No existing test was changed."
-    )
+    if proof.changed_files:
+        return "It also passes with the original tests and settings."
+    return "No existing test was changed."
 
 
 def proof_lines(proof: Proof, most: int = _MOST_NAMED) -> list[str]:

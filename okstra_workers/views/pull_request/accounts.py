@@ -10,9 +10,8 @@ from okstra_workers.views.inert import inert_code, inert_phrase
 from okstra_workers.views.parts import Spend, VerdictView
 from okstra_workers.views.proof import proof_heading, proof_lines
 from okstra_workers.views.run import RunView
+from okstra_workers.views.sign_off import without_sign_off
 
-_STATUS_LINE = re.compile(r"(?im)^[ \t#*_`-]{0,12}STATUS\W{1,12}(?:COMPLETED|NO.CHANGE)[\s*_`.]*\Z")
-_NO_LIMITATIONS = re.compile(r"(?im)^[ \t#*_`-]{0,12}LIMITATIONS\W{1,12}none[\s*_`.\"]*\Z")
 _LONGEST_POINT = 500
 
 
@@ -38,7 +37,7 @@ def shortfall(run: Receipt) -> str:
 def account_of(run: Receipt) -> str:
     """The model's own, not yet inert. Typed output is for programs, but may have a summary."""
     if run.data is None:
-        return _NO_LIMITATIONS.sub("", _STATUS_LINE.sub("", (run.output or "").rstrip())).strip()
+        return without_sign_off(run.output or "").strip()
     summary = run.data.get("summary") if isinstance(run.data, dict) else None
     return summary if isinstance(summary, str) else ""
 

@@ -217,7 +217,7 @@ def test_a_run_that_did_not_pass_or_changes_workflows_needs_a_person(asker, gite
     idle, rejected = asker.submit(repo.url, task="Nothing."), asker.submit(repo.url, verify=True)
     asker.settled(idle)
     assert asker.settled(rejected).status == "failed"
-    for run_id, cause in ((idle, "changed nothing"), (rejected, "add --force")):
+    for run_id, cause in ((idle, "changed nothing"), (rejected, "--force")):
         with pytest.raises(Conflict, match=cause):
             asker.operations.deliver(run_id)
 
