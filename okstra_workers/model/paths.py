@@ -14,7 +14,8 @@ _ESCAPES = {b"a": 7, b"b": 8, b"t": 9, b"n": 10, b"v": 11, b"f": 12, b"r": 13}
 
 
 def is_test(path: str) -> bool:
-    return bool(_TEST_FILE.search(path))
+    # The pattern is slow, and a patch may have thousands of paths.
+    return ("est" in path or "pec" in path or "__snap" in path) and bool(_TEST_FILE.search(path))
 
 
 def paths_in(head: bytes) -> tuple[str, str]:

@@ -56,9 +56,6 @@ _LATEST_UNPAID = range(-500, 0)
 """The runs of gates and the like that an overview shows: the last, since they decide the run."""
 _LOSSES_NAMED = 5
 
-_tests_among = lru_cache(maxsize=8)(test_files)
-"""For thousands of paths, this would take longer than the rest of a page."""
-
 Named = dict[str, str]
 """What each text is to a reader, by its digest."""
 
@@ -164,7 +161,7 @@ def _checks(whole: WholeRun, texts: Mapping[str, str]) -> dict[str, Any]:
             "patch": patch,
             "test_diff": _test_diff(patch or "", proof),
             "changed_files": combined.changed,
-            "changed_tests": _tests_among(tuple(combined.changed)),
+            "changed_tests": test_files(combined.changed),
         }
     critic = next((node.outcome for node in whole.nodes.values() if isinstance(node.step, Critic)), None)
     if critic and critic.status == "accepted" and critic.text:
@@ -359,7 +356,7 @@ def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[Packe
     """The places rise, from 0. Those beyond the last packet give nothing."""
     part = ledger.reads.part(run_id, "packets", "", places)
     others = ledger.reads.part(run_id, "others", "", _LATEST_UNPAID) if with_tries(part) else part
-    return _packets(ledger, part, others, ledger.texts.read_to_show(_of_steps(part)), places)
+    return _packets(ledger, part, others, ledger.texts.read_all(_of_steps(part)), places)
 
 
 def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
@@ -398,11 +395,10 @@ def _batch(ledger: Ledger, run: StoredRun) -> BatchPlace | None:
 def _receipt(ledger: Ledger, whole: WholeRun, *, is_whole: bool) -> Receipt:
     state, setup = whole.state, _setup(ledger, whole)
     named = _of_run(whole)
-    read = ledger.texts.read_all if is_whole else ledger.texts.read_to_show
-    texts = read(named)
+    texts = ledger.texts.read_all(named)
     if (combined := _combined(whole, texts)) and combined.patch:
         named[combined.patch] = "the patch"
-        texts |= read({combined.patch} - texts.keys())
+        texts |= ledger.texts.read_all({combined.patch} - texts.keys())
     typed = [state.data, *(node.outcome.data for node in whole.nodes.values() if node.outcome)]
     too_deep = depth_notices([texts[digest] for digest in typed if digest and digest in texts])
     notices = [*filter(None, [_loss_of(named, texts)]), *whole.notices, *too_deep]

@@ -19,9 +19,8 @@ from okstra_workers.views.patch_files import (
     ChangedFile,
     Page,
     Patch,
+    Place,
     Shown,
-    pages_of,
-    read_patch,
 )
 
 _UNSEEN = re.compile(f"[{UNSEEN}]+")
@@ -33,40 +32,34 @@ _LONGEST_LISTED = 120
 _TAGS = {"+": "ins", "-": "del"}
 
 
-def patch_html(text: str, name: str = "", rest: str = "", most_bytes: int = PAGE_BYTES) -> Markup:
-    """All of it, or with `rest` about `most_bytes` of HTML and a link to that address.
-
-    With a `name` that no other patch on the page has, a list of the files leads to their sections.
-    """
-    patch = read_patch(text)
-    pages = pages_of(patch.files, most_bytes if rest else math.inf)
-    page = next(pages, [])
-    shown = page_html(patch, [page], 1, name)
-    if next(pages, None):
+def patch_html(text: str, rest: str = "", most_bytes: int = PAGE_BYTES) -> Markup:
+    """All of it, or with `rest` about `most_bytes` of HTML and a link to that address."""
+    patch = Patch(text)
+    page = patch.page(most_bytes=most_bytes if rest else math.inf)
+    shown = page_html(patch, page)
+    if page.following:
         more = Markup('<p class="patch-rest">This is the opening. <a href="{}">Read all of it</a>: {}.</p>')
         shown += more.format(rest, totals_html(patch))
     return shown
 
 
 def page_html(
-    patch: Patch,
-    pages: Sequence[Page],
-    number: int,
-    name: str,
-    link: Callable[[int], str] = str,
-    open_lines: float = math.inf,
+    patch: Patch, page: Page, link: Callable[[Place], str] | None = None, open_lines: float = math.inf
 ) -> Markup:
-    """`link` gives the address of another page, by its number from 1. Files past `open_lines` are folded."""
+    """With `link`, which gives another page's address, a list of the files leads to their sections.
+
+    Files past `open_lines` are folded.
+    """
     sections = ""
-    for shown in pages[number - 1]:
-        lines = patch.text.count("\n", shown.first.start, shown.last.end)
-        sections += _section(patch.text, shown, name, is_open=lines <= open_lines)
+    for shown in page.shown:
+        lines = shown.file.body.count("\n", shown.first.start, shown.last.end)
+        sections += _section(shown, is_listed=bool(link), is_open=lines <= open_lines)
         open_lines -= lines * (lines <= open_lines)
-    return Markup(f'<div class="patch">{_list(pages, number, name, link) if name else ""}{sections}</div>')
+    return Markup(f'<div class="patch">{_list(patch, page, link) if link else ""}{sections}</div>')
 
 
 def totals_html(patch: Patch) -> Markup:
-    return Markup(f"{format.counted(patch.count, 'file')} {_counts(patch)}")
+    return Markup(f"{format.counted(patch.count, 'file')} {_counts(*patch.lines)}")
 
 
 def _text(text: str) -> str:
@@ -83,40 +76,34 @@ def _path(path: str) -> str:
     return _text(path).replace("\n", r"<i>\n</i>").replace("\t", r"<i>\t</i>")
 
 
-def _counts(of: Patch | ChangedFile) -> str:
-    added = f'<b class="plus">+{of.added:,}</b>' if of.added else ""
-    removed = f'<b class="minus">\N{MINUS SIGN}{of.removed:,}</b>' if of.removed else ""
-    return '<span class="patch-counts">' + f"{added} {removed}".strip() + "</span>"
+def _counts(added: int, removed: int) -> str:
+    plus = f'<b class="plus">+{added:,}</b>' if added else ""
+    minus = f'<b class="minus">\N{MINUS SIGN}{removed:,}</b>' if removed else ""
+    return '<span class="patch-counts">' + f"{plus} {minus}".strip() + "</span>"
 
 
 def _about(file: ChangedFile) -> str:
     test = '<span class="test">test</span> ' * (is_test(file.path) or is_test(file.old_path))
-    return f" {test}<small>{file.change}</small> {_counts(file)}"
+    return f" {test}<small>{file.change}</small> {_counts(file.added, file.removed)}"
 
 
-def _anchor(name: str, file: ChangedFile) -> str:
+def _anchor(file: ChangedFile) -> str:
     """It stays the same as other files come and go."""
-    return f"{html.escape(name)}-{zlib.crc32(ascii((file.path, file.change)).encode()):x}"
+    return f"file-{zlib.crc32(ascii((file.path, file.change)).encode()):x}"
 
 
-def _list(pages: Sequence[Page], number: int, name: str, link: Callable[[int], str]) -> str:
+def _list(patch: Patch, page: Page, link: Callable[[Place], str]) -> str:
     """Of all files if they are few, and else of this page's."""
-    places: dict[ChangedFile, int] = {}
-    for place, page in enumerate(pages, 1):
-        places |= {shown.file: place for shown in page if shown.file not in places}
-        if len(places) > _MOST_LISTED:
-            break
-    here = {shown.file: number for shown in pages[number - 1]}
-    is_whole = len(places) <= _MOST_LISTED
-    listed = places if is_whole else here
+    here, is_whole = [shown.number for shown in page.shown], patch.end.file <= _MOST_LISTED
+    listed = {number: patch.file(number) for number in (range(patch.end.file) if is_whole else here)}
     if len(listed) < 2:
         return ""
     items = "".join(
-        f'<li><a href="{"" if place == number else html.escape(link(place))}#{_anchor(name, file)}">'
+        f'<li><a href="{"" if number in here else html.escape(link(Place(number)))}#{_anchor(file)}">'
         f"{_short(file.path)}</a>{_about(file)}</li>"
-        for file, place in listed.items()
+        for number, file in listed.items()
     )
-    title = "Files" if is_whole or len(pages) == 1 else "Files on this page"
+    title = "Files" if is_whole else "Files on this page"
     opened = " open" * (len(listed) <= _OPEN_LIST)
     return f'<details class="list"{opened}><summary>{title}</summary><ul>{items}</ul></details>'
 
@@ -129,10 +116,10 @@ def _short(path: str) -> str:
     return "…" * (len(path) > length) + shown
 
 
-def _section(text: str, shown: Shown, name: str, *, is_open: bool) -> str:
+def _section(shown: Shown, *, is_listed: bool, is_open: bool) -> str:
     file = shown.file
     title = " → ".join(map(_path, dict.fromkeys([file.old_path, file.path]))) or "No file is named"
-    rows = list(_rows(text, shown))
+    rows = list(_rows(shown))
     _mark_words(rows)
     digits = max(2, len(str(max((max(row.old, row.new) for row in rows), default=0))))
     lines = "".join(_row(row, digits) for row in rows)
@@ -141,7 +128,7 @@ def _section(text: str, shown: Shown, name: str, *, is_open: bool) -> str:
         body = f"<p>Continued from the page before.</p>{body}"
     if shown.last is not file.pieces[-1]:
         body += "<p>This file goes on.</p>"
-    anchor = f' id="{_anchor(name, file)}"' if name else ""
+    anchor = f' id="{_anchor(file)}"' if is_listed else ""
     heading = f"<code>{title}</code>{_about(file)}"
     if not body:
         return f'<div class="file"{anchor}><header>{heading}</header></div>'
@@ -158,8 +145,8 @@ class _Row:
     """The stretch of its text that differs from the line that it replaces, or that replaces it."""
 
 
-def _rows(text: str, shown: Shown) -> Iterator[_Row]:
-    start, old, new = shown.first.start, shown.first.old, shown.first.new
+def _rows(shown: Shown) -> Iterator[_Row]:
+    text, start, old, new = shown.file.body, shown.first.start, shown.first.old, shown.first.new
     if not (lines := text[start : shown.last.end]):
         return
     if (line_start := text.rfind("\n", 0, start) + 1) < start:

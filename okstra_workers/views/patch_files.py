@@ -1,10 +1,13 @@
-"""A patch as its files, and those in pieces that fill pages. It takes any text, also a damaged patch."""
+"""A patch as its files, and those in pieces that fill pages. It takes any text, also a damaged patch.
+
+A file is parsed only when a page needs it, so a page starts at a place and has no number.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from okstra_workers.model.paths import paths_in
@@ -19,7 +22,7 @@ UNSEEN = (
 )
 """Characters that a browser would hide, or that would reorder the text around them."""
 
-_FILE = re.compile(r"\ndiff --git ")
+_FILE = "diff --git "
 _BODY = re.compile(r"\n(?:@@ |GIT binary patch|Binary files )")
 _OLD_MODE = re.compile(r"\n(?:old mode|deleted file mode|index \S+) (\d{6})")
 _NEW_MODE = re.compile(r"\n(?:new mode|new file mode|index \S+) (\d{6})")
@@ -30,7 +33,6 @@ _ESCAPED = re.compile(f"[<>&'\"{UNSEEN}]")
 _PIECE_CHARACTERS = 6_000
 # What the HTML of each takes, at most.
 _FILE_BYTES, _LINE_BYTES, _ESCAPE_BYTES = 2_000, 70, 13
-_WORTH_KEEPING = 50_000
 
 
 class Piece(NamedTuple):
@@ -54,81 +56,133 @@ class ChangedFile:
     removed: int
     is_crlf: bool
     """Whether all its lines end so."""
-    pieces: list[Piece]
+    body: str
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        first, *rest = _pieces(self.body)
+        return [first._replace(weight=first.weight + _FILE_BYTES + _weight(self.old_path + self.path)), *rest]
+
+
+class Place(NamedTuple):
+    file: int = 0
+    piece: int = 0
 
 
 class Shown(NamedTuple):
     """As much of a file as is on one page."""
 
+    number: int
     file: ChangedFile
     first: Piece
     last: Piece
 
 
-Page = list[Shown]
+class Page(NamedTuple):
+    shown: list[Shown]
+    start: Place
+    following: Place | None
 
 
 class Patch:
     def __init__(self, text: str) -> None:
         self.text = text
-        starts = [0, *(found.start() + 1 for found in _FILE.finditer(text)), len(text)]
-        self.files = [_file(text, start, end) for start, end in pairwise(starts) if start < end]
-        # A file that becomes a link is there twice.
-        self.count = len({file.path for file in self.files})
-        self.added = sum(file.added for file in self.files)
-        self.removed = sum(file.removed for file in self.files)
+        self._sections = text.split(f"\n{_FILE}") if text else []
+        self._files: dict[int, ChangedFile] = {}
+        self.end = Place(len(self._sections))
 
     @cached_property
-    def pages(self) -> list[Page]:
-        return list(pages_of(self.files))
+    def _names(self) -> list[str]:
+        """Each file's first line, which has its paths."""
+        return [section[: section.find("\n")].removeprefix(_FILE) for section in self._sections]
 
-    def matching(self, words: str) -> list[ChangedFile]:
+    @property
+    def count(self) -> int:
+        return len(set(self._names))  # A file that becomes a link is there twice.
+
+    @cached_property
+    def lines(self) -> tuple[int, int]:
+        """How many are added, and how many removed."""
+        headings = sum("\n+++ " in section for section in self._sections)
+        added, removed = (max(_signs(self.text, sign) - headings, 0) for sign in "+-")
+        return added, removed
+
+    def _section(self, number: int) -> str:
+        ending = "\n" * (number < self.end.file - 1)
+        return _FILE * bool(number) + self._sections[number] + ending
+
+    def file(self, number: int) -> ChangedFile:
+        if number not in self._files:
+            self._files[number] = _file(self._section(number))
+        return self._files[number]
+
+    def matching(self, words: str) -> "Patch":
         """The files whose path holds these words, or did before a move, in any case."""
         words = words.casefold()
-        return [file for file in self.files if words in f"{file.old_path}\n{file.path}".casefold()]
+        likely = (
+            self._section(n) for n, name in enumerate(self._names) if words in name.casefold() or '"' in name
+        )
+        return Patch("".join(text for text in likely if words in "\n".join(_paths(text)).casefold()))
+
+    def page(self, start: Place = Place(), most_bytes: float = PAGE_BYTES) -> Page:  # noqa: B008
+        """Work so far can shrink, so past the end it gives the last page."""
+        if start >= self.end:
+            start = self.before(self.end)
+        places, following = self._filled(self._onward(start), most_bytes)
+        shown = []
+        for number, group in groupby(places, lambda place: place.file):
+            file, own = self.file(number), list(group)
+            shown.append(Shown(number, file, file.pieces[own[0].piece], file.pieces[own[-1].piece]))
+        return Page(shown, places[0] if places else start, following)
+
+    def before(self, place: Place) -> Place:
+        """Where the page starts that ends there."""
+        return min(self._filled(self._backward(place), PAGE_BYTES)[0], default=Place())
+
+    def _onward(self, start: Place) -> Iterator[Place]:
+        for number in range(start.file, self.end.file):
+            count = len(self.file(number).pieces)
+            first = min(start.piece, count - 1) if number == start.file else 0
+            yield from (Place(number, piece) for piece in range(first, count))
+
+    def _backward(self, end: Place) -> Iterator[Place]:
+        for number in range(end.file, -1, -1):
+            count = end.piece if number == end.file else len(self.file(number).pieces)
+            yield from (Place(number, piece) for piece in reversed(range(count)))
+
+    def _filled(self, places: Iterable[Place], room: float) -> tuple[list[Place], Place | None]:
+        """As many as fit and at least one, and the first that does not."""
+        taken: list[Place] = []
+        for place in places:
+            room -= self.file(place.file).pieces[place.piece].weight
+            if taken and room < 0:
+                return taken, place
+            taken.append(place)
+        return taken, None
 
 
-_kept = lru_cache(maxsize=6)(Patch)
+def _head(section: str) -> str:
+    if not section.startswith(_FILE):
+        return ""
+    return section[: found.start() + 1] if (found := _BODY.search(section)) else section
 
 
-def read_patch(text: str) -> Patch:
-    """A large one is read once, not for each of its pages."""
-    return _kept(text) if len(text) > _WORTH_KEEPING else Patch(text)
+def _paths(section: str) -> tuple[str, str]:
+    return paths_in(_head(section).encode(errors="replace"))
 
 
-def pages_of(files: Iterable[ChangedFile], most_bytes: float = PAGE_BYTES) -> Iterator[Page]:
-    page: Page = []
-    weight = 0
-    for file in files:
-        for piece in file.pieces:
-            if page and weight + piece.weight > most_bytes:
-                yield page
-                page, weight = [], 0
-            first = page.pop().first if page and page[-1].file is file else piece
-            page.append(Shown(file, first, piece))
-            weight += piece.weight
-    if page:
-        yield page
-
-
-def _file(text: str, start: int, end: int) -> ChangedFile:
-    body = start
-    if text.startswith("diff --git ", start):
-        body = found.start() + 1 if (found := _BODY.search(text, start, end)) else end
-    head = text[start:body]
-    old_path, path = paths_in(head.encode(errors="replace"))
-    words = list(_changes(head, is_moved=old_path != path, is_empty=body == end))
-    if head and text.startswith(("GIT ", "Binary "), body, end):
-        size = found[1] if (found := _BINARY_SIZE.match(text, body, end)) else "0"
+def _file(section: str) -> ChangedFile:
+    head, (old_path, path) = _head(section), _paths(section)
+    body = section[len(head) :]
+    words = list(_changes(head, is_moved=old_path != path, is_empty=not body))
+    if head and body.startswith(("GIT ", "Binary ")):
+        size = found[1] if (found := _BINARY_SIZE.match(body)) else "0"
         words += ["binary or not UTF-8", *[_size(int(size))] * (size != "0")]
-        body = end
-    added, removed = _signs(text, body, end, "+"), _signs(text, body, end, "-")
-    returns = text.count("\r\n", body, end)
-    is_crlf = 0 < returns == added + removed + _signs(text, body, end, " ")
+        body = ""
+    added, removed = _signs(body, "+"), _signs(body, "-")
+    is_crlf = 0 < body.count("\r\n") == added + removed + _signs(body, " ")
     words += ["CRLF line ends"] * is_crlf
-    pieces = list(_pieces(text, body, end))
-    pieces[0] = pieces[0]._replace(weight=pieces[0].weight + _FILE_BYTES + _weight(old_path + path))
-    return ChangedFile(path, old_path, ", ".join(words), added, removed, is_crlf, pieces)
+    return ChangedFile(path, old_path, ", ".join(words), added, removed, is_crlf, body)
 
 
 def _changes(head: str, *, is_moved: bool, is_empty: bool) -> Iterator[str]:
@@ -148,13 +202,13 @@ def _size(number: int) -> str:
     return format.counted(number, "byte") if number < 1024 else format.size(number)
 
 
-def _signs(text: str, start: int, end: int, sign: str) -> int:
+def _signs(text: str, sign: str) -> int:
     """How many lines start with it."""
-    return text.count(f"\n{sign}", start, end) + text.startswith(sign, start, end)
+    return text.count(f"\n{sign}") + text.startswith(sign)
 
 
-def _pieces(text: str, start: int, end: int) -> Iterator[Piece]:
-    old = new = 0
+def _pieces(text: str) -> Iterator[Piece]:
+    start, end, old, new = 0, len(text), 0, 0
     while True:
         limit = min(start + _PIECE_CHARACTERS, end)
         stop = lines.end() if (lines := _LINES.match(text, start, limit)) else limit
@@ -166,11 +220,8 @@ def _pieces(text: str, start: int, end: int) -> Iterator[Piece]:
             heading = max(first, text.rfind("\n@@ ", first, stop) + 1)
             if hunk := HUNK.match(text, heading):
                 first, old, new = heading, int(hunk[1]), int(hunk[2])
-            same = _signs(text, first, stop, " ")
-            old, new = (
-                old + same + _signs(text, first, stop, "-"),
-                new + same + _signs(text, first, stop, "+"),
-            )
+            same, removed, added = (_signs(text[first:stop], sign) for sign in " -+")
+            old, new = old + same + removed, new + same + added
         start = stop
 
 

@@ -26,7 +26,7 @@ from okstra_workers.views.cells import bullet
 from okstra_workers.views.delivery import DeliveryView, address_of
 from okstra_workers.views.findings import TONES, gist_of
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
-from okstra_workers.views.patch_files import read_patch
+from okstra_workers.views.patch_files import Patch
 from okstra_workers.views.patch_marks import mark_of
 from okstra_workers.views.printed import without_colours
 from okstra_workers.views.proof import (
@@ -378,7 +378,7 @@ class RunView(SummaryView):
     def unfinished(self) -> str:
         if not (patch := self.record.unfinished_patch):
             return ""
-        files = format.counted(read_patch(patch).count, "file")
+        files = format.counted(Patch(patch).count, "file")
         which = "a rejected" if mark_of(self.record).word == "rejected" else "an unfinished"
         return f"It leaves {which} patch of {files}, which has not passed the run's checks."
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.views.patch import page_html, totals_html
-from okstra_workers.views.patch_files import Page, Patch, pages_of, read_patch
+from okstra_workers.views.patch_files import Page, Patch, Place
 from okstra_workers.views.patch_marks import Mark, mark_of, mark_of_packet, mark_of_try
 from okstra_workers.views.run import SummaryView
 from okstra_workers.views.steering import left_out
@@ -32,25 +32,25 @@ class Diff:
     which: dict[str, object] = field(default_factory=dict)
     """What its address has, if it is not the run's own patch."""
     find: str = ""
-    asked: int = 1
+    asked: Place = Place()  # noqa: RUF009
     open_lines: float = math.inf
 
     @cached_property
     def patch(self) -> Patch:
-        return read_patch(self.text)
+        """With `find`, only the files that were found."""
+        return Patch(self.text).matching(self.find) if self.find else Patch(self.text)
 
     @cached_property
-    def found(self) -> int:
-        return len({shown.file.path for page in self.pages for shown in page})
+    def page(self) -> Page:
+        return self.patch.page(self.asked)
 
     @cached_property
-    def pages(self) -> list[Page]:
-        return list(pages_of(self.patch.matching(self.find))) if self.find else self.patch.pages
-
-    @property
-    def number(self) -> int:
-        """Work so far can shrink, so a page past the end is the last."""
-        return min(self.asked, len(self.pages))
+    def others(self) -> dict[str, str]:
+        """The addresses of the pages around it."""
+        patch, (_, start, following) = self.patch, self.page
+        places = {"First": Place(), "Previous": patch.before(start)} if any(start) else {}
+        places |= {"Next": following, "Last": patch.end} if following else {}
+        return {words: self.link(place) for words, place in places.items()}
 
     @property
     def totals(self) -> Markup:
@@ -58,12 +58,11 @@ class Diff:
 
     @property
     def html(self) -> Markup:
-        if not self.pages:
-            return Markup()
-        return page_html(self.patch, self.pages, self.number, "file", self.link, self.open_lines)
+        return page_html(self.patch, self.page, self.link, self.open_lines)
 
-    def link(self, number: int) -> str:
-        return url("runs", self.run_id, "diff", **self.which, find=self.find, page=number)
+    def link(self, place: Place) -> str:
+        start = {"file": place.file + 1, "piece": place.piece or None}
+        return url("runs", self.run_id, "diff", **self.which, find=self.find, **start)
 
 
 def on_run_page(request: PageRequest, run: Receipt) -> Diff | None:
@@ -79,7 +78,8 @@ def diff(request: PageRequest) -> Response:
     # The run is read first, so that a patch never gets the mark of a later one.
     run = request.operations.overview(request.run_id, brief=True)
     shown = _asked_for(request, run)
-    shown.find, shown.asked = request.query("find"), request.number("page") or 1
+    shown.find = request.query("find")
+    shown.asked = Place((request.number("file") or 1) - 1, request.number("piece") or 0)
     return request.show("diff.html", run=run, diff=shown, headline=SummaryView(run).headline or run.run_id)
 
 

@@ -73,10 +73,10 @@ def test_every_file_is_reached_by_paging_and_by_its_path(root, change):
     root.goto(f"/runs/{receipt.run_id}")
     expect(root.locator("#patch-mark")).to_have_text("Unverified patch")
     pager, seen = root.get_by_label("More of the patch"), []
-    for number in (1, 2, 3):
-        expect(pager).to_contain_text(f"Page {number} of 3")
+    for way in ("Next", "Next", "Previous"):
+        expect(pager).to_contain_text(f"Files {len(seen) + 1} to ")
         seen += root.locator("#patch ins").all_inner_texts()
-        pager.get_by_role("link", name="Next" if number < 3 else "Previous").click()
+        pager.get_by_role("link", name=way).click()
     assert [line.strip() for line in seen] == names
 
     root.get_by_label("Find a file by its path").fill("FILE-299")
@@ -125,8 +125,9 @@ def test_a_patch_that_a_gate_rejects_or_that_waits_for_a_person(visitor, change)
     assert "Changes to tests needs approval 1 file" in words(someone.get(f"{address}?of=tests"))
     for query, status in {
         "of=x": 422,
-        "page=x": 422,
-        "page=99": 200,
+        "file=x": 422,
+        "file=99&piece=9": 200,
+        "file=0": 200,
         "packet=0": 404,
         "packet=2": 404,
     }.items():

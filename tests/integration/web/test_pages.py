@@ -179,7 +179,7 @@ def test_a_run_is_told_and_revised_and_its_unfinished_patch_is_marked(visitor, a
     page = root.get(address)
     assert f"It was told {typed}" in words(page) and "<i>" not in page.text
     assert "&lt;b&gt;new" in page.text.partition('id="patch"')[2]
-    download = root.get(f"{address}/diff/download")
+    download = root.get(f"{address}/patch")
     assert download.text == run.diff().patch and "unfinished.patch" in download.headers["content-disposition"]
 
     assert "blank" in words(root.send_form(f"{address}/revise", text=" "))

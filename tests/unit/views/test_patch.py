@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from okstra_workers.views.patch import page_html, patch_html
-from okstra_workers.views.patch_files import Patch
+from okstra_workers.views.patch import page_html, patch_html, totals_html
+from okstra_workers.views.patch_files import Patch, Place
 
 
 def edit(body, path="a.py", head="index 1..2 100644\n"):
@@ -29,8 +29,12 @@ def rows(markup):
 
 
 def every_page(text):
-    patch = Patch(text)
-    return [page_html(patch, patch.pages, n + 1, "file", "?page={}".format) for n in range(len(patch.pages))]
+    patch, pages, start = Patch(text), [], Place()
+    while start:
+        page = patch.page(start)
+        pages.append(page_html(patch, page, lambda place: f"?file={place.file}"))
+        start = page.following
+    return pages
 
 
 def test_lines_are_numbered_even_if_they_look_like_headers():
@@ -129,8 +133,35 @@ def test_pages_are_light_and_hold_all_of_the_patch(files):
 
 def test_the_list_leads_to_a_file_on_another_page():
     first, *_, last = every_page(new_file(["x"] * 4_000, "long") + new_file(["y"], "short"))
-    number, anchor = re.search(r'href="\?page=(\d+)#([\w-]+)">short', first).groups()
-    assert number == "2" and f'id="{anchor}"' in last
+    number, anchor = re.search(r'href="\?file=(\d+)#([\w-]+)">short', first).groups()
+    assert number == "1" and f'id="{anchor}"' in last
+
+
+def test_going_back_from_past_the_end_misses_no_line():
+    text = "".join(new_file(range(size), f"{n}.py") for n, size in enumerate([1] * 120 + [6_000, 3]))
+    patch, seen, start = Patch(text), set(), Place(999, 9)
+    while any(start):
+        page = patch.page(start)
+        seen |= {
+            (file.path, p) for _, file, first, last in page.shown for p in file.pieces if first <= p <= last
+        }
+        start = patch.before(page.start)
+    seen |= {(file.path, first) for _, file, first, _ in patch.page().shown}
+    assert seen == {(file.path, piece) for file in map(patch.file, range(122)) for piece in file.pieces}
+    assert patch.page(Place(120, 999)).shown[0].first == patch.file(120).pieces[-1]
+
+
+def test_totals_count_lines_that_look_like_headers_and_a_retyped_file_once():
+    retyped = edit("@@ -1 +0,0 @@\n-x\n", "f", "deleted file mode 100644\n") + new_file(["to"], "f")
+    text = retyped + edit("@@ -1 +1 @@\n--- a/x\n+++ b/x\n") + "diff --git a/e b/e\nnew file mode 100644\n"
+    assert plain(totals_html(Patch(text))) == "3 files +2 \N{MINUS SIGN}2"
+
+
+@pytest.mark.parametrize(("words", "paths"), [("CAFÉ", ["café.py"]), ("b/", ["lib/x.py"]), ("git", [])])
+def test_a_search_is_of_the_paths_alone(words, paths):
+    quoted = 'diff --git "a/caf\\303\\251.py" "b/caf\\303\\251.py"\nnew file mode 100644\n'
+    found = Patch(new_file(["café"], "a.py") + quoted + new_file(["x"], "lib/x.py")).matching(words)
+    assert [shown.file.path for shown in found.page().shown] == paths
 
 
 def test_an_opening_says_so_and_links_to_the_rest():
@@ -144,5 +175,5 @@ def test_an_opening_says_so_and_links_to_the_rest():
 
 def test_files_past_the_open_lines_are_folded():
     patch = Patch(new_file(["x"] * 5, "a") + new_file(["x"] * 50, "b") + new_file(["x"], "c"))
-    shown = page_html(patch, patch.pages, 1, "", open_lines=10)
+    shown = page_html(patch, patch.page(), open_lines=10)
     assert re.findall(r" open><summary><code>(\w)", shown) == ["a", "c"] and len(rows(shown)) == 56
