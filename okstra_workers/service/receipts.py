@@ -379,7 +379,8 @@ def _brief_batch(ledger: Ledger, run_id: str) -> WholeRun | None:
         return None
     summaries = (n for n in part.nodes.values() if isinstance(n.step, Summary) and not n.step.partial)
     output = next((node.accepted_text for node in summaries), None)
-    return replace(part, nodes={}, state=part.state.model_copy(update={"output": output, "data": None}))
+    data = None if "gist" in part.state.model_fields_set else part.state.data  # Format 1 kept no gist.
+    return replace(part, nodes={}, state=part.state.model_copy(update={"output": output, "data": data}))
 
 
 def receipt_of(ledger: Ledger, run_id: str) -> Receipt:

@@ -79,9 +79,9 @@ def report_of(run: RunView, now: datetime) -> Report:
 
 def _unfinished(run: RunView) -> Iterator[Block]:
     rows: list[Sequence[str | Status]] = []
-    for view in run.packets:
+    for view in sorted(run.packets, key=lambda view: view.record.status != "failed"):
         packet = view.record
-        name = packet.packet_id + " (optional)" * ("optional" in view.marks)
+        name = view.name + " (optional)" * ("optional" in view.marks)
         if packet.status not in DONE:
             rows.append((name, Status(packet.status), without_colours(packet.error or packet.objective)))
         elif "partial" in view.marks:
