@@ -15,6 +15,7 @@ from okstra_workers.views.parts import PacketView, Spend, call_result, subject, 
 from okstra_workers.views.patch_marks import mark_of, mark_of_packet
 from okstra_workers.views.printed import lacks_its_middle, without_colours
 from okstra_workers.views.run import DONE, GATE_CHECK, RunView
+from okstra_workers.views.sign_off import without_sign_off
 from okstra_workers.views.timeline import timeline_html
 from okstra_workers.views.typed import data_blocks, output_blocks
 
@@ -142,7 +143,7 @@ def _result(text: str | None, data: object) -> Iterator[Block]:
     if data is not None:
         yield from data_blocks(data)
     elif text:
-        yield Text(text, "prose")
+        yield Text(without_sign_off(text), "prose")
 
 
 def _output(run: RunView) -> Iterator[Block]:

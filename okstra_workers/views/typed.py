@@ -7,6 +7,7 @@ from typing import Any
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.views.blocks import Block, Cell, Heading, Items, Status, Table, Text
 from okstra_workers.views.findings import TONES, Finding, gravest_first, label_of, text_of
+from okstra_workers.views.sign_off import without_sign_off
 
 _MOST_COLUMNS = 6
 _MOST_DETAIL_COLUMNS = 3
@@ -18,7 +19,7 @@ def output_blocks(run: Receipt, *, is_batch: bool) -> Iterator[Block]:
         yield from data_blocks(run.data)
     elif run.output:
         yield from _findings(run.data)
-        yield Text(run.output, "prose")
+        yield Text(without_sign_off(run.output), "prose")
 
 
 def data_blocks(data: Any) -> Iterator[Block]:
