@@ -40,8 +40,7 @@ _PLAIN_NAME = r"_(FILE|PATH|DIR|SOCK|MODE|TYPE|METHOD|NAME|USER|HOST|SHA|COMMIT|
 _URL_PASSWORD = r"://[^\s/:@]*+:([^\s/]+)@|[?&]password=([^\s&;]+)"
 _GAP = r"(\n\[[\d,]+ bytes left out\]\n)"
 _BREAKS = ("\n", "\r", "\0", "\\n", "\\r")
-_NO_BREAKS = dict.fromkeys(map(ord, "\n\r\0"))
-_OPENING = 3
+_PIECE = 3
 _WORD_ENDS = " \t\n\r\u3001\u3002\uff0c"  # Chinese and Japanese have no spaces.
 _TOKEN_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+="
 
@@ -52,7 +51,7 @@ def _token(prefix: str, rest: str) -> str:
 
 
 # Between a key's lines: also what a tool puts there when it numbers them, or lists them as a diff.
-_BETWEEN = r'(?:\s|\\++[nrt]|\d{1,6}(?=\s|\\+t|:)|", ?"|[:|-])*+'
+_BETWEEN = r'(?:\s|\\++[nrt]|\d{1,6}(?=\s|\\+t|:)|", ?"|\+(?=\s|\\+t)|[:|-])*+'
 _PRIVATE_KEY = (
     rf"(?a)-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY[A-Z ]{{0,6}}-----(?:{_BETWEEN}[A-Za-z0-9+/=]{{16,}})*"
     r"(?:[\w\s\\+/=]{0,40}-----END [A-Z0-9 ]{0,40}-----)?"
@@ -121,25 +120,16 @@ class Masker:
         text = _without_shapes(self._without_wrapped(self.work(text)))
         return self._without_fragments(text, 2 * _FRAGMENT)
 
-    def opening_at_end(self, text: str) -> int:
-        """Where the text begins to end like the opening of a value, over several lines too. Or its length."""
-        flat, most = text[-MaskedSoFar.MARGIN :].translate(_NO_BREAKS), 0
-        for value in (each.translate(_NO_BREAKS) for each in self._values):
-            start = flat.find(value[:_OPENING], max(0, len(flat) - len(value) + 1))
-            while start >= 0 and not value.startswith(flat[start:]):
-                start = flat.find(value[:_OPENING], start + 1)
-            most = max(most, len(flat) - start if start >= 0 else 0)
-        place = len(text)
-        while most:
-            place -= 1
-            most -= ord(text[place]) not in _NO_BREAKS
-        return place
+    def piece_at_end(self, text: str) -> int:
+        """Where the text begins to end like a piece of a value, over several lines too. Or its length."""
+        values = "\0".join(map(_flat, self._values))
+        tail = re.sub(r"\\[nr]", "\0\0", text[-MaskedSoFar.MARGIN :])  # No cut may split one.
+        piece = tail[bisect_left(range(len(tail)), True, key=lambda start: _flat(tail[start:]) in values) :]
+        return len(text) - (len(piece.lstrip("\n\r\0")) if len(_flat(piece)) >= _PIECE else 0)
 
     def _without_wrapped(self, text: str) -> str:
         """A value that runs over several lines, or is in UTF-16."""
-        flat = text
-        for each in _BREAKS if self._unmistakable else ():
-            flat = flat.replace(each, "")
+        flat = _flat(text) if self._unmistakable else text
         for value in self._unmistakable if len(flat) < len(text) else ():
             if value in flat:
                 between = f"(?:{'|'.join(map(re.escape, _BREAKS))}){{0,8}}+"
@@ -244,7 +234,7 @@ class MaskedSoFar:
             cut = max(text.rfind(each, 0, cut) for each in _WORD_ENDS) + 1
             key = text.rfind("-----BEGIN", max(0, cut - self.MARGIN), cut)
             is_open = key >= 0 and not re.search(r"-----END [A-Z0-9 ]{0,40}-----", text[key:cut])
-            earlier = key if is_open else _of_process.opening_at_end(text[:cut])
+            earlier = key if is_open else _of_process.piece_at_end(text[:cut])
             if earlier == cut:
                 return max(cut, len(self._given))
             cut = earlier
@@ -255,6 +245,12 @@ class MaskedSoFar:
         self._given, self._held = text[max(0, cut - context) : cut], io.StringIO()
         self._held.write(text[cut:])
         return masked[skip:]
+
+
+def _flat(text: str) -> str:
+    for each in _BREAKS:
+        text = text.replace(each, "")
+    return text
 
 
 def _alike(one: str, other: str) -> int:

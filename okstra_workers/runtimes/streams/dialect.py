@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from okstra_workers.config.masking import masked_stream
 from okstra_workers.runtimes.values import Json, as_object, as_text, object_in
 from okstra_workers.views.transcript import Entry
 
@@ -115,7 +116,8 @@ def tool_use(names: ToolNames, name: object, arguments: object) -> Entry:
 
 def replacement(old: object, new: object) -> str:
     """As a diff. Lines that are alike at either end are its context."""
-    before, after = as_text(old).splitlines(), as_text(new).splitlines()
+    # Masked first, since the signs would hide a secret that runs over several lines.
+    before, after = (masked_stream(as_text(text)).splitlines() for text in (old, new))
     start = end = 0
     while start < min(len(before), len(after)) and before[start] == after[start]:
         start += 1

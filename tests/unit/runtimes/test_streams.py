@@ -132,6 +132,7 @@ def test_the_last_delta_keeps_what_else_it_tells(record):
         PRIVATE_KEY,
         "\n".join(f"{number:3}\t{line}" for number, line in enumerate(PRIVATE_KEY.split("\n"))),
         json.dumps([f"-{line}" for line in PRIVATE_KEY.split("\n")]),
+        "\n".join(f"+    {line}" for line in PRIVATE_KEY.split("\n")),
     ],
 )
 def test_a_secret_is_masked_across_reads_and_lines(record, spelled):

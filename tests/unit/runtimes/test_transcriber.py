@@ -1,6 +1,8 @@
 """A transcript that is written while its call runs."""
 
 import random
+from functools import partial
+from textwrap import indent
 
 import pytest
 
@@ -20,10 +22,14 @@ SECRETS = {
     "value": SECRET,
     "with spaces": PHRASE,
     "wrapped": f"{SECRET[:9]}\n{SECRET[9:20]}\n{SECRET[20:]}",
+    "wrapped twice": f"{SECRET[:5]}\\n{SECRET[5:12]}\n{SECRET[12:]}",
+    "its opening": PHRASE[:18],
+    "its end": PHRASE[9:],
     "token": f"ghp_{'a1' * 15}",
     "bearer": f"Bearer {'b2' * 10}",
     "password": "https://user:pa55word@host",
     "key": PRIVATE_KEY,
+    "indented key": indent(PRIVATE_KEY, "    "),
 }
 
 
@@ -63,11 +69,28 @@ def in_pieces(text, sizes):
 
 @pytest.mark.parametrize("name", SECRETS)
 def test_a_text_that_is_read_while_it_is_written_is_masked_as_if_it_came_whole(name):
-    text, chance = f"It is {SECRETS[name]} now, or\n{SECRETS[name]}\nagain.", random.Random(1)
+    for seed in range(40):
+        chance = random.Random(seed)
+        secrets = [SECRETS[name], *chance.choices(list(SECRETS.values()), k=chance.randrange(3))]
+        around = [" now, or ", "\n", "=", f" {'x' * chance.randint(100, 130)} "]
+        text = "".join(chance.choice(around) + secret + chance.choice(" \n") for secret in secrets)
+        sizes = iter(
+            partial(chance.randint, 1 + len(text) // 500, chance.choice([1, 5, 40]) + len(text) // 50), 0
+        )
 
-    assert "***" in masked_stream(text)
-    for most in (1, 5, 40):
-        assert in_pieces(text, iter(lambda: chance.randint(1, most), 0)) == masked_stream(text)  # noqa: B023
+        assert "***" in masked_stream(text)
+        assert in_pieces(text, sizes) == masked_stream(text), seed
+
+
+@pytest.mark.parametrize("name", SECRETS)
+@pytest.mark.parametrize("field", ["old_string", "new_string"])
+def test_a_secret_is_masked_in_the_diff_of_an_edit(name, field):
+    edit = {"tool_name": "replace", "parameters": {"file_path": "a", field: SECRETS[name]}}
+    shown = tell(
+        transcriber("gemini"), {"type": "tool_use", **edit}, {"type": "tool_result", "status": "success"}
+    )
+
+    assert shown[:-1].count("\n") == 1 and shown.endswith(masked_stream(SECRETS[name]))
 
 
 @pytest.mark.parametrize("before", [-25, -10, -3, 0])
