@@ -32,19 +32,13 @@ class Entry(NamedTuple):
 
 def laid_out(entries: Iterable[Entry], folder: str = "") -> Iterator[str]:
     """Paths in `folder` are given relative to it."""
-    going_on, owed, gap = None, "", ""
+    layout, going_on = Layout(), None
     for entry in entries:
-        if not (entry.subject or entry.body):
-            continue
-        if not entry.is_piece:
-            yield gap + _whole(entry, folder)
-        else:
-            text, indent = (entry.subject, _WORDS) if entry.subject else (entry.body, _OUTPUT)
-            if going_on != entry.verb:
-                owed = f"{gap}{entry.verb}:{' ' if entry.subject else indent}"
-            yield owed + text.removesuffix("\n").replace("\n", indent)
-            owed = indent if text.endswith("\n") else ""
-        going_on, gap = entry.verb if entry.is_piece else None, "\n"
+        if entry.subject or entry.body:
+            texts = {"subject": within(folder, entry), "body": entry.body, "ending": entry.ending}
+            continues = entry.is_piece and entry.verb == going_on
+            yield layout.add(TranscriptEntry(verb=entry.verb, continues=continues, **texts))
+            going_on = entry.verb if entry.is_piece else None
 
 
 def within(folder: str, entry: Entry) -> str:
@@ -61,16 +55,8 @@ def action_line(verb: str, subject: str) -> str | None:
     )
 
 
-def _whole(entry: Entry, folder: str) -> str:
-    subject = within(folder, entry).removesuffix("\n")
-    text = f"{entry.verb}: {subject}".replace("\n", _WORDS)
-    if entry.body:
-        text += ("\n" + entry.body.removesuffix("\n")).replace("\n", _OUTPUT)
-    return text + "\n  " + entry.ending.replace("\n", _WORDS) if entry.ending else text
-
-
 class Layout:
-    """The same layout for the entries of one window after another. No text that it gives ends its line."""
+    """Of one entry after another. No text that it gives ends its line."""
 
     def __init__(self) -> None:
         self._field: str | None = None
@@ -91,7 +77,7 @@ class Layout:
 
 def without_reply(transcript: str, reply: str) -> str:
     """For where the reply is shown next to it. Empty if it holds nothing else."""
-    said = "\n" + _whole(Entry("said", reply), "") + "\n"
+    said = "\n" + Layout().add(TranscriptEntry(verb="said", subject=reply)) + "\n"
     before, found, after = f"\n{transcript}\n".rpartition(said)
     if not found or after.startswith(" "):
         return transcript
