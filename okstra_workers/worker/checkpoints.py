@@ -61,11 +61,13 @@ class Checkpoints:
             ended.set()
 
     def changed_paths(self) -> list[str] | None:
-        """So far. None once the call has ended."""
-        with self._taking:
-            return (
-                self._checkout.changes_so_far().paths if self._checkout and not self._ended.is_set() else None
-            )
+        """So far. None once the call has ended, and during a checkpoint, which may wait long for the store."""
+        if not (self._checkout and self._taking.acquire(blocking=False)):
+            return None
+        try:
+            return None if self._ended.is_set() else self._checkout.changes_so_far().paths
+        finally:
+            self._taking.release()
 
     @property
     def is_busy(self) -> bool:
