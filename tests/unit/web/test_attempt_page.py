@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 from starlette.requests import Request
 
+from okstra_workers.model.calls import Usage
 from okstra_workers.model.transcript import Transcript, TranscriptEntry
 from okstra_workers.web import attempts
 from okstra_workers.web.pages import PageRequest
@@ -80,3 +81,9 @@ def test_a_window_links_to_those_around_it():
         "newest": "a1",
         "continues": "a0",
     }
+
+
+def test_what_a_call_has_used_so_far_is_a_lower_bound():
+    usage = Usage(input_tokens=1000, output_tokens=20, cost_usd=1.25, complete=False)
+    page = page_of(call=attempt(usage=usage))
+    assert all(figure in page for figure in ("1,020+", "20+ of them output", "$1.25+"))
