@@ -56,11 +56,13 @@ def _size_of_links(tokens: list[Token]) -> int:
 
 def message_html(message: str) -> Markup:
     """One of our own messages. They are plain text, but for the commands and names in backticks."""
-    return Markup(_CODE.sub(r"<code>\1</code>", escape(message)))
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(message))))
 
 
 def markdown_html(text: str) -> Markup:
-    tokens = None if len(text) > LONGEST_MARKDOWN or _cells_in(text) > _MOST_CELLS else _PARSER.parse(text)
+    # A real table has fewer cells than characters, and a page may hold many texts.
+    is_too_much = len(text) > LONGEST_MARKDOWN or _cells_in(text) > min(_MOST_CELLS, len(text))
+    tokens = None if is_too_much else _PARSER.parse(text)
     if tokens is None or _size_of_links(tokens) > 2 * LONGEST_MARKDOWN:
         return Markup('<div class="prose"><pre>{}</pre></div>').format(text)
     for token in tokens:

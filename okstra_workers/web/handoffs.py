@@ -14,6 +14,6 @@ def handoff_html(packet: PacketRecord, most_bytes: int | None, own_page: str) ->
     """What does not fit is left to the packet's own page."""
     room = Room(most_bytes, own_page) if most_bytes else Room()
     blocks: list[Block] = [Text(without_sign_off(packet.handoff or ""), "prose")]
-    if packet.data is not None:
+    if packet.data is not None and packet.status == "completed":  # An evaluation's data is its grade.
         blocks = list(data_blocks(packet.data))
     return room.each(blocks, caller=lambda block: block_html(block, room))

@@ -14,9 +14,10 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 
 from okstra_workers.model.errors import NotFound
 from okstra_workers.views import accounts, candidates, delivery, format, parts, text
-from okstra_workers.views.markup import markdown_html
+from okstra_workers.views.markup import message_html
 from okstra_workers.views.patch import patch_html
 from okstra_workers.views.printed import without_colours
+from okstra_workers.web.handoffs import handoff_html
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -75,7 +76,8 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {"url": url, "static": _static_url, "elapsed": format.elapsed}
 _TEMPLATES.filters |= {
-    "markdown": markdown_html,
+    "message": message_html,
+    "handoff": handoff_html,
     "printed": without_colours,
     "patch": patch_html,
     "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
