@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +40,14 @@ class Connection:
     def operations(self) -> Operations:
         """The client's own, for what it does not offer to users."""
         return self.client._operations
+
+    def served(self, run_id: str) -> Callable[[], bool]:
+        """Tells whether the run moves without this command."""
+        from okstra_workers.embedded.worker import is_of_a_fleet, is_served_with_its_batch
+
+        if self.server is None or is_of_a_fleet(self.settings, self.server, run_id):
+            return lambda: True
+        return lambda: is_served_with_its_batch(self.settings, run_id)
 
     def command_line(self, *words: str) -> str:
         """A command that the user can paste, in any folder, and that reaches the same ledger."""

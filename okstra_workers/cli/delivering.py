@@ -9,7 +9,6 @@ from okstra_workers.cli.asking import approves_workflows, has_person
 from okstra_workers.cli.connection import DEFAULT_SLOTS, Connection
 from okstra_workers.client import Run
 from okstra_workers.delivery.own_courier import OwnCourier
-from okstra_workers.embedded.worker import is_served_with_its_batch
 from okstra_workers.model.errors import OkstraError
 from okstra_workers.model.receipt import Event, Receipt, Summary
 from okstra_workers.views import text
@@ -87,9 +86,7 @@ class Delivering:
             timeout,
             self.after,
             outage_seconds=0 if embedded else OUTAGE_SECONDS,
-            is_served=lambda: (
-                not embedded or is_served_with_its_batch(self.connection.settings, self.run.run_id)
-            ),
+            is_served=self.connection.served(self.run.run_id),
             carries=self.courier.take_up,
             say=terminal.say,
         )

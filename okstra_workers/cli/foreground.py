@@ -132,9 +132,7 @@ class Foreground:
         began = time.monotonic()
         try:
             with self._courier:
-                stop = self._follow(
-                    lambda: not embedded or is_served(self.connection.settings, run_id), timeout
-                )
+                stop = self._follow(self.connection.served(run_id), timeout)
                 self._deliver(stop, timeout and max(began + timeout - time.monotonic(), 0), follows=follows)
             receipt = self._last_receipt()
         except KeyboardInterrupt:

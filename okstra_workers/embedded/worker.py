@@ -58,6 +58,13 @@ def is_served_with_its_batch(settings: Settings, run_id: str) -> bool:
     return is_served(settings, run_id) or is_served(settings, run_id.partition(".")[0])
 
 
+def is_of_a_fleet(settings: Settings, server: Server, run_id: str) -> bool:
+    """`up` shares the embedded server, and its runs need no command to serve them."""
+    ledger = Ledger(server.url, StoreChoice.of(server.url, settings))
+    with closing(ledger.database):
+        return not ledger.reads.stored_summary(run_id).run.scope
+
+
 @contextmanager
 def embedded_worker(settings: Settings, server: Server, run_id: str, slots: int) -> Iterator[EmbeddedWorker]:
     path = _log_path(settings, run_id)

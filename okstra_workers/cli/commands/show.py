@@ -56,6 +56,7 @@ def status(
         )
     with target.open_run(run_id) as (connection, handle):
         summary = handle.summary()
+        is_unserved = not (summary.finished_at or connection.served(handle.run_id)())
         if as_json:
             terminal.show_json(summary.model_dump(mode="json"))
         else:
@@ -76,12 +77,9 @@ def status(
         terminal.say(
             f"No worker carries its delivery. It moves only while a command runs, such as: {deliver}"
         )
-    elif connection.server and not run.ended:
-        from okstra_workers.embedded.worker import is_served_with_its_batch
-
-        if not is_served_with_its_batch(target.settings, run.run_id):
-            resume = connection.command_line("resume", run.run_id)
-            terminal.say(f"No command is serving this run. To continue: {resume}")
+    elif is_unserved:
+        resume = connection.command_line("resume", run.run_id)
+        terminal.say(f"No command is serving this run. To continue: {resume}")
 
 
 def _show_evaluation(connection: Connection, run: Run) -> None:

@@ -21,7 +21,6 @@ from okstra_workers.cli.options import (
     labels_in,
     option,
 )
-from okstra_workers.embedded.worker import is_served_with_its_batch
 from okstra_workers.service import out_folder
 from okstra_workers.views.cells import one_line
 from okstra_workers.views.run import SummaryView
@@ -93,7 +92,7 @@ def tell(
             f'Told run {run.run_id}: "{one_line(text, _QUOTED_CHARACTERS)}"\n{one_line(told.message)}'
         )
         served_id = run.run_id.partition(".")[0]  # an item is served with its batch
-        is_unserved = connection.server and not is_served_with_its_batch(target.settings, run.run_id)
+        is_unserved = not connection.served(run.run_id)()
         if is_unserved and not ((now := SummaryView(run.summary())).needs_person or now.ended):
             is_of_following = now.delivery.record and run.run_id in now.delivery.record.revisions
             resume = connection.command_line("resume", run.run_id if is_of_following else served_id)

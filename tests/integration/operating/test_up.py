@@ -68,6 +68,9 @@ def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data
             run_id = api.post("/v1/runs", json=JOB).json()["runId"]
         fleet.config(**local).replace(config)
         fleet.model.await_calls(run=run_id)
+        # With no URL, a command reaches the same server, and must know that the run has a worker.
+        assert "No command is serving" not in fleet.cli("status", run_id, config=config).stderr
+        assert "okstra-workers wait" in fleet.cli("wait", run_id, "--timeout", "0.1", config=config).stderr
         family = first.family()
         first.process.send_signal(signal.SIGINT)
         until(lambda: "Draining" in first.log.read_text(), "the drain")
