@@ -20,7 +20,7 @@ from okstra_workers.service.usage_table import check_grouping, first_day, groupe
 from okstra_workers.views.report import report_of
 from okstra_workers.views.report_formats import as_html, as_markdown
 from okstra_workers.views.run import RunView
-from tests.integration.web.conftest import browser  # noqa: F401
+from tests.support.browser import chromium
 from tests.support.fleet import BARE, Fleet
 
 HOSTILE = f"""**Found it.** <script>window.harmed = true</script> <img src="x"> ![pixel](pixel.png)
@@ -92,18 +92,19 @@ def test_markdown_has_only_the_reports_own_markup(full):
     assert HOSTILE in as_markdown(full)
 
 
-def test_the_page_is_inert_and_prints_whole(full, browser, tmp_path):  # noqa: F811
+def test_the_page_is_inert_and_prints_whole(full, tmp_path):
     (tmp_path / "report.html").write_text(as_html(full))
-    page, complaints = browser.new_page(), []
-    page.on("console", lambda line: complaints.append(line.text))
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.locator("h2").all_inner_texts() == ORDER
-    assert page.locator("script, img, details:not([open])").count() == 0
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 680, "height": 900})
-    clipped = """[...document.querySelectorAll('main, section, pre, table, .graph')]
-        .filter(e => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1).length"""
-    assert (page.evaluate(clipped), complaints) == (0, [])
+    with chromium() as browser:
+        page, complaints = browser.new_page(), []
+        page.on("console", lambda line: complaints.append(line.text))
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.locator("h2").all_inner_texts() == ORDER
+        assert page.locator("script, img, details:not([open])").count() == 0
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 680, "height": 900})
+        clipped = """[...document.querySelectorAll('main, section, pre, table, .graph')]
+            .filter(e => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1).length"""
+        assert (page.evaluate(clipped), complaints) == (0, [])
 
 
 def test_failed_unfinished_and_batch_runs_lead_with_their_outcome(site):
