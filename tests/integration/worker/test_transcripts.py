@@ -85,6 +85,18 @@ def test_a_running_call_is_seen_from_elsewhere_and_stays_when_its_worker_is_kill
     assert "stderr:\n  | so far" in fleet.cli("logs", run.run_id).stdout
 
 
+def test_a_running_gate_has_its_command_as_its_action_masked(fleet, tmp_path):
+    gate = {"command": ["sh", "-c", "sleep 600", KEY], "env": {"API_KEY": KEY}, "sandbox": False}
+    fleet.start_worker(gates={"check": gate})
+    fleet.model.rules({"shell": "echo new > made.txt"})
+    project = str(write(tmp_path / "project", {"notes.txt": "old\n"}))
+    run = fleet.submit("a", workspace=project, access="write", gates=["check"], reviewPlan=False, **BARE)
+
+    [call, *_] = until(lambda: [call for call in run.summary().running if call.action and not call.model])
+    assert call.action == run.transcript(call.attempt_id).running.action == "ran: sh -c 'sleep 600' ***"
+    run.cancel()
+
+
 def test_a_log_of_format_1_is_shown_as_it_is():
     stored = "--- stderr ---\nfirst\n[70,000 bytes left out]\nlast é\n"
 
