@@ -8,7 +8,6 @@ import typer
 
 from okstra_workers.cli import terminal
 from okstra_workers.cli.connection import Connection
-from okstra_workers.embedded.worker import is_served_with_its_batch
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.receipt import Event
 from okstra_workers.model.transcript import Transcript, TranscriptEntry
@@ -34,7 +33,7 @@ def follow_logs(
     follower = Follower(
         operations,
         run_id,
-        is_served=lambda: not connection.server or is_served_with_its_batch(connection.settings, run_id),
+        is_served=connection.served(run_id),
         say=say,
     )
     only = operations.transcript(run_id, attempt_id).attempt if attempt_id is not None else None
@@ -96,6 +95,8 @@ class Lines:
     _indent: str = ""
     _is_open: bool = False
     """Whether the last line still lacks its end."""
+    _subjects: dict[str, str] = field(default_factory=dict)
+    """By attempt: the command or the path of its last entry."""
 
     def of(self, news: Event | Transcript, stream: Iterator[str] | None = None) -> Iterator[str]:
         if isinstance(news, Event):
@@ -110,6 +111,7 @@ class Lines:
                 yield from stream
             yield from self._entries(news, _ending(news))
             yield self.ended()
+            self._subjects.pop(news.attempt_id, None)
 
     def ended(self) -> str:
         """What must come before a line that is not the last call's."""
@@ -126,7 +128,12 @@ class Lines:
     def _entries(self, window: Transcript, entries: list[TranscriptEntry]) -> Iterator[str]:
         if entries and self._speaker != window.attempt_id:
             yield self.ended() + self._heading(window)
+            if entries[0].continues and not entries[0].subject:  # An output needs its command.
+                subject = self._subjects.get(window.attempt_id, "")
+                entries = [entries[0].model_copy(update={"subject": subject}), *entries[1:]]
         for entry in entries:
+            if not entry.continues:
+                self._subjects[window.attempt_id] = entry.subject
             if not (laid_out := self._layout.add(entry)):
                 continue
             if not self._is_open:

@@ -1,5 +1,6 @@
 """How a transcript is laid out. Only our own words begin a line, so an agent cannot forge an entry."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from okstra_workers.model.transcript import TranscriptEntry
 _WORDS, _OUTPUT = "\n    ", "\n  | "
 _FIELDS = (("subject", " ", _WORDS), ("body", _OUTPUT, _OUTPUT), ("ending", "\n  ", _WORDS))
 _ACTION_CHARACTERS = 120
+_OF_PROGRAMS = ("ran", "printed", "stderr")
 _OF_FILES = ("read", "changed", "tried to change")
 
 
@@ -41,6 +43,11 @@ def laid_out(entries: Iterable[Entry], folder: str = "") -> Iterator[str]:
             going_on = entry.verb if entry.is_piece else None
 
 
+def uncoloured(verb: str, body: str) -> str:
+    """A program's output without its colours. A file's text and other controls stay, to be spelt out."""
+    return re.sub(r"\x1b\[[0-9;:]*+[mK]", "", body) if verb in _OF_PROGRAMS else body
+
+
 def within(folder: str, entry: Entry) -> str:
     """Its subject, with a path relative to the folder."""
     return entry.subject.removeprefix(f"{folder}/") if folder and entry.verb in _OF_FILES else entry.subject
@@ -68,7 +75,7 @@ class Layout:
             text = ("" if self._field is None else "\n") + f"{entry.verb}:"
             self._field = ""
         for name, opening, indent in _FIELDS:
-            if part := getattr(entry, name):
+            if part := uncoloured(entry.verb, entry.body) if name == "body" else getattr(entry, name):
                 text += self._owed if name == self._field else opening
                 text += part.removesuffix("\n").replace("\n", indent)
                 self._field, self._owed = name, indent if part.endswith("\n") else ""

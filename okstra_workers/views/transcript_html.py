@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 from okstra_workers.model.transcript import TranscriptEntry
 from okstra_workers.views.cells import as_text
 from okstra_workers.views.markup import markdown_html
+from okstra_workers.views.transcript import uncoloured
 
 _KINDS = {
     "said": "words",
@@ -40,7 +41,8 @@ class ShownEntry(NamedTuple):
 
     @property
     def body(self) -> Markup:
-        return _diff_html(self.entry.body) if self.kind == "edit" else plain_html(self.entry.body)
+        body = uncoloured(self.entry.verb, self.entry.body)
+        return _diff_html(body) if self.kind == "edit" else plain_html(body)
 
     @property
     def ending(self) -> Markup:

@@ -61,7 +61,7 @@ class Checkpoints:
             ended.set()
 
     def changed_paths(self) -> list[str] | None:
-        """So far. None once the call has ended, and during a checkpoint, which may wait long for the store."""
+        """So far. None once the call has ended, and during a checkpoint, which may wait for the store."""
         if not (self._checkout and self._taking.acquire(blocking=False)):
             return None
         try:

@@ -17,7 +17,7 @@ def printed(*windows):
 def test_a_call_is_named_again_after_another_came_between():
     assert printed(
         window("a", {"verb": "ran", "subject": "pytest", "started": True}),
-        window("a", {"verb": "ran", "body": "one\n", "continues": True}),
+        window("a", {"verb": "ran", "body": "\x1b[32mone\x1b[m\x1b[K\n", "continues": True}),
         window("b", {"verb": "said", "subject": "Hel"}, run_id="r1.7", mode="corrective"),
         window("b", {"verb": "said", "subject": "lo", "continues": True}),
         window("a", {"verb": "ran", "body": "two\n", "ending": "exit status 1", "continues": True}),
@@ -29,7 +29,7 @@ def test_a_call_is_named_again_after_another_came_between():
         "=== item 7: b (corrective) on fast, attempt id-b",
         "said: Hello",
         "=== a on fast, attempt id-a",
-        "ran:",
+        "ran: pytest",
         "  | two",
         "  exit status 1",
         "ended: crashed; 1m 15s; tokens unknown; cost unknown",

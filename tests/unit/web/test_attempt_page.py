@@ -63,11 +63,11 @@ def test_an_edit_is_a_diff_and_a_command_is_shown_once():
     page = page_of(
         command | {"started": True},
         {"verb": "changed", "subject": "a.py", "body": " same\n-old\n+new\n+more\n"},
-        command | {"body": "1 failed", "ending": "exit status 1"},
+        command | {"body": "\x1b[1;31m1 failed\x1b[0m", "ending": "exit status 1"},
         command | {"started": True},
     )
     assert " same\n<del>-old\n</del><ins>+new\n+more\n</ins>" in page
-    assert page.count(">pytest<") == 2
+    assert page.count(">pytest<") == 2 and "\n1 failed</pre>" in page
     assert '<p class="failed">exit status 1</p>' in page
 
 
