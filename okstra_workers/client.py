@@ -75,6 +75,8 @@ class Run:
         wanted = partial(
             self._operations.packets, status=status, search=search, failures_first=failures_first
         )
+        if limit is not None and limit < 1:
+            raise InvalidInput("The limit must be 1 or more. Leave it out to get all.")
         size = min(limit or MAX_PAGE, MAX_PAGE)
         return list(islice(every_item(lambda cursor: wanted(self.run_id, cursor, size)), limit))
 

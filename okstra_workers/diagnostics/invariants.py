@@ -18,6 +18,8 @@ _DECIDED = ("accepted", "refused", "failed", "gated", "planned", "deferred")
 _OPEN = ("running", "reserved")
 _BUSY = {"running", "undecided", "delegated"}
 _SUMS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "cost_usd")
+_MARKS = {"accepted": "c", "failed": "f?", "ready": "wr?", "blocked": "w?"}
+"""By its step's state, the letters that a packet may have: see steps.lua."""
 
 
 def _missing_results(records: Records) -> Iterator[str]:
@@ -98,6 +100,11 @@ def _wrong_counters(records: Records) -> Iterator[str]:
     for name, (stored, real) in pairs.items():
         if stored != real:
             yield f"Its count of {name} is {stored}, but its records give {real}."
+    if len(records.raw.marks) == len(lists["packets"]):  # Otherwise no reader goes by them.
+        for name, mark in zip(lists["packets"], records.raw.marks, strict=True):
+            node = records.nodes.get(name)
+            if node and mark not in _MARKS.get(state := records.steps[node.step].state, "?"):
+                yield f"Step {node.step} is {state}, but is counted under the mark {mark!r}."
 
 
 def _standing_results(records: Records) -> list[str]:

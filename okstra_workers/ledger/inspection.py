@@ -36,6 +36,8 @@ class RawRun:
     """Attempts whose slot will be freed if their worker goes silent."""
     items: dict[str, dict[str, Any]]
     """For a batch: the status and totals of each item's run."""
+    marks: str = ""
+    """Of a large run, a letter for how each packet stands."""
     delivery_due: bool = False
     """Whether a courier will find the delivery that it holds or shares."""
     lists_persons: bool = True
@@ -86,6 +88,7 @@ def raw_run(database: Database, run_id: str) -> RawRun:
         unreadable=list(found["unreadable"]),
         own_indexes=own,
         items=found["items"],
+        marks=found["marks"],
         lists_persons=found_format != b"1",
         delivery_due=found.get("deliveryDue", False),
         **{name: set(found[name]) for name in ("indexes", "due", "queued", "leased")},

@@ -52,6 +52,8 @@ def packets_of(
 def _statuses(ledger: Ledger, head: WholeRun, marks: str) -> list[str]:
     """Of every packet. Marks settle the plain cases, and only the rest are read: mostly those at work."""
     plain = {"w": unstarted_status(head.run)}
+    if not head.run.finished_at:
+        plain["r"] = "pending"
     if not is_evaluation(ledger, head):  # Its items go by their grades.
         plain |= {"c": "completed", "f": "failed"}
     statuses = [plain.get(mark, "") for mark in marks.ljust(packet_count(head, ledger.texts.read), "w")]
@@ -64,7 +66,7 @@ def _statuses(ledger: Ledger, head: WholeRun, marks: str) -> list[str]:
 
 
 def _found(ledger: Ledger, head: WholeRun, search: str) -> list[int]:
-    run, words = head.run, search.casefold().split()
+    run, words = head.run, set(search.casefold().split())
     count = packet_count(head, ledger.texts.read)
     names = _names(ledger, run.id, (run.submitted_at, bool(run.packets["total"]), count))
     places = list(range(min(count, len(names))))

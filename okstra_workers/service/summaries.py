@@ -102,7 +102,7 @@ def summary_of(stored: StoredSummary) -> Summary:
         usage=running_total(run),
         packets_total=run.packets["total"] + (run.unmade.steps if run.unmade else 0),
         packets_completed=run.packets["accepted"],
-        packets_failed=run.packets["failed"],
+        packets_failed=run.packets["failed"] - run.packets.get("unrun", 0),
         round=stored.state.round,
         imported=run.imported,
         webhook_failure=run.webhook_failure,

@@ -7,7 +7,7 @@ from okstra_workers.model.codes import PROGRAM
 from okstra_workers.views import candidates, format
 from okstra_workers.views.cells import bullet, columns, indented, one_line
 from okstra_workers.views.delivery import address_of, never_started, state_of
-from okstra_workers.views.findings import gravest_first
+from okstra_workers.views.findings import Finding, gravest_first
 from okstra_workers.views.parts import PacketView, Spend, is_choice
 from okstra_workers.views.printed import without_colours
 from okstra_workers.views.run import RunView
@@ -173,11 +173,13 @@ def _gates(run: RunView) -> str:
 
 def _findings(run: RunView) -> str:
     findings = gravest_first(run.record.data) if run.succeeded else None
-    lines = [
-        ": ".join(filter(None, [each.severity, *map(str, each.places[:1]), one_line(each.summary, 200)]))
-        for each in findings or ()
-    ]
-    return _listed("Findings:", lines, _MAX_FINDINGS)
+    return _listed("Findings:", list(map(_finding, findings or ())), _MAX_FINDINGS)
+
+
+def _finding(finding: Finding) -> str:
+    place = str(finding.places[0]) if finding.places else ""
+    item = "" if place.startswith(finding.item) else one_line(finding.item, 60)
+    return ": ".join(filter(None, [finding.severity, item, place, one_line(finding.summary, 200)]))
 
 
 def _spend(run: RunView) -> str:

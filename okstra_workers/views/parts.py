@@ -138,7 +138,7 @@ class PacketView:
             "partial": self.record.claimed_status == "partial",
             "no change": self.record.claimed_status == "no_change",
             "reused": self.record.reused_from,
-            "optional": not self.record.required,
+            "optional": not self.record.required and self.record.item is None,
         }
         return [mark for mark, applies in marks.items() if applies]
 

@@ -13,6 +13,7 @@ from okstra_workers.model.listings import Page
 from okstra_workers.model.packet_lists import PacketPage
 from okstra_workers.model.receipt import AttemptRecord, PacketRecord, Receipt
 from okstra_workers.service.protocol import Operations
+from okstra_workers.views.findings import TONES, gist_of
 from okstra_workers.views.graph import MOST_BOXES, graph_html
 from okstra_workers.views.parts import PacketView
 from okstra_workers.views.patch_marks import mark_of_packet, mark_of_try
@@ -77,7 +78,8 @@ def _table(request: PageRequest) -> dict[str, Any]:
         page = page_from(first)
     return {
         "page": page,
-        "rows": [(PacketView(packet), _reason(packet)) for packet in page.items],
+        "rows": [(PacketView(packet), _reason(packet), gist_of(packet.data)) for packet in page.items],
+        "tones": TONES,
         "first": first,
         "total": total,
         "counts": counts | ({status: total} if status else {}),

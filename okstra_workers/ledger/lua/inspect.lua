@@ -30,6 +30,8 @@ for _, name in ipairs({'head', 'nodes', 'steps', 'specs', 'inputs', 'results', '
 end
 for _, name in ipairs({'held', 'paying', 'texts', 'bulk', 'saved-texts', 'saved-bulk'}) do found.lists[name] = read('SMEMBERS', name) end
 for _, name in ipairs({'packets', 'calls', 'items'}) do found.lists[name] = read('LRANGE', name, 0, -1) end
+local marks = read('GETRANGE', 'marks', 0, -1)
+found.marks = type(marks) == 'string' and string.gsub(marks, '%z', '') or ''
 
 for index = 3, #ARGV do
   if has(prefix .. ARGV[index], id) then table.insert(found.indexes, ARGV[index]) end

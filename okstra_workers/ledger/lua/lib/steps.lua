@@ -52,14 +52,16 @@ local function leave_state(run, step)
 end
 
 -- One letter for how a packet stands, so that a large run's can be counted and sorted in one short read:
--- completed, failed, waiting for its first start, or `?` for a reader to work out from its records.
+-- completed, failed, waiting for its first start, an item ready to go again, or `?` for a reader to work out.
 local marks = {}
+
+function marks.is_new(node, step) return node.generation == 1 and not step.started end
 
 function marks.of(node, step)
   if step.state == 'accepted' then return 'c' end
   if step.state == 'failed' and step.started then return 'f' end
-  local is_new = node.generation == 1 and not step.started and step.stage ~= 'gate' and step.stage ~= 'synthesis'
-  return is_new and (step.state == 'ready' or step.state == 'blocked') and 'w' or '?'
+  if marks.is_new(node, step) and (step.state == 'ready' or step.state == 'blocked') then return 'w' end
+  return step.stage == 'item' and step.state == 'ready' and 'r' or '?'
 end
 
 function marks.keep(run, step)
@@ -124,6 +126,9 @@ local function set_settled(run, node, settled)
   if node.packet then
     if node.settled then run.packets[node.settled] = run.packets[node.settled] - 1 end
     if settled then run.packets[settled] = run.packets[settled] + 1 end
+    -- One that was refused before its first start, as by the budget, is shown as not run.
+    local unrun = settled == 'failed' and marks.is_new(node, get_step(run, node.step)) and 1 or nil
+    if unrun ~= node.unrun then run.packets.unrun, node.unrun = (run.packets.unrun or 0) + (unrun or -1), unrun end
   end
   save(run)
   save(node).settled = settled
