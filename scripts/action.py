@@ -372,7 +372,7 @@ def keep() -> int:
     receipt = Receipt.model_validate_json(saved := printed_by("receipt"))
     (folder / "receipt.json").write_bytes(saved)
     if not any(folder.glob("*.patch")) and (receipt.patch or receipt.status != "passed"):
-        name = "changes.patch" if receipt.patch else "unfinished.patch"
+        name = "changes.patch" if receipt.status in ("passed", "unverified") else "unfinished.patch"
         with suppress(OkstraError):  # A run that only reads has none.
             if patch := printed_by("diff"):
                 (folder / name).write_bytes(patch)

@@ -20,8 +20,9 @@ from okstra_workers.model.errors import InvalidInput, OkstraError
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.service.out_files import replace_file
 from okstra_workers.views import format
-from okstra_workers.views.cells import csv_text
+from okstra_workers.views.cells import csv_text, one_line
 from okstra_workers.views.delivery import state_of
+from okstra_workers.views.patch_marks import mark_of
 from okstra_workers.views.sarif import sarif_of
 
 OUTPUT = "output.md"
@@ -93,12 +94,20 @@ def _texts(receipt: Receipt) -> dict[str, str]:
     texts = {_handoff_path(each.packet_id): each.handoff for each in receipt.packets}
     texts |= {
         OUTPUT: receipt.output,
-        PATCH: receipt.patch or None,
+        PATCH: _marked_patch(receipt),
         DATA: data_text(receipt),
         ITEMS: _items(receipt),
     }
     texts |= {UNFINISHED: receipt.unfinished_patch, FINDINGS: sarif_of(receipt)}
     return {name: text for name, text in texts.items() if text is not None}
+
+
+def _marked_patch(receipt: Receipt) -> str | None:
+    """`git apply` and `patch` skip what stands above the first file."""
+    if not receipt.patch or receipt.status in ("passed", "unverified"):
+        return receipt.patch or None
+    mark = mark_of(receipt)
+    return f"# {mark.word.upper()}: {one_line(mark.why)}\n{receipt.patch}"
 
 
 def _items(receipt: Receipt, cell: Callable[[str], str] = csv_text) -> str | None:
@@ -140,7 +149,8 @@ def _saved_before(folder: Path) -> set[str]:
         receipt = Receipt.model_validate_json(saved := _content(folder / RECEIPT))
     except ValueError:
         return set()
-    written = [*_texts(receipt).items(), (ITEMS, _items(receipt, str))]  # format 1 had no `'` in cells
+    # Format 1 had no `'` in cells, and no mark on a patch.
+    written = [*_texts(receipt).items(), (ITEMS, _items(receipt, str)), (PATCH, receipt.patch)]
     ours = {name for name, text in written if text is not None and _holds(folder / name, text)}
     fields = json.loads(saved)
     is_as_written = fields == json.loads(receipt.model_dump_json(exclude_unset=True))

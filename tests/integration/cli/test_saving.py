@@ -1,5 +1,6 @@
 import csv
 import json
+import subprocess
 
 import pytest
 
@@ -32,6 +33,20 @@ def test_a_second_save_removes_the_first_runs_files_and_no_others(tmp_path):
 
     names = {file.name for file in tmp_path.rglob("*") if file.is_file()}
     assert names == {"receipt.json", "new.md", "mine.md"}
+
+
+def test_a_rejected_patch_says_so_and_still_applies(tmp_path):
+    patch = "diff --git a/a b/a\nnew file mode 100644\n--- /dev/null\n+++ b/a\n@@ -0,0 +1 @@\n+b\n"
+    failure = {"code": "verification_failed", "message": "No.", "resumable": False}
+    out_folder.save(receipt(status="failed", failure=failure, patch=patch), tmp_path)
+    saved = tmp_path / "changes.patch"
+    assert saved.read_text() == f"# REJECTED: The run's checks rejected it.\n{patch}"
+    subprocess.run(["git", "apply", saved], cwd=tmp_path, check=True)
+    assert (tmp_path / "a").read_text() == "b\n"
+
+    saved.write_text(patch)  # as the first release saved it
+    out_folder.save(receipt(), tmp_path)
+    assert not saved.exists()
 
 
 @pytest.mark.parametrize("obstacle", ["out", "out/handoffs", "out/output.md/x", "out/receipt.json/x"])
