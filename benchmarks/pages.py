@@ -1,10 +1,11 @@
-"""The dashboard's pages of something large, against the same pages at a tenth of its size."""
+"""The dashboard's pages of something large, against the same at a tenth. Each view is a server's first."""
 
 import re
-from functools import partial
+from collections import defaultdict
+from contextlib import contextmanager
 from time import perf_counter
 
-from benchmarks.measuring import in_turns, require
+from benchmarks.measuring import require
 from benchmarks.systems import open_fleet, shell_model
 from tests.integration.web.visitor import Visitor, words
 from tests.support.api import Api
@@ -12,7 +13,7 @@ from tests.support.fleet import BARE, packets
 from tests.support.repositories import commit
 
 _PATIENCE = 7200
-_VIEWS_A_ROUND = 7
+_VIEWS_A_ROUND = 3
 _FAILS_EVERY = 97
 _LINE_BYTES = 100
 
@@ -35,17 +36,21 @@ for n in range(int(sys.argv[1])):
 
 
 class _Site:
-    """A real fleet and `serve`, whose one model runs `script` and then replies."""
+    """A real fleet, whose one model runs `script` and then replies."""
 
     def __init__(self, stack, plan, script=""):
         self.fleet, self.plan = open_fleet(stack, plan.folder), plan
         # Making the data is not timed, and a page writes nothing that must last.
         self.fleet.server.redis.config_set("appendfsync", "no")
-        settings = shell_model(_READS + script + _ENDING, output="jsonl")
-        self.fleet.start_worker(slots=8, **settings)
-        api = stack.enter_context(Api(self.fleet, **settings))
-        self.visitor = stack.enter_context(Visitor(api.url))
-        self.visitor.sign_in(api.token("root"))
+        self.settings = shell_model(_READS + script + _ENDING, output="jsonl")
+        self.fleet.start_worker(slots=8, **self.settings)
+
+    @contextmanager
+    def serving(self):
+        """A new `serve`, which has nothing of any run in its memory."""
+        with Api(self.fleet, **self.settings) as api, Visitor(api.url) as self.visitor:
+            self.visitor.sign_in(api.token("root"))
+            yield
 
     def run(self, status, **job):
         receipt = self.fleet.client.submit({"packets": packets("a"), **BARE, **job}).wait(_PATIENCE)
@@ -76,21 +81,19 @@ class _Site:
     def measure(self, pages_of, full, tiny):
         """`pages_of` makes the data of a size. It gives each page's address and texts, by name."""
         size = self.plan.size(full, tiny)
-        views = {
-            (name, scale): partial(self.view, *page)
-            for scale, each in {"small": size // 10, "large": size}.items()
-            for name, page in pages_of(self, each).items()
-        }
-        samples = {}
-        for (name, scale), view in views.items():  # The small ones also warm the server up.
-            seconds, reply = view()
-            if scale == "large":
-                samples |= {f"{name}, KB": [self.kilobytes(reply)], f"{name}, first s": [seconds]}
-        timers = {f"{name}, {scale} s": lambda view=view: view()[0] for (name, scale), view in views.items()}
-        rounds = self.plan.size(self.plan.rounds * _VIEWS_A_ROUND, 1)
-        samples |= in_turns(
-            dict(sorted(timers.items())), rounds
-        )  # Sorted, a page's two sizes are neighbours.
+        sizes = {"warm": max(size // 20, 1), "small": size // 10, "large": size}
+        pages = {scale: pages_of(self, each) for scale, each in sizes.items()}
+        samples = defaultdict(list)
+        for number in range(self.plan.size(self.plan.rounds * _VIEWS_A_ROUND, 1)):
+            for name in pages["large"]:
+                with self.serving():
+                    for _ in range(2):  # Another run's page loads the code and the templates.
+                        self.view(*pages["warm"][name])
+                    for scale in ("small", "large") if number % 2 else ("large", "small"):
+                        seconds, reply = self.view(*pages[scale][name])
+                        samples[f"{name}, {scale} s"].append(seconds)
+                        if scale == "large":
+                            samples[f"{name}, KB"] = [self.kilobytes(reply)]
         return dict(sorted(samples.items()))
 
 
@@ -122,7 +125,7 @@ def _of_a_diff(site, size):
         "run": (address, count, first),
         "failed run": (f"/runs/{failed.run_id}", count, first),
         "first": (f"{address}/diff", count, first),
-        "last": (f"{address}/diff?page={size}", count, last),
+        "last": (f"{address}/diff?file={size + 1}", count, last),
         "search": (f"{address}/diff?find=file{size - 1:04}", last),
     }
 
@@ -131,7 +134,8 @@ def _of_a_transcript(site, size):
     lines = size // _LINE_BYTES
     receipt = site.run("unverified", task=f"Print size={lines}; lines.", workspace=site.workspace())
     address = f"/runs/{receipt.run_id}/attempts/{receipt.attempts[0].attempt_id}"
-    require(len(site.visitor.get(f"{address}/stream").content) >= size, "the stream was cut short")
+    with site.serving():
+        require(len(site.visitor.get(f"{address}/stream").content) >= size, "the stream was cut short")
     return {
         "first": (f"{address}?after=0", "line 000000 of <the> output"),
         "last": (address, f"line {lines - 1:06} of <the> output"),
