@@ -414,7 +414,7 @@ def _receipt(ledger: Ledger, whole: WholeRun, *, is_whole: bool) -> Receipt:
     is_unfinished = (
         whole.run.failure and (whole.run.has_patch or terms.job.revises) and not terms.job.for_each
     )
-    work = work_so_far(ledger, whole.run.id) if is_unfinished else None
+    work = work_so_far(ledger, whole.run.id, with_paths=False) if is_unfinished else None
     notices += left_out(work) if work else []
     pin, spec = terms.workspace, terms.job.workspace
     source = {"path": spec.path, "repo": spec.repo} if spec else {}

@@ -32,7 +32,7 @@ class _Part(NamedTuple):
     is_accepted: bool = False
 
 
-def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
+def work_so_far(ledger: Ledger, run_id: str, *, with_paths: bool = True) -> WorkSoFar:
     """What conflicts or is lost is left out, and named. Raises Conflict for a batch."""
     # Every step's outcome lists its files, so the steps are read only if their patches must be merged.
     head = ledger.reads.stored_summary(run_id)
@@ -65,7 +65,10 @@ def work_so_far(ledger: Ledger, run_id: str) -> WorkSoFar:
             waiting = (each for each in earlier if packet_node(each.packet.packet_id) not in done)
             parts += [part for each in waiting for part in _inherited(each)]
     texts = ledger.texts.read_all(digest for part in parts for digest in [part.patch, *part.upstream])
-    work = _merged(run_id, tuple(parts), frozenset(texts.items()))
+    if not with_paths and len(parts) == 1 and not parts[0].upstream and texts:  # There is nothing to merge.
+        work = WorkSoFar(run_id=run_id, patch=texts[parts[0].patch])
+    else:
+        work = _merged(run_id, tuple(parts), frozenset(texts.items()))
     return work.model_copy(
         update={"finished": is_finished and not work.left_out, "rejected": _is_rejected(whole)}
     )

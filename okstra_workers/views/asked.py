@@ -15,6 +15,8 @@ class Condition:
     check: Check | None
     """None until a verifier has judged it."""
     packet_id: str = ""
+    may_be_replaced: bool = False
+    """A verifier also passes what a later instruction has replaced."""
 
     @property
     def status(self) -> str:
@@ -22,7 +24,8 @@ class Condition:
 
     @property
     def words(self) -> str:
-        return {"passed": "met", "failed": "not met", "pending": "not judged"}[self.status]
+        met = "met or replaced" if self.may_be_replaced else "met"
+        return {"passed": met, "failed": "not met", "pending": "not judged"}[self.status]
 
 
 class AskedView:
@@ -33,9 +36,12 @@ class AskedView:
         self.round = last.round if last else 0
         given = sorted(last.checks if last and last.round else [], key=lambda c: c.status == "failed")
         checks = {check.check_id: check for check in given}
-        criteria = [Condition([text], checks.get(f"c{n}")) for n, text in enumerate(run.asked.criteria, 1)]
-        self.conditions = criteria + [
-            Condition(packet.done_when, checks.get(f"done:{packet.packet_id}"), packet.packet_id)
+        is_told = bool(run.told or run.instruction)
+        self.conditions = [
+            Condition([text], checks.get(f"c{n}"), "", is_told)
+            for n, text in enumerate(run.asked.criteria, 1)
+        ] + [
+            Condition(packet.done_when, checks.get(f"done:{packet.packet_id}"), packet.packet_id, is_told)
             for packet in run.packets
             if packet.done_when
         ]

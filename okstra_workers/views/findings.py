@@ -27,7 +27,7 @@ _FIELDS = {
         "text",
         "comment",
     ),
-    "severity": ("severity", "level", "priority"),
+    "severity": ("severity", "level", "priority", "risk"),
     "rule": ("ruleid", "rule", "category"),
     "location": ("location", "locations", "where", "place"),
     "path": ("path", "file", "filepath", "filename"),
@@ -37,7 +37,7 @@ _FIELDS = {
 TONES = {"error": "failed", "warning": "waiting", "note": "pending", "none": "passed"}
 """By level, the status whose colour it takes."""
 _RANKS: tuple[tuple[Level, str], ...] = (
-    ("error", r"critical|blocker|p0"),
+    ("error", r"critical|block(er|ing)|fatal|p0"),
     ("error", r"high|error|major|severe|p1"),
     ("warning", r"medium|moderate|warn\w*|p2"),
     ("warning", ""),  # Any word that is not listed.
@@ -45,6 +45,8 @@ _RANKS: tuple[tuple[Level, str], ...] = (
     ("note", r"info\w*|note|nit\w*|trivial|suggestion|p4"),
 )
 _UNKNOWN_RANK = 3
+_WORD = re.compile(r"(?:no[nt]?[ _-])?[a-z0-9]+")
+"""With its denial, so that "non-blocking" is not "blocking"."""
 _DECISIONS: dict[str, Level] = {"reject": "error", "inconclusive": "warning"}
 """Those of the template final-verification that a bare "passed" would belie."""
 _MOST_SEVERITIES = 4
@@ -90,7 +92,8 @@ class Finding:
     @property
     def rank(self) -> int:
         """0 is the gravest."""
-        fitting = (n for n, (_, words) in enumerate(_RANKS) if re.fullmatch(words, self.severity.lower()))
+        said = _WORD.findall(self.severity.lower())
+        fitting = (n for n, (_, words) in enumerate(_RANKS) for word in said if re.fullmatch(words, word))
         return next(fitting, _UNKNOWN_RANK)
 
     @property
@@ -99,19 +102,36 @@ class Finding:
 
 
 def findings_in(data: Any) -> list[Finding] | None:
-    """None where the data has no list named `findings`. A batch's data has a row for each item."""
+    """None where the data has no list of them. A batch's data has a row for each item."""
     found = _every_finding(data)
     return found and list(dict.fromkeys(found))
+
+
+def lists_of_findings(data: Any) -> dict[tuple[str, ...], list[Any]]:
+    """Those named `findings`, or else those whose records have a severity. Each is by its keys."""
+    values: dict[tuple[str, ...], Any] = {}
+    for name, value in data.items() if isinstance(data, dict) else ():
+        values |= (
+            {(name, key): each for key, each in value.items()}
+            if isinstance(value, dict)
+            else {(name,): value}
+        )
+    lists = {keys: value for keys, value in values.items() if isinstance(value, list)}
+    named = {keys: each for keys, each in lists.items() if keys[-1].lower() == "findings"}
+    return named or {keys: each for keys, each in lists.items() if any(map(_is_rated, each))}
+
+
+def _is_rated(record: Any) -> bool:
+    return isinstance(record, dict) and "severity" in map(str.lower, record)
 
 
 def _every_finding(data: Any) -> list[Finding] | None:
     rows = data if isinstance(data, list) else [{"data": data}]
     lists = [
-        (row["data"]["findings"], row.get("item"))
+        (findings, row.get("item"))
         for row in rows
         if isinstance(row, dict)
-        and isinstance(row.get("data"), dict)
-        and isinstance(row["data"].get("findings"), list)
+        for findings in lists_of_findings(row.get("data")).values()
     ]
     found = (_finding(each, item) for findings, item in lists for each in findings if each)
     return list(found) if lists else None
@@ -169,7 +189,10 @@ def _finding(value: Any, item: Any) -> Finding:
         for name, each in value.items()
         if name not in used and each not in (None, "", [], {})
     ]
-    summary = said["summary"] or (details.pop(0)[1] if details else "A finding")
+    if details and not said["summary"]:  # The longest, since the first may be only an id.
+        details.remove(longest := max(details, key=lambda each: len(each[1])))
+        said["summary"] = longest[1]
+    summary = said["summary"] or "A finding"
     return Finding(summary, places[:_MOST_PLACES], said["severity"], said["rule"], tuple(details), whose)
 
 

@@ -115,7 +115,8 @@ def _task(run: RunView) -> Iterator[Block]:
         for each in run.asked.conditions
     ]
     if rows:
-        yield Table(("Of", "Verdict", "Done when"), rows)
+        when = f" in round {run.asked.round}" if run.asked.round and not run.succeeded else ""
+        yield Table(("Of", f"Verdict{when}", "Done when"), rows)
     gates = [
         f"Gate {name}: {command}" if command else f"Gate {name}"
         for name, command in receipt.asked.gates.items()

@@ -142,7 +142,8 @@ def block_markdown(block: Block) -> str:
             return block_markdown(table)
         case Table(headings, rows, figures):
             rule = ["---"] * (len(headings) - figures) + ["--:"] * figures
-            return "\n".join(map(_line, [headings, rule, *(map(_markdown_cell, row) for row in rows)]))
+            names, *cells = (map(_markdown_cell, row) for row in [headings, *rows])
+            return "\n".join(map(_line, [names, rule, *cells]))
 
 
 def as_markdown(report: Report) -> str:

@@ -4,12 +4,14 @@ from okstra_workers.model.steering import WorkSoFar
 from okstra_workers.views import format
 
 _MOST_LEFT_OUT = 10
+LACKS, ALSO_LACKS = "The unfinished patch lacks packet", "It also lacks"
+"""How those of a receipt's notices begin that belong beside its patch."""
 
 
 def left_out(work: WorkSoFar) -> list[str]:
-    lines = [f"The unfinished patch lacks packet {each.packet_id}. {each.reason}" for each in work.left_out]
+    lines = [f"{LACKS} {each.packet_id}. {each.reason}" for each in work.left_out]
     more = len(lines) - _MOST_LEFT_OUT
-    return [*lines[:_MOST_LEFT_OUT], *[f"It also lacks {format.counted(more, 'more packet')}."] * (more > 0)]
+    return [*lines[:_MOST_LEFT_OUT], *[f"{ALSO_LACKS} {format.counted(more, 'more packet')}."] * (more > 0)]
 
 
 def caveats(work: WorkSoFar) -> list[str]:

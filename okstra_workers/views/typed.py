@@ -6,7 +6,7 @@ from typing import Any
 
 from okstra_workers.model.receipt import Receipt
 from okstra_workers.views.blocks import Block, Cell, Heading, Items, Status, Table, Text
-from okstra_workers.views.findings import TONES, Finding, gravest_first, label_of, text_of
+from okstra_workers.views.findings import TONES, Finding, gravest_first, label_of, lists_of_findings, text_of
 from okstra_workers.views.sign_off import without_sign_off
 
 _MOST_COLUMNS = 6
@@ -30,17 +30,21 @@ def data_blocks(data: Any) -> Iterator[Block]:
     rest = dict(data)
     if isinstance(rest.get("summary"), str):
         yield Text(rest.pop("summary"), "prose")
-    if isinstance(rest.get("findings"), list):
-        yield from _findings({"findings": rest.pop("findings")})
+    for (*outer, name), findings in lists_of_findings(data).items():
+        if outer:
+            rest[outer[0]] = {key: each for key, each in rest[outer[0]].items() if key != name}
+        if not (outer and rest[outer[0]]):
+            del rest[outer[0] if outer else name]
+        yield from _findings({"findings": findings}, label_of(name))
     for name, value in rest.items():
         yield Heading(label_of(name))
         yield from _value(value)
 
 
-def _findings(data: Any) -> Iterator[Block]:
+def _findings(data: Any, title: str = "Findings") -> Iterator[Block]:
     """Of a batch, those of all items together."""
     if (findings := gravest_first(data)) is not None:
-        yield Heading("Findings")
+        yield Heading(title)
         yield _findings_table(findings) if findings else Text("None.")
 
 

@@ -13,7 +13,7 @@ from okstra_workers.views.patch import page_html, totals_html
 from okstra_workers.views.patch_files import Page, Patch, Place
 from okstra_workers.views.patch_marks import Mark, mark_of, mark_of_packet, mark_of_try
 from okstra_workers.views.run import SummaryView
-from okstra_workers.views.steering import left_out
+from okstra_workers.views.steering import ALSO_LACKS, LACKS, left_out
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import download, url
 
@@ -66,10 +66,9 @@ class Diff:
 
 
 def on_run_page(request: PageRequest, run: Receipt) -> Diff | None:
-    if not (text := run.unfinished_patch or run.patch):
+    if not (run.unfinished_patch or run.patch):
         return None
-    # An open run's `patch` may be one that is being redone.
-    shown = Diff(run.run_id, text, mark_of(run)) if run.finished_at else _of_run(request, run)
+    shown = _of_run(request, run)
     shown.open_lines = _OPEN_ON_RUN_PAGE
     return shown
 
@@ -103,9 +102,11 @@ def _asked_for(request: PageRequest, run: Receipt) -> Diff:
 
 def _of_run(request: PageRequest, run: Receipt) -> Diff:
     mark = mark_of(run)
-    is_judged = mark.word in ("passed", "unverified", "rejected")
-    if is_judged and run.patch and run.unfinished_patch in (None, run.patch):
-        return Diff(run.run_id, run.patch, mark)
+    # An open run's `patch` may be one that is being redone.
+    if run.finished_at and (text := run.unfinished_patch or run.patch):
+        return Diff(
+            run.run_id, text, mark, [each for each in run.notices if each.startswith((LACKS, ALSO_LACKS))]
+        )
     work = request.operations.diff(run.run_id)
     return Diff(run.run_id, work.patch, mark, left_out(work))
 

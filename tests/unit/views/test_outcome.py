@@ -11,6 +11,7 @@ from okstra_workers.model.errors import NotFound
 from okstra_workers.model.outcome import Asked
 from okstra_workers.model.pins import Request, Setup
 from okstra_workers.model.receipt import GateRecord
+from okstra_workers.model.steering import WorkSoFar
 from okstra_workers.service.asked import asked_of
 from okstra_workers.service.gate_output import gate_output
 from okstra_workers.views.ending import ending
@@ -20,6 +21,7 @@ from okstra_workers.views.printed import without_colours
 from okstra_workers.views.report import report_of
 from okstra_workers.views.report_formats import as_html, as_markdown
 from okstra_workers.views.run import RunView
+from okstra_workers.views.steering import left_out
 from tests.support.records import END, packet, receipt
 from tests.unit.views.test_front_ends import dashboard_html, text_of
 
@@ -150,6 +152,47 @@ def test_each_condition_has_the_verifiers_word(show):
     shown = text_of(show(run))
     assert re.search("met It is fast .*not met It is safe .*met (p )?It locks .*not judged (q )?It q", shown)
     assert "make test" in shown
+
+
+@pytest.mark.parametrize("show", [dashboard_html, report])
+def test_a_pass_is_not_claimed_for_more_than_it_was(show):
+    fields = {"asked": Asked(criteria=["It is red"]), "verdicts": [verdict(("c1", "passed", "."))]}
+    assert "met or replaced It is red" in text_of(show(receipt(instruction="Make it blue.", **fields)))
+    assert re.search("in round 1 .*met It is red", text_of(show(receipt(status="cancelled", **fields))))
+
+
+def test_what_an_unfinished_patch_lacks_is_said_beside_it():
+    work = WorkSoFar(run_id="r1", patch=PATCH, left_out=[{"packetId": "b", "reason": "It conflicts."}])
+    page = dashboard_html(receipt(status="cancelled", unfinished_patch=PATCH, notices=left_out(work)))
+    assert "lacks packet b" in page.partition('id="caveats"')[2].partition("</div>")[0]
+
+
+HIGH = {"id": 7, "Severity": "High (exploitable)", "what": "SQL is joined."}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"Findings": [HIGH]},
+        {"findings": [{"risk": "SEVERITY_HIGH", "title": "SQL is joined."}], "dismissed": [HIGH | {"id": 8}]},
+        {"tasks": [{"priority": "high"}], "vulnerabilities": [HIGH]},
+        {"review": {"issues": [HIGH]}},
+        {"review": {"issues": [HIGH], "scope": "kept"}},
+    ],
+)
+def test_findings_are_known_under_other_names(data):
+    gist, shown = gist_of(data), markdown(receipt(output="{}", data=data))
+    assert gist.level == "error" and gist.words.startswith("1 finding (")
+    assert re.search(r"Severity \| Finding .*\n.*\n\| [^|]+ \| SQL is joined", shown)
+    assert ("kept" in shown) == ("kept" in str(data))
+
+
+def test_a_denied_severity_is_not_that_severity():
+    assert [gist_of(findings(word)).level for word in ("blocking", "non-blocking")] == ["error", "warning"]
+
+
+def test_a_column_s_name_adds_no_markup():
+    assert r"| A\|b &lt;img&gt; |" in markdown(receipt(output="{}", data={"rows": [{"a|b <img>": 1}]}))
 
 
 @pytest.mark.parametrize(
