@@ -33,8 +33,8 @@ _FIND = 'case $1 in */*) test -f "$1" && test -x "$1";; *) command -v -- "$1";; 
 _HANDLES_FAILURE = re.compile(
     r"""(^|[\s'"])! +[\w./]*(pytest|python|node|npm|npx|make|go|jest|vitest)|\$\?|\|\| *(true|:)"""
 )
-_MESSAGE_CHARACTERS = 1900
-"""The ledger keeps 2,000."""
+_MESSAGE_CHARACTERS = 1750
+"""The ledger keeps 2,000, and the way to all of the output follows."""
 
 
 class CannotStart(GateUnavailable):
@@ -145,6 +145,7 @@ class Gates:
                     message = f"Gate {gate.name!r} cannot run: {missing[0]}"
                     for failure in prepared.failures[:1]:
                         message = with_output(f"{message} The chosen set-up {failure}:", failure.run.output)
+                        raise CannotStart(message, failure.output)
                     raise CannotStart(message)
             return prepared
 
@@ -194,7 +195,8 @@ def explained(settings: Settings) -> Iterator[None]:
 
 
 def unusable(failure: SetupFailed) -> CannotStart:
-    return CannotStart(with_output(f"The set-up {failure}. {failure.recipe.remedy}", failure.run.output))
+    message = with_output(f"The set-up {failure}. {failure.recipe.remedy}", failure.run.output)
+    return CannotStart(message, failure.output)
 
 
 def _after_patches(cause: str, run: GateRun) -> Trial:

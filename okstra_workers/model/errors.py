@@ -90,6 +90,11 @@ class LedgerFull(OkstraError):
 class MachineFault(OkstraError):
     """The worker's machine failed a step, which says nothing about the work."""
 
+    def __init__(self, message: str, output: str = "") -> None:
+        """`output` is all that a failed set-up printed. The message has room only for its end."""
+        super().__init__(message)
+        self.output = output
+
 
 class WorkspaceUnavailable(OkstraError):
     """A worker could not get the workspace."""
@@ -97,6 +102,11 @@ class WorkspaceUnavailable(OkstraError):
 
 class GateUnavailable(OkstraError):
     """A gate could not be set up or started, so it has said nothing about the work."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        """`output` is all that a failed set-up printed. The message has room only for its end."""
+        super().__init__(message)
+        self.output = output
 
 
 class PatchConflict(OkstraError):

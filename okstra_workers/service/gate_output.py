@@ -6,6 +6,13 @@ from okstra_workers.service.protocol import Operations
 from okstra_workers.views.printed import lacks_its_middle
 
 
+def gate_run(operations: Operations, run_id: str, attempt_id: str) -> GateRecord | None:
+    reads = (operations.overview, operations.receipt)  # The first costs less, and has the latest.
+    return next(
+        (gate for read in reads for gate in read(run_id).gates if gate.attempt_id == attempt_id), None
+    )
+
+
 def gate_output(operations: Operations, run_id: str, gate: GateRecord) -> str:
     """The receipt has its ends. Where the rest is gone, a first line says why."""
     if not (gate.attempt_id and lacks_its_middle(gate.output)):

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import get_args
 
 from okstra_workers.model.checks import Check, Proof
-from okstra_workers.model.codes import ENDED_STATUSES, PROGRAM, Awaited
+from okstra_workers.model.codes import ENDED_STATUSES, Awaited
 from okstra_workers.model.outcome import Gist
 from okstra_workers.model.receipt import (
     AttemptRecord,
@@ -28,7 +28,7 @@ from okstra_workers.views.findings import TONES, gist_of
 from okstra_workers.views.parts import GateView, PacketView, Spend, VerdictView, call_name
 from okstra_workers.views.patch_files import Patch
 from okstra_workers.views.patch_marks import mark_of
-from okstra_workers.views.printed import without_colours
+from okstra_workers.views.printed import way_to_all_of, without_colours
 from okstra_workers.views.proof import (
     BEFORE_ANY_PATCH,
     Tests,
@@ -210,7 +210,7 @@ class RunView(SummaryView):
         return self.asked.budget("nothing yet" if self.is_unspent else self.spend.cost)
 
     def way_to_all_of(self, gate: GateRecord) -> str:
-        return f"For all of its output: {PROGRAM} logs {self.run_id} --attempt {gate.attempt_id}"
+        return way_to_all_of(self.run_id, gate.attempt_id or "")
 
     @property
     def output_caveat(self) -> str:

@@ -4,6 +4,7 @@ from starlette.responses import Response, StreamingResponse
 
 from okstra_workers.model.errors import InvalidInput, NotFound
 from okstra_workers.model.transcript import Transcript
+from okstra_workers.service.gate_output import gate_run
 from okstra_workers.service.protocol import Operations
 from okstra_workers.views import transcript_html
 from okstra_workers.views.cells import one_line
@@ -40,10 +41,8 @@ def attempt(request: PageRequest) -> Response:
 def _gate(operations: Operations, window: Transcript) -> GateView | None:
     """An attempt at a gate completes even where the gate fails, so its page must give the gate's result."""
     if window.attempt.stage == "gate" and window.attempt.status == "completed":
-        for read in (operations.overview, operations.receipt):  # The first costs less, and has the latest.
-            for gate in read(window.run_id).gates:
-                if gate.attempt_id == window.attempt_id:
-                    return GateView(gate)
+        ran = gate_run(operations, window.run_id, window.attempt_id)
+        return GateView(ran) if ran else None
     return None
 
 

@@ -8,13 +8,13 @@ from starlette.responses import PlainTextResponse, Response
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import NotFound
 from okstra_workers.model.receipt import Receipt, Summary
-from okstra_workers.service.gate_output import gate_output
+from okstra_workers.service.gate_output import gate_output, gate_run
 from okstra_workers.service.out_folder import DATA, OUTPUT, data_text
 from okstra_workers.service.protocol import Operations
 from okstra_workers.views.delivery import DeliveryView, changes_to
 from okstra_workers.views.evaluation import section
 from okstra_workers.views.glance import points_of
-from okstra_workers.views.printed import without_colours
+from okstra_workers.views.printed import attempt_named_by, without_colours
 from okstra_workers.views.report_formats import block_html
 from okstra_workers.views.room import Room
 from okstra_workers.views.run import RunView
@@ -56,6 +56,7 @@ def run_page(request: PageRequest, summary: Summary) -> Response:
         summary=summary,
         run=overview,
         points=points_of(view),
+        set_up=attempt_named_by(view.failure_message),
         paused=pauses_holding(operations, [summary]),
         diff=diffs.on_run_page(request, overview),
         **_parts_context(view, rooms),
@@ -88,12 +89,10 @@ def part(request: PageRequest) -> Response:
 
 
 def gate(request: PageRequest) -> Response:
-    attempt_id, run_id = request.http.path_params["attempt_id"], request.run_id
-    for read in (request.operations.overview, request.operations.receipt):  # The first has the latest.
-        if ran := next((each for each in read(run_id).gates if each.attempt_id == attempt_id), None):
-            text = without_colours(gate_output(request.operations, run_id, ran))
-            return PlainTextResponse(text, headers=HEADERS)
-    raise NotFound(f"Run {run_id} has no such run of a gate. Its page lists them.")
+    operations, run_id = request.operations, request.run_id
+    if not (ran := gate_run(operations, run_id, request.http.path_params["attempt_id"])):
+        raise NotFound(f"Run {run_id} has no such run of a gate. Its page lists them.")
+    return PlainTextResponse(without_colours(gate_output(operations, run_id, ran)), headers=HEADERS)
 
 
 def _workflows_to_approve(operations: Operations, summary: Summary) -> dict[str, str]:

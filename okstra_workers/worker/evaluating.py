@@ -150,7 +150,7 @@ class Evaluating:
         """Without the chosen set-ups that fail, as a run goes on without them. Also gives the notices."""
         bench = self.workbench
         try:
-            projects, notices = bench.try_environment()
+            projects, notices, _ = bench.try_environment()
             if projects != bench.setup.projects:
                 self.on_failure("\n".join(notices))
             here = self._at(bench.pin, projects)

@@ -35,6 +35,7 @@ from okstra_workers.service.evaluations import loss_of_item, work_of_item
 from okstra_workers.service.runs import resume_item, setup_of
 from okstra_workers.service.staffing import gate_pin
 from okstra_workers.service.submission import submit_item
+from okstra_workers.views.printed import way_to_all_of
 from okstra_workers.worker.assignment import Assignment
 from okstra_workers.worker.custody import Custody
 from okstra_workers.worker.disk_watch import DiskWatch
@@ -170,7 +171,10 @@ class _Tools(Assignment):
                 return failed(ErrorClass.CANCELLED, error), None
             if is_machine_fault(error):
                 raise
-            return failed(ErrorClass.GATE_UNAVAILABLE, error), None
+            message = self._with_way_to(error.output, str(error))
+            return CallResult(
+                error_class=ErrorClass.GATE_UNAVAILABLE, message=message, log=error.output
+            ), None
         except PatchConflict as conflict:
             names = [patch.packet_id for patch in self.patches]
             collision = Collision(
@@ -180,6 +184,11 @@ class _Tools(Assignment):
                 paths=conflict.paths,
             )
             return failed(ErrorClass.PATCH_CONFLICT, conflict), Findings(collision=collision)
+
+    def _with_way_to(self, log: str, message: str) -> str:
+        """Where the message has only the end of what goes into this attempt's log."""
+        is_whole = log.strip() in message
+        return message if is_whole else f"{message}\n{way_to_all_of(self.ticket.run, self.ticket.attempt)}"
 
     def call_model(self) -> Done:
         return call_model(self)
@@ -206,10 +215,11 @@ class _Tools(Assignment):
         return self.outages.retry(lambda: self.items.work_of(run_id))
 
     def try_environment(self) -> Done:
-        projects, notices = self.workbench.try_environment()
+        projects, notices, log = self.workbench.try_environment()
         if projects != self.setup.projects:  # A set-up has failed.
             self.require_sound_disks("\n".join(notices))
-        return CallResult(text=json.dumps(projects), notices=notices), None
+            notices[-1] = self._with_way_to(log, notices[-1])
+        return CallResult(text=json.dumps(projects), notices=notices, log=log), None
 
     def try_gate(self, name: str, *, with_baseline: bool) -> Done:
         pin = None

@@ -67,13 +67,13 @@ class Workbench:
 
     # Before any call.
 
-    def try_environment(self) -> tuple[list[str], list[str]]:
-        """Gives the projects whose chosen set-up is not known to fail, and the notices."""
+    def try_environment(self) -> tuple[list[str], list[str], str]:
+        """The projects whose chosen set-up is not known to fail, the notices, and the failures' output."""
         job, projects = self.setup.job, self.setup.projects
         try:
             sandbox = sandbox_for_lines() if job.setup or job.check else find_sandbox()
         except NoSandbox:
-            return projects, []  # A call may still find another worker, or says that it has no shell.
+            return projects, [], ""  # A call may still find another worker, or says that it has no shell.
         prepared = self._gates.try_out(self._setups, sandbox, [self.gate(name) for name in checks_of(job)])
         if prepared.failures and self._is_contenders:
             raise unusable(prepared.failures[0])
@@ -84,7 +84,8 @@ class Workbench:
         ]
         failed = {failure.recipe.project for failure in prepared.failures}
         notices += map(_told, prepared.failures)
-        return [name for name in projects if name not in failed], notices
+        output = "\n".join(failure.output for failure in prepared.failures)
+        return [name for name in projects if name not in failed], notices, output
 
     def try_gate(self, name: str) -> None:
         gate = self.gate(name)

@@ -113,7 +113,11 @@ class Bench(ExitStack):
         unreached = [] if run.passed else list(proxy.unreached.items())
         if why := next((why for place, why in unreached if _is_registry(*place, reach)), None):
             remarks += f"\n{NO_REGISTRY} {why}]"
-        return run.model_copy(update={"output": run.output + remarks}), sorted(proxy.reached)
+        texts = {
+            "output": run.output + remarks,
+            "whole_output": run.whole_output and run.whole_output + remarks,
+        }
+        return run.model_copy(update=texts), sorted(proxy.reached)
 
     def run(self, gate: Gate, command: Sequence[str], added: Added = ()) -> GateRun:
         return self._run(gate, command, _NO_MIRRORS, added=added)

@@ -32,6 +32,7 @@ Wanted = Recipe | str
 class SetupFailed(Exception):
     def __init__(self, recipe: Recipe, run: GateRun, *, by_patch: bool) -> None:
         self.recipe, self.run, self.by_patch = recipe, run, by_patch
+        self.output = run.whole_output or run.output
         ending = "did not finish" if run.exit_code is None else f"exited with {run.exit_code}"
         super().__init__(f"`{recipe.shown[:300]}` {ending}")
 

@@ -31,7 +31,7 @@ def set_ups(machine):
 
 @each_sandbox
 def test_a_chosen_set_up_runs_once_for_shells_checks_and_later_commits(machine):
-    projects, [notice] = machine.workbench(check=SHOW_PRICE).try_environment()
+    projects, [notice], _ = machine.workbench(check=SHOW_PRICE).try_environment()
     printed, changes = machine.shell(f"echo PRICE = 2 > src/shop.py; {SHOW_PRICE}; git status --short")
     checked = machine.check(SHOW_PRICE, {"src/shop.py": "PRICE = 3", "NEWS": "", "docs.md": ""})
     commit(machine.original, {"src/shop.py": "PRICE = 4"})
@@ -45,7 +45,7 @@ def test_a_chosen_set_up_runs_once_for_shells_checks_and_later_commits(machine):
 
 def test_a_chosen_set_up_that_fails_is_a_notice_unless_the_check_needs_it(machine):
     commit(machine.original, {"backend.py": "raise SystemExit('no compiler')"})
-    projects, [notice] = machine.workbench(check="true").try_environment()
+    projects, [notice], _ = machine.workbench(check="true").try_environment()
     assert projects == [] and "goes on without it" in notice and "no compiler" in notice
     with pytest.raises(GateUnavailable, match=r"(?s)'pytest' was not found.*--setup.*no compiler"):
         machine.workbench(check="pytest -q").try_environment()

@@ -94,6 +94,18 @@ def test_a_failed_gates_output_stays_text_and_links_to_all_of_it(page, api, visi
     assert visitor("globex").get(page.url).status_code == 404
 
 
+def test_a_failed_set_up_links_to_all_of_its_output(page, api, tmp_path):
+    write(tmp_path, {"a.txt": "a\n"})
+    page.goto(f"/runs/{writing(api, tmp_path, 'a', setup=LOUD)}")
+    failure = page.locator("#failure")
+    expect(failure).to_contain_text("1 failed in __init__")
+    expect(failure).not_to_contain_text("line 1400")
+    failure.get_by_role("link", name="All of its output").click()
+    expect(page.locator("body")).to_contain_text("line 1400")
+    whole = page.request.get(f"{page.url}/stream").text()
+    assert all(f"line {n}\n" in whole for n in range(3000)) and "ghp_1500" not in whole
+
+
 def test_a_review_is_headed_by_its_findings(page, api):
     review = {"summary": "One is grave.", "findings": FINDINGS, "nextSteps": ["Add a test."]}
     api.fleet.model.rules({"packet": "review", "text": json.dumps(review)})
