@@ -136,7 +136,7 @@ def test_the_latest_attempts_are_found_in_few_reads(total):
 def test_a_model_with_no_price_makes_spend_a_lower_bound():
     today = date(2030, 1, 7)
     rows = [
-        SpendRow(day=today, tenant="t", model=model, calls=1, usage=Usage(cost_usd=usd))
+        SpendRow(day=today, tenant="t", model=model, calls=1, usage=Usage(output_tokens=1, cost_usd=usd))
         for model, usd in {"cheap": 1, "dear": 3, "unpriced": None}.items()
     ]
     assert total_of("", rows).spend.cost == "$4.00+"
