@@ -1,4 +1,4 @@
-"""The dashboard's pages of something large, against the same at a tenth. Each view is a server's first."""
+"""The pages of something large, against those of a tenth of it: a new server's first view, and its next."""
 
 import re
 from collections import defaultdict
@@ -92,6 +92,7 @@ class _Site:
                     for scale in ("small", "large") if number % 2 else ("large", "small"):
                         seconds, reply = self.view(*pages[scale][name])
                         samples[f"{name}, {scale} s"].append(seconds)
+                        samples[f"{name}, {scale} again s"].append(self.view(*pages[scale][name])[0])
                         if scale == "large":
                             samples[f"{name}, KB"] = [self.kilobytes(reply)]
         return dict(sorted(samples.items()))

@@ -30,6 +30,8 @@ def _of_pages():
             label = f"{part.partition('-')[0].capitalize()}, {name}"
             yield Target(part, f"{label}: KB", f"{name}, KB", None, 500)
             yield Target(part, f"{label}: time over a tenth's", f"{name}, large s", f"{name}, small s", 2)
+            again = f"{name}, large again s", f"{name}, small again s"
+            yield Target(part, f"{label}: the same, viewed again", *again, 2)
 
 
 TARGETS = (

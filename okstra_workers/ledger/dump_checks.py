@@ -202,6 +202,8 @@ class DumpView:
     def read_all(self, digests: Iterable[str | None]) -> dict[str, str]:
         return {digest: self.read(digest) for digest in set(digests) if digest}
 
+    read_to_show = read_all
+
     def shown(self, run_ids: Iterable[str]) -> dict[str, DeliveryRecord]:
         return {run_id: found for run_id in run_ids if (found := frozen_delivery(self._dumps[run_id].run))}
 

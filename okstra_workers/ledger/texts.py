@@ -12,6 +12,8 @@ from okstra_workers.ledger.paging import pages
 from okstra_workers.model.errors import OkstraError
 
 _CACHE_CHARACTERS = 2 * 1024 * 1024
+_SHOWN_CHARACTERS = 48 * 1024 * 1024
+_LARGE_CHARACTERS = 50_000
 _PAGE = 64
 _AT_ONCE = 8
 _OBJECTS = f"{PREFIX}objects"
@@ -34,12 +36,33 @@ def blob_key(digest: str) -> str:
     return f"{PREFIX}blob:{digest}"
 
 
+class _Recent:
+    """The texts that were used last, by digest."""
+
+    def __init__(self, most_characters: int) -> None:
+        self._texts: OrderedDict[str, str] = OrderedDict()
+        self._room = most_characters
+        self._lock = threading.Lock()
+
+    def get(self, digest: str) -> str | None:
+        with self._lock:
+            if digest in self._texts:
+                self._texts.move_to_end(digest)
+            return self._texts.get(digest)
+
+    def put(self, digest: str, text: str) -> None:
+        with self._lock:
+            if digest not in self._texts:
+                self._texts[digest] = text
+                self._room -= len(text) + len(digest)
+            while self._room < 0:
+                self._room += sum(map(len, self._texts.popitem(last=False)))
+
+
 class Texts:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._recent: OrderedDict[str, str] = OrderedDict()
-        self._characters = 0
-        self._lock = threading.Lock()
+        self._recent, self._shown = _Recent(_CACHE_CHARACTERS), _Recent(_SHOWN_CHARACTERS)
 
     def chunk(self, digest: str) -> bytes:
         [(_, found)] = self.each([digest])
@@ -48,18 +71,32 @@ class Texts:
         return found
 
     def read(self, digest: str) -> str:
-        with self._lock:
-            if digest in self._recent:
-                self._recent.move_to_end(digest)
-                return self._recent[digest]
-        text = self.chunk(digest).decode()
-        self.remember(digest, text)
+        if (text := self._recent.get(digest)) is None:
+            self.remember(digest, text := self.chunk(digest).decode())
         return text
 
     def read_all(self, digests: Iterable[str | None]) -> dict[str, str]:
         """Those of the texts that are stored and sound."""
         found = self.each({digest for digest in digests if digest})
         return {digest: data.decode() for digest, data in found if isinstance(data, bytes)}
+
+    def read_to_show(self, digests: Iterable[str | None]) -> dict[str, str]:
+        """Like `read_all`, for pages that ask again and again: a large text is fetched once.
+
+        It is served from memory for as long as the ledger lists it, and does not know it to be lost.
+        """
+        wanted = {digest for digest in digests if digest}
+        if kept := {digest: text for digest in wanted if (text := self._shown.get(digest))}:
+            with self._database.redis() as connection:
+                entries = dict(zip(kept, connection.hmget(_OBJECTS, list(kept)), strict=True))
+            kept = {
+                d: kept[d] for d, entry in entries.items() if entry and not inventory.is_lost(entry.decode())
+            }
+        fetched = self.read_all(wanted - kept.keys())
+        for digest, text in fetched.items():
+            if len(text) > _LARGE_CHARACTERS:
+                self._shown.put(digest, text)
+        return kept | fetched
 
     def each(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes | MissingText]]:
         """Each with its content, or with why that cannot be had."""
@@ -104,9 +141,4 @@ class Texts:
         return data
 
     def remember(self, digest: str, text: str) -> None:
-        with self._lock:
-            if digest not in self._recent:
-                self._recent[digest] = text
-                self._characters += len(text) + len(digest)
-            while self._characters > _CACHE_CHARACTERS:
-                self._characters -= sum(map(len, self._recent.popitem(last=False)))
+        self._recent.put(digest, text)

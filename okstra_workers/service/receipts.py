@@ -356,7 +356,7 @@ def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[Packe
     """The places rise, from 0. Those beyond the last packet give nothing."""
     part = ledger.reads.part(run_id, "packets", "", places)
     others = ledger.reads.part(run_id, "others", "", _LATEST_UNPAID) if with_tries(part) else part
-    return _packets(ledger, part, others, ledger.texts.read_all(_of_steps(part)), places)
+    return _packets(ledger, part, others, ledger.texts.read_to_show(_of_steps(part)), places)
 
 
 def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
@@ -396,10 +396,11 @@ def _batch(ledger: Ledger, run: StoredRun) -> BatchPlace | None:
 def _receipt(ledger: Ledger, whole: WholeRun, *, is_whole: bool) -> Receipt:
     state, setup = whole.state, _setup(ledger, whole)
     named = _of_run(whole)
-    texts = ledger.texts.read_all(named)
+    read = ledger.texts.read_all if is_whole else ledger.texts.read_to_show
+    texts = read(named)
     if (combined := _combined(whole, texts)) and combined.patch:
         named[combined.patch] = "the patch"
-        texts |= ledger.texts.read_all({combined.patch} - texts.keys())
+        texts |= read({combined.patch} - texts.keys())
     typed = [state.data, *(node.outcome.data for node in whole.nodes.values() if node.outcome)]
     too_deep = depth_notices([texts[digest] for digest in typed if digest and digest in texts])
     notices = [*filter(None, [_loss_of(named, texts)]), *whole.notices, *too_deep]

@@ -44,9 +44,9 @@ def work_so_far(ledger: Ledger, run_id: str, *, with_paths: bool = True) -> Work
             f"as in `{PROGRAM} diff {run_id}.1`. The receipt has each item's runId."
         )
     if state.combined and state.phase not in BEFORE_COMBINED:
-        for stored in ledger.texts.read_all([state.combined]).values():
+        for stored in ledger.texts.read_to_show([state.combined]).values():
             combined = Outcome.model_validate_json(stored)
-            for patch in ledger.texts.read_all([combined.patch]).values():
+            for patch in ledger.texts.read_to_show([combined.patch]).values():
                 return WorkSoFar(
                     run_id=run_id,
                     patch=patch,
@@ -64,7 +64,7 @@ def work_so_far(ledger: Ledger, run_id: str, *, with_paths: bool = True) -> Work
             earlier = EarlierWork.model_validate_json(stored).packets
             waiting = (each for each in earlier if packet_node(each.packet.packet_id) not in done)
             parts += [part for each in waiting for part in _inherited(each)]
-    texts = ledger.texts.read_all(digest for part in parts for digest in [part.patch, *part.upstream])
+    texts = ledger.texts.read_to_show(digest for part in parts for digest in [part.patch, *part.upstream])
     if not with_paths and len(parts) == 1 and not parts[0].upstream and texts:  # There is nothing to merge.
         work = WorkSoFar(run_id=run_id, patch=texts[parts[0].patch])
     else:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from markupsafe import Markup
 from starlette.responses import Response
@@ -19,6 +19,8 @@ from okstra_workers.web.rendering import download, url
 
 _OPEN_ON_RUN_PAGE = 500
 """Lines. More would bury the parts below."""
+_patch_of = lru_cache(maxsize=4)(Patch)
+"""So that its totals are counted once, and not for each of its pages."""
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Diff:
     @cached_property
     def patch(self) -> Patch:
         """With `find`, only the files that were found."""
-        return Patch(self.text).matching(self.find) if self.find else Patch(self.text)
+        return _patch_of(self.text).matching(self.find) if self.find else _patch_of(self.text)
 
     @cached_property
     def page(self) -> Page:

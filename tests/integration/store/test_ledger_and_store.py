@@ -255,3 +255,12 @@ def test_an_object_that_cannot_be_deleted_holds_up_no_other(fleet, ledger, folde
     with pytest.raises(StoreUnavailable):
         list(prune_runs(ledger, 0))
     assert fleet.server.redis.zcard("okstra:1:discarded") == 1
+
+
+def test_a_large_text_is_shown_from_memory_until_it_is_known_to_be_lost(ledger, folder):
+    digest = put(ledger, (text := os.urandom(MB).hex()).encode())
+    assert ledger.texts.read_to_show([digest]) == {digest: text}
+    objects(folder)[0].unlink()
+    assert ledger.texts.read_to_show([digest]) == {digest: text}
+    assert ledger.texts.read_all([digest]) == {}
+    assert ledger.texts.read_to_show([digest]) == {}
