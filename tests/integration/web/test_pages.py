@@ -11,6 +11,7 @@ from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Verdict
 from okstra_workers.model.listings import Backlog, BacklogCause, FleetStatus, Page, SpendRow
 from okstra_workers.model.receipt import GateRecord, RoundVerdict, Vote
+from okstra_workers.views.accounts import HEADINGS
 from okstra_workers.web.rendering import render
 from okstra_workers.web.spending import chart_of, total_of
 from okstra_workers.web.work import ATTEMPTS_SHOWN, attempts_page
@@ -104,7 +105,7 @@ def test_paused_accounts_and_the_backlog_are_shown():
     causes = [BacklogCause(steps=1000, waiting_for="a worker"), BacklogCause(steps=200)]
     backlog = Backlog(model="fast", steps=1200, oldest_wait_seconds=75, causes=causes)
     fleet = FleetStatus(workers=0, slots=0, busy=0, open_runs=1, backlog=[backlog], paused_accounts=[])
-    empty = {"workers": [], "headings": [], "refusal": None, "own_command": None}
+    empty = {"workers": [], "headings": HEADINGS, "refusal": None, "own_command": None}
     text = rendered("fleet.html", fleet=fleet, accounts=[account], session=admin, **empty)
     assert "'api' is paused (a usage limit), until 2030-01-01 00:00:00 UTC. Used up. Lift this pause" in text
     assert "fast a worker (1,000 steps) nothing: about to start (200 steps) 1,200 1m 15s No worker" in text
