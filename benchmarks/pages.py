@@ -83,18 +83,23 @@ class _Site:
         size = self.plan.size(full, tiny)
         sizes = {"warm": max(size // 20, 1), "small": size // 10, "large": size}
         pages = {scale: pages_of(self, each) for scale, each in sizes.items()}
-        samples = defaultdict(list)
+        samples, names = defaultdict(list), list(pages["large"])
+
+        def time(name, scales):
+            for _ in range(2):  # Another run's page loads the code and the templates.
+                self.view(*pages["warm"][name])
+            for scale in scales:
+                seconds, reply = self.view(*pages[scale][name])
+                samples[f"{name}, {scale} s"].append(seconds)
+                samples[f"{name}, {scale} again s"].append(self.view(*pages[scale][name])[0])
+                if scale == "large":
+                    samples[f"{name}, KB"] = [self.kilobytes(reply)]
+
         for number in range(self.plan.size(self.plan.rounds * _VIEWS_A_ROUND, 1)):
-            for name in pages["large"]:
+            for of_one_server in self.plan.size([[name] for name in names], [names]):
                 with self.serving():
-                    for _ in range(2):  # Another run's page loads the code and the templates.
-                        self.view(*pages["warm"][name])
-                    for scale in ("small", "large") if number % 2 else ("large", "small"):
-                        seconds, reply = self.view(*pages[scale][name])
-                        samples[f"{name}, {scale} s"].append(seconds)
-                        samples[f"{name}, {scale} again s"].append(self.view(*pages[scale][name])[0])
-                        if scale == "large":
-                            samples[f"{name}, KB"] = [self.kilobytes(reply)]
+                    for name in of_one_server:
+                        time(name, ("small", "large") if number % 2 else ("large", "small"))
         return dict(sorted(samples.items()))
 
 
