@@ -19,12 +19,12 @@ class Children:
         self._environment, self._kept_open = environment, kept_open
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, *arguments: str) -> int:
+    def start(self, *arguments: str, **variables: str) -> int:
         process = self._processes[arguments[0]] = subprocess.Popen(
             # -P: the current folder may be a stranger's repository, and must not shadow a module.
             [sys.executable, "-P", "-m", "okstra_workers.cli.children", *arguments],
             stdin=subprocess.PIPE,
-            env=self._environment,
+            env={**self._environment, **variables},
             pass_fds=self._kept_open,
             start_new_session=True,  # so that Ctrl-C reaches each of them once, through us
         )

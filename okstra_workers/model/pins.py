@@ -32,6 +32,8 @@ class Caller(Document):
     """URL prefixes. None allows any."""
     allowed_callbacks: list[str] | None = None
     needs_gate_sandbox: bool = False
+    names_folders: bool = Field(default=False, exclude=True)
+    """Whether a token's job may name a folder of this machine as its workspace. For one submission only."""
 
     @property
     def owner(self) -> str:

@@ -15,8 +15,8 @@ from okstra_workers.model.pins import Caller, Request
 from okstra_workers.rules.entrants import contenders_of
 
 
-def _local_paths(job: Job) -> Iterator[Problem]:
-    if job.workspace and job.workspace.path is not None:
+def _local_paths(job: Job, caller: Caller) -> Iterator[Problem]:
+    if job.workspace and job.workspace.path is not None and not caller.names_folders:
         message = "a remote job cannot name a path; upload an archive and give its digest"
         yield Problem("workspace.path", message)
     for index, attachment in enumerate(job.attachments):
@@ -117,7 +117,7 @@ def refuse_evaluation(run_id: str, request: Request, why: str) -> None:
 
 
 def check_job(job: Job, caller: Caller) -> None:
-    invalid = [*(_local_paths(job) if caller.token else ()), *_unread_items(job)]
+    invalid = [*(_local_paths(job, caller) if caller.token else ()), *_unread_items(job)]
     invalid += islice(_unlisted_urls(job, caller), MOST_LISTED)
     forbidden = list(_beyond_limits(job, caller))
     if invalid:

@@ -1,6 +1,5 @@
 """From a bearer token to who holds it, and what they may do."""
 
-import dataclasses
 import hashlib
 import hmac
 import math
@@ -14,7 +13,6 @@ from dataclasses import dataclass, field
 
 from okstra_workers.config.settings import Api, Settings, Token
 from okstra_workers.ledger.controls import Controls
-from okstra_workers.ledger.stores import is_embedded_server
 from okstra_workers.model.errors import Forbidden, InvalidInput, Problem, Unreachable
 from okstra_workers.model.pins import EVERY_TENANT, Caller
 
@@ -32,8 +30,6 @@ class Identity:
     requests_per_minute: int
     digest: str = field(repr=False)
     """The token's SHA-256, in hexadecimal."""
-    at_home: Caller | None = None
-    """Who its holder is at the server's own machine, if the fleet is private to the user who started it."""
 
     def require(self, scope: str) -> None:
         if scope not in self.scopes:
@@ -46,7 +42,6 @@ class Authenticator:
     def __init__(self, settings: Settings, ledger: Controls | None = None) -> None:
         self._api = settings.api
         self._ledger = None if self._api.tokens else ledger
-        self._is_private = is_embedded_server(settings.redis_url or "", settings.state_dir)
         self._read_at = -math.inf
         self._identities = [
             _identity(name, self._api.tokens[name], digest, self._api)
@@ -71,18 +66,10 @@ class Authenticator:
         # Another server may replace the made token.
         if self._ledger and time.monotonic() - self._read_at > MADE_TOKEN_CACHE_SECONDS:
             digest = self._ledger.token_digest()
-            self._identities = [self._made(digest)] if digest else []
+            made = Token(scopes=["admin"], tenant=EVERY_TENANT)
+            self._identities = [_identity(MADE_TOKEN_NAME, made, digest, self._api)] if digest else []
             self._read_at = time.monotonic()
         return self._identities
-
-    def _made(self, digest: str) -> Identity:
-        made = _identity(MADE_TOKEN_NAME, Token(scopes=["admin"], tenant=EVERY_TENANT), digest, self._api)
-        own = {"token": None, "allowed_repos": self._api.allowed_repos or None}
-        return (
-            dataclasses.replace(made, at_home=made.caller.model_copy(update=own))
-            if self._is_private
-            else made
-        )
 
 
 def make_token(ledger: Controls, *, replace: bool = False) -> str | None:

@@ -10,6 +10,7 @@ from okstra_workers.web.sessions import SESSION_SECONDS, Session, is_same, signa
 
 SESSION_COOKIE = "okstra_session"
 SIGN_IN_COOKIE = "okstra_sign_in"
+FOLDER_COOKIE = "okstra_folder_key"
 _DONE_COOKIE = "okstra_done"
 _DONE_SECONDS = 60
 _DONE_CHARACTERS = 600

@@ -3,28 +3,30 @@
 import json
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from starlette.responses import Response
 
-from okstra_workers.config.urls import is_allowed, is_loopback
+from okstra_workers.config.urls import is_allowed
 from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.job import Job, as_workspace
 from okstra_workers.model.pins import Caller
 from okstra_workers.service.job_reading import read_job
 from okstra_workers.web.amounts import usd_in
+from okstra_workers.web.cookies import FOLDER_COOKIE, set_cookie
 from okstra_workers.web.pages import PageRequest
-from okstra_workers.web.rendering import url
-from okstra_workers.web.sessions import new_key
-
-_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
+from okstra_workers.web.rendering import redirect, url
+from okstra_workers.web.sessions import is_same, new_key
 
 
 def submit_form(request: PageRequest) -> Response:
+    if is_same(request.query("key"), key := _folder_key(request)):
+        response = redirect("/submit")
+        set_cookie(request.http, response, FOLDER_COOKIE, key)
+        return response
     whole = "job" in request.form or request.query("as") == "job"
     once = request.form.get("once") or new_key()
-    return request.show("submit.html", whole=whole, once=once, caller=_caller(request))
+    return request.show("submit.html", whole=whole, once=once, caller=_caller(request), is_up=bool(key))
 
 
 def submit(request: PageRequest) -> Response:
@@ -51,7 +53,11 @@ def submit(request: PageRequest) -> Response:
 def start(request: PageRequest, job: Job, what: str) -> Response:
     # A second click on the same form gives the same run.
     key = digest_of(json.dumps(sorted(request.form.items()))) if request.form.get("once") else None
-    run_id = request.operations.as_caller(_caller(request)).submit(job, idempotency_key=key, attended=False)
+    # A whole job is taken as the API takes it.
+    operations = (
+        request.operations if "job" in request.form else request.operations.as_caller(_caller(request))
+    )
+    run_id = operations.submit(job, idempotency_key=key)
     unseen = "" if request.session.may("read") else " Following it needs a token with the scope 'read'."
     return request.done(f"{what} was submitted as run {run_id}.{unseen}", url("runs", run_id))
 
@@ -67,33 +73,42 @@ def _workspace(repo: str, ref: str, caller: Caller) -> dict[str, str]:
             raise InvalidInput("A branch, tag or commit needs a repository. Give one, or leave both out.")
         return {}
     if as_workspace(repo) == {"path": repo}:
-        if caller.token is None:
-            folder = os.path.abspath(os.path.expanduser(repo))  # noqa: PTH100, PTH111 (these never raise)
-            if not os.path.isdir(folder):  # noqa: PTH112
-                raise InvalidInput(f"There is no folder {folder}. Give a folder's whole path, or a git URL.")
+        if caller.names_folders:
+            repo = _folder(repo)
             if not ref:
-                return {"path": folder}
-            repo = folder
+                return {"path": repo}
         if not (repo.startswith("/") and _may_fetch(repo := Path(repo).as_uri(), caller)):
             raise InvalidInput(
-                "This server does not read its own folders for you. Give a git URL that api.allowed_repos "
-                "permits, or send the folder with `okstra-workers run --workspace FOLDER`."
+                "This browser may not name the server's folders. Under `up`, open the link that it printed "
+                'beside "Submit a folder", and send this form again. Or give a git URL that '
+                "api.allowed_repos permits, or send the folder with `okstra-workers run --workspace FOLDER`."
             )
     return {"repo": repo} | ({"ref": ref} if ref else {})
 
 
+def _folder(typed: str) -> str:
+    folder = f"{Path.home()}{typed[1:]}" if typed.partition("/")[0] == "~" else typed
+    if not folder.startswith("/"):
+        raise InvalidInput(f"'{typed}' is no whole path or git URL. Give a path that starts with / or ~/.")
+    if not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
+        raise InvalidInput(f"There is no folder {folder}. Give a folder's whole path, or a git URL.")
+    if Path.home().resolve().is_relative_to(found := Path(folder).resolve()):
+        raise InvalidInput(f"{found} holds all of your home folder. Give the folder of one project.")
+    return str(found)
+
+
 def _may_fetch(repo: str, caller: Caller) -> bool:
-    return caller.token is None or is_allowed(repo, caller.allowed_repos or ())
+    return caller.allowed_repos is None or is_allowed(repo, caller.allowed_repos)
+
+
+def _folder_key(request: PageRequest) -> str:
+    """What `up` printed for the user who started it. Without `up` it is empty, which nothing matches."""
+    return getattr(request.http.app.state, "folder_key", "")
 
 
 def _caller(request: PageRequest) -> Caller:
-    """The user of a private fleet may name their own folders, but only from the machine that has them."""
-    http, identity = request.http, request.session.identity
-    if not identity.at_home or not http.client or any(name in http.headers for name in _PROXY_HEADERS):
-        return identity.caller
-    try:
-        named = [f"//{http.headers.get('host', '')}", *http.headers.getlist("origin")]
-        hosts = [http.client.host, *(urlsplit(address).hostname or "" for address in named)]
-    except ValueError:
-        return identity.caller
-    return identity.at_home if all(map(is_loopback, hosts)) else identity.caller
+    """With the key, one may name any workspace. No address or header could tell a visitor from a proxy."""
+    caller = request.session.identity.caller
+    if not is_same(request.http.cookies.get(FOLDER_COOKIE, ""), _folder_key(request)):
+        return caller
+    return caller.model_copy(update={"names_folders": True, "allowed_repos": caller.allowed_repos or None})

@@ -1,5 +1,6 @@
 """The fleet's processes: workers, the API, Flower and the MCP server."""
 
+import os
 from contextlib import closing, suppress
 from typing import Annotated
 
@@ -206,6 +207,7 @@ def serve(
         api = server.create_app(settings, operations)
         dashboard = create_dashboard(operations, api.state.authenticator)
         dashboard.state.worker_command = under_up
+        dashboard.state.folder_key = os.environ.pop("UP_FOLDER_KEY", "") if under_up else ""
         with listen(host, port, "--host or --port") as listener, suppress(KeyboardInterrupt):
             if settings.api.tokens:
                 _warn_if_unreachable(operations)

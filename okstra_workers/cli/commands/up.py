@@ -1,6 +1,7 @@
 """`up`: a whole fleet on one machine."""
 
 import os
+import secrets
 import shlex
 import socket
 import time
@@ -75,13 +76,14 @@ def up(
             flags = changed_flags(host=(host, _LOOPBACK), port=(port, API_PORT))
             flags += changed_flags(flower_port=(flower_port, _FLOWER_PORT))
             offer_token(operations, target.command_line("up", "--new-token", *flags), replace=new_token)
-        children.start("serve", "--host", host, "--port", str(port), "--under-up", another)
+        key = secrets.token_urlsafe(12)  # Not as an argument, which other users can read.
+        children.start("serve", "--host", host, "--port", str(port), "--under-up", another, UP_FOLDER_KEY=key)
         children.start("flower", "--port", str(flower_port))
         no_worker, api = machine.start_worker(), reachable(host)
         if machine.watch(
             lambda: serves(api, port) and _listens(_LOOPBACK, flower_port) and machine.has_worker_joined
         ):
-            terminal.show(_addresses(api, port, flower_port, url, data, no_worker))
+            terminal.show(_addresses(http_url(api, port), key, flower_port, url, data, no_worker))
             terminal.flush()
             machine.watch(lambda: False)
         machine.stop()
@@ -94,10 +96,11 @@ def _listens(host: str, port: int) -> bool:
 
 
 def _addresses(
-    host: str, port: int, flower_port: int, url: str, data: Path | None, no_worker: str | None
+    api: str, key: str, flower_port: int, url: str, data: Path | None, no_worker: str | None
 ) -> str:
     lines = [
-        f"API and dashboard  {http_url(host, port)}",
+        f"API and dashboard  {api}",
+        f"Submit a folder    {api}/submit?key={key}",
         f"Flower             http://{_LOOPBACK}:{flower_port}",
         f"Redis              {hide_password(url)}",
     ]

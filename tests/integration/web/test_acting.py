@@ -110,6 +110,12 @@ def test_under_up_a_folder_and_a_check_give_a_tested_patch(fleet, new_page, tmp_
         page.get_by_label("Check, one command").fill("grep -q mended app.txt\n\ntest -s app.txt\n")
         page.get_by_label("Budget").fill(" $2.50 ")
         button(page, "Submit the run").click()
+        expect(page.get_by_role("alert")).to_contain_text("may not name the server's folders")
+        other = page.context.new_page()
+        other.goto(machine.said(r"Submit a folder +(\S+)"))
+        expect(other.locator("#repo-hint")).to_contain_text("A folder on this machine")
+        other.close()
+        button(page, "Submit the run").click()
         expect(page.locator("#notice")).to_contain_text("The task was submitted")
         expect(page.locator("#status")).to_have_text("passed")
         expect(page.locator("#patch")).to_contain_text("mended")
@@ -118,4 +124,10 @@ def test_under_up_a_folder_and_a_check_give_a_tested_patch(fleet, new_page, tmp_
             remote = api.post("/v1/runs", json={"task": "Read it.", "workspace": str(folder)})
         assert sorted(receipt["proof"]) == ["check", "check-2"]
         assert remote.status_code == 422
+        page.goto("/submit?as=job")
+        page.get_by_label("Job, as YAML").fill(
+            json.dumps({"task": "t", "attachments": [f"{folder}/app.txt"]})
+        )
+        button(page, "Submit the run").click()
+        expect(page.get_by_role("alert")).to_contain_text("cannot name a path")
     assert (folder / "app.txt").read_text() == "broken\n"

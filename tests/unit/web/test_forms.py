@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from starlette.requests import Request
 
-from okstra_workers.config.settings import Settings
 from okstra_workers.model.errors import InvalidInput
+from okstra_workers.model.job import Job
 from okstra_workers.model.pins import Caller
-from okstra_workers.service.tokens import Authenticator
+from okstra_workers.service.policy import check_job
 from okstra_workers.web.amounts import usd_in
 from okstra_workers.web.submitting import _caller, _workspace
 
@@ -40,58 +40,58 @@ def test_an_amount_with_two_readings_is_refused():
         usd_in("$1,500")
 
 
-def caller_at(folder, url="unix:///own.sock", client="127.0.0.1", **headers):
-    """Of the token that was made, on a machine whose embedded server is at /own.sock."""
-    (folder / "server").mkdir()
-    (folder / "server/address").write_text("/own.sock")
-    tokens = Authenticator(
-        Settings(redis_url=url, state_dir=folder), SimpleNamespace(token_digest=lambda: "0")
+TOKEN = Caller(token="admin", allowed_repos=[], allowed_callbacks=[], needs_gate_sandbox=True)
+
+
+def caller_with(cookie, printed):
+    """Its request looks local, as one does that a proxy has passed on."""
+    headers = [(b"host", b"127.0.0.1:8000"), (b"cookie", f"okstra_folder_key={cookie}".encode())]
+    app = SimpleNamespace(state=SimpleNamespace(folder_key=printed))
+    http = Request({"type": "http", "headers": headers, "client": ("127.0.0.1", 1), "app": app})
+    return _caller(
+        SimpleNamespace(http=http, session=SimpleNamespace(identity=SimpleNamespace(caller=TOKEN)))
     )
-    given = {"host": "localhost:8000", "origin": "http://localhost:8000"} | headers
-    raw = [(name.replace("_", "-").encode(), value.encode()) for name, value in given.items()]
-    http = Request({"type": "http", "headers": raw, "client": (client, 1)})
-    return _caller(SimpleNamespace(http=http, session=SimpleNamespace(identity=tokens.by_name("admin"))))
 
 
-def test_the_user_of_up_is_trusted_at_its_machine_but_keeps_the_sandbox(tmp_path):
-    caller = caller_at(tmp_path)
-    assert (caller.token, caller.allowed_repos, caller.needs_gate_sandbox) == (None, None, True)
+def test_the_key_of_up_allows_a_workspace_and_nothing_else():
+    caller = caller_with("k", "k")
+    assert caller == TOKEN.model_copy(update={"names_folders": True, "allowed_repos": None})
+    assert not Caller.model_validate_json(caller.model_dump_json()).names_folders
+    check_job(Job(task="t", workspace="/app"), caller)
+    with pytest.raises(InvalidInput, match="cannot name a path"):
+        check_job(Job(task="t", attachments=["/notes.txt"]), caller)
 
 
-@pytest.mark.parametrize(
-    "otherwise",
-    [
-        {"url": "redis://127.0.0.1:6379/0"},
-        {"client": "192.0.2.1"},
-        {"host": "fleet.example.com"},
-        {"host": "["},
-        {"origin": "https://fleet.example.com"},
-        {"x_forwarded_for": "192.0.2.1"},
-    ],
-    ids=str,
-)
-def test_nobody_else_is(tmp_path, otherwise):
-    caller = caller_at(tmp_path, **otherwise)
-    assert (caller.token, caller.allowed_repos) == ("admin", [])
+@pytest.mark.parametrize(("cookie", "printed"), [("", "k"), ("old", "k"), ("", "")])
+def test_without_it_a_token_has_what_the_api_gives(cookie, printed):
+    assert caller_with(cookie, printed) == TOKEN
 
 
 def test_a_repository_is_a_folder_or_a_url(tmp_path, monkeypatch):
+    (app := tmp_path.resolve() / "app").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert _workspace("~", "", Caller()) == {"path": str(tmp_path)}
-    assert _workspace("~", "v1", Caller()) == {"repo": tmp_path.as_uri(), "ref": "v1"}
-    assert _workspace("git@example.com:a/b", "", Caller()) == {"repo": "git@example.com:a/b"}
+    monkeypatch.chdir(tmp_path)
+    caller = caller_with("k", "k")
+    assert _workspace("~/app", "", caller) == {"path": str(app)}
+    assert _workspace("~/app", "v1", caller) == {"repo": app.as_uri(), "ref": "v1"}
+    assert _workspace("git@example.com:a/b", "", caller) == {"repo": "git@example.com:a/b"}
     for repo, ref, cause in [
         ("~/none", "", "no folder"),
-        ("a\0", "", "no folder"),
+        ("/a\0", "", "no folder"),
+        ("~a\0", "", "no whole path"),
+        (".", "", "no whole path"),
+        ("app", "", "no whole path"),
+        ("~", "", "all of your home"),
+        ("~/app/../..", "", "all of your home"),
         ("", "v1", "needs a repo"),
     ]:
         with pytest.raises(InvalidInput, match=cause):
-            _workspace(repo, ref, Caller())
+            _workspace(repo, ref, caller)
 
 
 def test_a_token_names_only_a_folder_that_the_server_lists():
     caller = Caller(token="ci", allowed_repos=["file:///srv/git/"])
     assert _workspace("/srv/git/app", "", caller) == {"repo": "file:///srv/git/app"}
     for repo in ("/srv/other", "/srv/git/../other", "~", "app"):
-        with pytest.raises(InvalidInput, match="does not read its own folders"):
+        with pytest.raises(InvalidInput, match="may not name the server's folders"):
             _workspace(repo, "", caller)
