@@ -13,7 +13,7 @@ from okstra_workers.model.receipt import Receipt
 from okstra_workers.views import text
 from okstra_workers.views.follower import Stop
 from okstra_workers.views.run import RunView
-from okstra_workers.views.waiting import pauses_named
+from okstra_workers.views.waiting import pauses_among
 
 _ITEMS_LOOKED_AT = 5
 
@@ -62,7 +62,7 @@ class Hints:
         ]
 
     def _how_to_lift(self, run: RunView) -> list[str]:
-        pauses = pauses_named(run.record.waiting_for, self.connection.client.accounts())
+        pauses = pauses_among(run.record.waiting_pauses, self.connection.client.accounts())
         seeing = f"To see the pause: {self.connection.command_line('accounts')}"
         return [seeing, *dict.fromkeys(how_to_lift(pause, self.connection) for pause in pauses)]
 

@@ -6,7 +6,7 @@ from typing import Any
 from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.delivery_records import StoredDelivery
 from okstra_workers.ledger.records import StoredRun, Wait
-from okstra_workers.model.accounts import pause_subject
+from okstra_workers.model.accounts import Paused, pause_subject
 from okstra_workers.model.step import ANY_WORKER
 from okstra_workers.views.format import utc_time
 
@@ -66,9 +66,11 @@ def causes_of(waits: Sequence[Wait], run: StoredRun) -> dict[str, Any]:
         "account": bool(resets),
         "forge": any(wait.delivery for wait in waits) and not unserved,
     }
+    paused = (Paused(account=wait.limit.name, vendor_model=wait.limit.model) for wait in waits if wait.limit)
     otherwise = (waits[0].turn if waits else None) or "worker"
     return {
         "waiting_for": "; ".join(sorted({_awaited(wait, run) for wait in waits})) or run.blocked,
         "waiting_reason": next((cause for cause, holds in causes.items() if holds), otherwise),
         "waiting_until": moment(min(resets)) if resets else None,
+        "waiting_pauses": tuple(dict.fromkeys(paused)),
     }

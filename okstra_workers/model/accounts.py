@@ -41,10 +41,13 @@ class PlanWindow(Document):
     in_overage: bool = False
 
 
-class AccountPause(Document):
+class Paused(Document):
     account: str
     vendor_model: str | None = None
     """Set if that model alone is paused."""
+
+
+class AccountPause(Paused):
     cause: Literal["rate_limit", "usage_limit", "overage"]
     """`overage` is our own pause, which does not hold models with `allow_overage`."""
     message: str

@@ -1,6 +1,6 @@
 """How an answer to a planner's question is written: an option's number, or words.
 
-A number in double quotes is words, and so is a number that is the text of an option.
+Where there are options, a number in double quotes is words, and so is a number that is an option's text.
 """
 
 import re
@@ -11,7 +11,7 @@ _QUOTED_NUMBER = re.compile(r'"+\d+"+')
 
 
 def own_words(text: str) -> str:
-    """What to give so that the answer is this text, and never an option's number."""
+    """What to give where there are options, so that the answer is this text, and never an option."""
     text = text.strip()
     return f'"{text}"' if text.isdecimal() or _QUOTED_NUMBER.fullmatch(text) else text
 
@@ -19,7 +19,7 @@ def own_words(text: str) -> str:
 def chosen(question: Clarification, given: str) -> str | None:
     """The answer that `given` stands for. None for a number that is no option's."""
     texts = [option.answer for option in question.options]
-    if _QUOTED_NUMBER.fullmatch(given):
+    if texts and _QUOTED_NUMBER.fullmatch(given):
         return given[1:-1]
     if texts and given not in texts and given.isdecimal():
         number = float(given)  # `int` refuses a text of thousands of digits

@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
+from okstra_workers.model.accounts import Paused
 from okstra_workers.model.base import Document
 from okstra_workers.model.calls import Usage
 
@@ -59,6 +60,8 @@ class BacklogCause(Document):
     waiting_for: str | None = None
     waiting_reason: str | None = None
     waiting_until: datetime | None = None
+    waiting_pauses: tuple[Paused, ...] = ()
+    """The pauses that `waitingFor` tells of."""
 
 
 class Backlog(Document):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from okstra_workers.model.accounts import Paused
 from okstra_workers.model.base import Document, empty_list
 from okstra_workers.model.calls import Usage
 from okstra_workers.model.checks import Evidence, Proof, Verdict
@@ -245,6 +246,8 @@ class _RunState(Document):
     """worker (none can serve it), account (paused by a limit), room, forge, answers, approval, test_changes,
     slot (all are busy) or limit (on calls at once)."""
     waiting_until: datetime | None = None
+    waiting_pauses: tuple[Paused, ...] = ()
+    """The pauses that `waitingFor` tells of."""
     failure: Failure | None = None
     submitted_at: datetime
     finished_at: datetime | None = None

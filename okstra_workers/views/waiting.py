@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from okstra_workers.model.accounts import AccountPause, AccountRecord, pause_subject
+from okstra_workers.model.accounts import AccountPause, AccountRecord, Paused
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.listings import Backlog
-from okstra_workers.model.receipt import Summary
+from okstra_workers.model.receipt import Receipt, Summary
 from okstra_workers.views.format import counted
 
 _ASKED = {
@@ -21,12 +22,15 @@ def asked_of_a_person(run: Summary) -> str:
     return "Approve the changes to CI workflows" if run.delivery and run.delivery.needs_approval else ""
 
 
-def pauses_named(waiting_for: str | None, accounts: Sequence[AccountRecord]) -> list[AccountPause]:
+def decision_stamp(run: Receipt) -> str:
+    """Differs when what a person is asked to decide does."""
+    about = {"waiting_reason", "questions", "proposed_plan", "test_diff"}
+    return digest_of(ascii(run.model_dump(include=about)))
+
+
+def pauses_among(paused: Sequence[Paused], accounts: Sequence[AccountRecord]) -> list[AccountPause]:
     pauses = (pause for account in accounts for pause in account.pauses)
-    said = waiting_for or ""
-    return [
-        pause for pause in pauses if f"{pause_subject(pause.account, pause.vendor_model)}, paused" in said
-    ]
+    return [each for each in pauses if Paused(account=each.account, vendor_model=each.vendor_model) in paused]
 
 
 def backlog_lines(backlog: Sequence[Backlog]) -> list[str]:

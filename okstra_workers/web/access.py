@@ -32,20 +32,22 @@ class Access:
         self._operations, self._tokens = operations, tokens
         self._bodies = FormBodies(tokens)
 
-    def guard(self, page: Page, scope: str) -> Endpoint:
+    def guard(self, page: Page, scope: str, *, live: bool = False) -> Endpoint:
+        """A `live` page refreshes itself."""
+
         async def endpoint(request: Request) -> Response:
             if session := await self._session(request):
-                return await run_in_threadpool(self._show, self._asked(request, session), page, scope)
+                asked, is_poll = self._asked(request, session), live and "x-shown" in request.headers
+                return await run_in_threadpool(self._show, asked, page, scope, is_poll)
             here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
             return redirect(url("sign-in", next=here if here != "/" else ""))
 
         return endpoint
 
-    def _show(self, asked: PageRequest, page: Page, scope: str) -> Response:
+    def _show(self, asked: PageRequest, page: Page, scope: str, is_poll: bool) -> Response:
         request, session = asked.http, asked.session
         if request.url.path == "/" != session.home:
             return redirect(session.home)
-        is_poll = "x-shown" in request.headers
         done = "" if is_poll else word_left(request, session)
         try:
             self._count(session.identity, is_poll=is_poll, follows_action=bool(done))
@@ -80,26 +82,20 @@ class Access:
                 away = error
             try:
                 async with self._bodies.read(request, session, limit) as form:
-                    if away and "token" not in form:
-                        return await run_in_threadpool(unsent_page, request, None, form, away)
-                    return await run_in_threadpool(take, request, session, form)
+                    if "token" in form:
+                        return await run_in_threadpool(self._sign_in_again, request, form, scope, page)
+                    if session:
+                        return await run_in_threadpool(take, self._asked(request, session, form))
+                    return await run_in_threadpool(_kept, request, form, away)
             except (OkstraError, HTTPException) as error:
                 return error_page(error, session)
 
-        def take(request: Request, session: Session | None, form: dict[str, str]) -> Response:
-            if "token" in form:
-                return self._sign_in_again(request, form, scope, page)
-            if session is None:
-                is_empty = not any(form.values())
-                address = url("sign-in", next=page_of(request.url.path))
-                return redirect(address) if is_empty else sign_in_page(request, kept=form)
+        def take(asked: PageRequest) -> Response:
             try:
-                _require(session, scope)
+                _require(asked.session, scope)
             except Forbidden as error:
-                return sign_in_page(request, error=error, kept=form)
-            is_current = is_same(form.pop("form_key", ""), session.form_key)
-            asked = self._asked(request, session, form)
-            if is_current:
+                return sign_in_page(asked.http, error=error, kept=asked.form)
+            if is_same(asked.form.get("form_key", ""), asked.session.form_key):
                 return self._perform(asked, action, page)
             return self._perform(replace(asked, error=Forbidden(_OUT_OF_DATE)), None, page)
 
@@ -175,6 +171,15 @@ class Access:
                     return error_page(Forbidden(message), session)
             set_cookie(request, response, SESSION_COOKIE, "")
         return response
+
+
+def _kept(request: Request, form: dict[str, str], away: Unreachable | None) -> Response:
+    """For a form that comes with no session, or when the ledger cannot tell whose it is."""
+    if away:
+        return unsent_page(request, None, form, away)
+    if any(form.values()):
+        return sign_in_page(request, kept=form)
+    return redirect(url("sign-in", next=page_of(request.url.path)))
 
 
 def _require(session: Session, scope: str) -> None:

@@ -3,14 +3,20 @@
 from starlette.responses import Response
 
 from okstra_workers.model.answers import own_words
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import Conflict
+from okstra_workers.model.receipt import Receipt
 from okstra_workers.service.job_reading import read_job
 from okstra_workers.service.protocol import revision_of
-from okstra_workers.views.run import SummaryView
+from okstra_workers.views.delivery import DeliveryView, changes_to
+from okstra_workers.views.run import RunView, SummaryView
+from okstra_workers.views.waiting import decision_stamp
 from okstra_workers.web.amounts import usd_in
 from okstra_workers.web.pages import PageRequest
 from okstra_workers.web.rendering import url
 from okstra_workers.web.submitting import start
+
+_CHANGED = "What the run asks has changed since that page was shown, so nothing was done. Read it again."
 
 
 def tell(request: PageRequest) -> Response:
@@ -40,7 +46,13 @@ def deliver(request: PageRequest) -> Response:
 
 
 def approve_workflows(request: PageRequest) -> Response:
-    request.operations.approve_workflows(request.run_id)
+    operations, run_id = request.operations, request.run_id
+    # A run that is resumed ends with another patch.
+    if delivery := DeliveryView(operations.summary(run_id)).record:
+        changes = changes_to(delivery.needs_approval, operations.diff(run_id).patch)
+        if request.form.get("shown") != digest_of(changes):
+            raise Conflict(_CHANGED)
+    operations.approve_workflows(run_id)
     return request.done("The changes to CI workflows were approved.")
 
 
@@ -62,29 +74,32 @@ def resume(request: PageRequest) -> Response:
     return request.done(f"The run was resumed{f', with a budget of {budget:g} USD' if budget else ''}.")
 
 
+def _as_shown(request: PageRequest) -> Receipt:
+    """The run, unless it now asks for another decision than the form's."""
+    run = request.operations.overview(request.run_id, brief=True)
+    if RunView(run).needs_person and request.form.get("shown") != decision_stamp(run):
+        raise Conflict(_CHANGED)
+    return run
+
+
 def approve(request: PageRequest) -> Response:
-    awaited = request.operations.summary(request.run_id).waiting_reason
-    # One operation approves both, and an old page's plan must not accept changes that nobody has seen.
-    if awaited in ("approval", "test_changes") and request.form.get("awaited", awaited) != awaited:
-        raise Conflict("The run now waits for something else, so nothing was approved. Look at it first.")
+    is_tests = _as_shown(request).waiting_reason == "test_changes"
     request.operations.approve(request.run_id)
-    is_tests = awaited == "test_changes"
     return request.done("The changes to tests were accepted." if is_tests else "The plan was approved.")
 
 
 def refuse(request: PageRequest) -> Response:
-    request.operations.refuse(request.run_id)
+    request.operations.refuse(_as_shown(request).run_id)
     return request.done("The changes to tests were refused.")
 
 
 def answer(request: PageRequest) -> Response:
-    answers = {
-        name.removeprefix(prefix): own_words(value)
-        for prefix in ("choice:", "text:")  # Own words win over a ticked option.
-        for name, value in request.form.items()
-        if name.startswith(prefix) and value.strip()
-    }
-    request.operations.answer(request.run_id, answers, assume="assume" in request.form)
+    form, answers = request.form, {}
+    for question in _as_shown(request).questions:
+        # Own words win over a ticked option.
+        given = form.get(f"text:{question.id}", "").strip() or form.get(f"choice:{question.id}", "")
+        answers[question.id] = own_words(given) if question.options else given
+    request.operations.answer(request.run_id, answers, assume="assume" in form)
     return request.done("The planner has your answers.")
 
 

@@ -6,14 +6,13 @@ from okstra_workers.model.accounts import AccountRecord
 from okstra_workers.model.listings import BacklogCause
 from okstra_workers.model.receipt import Summary
 from okstra_workers.service.protocol import Operations
-from okstra_workers.views.waiting import pauses_named
+from okstra_workers.views.waiting import pauses_among
 
 
 def pauses_holding(operations: Operations, waiting: Sequence[Summary | BacklogCause]) -> list[AccountRecord]:
     """The accounts whose pauses any of them names as its cause."""
-    causes = " ".join(each.waiting_for or "" for each in waiting)
-    accounts = operations.accounts() if ", paused" in causes else []
-    return [account for account in accounts if pauses_named(causes, [account])]
+    paused = [pause for each in waiting for pause in each.waiting_pauses]
+    return [account for account in operations.accounts() if pauses_among(paused, [account])] if paused else []
 
 
 def lasting_pauses(operations: Operations) -> list[AccountRecord]:

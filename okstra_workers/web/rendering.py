@@ -12,8 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
+from okstra_workers.model.base import digest_of
 from okstra_workers.model.errors import NotFound
-from okstra_workers.views import accounts, candidates, delivery, format, parts, text
+from okstra_workers.views import accounts, candidates, delivery, format, parts, text, waiting
 from okstra_workers.views.markup import message_html
 from okstra_workers.views.patch import patch_html
 from okstra_workers.views.printed import without_colours
@@ -81,6 +82,8 @@ _TEMPLATES.filters |= {
     "printed": without_colours,
     "patch": patch_html,
     "json": lambda data: json.dumps(data, indent=2, ensure_ascii=False),
+    "digest": digest_of,
+    "decision_stamp": waiting.decision_stamp,
     "number": format.count,
     "counted": format.counted,
     "duration": format.duration,

@@ -52,7 +52,8 @@ def submit(request: PageRequest) -> Response:
 
 def start(request: PageRequest, job: Job, what: str) -> Response:
     # A second click on the same form gives the same run.
-    key = digest_of(json.dumps(sorted(request.form.items()))) if request.form.get("once") else None
+    fields = sorted(item for item in request.form.items() if item[0] != "form_key")
+    key = digest_of(json.dumps(fields)) if request.form.get("once") else None
     # A whole job is taken as the API takes it.
     operations = (
         request.operations if "job" in request.form else request.operations.as_caller(_caller(request))

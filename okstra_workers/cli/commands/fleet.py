@@ -31,7 +31,7 @@ from okstra_workers.views import format
 from okstra_workers.views.accounts import accounts_text
 from okstra_workers.views.cells import bullet, columns
 from okstra_workers.views.text import calls_table
-from okstra_workers.views.waiting import backlog_lines, pauses_named
+from okstra_workers.views.waiting import backlog_lines, pauses_among
 
 _STOPPED_RUNS_NAMED = 100
 Host = Annotated[str, option("--host HOST", "The address to listen on.")]
@@ -133,7 +133,7 @@ def _lift_pauses(name: str, as_json: bool, target: Target) -> None:
     for pause in (pause for record in paused for pause in record.pauses):
         terminal.say(f"Still paused: {pause_subject(pause.account, pause.vendor_model)}.")
     for run in waiting:
-        held_by = pauses_named(run.waiting_for, before)
+        held_by = pauses_among(run.waiting_pauses, before)
         if any(pause in lifted for pause in held_by) and not is_served(target.settings, run.run_id):
             resume = connection.command_line("resume", run.run_id)
             terminal.say(f"To continue a run that has stopped to wait: {resume}")

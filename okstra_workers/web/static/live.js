@@ -25,7 +25,7 @@ function kindOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     return `before ${node.nextElementSibling ? kindOf(node.nextElementSibling) : "the end"}`;
   }
-  const names = node.nodeName === "OPTION" ? ["value"] : ["id", "name", "action"];
+  const names = node.matches("option, [type=radio]") ? ["value"] : ["id", "name", "action"];
   return `${node.nodeName}#${names.map((name) => node.getAttribute(name)).find(Boolean) ?? ""}`;
 }
 
@@ -177,6 +177,11 @@ function takeUpForm(address) {
     field.focus({ preventScroll: true });
   }
 }
+
+// A form that one comes back to is a new one, and starts a run of its own.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) for (const once of document.getElementsByName("once")) once.value += "+";
+});
 
 const address = main.querySelector("[data-address]")?.dataset.address;
 if (address) takeUpForm(address);

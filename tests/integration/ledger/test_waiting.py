@@ -7,13 +7,15 @@ import pytest
 from okstra_workers.diagnostics.doctor.server import server_findings
 from okstra_workers.ledger.database import PREFIX
 from okstra_workers.ledger.delivery_records import Put
+from okstra_workers.model.accounts import Paused
+from okstra_workers.model.job import Job
 from okstra_workers.model.listings import RunQuery
 from okstra_workers.model.pins import Caller
 from okstra_workers.service.direct import DirectOperations
 from tests.integration.ledger.test_accounts import Plan
 from tests.integration.ledger.test_deliveries import Desk
 from tests.support.adverts import advert_of
-from tests.support.fleet import BARE
+from tests.support.fleet import BARE, packets
 from tests.support.played_worker import LEASE_MS
 
 
@@ -46,20 +48,22 @@ def rejoin(plan, name="w", **changes):
     plan.moves.heartbeat(plan.adverts[name], [], draining=False)
 
 
-def submit(plan, *packets, **job):
-    run = plan.fleet.submit(*packets, **BARE, **job)
+def submit(plan, *names, **job):
+    run = plan.fleet.submit(*names, **BARE, **job)
     plan.coordinator.adjudicate(run.run_id)
     return run
 
 
 def test_a_run_is_listed_for_its_tenant_while_it_needs_a_person(played, desk):
     redis, operations = played.fleet.server.redis, desk.operations
-    approved, cancelled, _ = (played.fleet.submit("a", approve=what) for what in ("plan", "plan", None))
+    approved, cancelled, going = (played.fleet.submit("a", approve=what) for what in ("plan", "plan", None))
     played.sweep()
     assert (
         set(needing(operations)) == set(needing(operations, "local")) == {approved.run_id, cancelled.run_id}
     )
     assert needing(operations, "other") == []
+    listed = played.fleet.cli("status", "--needs-person").stdout
+    assert [run.run_id in listed for run in (approved, cancelled, going)] == [True, True, False]
     approved.approve()
     cancelled.cancel()
     assert (needing(operations), redis.keys(f"{PREFIX}runs:person*")) == ([], [])
@@ -98,6 +102,19 @@ def test_the_backlog_names_a_pause_with_its_end(plan):
     assert cause.waiting_for.startswith("model 'opus' on account 'plan', paused until")
     assert (cause.waiting_for, cause.waiting_reason) == (summary.waiting_for, "account")
     assert cause.waiting_until == summary.waiting_until is not None
+    assert cause.waiting_pauses == summary.waiting_pauses == (Paused(account="plan", vendor_model="opus"),)
+    assert f"1 step for strong: waiting for {cause.waiting_for}" in plan.fleet.cli("workers").stdout
+
+
+def test_the_backlog_says_how_to_go_on_with_an_embedded_run_that_nothing_serves(plan):
+    with closing(
+        DirectOperations(plan.fleet.server.url, plan.settings.model_copy(update={"redis_url": None}))
+    ) as own:
+        run_id = own.submit(Job.model_validate({"task": "t", "packets": packets("a"), **BARE}))
+    plan.coordinator.adjudicate(run_id)
+    assert causes(plan) == [
+        ("fast", 1, f"`okstra-workers resume {run_id}`, since no command serves that run")
+    ]
 
 
 def test_the_backlog_tells_busy_slots_from_the_limits_of_an_account_and_of_a_job(plan):

@@ -59,7 +59,9 @@ def test_without_a_fleet_it_serves_its_runs_and_leaves_nothing_running(tmp_path)
             assert "part=questions" in (await agent.settled(run_id))["next_step"]
             questions = json.loads((await agent.call("read", run_id=run_id, part="questions"))["text"])
             assert [question["id"] for question in questions] == ["api", "port"]
+            assert run_id in str(await agent.call("list_runs", needs_person=True))
             await agent.call("cancel", run_id=run_id)
+            assert run_id not in str(await agent.call("list_runs", needs_person=True))
             await agent.call("resume", run_id=run_id)
             await agent.settled(run_id)
             await agent.call("answer", run_id=run_id, answers={"api": "1"}, assume=True)

@@ -25,6 +25,11 @@ def test_a_run_is_delivered_approved_and_watched_in_a_browser(page, api, repo, t
     expect(page.locator("#notice")).to_have_text("The delivery was asked for.")
     workflows = page.locator("form", has_text="Changes to CI workflows")
     expect(workflows.get_by_role("insertion")).to_contain_text("on: <push>")
+    workflows.locator("[name=shown]").evaluate("""field => {
+        field.form.addEventListener("submit", () => { field.value = "of other changes"; })
+    }""")
+    page.get_by_role("button", name="Approve and push").click()
+    expect(page.get_by_role("alert")).to_contain_text("has changed since")
     page.get_by_role("button", name="Approve and push").click()
     expect(page.locator("#notice")).to_contain_text("were approved")
     expect(page.locator("#delivery-state")).to_have_text("open")

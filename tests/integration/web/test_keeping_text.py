@@ -148,3 +148,5 @@ def test_polling_has_a_limit_of_its_own(visitor):
     polls = [someone.get("/runs/none", headers={"X-Shown": "x"}) for _ in range(FEWEST_POLLS + 1)]
     assert [reply.status_code for reply in polls[-2:]] == [404, 429]
     assert someone.get("/").status_code == 200
+    download = someone.get("/runs/none/patch", headers={"X-Shown": "x"})
+    assert "may make 1 requests a minute" in words(download)

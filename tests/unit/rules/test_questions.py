@@ -41,12 +41,11 @@ def answer_to(question, given):
     return decide([question], {"q1": given}, assume=False)[0].answer
 
 
-@pytest.mark.parametrize(
-    "question", [ASKED[0], asking("4", "1", "2"), asking()], ids=["words", "numbers", "none"]
-)
+@pytest.mark.parametrize("question", [ASKED[0], asking("4", "1", "2")], ids=["words", "numbers"])
 @pytest.mark.parametrize("typed", ["2", "1", "7", "02", "٢", '"2"', '""2""', '"Redis"', "Valkey", "2 or 3"])
 def test_own_words_are_the_answer_whatever_they_look_like(question, typed):
     assert answer_to(question, own_words(f" {typed} ")) == typed
+    assert answer_to(asking(), typed) == typed
 
 
 def test_an_options_text_is_that_option_also_when_it_is_a_number():
