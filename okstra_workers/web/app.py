@@ -31,7 +31,6 @@ def create_dashboard(operations: DirectOperations, tokens: Authenticator) -> Sta
         Route(run + "/gates/{attempt_id}", guard(runs.gate, "read")),
         Route(run + "/patch", guard(diffs.diff_file, "read")),
         Route(run + "/diff", guard(diffs.diff, "read", live=True)),
-        Route(run + "/diff/download", guard(diffs.diff_file, "read")),
         Route(run + "/packets/{place:int}", guard(work.packet, "read", live=True)),
         Route(run + "/attempts/{attempt_id}", guard(attempts.attempt, "read", live=True)),
         Route(run + "/attempts/{attempt_id}/stream", guard(attempts.stream, "read")),

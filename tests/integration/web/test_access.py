@@ -24,7 +24,6 @@ SCOPES = {
     "GET /runs/{run_id}/attempts/{attempt_id}": "read",
     "GET /runs/{run_id}/attempts/{attempt_id}/stream": "read",
     "GET /runs/{run_id}/diff": "read",
-    "GET /runs/{run_id}/diff/download": "read",
     "POST /runs/{run_id}/tell": "control",
     "POST /runs/{run_id}/revise": "submit",
     "POST /runs/{run_id}/deliver": "submit",
