@@ -25,7 +25,7 @@ function kindOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     return `before ${node.nextElementSibling ? kindOf(node.nextElementSibling) : "the end"}`;
   }
-  const names = node.matches("option, [type=radio]") ? ["value"] : ["id", "name", "action"];
+  const names = node.nodeName === "OPTION" ? ["value"] : ["id", "name", "action"];
   return `${node.nodeName}#${names.map((name) => node.getAttribute(name)).find(Boolean) ?? ""}`;
 }
 

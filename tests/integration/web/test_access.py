@@ -1,13 +1,10 @@
 """Who may see and do what, and forms from elsewhere."""
 
-import json
-
 import pytest
 
 from okstra_workers.web.app import create_dashboard
 from okstra_workers.web.form_bodies import SMALL_FORM
 from tests.integration.web.visitor import field, words
-from tests.support.fleet import until
 
 OPEN = {"/static/{name}", "/sign-in", "/sign-out"}
 SCOPES = {
@@ -184,16 +181,10 @@ def test_a_token_with_no_page_is_told_so(visitor):
 
 
 def test_an_old_pages_approval_is_not_taken_for_another(visitor, api):
-    plans = [
-        {"packets": [{"packetId": "a", "objective": each, "doneWhen": ["A"]}]} for each in ("Old", "New")
-    ]
-    api.fleet.model.rules(*({"stage": "plan", "nth": [n], "text": json.dumps(plans[n - 1])} for n in (1, 2)))
-    run_id = api.submit(approve="plan")
-    api.await_status(run_id, "waiting")
-    acme, address = visitor("acme"), f"/runs/{run_id}"
-    old = field(acme.get(address), "shown")
-    acme.send_form(f"{address}/tell", text="Plan it otherwise.")
-    until(lambda: '"lines">New<' in acme.get(address).text, "the new plan")
+    acme, (other, run_id) = visitor("acme"), (api.submit(name, approve="plan") for name in "ab")
+    for each in (other, run_id):
+        api.await_status(each, "waiting")
+    address, old = f"/runs/{run_id}", field(acme.get(f"/runs/{other}"), "shown")
     refused = acme.send_form(f"{address}/approve", shown=old)
     assert refused.status_code == 409 and "has changed since" in words(refused)
     assert acme.send_form(f"{address}/approve", shown=field(refused, "shown")).status_code == 303

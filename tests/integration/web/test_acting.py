@@ -1,13 +1,11 @@
 """Steering a run from its page, in a real Chromium."""
 
 import json
-import time
 
 from playwright.sync_api import expect
 
 from tests.integration.operating.test_up import up
 from tests.integration.web.visitor import button, sign_in
-from tests.support.fleet import until
 from tests.support.repositories import commit
 
 TERMS = {"rationale": "Why.", "scopeEffect": "None.", "addedWork": "None.", "changesDirection": False}
@@ -95,27 +93,6 @@ def test_a_number_in_ones_own_words_is_that_number(page, api):
     expect(page.locator("#notice")).to_have_text("The planner has your answers.")
     decisions = api.http().get(f"/v1/runs/{run_id}/receipt").json()["decisions"]
     assert [decision["answer"] for decision in decisions] == ["3", "1"]
-
-
-def test_a_ticked_option_is_the_one_that_is_shown_after_the_question_changed(page, api):
-    def plan(*answers):
-        options = [TERMS | {"answer": each, "recommended": each == answers[0]} for each in answers]
-        asked = [{"id": "q", "question": "Which?", "options": options}]
-        packets = [{"packetId": "a", "objective": "A.", "doneWhen": ["A"]}]
-        return {"stage": "plan", "text": json.dumps({"packets": packets, "clarifications": asked})}
-
-    api.fleet.model.rules(plan("Red", "Blue") | {"nth": [1]}, plan("Tea", "Milk") | {"nth": [2]})
-    run_id = api.submit(clarifications="ask")
-    api.await_status(run_id, "waiting")
-    page.clock.install()
-    page.clock.pause_at(time.time() + 60)
-    page.goto(f"/runs/{run_id}")
-    page.get_by_label("Blue").check()
-    api.http().post(f"/v1/runs/{run_id}/tell", json={"text": "Ask about drinks."}).raise_for_status()
-    until(lambda: "Milk" in api.http().get(f"/v1/runs/{run_id}/receipt").text, "the new question")
-    page.clock.resume()
-    expect(page.get_by_label("Milk")).not_to_be_checked()
-    expect(page.get_by_label("Milk")).to_have_value("Milk")
 
 
 def test_a_form_that_one_goes_back_to_starts_another_run(page, api):
