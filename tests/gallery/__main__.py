@@ -8,7 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.gallery import scenes
@@ -58,7 +58,9 @@ def main():
         if arguments.serve:
             print(*(f"{name} {api.url}{address}" for name, address in pages.items()), sep="\n")
             print(f"Sign in with {api.token('root')}", flush=True)
-            signal.pause()
+            with suppress(KeyboardInterrupt):
+                signal.pause()
+            return
         shutil.rmtree(FOLDER, ignore_errors=True)
         browser = stack.enter_context(chromium())
         page = browser.new_page(base_url=api.url, reduced_motion="reduce")
