@@ -120,7 +120,7 @@ bench-capacity: $(VENV) $(VALKEY)
 gallery: $(VENV) tools
 	$(BIN)/python -m tests.gallery $(ARGS)
 
-format-fixtures: $(VENV) $(VALKEY)
+format-fixtures: $(VENV) tools
 	$(BIN)/python -m tests.formats.generate
 
 soak: $(VENV) tools .tools/go/.installed

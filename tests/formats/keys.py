@@ -29,9 +29,9 @@ def contents(redis):
     return {key: (kind, _plain(readers[kind](key))) for key, kind in sorted(kinds.items()) if kind != "none"}
 
 
-def load_fixture(redis):
+def load_fixture(redis, folder=FIXTURES):
     """Put the stored ledger in place of all else. Returns its receipts, by name, and its spool files."""
-    stored = json.loads(gzip.decompress((FIXTURES / "ledger.json.gz").read_bytes()))
+    stored = json.loads(gzip.decompress((folder / "ledger.json.gz").read_bytes()))
     writes = redis.pipeline().flushall()
     writers = {
         "string": writes.set,

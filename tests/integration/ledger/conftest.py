@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from okstra_workers.ledger.ledger import Ledger
-from tests.formats.keys import load_fixture
+from tests.formats.keys import FIXTURES, load_fixture
 from tests.support.auditing import breaches
 from tests.support.fleet import Fleet
 from tests.support.played_worker import PlayedWorker
@@ -17,11 +17,12 @@ def _idle_fleet(tmp_path_factory):
 
 
 @pytest.fixture
-def stored(_idle_fleet):
-    """A server that holds the stored ledger, with no worker."""
+def stored(_idle_fleet, request):
+    """A server that holds a stored ledger, with no worker. Its parameter is the format, by default 1."""
     fleet = _idle_fleet
     fleet.redis = fleet.server.redis
-    fleet.receipts, fleet.spool = load_fixture(fleet.redis)
+    fleet.fixtures = FIXTURES.with_name(str(getattr(request, "param", 1)))
+    fleet.receipts, fleet.spool = load_fixture(fleet.redis, fleet.fixtures)
     fleet.ids = {name: receipt["runId"] for name, receipt in fleet.receipts.items()}
     yield fleet
     for worker in fleet.workers:
