@@ -98,6 +98,8 @@ def run_worker(settings: Settings, slots: int | None, name: str | None) -> None:
     on_stop_signals(on_signal)
     with suppress(WorkerShutdown):
         controller.start()
+    if left:
+        on_stop_signals(lambda: None)  # A late one must not break into the clean-up at exit.
     if node.refusal:
         raise node.refusal
     if internals.has_failed(controller):

@@ -99,6 +99,14 @@ def test_up_serves_before_there_is_a_model_drains_on_a_signal_and_keeps_its_data
     with running([*COMMAND, *remedy], log := tmp_path / "third.log", env=fleet.environment()) as process:
         third = Up(process, log, state)
         assert signs_in(third, log.read_text())
+        with third.api(third.said(r"only once: (\S+)")) as api:
+            [worker] = [w for w in api.get("/v1/workers").json() if is_running(w["pid"])]
+            fleet.model.release("never")
+            config = fleet.config(redis_url=third.said(r"export OKSTRA_WORKERS_REDIS_URL=(\S+)"))
+            drained = fleet.cli("drain", worker["name"], config=config)
+            assert drained.returncode == 0, drained.stderr
+            until(lambda: "The worker has drained" in log.read_text(), "the drain")
+            assert api.get("/readyz").status_code == 200
         family = third.family()
     await_gone(family)
 

@@ -27,9 +27,14 @@ from tests.unit.views.test_front_ends import FRONT_ENDS, dashboard_html, in_the_
 )
 def test_a_handoff_closes_only_with_what_is_news(front_end, closing, kept):
     text = f"It adds now.\n\n{closing}"
-    shown = FRONT_ENDS[front_end](receipt(output=text, packets=[packet("fix", handoff=text)]))
+    shown = FRONT_ENDS[front_end](receipt(output=text, packets=[packet("fix", handoff=f"So. {text}")]))
     assert shown.count(f"It adds now. {kept}") == 2
     assert shown.upper().count("STATUS:") + shown.upper().count("LIMITATIONS:") == 2 * bool(kept)
+
+
+def test_a_handoff_that_is_the_output_is_shown_once():
+    run = receipt(output="It adds now.", packets=[packet("fix", handoff="It adds now.")])
+    assert in_the_dashboard(run).count("It adds now.") == 1
 
 
 def test_a_typed_handoff_is_a_table_that_keeps_to_its_room():
