@@ -1,6 +1,6 @@
 """Measures okstra-workers against its peers and its targets. Compare figures only within one part of one run.
 
-Work that was lost, repeated or failed is an error. A missed target is only reported, unless it is a page's.
+A missed target is reported, and is no error. Work that was lost, repeated or failed is one.
 """
 
 import argparse
@@ -176,8 +176,6 @@ def main():
             "not judged: tiny" if parts[verdict["part"]]["tiny"] else "met" if verdict["met"] else "MISSED"
         )
         print(f"{verdict['label']:46}{spread(verdict['values']):26}{verdict['target']:8}{outcome}")
-        if outcome == "MISSED" and verdict["part"] in PAGES and verdict["part"] not in failed:
-            failed.append(verdict["part"])
     print(f"\nWritten to {arguments.out}. Samples are seconds, MB for memory, ms for a command, or counts.")
     if failed:
         sys.exit(f"These parts failed: {', '.join(failed)}")

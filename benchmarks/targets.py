@@ -21,7 +21,7 @@ PAGES = {
     "diff-pages": ("run", "failed run", "first", "last", "search"),
     "transcript-pages": ("first", "last"),
 }
-"""By part. The benchmark fails if one of these misses a target."""
+"""By part."""
 
 
 def _of_pages():

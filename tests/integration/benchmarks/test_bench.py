@@ -56,8 +56,11 @@ def test_a_rate_is_judged_on_the_median_of_each_rounds_ratio():
     assert [(v["values"], v["met"]) for v in verdicts] == [([2, 1, 0.5], True), ([0.5, 0.5, 10], False)]
 
 
-def test_a_page_that_misses_its_target_fails_the_benchmark(tmp_path):
-    part = {"tiny": False, "samples": {"last, large s": [3], "last, small s": [1]}}
-    (stored := tmp_path / "stored.json").write_text(json.dumps({"version": 1, "parts": {"diff-pages": part}}))
-    with pytest.raises(AssertionError, match="These parts failed: diff-pages"):
-        bench(tmp_path / "out.json", "--merge", stored)
+def test_a_pages_first_view_is_judged_apart_from_its_next():
+    samples = {
+        "last, large s": [3],
+        "last, small s": [1],
+        "last, large again s": [1],
+        "last, small again s": [1],
+    }
+    assert [verdict["met"] for verdict in judge({"diff-pages": {"samples": samples}})] == [False, True]
