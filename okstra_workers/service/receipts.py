@@ -30,7 +30,7 @@ from okstra_workers.model.receipt import (
     ToldRecord,
     WorkspaceRecord,
 )
-from okstra_workers.model.step import Outcome, PatchRef, ReadText
+from okstra_workers.model.step import Outcome, PatchRef, ReadText, RunState
 from okstra_workers.rules.audit import test_files
 from okstra_workers.rules.kinds.candidate import Rival
 from okstra_workers.rules.kinds.critic import Critic
@@ -245,33 +245,39 @@ def _packet(
     )
 
 
-def attempt_record(attempt: StoredAttempt, step: Step, setup: Setup) -> AttemptRecord:
-    assert isinstance(step, ModelStep)
-    pin = setup.models[attempt.model or ""]
+def attempt_record(attempt: StoredAttempt, step: Step, setup: Setup | None) -> AttemptRecord:
+    """Of one that calls no model, such as a gate's, the role, model and runtime are empty."""
+    called: dict[str, Any] = {"role": "", "model": "", "runtime": ""}
+    if setup and attempt.model:
+        assert isinstance(step, ModelStep)
+        pin = setup.models[attempt.model]
+        called = {
+            "candidate": step.try_number,
+            "role": step.role,
+            "model": pin.name,
+            "runtime": pin.runtime,
+            "model_id": attempt.model_id or pin.model_id,
+            "effort": pin.effort,
+            "grants": [*step.mcp_grants, *step.shell_commands],
+            "usage": attempt.usage,
+            "prompt_digest": attempt.prompt,
+            "output_digest": attempt.output,
+        }
     return AttemptRecord(
         attempt_id=attempt.id,
         run_id=attempt.run,
         stage=step.stage,
         packet_id=step.packet_id,
         mode=step.mode,
-        candidate=step.try_number,
         continues=attempt.continues,
         round=step.round,
-        role=step.role,
-        model=pin.name,
-        runtime=pin.runtime,
-        model_id=attempt.model_id or pin.model_id,
-        effort=pin.effort,
-        grants=[*step.mcp_grants, *step.shell_commands],
         worker_name=attempt.worker_name,
         status=attempt.status,
         error_class=attempt.error_class,
         message=attempt.message,
-        usage=attempt.usage,
-        prompt_digest=attempt.prompt,
-        output_digest=attempt.output,
         started_at=moment(attempt.started_at),
         finished_at=moment(attempt.finished_at) if attempt.finished_at else None,
+        **called,
     )
 
 
@@ -315,12 +321,12 @@ def _stored_setup(read: ReadText, digest: str) -> Setup:
     return Setup.model_validate_json(read(digest))
 
 
-def _setup(ledger: Ledger, whole: WholeRun) -> Setup | None:
-    return _stored_setup(ledger.texts.read, whole.state.setup) if whole.state.setup else None
+def setup_in(ledger: Ledger, state: RunState) -> Setup | None:
+    return _stored_setup(ledger.texts.read, state.setup) if state.setup else None
 
 
 def _terms(ledger: Ledger, whole: WholeRun) -> Setup | Request:
-    return _setup(ledger, whole) or stored_request(ledger.texts.read, whole.state.request)
+    return setup_in(ledger, whole.state) or stored_request(ledger.texts.read, whole.state.request)
 
 
 def is_evaluation(ledger: Ledger, whole: WholeRun) -> bool:
@@ -362,7 +368,7 @@ def packets_at(ledger: Ledger, run_id: str, places: Sequence[int]) -> list[Packe
 def attempts_of(ledger: Ledger, run_id: str, window: range) -> Page[AttemptRecord]:
     part = ledger.reads.part(run_id, "", "calls", window)
     following = str(window.stop) if window.stop < part.run.calls else None
-    return Page[AttemptRecord](items=_attempts(part, _setup(ledger, part)), next_cursor=following)
+    return Page[AttemptRecord](items=_attempts(part, setup_in(ledger, part.state)), next_cursor=following)
 
 
 def overview_of(ledger: Ledger, run_id: str, *, brief: bool = False) -> Receipt:
@@ -394,7 +400,7 @@ def _batch(ledger: Ledger, run: StoredRun) -> BatchPlace | None:
 
 
 def _receipt(ledger: Ledger, whole: WholeRun, *, is_whole: bool) -> Receipt:
-    state, setup = whole.state, _setup(ledger, whole)
+    state, setup = whole.state, setup_in(ledger, whole.state)
     named = _of_run(whole)
     read = ledger.texts.read_all if is_whole else ledger.texts.read_to_show
     texts = read(named)

@@ -3,16 +3,13 @@
 from functools import lru_cache, partial
 
 from okstra_workers.config.masking import MaskedSoFar, masked_stream
-from okstra_workers.ledger.database import moment
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.texts import Texts
-from okstra_workers.ledger.transcripts import IndexedAttempt, indexed_attempt
+from okstra_workers.ledger.transcripts import indexed_attempt
 from okstra_workers.model.errors import InvalidInput
-from okstra_workers.model.pins import Setup
-from okstra_workers.model.receipt import AttemptRecord
 from okstra_workers.model.transcript import Transcript, TranscriptEntry
 from okstra_workers.service.attempt_logs import no_attempt, plain_log, prompt_and_output
-from okstra_workers.service.receipts import attempt_record
+from okstra_workers.service.receipts import attempt_record, setup_in
 from okstra_workers.service.stored_entries import Entries, Moved, StoredEntries, window
 from okstra_workers.service.summaries import running_call
 from okstra_workers.store.transcript_pages import split
@@ -63,7 +60,7 @@ def _transcript(
     return Transcript(
         run_id=found.run_id,
         attempt_id=attempt_id,
-        attempt=_record(ledger, found),
+        attempt=attempt_record(attempt, found.step, setup_in(ledger, found.state)),
         running=running_call(found.run_id, attempt, found.step) if is_running else None,
         entries=shown,
         start=start,
@@ -85,26 +82,3 @@ def _opening(texts: Texts, digest: str) -> str:
     if len(text) <= _OPENING:
         return masked
     return f"{masked[:_OPENING]}\n[{len(text) - _OPENING:,} characters left out: the attempt's log has them]"
-
-
-def _record(ledger: Ledger, found: IndexedAttempt) -> AttemptRecord:
-    attempt, step = found.attempt, found.step
-    if attempt.model and found.state.setup:
-        return attempt_record(attempt, step, Setup.model_validate_json(ledger.texts.read(found.state.setup)))
-    return AttemptRecord(
-        attempt_id=attempt.id,
-        run_id=attempt.run,
-        stage=step.stage,
-        packet_id=step.packet_id,
-        mode=step.mode,
-        round=step.round,
-        role="",
-        model="",
-        runtime="",
-        worker_name=attempt.worker_name,
-        status=attempt.status,
-        error_class=attempt.error_class,
-        message=attempt.message,
-        started_at=moment(attempt.started_at),
-        finished_at=moment(attempt.finished_at) if attempt.finished_at else None,
-    )
