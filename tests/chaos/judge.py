@@ -77,6 +77,7 @@ def _history(calls, attempts, faults):
     """Each call of a step, with its attempt and what cut it off."""
     unmatched = list(attempts)
     pairs = [(call, _take_attempt(call, unmatched)) for call in reversed(calls)]
+    pairs = [(call, _with_result(call, attempt, unmatched)) for call, attempt in pairs]
     return [(call, attempt, attempt and _break_of(call, attempt, faults)) for call, attempt in pairs[::-1]]
 
 
@@ -120,6 +121,22 @@ def _take_attempt(call, attempts):
             attempts.remove(attempt)
             return attempt
     return None
+
+
+def _with_result(call, taken, unmatched):
+    """Tries run together on one worker, so the call may be an earlier one's, while the last made none."""
+    if not taken or taken.output_digest:
+        return taken
+    for other in unmatched:
+        if (
+            other.output_digest
+            and other.worker_name == call["worker"]
+            and other.candidate != taken.candidate
+            and other.started_at.timestamp() <= call["at"]
+        ):
+            unmatched.remove(other)
+            return other
+    return taken
 
 
 def _break_of(call, attempt, faults):
