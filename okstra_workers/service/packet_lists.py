@@ -1,15 +1,18 @@
 """A run's packets by status or by name, a page at a time, without reading them all."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 from okstra_workers.ledger.ledger import Ledger
 from okstra_workers.ledger.records import WholeRun
 from okstra_workers.model.errors import InvalidInput
 from okstra_workers.model.listings import MAX_PAGE
 from okstra_workers.model.packet_lists import FAILURES_FIRST, PacketPage
+from okstra_workers.rules.kinds.item import item_ids
 from okstra_workers.service.receipts import is_evaluation, packets_at, unstarted_status
-from okstra_workers.service.unmade import listed, packet_count, unmade_packets
+from okstra_workers.service.unmade import listed, packet_count, stored_request, unmade_packets
 
 _SEARCHED_CHARACTERS = 500
 _RANKS: dict[str, int] = {status: rank for rank, status in enumerate(FAILURES_FIRST)}
@@ -79,9 +82,13 @@ def _found(ledger: Ledger, head: WholeRun, search: str) -> list[int]:
 def _names(ledger: Ledger, run_id: str, _plan: object) -> list[str]:
     """Each packet's id, with its item's values. A plan only grows, so they are read once for each size."""
     head, read = ledger.reads.part(run_id, "", "", range(0)), ledger.texts.read
-    made = ledger.reads.first_steps(run_id, head.run.packets["total"])
-    every = [*map(listed, made), *unmade_packets(head, read, range(packet_count(head, read)))]
+    every: Iterable[tuple[str, dict[str, str] | None]]
+    if (batch := stored_request(read, head.state.request).job.for_each) and batch.items:  # No step is read.
+        every = zip(item_ids(batch.items), batch.items, strict=True)
+    else:
+        made = map(listed, ledger.reads.first_steps(run_id, head.run.packets["total"]))
+        later = unmade_packets(head, read, range(packet_count(head, read)))
+        every = ((packet.packet_id, values) for packet, values in chain(made, later))
     return [
-        " ".join([packet.packet_id, *(values or {}).values()])[:_SEARCHED_CHARACTERS].casefold()
-        for packet, values in every
+        " ".join([name, *(values or {}).values()])[:_SEARCHED_CHARACTERS].casefold() for name, values in every
     ]

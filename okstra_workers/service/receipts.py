@@ -317,7 +317,7 @@ def _loss_of(named: Named, texts: Mapping[str, str]) -> str | None:
 
 @lru_cache(maxsize=8)
 def _stored_setup(read: ReadText, digest: str) -> Setup:
-    """Kept by its digest, since a batch's holds all its items."""
+    """Kept by its digest, since one page asks for it many times."""
     return Setup.model_validate_json(read(digest))
 
 

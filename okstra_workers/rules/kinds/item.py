@@ -94,14 +94,19 @@ def begin(run: Run) -> Change:
     return Change(steps=item_steps(items))
 
 
-def item_steps(items: Sequence[Mapping[str, str]]) -> Steps:
+def item_ids(items: Sequence[Mapping[str, str]]) -> list[str]:
+    """Their first values, if those can be ids. Otherwise their numbers."""
     firsts = [next(iter(values.values()), "") for values in items]
     named = len(set(firsts)) == len(items) and all(map(is_packet_id, firsts))
+    return firsts if named else [str(number) for number in range(1, len(items) + 1)]
+
+
+def item_steps(items: Sequence[Mapping[str, str]]) -> Steps:
+    ids = item_ids(items)
 
     def step(index: int) -> ItemStep:
-        number, values = index + 1, items[index]
+        number, name, values = index + 1, ids[index], items[index]
         label = ", ".join(f"{name}={value}" for name, value in values.items())[:_LABEL_CHARACTERS]
-        name = firsts[index] if named else str(number)
         packet = Packet(packet_id=name, objective=label or name, required=False)
         item = Item(number=number, values=dict(values))
         return ItemStep(node=packet_node(name), packet=packet, item=item)

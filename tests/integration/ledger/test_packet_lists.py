@@ -173,6 +173,12 @@ def test_a_search_finds_words_of_any_value_also_in_items_that_are_not_made_yet(p
         run.packets(limit=-1)
 
 
+def test_a_search_finds_an_item_by_its_number_only_where_that_is_its_id(played):
+    for names, found in [(["a", "b", "c"], []), (["a a", "b b", "c c"], ["2"])]:
+        run = played.fleet.submit("a", forEach={"items": [{"name": name} for name in names]}, **BARE)
+        assert [item.packet_id for item in run.packets(search="2")] == found
+
+
 def test_an_item_and_its_run_know_each_other(played):
     run = batch(played, 2)
     one_passes_and_one_fails(played)
