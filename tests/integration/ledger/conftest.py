@@ -9,9 +9,16 @@ from tests.support.fleet import Fleet
 from tests.support.played_worker import PlayedWorker
 
 
+class _KeepingFleet(Fleet):
+    """The stored runs grow older each day, so its workers drop nothing for its age unless a test asks."""
+
+    def config(self, worker=None, **overrides):
+        return super().config(worker, **{"retention_days": 0} | overrides)
+
+
 @pytest.fixture(scope="session")
 def _idle_fleet(tmp_path_factory):
-    with closing(Fleet(tmp_path_factory.mktemp("stored"))) as fleet:
+    with closing(_KeepingFleet(tmp_path_factory.mktemp("stored"))) as fleet:
         fleet.ledger = Ledger(fleet.url)
         yield fleet
 
