@@ -121,7 +121,7 @@ class Gitea:
                 found.append(replies.review(review))
                 path = f"{self._repo}/pulls/{number}/reviews/{review['id']}/comments"
                 found += map(replies.line_comment, self._api.get(path) if review["comments_count"] else [])
-        return sorted(found, key=replies.time_order)
+        return sorted(found, key=replies.serial_number)
 
     def is_me(self, login: str) -> bool:
         user = self._api.request("GET", "/user", allow=(403,))

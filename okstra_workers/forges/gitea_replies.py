@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import urljoin
 
@@ -107,7 +106,10 @@ def _comment(kind: Literal["comment", "review", "line"], said: Any, **more: Any)
     )
 
 
-def time_order(comment: Comment) -> tuple[datetime, int]:
-    """Times are in whole seconds. Addresses end in a number that all kinds share."""
+def serial_number(comment: Comment) -> int:
+    """All kinds share it, at the end of their addresses.
+
+    Times cannot order them: they are in whole seconds, and a review's `submitted_at` is when it was begun.
+    """
     number = re.search(r"#issuecomment-(\d+)$", comment.url or "")
-    return comment.at, int(number[1]) if number else 0
+    return int(number[1]) if number else 0

@@ -1,7 +1,7 @@
 """The adapter for Gitea and Forgejo, on a real Gitea."""
 
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -179,6 +179,19 @@ def test_comments_of_every_kind_come_in_order_and_replies_join_their_thread(gite
     threads = {each.body: each.thread for each in forge.comments(number)}
     assert [threads[f"On {each.body}"] for each in found[:3]] == [each.thread for each in found[:3]]
     assert len({each.thread for each in found[:3]}) == 3
+
+
+def test_a_review_comes_after_what_was_said_while_it_was_written(repo, forge):
+    number = repo.open(BRANCH)
+    repo.begin_review(number, "a.txt", 2, "early")
+    [begun] = repo.reviews(number)
+    next_second = datetime.fromisoformat(begun["submitted_at"]) + timedelta(seconds=1)
+    until(lambda: datetime.now(UTC) > next_second, "the next second on Gitea's clock")
+    repo.comment(number, "meanwhile")
+    submitted = repo.review(number, "verdict", [("a.txt", 3, "late")])
+
+    assert (submitted["id"], submitted["submitted_at"]) == (begun["id"], begun["submitted_at"])
+    assert [each.body for each in forge.comments(number)] == ["early", "meanwhile", "late", "verdict"]
 
 
 def test_a_review_is_posted_but_never_publishes_its_users_pending_one(gitea, repo, forge, forge_for):

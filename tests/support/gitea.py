@@ -274,6 +274,16 @@ class Repository:
         wanted = {"body": text, "event": event, "comments": comments}
         return self.api("POST", f"/pulls/{number}/reviews", wanted, by=by)
 
+    def begin_review(self, number, path, line, text):
+        """As the owner's browser does. The API would also post the review's own text. `review` submits it."""
+        head = self.api("GET", f"/pulls/{number}")["head"]["sha"]
+        form = {"origin": "diff", "side": "proposed", "path": path, "line": line, "content": text}
+        with httpx.Client(base_url=self.gitea.url, trust_env=False, timeout=PATIENCE) as browser:
+            login = {"user_name": self.gitea.owner.login, "password": _PASSWORD}
+            browser.post("/user/login", data=login, follow_redirects=True).raise_for_status()
+            form |= {"latest_commit_id": head, "_csrf": browser.cookies.get("_csrf")}
+            browser.post(f"/{self.name}/pulls/{number}/files/reviews/comments", data=form).raise_for_status()
+
     def reviews(self, number):
         return self._all(f"/pulls/{number}/reviews")
 
